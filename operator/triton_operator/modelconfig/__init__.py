@@ -1,0 +1,37 @@
+"""Parse, overlay, print and check Triton model configs. Pure: no files, no network, no Kubernetes."""
+
+from triton_operator.modelconfig.encoding import decode
+from triton_operator.modelconfig.findings import ConfigError, Context, Finding, Model, Severity
+from triton_operator.modelconfig.merging import overlay
+from triton_operator.modelconfig.openapi import schema
+from triton_operator.modelconfig.parser import MAX_CONFIG_SIZE, Document, parse, read
+from triton_operator.modelconfig.printer import to_dict, to_text
+from triton_operator.modelconfig.proto import FieldPath, ModelConfig, dotted
+from triton_operator.modelconfig.rules import check
+from triton_operator.modelconfig.server import server_flags, too_new
+from triton_operator.modelconfig.versions import select_versions, versions_in
+
+__all__ = [
+    "MAX_CONFIG_SIZE",
+    "ConfigError",
+    "Context",
+    "Document",
+    "FieldPath",
+    "Finding",
+    "Model",
+    "ModelConfig",
+    "Severity",
+    "check",
+    "decode",
+    "dotted",
+    "overlay",
+    "parse",
+    "read",
+    "schema",
+    "select_versions",
+    "server_flags",
+    "to_dict",
+    "to_text",
+    "too_new",
+    "versions_in",
+]
