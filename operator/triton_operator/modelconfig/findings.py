@@ -56,6 +56,8 @@ class Model:
     config: ModelConfig
     files: Mapping[str, int] | None = None
     """Relative path -> size, for all in the model's folder; folders end in a slash. None if not visible."""
+    code: str | None = None
+    """The text of a Python model's model.py, if at hand. It tells whether the model completes its config."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ The classes come from tritonclient, so a new Triton field arrives with a depende
 
 import difflib
 import re
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -39,6 +40,22 @@ def map_key(field: Field) -> Field:
 
 def map_value(field: Field) -> Field:
     return field.message_type.fields_by_name["value"]
+
+
+def walk(message: Message, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Field, Any]]:
+    """Every value that is set, at any depth; the items of lists and maps one by one."""
+    for field, value in message.ListFields():
+        at = (*path, field.name)
+        if is_map(field):
+            items = [((*at, str(key)), value[key]) for key in sorted(value)]
+        elif field.is_repeated:
+            items = [((*at, index), item) for index, item in enumerate(value)]
+        else:
+            items = [(at, value)]
+        for item_path, item in items:
+            yield item_path, field, item
+            if hasattr(item, "ListFields"):
+                yield from walk(item, item_path)
 
 
 def enum_name(message: Message, field: str) -> str:

@@ -1,17 +1,23 @@
 """What a config asks of the server that loads it: flags, and a recent enough release."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from triton_operator.modelconfig import proto
-from triton_operator.modelconfig.proto import FieldPath, Message, ModelConfig
+from triton_operator.modelconfig.proto import ModelConfig
 
 RESPONSE_CACHE_BYTES = 64 << 20
 
-# The last server version known to lack each field, with its container tag. Older fields are not listed.
-_ABSENT_UP_TO = {
-    "ModelConfig.model_metrics": ((2, 51), "24.10"),
-    "ModelEnsembling.max_inflight_requests": ((2, 51), "24.10"),
+# The first release, and its container tag, whose tritonclient has each field. Fields up to 2.39 are left out.
+_INTRODUCED = {
+    "ModelSequenceBatching.iterative_sequence": ((2, 40), "23.11"),
+    "ModelSequenceBatching.State.use_same_buffer_for_input_output": ((2, 40), "23.11"),
+    "ModelSequenceBatching.State.use_growable_memory": ((2, 40), "23.11"),
+    "ModelConfig.runtime": ((2, 42), "24.01"),
+    "ModelInput.is_non_linear_format_io": ((2, 49), "24.08"),
+    "ModelOutput.is_non_linear_format_io": ((2, 49), "24.08"),
+    "ModelConfig.model_metrics": ((2, 52), "24.11"),
+    "ModelEnsembling.max_inflight_requests": ((2, 63), "25.11"),
 }
 
 
@@ -33,20 +39,11 @@ def too_new(config: ModelConfig, triton_version: str) -> list[str]:
         return []
     running = int(match[1]), int(match[2])
     messages = []
-    for name, path in _fields(config, ()):
-        version, tag = _ABSENT_UP_TO.get(name, ((0, 0), ""))
-        if tag and running <= version:
+    for path, field, _ in proto.walk(config):
+        version, tag = _INTRODUCED.get(field.full_name.removeprefix("inference."), ((0, 0), ""))
+        if running < version:
             messages.append(
-                f"{proto.dotted(path)} is unknown to Triton {triton_version}, which the server runs. "
-                f"Use an image newer than {tag}, or remove the field."
+                f"{proto.dotted(path)} needs Triton {version[0]}.{version[1]}, but the server runs "
+                f"{triton_version}. Use an image of release {tag} or later, or remove the field."
             )
-    return list(dict.fromkeys(messages))
-
-
-def _fields(message: Message, path: FieldPath) -> Iterator[tuple[str, FieldPath]]:
-    for field, value in message.ListFields():
-        at = (*path, field.name)
-        yield field.full_name.removeprefix("inference."), at
-        if field.message_type and not proto.is_map(field):
-            for item in value if field.is_repeated else [value]:
-                yield from _fields(item, at)
+    return messages

@@ -1,0 +1,146 @@
+"""An ensemble's own config: what it may not have, and whether data flows from its inputs to its outputs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from triton_operator.modelconfig.findings import Finding
+from triton_operator.modelconfig.proto import FieldPath, Message, ModelConfig
+from triton_operator.modelconfig.rules.subject import Subject, choices
+
+STEPS = ("ensemble_scheduling", "step")
+
+
+def check(model: Subject) -> Iterator[Finding]:
+    if not model.is_ensemble:
+        return
+    yield from _settings(model)
+    steps = model.config.ensemble_scheduling.step
+    for index, step in enumerate(steps):
+        for field in ("model_name", "input_map", "output_map"):
+            if not getattr(step, field):
+                yield model.error(
+                    "ensemble-step",
+                    (*STEPS, index),
+                    f"{step_label(index, step)} has no {field}, which every step needs. Add it.",
+                )
+    if steps:
+        yield from _flow(model)
+
+
+def step_label(index: int, step: Message) -> str:
+    return f"step[{index}] ({step.model_name})" if step.model_name else f"step[{index}]"
+
+
+def runnable_steps(config: ModelConfig) -> list[int]:
+    """The indexes of the steps whose inputs come to exist, in an order in which they can run."""
+    steps = config.ensemble_scheduling.step
+    waiting = [set(step.input_map.values()) for step in steps]
+    readers = defaultdict(list)
+    for index, tensors in enumerate(waiting):
+        for tensor in tensors:
+            readers[tensor].append(index)
+    order = [index for index, tensors in enumerate(waiting) if not tensors]
+    ready = [tensor.name for tensor in config.input]
+    ready += [tensor for index in order for tensor in steps[index].output_map.values()]
+    while ready:
+        tensor = ready.pop()
+        for index in readers.pop(tensor, ()):
+            waiting[index].discard(tensor)
+            if not waiting[index]:
+                order.append(index)
+                ready.extend(steps[index].output_map.values())
+    return order
+
+
+def _settings(model: Subject) -> Iterator[Finding]:
+    config = model.config
+    if config.platform != "ensemble":
+        yield model.error(
+            "ensemble-platform",
+            ("ensemble_scheduling",),
+            'ensemble_scheduling is set, but the platform is not ensemble. Write platform: "ensemble" and '
+            "no backend, or remove the steps.",
+        )
+        return
+    if not config.ensemble_scheduling.step:
+        has_scheduling = config.HasField("ensemble_scheduling")
+        yield model.error(
+            "ensemble-step" if has_scheduling else "ensemble-platform",
+            ("ensemble_scheduling",) if has_scheduling else ("platform",),
+            f"the platform is ensemble, but there is no {'step in ' * has_scheduling}ensemble_scheduling. "
+            "Add a step for each model of the pipeline.",
+        )
+    for field, _ in config.ListFields():
+        if field.name in ("backend", "instance_group", "optimization", "model_warmup"):
+            yield model.error(
+                "ensemble-setting",
+                (field.name,),
+                f"an ensemble only routes requests, so it cannot have {field.name}. Remove it here, and set "
+                "it on the members.",
+            )
+
+
+def _flow(model: Subject) -> Iterator[Finding]:
+    config = model.config
+    steps = config.ensemble_scheduling.step
+    inputs = [tensor.name for tensor in config.input]
+    outputs = [tensor.name for tensor in config.output]
+    read = {tensor for step in steps for tensor in step.input_map.values()}
+    writers: dict[str, str] = {}
+
+    def fault(at: FieldPath, message: str) -> Finding:
+        return model.error("ensemble-flow", at, message)
+
+    for at, label, tensor in _ends(config, "output_map"):
+        if tensor in writers:
+            yield fault(
+                at,
+                f'the tensor "{tensor}" is written twice, by {writers[tensor]} and by {label}. Rename one.',
+            )
+        elif tensor not in read and tensor not in outputs:
+            yield fault(
+                at,
+                f'{label} writes the tensor "{tensor}", which nothing reads. Take it out of output_map, '
+                "pass it to a step, or make it an output of the ensemble.",
+            )
+        writers.setdefault(tensor, label)
+    known = dict.fromkeys([*inputs, *writers])
+    unwritten = [end for end in _ends(config, "input_map") if end[2] not in known]
+    for at, label, tensor in unwritten:
+        yield fault(
+            at,
+            f'{label} reads the tensor "{tensor}", which is never produced: it is no input of the ensemble, '
+            f"and no step writes it. {choices(tensor, known)}",
+        )
+    for index, name in enumerate(inputs):
+        if name not in read and name not in writers:
+            yield fault(
+                ("input", index), f'no step reads the input "{name}". Put it in an input_map, or remove it.'
+            )
+    for index, name in enumerate(outputs):
+        if name not in known:
+            yield fault(
+                ("output", index),
+                f'no step writes the output "{name}". Put it in an output_map, or remove it.',
+            )
+    if not unwritten:
+        yield from _circles(model)
+
+
+def _circles(model: Subject) -> Iterator[Finding]:
+    steps = model.config.ensemble_scheduling.step
+    stuck = sorted(set(range(len(steps))) - set(runnable_steps(model.config)))
+    if stuck:
+        yield model.error(
+            "ensemble-flow",
+            (*STEPS, stuck[0]),
+            f"{', '.join(step_label(index, steps[index]) for index in stuck)} can never run: the tensors "
+            "that they wait for depend on each other in a circle. Feed one of them from an ensemble input.",
+        )
+
+
+def _ends(config: ModelConfig, side: str) -> Iterator[tuple[FieldPath, str, str]]:
+    """Where each tensor is named on one side of a step: the field, the step and the tensor."""
+    for index, step in enumerate(config.ensemble_scheduling.step):
+        for key, tensor in sorted(getattr(step, side).items()):
+            yield (*STEPS, index, side, key), step_label(index, step), tensor

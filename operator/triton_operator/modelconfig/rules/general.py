@@ -1,0 +1,132 @@
+"""The model's name and backend, and the small settings that stand alone."""
+
+import re
+from collections.abc import Iterator
+
+from triton_operator.modelconfig import proto, templates
+from triton_operator.modelconfig.admission import METRIC_TAG
+from triton_operator.modelconfig.findings import Finding
+from triton_operator.modelconfig.rules.subject import FILE_BACKENDS, PLATFORM_BACKENDS, Subject
+
+_MISSPELT_BACKENDS = {"onnx": "onnxruntime", "torch": "pytorch", "libtorch": "pytorch", "trt": "tensorrt"}
+
+
+def check(model: Subject) -> Iterator[Finding]:
+    config = model.config
+    if config.name and config.name != model.name:
+        yield model.error(
+            "name",
+            ("name",),
+            f'name is "{config.name}", but the model is loaded as "{model.name}", and Triton wants them '
+            "equal. Remove name from the config, or rename the model.",
+        )
+    if config.max_batch_size < 0:
+        yield model.error(
+            "max-batch-size",
+            ("max_batch_size",),
+            f"max_batch_size is {config.max_batch_size}, but cannot be negative. Use 0 for a model that "
+            "takes no batches.",
+        )
+    if not model.is_ensemble:
+        yield from _backend(model)
+    yield from _response_cache(model)
+    yield from _metrics(model)
+    yield from _placeholders(model)
+
+
+def _backend(model: Subject) -> Iterator[Finding]:
+    platform, backend = model.config.platform, model.backend
+    if not backend:
+        yield from _no_backend(model)
+        return
+    paired = [name for name, owner in PLATFORM_BACKENDS.items() if owner == backend]
+    newer_pytorch = backend == "pytorch" and platform.startswith("torch_")
+    if platform and paired and platform not in paired and not newer_pytorch:
+        yield model.error(
+            "backend",
+            ("platform",),
+            f'platform "{platform}" does not go with the {backend} backend. Use platform "{paired[0]}", '
+            "or change the backend.",
+        )
+    if meant := PLATFORM_BACKENDS.get(backend) or _MISSPELT_BACKENDS.get(backend):
+        yield model.warning(
+            "backend", ("backend",), f'Triton ships no backend called "{backend}". Write backend: "{meant}".'
+        )
+
+
+def _no_backend(model: Subject) -> Iterator[Finding]:
+    config = model.config
+    if config.platform:
+        meant = _MISSPELT_BACKENDS.get(config.platform, config.platform)
+        yield model.error(
+            "backend",
+            ("platform",),
+            f'platform "{config.platform}" is none that Triton knows, and there is no backend. Write '
+            f'backend: "{meant}" in its place, or use one of: {", ".join(PLATFORM_BACKENDS)}.',
+        )
+    elif config.default_model_filename or model.available:
+        yield model.error(
+            "backend",
+            ("backend",),
+            "there is no backend, and Triton can guess one only from a model file with a standard name "
+            f'({", ".join(FILE_BACKENDS)}). Set it, as in backend: "onnxruntime".',
+        )
+
+
+def _response_cache(model: Subject) -> Iterator[Finding]:
+    config = model.config
+    if not config.response_cache.enable:
+        return
+    for excluded, what in (
+        (config.HasField("sequence_batching"), "sequence_batching"),
+        (config.model_transaction_policy.decoupled, "a decoupled model"),
+    ):
+        if excluded:
+            yield model.error(
+                "response-cache",
+                ("response_cache",),
+                f"response_cache is on, but Triton cannot cache the responses of {what}. "
+                "Remove response_cache.",
+            )
+
+
+def _metrics(model: Subject) -> Iterator[Finding]:
+    for key in sorted(model.config.metric_tags):
+        if key and not re.fullmatch(METRIC_TAG, key):
+            legal = re.sub(r"[^A-Za-z0-9_]", "_", key).lstrip("_") or "tag"
+            yield model.error(
+                "metric-tag",
+                ("metric_tags", key),
+                f'metric_tags key "{key}" is no Prometheus label, and would crash Triton. Use letters, '
+                f'digits and inner underscores, as in "{legal}".',
+            )
+    for index, control in enumerate(model.config.model_metrics.metric_control):
+        needs = {
+            "metric_identifier.family": control.metric_identifier.family,
+            "histogram_options.buckets": control.histogram_options.buckets,
+        }
+        for name in (name for name, value in needs.items() if not value):
+            yield model.error(
+                "metric-control",
+                ("model_metrics", "metric_control", index),
+                f"metric_control[{index}] has no {name}. Add it, or remove the entry.",
+            )
+
+
+def _placeholders(model: Subject) -> Iterator[Finding]:
+    """Inside a string a placeholder parses, and some backends even take it to mean their default."""
+    found = [
+        (path, placeholder)
+        for path, _, value in proto.walk(model.config)
+        if isinstance(value, str)
+        for placeholder in templates.in_string(value)
+    ]
+    if found:
+        yield model.error_if(
+            any(path[0] in ("backend", "default_model_filename") for path, _ in found),
+            "template",
+            found[0][0],
+            "this is a template, with unfilled placeholders: "
+            f"{templates.listed(placeholder for _, placeholder in found)}. Triton passes them on as they "
+            "are. Put a value in place of each.",
+        )

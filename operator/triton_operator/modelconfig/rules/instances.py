@@ -1,0 +1,96 @@
+"""Instance groups, against the GPUs that a pod has."""
+
+import re
+from collections.abc import Iterator
+
+from triton_operator.modelconfig.findings import Finding
+from triton_operator.modelconfig.proto import FieldPath, Message, enum_name
+from triton_operator.modelconfig.rules.subject import Subject, shape
+
+_PREFER_GPUS = ("onnxruntime", "pytorch", "tensorflow")
+_ASK_FOR_GPU = "Ask for nvidia.com/gpu in server.resources.limits"
+
+
+def check(model: Subject) -> Iterator[Finding]:
+    if model.is_ensemble:
+        return
+    for index, group in enumerate(model.config.instance_group):
+        at, label = ("instance_group", index), f"instance_group[{index}]"
+        yield from _gpus(model, group, at, label)
+        yield from _profiles(model, group, at, label)
+        if group.count < 0:
+            yield model.warning(
+                "instance-count",
+                (*at, "count"),
+                f"{label} has count {group.count}, which Triton takes for its default. Use 1 or more.",
+            )
+    yield from _cpu_fallback(model)
+
+
+def _gpus(model: Subject, group: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+    kind, have = enum_name(group, "kind"), model.context.gpus
+    if group.gpus and kind in ("KIND_CPU", "KIND_MODEL"):
+        yield model.error(
+            "instance-gpus",
+            (*at, "gpus"),
+            f"{label} is of {kind}, but lists gpus {shape(group.gpus)}. Remove gpus, or use KIND_GPU.",
+        )
+    elif have == 0 and (group.gpus or kind == "KIND_GPU"):
+        yield model.error(
+            "no-gpu", at, f"{label} needs a GPU, but the pod has none. {_ASK_FOR_GPU}, or use KIND_CPU."
+        )
+    elif group.gpus:
+        # With no pod to go by, numbers that leave a gap were picked for some shared host.
+        listed = {gpu for each in model.config.instance_group for gpu in each.gpus}
+        count = len(listed) if have is None else have
+        if absent := [gpu for gpu in group.gpus if not 0 <= gpu < count]:
+            pod = "a pod sees only the GPUs that it asked for" if have is None else f"the pod has {have}"
+            yield model.error_if(
+                have is not None or min(absent) < 0,
+                "gpu-number",
+                (*at, "gpus"),
+                f"{label} lists GPU {absent[0]}, but {pod}, numbered from 0. Remove gpus to use all of them.",
+            )
+
+
+def _profiles(model: Subject, group: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+    if group.profile and not model.maybe_tensorrt:
+        yield model.error(
+            "tensorrt-only",
+            (*at, "profile"),
+            f"{label} sets profile, which only TensorRT models support. Remove it.",
+        )
+        return
+    for profile in group.profile:
+        # Triton reads the digits at the start, and ignores the rest.
+        if not re.match(r"\s*\+?[0-9]", profile):
+            yield model.error(
+                "instance-profile",
+                (*at, "profile"),
+                f'{label} has the profile "{profile}". Use the number of a profile in the engine, as in "0".',
+            )
+
+
+def _cpu_fallback(model: Subject) -> Iterator[Finding]:
+    config = model.config
+    kinds = {enum_name(group, "kind") for group in config.instance_group if not group.gpus}
+    automatic = "KIND_AUTO" in kinds or not config.instance_group
+    at = ("instance_group",)
+    if automatic and model.context.gpus == 0:
+        if model.backend == "tensorrt":
+            yield model.error("no-gpu", at, f"TensorRT needs a GPU, but the pod has none. {_ASK_FOR_GPU}.")
+        elif model.backend in _PREFER_GPUS:
+            yield model.warning(
+                "cpu-fallback",
+                at,
+                f"the pod has no GPU, so this {model.backend} model silently falls back to the CPU. "
+                f"{_ASK_FOR_GPU}, or say that you mean it with an instance_group of KIND_CPU.",
+            )
+    only_cpu = {enum_name(group, "kind") for group in config.instance_group} == {"KIND_CPU"}
+    if only_cpu and config.optimization.execution_accelerators.gpu_execution_accelerator:
+        yield model.warning(
+            "cpu-fallback",
+            ("optimization", "execution_accelerators", "gpu_execution_accelerator"),
+            "gpu_execution_accelerator has no effect, since every instance_group is of KIND_CPU. "
+            "Use KIND_GPU, or remove the accelerator.",
+        )

@@ -1,0 +1,191 @@
+"""An ensemble against the models that it runs.
+
+Getting this wrong is costly: Triton answers OK to the load of a member that no longer fits, and unloads the
+ensemble that was serving.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from triton_operator.modelconfig.findings import Finding
+from triton_operator.modelconfig.proto import FieldPath, Message, pb
+from triton_operator.modelconfig.rules.ensembles import STEPS, runnable_steps, step_label
+from triton_operator.modelconfig.rules.subject import Subject, choices, fits, shape
+
+
+@dataclass(frozen=True)
+class _End:
+    """A tensor as one of the models that touch it declares it."""
+
+    model: Subject
+    label: str
+    data_type: int
+    dims: tuple[int, ...] | None
+
+    @property
+    def full_shapes(self) -> list[tuple[int, ...]]:
+        """With the batch dimension, if there is one; both ways, if the backend decides."""
+        plain, batched = self.dims or (), (-1, *(self.dims or ()))
+        if self.model.config.max_batch_size > 0:
+            return [batched]
+        return [plain, batched] if self.model.may_start_batching else [plain]
+
+
+def check(ensemble: Subject, models: Mapping[str, Subject]) -> Iterator[Finding]:
+    config = ensemble.config
+    ends: dict[str, _End] = {}
+    for side in ("input", "output"):
+        for tensor in getattr(config, side):
+            dims = tuple(tensor.reshape.shape) if tensor.HasField("reshape") else tuple(tensor.dims) or None
+            ends.setdefault(tensor.name, _End(ensemble, f"the ensemble's {side}", tensor.data_type, dims))
+    for index, step in enumerate(config.ensemble_scheduling.step):
+        at, label = (*STEPS, index), step_label(index, step)
+        if member := models.get(step.model_name):
+            yield from _member(ensemble, member, step, at, label, models)
+            yield from _names(ensemble, member, step, at, label)
+            yield from _tensors(ensemble, member, step, at, ends)
+        elif step.model_name and (ensemble.context.managed or ensemble.context.complete):
+            place = "spec.models" if ensemble.context.managed else "the repository"
+            yield ensemble.error(
+                "ensemble-member",
+                (*at, "model_name"),
+                f'step[{index}] runs the model "{step.model_name}", which is not in {place}. Add it there, '
+                "or correct the name.",
+            )
+    yield from _streams(ensemble, models)
+
+
+def _member(
+    ensemble: Subject,
+    member: Subject,
+    step: Message,
+    at: FieldPath,
+    label: str,
+    models: Mapping[str, Subject],
+) -> Iterator[Finding]:
+    if ensemble.name in _reached_from(member, models):
+        yield ensemble.error(
+            "ensemble-member",
+            (*at, "model_name"),
+            f"{label} leads back to this ensemble, so neither can load first. Break the circle.",
+        )
+    limit, wanted = member.config.max_batch_size, ensemble.config.max_batch_size
+    if 0 < limit < wanted:
+        yield ensemble.error(
+            "ensemble-batch-size",
+            ("max_batch_size",),
+            f"max_batch_size is {wanted}, but the member {member.name} takes batches of only {limit}. "
+            "Lower it here, or raise it there.",
+        )
+    pinned, loaded = step.model_version, member.versions
+    if pinned != -1 and (pinned not in loaded if loaded else pinned <= 0):
+        version = f"version {pinned}" if pinned else "version 0, which is what no model_version means"
+        has = f"loads only {', '.join(map(str, loaded))}" if loaded else "is unlikely to have it"
+        yield ensemble.error_if(
+            bool(loaded) or pinned < 0,
+            "ensemble-version",
+            (*at, "model_version"),
+            f"{label} asks for {version}, but {member.name} {has}. Use model_version: -1 for its newest, or "
+            "have it load that version.",
+        )
+
+
+def _reached_from(start: Subject, models: Mapping[str, Subject]) -> set[str]:
+    reached, pending = {start.name}, [start]
+    while pending:
+        for step in pending.pop().config.ensemble_scheduling.step:
+            if step.model_name in models and step.model_name not in reached:
+                reached.add(step.model_name)
+                pending.append(models[step.model_name])
+    return reached
+
+
+def _names(ensemble: Subject, member: Subject, step: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+    for side in ("input", "output"):
+        declared = [tensor.name for tensor in getattr(member.config, side)]
+        mapped = getattr(step, f"{side}_map")
+        for key in sorted(mapped):
+            if declared.count(key) > 1:
+                problem = f"declares twice. Remove one from {member.name}."
+            elif key in declared or (not declared and member.may_gain_tensors):
+                continue
+            else:
+                swapped = mapped[key] in declared and mapped[key] not in mapped
+                mend = "Swap key and value: the key is the member's name for it."
+                problem = f"does not have. {mend if swapped else choices(key, declared)}"
+            yield ensemble.error_if(
+                not member.may_gain_tensors,
+                "ensemble-mapping",
+                (*at, f"{side}_map", key),
+                f'{label} maps the {side} "{key}", which {member.name} {problem}',
+            )
+    for tensor in member.config.input:
+        if not tensor.optional and tensor.name not in step.input_map:
+            yield ensemble.error(
+                "ensemble-mapping",
+                (*at, "input_map"),
+                f'{label} maps nothing to the input "{tensor.name}", which {member.name} needs. Add it to '
+                "input_map, or make it optional there.",
+            )
+
+
+def _tensors(
+    ensemble: Subject, member: Subject, step: Message, at: FieldPath, ends: dict[str, _End]
+) -> Iterator[Finding]:
+    """Like Triton, compare each end of a tensor with the first one met."""
+    for side in ("input", "output"):
+        mapped = getattr(step, f"{side}_map")
+        for tensor in getattr(member.config, side):
+            if tensor.name not in mapped:
+                continue
+            label = f'{side} "{tensor.name}" of {member.name}'
+            end = _End(member, label, tensor.data_type, tuple(tensor.dims) or None)
+            name = mapped[tensor.name]
+            for problem in _disagreements(ends.setdefault(name, end), end):
+                yield ensemble.error(
+                    "ensemble-tensor", (*at, f"{side}_map", tensor.name), f'the tensor "{name}" has {problem}'
+                )
+
+
+def _disagreements(one: _End, other: _End) -> Iterator[str]:
+    if one.data_type and other.data_type and one.data_type != other.data_type:
+        first, second = pb.DataType.Name(one.data_type), pb.DataType.Name(other.data_type)
+        yield f"two data types: {first} as {one.label}, and {second} as {other.label}. Make them equal."
+    if one.dims is None or other.dims is None or fits(one.dims, other.dims):
+        return
+    if not any(fits(a, b) for a in one.full_shapes for b in other.full_shapes):
+        yield (
+            f"two shapes: {shape(one.full_shapes[0])} as {one.label}, and {shape(other.full_shapes[0])} as "
+            f"{other.label}, counting batch dimensions. Make the dims agree."
+        )
+
+
+def _streams(ensemble: Subject, models: Mapping[str, Subject]) -> Iterator[Finding]:
+    """A decoupled step starts a stream of its own, and Triton cannot pair up the tensors of two streams."""
+    steps = ensemble.config.ensemble_scheduling.step
+    if any(step.model_name not in models for step in steps):
+        return
+    streams = {tensor.name: "the request itself" for tensor in ensemble.config.input}
+
+    def mixed(at: FieldPath, what: str, tensors: list[str]) -> Iterator[Finding]:
+        origins = sorted({streams[tensor] for tensor in tensors if tensor in streams})
+        if len(origins) > 1:
+            yield ensemble.error(
+                "ensemble-decoupled",
+                at,
+                f"{what} come from different streams: {' and '.join(origins)}. Triton cannot pair them up. "
+                "Pass them all through the same decoupled model.",
+            )
+
+    for index in runnable_steps(ensemble.config):
+        step, label = steps[index], step_label(index, steps[index])
+        inputs = sorted(step.input_map.values())
+        yield from mixed((*STEPS, index, "input_map"), f"the inputs of {label}", inputs)
+        inner = (models[name] for name in _reached_from(models[step.model_name], models))
+        decoupled = any(not m.is_ensemble and m.config.model_transaction_policy.decoupled for m in inner)
+        stream = f"the decoupled {label}" if decoupled or not inputs else streams[inputs[0]]
+        for tensor in step.output_map.values():
+            streams.setdefault(tensor, stream)
+    yield from mixed(
+        ("output",), "the ensemble's outputs", [tensor.name for tensor in ensemble.config.output]
+    )

@@ -1,0 +1,107 @@
+"""Warm-up samples. They matter more than their size suggests: one that fails as it runs can crash Triton."""
+
+from collections.abc import Iterator
+
+from triton_operator.modelconfig.findings import Finding
+from triton_operator.modelconfig.proto import FieldPath, Message, enum_name
+from triton_operator.modelconfig.rules.datafiles import data_file
+from triton_operator.modelconfig.rules.subject import Subject, choices, fits, shape
+
+
+def check(model: Subject) -> Iterator[Finding]:
+    if model.is_ensemble:
+        return
+    for index, sample in enumerate(model.config.model_warmup):
+        at = ("model_warmup", index)
+        label = f'model_warmup "{sample.name}"' if sample.name else f"model_warmup[{index}]"
+        if sample.batch_size == 0:
+            yield model.warning(
+                "warmup-skipped",
+                (*at, "batch_size"),
+                f"{label} has batch_size 0, or none, so Triton silently skips it. Use batch_size: 1, "
+                "also on a model that takes no batches.",
+            )
+            continue
+        yield from _batch_size(model, sample, at, label)
+        yield from _names(model, sample, at, label)
+        for name in sorted(sample.inputs):
+            yield from _input(model, name, sample.inputs[name], (*at, "inputs", name), label)
+
+
+def _batch_size(model: Subject, sample: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+    size, limit = sample.batch_size, model.config.max_batch_size
+    if size <= max(1, limit):
+        return
+    if model.may_start_batching:
+        cause = "max_batch_size is 0, and Triton can crash unless the backend raises it that far"
+    elif limit == 0:
+        cause = "max_batch_size is 0, so the model takes no batches"
+    else:
+        cause = f"max_batch_size is {limit}, so no batch can be that large"
+    yield model.error_if(
+        not model.may_start_batching,
+        "warmup-batch-size",
+        (*at, "batch_size"),
+        f"{label} has batch_size {size}, but {cause}. To run the sample {size} times, use batch_size: 1 "
+        f"and count: {size}.",
+    )
+
+
+def _names(model: Subject, sample: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+    config = model.config
+    missing = [each.name for each in config.input if not each.optional and each.name not in sample.inputs]
+    if missing:
+        yield model.error(
+            "warmup-input",
+            (*at, "inputs"),
+            f"{label} has no data for {', '.join(missing)}, which every request needs. Add it to inputs.",
+        )
+    if model.may_gain_tensors:
+        return
+    known = [
+        *(each.name for each in config.input),
+        *(each.name for each in config.sequence_batching.control_input),
+        *(each.input_name for each in config.sequence_batching.state),
+        *(name for each in config.batch_input for name in each.target_name),
+    ]
+    for name in sorted(set(sample.inputs).difference(known)):
+        yield model.warning(
+            "warmup-input",
+            (*at, "inputs", name),
+            f'{label} has data for "{name}", which is no input of the model. {choices(name, known)}',
+        )
+
+
+def _input(model: Subject, name: str, data: Message, at: FieldPath, sample: str) -> Iterator[Finding]:
+    label = f'input "{name}" of {sample}'
+    declared = next((tensor for tensor in model.config.input if tensor.name == name), None)
+    if declared and declared.data_type and declared.data_type != data.data_type:
+        wanted = enum_name(declared, "data_type")
+        yield model.error(
+            "warmup-input",
+            (*at, "data_type"),
+            f"{label} has data_type {enum_name(data, 'data_type')}, but the model takes {wanted}. "
+            f"Use {wanted}.",
+        )
+    if any(size < 0 for size in data.dims):
+        yield model.error(
+            "warmup-input",
+            (*at, "dims"),
+            f"{label} has dims {shape(data.dims)}, but a sample is of one size. Put a number in place of -1.",
+        )
+    elif declared and declared.dims and not fits(data.dims, declared.dims):
+        yield model.error(
+            "warmup-input",
+            (*at, "dims"),
+            f"{label} has dims {shape(data.dims)}, but the model takes {shape(declared.dims)}. Use that "
+            "shape; batch_size adds the batch dimension.",
+        )
+    if not data.WhichOneof("input_data_type"):
+        yield model.error(
+            "warmup-data",
+            at,
+            f"{label} has no data. Add zero_data: true, random_data: true or an input_data_file.",
+        )
+    elif data.HasField("input_data_file"):
+        path = f"warmup/{data.input_data_file}"
+        yield from data_file(model, "warmup-data", (*at, "input_data_file"), label, path, data)
