@@ -1,21 +1,54 @@
 """The `triton-sandbox` command."""
 
 import os
+import shlex
 import signal
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
-from triton_sandbox.errors import SandboxError
-from triton_sandbox.triton import Command, tritonserver_command
+import triton_sandbox
+from triton_sandbox import Command, SandboxError
+from triton_sandbox.commands import report
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    help="A real one-node Kubernetes cluster and a real Triton, with no Docker.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
 
 
-@app.callback()
-def sandbox() -> None:
-    """A real one-node Kubernetes cluster and a real Triton, with no Docker."""
+@app.command()
+def up(
+    operator: Annotated[bool, typer.Option(help="Install this checkout's operator with its chart.")] = True,
+) -> None:
+    """Start the cluster. Run it again to roll the operator to the code as it is now."""
+    triton_sandbox.up(operator=operator)
+    report(f"up. Its {triton_sandbox.GPUS} GPUs are only a number; CPU and memory limits are not enforced.")
+    report(f'for kubectl and helm, run: eval "$({shlex.quote(sys.argv[0])} env)"')
+
+
+@app.command()
+def down() -> None:
+    """Stop the cluster and delete everything in it. Downloads are kept."""
+    triton_sandbox.down()
+    report("down")
+
+
+@app.command()
+def env() -> None:
+    """Print shell exports that point kubectl, helm and kustomize at the cluster."""
+    for name, value in triton_sandbox.current().client_settings.items():
+        print(f"export {name}={shlex.quote(value)}")
+    print(f'export PATH={shlex.quote(str(triton_sandbox.clients()))}:"$PATH"')
+
+
+@app.command("exec", context_settings={"allow_interspersed_args": False})
+def exec_(command: Annotated[list[str], typer.Argument(help="The command and its arguments.")]) -> None:
+    """Run a command where pod and Service addresses are reachable, and nothing else is."""
+    _become(triton_sandbox.current().command(command))
 
 
 @app.command(
@@ -23,13 +56,16 @@ def sandbox() -> None:
 )
 def tritonserver(context: typer.Context) -> None:
     """Run Triton with these arguments, with no cluster."""
-    _become(tritonserver_command(context.args))
+    _become(triton_sandbox.tritonserver_command(context.args))
 
 
 def _become(command: Command) -> NoReturn:
     """Replace this process, so that signals, stdin and the exit code are the command's own."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited
-    os.execvpe(command.argv[0], command.argv, command.env)
+    try:
+        os.execvpe(command.argv[0], command.argv, command.env)
+    except OSError as error:
+        raise SandboxError(f"{command.argv[0]} could not start: {error.strerror}.") from None
 
 
 def main() -> None:

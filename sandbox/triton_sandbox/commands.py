@@ -8,12 +8,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from triton_sandbox.errors import SandboxError
 
 # Pods read the cache as other users, whatever the caller's own umask is.
 READABLE_UMASK = 0o022
+
+
+@dataclass(frozen=True)
+class Command:
+    """What to pass to `subprocess.Popen(command.argv, env=command.env)`."""
+
+    argv: list[str]
+    env: dict[str, str]
 
 
 def report(progress: str) -> None:

@@ -7,9 +7,9 @@ cache, and needs no GPU. It pins an old numpy, so it gets an environment of its 
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from triton_sandbox.commands import Command
 from triton_sandbox.fetch import environments
 from triton_sandbox.fetch.environments import PYTHON_VERSION, SITE_PACKAGES
 
@@ -18,14 +18,6 @@ REQUIREMENTS = Path(__file__).with_name("triton-requirements.txt")
 # Both are relative to the environment.
 SERVER = f"{SITE_PACKAGES}/pytriton/tritonserver"
 LIBPYTHON = "libpython"
-
-
-@dataclass(frozen=True)
-class Command:
-    """What to pass to `subprocess.Popen(command.argv, env=command.env)`."""
-
-    argv: list[str]
-    env: dict[str, str]
 
 
 def tritonserver_command(args: Sequence[str] = ()) -> Command:

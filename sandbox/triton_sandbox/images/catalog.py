@@ -1,0 +1,112 @@
+"""What is in each image.
+
+Every container has the host's /usr and the cache's programs mounted read-only under /host, so these
+images are mostly links into there and take a moment to make. Other images keep their own /usr.
+"""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from triton_sandbox import cache, triton
+from triton_sandbox.checkout import Checkout
+from triton_sandbox.commands import run
+from triton_sandbox.fetch import environments
+from triton_sandbox.fetch.environments import SITE_PACKAGES
+from triton_sandbox.folders import cache_folder
+from triton_sandbox.images import pause
+from triton_sandbox.images.archive import Entry, Folder, Image, Link
+
+PAUSE_IMAGE = "localhost/pause:sandbox"
+TRITON_IMAGE = "localhost/tritonserver:sandbox"
+NEXT_TRITON_IMAGE = "localhost/tritonserver:sandbox-next"  # for tests of an image change
+OPERATOR_REPOSITORY = "localhost/triton-operator"
+
+PROGRAMS = "/host/programs"
+VENV = "opt/venv"
+
+SYSTEM: dict[str, Entry] = {
+    "usr": Link("host/usr"),
+    **{name: Link(f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")},
+    "tmp": Folder(0o1777),
+    "etc/passwd": b"root:x:0:0::/tmp:/bin/sh\nnonroot:x:65532:65532::/tmp:/bin/sh\n",
+    "etc/group": b"root:x:0:\nnonroot:x:65532:\n",
+}
+
+OPERATOR_LAUNCHER = f"""\
+#!/{VENV}/bin/python3
+import sys
+from triton_operator.__main__ import main
+sys.exit(main())
+"""
+
+
+def host_mounts() -> dict[str, Path]:
+    """The host's folders, by where every container sees them."""
+    return {"/host/usr": Path("/usr"), PROGRAMS: cache.entries_folder()}
+
+
+def fixed_images() -> dict[str, Image]:
+    """The images that do not depend on the checkout, by name."""
+    server = _triton_image()
+    return {
+        PAUSE_IMAGE: Image({"pause": pause.executable()}, entrypoint=["/pause"]),
+        TRITON_IMAGE: server,
+        NEXT_TRITON_IMAGE: replace(server, env={**server.env, "TRITON_SANDBOX_EDITION": "next"}),
+    }
+
+
+def operator_image(checkout: Checkout) -> Image:
+    """The checkout's code as it is now, with the user and the entrypoint that the Dockerfile gives it."""
+    dependencies = environments.virtualenv("operator", checkout.requirements)
+    files = {
+        **SYSTEM,
+        **_virtualenv(dependencies),
+        **_compiled(checkout.package),
+        f"{VENV}/bin/triton-operator": OPERATOR_LAUNCHER.encode(),
+    }
+    env = {"PATH": f"/{VENV}/bin:/usr/bin", "PYTHONUNBUFFERED": "1"}
+    return Image(files, env, entrypoint=["triton-operator"], user="65532:65532")
+
+
+def _triton_image() -> Image:
+    environment = triton.environment()
+    inside = _in_container(environment)
+    # Triton looks for backends and caches under /opt/tritonserver, where NVIDIA's image has them.
+    parts = ("bin/tritonserver", "backends", "caches")
+    links = {f"opt/tritonserver/{part}": Link(f"{inside}/{triton.SERVER}/{part}") for part in parts}
+    env = {
+        "PATH": f"/opt/tritonserver/bin:/{VENV}/bin:/usr/bin",
+        "LD_LIBRARY_PATH": f"{inside}/{triton.LIBPYTHON}",
+    }
+    return Image({**SYSTEM, **_virtualenv(environment), **links}, env)
+
+
+def _virtualenv(environment: Path) -> dict[str, Entry]:
+    """A virtual environment that has the packages of one in the cache, whose own paths are the host's."""
+    home = f"{_in_container(environments.python())}/bin"
+    return {
+        f"{VENV}/pyvenv.cfg": f"home = {home}\n".encode(),
+        f"{VENV}/bin/python3": Link(f"{home}/python3"),
+        f"{VENV}/bin/python": Link("python3"),
+        f"{VENV}/{SITE_PACKAGES}/cache.pth": f"{_in_container(environment)}/{SITE_PACKAGES}\n".encode(),
+    }
+
+
+def _compiled(package: Path) -> dict[str, Entry]:
+    """A package's files and their bytecode, which a pod with a read-only root could not keep."""
+    installed = f"{VENV}/{SITE_PACKAGES}/{package.name}"
+    with tempfile.TemporaryDirectory(prefix="image-", dir=cache_folder()) as scratch:
+        copy = Path(scratch, package.name)
+        shutil.copytree(package, copy, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        compileall = (environments.python() / "bin/python3", "-m", "compileall", "-q")
+        # No timestamps, no scratch path and no random set order: the same code gives the same image.
+        repeatable = ("--invalidation-mode=unchecked-hash", "-d", f"/{installed}")
+        run(*compileall, *repeatable, copy, env={"PYTHONHASHSEED": "0"})
+        files = (path for path in copy.rglob("*") if path.is_file())
+        return {f"{installed}/{path.relative_to(copy)}": path.read_bytes() for path in files}
+
+
+def _in_container(entry: Path) -> str:
+    return f"{PROGRAMS}/{entry.name}"

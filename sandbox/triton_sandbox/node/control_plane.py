@@ -1,0 +1,60 @@
+"""The command lines of etcd and the Kubernetes control plane."""
+
+from triton_sandbox.node import network
+from triton_sandbox.node.state import State
+
+ETCD_URL = "http://127.0.0.1:2379"
+
+
+def etcd(state: State) -> list[str]:
+    return [
+        "etcd",
+        f"--data-dir={state.folder / 'etcd'}",
+        f"--listen-client-urls={ETCD_URL}",
+        f"--advertise-client-urls={ETCD_URL}",
+        "--logger=zap",
+        "--unsafe-no-fsync",  # the data never outlives the process
+        "--experimental-watch-progress-notify-interval=5s",
+    ]
+
+
+def api_server(state: State, port: int) -> list[str]:
+    pki = state.pki
+    return [
+        "kube-apiserver",
+        f"--etcd-servers={ETCD_URL}",
+        f"--advertise-address={network.NODE_ADDRESS}",
+        f"--secure-port={port}",
+        f"--service-cluster-ip-range={network.SERVICE_RANGE}",
+        f"--tls-cert-file={pki / 'serving.crt'}",
+        f"--tls-private-key-file={pki / 'serving.key'}",
+        f"--client-ca-file={pki / 'ca.crt'}",
+        f"--token-auth-file={pki / 'tokens.csv'}",
+        "--authorization-mode=Node,RBAC",
+        # The second is off in most clusters, but an operator's RBAC has to be right for those that have it.
+        "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        f"--service-account-key-file={pki / 'service-accounts.key'}",
+        f"--service-account-signing-key-file={pki / 'service-accounts.key'}",
+        f"--kubelet-client-certificate={pki / 'kubelet-client.crt'}",
+        f"--kubelet-client-key={pki / 'kubelet-client.key'}",
+        "--kubelet-preferred-address-types=InternalIP",
+    ]
+
+
+def controller_manager(state: State) -> list[str]:
+    return [
+        *_sole_instance(state, "kube-controller-manager"),
+        "--use-service-account-credentials",
+        f"--service-account-private-key-file={state.pki / 'service-accounts.key'}",
+        f"--root-ca-file={state.pki / 'ca.crt'}",
+        "--flex-volume-plugin-dir=/var/lib/flex-volumes",
+    ]
+
+
+def scheduler(state: State) -> list[str]:
+    return _sole_instance(state, "kube-scheduler")
+
+
+def _sole_instance(state: State, name: str) -> list[str]:
+    return [name, f"--kubeconfig={state.kubeconfig_of(name)}", "--leader-elect=false", "--secure-port=0"]

@@ -1,0 +1,92 @@
+"""PID 1 of the node: `python -m triton_sandbox.node.init LISTENER_FD CNI_PLUGINS`.
+
+It arranges the namespaces, starts every component, and reaps orphans. When a component ends, so does
+the node: a cluster that is plainly down misleads less than one that is half up.
+"""
+
+import os
+import socket
+import ssl
+import subprocess
+import sys
+from contextlib import closing
+from http.client import HTTPException, HTTPSConnection
+from pathlib import Path
+
+from triton_sandbox.commands import tail, wait_until
+from triton_sandbox.errors import SandboxError
+from triton_sandbox.folders import state_folder
+from triton_sandbox.node import control_plane, isolation, network, relay, worker
+from triton_sandbox.node.state import State
+
+
+class Components:
+    def __init__(self, logs: Path) -> None:
+        self._logs = logs
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, command: list[str]) -> None:
+        with self._log(command[0]).open("wb") as log:
+            self._running[command[0]] = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def reap(self, *, block: bool) -> None:
+        """Collect one child that has ended, and raise if it was a component."""
+        pid, status = os.waitpid(-1, 0 if block else os.WNOHANG)
+        for name, process in self._running.items():
+            if process.pid == pid:
+                output = tail(self._log(name).read_text(errors="replace"))
+                raise SandboxError(f"{name} exited with {os.waitstatus_to_exitcode(status)}:\n{output}")
+
+    def _log(self, name: str) -> Path:
+        return self._logs / f"{name}.log"
+
+
+def run_node(state: State, listener: socket.socket, cni_plugins: Path) -> None:
+    # The API server takes the listener's port number, so that one kubeconfig works inside and outside.
+    port = listener.getsockname()[1]
+    socket.sethostname(network.NODE_NAME)
+    isolation.set_up(state.folder)
+    network.set_up(port)
+    relay.start(listener, port)
+
+    components = Components(state.logs)
+    components.start(worker.containerd(state, cni_plugins))
+    components.start(control_plane.etcd(state))
+    components.start(control_plane.api_server(state, port))
+
+    def api_is_ready() -> bool:
+        components.reap(block=False)
+        return _is_ready(state, port)
+
+    wait_until(api_is_ready, "the API server", timeout=120)
+    components.start(control_plane.controller_manager(state))
+    components.start(control_plane.scheduler(state))
+    components.start(worker.kubelet(state))
+    components.start(worker.kube_proxy(state))
+    components.start(worker.coredns(state))
+    while True:
+        components.reap(block=True)
+
+
+def _is_ready(state: State, port: int) -> bool:
+    context = ssl.create_default_context(cafile=state.pki / "ca.crt")
+    try:
+        with closing(HTTPSConnection("127.0.0.1", port, timeout=5, context=context)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+
+
+def main() -> None:
+    if os.getpid() != 1:
+        sys.exit("This program rearranges mounts and networks, so only `triton-sandbox up` may start it.")
+    print(Path("/proc/self").readlink(), flush=True)  # /proc is still the host's, and so is this pid
+    try:
+        run_node(State(state_folder()), socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]))
+    except SandboxError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
