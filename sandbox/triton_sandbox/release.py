@@ -36,12 +36,11 @@ def install(sandbox: Sandbox, checkout: Checkout) -> None:
     report(f"installing {name}")
     import_image(sandbox, image.archive(name))
     sandbox.kubectl("apply", "--filename=-", stdin=json.dumps(NAMESPACE))
-    values = f"image.repository={OPERATOR_REPOSITORY},image.tag={tag},image.pullPolicy=Never"
+    values = f"--set-string=image.repository={OPERATOR_REPOSITORY},image.tag={tag},image.pullPolicy=Never"
     # The checkout wins over whatever was applied or edited by hand since the last time.
-    flags = ("--install", "--reset-values", "--take-ownership", "--force-conflicts", "--history-max=3")
-    sandbox.helm(
-        "upgrade", OPERATOR_RELEASE, str(checkout.chart), IN_NAMESPACE, *flags, "--set-string", values
-    )
+    overrule = ("--reset-values", "--set=crds.adopt=true", "--take-ownership", "--force-conflicts")
+    upgrade = ("upgrade", "--install", OPERATOR_RELEASE, str(checkout.chart), IN_NAMESPACE, "--history-max=3")
+    sandbox.helm(*upgrade, values, *overrule)
     _await_pods(sandbox, name)
 
 

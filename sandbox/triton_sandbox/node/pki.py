@@ -14,6 +14,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from triton_sandbox.node import network
 from triton_sandbox.node.state import State
@@ -36,7 +37,7 @@ def write(state: State, api_port: int) -> None:
     hosts = ("kubernetes.default.svc", f"kubernetes.default.svc.{network.DOMAIN}")
     names = [*(x509.IPAddress(ip_address(each)) for each in addresses), *map(x509.DNSName, hosts)]
     authority.issue("serving", "CN=serving", x509.SubjectAlternativeName(names))
-    client = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.CLIENT_AUTH])
+    client = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
     authority.issue("kubelet-client", "CN=kube-apiserver,O=system:masters", client)
     _new_key(state.pki / "service-accounts.key")
 

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.DEFAULT_GOAL := help
+.PHONY: help install check test demo bench generate
+.NOTPARALLEL:
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
+
+install: $(INSTALLED) ## Fill .venv, and nothing else
+
+check: install ## Check style, types and the layering of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: install ## Run every test, on a real cluster where one is needed
+	$(BIN)/pytest
+
+demo: install ## Change a model under live traffic, on a real cluster
+	$(BIN)/triton-sandbox demo
+
+bench: install ## Time a change in place against a rolling update
+	$(BIN)/python -m benchmarks.rollout
+
+generate: install ## Write the CRDs from the types
+	$(BIN)/python -m triton_operator.api.crd
+
+$(INSTALLED): pyproject.toml requirements/dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements/dev.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "$(PYTHON) is missing or older than 3.11. Name a newer one: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; \
+		exit 1; }
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
+		echo "$(PYTHON) cannot make virtual environments. On Debian and Ubuntu, run: sudo apt-get install python3-venv" >&2; \
+		exit 1; }
+	$(PYTHON) -m venv .venv
