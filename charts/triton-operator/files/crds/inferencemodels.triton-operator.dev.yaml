@@ -1,0 +1,1712 @@
+# Generated from the types by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: inferencemodels.triton-operator.dev
+spec:
+  group: triton-operator.dev
+  scope: Namespaced
+  names:
+    kind: InferenceModel
+    listKind: InferenceModelList
+    plural: inferencemodels
+    singular: inferencemodel
+    shortNames:
+    - im
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Models
+      type: string
+      jsonPath: .status.summary.models
+    - name: Pods
+      type: string
+      jsonPath: .status.summary.pods
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Revision
+      type: string
+      jsonPath: .status.currentRevision
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: A set of Triton servers, and the models on them.
+        type: object
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+          message: 'the name also names a Service: use at most 63 lower-case letters, digits and ''-'', starting
+            with a letter'
+        properties:
+          apiVersion:
+            type: string
+            description: Always triton-operator.dev/v1alpha1.
+          kind:
+            type: string
+            description: Always InferenceModel.
+          metadata:
+            type: object
+          spec:
+            properties:
+              replicas:
+                description: 'How many pods serve the models. Leave it out of the manifest under a HorizontalPodAutoscaler.
+                  Default: 1.'
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                default: 1
+              models:
+                description: The models on every pod, by Triton's name for them. Each is at /models/NAME.
+                maxProperties: 64
+                minProperties: 1
+                type: object
+                x-kubernetes-validations:
+                - message: a model's name has at most 128 letters, digits, '_', '.' and '-', and starts with no
+                    '.' or '-'
+                  rule: self.all(name, name.matches('^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$'))
+                additionalProperties:
+                  properties:
+                    source:
+                      properties:
+                        uri:
+                          description: A Triton model folder (version folders, labels, warmup/), as `pvc://CLAIM/PATH`.
+                          maxLength: 1024
+                          pattern: ^pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?$
+                          type: string
+                      required:
+                      - uri
+                      type: object
+                      description: Where the model's folder comes from.
+                    files:
+                      description: 'Files by their path in the model''s folder, such as `1/model.py`: over the source,
+                        or without one.'
+                      maxProperties: 256
+                      type: object
+                      additionalProperties:
+                        properties:
+                          uri:
+                            maxLength: 1024
+                            pattern: ^pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?$
+                            type: string
+                            description: A file or a folder, as `pvc://CLAIM/PATH`. It is copied as it is, never
+                              unpacked.
+                          inline:
+                            maxLength: 262144
+                            type: string
+                            description: The file's text. A resource holds at most 256 KiB of inline text in all.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give exactly one of uri and inline
+                          rule: has(self.uri) != has(self.inline)
+                    version:
+                      minimum: 0
+                      type: integer
+                      description: 'The one version to serve: short for `config.version_policy.specific.versions`.'
+                    configPbtxt:
+                      maxLength: 262144
+                      type: string
+                      description: The base config as text, in place of the source's own config.pbtxt. `""` starts
+                        from nothing.
+                    config:
+                      type: object
+                      properties:
+                        name:
+                          description: Name of the model. Leave it out, or repeat the model's key.
+                          type: string
+                        platform:
+                          description: Kind of model file, such as tensorrt_plan or onnxruntime_onnx; or ensemble.
+                          type: string
+                        backend:
+                          description: Backend that runs the model, such as python, onnxruntime, tensorrt or pytorch.
+                          type: string
+                        runtime:
+                          description: File name of the backend library to use, where a backend has several.
+                          type: string
+                        version_policy:
+                          description: 'Which version folders are served. Default: the highest.'
+                          type: object
+                          properties:
+                            latest:
+                              description: Serve the highest-numbered versions.
+                              type: object
+                              properties:
+                                num_versions:
+                                  description: How many versions to serve; at least 1.
+                                  type: integer
+                                  format: int64
+                                  minimum: 0
+                                  maximum: 4294967295
+                            all:
+                              description: Serve every version. Write an empty object.
+                              type: object
+                            specific:
+                              description: Serve the listed versions.
+                              type: object
+                              properties:
+                                versions:
+                                  description: Numbers of the version folders to serve.
+                                  type: array
+                                  items:
+                                    type: integer
+                                    format: int64
+                          x-kubernetes-validations:
+                          - rule: '!(has(self.latest) && has(self.all) || has(self.latest) && has(self.specific)
+                              || has(self.all) && has(self.specific))'
+                            message: latest, all and specific exclude each other. Keep one.
+                        max_batch_size:
+                          description: Largest batch. Above 0, every tensor gains a leading batch dimension.
+                          type: integer
+                          format: int32
+                          minimum: 0
+                        input:
+                          description: Tensors that a request carries. Many backends can read them from the model.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              name:
+                                description: Name of the tensor, as the model knows it.
+                                type: string
+                              data_type:
+                                description: Type of the elements.
+                                type: string
+                                enum:
+                                - TYPE_INVALID
+                                - TYPE_BOOL
+                                - TYPE_UINT8
+                                - TYPE_UINT16
+                                - TYPE_UINT32
+                                - TYPE_UINT64
+                                - TYPE_INT8
+                                - TYPE_INT16
+                                - TYPE_INT32
+                                - TYPE_INT64
+                                - TYPE_FP16
+                                - TYPE_FP32
+                                - TYPE_FP64
+                                - TYPE_STRING
+                                - TYPE_BF16
+                              format:
+                                description: Image layout, as a hint to clients. An image has three dims.
+                                type: string
+                                enum:
+                                - FORMAT_NONE
+                                - FORMAT_NHWC
+                                - FORMAT_NCHW
+                              dims:
+                                description: Shape without the batch dimension; -1 stands for any size.
+                                type: array
+                                items:
+                                  type: integer
+                                  format: int64
+                              reshape:
+                                description: The shape that the model itself uses, where it differs from what clients
+                                  see in dims.
+                                type: object
+                                properties:
+                                  shape:
+                                    description: Shape with as many elements as dims; empty for one scalar per item.
+                                    type: array
+                                    items:
+                                      type: integer
+                                      format: int64
+                              is_shape_tensor:
+                                description: The tensor's values describe a shape. TensorRT only.
+                                type: boolean
+                              allow_ragged_batch:
+                                description: Batch requests even if this input's shape differs between them.
+                                type: boolean
+                              optional:
+                                description: A request may leave this input out.
+                                type: boolean
+                              is_non_linear_format_io:
+                                description: The tensor has a vectorised memory layout. TensorRT only.
+                                type: boolean
+                        output:
+                          description: Tensors that a response carries. Many backends can read them from the model.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              name:
+                                description: Name of the tensor, as the model knows it.
+                                type: string
+                              data_type:
+                                description: Type of the elements.
+                                type: string
+                                enum:
+                                - TYPE_INVALID
+                                - TYPE_BOOL
+                                - TYPE_UINT8
+                                - TYPE_UINT16
+                                - TYPE_UINT32
+                                - TYPE_UINT64
+                                - TYPE_INT8
+                                - TYPE_INT16
+                                - TYPE_INT32
+                                - TYPE_INT64
+                                - TYPE_FP16
+                                - TYPE_FP32
+                                - TYPE_FP64
+                                - TYPE_STRING
+                                - TYPE_BF16
+                              dims:
+                                description: Shape without the batch dimension; -1 stands for any size.
+                                type: array
+                                items:
+                                  type: integer
+                                  format: int64
+                              reshape:
+                                description: The shape that the model itself uses, where it differs from what clients
+                                  see in dims.
+                                type: object
+                                properties:
+                                  shape:
+                                    description: Shape with as many elements as dims; empty for one scalar per item.
+                                    type: array
+                                    items:
+                                      type: integer
+                                      format: int64
+                              label_filename:
+                                description: File in the model's folder with one class name per line.
+                                type: string
+                              is_shape_tensor:
+                                description: The tensor's values describe a shape. TensorRT only.
+                                type: boolean
+                              is_non_linear_format_io:
+                                description: The tensor has a vectorised memory layout. TensorRT only.
+                                type: boolean
+                        batch_input:
+                          description: Extra inputs that Triton computes for each batch, to describe ragged inputs.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              kind:
+                                description: What is computed from the source input.
+                                type: string
+                                enum:
+                                - BATCH_ELEMENT_COUNT
+                                - BATCH_ACCUMULATED_ELEMENT_COUNT
+                                - BATCH_ACCUMULATED_ELEMENT_COUNT_WITH_ZERO
+                                - BATCH_MAX_ELEMENT_COUNT_AS_SHAPE
+                                - BATCH_ITEM_SHAPE
+                                - BATCH_ITEM_SHAPE_FLATTEN
+                              target_name:
+                                description: Names under which the model receives the result.
+                                type: array
+                                items:
+                                  type: string
+                              data_type:
+                                description: 'Type of the result: TYPE_INT32 or TYPE_FP32.'
+                                type: string
+                                enum:
+                                - TYPE_INVALID
+                                - TYPE_BOOL
+                                - TYPE_UINT8
+                                - TYPE_UINT16
+                                - TYPE_UINT32
+                                - TYPE_UINT64
+                                - TYPE_INT8
+                                - TYPE_INT16
+                                - TYPE_INT32
+                                - TYPE_INT64
+                                - TYPE_FP16
+                                - TYPE_FP32
+                                - TYPE_FP64
+                                - TYPE_STRING
+                                - TYPE_BF16
+                              source_input:
+                                description: The one input that the result is computed from.
+                                type: array
+                                items:
+                                  type: string
+                        batch_output:
+                          description: Outputs that Triton splits among the requests by the shape of an input.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              target_name:
+                                description: Outputs to split.
+                                type: array
+                                items:
+                                  type: string
+                              kind:
+                                description: How they are split.
+                                type: string
+                                enum:
+                                - BATCH_SCATTER_WITH_INPUT_SHAPE
+                              source_input:
+                                description: The one input whose shape gives each request's share.
+                                type: array
+                                items:
+                                  type: string
+                        optimization:
+                          description: Tuning of how the backend runs the model.
+                          type: object
+                          properties:
+                            graph:
+                              description: Graph optimisation by the framework.
+                              type: object
+                              properties:
+                                level:
+                                  description: Level; its meaning depends on the backend. 0 is the default.
+                                  type: integer
+                                  format: int32
+                            priority:
+                              description: CUDA stream priority against other models. TensorRT only.
+                              type: string
+                              enum:
+                              - PRIORITY_DEFAULT
+                              - PRIORITY_MAX
+                              - PRIORITY_MIN
+                            cuda:
+                              description: CUDA settings. TensorRT only.
+                              type: object
+                              properties:
+                                graphs:
+                                  description: Record the model's work as CUDA graphs and replay them.
+                                  type: boolean
+                                busy_wait_events:
+                                  description: 'Spin while waiting for the GPU: less latency, more CPU.'
+                                  type: boolean
+                                graph_spec:
+                                  description: Shapes for which graphs are recorded.
+                                  type: array
+                                  items:
+                                    type: object
+                                    properties:
+                                      batch_size:
+                                        description: Batch size of the graph; 0 if the model does not batch.
+                                        type: integer
+                                        format: int32
+                                      input:
+                                        description: Shape of each input, by name.
+                                        type: object
+                                        additionalProperties:
+                                          type: object
+                                          properties:
+                                            dim:
+                                              description: Sizes, without the batch dimension.
+                                              type: array
+                                              items:
+                                                type: integer
+                                                format: int64
+                                      graph_lower_bound:
+                                        description: Smallest request that may also use this graph.
+                                        type: object
+                                        properties:
+                                          batch_size:
+                                            description: Smallest batch size.
+                                            type: integer
+                                            format: int32
+                                          input:
+                                            description: Smallest shape of each input, by name.
+                                            type: object
+                                            additionalProperties:
+                                              type: object
+                                              properties:
+                                                dim:
+                                                  description: Sizes, without the batch dimension.
+                                                  type: array
+                                                  items:
+                                                    type: integer
+                                                    format: int64
+                                output_copy_stream:
+                                  description: Copy outputs on a CUDA stream of their own.
+                                  type: boolean
+                            execution_accelerators:
+                              description: Libraries that take over parts of the model, such as TensorRT.
+                              type: object
+                              properties:
+                                gpu_execution_accelerator:
+                                  description: Accelerators for instances on a GPU, the most preferred first.
+                                  type: array
+                                  items:
+                                    type: object
+                                    properties:
+                                      name:
+                                        description: Name of the accelerator, such as tensorrt or openvino.
+                                        type: string
+                                      parameters:
+                                        description: Its settings.
+                                        type: object
+                                        additionalProperties:
+                                          type: string
+                                cpu_execution_accelerator:
+                                  description: Accelerators for instances on the CPU, the most preferred first.
+                                  type: array
+                                  items:
+                                    type: object
+                                    properties:
+                                      name:
+                                        description: Name of the accelerator, such as tensorrt or openvino.
+                                        type: string
+                                      parameters:
+                                        description: Its settings.
+                                        type: object
+                                        additionalProperties:
+                                          type: string
+                            input_pinned_memory:
+                              description: Copy inputs through page-locked memory. On by default.
+                              type: object
+                              properties:
+                                enable:
+                                  description: Whether page-locked memory is used.
+                                  type: boolean
+                            output_pinned_memory:
+                              description: Copy outputs through page-locked memory. On by default.
+                              type: object
+                              properties:
+                                enable:
+                                  description: Whether page-locked memory is used.
+                                  type: boolean
+                            gather_kernel_buffer_threshold:
+                              description: From this many buffers on, gather inputs on the GPU; 0 is never.
+                              type: integer
+                              format: int64
+                              minimum: 0
+                              maximum: 4294967295
+                            eager_batching:
+                              description: Start on the next batch before the instance is free.
+                              type: boolean
+                        dynamic_batching:
+                          description: Combine separate requests into batches. An empty object turns it on.
+                          type: object
+                          properties:
+                            preferred_batch_size:
+                              description: Batch sizes that are sent at once, without waiting for more; each at
+                                most max_batch_size.
+                              type: array
+                              items:
+                                type: integer
+                                format: int32
+                              maxItems: 4096
+                            max_queue_delay_microseconds:
+                              description: How long a request may wait for others to join its batch.
+                              type: integer
+                              format: int64
+                              minimum: 0
+                            preserve_ordering:
+                              description: Send responses in the order in which the requests came.
+                              type: boolean
+                            priority_levels:
+                              description: Number of priorities. Level 1 is served first.
+                              type: integer
+                              format: int64
+                              minimum: 0
+                            default_priority_level:
+                              description: Level of a request that names none, from 1 to priority_levels.
+                              type: integer
+                              format: int64
+                              minimum: 0
+                            default_queue_policy:
+                              description: Queue limits for levels that have none of their own.
+                              type: object
+                              properties:
+                                timeout_action:
+                                  description: Whether a request that has waited too long fails, or moves to the
+                                    back.
+                                  type: string
+                                  enum:
+                                  - REJECT
+                                  - DELAY
+                                default_timeout_microseconds:
+                                  description: How long a request may wait; 0 is for ever.
+                                  type: integer
+                                  format: int64
+                                  minimum: 0
+                                allow_timeout_override:
+                                  description: Let a request ask for a shorter timeout.
+                                  type: boolean
+                                max_queue_size:
+                                  description: How many requests may wait before more are refused; 0 is no limit.
+                                  type: integer
+                                  format: int64
+                                  minimum: 0
+                                  maximum: 4294967295
+                            priority_queue_policy:
+                              description: Queue limits for single levels, keyed by the level's number.
+                              type: object
+                              additionalProperties:
+                                type: object
+                                properties:
+                                  timeout_action:
+                                    description: Whether a request that has waited too long fails, or moves to the
+                                      back.
+                                    type: string
+                                    enum:
+                                    - REJECT
+                                    - DELAY
+                                  default_timeout_microseconds:
+                                    description: How long a request may wait; 0 is for ever.
+                                    type: integer
+                                    format: int64
+                                    minimum: 0
+                                  allow_timeout_override:
+                                    description: Let a request ask for a shorter timeout.
+                                    type: boolean
+                                  max_queue_size:
+                                    description: How many requests may wait before more are refused; 0 is no limit.
+                                    type: integer
+                                    format: int64
+                                    minimum: 0
+                                    maximum: 4294967295
+                              maxProperties: 64
+                              x-kubernetes-validations:
+                              - rule: self.all(key, key.matches('^[0-9]+$'))
+                                message: priority_queue_policy is keyed by priority level. Use numbers as keys.
+                          x-kubernetes-validations:
+                          - rule: '!has(self.priority_levels) || !has(self.default_priority_level) || self.priority_levels
+                              == 0 || self.default_priority_level >= 1 && self.default_priority_level <= self.priority_levels'
+                            message: default_priority_level names no level. Use a number from 1 to priority_levels.
+                          - rule: '!has(self.preserve_ordering) || !self.preserve_ordering || !has(self.priority_levels)
+                              || self.priority_levels <= 1'
+                            message: priority_levels reorder requests, which preserve_ordering forbids. Remove one
+                              of the two.
+                        sequence_batching:
+                          description: Send all requests of a sequence to one instance, for models with state.
+                          type: object
+                          properties:
+                            direct:
+                              description: Keep each sequence in one slot of the batch. The default.
+                              type: object
+                              properties:
+                                max_queue_delay_microseconds:
+                                  description: How long a request may wait for others to join its batch.
+                                  type: integer
+                                  format: int64
+                                  minimum: 0
+                                minimum_slot_utilization:
+                                  description: Share of the slots, from 0 to 1, that must be filled to end the wait.
+                                  type: number
+                                  minimum: 0
+                                  maximum: 1
+                            oldest:
+                              description: Keep each sequence on one instance, and batch the oldest requests.
+                              type: object
+                              properties:
+                                max_candidate_sequences:
+                                  description: How many sequences one instance holds at a time.
+                                  type: integer
+                                  format: int32
+                                preferred_batch_size:
+                                  description: Batch sizes that are sent at once, without waiting for more; each
+                                    at most max_batch_size.
+                                  type: array
+                                  items:
+                                    type: integer
+                                    format: int32
+                                  maxItems: 4096
+                                max_queue_delay_microseconds:
+                                  description: How long a request may wait for others to join its batch.
+                                  type: integer
+                                  format: int64
+                                  minimum: 0
+                                preserve_ordering:
+                                  description: Send responses in the order in which the requests came.
+                                  type: boolean
+                            max_sequence_idle_microseconds:
+                              description: 'How long a silent sequence keeps its place. Default: one second.'
+                              type: integer
+                              format: int64
+                              minimum: 0
+                            control_input:
+                              description: Inputs through which Triton tells the model about the sequence.
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  name:
+                                    description: Name of the model's input that receives the signal.
+                                    type: string
+                                  control:
+                                    description: The signal that it carries.
+                                    type: array
+                                    items:
+                                      type: object
+                                      properties:
+                                        kind:
+                                          description: 'Which signal: a sequence''s start, its end, a filled slot,
+                                            or the sequence''s ID.'
+                                          type: string
+                                          enum:
+                                          - CONTROL_SEQUENCE_START
+                                          - CONTROL_SEQUENCE_READY
+                                          - CONTROL_SEQUENCE_END
+                                          - CONTROL_SEQUENCE_CORRID
+                                        int32_false_true:
+                                          description: The two integers that stand for false and true.
+                                          type: array
+                                          items:
+                                            type: integer
+                                            format: int32
+                                        fp32_false_true:
+                                          description: The two floats that stand for false and true.
+                                          type: array
+                                          items:
+                                            type: number
+                                        bool_false_true:
+                                          description: The two booleans that stand for false and true.
+                                          type: array
+                                          items:
+                                            type: boolean
+                                        data_type:
+                                          description: Type of the sequence ID. Only for CONTROL_SEQUENCE_CORRID.
+                                          type: string
+                                          enum:
+                                          - TYPE_INVALID
+                                          - TYPE_BOOL
+                                          - TYPE_UINT8
+                                          - TYPE_UINT16
+                                          - TYPE_UINT32
+                                          - TYPE_UINT64
+                                          - TYPE_INT8
+                                          - TYPE_INT16
+                                          - TYPE_INT32
+                                          - TYPE_INT64
+                                          - TYPE_FP16
+                                          - TYPE_FP32
+                                          - TYPE_FP64
+                                          - TYPE_STRING
+                                          - TYPE_BF16
+                            state:
+                              description: Tensors that Triton carries from one request of a sequence to the next.
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  input_name:
+                                    description: Input through which the model receives the state.
+                                    type: string
+                                  output_name:
+                                    description: Output from which the next state is taken.
+                                    type: string
+                                  data_type:
+                                    description: Type of the elements.
+                                    type: string
+                                    enum:
+                                    - TYPE_INVALID
+                                    - TYPE_BOOL
+                                    - TYPE_UINT8
+                                    - TYPE_UINT16
+                                    - TYPE_UINT32
+                                    - TYPE_UINT64
+                                    - TYPE_INT8
+                                    - TYPE_INT16
+                                    - TYPE_INT32
+                                    - TYPE_INT64
+                                    - TYPE_FP16
+                                    - TYPE_FP32
+                                    - TYPE_FP64
+                                    - TYPE_STRING
+                                    - TYPE_BF16
+                                  dims:
+                                    description: Shape without the batch dimension; -1 stands for any size.
+                                    type: array
+                                    items:
+                                      type: integer
+                                      format: int64
+                                  initial_state:
+                                    description: The state at the start of a sequence. At most one entry.
+                                    type: array
+                                    items:
+                                      type: object
+                                      properties:
+                                        data_type:
+                                          description: Type of the elements; the same as the state's.
+                                          type: string
+                                          enum:
+                                          - TYPE_INVALID
+                                          - TYPE_BOOL
+                                          - TYPE_UINT8
+                                          - TYPE_UINT16
+                                          - TYPE_UINT32
+                                          - TYPE_UINT64
+                                          - TYPE_INT8
+                                          - TYPE_INT16
+                                          - TYPE_INT32
+                                          - TYPE_INT64
+                                          - TYPE_FP16
+                                          - TYPE_FP32
+                                          - TYPE_FP64
+                                          - TYPE_STRING
+                                          - TYPE_BF16
+                                        dims:
+                                          description: Shape that fits the state's, without -1.
+                                          type: array
+                                          items:
+                                            type: integer
+                                            format: int64
+                                        zero_data:
+                                          description: Start with zeros.
+                                          type: boolean
+                                        data_file:
+                                          description: Start with the raw bytes of this file in the model's initial_state/
+                                            folder.
+                                          type: string
+                                        name:
+                                          description: Name of this initial state.
+                                          type: string
+                                      x-kubernetes-validations:
+                                      - rule: '!(has(self.zero_data) && has(self.data_file))'
+                                        message: zero_data and data_file exclude each other. Keep one.
+                                    maxItems: 4
+                                  use_same_buffer_for_input_output:
+                                    description: Update the state in place.
+                                    type: boolean
+                                  use_growable_memory:
+                                    description: Let the state grow in GPU memory without being copied.
+                                    type: boolean
+                              maxItems: 1024
+                            iterative_sequence:
+                              description: The model puts each request back in the queue until it is finished.
+                              type: boolean
+                          x-kubernetes-validations:
+                          - rule: '!(has(self.direct) && has(self.oldest))'
+                            message: direct and oldest exclude each other. Keep one.
+                        ensemble_scheduling:
+                          description: 'Make this model a pipeline of other models. Needs platform: ensemble.'
+                          type: object
+                          properties:
+                            step:
+                              description: The models of the pipeline. Each runs as soon as its inputs exist.
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  model_name:
+                                    description: The model to run.
+                                    type: string
+                                  model_version:
+                                    description: Its version; -1 is the highest that is loaded.
+                                    type: integer
+                                    format: int64
+                                  input_map:
+                                    description: For each input of the model, the ensemble tensor that feeds it.
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  output_map:
+                                    description: For each output of the model, the ensemble tensor that it becomes.
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  model_namespace:
+                                    description: 'Reserved: Triton fills it in.'
+                                    type: string
+                            max_inflight_requests:
+                              description: How many requests may be under way at a step; 0 is no limit.
+                              type: integer
+                              format: int64
+                              minimum: 0
+                              maximum: 4294967295
+                        instance_group:
+                          description: How many copies of the model run, and on which devices.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              name:
+                                description: Name of the group, for logs.
+                                type: string
+                              kind:
+                                description: Where instances run. KIND_AUTO takes GPUs if there are any; KIND_MODEL
+                                  lets the model pick.
+                                type: string
+                                enum:
+                                - KIND_AUTO
+                                - KIND_GPU
+                                - KIND_CPU
+                                - KIND_MODEL
+                              count:
+                                description: Number of instances; for KIND_GPU, on each GPU.
+                                type: integer
+                                format: int32
+                              rate_limiter:
+                                description: What an instance must acquire before it runs.
+                                type: object
+                                properties:
+                                  resources:
+                                    description: Resources that an instance holds while it runs.
+                                    type: array
+                                    items:
+                                      type: object
+                                      properties:
+                                        name:
+                                          description: Name of the resource. Models that use the same name share
+                                            it.
+                                          type: string
+                                        global:
+                                          description: One pool for the server, not one for each device.
+                                          type: boolean
+                                        count:
+                                          description: How many units an instance holds.
+                                          type: integer
+                                          format: int64
+                                          minimum: 0
+                                          maximum: 4294967295
+                                  priority:
+                                    description: 'Weight against other instances: 2 gets half the turns of 1.'
+                                    type: integer
+                                    format: int64
+                                    minimum: 0
+                                    maximum: 4294967295
+                              gpus:
+                                description: 'GPUs to use, numbered from 0 inside the pod. Default: all of them.'
+                                type: array
+                                items:
+                                  type: integer
+                                  format: int32
+                              secondary_devices:
+                                description: Further devices that the instances use.
+                                type: array
+                                items:
+                                  type: object
+                                  properties:
+                                    kind:
+                                      description: Kind of device.
+                                      type: string
+                                      enum:
+                                      - KIND_NVDLA
+                                    device_id:
+                                      description: Number of the device.
+                                      type: integer
+                                      format: int64
+                              profile:
+                                description: Numbers of the TensorRT optimisation profiles to use, as strings.
+                                type: array
+                                items:
+                                  type: string
+                              passive:
+                                description: Load the instances, but send them no requests.
+                                type: boolean
+                              host_policy:
+                                description: Name of a --host-policy that binds the instances to cores or a NUMA
+                                  node.
+                                type: string
+                            x-kubernetes-validations:
+                            - rule: '!has(self.kind) || !has(self.gpus) || size(self.gpus) == 0 || !(self.kind in
+                                [''KIND_CPU'', ''KIND_MODEL''])'
+                              message: a KIND_CPU or KIND_MODEL group takes no gpus. Remove gpus, or use KIND_GPU.
+                          maxItems: 256
+                        default_model_filename:
+                          description: Model file in each version folder, if not the backend's usual name.
+                          type: string
+                        cc_model_filenames:
+                          description: Model file for each CUDA compute capability, such as 8.0.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        metric_tags:
+                          description: Extra labels on the model's metrics. Triton puts an underscore before each
+                            key.
+                          type: object
+                          additionalProperties:
+                            type: string
+                          maxProperties: 64
+                          x-kubernetes-validations:
+                          - rule: self.all(key, key.matches('^[A-Za-z0-9][A-Za-z0-9_]*$'))
+                            message: a metric_tags key that is no Prometheus label crashes Triton. Use letters,
+                              digits and underscores, and do not start with an underscore.
+                        parameters:
+                          description: Settings that are passed to the backend or to the model's code.
+                          type: object
+                          additionalProperties:
+                            type: object
+                            properties:
+                              string_value:
+                                description: The value, always as a string.
+                                type: string
+                        model_warmup:
+                          description: Requests that each instance runs before it takes traffic.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              name:
+                                description: Name of the sample, for logs.
+                                type: string
+                              batch_size:
+                                description: Size of the batch, from 1 to max_batch_size. To repeat the sample,
+                                  use count.
+                                type: integer
+                                format: int64
+                                minimum: 0
+                                maximum: 4294967295
+                              inputs:
+                                description: Data for each input, by name, control inputs included.
+                                type: object
+                                additionalProperties:
+                                  type: object
+                                  properties:
+                                    data_type:
+                                      description: Type of the elements.
+                                      type: string
+                                      enum:
+                                      - TYPE_INVALID
+                                      - TYPE_BOOL
+                                      - TYPE_UINT8
+                                      - TYPE_UINT16
+                                      - TYPE_UINT32
+                                      - TYPE_UINT64
+                                      - TYPE_INT8
+                                      - TYPE_INT16
+                                      - TYPE_INT32
+                                      - TYPE_INT64
+                                      - TYPE_FP16
+                                      - TYPE_FP32
+                                      - TYPE_FP64
+                                      - TYPE_STRING
+                                      - TYPE_BF16
+                                    dims:
+                                      description: Shape without the batch dimension, and without -1.
+                                      type: array
+                                      items:
+                                        type: integer
+                                        format: int64
+                                    zero_data:
+                                      description: Fill the input with zeros.
+                                      type: boolean
+                                    random_data:
+                                      description: Fill the input with random bytes.
+                                      type: boolean
+                                    input_data_file:
+                                      description: Fill it with the raw bytes of this file in the model's warmup/
+                                        folder.
+                                      type: string
+                                  x-kubernetes-validations:
+                                  - rule: '!(has(self.zero_data) && has(self.random_data) || has(self.zero_data)
+                                      && has(self.input_data_file) || has(self.random_data) && has(self.input_data_file))'
+                                    message: zero_data, random_data and input_data_file exclude each other. Keep
+                                      one.
+                                maxProperties: 1024
+                              count:
+                                description: 'How many times the sample runs. Default: once.'
+                                type: integer
+                                format: int64
+                                minimum: 0
+                                maximum: 4294967295
+                          maxItems: 1024
+                        model_operations:
+                          description: Custom operations that the model needs.
+                          type: object
+                          properties:
+                            op_library_filename:
+                              description: Paths of the libraries with the operations.
+                              type: array
+                              items:
+                                type: string
+                        model_transaction_policy:
+                          description: How responses relate to requests.
+                          type: object
+                          properties:
+                            decoupled:
+                              description: A request may get any number of responses, over a gRPC stream.
+                              type: boolean
+                        model_repository_agents:
+                          description: Plug-ins that act on the model's files as it loads and unloads.
+                          type: object
+                          properties:
+                            agents:
+                              description: The plug-ins, in the order in which they run.
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  name:
+                                    description: Name of the plug-in.
+                                    type: string
+                                  parameters:
+                                    description: Its settings.
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                        response_cache:
+                          description: Answer repeated requests from memory.
+                          type: object
+                          properties:
+                            enable:
+                              description: Whether this model's responses are cached.
+                              type: boolean
+                        model_metrics:
+                          description: Settings for single metrics of this model.
+                          type: object
+                          properties:
+                            metric_control:
+                              description: One entry for each metric that is changed.
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  metric_identifier:
+                                    description: Which metric.
+                                    type: object
+                                    properties:
+                                      family:
+                                        description: Name of the metric.
+                                        type: string
+                                  histogram_options:
+                                    description: Its settings, if it is a histogram.
+                                    type: object
+                                    properties:
+                                      buckets:
+                                        description: Upper bounds of the buckets, ascending.
+                                        type: array
+                                        items:
+                                          type: number
+                      x-kubernetes-validations:
+                      - rule: '!(has(self.dynamic_batching) && has(self.sequence_batching) || has(self.dynamic_batching)
+                          && has(self.ensemble_scheduling) || has(self.sequence_batching) && has(self.ensemble_scheduling))'
+                        message: dynamic_batching, sequence_batching and ensemble_scheduling exclude each other.
+                          Keep one.
+                      - rule: '!has(self.max_batch_size) || !has(self.model_warmup) || !self.model_warmup.exists(w,
+                          has(w.batch_size) && w.batch_size > (self.max_batch_size > 1 ? self.max_batch_size : 1))'
+                        message: 'a model_warmup batch_size exceeds max_batch_size. To repeat a sample, use batch_size:
+                          1 and count.'
+                        messageExpression: '''model_warmup has batch_size %d, but max_batch_size is %d. To run the
+                          sample %d times, use batch_size: 1 and count: %d.''.format([self.model_warmup.filter(w,
+                          has(w.batch_size) && w.batch_size > (self.max_batch_size > 1 ? self.max_batch_size : 1))[0].batch_size,
+                          self.max_batch_size, self.model_warmup.filter(w, has(w.batch_size) && w.batch_size > (self.max_batch_size
+                          > 1 ? self.max_batch_size : 1))[0].batch_size, self.model_warmup.filter(w, has(w.batch_size)
+                          && w.batch_size > (self.max_batch_size > 1 ? self.max_batch_size : 1))[0].batch_size])'
+                        fieldPath: .model_warmup
+                      - rule: '!has(self.max_batch_size) || self.max_batch_size == 0 || !has(self.dynamic_batching)
+                          || !has(self.dynamic_batching.preferred_batch_size) || self.dynamic_batching.preferred_batch_size.all(size,
+                          size <= self.max_batch_size)'
+                        message: a preferred_batch_size exceeds max_batch_size. Remove it, or raise max_batch_size.
+                        fieldPath: .dynamic_batching.preferred_batch_size
+                      - rule: '!has(self.max_batch_size) || self.max_batch_size == 0 || !has(self.sequence_batching)
+                          || !has(self.sequence_batching.oldest) || !has(self.sequence_batching.oldest.preferred_batch_size)
+                          || self.sequence_batching.oldest.preferred_batch_size.all(size, size <= self.max_batch_size)'
+                        message: a preferred_batch_size exceeds max_batch_size. Remove it, or raise max_batch_size.
+                        fieldPath: .sequence_batching.oldest.preferred_batch_size
+                      - rule: '!has(self.response_cache) || !has(self.response_cache.enable) || !self.response_cache.enable
+                          || !has(self.sequence_batching)'
+                        message: response_cache cannot be used with sequence_batching. Remove response_cache.
+                      - rule: '!has(self.ensemble_scheduling) || !(has(self.optimization) || has(self.instance_group)
+                          && size(self.instance_group) > 0 || has(self.model_warmup) && size(self.model_warmup)
+                          > 0)'
+                        message: an ensemble takes no instance_group, optimization or model_warmup. Set them on
+                          its members.
+                      description: Triton's ModelConfig in its own snake_case, laid over the base config. Messages
+                        and maps merge, lists and scalars replace, and one member of a oneof replaces the other.
+                    configUnset:
+                      description: Fields to take out of the base config, as dotted paths such as `dynamic_batching`.
+                      items:
+                        type: string
+                      maxItems: 64
+                      type: array
+                    checks:
+                      description: Requests that a candidate must answer rightly before it takes traffic, and again
+                        during holds.
+                      items:
+                        properties:
+                          name:
+                            description: What to call the check when it fails.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          inputs:
+                            description: The request.
+                            items:
+                              properties:
+                                name:
+                                  description: The input's name.
+                                  type: string
+                                datatype:
+                                  description: 'Its type, as in an inference request: FP32, INT64, BYTES and so
+                                    on.'
+                                  enum:
+                                  - BOOL
+                                  - UINT8
+                                  - UINT16
+                                  - UINT32
+                                  - UINT64
+                                  - INT8
+                                  - INT16
+                                  - INT32
+                                  - INT64
+                                  - FP16
+                                  - BF16
+                                  - FP32
+                                  - FP64
+                                  - BYTES
+                                  type: string
+                                shape:
+                                  description: Its shape, with the batch dimension if the model has one.
+                                  items:
+                                    minimum: 0
+                                    type: integer
+                                  type: array
+                                data:
+                                  description: Its values as one flat list, row by row.
+                                  items:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  maxItems: 65536
+                                  type: array
+                              required:
+                              - name
+                              - datatype
+                              - shape
+                              - data
+                              type: object
+                            type: array
+                          outputs:
+                            description: The right answer. Without outputs, any answer that is not an error passes.
+                            items:
+                              properties:
+                                name:
+                                  description: The output's name.
+                                  type: string
+                                shape:
+                                  items:
+                                    minimum: 0
+                                    type: integer
+                                  type: array
+                                  description: The shape that it must have. Without this, only the values are compared.
+                                data:
+                                  items:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  maxItems: 65536
+                                  type: array
+                                  description: The values that it must have, as one flat list. A streaming model's
+                                    responses are joined in order.
+                              required:
+                              - name
+                              type: object
+                            type: array
+                          tolerance:
+                            description: 'How far a floating-point value may be off: absolutely up to 1, in proportion
+                              above it. Default: 1e-05.'
+                            minimum: 0
+                            type: number
+                        required:
+                        - name
+                        - inputs
+                        type: object
+                      maxItems: 32
+                      type: array
+                  type: object
+                  x-kubernetes-validations:
+                  - message: version is short for config.version_policy; give only one of them
+                    rule: '!has(self.version) || !has(self.config) || !has(self.config.version_policy)'
+              server:
+                properties:
+                  image:
+                    description: Triton's image, with `tritonserver` and `sh` on its PATH. It has no default, so
+                      that upgrading the operator never changes Triton.
+                    minLength: 1
+                    type: string
+                  resources:
+                    properties:
+                      limits:
+                        description: The most that Triton's container may use. GPUs and MIG slices go here.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      requests:
+                        description: What is reserved for Triton's container.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      claims:
+                        description: Dynamic resource claims, declared in `podTemplate.spec.resourceClaims`.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    description: Resources of Triton's container, as in any pod.
+                  shmSize:
+                    description: 'The size of /dev/shm, through which the Python backend passes tensors. Default:
+                      "1Gi".'
+                    maxLength: 32
+                    pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                    type: string
+                  storageSize:
+                    maxLength: 32
+                    pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                    type: string
+                    description: The most disk that a pod's model files may take. Leave room for two revisions.
+                  args:
+                    description: More flags for Triton. Those that would take control from the operator are refused.
+                    items:
+                      type: string
+                    maxItems: 128
+                    type: array
+                  env:
+                    description: Environment variables of Triton's container.
+                    items:
+                      properties:
+                        name:
+                          description: The variable's name.
+                          minLength: 1
+                          type: string
+                        value:
+                          type: string
+                          description: Its value.
+                        valueFrom:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Where to take its value from, as in any container.
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  podTemplate:
+                    description: 'A strategic merge patch for the pod template (`metadata` and `spec`): a service
+                      account, pull secrets, tolerations, volumes. The containers are named `triton` and `agent`.'
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  logging:
+                    properties:
+                      log_verbose_level:
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                        description: How much verbose logging there is; 0 is none.
+                      log_info:
+                        type: boolean
+                        description: Whether to log information.
+                      log_warning:
+                        type: boolean
+                        description: Whether to log warnings.
+                      log_error:
+                        type: boolean
+                        description: Whether to log errors. Without them, the cause of some failed loads cannot
+                          be reported.
+                      log_format:
+                        enum:
+                        - default
+                        - ISO8601
+                        type: string
+                        description: The format of a line's time.
+                    type: object
+                    description: Triton's log settings, changed in the running servers.
+                  tracing:
+                    properties:
+                      trace_level:
+                        items:
+                          enum:
+                          - 'OFF'
+                          - TIMESTAMPS
+                          - TENSORS
+                          type: string
+                        minItems: 1
+                        type: array
+                        description: What to trace. Say where traces go with `--trace-config` in `args`.
+                      trace_rate:
+                        minimum: 1
+                        type: integer
+                        description: Trace one request in this many.
+                      log_frequency:
+                        minimum: 0
+                        type: integer
+                        description: Write a trace file after this many traces; 0 writes one file, at exit.
+                    type: object
+                    description: Triton's trace settings, changed in the running servers.
+                required:
+                - image
+                type: object
+                description: The pods. Changing anything here but `logging` and `tracing` replaces them.
+              service:
+                properties:
+                  type:
+                    description: 'The Service''s type. Default: "ClusterIP".'
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                  headless:
+                    description: 'Give the Service no address of its own, so that DNS lists the pods and gRPC clients
+                      can balance. Default: false.'
+                    type: boolean
+                  sessionAffinity:
+                    description: '`ClientIP` keeps a client on one pod, which sequence models need. Default: "None".'
+                    enum:
+                    - None
+                    - ClientIP
+                    type: string
+                  annotations:
+                    description: Annotations for the Service.
+                    type: object
+                    additionalProperties:
+                      type: string
+                type: object
+                description: The Service in front of the pods.
+              rollout:
+                properties:
+                  strategy:
+                    description: '`Auto` changes models inside the running pods where that is safe, `InPlace` wherever
+                      it is possible, and `RollingUpdate` never. Default: "Auto".'
+                    enum:
+                    - Auto
+                    - InPlace
+                    - RollingUpdate
+                    type: string
+                  maxSurge:
+                    description: 'How many extra pods may run while pods are replaced. Default: 1.'
+                    maxLength: 4
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: 'How many pods may be missing while pods are replaced. A bad change can cost that
+                      many. Default: 0.'
+                    maxLength: 4
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  steps:
+                    description: 'The stages of a change in place; the remaining pods follow the last. Without steps:
+                      one pod, then the rest.'
+                    items:
+                      properties:
+                        pods:
+                          description: 'How many pods serve the candidate in this step: a number, or a percentage
+                            rounded up. At least 1.'
+                          maxLength: 4
+                          minimum: 0
+                          pattern: ^(100|[1-9]?[0-9])%$
+                          x-kubernetes-int-or-string: true
+                        hold:
+                          description: 'How long to stay, repeating the checks. Default: "0s".'
+                          maxLength: 32
+                          pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                        pause:
+                          description: 'Stay until promoted. Default: false.'
+                          type: boolean
+                      required:
+                      - pods
+                      type: object
+                    maxItems: 20
+                    type: array
+                  analysis:
+                    properties:
+                      maxErrorRate:
+                        description: 'By how much the candidate''s share of failed requests may exceed the last
+                          good revision''s. Default: 0.01.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      maxLatencyRatio:
+                        description: 'The candidate''s mean latency, at most, as a multiple of the last good revision''s.
+                          Default: 1.5.'
+                        exclusiveMinimum: true
+                        type: number
+                        minimum: 0
+                      minRequests:
+                        description: 'How many requests each side needs before a changed model is judged. Default:
+                          100.'
+                        minimum: 1
+                        type: integer
+                    type: object
+                    description: Compare the candidate with the last good revision in every step, on real traffic.
+                  drain:
+                    description: 'How long a leaving pod goes on serving. It is part of the pod template. Default:
+                      "8s".'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  keepOldVersion:
+                    description: 'How long a replaced, lower version stays loaded for clients that ask for it by
+                      number. Default: "0s".'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  progressDeadline:
+                    description: 'How long a rollout may make no progress. Holds, pauses, loads and moving downloads
+                      do not count. Default: "10m".'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  loadTimeout:
+                    description: 'How long one model may take to load. After that, its pod is replaced. Default:
+                      "10m".'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: with maxSurge 0 no pod could be replaced; set maxUnavailable to 1 or more
+                  rule: '!has(self.maxSurge) || !(string(self.maxSurge) in [''0'', ''0%'']) || has(self.maxUnavailable)
+                    && !(string(self.maxUnavailable) in [''0'', ''0%''])'
+                description: How a change reaches the pods.
+              suspend:
+                description: 'Change nothing until this is false again. The servers go on serving, and the status
+                  stays current. Default: false.'
+                type: boolean
+            required:
+            - models
+            - server
+            type: object
+            description: What should be served.
+          status:
+            properties:
+              observedGeneration:
+                description: The generation that this status is about; -1 until the operator has seen the resource.
+                type: integer
+              conditions:
+                description: The resource's health, in the form that kubectl, Helm and Flux read.
+                items:
+                  properties:
+                    type:
+                      description: Ready, Available, Reconciling, Stalled, Paused or Suspended.
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in full, with the mend where there is one.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation that this is about.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              replicas:
+                description: Pods, apart from those that are leaving.
+                type: integer
+              readyReplicas:
+                description: Pods that take traffic.
+                type: integer
+              updatedReplicas:
+                description: Pods that serve `updateRevision`.
+                type: integer
+              selector:
+                description: The pods' label selector, for autoscalers.
+                type: string
+              currentRevision:
+                description: The last good revision, on which every server starts.
+                type: string
+              updateRevision:
+                description: The revision that the spec asks for.
+                type: string
+              models:
+                description: What the servers say that they serve.
+                type: object
+                additionalProperties:
+                  properties:
+                    versions:
+                      description: The versions that are ready on any pod.
+                      items:
+                        type: integer
+                      type: array
+                    instances:
+                      description: The instances of each version on a pod; where pods differ, the fewest. An ensemble
+                        has none.
+                      type: integer
+                  required:
+                  - versions
+                  - instances
+                  type: object
+              endpoints:
+                properties:
+                  http:
+                    description: Host and port for HTTP.
+                    type: string
+                  grpc:
+                    description: Host and port for gRPC.
+                    type: string
+                  metrics:
+                    description: Host and port for Prometheus metrics.
+                    type: string
+                required:
+                - http
+                - grpc
+                - metrics
+                type: object
+                description: Where clients in the cluster reach the models.
+              summary:
+                properties:
+                  models:
+                    description: Each model with its versions.
+                    type: string
+                  pods:
+                    description: Ready pods out of those wanted.
+                    type: string
+                required:
+                - models
+                - pods
+                type: object
+                description: The columns of `kubectl get`.
+              rollout:
+                properties:
+                  format:
+                    description: The version of this record's format.
+                    type: integer
+                  attempt:
+                    properties:
+                      id:
+                        description: Tells this attempt from others at the same revision.
+                        type: string
+                      revision:
+                        description: The candidate.
+                        type: string
+                      intent:
+                        description: A digest of the models, server and rollout settings. A change to it repeats
+                          a failed rollout.
+                        type: string
+                      phase:
+                        enum:
+                        - Resolving
+                        - Trying
+                        - Rolling
+                        - RollingBack
+                        - Failed
+                        type: string
+                        description: How far the attempt has come.
+                      step:
+                        description: The current step, from 0.
+                        type: integer
+                      holdingSince:
+                        format: date-time
+                        type: string
+                        description: Since when all of the step's pods have served the candidate.
+                      progressedAt:
+                        description: When the rollout last made progress.
+                        format: date-time
+                        type: string
+                      progress:
+                        description: A digest of how things stood then.
+                        type: string
+                      before:
+                        description: Each pod's counters before the rollout, for when no pod is left to compare
+                          with.
+                        items:
+                          properties:
+                            pod:
+                              description: The pod.
+                              type: string
+                            model:
+                              description: The model.
+                              type: string
+                            successes:
+                              description: Requests answered.
+                              type: integer
+                            failures:
+                              description: Requests that Triton counted as failed.
+                              type: integer
+                            nanoseconds:
+                              description: The time that the answered requests took, together.
+                              type: integer
+                          required:
+                          - pod
+                          - model
+                          type: object
+                        type: array
+                      baseline:
+                        description: Each pod's counters when the step's hold began.
+                        items:
+                          properties:
+                            pod:
+                              description: The pod.
+                              type: string
+                            model:
+                              description: The model.
+                              type: string
+                            successes:
+                              description: Requests answered.
+                              type: integer
+                            failures:
+                              description: Requests that Triton counted as failed.
+                              type: integer
+                            nanoseconds:
+                              description: The time that the answered requests took, together.
+                              type: integer
+                          required:
+                          - pod
+                          - model
+                          type: object
+                        type: array
+                      failure:
+                        properties:
+                          reason:
+                            description: The kind of fault, in one word.
+                            type: string
+                          message:
+                            description: The thing, the cause and the mend.
+                            type: string
+                        required:
+                        - reason
+                        - message
+                        type: object
+                        description: What went wrong.
+                    required:
+                    - id
+                    - revision
+                    - intent
+                    - progressedAt
+                    type: object
+                    description: The rollout that is under way, or that failed.
+                  keeping:
+                    properties:
+                      revision:
+                        description: The replaced revision.
+                        type: string
+                      until:
+                        description: When its versions are unloaded.
+                        format: date-time
+                        type: string
+                    required:
+                    - revision
+                    - until
+                    type: object
+                    description: Old versions that stay loaded because of `keepOldVersion`.
+                  promoted:
+                    description: The value of the promote annotation that was last acted on.
+                    type: string
+                  retried:
+                    description: The value of the retry annotation that was last acted on.
+                    type: string
+                type: object
+                description: The operator's own record, from which it resumes after a restart.
+            type: object
+            description: What is served.
+            default:
+              observedGeneration: -1

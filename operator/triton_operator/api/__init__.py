@@ -1,0 +1,1 @@
+"""The resources as types, and the CRDs that are generated from them. Pure."""

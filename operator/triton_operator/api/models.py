@@ -1,0 +1,94 @@
+"""`spec.models`: where a model's files come from, its config, and what it must answer."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from triton_operator.api.base import Json, Scalar, Written, cel
+
+MODEL_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"
+MAX_MODELS = 64
+MAX_INLINE_BYTES = 256 * 1024
+
+Uri = Annotated[str, Field(pattern=r"^pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?$", max_length=1024)]
+Datatype = Literal[
+    "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64",
+    "FP16", "BF16", "FP32", "FP64", "BYTES",
+]  # fmt: skip
+Shape = list[Annotated[int, Field(ge=0)]]
+
+
+class Source(Written):
+    uri: Uri
+    """A Triton model folder (version folders, labels, warmup/), as `pvc://CLAIM/PATH`."""
+
+
+class File(Written):
+    model_config = {  # noqa: RUF012
+        "json_schema_extra": cel("has(self.uri) != has(self.inline)", "give exactly one of uri and inline")
+    }
+
+    uri: Uri | None = None
+    """A file or a folder, as `pvc://CLAIM/PATH`. It is copied as it is, never unpacked."""
+    inline: str | None = Field(None, max_length=MAX_INLINE_BYTES)
+    """The file's text. A resource holds at most 256 KiB of inline text in all."""
+
+
+class Input(Written):
+    name: str
+    """The input's name."""
+    datatype: Datatype
+    """Its type, as in an inference request: FP32, INT64, BYTES and so on."""
+    shape: Shape
+    """Its shape, with the batch dimension if the model has one."""
+    data: list[Scalar] = Field(max_length=65536)
+    """Its values as one flat list, row by row."""
+
+
+class Output(Written):
+    name: str
+    """The output's name."""
+    shape: Shape | None = None
+    """The shape that it must have. Without this, only the values are compared."""
+    data: list[Scalar] | None = Field(None, max_length=65536)
+    """The values that it must have, as one flat list. A streaming model's responses are joined in order."""
+
+
+class Check(Written):
+    name: str = Field(min_length=1, max_length=128)
+    """What to call the check when it fails."""
+    inputs: list[Input]
+    """The request."""
+    outputs: list[Output] = Field(default_factory=list)
+    """The right answer. Without outputs, any answer that is not an error passes."""
+    tolerance: float = Field(0.00001, ge=0)
+    """How far a floating-point value may be off: absolutely up to 1, in proportion above it."""
+
+
+class ModelSpec(Written):
+    model_config = {  # noqa: RUF012
+        "json_schema_extra": cel(
+            "!has(self.version) || !has(self.config) || !has(self.config.version_policy)",
+            "version is short for config.version_policy; give only one of them",
+        )
+    }
+
+    source: Source | None = None
+    """Where the model's folder comes from."""
+    files: dict[str, File] = Field(default_factory=dict, max_length=256)
+    """Files by their path in the model's folder, such as `1/model.py`: over the source, or without one."""
+    version: int | None = Field(None, ge=0)
+    """The one version to serve: short for `config.version_policy.specific.versions`."""
+    config_pbtxt: str | None = Field(None, max_length=MAX_INLINE_BYTES)
+    """The base config as text, in place of the source's own config.pbtxt. `""` starts from nothing."""
+    config: Json = Field(default_factory=dict)
+    """Triton's ModelConfig in its own snake_case, laid over the base config. Messages and maps merge,
+    lists and scalars replace, and one member of a oneof replaces the other."""
+    config_unset: list[str] = Field(default_factory=list, max_length=64)
+    """Fields to take out of the base config, as dotted paths such as `dynamic_batching`."""
+    checks: list[Check] = Field(default_factory=list, max_length=32)
+    """Requests that a candidate must answer rightly before it takes traffic, and again during holds."""
+
+    def uris(self) -> list[str]:
+        files = [file.uri for file in self.files.values() if file.uri]
+        return [self.source.uri, *files] if self.source else files

@@ -1,0 +1,61 @@
+"""Every name that outlives a release: labels, annotations, ports and paths."""
+
+GROUP = "triton-operator.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "InferenceModel"
+PLURAL = "inferencemodels"
+MANAGER = "triton-operator"
+
+# Labels.
+NAME = f"{GROUP}/name"  # on everything that a resource owns
+OWNER = f"{GROUP}/owner"  # on pods: the resource's uid, to tell them from those of a deleted namesake
+TEMPLATE = f"{GROUP}/template"  # on pods: the pod template that they were made from
+
+# Annotations that users set on a resource. Each holds a revision, and acts once for each new value.
+PROMOTE = f"{GROUP}/promote"
+RETRY = f"{GROUP}/retry"
+
+# Annotations that the operator sets on what it owns.
+APPLIED = f"{GROUP}/applied"  # a digest of what was applied, so that a dropped field is noticed
+ASSIGNMENT = f"{GROUP}/assignment"  # on pods: what the agent should lay out
+KEY_ID = f"{GROUP}/key-id"  # on pods: a digest of the control key, so that a new key brings new pods
+OUTCOME = f"{GROUP}/outcome"  # on ControllerRevisions: Progressing, Succeeded, Failed or Superseded
+CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
+
+# The key in a model config's `parameters` by which a server says which files it has loaded.
+MARKER = f"{GROUP}/marker"
+
+HTTP_PORT = 8000
+GRPC_PORT = 8001
+METRICS_PORT = 8002
+AGENT_PORT = 8010
+
+TRITON = "triton"
+AGENT = "agent"
+CONTROL_HEADER = "operator-key"  # lower case: over gRPC an upper-case name never matches
+
+# Folders in the agent's container. Triton sees START too, and DATA's two subfolders at its root.
+DATA = "/data"
+MODELS = "models"
+STORE = "model-store"
+MANIFEST = "/etc/triton-operator"
+CLAIMS = "/claims"
+START = "/run/triton-operator"
+
+
+def config_map(name: str) -> str:
+    return f"{name}-config"
+
+
+def control_secret(name: str) -> str:
+    return f"{name}-control"
+
+
+def controller_revision(name: str, revision: str) -> str:
+    return f"{name}-{revision}"
+
+
+def names_revision(request: str, revision: str) -> bool:
+    """Whether a promote or retry value, `REVISION` or `REVISION@ANYTHING`, is about this revision."""
+    return request.partition("@")[0] == revision

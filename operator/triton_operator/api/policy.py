@@ -1,0 +1,56 @@
+"""`spec.rollout`: how a change reaches the pods."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from triton_operator.api.base import Duration, PodCount, Written, cel
+
+
+class Step(Written):
+    pods: PodCount
+    """How many pods serve the candidate in this step: a number, or a percentage rounded up. At least 1."""
+    hold: Duration = "0s"
+    """How long to stay, repeating the checks."""
+    pause: bool = False
+    """Stay until promoted."""
+
+
+class Analysis(Written):
+    max_error_rate: float = Field(0.01, ge=0, le=1)
+    """By how much the candidate's share of failed requests may exceed the last good revision's."""
+    max_latency_ratio: float = Field(1.5, gt=0)
+    """The candidate's mean latency, at most, as a multiple of the last good revision's."""
+    min_requests: int = Field(100, ge=1)
+    """How many requests each side needs before a changed model is judged."""
+
+
+class Rollout(Written):
+    model_config = {  # noqa: RUF012
+        "json_schema_extra": cel(
+            "!has(self.maxSurge) || !(string(self.maxSurge) in ['0', '0%'])"
+            " || has(self.maxUnavailable) && !(string(self.maxUnavailable) in ['0', '0%'])",
+            "with maxSurge 0 no pod could be replaced; set maxUnavailable to 1 or more",
+        )
+    }
+
+    strategy: Literal["Auto", "InPlace", "RollingUpdate"] = "Auto"
+    """`Auto` changes models inside the running pods where that is safe, `InPlace` wherever it is possible,
+    and `RollingUpdate` never."""
+    max_surge: PodCount = 1
+    """How many extra pods may run while pods are replaced."""
+    max_unavailable: PodCount = 0
+    """How many pods may be missing while pods are replaced. A bad change can cost that many."""
+    steps: list[Step] = Field(default_factory=list, max_length=20)
+    """The stages of a change in place; the remaining pods follow the last. Without steps: one pod, then
+    the rest."""
+    analysis: Analysis | None = None
+    """Compare the candidate with the last good revision in every step, on real traffic."""
+    drain: Duration = "8s"
+    """How long a leaving pod goes on serving. It is part of the pod template."""
+    keep_old_version: Duration = "0s"
+    """How long a replaced, lower version stays loaded for clients that ask for it by number."""
+    progress_deadline: Duration = "10m"
+    """How long a rollout may make no progress. Holds, pauses, loads and moving downloads do not count."""
+    load_timeout: Duration = "10m"
+    """How long one model may take to load. After that, its pod is replaced."""

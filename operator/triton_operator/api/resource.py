@@ -1,0 +1,56 @@
+"""The InferenceModel resource."""
+
+from pydantic import Field
+
+from triton_operator.api.base import Record, Written, cel
+from triton_operator.api.models import MAX_MODELS, MODEL_NAME, ModelSpec
+from triton_operator.api.policy import Rollout
+from triton_operator.api.server import Server, Service
+from triton_operator.api.status import Status
+
+RESOURCE_NAME = r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$"  # it also names a Service
+RESOURCE_NAME_RULE = (
+    "the name also names a Service: use at most 63 lower-case letters, digits and '-', starting with a letter"
+)
+MODEL_NAME_RULE = (
+    "a model's name has at most 128 letters, digits, '_', '.' and '-', and starts with no '.' or '-'"
+)
+
+
+class Spec(Written):
+    replicas: int = Field(1, ge=0, le=2**31 - 1)
+    """How many pods serve the models. Leave it out of the manifest under a HorizontalPodAutoscaler."""
+    models: dict[str, ModelSpec] = Field(
+        min_length=1,
+        max_length=MAX_MODELS,
+        json_schema_extra=cel(f"self.all(name, name.matches('{MODEL_NAME}'))", MODEL_NAME_RULE),
+    )
+    """The models on every pod, by Triton's name for them. Each is at /models/NAME."""
+    server: Server
+    """The pods. Changing anything here but `logging` and `tracing` replaces them."""
+    service: Service = Service()
+    """The Service in front of the pods."""
+    rollout: Rollout = Rollout()
+    """How a change reaches the pods."""
+    suspend: bool = False
+    """Change nothing until this is false again. The servers go on serving, and the status stays current."""
+
+    def uris(self) -> list[str]:
+        return sorted({uri for model in self.models.values() for uri in model.uris()})
+
+
+class Metadata(Record):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    resource_version: str = ""
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+
+class InferenceModel(Record):
+    """A set of Triton servers, and the models on them."""
+
+    metadata: Metadata
+    spec: Spec
+    status: Status = Status()

@@ -1,0 +1,83 @@
+"""`spec.server` and `spec.service`: the pods that run Triton, and how clients reach them."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from triton_operator.api.base import Opaque, Scalar, Size, Written
+
+
+class Resources(Written):
+    limits: dict[str, Scalar] = Field(default_factory=dict)
+    """The most that Triton's container may use. GPUs and MIG slices go here."""
+    requests: dict[str, Scalar] = Field(default_factory=dict)
+    """What is reserved for Triton's container."""
+    claims: list[Opaque] = Field(default_factory=list)
+    """Dynamic resource claims, declared in `podTemplate.spec.resourceClaims`."""
+
+
+class EnvVar(Written):
+    name: str = Field(min_length=1)
+    """The variable's name."""
+    value: str | None = None
+    """Its value."""
+    value_from: Opaque | None = None
+    """Where to take its value from, as in any container."""
+
+
+class Logging(Written):
+    log_verbose_level: int | None = Field(None, alias="log_verbose_level", ge=0, le=1000)
+    """How much verbose logging there is; 0 is none."""
+    log_info: bool | None = Field(None, alias="log_info")
+    """Whether to log information."""
+    log_warning: bool | None = Field(None, alias="log_warning")
+    """Whether to log warnings."""
+    log_error: bool | None = Field(None, alias="log_error")
+    """Whether to log errors. Without them, the cause of some failed loads cannot be reported."""
+    log_format: Literal["default", "ISO8601"] | None = Field(None, alias="log_format")
+    """The format of a line's time."""
+
+
+class Tracing(Written):
+    trace_level: list[Literal["OFF", "TIMESTAMPS", "TENSORS"]] | None = Field(
+        None, alias="trace_level", min_length=1
+    )
+    """What to trace. Say where traces go with `--trace-config` in `args`."""
+    trace_rate: int | None = Field(None, alias="trace_rate", ge=1)
+    """Trace one request in this many."""
+    log_frequency: int | None = Field(None, alias="log_frequency", ge=0)
+    """Write a trace file after this many traces; 0 writes one file, at exit."""
+
+
+class Server(Written):
+    image: str = Field(min_length=1)
+    """Triton's image, with `tritonserver` and `sh` on its PATH. It has no default, so that upgrading the
+    operator never changes Triton."""
+    resources: Resources = Resources()
+    """Resources of Triton's container, as in any pod."""
+    shm_size: Size = "1Gi"
+    """The size of /dev/shm, through which the Python backend passes tensors."""
+    storage_size: Size | None = None
+    """The most disk that a pod's model files may take. Leave room for two revisions."""
+    args: list[str] = Field(default_factory=list, max_length=128)
+    """More flags for Triton. Those that would take control from the operator are refused."""
+    env: list[EnvVar] = Field(default_factory=list)
+    """Environment variables of Triton's container."""
+    pod_template: Opaque = Field(default_factory=dict)
+    """A strategic merge patch for the pod template (`metadata` and `spec`): a service account, pull
+    secrets, tolerations, volumes. The containers are named `triton` and `agent`."""
+    logging: Logging = Logging()
+    """Triton's log settings, changed in the running servers."""
+    tracing: Tracing = Tracing()
+    """Triton's trace settings, changed in the running servers."""
+
+
+class Service(Written):
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
+    """The Service's type."""
+    headless: bool = False
+    """Give the Service no address of its own, so that DNS lists the pods and gRPC clients can balance."""
+    session_affinity: Literal["None", "ClientIP"] = "None"
+    """`ClientIP` keeps a client on one pod, which sequence models need."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    """Annotations for the Service."""

@@ -1,0 +1,156 @@
+"""`status`: what the servers said, and the rollout's state, from which any leader can resume."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from triton_operator.api.base import Described, Moment
+
+
+class Condition(Described):
+    type: str
+    """Ready, Available, Reconciling, Stalled, Paused or Suspended."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """Why, in full, with the mend where there is one."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When `status` last changed."""
+    observed_generation: int
+    """The generation that this is about."""
+
+
+class Phase(StrEnum):
+    RESOLVING = "Resolving"
+    TRYING = "Trying"
+    ROLLING = "Rolling"
+    ROLLING_BACK = "RollingBack"
+    FAILED = "Failed"
+
+
+class Failure(Described):
+    reason: str
+    """The kind of fault, in one word."""
+    message: str
+    """The thing, the cause and the mend."""
+
+
+class Counters(Described):
+    pod: str
+    """The pod."""
+    model: str
+    """The model."""
+    successes: int = 0
+    """Requests answered."""
+    failures: int = 0
+    """Requests that Triton counted as failed."""
+    nanoseconds: int = 0
+    """The time that the answered requests took, together."""
+
+
+class Attempt(Described):
+    id: str
+    """Tells this attempt from others at the same revision."""
+    revision: str
+    """The candidate."""
+    intent: str
+    """A digest of the models, server and rollout settings. A change to it repeats a failed rollout."""
+    phase: Phase = Phase.RESOLVING
+    """How far the attempt has come."""
+    step: int = 0
+    """The current step, from 0."""
+    holding_since: Moment | None = None
+    """Since when all of the step's pods have served the candidate."""
+    progressed_at: Moment
+    """When the rollout last made progress."""
+    progress: str = ""
+    """A digest of how things stood then."""
+    before: list[Counters] = Field(default_factory=list)
+    """Each pod's counters before the rollout, for when no pod is left to compare with."""
+    baseline: list[Counters] = Field(default_factory=list)
+    """Each pod's counters when the step's hold began."""
+    failure: Failure | None = None
+    """What went wrong."""
+
+
+class Keeping(Described):
+    revision: str
+    """The replaced revision."""
+    until: Moment
+    """When its versions are unloaded."""
+
+
+class RolloutState(Described):
+    format: int = 1
+    """The version of this record's format."""
+    attempt: Attempt | None = None
+    """The rollout that is under way, or that failed."""
+    keeping: Keeping | None = None
+    """Old versions that stay loaded because of `keepOldVersion`."""
+    promoted: str = ""
+    """The value of the promote annotation that was last acted on."""
+    retried: str = ""
+    """The value of the retry annotation that was last acted on."""
+
+
+class ModelStatus(Described):
+    versions: list[int]
+    """The versions that are ready on any pod."""
+    instances: int
+    """The instances of each version on a pod; where pods differ, the fewest. An ensemble has none."""
+
+
+class Endpoints(Described):
+    http: str
+    """Host and port for HTTP."""
+    grpc: str
+    """Host and port for gRPC."""
+    metrics: str
+    """Host and port for Prometheus metrics."""
+
+
+class Summary(Described):
+    models: str
+    """Each model with its versions."""
+    pods: str
+    """Ready pods out of those wanted."""
+
+
+class Status(Described):
+    observed_generation: int = -1
+    """The generation that this status is about; -1 until the operator has seen the resource."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """The resource's health, in the form that kubectl, Helm and Flux read."""
+    replicas: int = 0
+    """Pods, apart from those that are leaving."""
+    ready_replicas: int = 0
+    """Pods that take traffic."""
+    updated_replicas: int = 0
+    """Pods that serve `updateRevision`."""
+    selector: str = ""
+    """The pods' label selector, for autoscalers."""
+    current_revision: str = ""
+    """The last good revision, on which every server starts."""
+    update_revision: str = ""
+    """The revision that the spec asks for."""
+    models: dict[str, ModelStatus] = Field(default_factory=dict)
+    """What the servers say that they serve."""
+    endpoints: Endpoints | None = None
+    """Where clients in the cluster reach the models."""
+    summary: Summary | None = None
+    """The columns of `kubectl get`."""
+    rollout: RolloutState = RolloutState()
+    """The operator's own record, from which it resumes after a restart."""
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+    def holds(self, kind: str) -> bool:
+        condition = self.condition(kind)
+        return condition is not None and condition.status == "True"

@@ -1,0 +1,115 @@
+"""Which files a model has. The controller and every agent work this out alike, from the same listings.
+
+A model's folder is split into parts: one for each version, and one for everything else. A part is named by
+a digest of its files' paths, origins, sizes and times, so a source can be pinned without being read.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from triton_operator.api.base import Record, digest
+
+CONFIG = "config.pbtxt"
+SHARED = ""  # the part that holds everything outside the version folders
+
+_VERSION = re.compile(r"(0|[1-9][0-9]*)/")
+
+
+class Entry(Record):
+    size: int
+    stamp: str  # changes when the file does
+
+
+class Listing(Record):
+    """What an agent found at a URI. A lone file has the path "", and a folder's path ends in a slash."""
+
+    entries: dict[str, Entry]
+    config: str | None = None  # the config.pbtxt at its top, or the lone file if it is one; in base64
+    mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote
+
+
+class Recipe(Record):
+    """How a model's folder is put together."""
+
+    source: str | None = None
+    uris: dict[str, str] = Field(default_factory=dict)  # path -> URI
+    texts: dict[str, str] = Field(default_factory=dict)  # path -> key in the ConfigMap
+
+    def remote(self) -> list[str]:
+        return [*([self.source] if self.source else []), *self.uris.values()]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where one file comes from: `path` below `uri`, or with no URI, the ConfigMap key `path`."""
+
+    uri: str | None
+    path: str
+    size: int
+    stamp: str
+
+
+Tree = dict[str, Origin]
+
+
+def split_uri(uri: str) -> tuple[str, str]:
+    """The claim and the path of a `pvc://` URI."""
+    claim, _, path = uri.removeprefix("pvc://").partition("/")
+    return claim, path.strip("/")
+
+
+def text_key(text: str, name: str = "file") -> str:
+    """A ConfigMap key that changes with the text, so that two revisions' files can lie side by side."""
+    return f"{digest(text, 16)}.{name}"
+
+
+def is_text_of(key: str, text: str) -> bool:
+    return key.startswith(text_key(text, ""))
+
+
+def mentioned(code: str, models: list[str]) -> list[str]:
+    """The models that Python code may call (BLS): Triton's config has no field that says so."""
+    return [name for name in models if f'"{name}"' in code or f"'{name}'" in code]
+
+
+def assemble(recipe: Recipe, listings: Mapping[str, Listing], texts: Mapping[str, str]) -> Tree:
+    """The source, with each of the other files and folders taking the place of what was at its path."""
+
+    def listed(uri: str, prefix: str) -> Tree:
+        return {
+            f"{prefix}/{path}".lstrip("/") if path else prefix: Origin(uri, path, entry.size, entry.stamp)
+            for path, entry in listings[uri].entries.items()
+        }
+
+    layers = {path: listed(uri, path) for path, uri in recipe.uris.items()}
+    for path, key in recipe.texts.items():
+        layers[path] = {path: Origin(None, key, len(texts[key].encode()), "")}
+
+    tree = listed(recipe.source, "") if recipe.source else {}
+    for top, layer in sorted(layers.items()):
+        tree = {
+            path: origin
+            for path, origin in tree.items()
+            if not f"{path}/".startswith(f"{top}/") and not top.startswith(f"{path}/")
+        } | layer
+    return tree
+
+
+def part_of(tree: Tree, folder: str) -> Tree:
+    """The files of a version (`folder` is its number) or the shared ones, by their paths in the part."""
+    if folder == SHARED:
+        return {path: origin for path, origin in tree.items() if path != CONFIG and not _VERSION.match(path)}
+    prefix = f"{folder}/"
+    return {path[len(prefix) :]: origin for path, origin in tree.items() if path.startswith(prefix)}
+
+
+def part_id(model: str, folder: str, part: Tree) -> str:
+    """Parts are never shared between models or versions.
+
+    A second hard link changes a file's ctime, which makes Triton reload whatever already serves it.
+    """
+    files = {path: [o.uri, o.path, o.size, o.stamp] for path, o in part.items() if path and path[-1] != "/"}
+    return digest([model, folder, files], 16)

@@ -1,0 +1,55 @@
+"""What a server says that it serves, and whether that is what a layout asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from triton_operator.protocol.manifest import Folder
+
+
+@dataclass(frozen=True)
+class Version:
+    """One ready version, from ModelConfig and ModelStatistics."""
+
+    marker: str
+    instances: tuple[int, ...] = ()
+    pins: Mapping[str, list[int]] = field(default_factory=dict)
+    successes: int = 0
+    failures: int = 0
+    nanoseconds: int = 0
+
+
+Versions = Mapping[int, Version]
+
+
+@dataclass(frozen=True)
+class Served:
+    release: str  # Triton's own version
+    models: Mapping[str, Versions]
+
+
+def difference(folder: Folder, versions: Versions) -> str | None:
+    """How a served model differs from its folder. A load can answer OK and still leave it different."""
+    if sorted(versions) != folder.versions:
+        return f"versions {sorted(versions)} are ready, not {folder.versions}"
+    for number, version in versions.items():
+        if version.marker != folder.marker:
+            return f"version {number} still has its earlier files or config"
+        if folder.instances and not _counts_match(folder.instances, version.instances):
+            return f"version {number} has {list(version.instances)} instances, not {folder.instances}"
+    return None
+
+
+def _counts_match(wanted: list[int], served: tuple[int, ...]) -> bool:
+    return len(wanted) == len(served) and all(
+        count in (0, n) for count, n in zip(wanted, served, strict=True)
+    )
+
+
+def pins_of(config: Any) -> dict[str, list[int]]:
+    """The members' versions that an ensemble's steps name."""
+    pins: dict[str, list[int]] = {}
+    for step in config.ensemble_scheduling.step:
+        if step.model_version >= 0:
+            pins.setdefault(step.model_name, []).append(step.model_version)
+    return pins

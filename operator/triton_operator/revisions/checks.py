@@ -1,0 +1,63 @@
+"""A user's checks: whether one can be sent, and whether an answer passes it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from triton_operator.api.base import Scalar
+from triton_operator.api.models import Check, Output
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: list[int]
+    data: list[Scalar]
+
+
+def check_faults(check: Check) -> Iterator[str]:
+    for tensor in check.inputs:
+        if len(tensor.data) != (size := math.prod(tensor.shape)):
+            yield f'input "{tensor.name}" has {len(tensor.data)} values, but shape {tensor.shape} takes {size}'
+        if wrong := [value for value in tensor.data if not _fits(value, tensor.datatype)]:
+            yield f'input "{tensor.name}" holds {wrong[0]!r}, which is no {tensor.datatype}; mend either'
+
+
+def _fits(value: Scalar, datatype: str) -> bool:
+    if datatype == "BYTES":
+        return isinstance(value, str)
+    if datatype == "BOOL":
+        return value in (0, 1)
+    if isinstance(value, str | bool):
+        return False
+    if "INT" not in datatype:
+        return True
+    bits = int(datatype.rpartition("INT")[2])
+    lowest = 0 if datatype.startswith("U") else -(2 ** (bits - 1))
+    return bool(lowest <= value < lowest + 2**bits and value == int(value))
+
+
+def wrong_answer(check: Check, answer: Mapping[str, Tensor]) -> str | None:
+    faults = (_wrong_output(output, answer, check.tolerance) for output in check.outputs)
+    return next((fault for fault in faults if fault), None)
+
+
+def _wrong_output(wanted: Output, answer: Mapping[str, Tensor], tolerance: float) -> str | None:
+    output = f'output "{wanted.name}"'
+    if (got := answer.get(wanted.name)) is None:
+        return f"{output} is missing; the answer has {sorted(answer)}"
+    if wanted.shape is not None and got.shape != wanted.shape:
+        return f"{output} has shape {got.shape}, not {wanted.shape}"
+    if wanted.data is None:
+        return None
+    if len(got.data) != len(wanted.data):
+        return f"{output} has {len(got.data)} values, not {len(wanted.data)}"
+    for index, (value, right) in enumerate(zip(got.data, wanted.data, strict=True)):
+        if not _is_close(value, right, tolerance):
+            return f"{output} has {value!r:.80} at index {index}, not {right!r:.80}"
+    return None
+
+
+def _is_close(value: Scalar, right: Scalar, tolerance: float) -> bool:
+    if isinstance(value, float) and not isinstance(right, str):
+        return math.isclose(value, right, rel_tol=tolerance, abs_tol=tolerance)
+    return value == right

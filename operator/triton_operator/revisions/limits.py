@@ -1,0 +1,158 @@
+"""Faults of a spec that lie outside its model configs.
+
+The API server refuses some of these too, but `tritonctl` has no API server to ask.
+"""
+
+import re
+from collections.abc import Iterator
+
+from triton_operator.api import names
+from triton_operator.api.base import Json, pods_of, seconds
+from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, ModelSpec
+from triton_operator.api.resource import MODEL_NAME_RULE, Spec
+from triton_operator.modelconfig import FieldPath, Finding, Severity
+from triton_operator.protocol.contents import split_uri
+from triton_operator.revisions.checks import check_faults
+from triton_operator.workloads import flags
+from triton_operator.workloads.merge import is_list_of_objects
+from triton_operator.workloads.template import OWN_VOLUMES
+
+Fault = tuple[str, FieldPath, str]  # the rule, a path into the spec, and the message
+
+_OWN_FIELDS = {
+    "command": "the operator starts it",
+    "args": "use server.args",
+    "image": "use server.image",
+    "readinessProbe": "the agent answers it",
+    "restartPolicy": "the operator sets it",
+}
+
+
+def spec_findings(spec: Spec) -> list[Finding]:
+    """These name no model: their fields are paths into the spec."""
+    faults = [*_size(spec), *_server(spec), *_pod_template(spec.server.pod_template), *_policy(spec)]
+    for name, model in spec.models.items():
+        faults += [
+            (rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)
+        ]
+    return [Finding("", Severity.ERROR, rule, message, path) for rule, path, message in faults]
+
+
+def _is_inside(path: str) -> bool:
+    return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+
+
+def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
+    if not re.fullmatch(MODEL_NAME, name):
+        yield "model-name", (), MODEL_NAME_RULE
+    if model.version is not None and "version_policy" in model.config:
+        yield (
+            "version-twice",
+            ("version",),
+            "version is short for config.version_policy; give only one of them",
+        )
+    for path, file in model.files.items():
+        if not _is_inside(path):
+            yield (
+                "file-path",
+                ("files", path),
+                f"{path!r} is no path inside the model; write it like 1/model.py",
+            )
+        if (file.uri is None) == (file.inline is None):
+            yield "file-origin", ("files", path), f"file {path!r} needs exactly one of uri and inline"
+        if any(other.startswith(f"{path}/") for other in model.files) and file.inline is not None:
+            yield "file-path", ("files", path), f"{path!r} is both a file and a folder; rename one of them"
+    for uri in model.uris():
+        if (path := split_uri(uri)[1]) and not _is_inside(path):
+            yield (
+                "uri-path",
+                (),
+                f"{uri!r} has an empty, '.' or '..' segment; write the path from the claim's top",
+            )
+    for index, check in enumerate(model.checks):
+        for message in check_faults(check):
+            yield "check-data", ("checks", index), f'check "{check.name}": {message}'
+
+
+def _size(spec: Spec) -> Iterator[Fault]:
+    texts = [file.inline or "" for model in spec.models.values() for file in model.files.values()]
+    if (size := sum(len(text.encode()) for text in texts)) > MAX_INLINE_BYTES:
+        message = (
+            f"the inline files hold {size} bytes, and {MAX_INLINE_BYTES} is the most; put some on a claim"
+        )
+        yield "inline-size", ("models",), message
+
+
+def _server(spec: Spec) -> Iterator[Fault]:
+    for index, argument in enumerate(spec.server.args):
+        if why := flags.refusal(argument):
+            yield (
+                "server-flag",
+                ("server", "args", index),
+                f"server.args has {argument!r}, but {why}; take it out",
+            )
+    for index, variable in enumerate(spec.server.env):
+        if variable.name == flags.KEY_VARIABLE:
+            yield (
+                "server-env",
+                ("server", "env", index),
+                f"{variable.name} holds the control key; use another name",
+            )
+    if spec.service.headless and spec.service.type != "ClusterIP":
+        yield (
+            "service-headless",
+            ("service",),
+            "a headless Service has no address to publish; use type ClusterIP",
+        )
+
+
+def _pod_template(template: Json) -> Iterator[Fault]:
+    def fault(message: str, *path: str | int) -> Fault:
+        return "pod-template", ("server", "podTemplate", *path), f"server.podTemplate {message}"
+
+    for field, value in template.items():
+        if field not in ("metadata", "spec") or not isinstance(value, dict):
+            yield fault(f"takes only the objects metadata and spec; mend or move {field!r}", field)
+            return
+    for kind in ("labels", "annotations"):
+        keys = template.get("metadata", {}).get(kind, {})
+        if not isinstance(keys, dict) or any(key.startswith(f"{names.GROUP}/") for key in keys):
+            yield fault(f"needs a map of {kind} with none under {names.GROUP}/", "metadata", kind)
+    for field in ("containers", "initContainers", "volumes"):
+        items = template.get("spec", {}).get(field, [])
+        if not is_list_of_objects(items):
+            yield fault(f"needs a list of objects in spec.{field}", "spec", field)
+            continue
+        for index, item in enumerate(items):
+            for message in _taken_over(field, item):
+                yield fault(message, "spec", field, index)
+
+
+def _taken_over(field: str, item: Json) -> Iterator[str]:
+    name = item.get("name")
+    if field == "volumes" and name in OWN_VOLUMES:
+        yield f"changes the operator's volume {name}; give yours another name"
+    if field != "volumes" and name in (names.TRITON, names.AGENT):
+        for own in sorted(_OWN_FIELDS.keys() & item.keys()):
+            mend = _OWN_FIELDS[own] if name == names.TRITON else "the operator sets it"
+            yield f"sets {own} of container {name}; take it out ({mend})"
+
+
+def _policy(spec: Spec) -> Iterator[Fault]:
+    rollout = spec.rollout
+    if not pods_of(rollout.max_surge, 100) and not pods_of(rollout.max_unavailable, 100):
+        yield (
+            "rollout-pace",
+            ("rollout",),
+            "with maxSurge 0 no pod could be replaced; set maxUnavailable to 1",
+        )
+    for field, value in (
+        ("loadTimeout", rollout.load_timeout),
+        ("progressDeadline", rollout.progress_deadline),
+    ):
+        if not seconds(value):
+            yield (
+                "rollout-time",
+                ("rollout", field),
+                f"rollout.{field} is 0, which no rollout can meet; raise it",
+            )

@@ -1,0 +1,108 @@
+"""In place, or by new pods? The answer is a value with its reason, which reaches the Event and the status."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from triton_operator.api.base import seconds
+from triton_operator.api.resource import Spec
+from triton_operator.protocol.contents import SHARED
+from triton_operator.revisions.revision import Resolved, Revision
+from triton_operator.workloads.template import shape_of
+
+LLM_BACKENDS = ("vllm", "tensorrtllm")
+
+
+@dataclass(frozen=True)
+class Method:
+    in_place: bool
+    why: str
+
+
+def choose(
+    spec: Spec, models: Sequence[Resolved], flags: Sequence[str], good: Revision | None, *, serving: bool
+) -> Method:
+    if good is None:
+        return Method(False, "there is no earlier revision")
+    new = {model.name: model for model in models}
+    changed = {name: model for name, model in new.items() if not model.loads_like(good.model(name))}
+    reasons = [*_necessities(spec, flags, good, serving), *_untriable(spec, new, changed)]
+    if spec.rollout.strategy == "RollingUpdate":
+        reasons.append("the strategy is RollingUpdate")
+    if spec.rollout.strategy == "Auto":
+        reasons += [*_unsafe_reloads(spec, changed, good), *_broken_callers(new, changed, good)]
+    return Method(False, reasons[0]) if reasons else Method(True, "the running pods can take the change")
+
+
+def same_interface(one: Resolved, other: Resolved) -> bool:
+    """Whether the two take and give the same tensors, as far as their configs say."""
+    fields = ("input", "output", "model_transaction_policy")
+    return all(getattr(one.parsed, field) == getattr(other.parsed, field) for field in fields)
+
+
+def _necessities(spec: Spec, flags: Sequence[str], good: Revision, serving: bool) -> Iterator[str]:
+    if shape_of(spec) != good.template.shape:
+        yield "the pod template changed"
+    for flag in flags:
+        if flag not in good.template.flags:
+            yield f"Triton must be started with {flag}"
+    if not serving:
+        yield "no pod is serving"
+
+
+def _untriable(spec: Spec, new: Mapping[str, Resolved], changed: Mapping[str, Resolved]) -> Iterator[str]:
+    """Under a hidden name, a BLS model's calls still reach the serving callee."""
+    for name, model in changed.items():
+        callees = [callee for callee in model.calls if callee in changed and not model.members]
+        tried = [name, *(other.name for other in new.values() if name in other.members)]
+        if callees and any(spec.models[each].checks or new[each].parsed.model_warmup for each in tried):
+            yield f"{name} calls {callees[0]}, and they can only be tried together on a pod without traffic"
+
+
+def _unsafe_reloads(spec: Spec, changed: Mapping[str, Resolved], good: Revision) -> Iterator[str]:
+    for name, model in changed.items():
+        if (old := good.model(name)) is None:
+            continue
+        reloads = model.marker != old.marker
+        kept = seconds(spec.rollout.keep_old_version) > 0 and max(model.versions) > max(old.versions)
+        if old.parsed.HasField("sequence_batching") and (reloads or not kept):
+            yield f"loading {name} again would break its live sequences"
+        if (backend := model.parsed.backend) in LLM_BACKENDS:
+            yield f"{name} runs on {backend}, which leaves no GPU memory for a second copy"
+        same_number = (model.parts.keys() & old.parts.keys()) - {SHARED}
+        if reloads and same_number and (model.parsed.response_cache.enable or _cached_above(name, good)):
+            yield f"the response cache would go on giving {name}'s old answers"
+        elif _cached_above(name, good):
+            yield f"the response cache of an ensemble would go on giving {name}'s old answers"
+
+
+def _cached_above(name: str, revision: Revision) -> bool:
+    above = [model for model in revision.models if name in model.members]
+    return any(model.parsed.response_cache.enable or _cached_above(model.name, revision) for model in above)
+
+
+def _broken_callers(
+    new: Mapping[str, Resolved], changed: Mapping[str, Resolved], good: Revision
+) -> Iterator[str]:
+    """Members load one by one, on the way there and back, so their callers meet every mix of old and new."""
+    for caller in good.models:
+        callees = [
+            (old, changed[old.name])
+            for old in good.models
+            if old.name in caller.calls and old.name in changed
+        ]
+        after = new.get(caller.name)
+        needs = max(caller.parsed.max_batch_size, after.parsed.max_batch_size if after else 0)
+        for old, candidate in callees:
+            batches = {old.parsed.max_batch_size, candidate.parsed.max_batch_size}
+            if not same_interface(old, candidate) or (len(batches) > 1 and min(batches) < max(needs, 1)):
+                yield f"the serving {caller.name} could not work with the new {candidate.name}"
+            # With tensors left to auto-completion, a trial is the only proof, and it tries one mix.
+            alone = len(callees) == 1 and after is not None and _wiring(caller) == _wiring(after)
+            if caller.members and not candidate.parsed.input and not alone:
+                yield f"{candidate.name} declares no inputs, so the serving {caller.name} may not work with it"
+
+
+def _wiring(model: Resolved) -> object:
+    steps = model.parsed.ensemble_scheduling.step
+    maps = [(step.model_name, dict(step.input_map), dict(step.output_map)) for step in steps]
+    return maps, list(model.parsed.input), list(model.parsed.output)

@@ -1,0 +1,40 @@
+"""What a resource gives, as far as that can be said without a cluster."""
+
+from dataclasses import dataclass
+
+from triton_operator import modelconfig
+from triton_operator.api.base import Json
+from triton_operator.api.resource import InferenceModel
+from triton_operator.revisions.layouts import catalogue, config_map_data, stage_of
+from triton_operator.revisions.resolve import new_template, resolve
+from triton_operator.revisions.review import review
+from triton_operator.workloads import objects
+from triton_operator.workloads.template import AgentImage
+
+
+@dataclass(frozen=True)
+class Preview:
+    configs: dict[str, str]  # model -> config.pbtxt
+    objects: list[Json]  # without the Secret, whose key is random
+    partial: list[str]  # models whose config still lacks the base from their source
+
+
+def preview(resource: InferenceModel, agent_image: str) -> Preview:
+    """For a resource whose review finds no error. With sources, versions stay unpinned: only a pod sees them."""
+    reviewed, agent = review(resource.spec, {}), AgentImage(agent_image)
+    if resource.spec.uris():
+        configs = {name: modelconfig.to_text(draft.config) for name, draft in reviewed.drafts.items()}
+        template, data = new_template(resource, reviewed, agent, None), config_map_data(*catalogue([], []))
+    else:
+        revision = resolve(resource, reviewed, {}, agent)
+        configs = {model.name: model.config for model in revision.models}
+        stage, template = stage_of(revision), revision.template
+        manifest, texts = catalogue([stage], [revision])
+        data = config_map_data(manifest.but(start={template.id: stage.layout.id}), texts)
+    owned = [
+        objects.config_map(resource, data),
+        objects.deployment(resource, template, None, serving=True),
+        objects.service(resource),
+        objects.disruption_budget(resource),
+    ]
+    return Preview(configs, owned, [name for name, draft in reviewed.drafts.items() if not draft.whole])

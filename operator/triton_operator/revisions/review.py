@@ -1,0 +1,136 @@
+"""Put each model's files and config together, and check them all before any server sees them.
+
+The controller reviews a spec twice: at once, on what the spec itself says, and again when an agent has
+listed the sources. `tritonctl` can only do the first.
+"""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from triton_operator import modelconfig
+from triton_operator.api.models import ModelSpec
+from triton_operator.api.resource import Spec
+from triton_operator.modelconfig import ConfigError, Finding, ModelConfig, Severity
+from triton_operator.protocol.contents import CONFIG, Listing, Recipe, Tree, assemble, text_key
+from triton_operator.revisions.limits import spec_findings
+from triton_operator.workloads import flags
+
+
+@dataclass(frozen=True)
+class Draft:
+    config: ModelConfig
+    whole: bool  # false if the base config is in a source that cannot be seen
+    recipe: Recipe
+    tree: Tree | None  # None if a source cannot be seen
+
+
+@dataclass(frozen=True)
+class Review:
+    drafts: dict[str, Draft]
+    findings: list[Finding]  # with a model, `field` leads into its config; without, into the spec
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity is Severity.ERROR]
+
+
+def describe(finding: Finding) -> str:
+    return f"{finding.model}: {finding.message}" if finding.model else finding.message
+
+
+def review(spec: Spec, sources: Mapping[str, Listing]) -> Review:
+    findings = spec_findings(spec)
+    drafts = {}
+    for name, model in spec.models.items():
+        try:
+            drafts[name] = _draft(name, model, sources)
+        except _UnreadableError as error:
+            findings.append(error.finding)
+
+    # An ensemble must still find the members about which nothing can be said.
+    known = {name: draft for name, draft in drafts.items() if draft.whole}
+    models = {name: modelconfig.Model(ModelConfig()) for name in spec.models} | {
+        name: modelconfig.Model(draft.config, _sizes(draft.tree)) for name, draft in known.items()
+    }
+    context = modelconfig.Context(
+        _gpus(spec), managed=True, auto_complete=flags.auto_completes(spec.server.args)
+    )
+    findings += [finding for finding in modelconfig.check(models, context) if finding.model in known]
+    return Review(drafts, findings)
+
+
+def needed_flags(spec: Spec, reviewed: Review) -> list[str]:
+    needed = modelconfig.server_flags(draft.config for draft in reviewed.drafts.values())
+    return [flag for flag in needed if flags.value_of(flags.flag_name(flag), spec.server.args) is None]
+
+
+class _UnreadableError(Exception):
+    def __init__(self, name: str, where: str, error: ConfigError, *path: str | int) -> None:
+        message = f"{name}: {where}: {error}"
+        self.finding = Finding("", Severity.ERROR, error.rule, message, ("models", name, *path, *error.field))
+
+
+def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft:
+    inline = {path: file.inline for path, file in model.files.items() if file.inline is not None}
+    recipe = Recipe(
+        source=model.source.uri if model.source else None,
+        uris={path: file.uri for path, file in model.files.items() if file.uri},
+        texts={path: text_key(text) for path, text in inline.items()},
+    )
+    tree = None
+    if all(uri in sources for uri in recipe.remote()):
+        tree = assemble(recipe, sources, {text_key(text): text for text in inline.values()})
+
+    base = _base(name, model, recipe, sources)
+    patch = model.config
+    if model.version is not None:
+        patch = patch | {"version_policy": {"specific": {"versions": [model.version]}}}
+    try:
+        if base is None:
+            return Draft(modelconfig.overlay(ModelConfig(), patch), False, recipe, tree)
+        return Draft(modelconfig.overlay(base, patch, model.config_unset), True, recipe, tree)
+    except ConfigError as error:
+        raise _UnreadableError(name, "config", error, "config") from error
+
+
+def _base(name: str, model: ModelSpec, recipe: Recipe, sources: Mapping[str, Listing]) -> ModelConfig | None:
+    def parse(text: str | bytes, where: str, *path: str) -> ModelConfig:
+        try:
+            return modelconfig.parse(text)
+        except ConfigError as error:
+            raise _UnreadableError(name, where, error, *path) from error
+
+    if model.config_pbtxt is not None:
+        return parse(model.config_pbtxt, "configPbtxt", "configPbtxt")
+    if CONFIG in recipe.texts:
+        return parse(model.files[CONFIG].inline or "", CONFIG, "files", CONFIG, "inline")
+    uri = recipe.uris.get(CONFIG, recipe.source)
+    if uri is None:
+        return ModelConfig()
+    if uri not in sources:
+        return None
+    config = parse(base64.b64decode(sources[uri].config or ""), f"the {CONFIG} of {uri}", "source")
+    if config.name:
+        config.name = name  # the resource says what a source is served as
+    return config
+
+
+def _sizes(tree: Tree | None) -> dict[str, int] | None:
+    if tree is None:
+        return None
+    folders = {path[: end + 1]: 0 for path in tree for end, char in enumerate(path) if char == "/"}
+    return folders | {path: origin.size for path, origin in tree.items()}
+
+
+def _gpus(spec: Spec) -> int | None:
+    """GPUs in each pod, or None where they may come by a way that cannot be counted."""
+    server = spec.server
+    pod = server.pod_template.get("spec")
+    indirect = isinstance(pod, dict) and (
+        "runtimeClassName" in pod or "resources" in str(pod.get("containers"))
+    )
+    if indirect or server.resources.claims or any(v.name == "NVIDIA_VISIBLE_DEVICES" for v in server.env):
+        return None
+    counts = [str(count) for name, count in server.resources.limits.items() if "/" in name]
+    return sum(map(int, counts)) if all(count.isdecimal() for count in counts) else None

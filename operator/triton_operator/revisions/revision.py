@@ -1,0 +1,76 @@
+"""A revision: everything that decides a pod's answers, as stored in a ControllerRevision."""
+
+from functools import cached_property
+
+from pydantic import Field
+
+from triton_operator import modelconfig
+from triton_operator.api.base import Json, Record, digest
+from triton_operator.api.resource import Spec
+from triton_operator.protocol.contents import Recipe
+from triton_operator.workloads.template import Template, users_part
+
+FORMAT = 1
+
+
+class Resolved(Record):
+    """A model whose versions and files are pinned."""
+
+    name: str
+    config: str  # the config.pbtxt that Triton reads
+    marker: str
+    basis: str  # a digest of what all its versions share, apart from their instances
+    parts: dict[str, str]
+    recipe: Recipe
+    calls: list[str] = Field(default_factory=list)  # ensemble members, and BLS callees
+
+    @cached_property
+    def parsed(self) -> modelconfig.ModelConfig:
+        return modelconfig.parse(self.config)
+
+    @property
+    def versions(self) -> list[int]:
+        return list(self.parsed.version_policy.specific.versions)
+
+    @property
+    def members(self) -> list[str]:
+        return [step.model_name for step in self.parsed.ensemble_scheduling.step]
+
+    def loads_like(self, other: "Resolved | None") -> bool:
+        """Whether going from one to the other runs no new code: at most, the instances differ."""
+        return other is not None and (self.marker, self.parts) == (other.marker, other.parts)
+
+
+class Revision(Record):
+    format: int = FORMAT
+    id: str
+    spec: Json  # `models`, `server` and `rollout.drain` as they were written, for undoing
+    models: list[Resolved]  # each after those that it calls
+    template: Template
+    why: str  # why it was rolled out in place, or by new pods
+
+    def model(self, name: str) -> Resolved | None:
+        return next((model for model in self.models if model.name == name), None)
+
+    def texts(self) -> dict[str, str]:
+        """The inline files, by their keys in the ConfigMap."""
+        return {
+            key: self.spec["models"][model.name]["files"][path]["inline"]
+            for model in self.models
+            for path, key in model.recipe.texts.items()
+        }
+
+    def summary(self) -> str:
+        return " ".join(f"{model.name}:{','.join(map(str, model.versions))}" for model in self.models)
+
+
+def revision_id(spec: Spec) -> str:
+    """Checks judge a revision, and so are no part of it; nor are the replicas or the agent's image."""
+    models = {name: model.dump() | {"checks": None} for name, model in spec.models.items()}
+    return digest([models, users_part(spec)])
+
+
+def intent(spec: Spec) -> str:
+    """Whatever could make a failed rollout end differently. Scaling cannot."""
+    checks = {name: [check.dump() for check in model.checks] for name, model in spec.models.items()}
+    return digest([revision_id(spec), checks, spec.rollout.dump()])

@@ -1,0 +1,94 @@
+"""How a candidate is tried before it takes traffic.
+
+A warm-up that fails inside Triton can crash it, so the candidate is loaded without its warm-up, and the
+samples are sent as ordinary requests, with the checks. On a serving pod, that happens under hidden names.
+A new pod has no traffic to hide from: it is kept unready and the real names are used, so BLS calls reach
+the candidate's own callees, and a model without a warm-up need not be loaded twice.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from triton_operator.api import names
+from triton_operator.api.models import Check
+from triton_operator.api.resource import Spec
+from triton_operator.modelconfig import ModelConfig
+from triton_operator.revisions.layouts import Entry, Stage, entries_of, entry, entry_of, staged
+from triton_operator.revisions.pinning import copy_of
+from triton_operator.revisions.revision import Resolved, Revision
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model to send requests to."""
+
+    name: str
+    loaded_as: str
+    versions: list[int]
+    config: ModelConfig  # with its warm-up
+    checks: list[Check]
+
+
+@dataclass(frozen=True)
+class Trial:
+    stage: Stage
+    subjects: list[Subject]
+    unload: list[str]  # afterwards, so that the real load finds the memory free
+
+
+def subject(spec: Spec, model: Resolved, loaded_as: str = "") -> Subject:
+    checks = spec.models[model.name].checks if model.name in spec.models else []
+    return Subject(model.name, loaded_as or model.name, model.versions, model.parsed, checks)
+
+
+def _has_requests(spec: Spec, model: Resolved) -> bool:
+    return bool(model.parsed.model_warmup or subject(spec, model).checks)
+
+
+def on_new_pod(spec: Spec, candidate: Revision) -> Trial | None:
+    subjects = [subject(spec, model) for model in candidate.models if _has_requests(spec, model)]
+    if not subjects:
+        return None
+    warmed = [model.name for model in candidate.models if model.parsed.model_warmup]
+    entries = [
+        entry(model.name, _cold(model), model.parts) if model.name in warmed else entry_of(model)
+        for model in candidate.models
+    ]
+    return Trial(staged(entries, closed=True), subjects, warmed[::-1])
+
+
+def on_serving_pod(spec: Spec, candidate: Revision, good: Revision, serving: Stage) -> Trial | None:
+    """Ensembles are always tried: loading a wrongly mapped one unloads the one that serves."""
+    affected: dict[str, Resolved] = {}
+    for model in candidate.models:
+        if not model.loads_like(good.model(model.name)) or affected.keys() & set(model.members):
+            affected[model.name] = model
+    tried = [model for model in affected.values() if model.members or _has_requests(spec, model)]
+    if not tried:
+        return None
+
+    needed = {name for model in tried for name in (model.name, *model.members)}
+    hidden = {name: f"trial-{candidate.id}-{name}" for name in affected if name in needed}
+    entries = [*entries_of(serving), *(_hidden(affected[name], hidden) for name in hidden)]
+    subjects = [subject(spec, model, hidden[model.name]) for model in tried]
+    return Trial(staged(entries), subjects, list(hidden.values())[::-1])
+
+
+def _cold(model: Resolved) -> ModelConfig:
+    config = copy_of(model.parsed)
+    config.ClearField("model_warmup")
+    config.ClearField("response_cache")  # a retry must not be answered from the last try
+    config.parameters[names.MARKER].string_value = f"{model.marker}-trial"
+    return config
+
+
+def _hidden(model: Resolved, hidden: Mapping[str, str]) -> Entry:
+    config = _cold(model)
+    config.ClearField("name")
+    for group in config.instance_group:
+        group.count = 1
+    for output in config.output:
+        output.ClearField("label_filename")  # a hidden model's files are links, and labels may not be
+    for step in config.ensemble_scheduling.step:
+        step.model_name = hidden.get(step.model_name, step.model_name)
+    return entry(hidden[model.name], config, model.parts, hidden=True)

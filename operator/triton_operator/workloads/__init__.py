@@ -1,0 +1,1 @@
+"""From a spec to the Deployment, the Service and the rest. Pure."""

@@ -1,0 +1,73 @@
+"""Triton's command line: the operator's flags, and the users' flags that would undo them."""
+
+from collections.abc import Sequence
+
+from triton_operator.api import names
+
+KEY_VARIABLE = "TRITON_OPERATOR_KEY"
+EXIT_TIMEOUT = 30  # Triton's default for --exit-timeout-secs
+
+_RESTRICTED = f"model-repository,trace,logging,shared-memory:{names.CONTROL_HEADER}=$({KEY_VARIABLE})"
+
+_REFUSED = {
+    "the operator decides which models are loaded": (
+        "model-repository", "model-store", "model-control-mode", "load-model", "repository-poll-secs",
+        "model-config-name", "model-namespacing", "exit-on-error",
+    ),
+    "only the operator may control a server": (
+        "grpc-restricted-protocol", "http-restricted-api", "allow-sagemaker", "allow-vertex-ai",
+    ),
+    "the operator and the Service reach Triton on its usual ports, without TLS": (
+        "allow-grpc", "grpc-port", "grpc-address", "grpc-use-ssl", "grpc-use-ssl-mutual",
+        "http-port", "http-address", "metrics-port",
+    ),
+    "it is derived from rollout.drain, so that gRPC clients leave a pod before it stops": (
+        "grpc-max-connection-age",
+    ),
+}  # fmt: skip
+
+
+def flag_name(argument: str) -> str:
+    return argument.removeprefix("--").partition("=")[0] if argument.startswith("--") else ""
+
+
+def refusal(argument: str) -> str | None:
+    """Why a flag is refused. Triton takes any unambiguous start of a flag's name for the flag."""
+    given = flag_name(argument)
+    for why, flags in _REFUSED.items():
+        if given and any(flag.startswith(given) for flag in flags):
+            return why
+    return None
+
+
+def value_of(flag: str, arguments: Sequence[str]) -> str | None:
+    """The last value of `--flag=value` or `--flag value`; "" for a bare flag, None for an absent one."""
+    found = None
+    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
+        if flag_name(argument) == flag:
+            found = argument.partition("=")[2] or ("" if following.startswith("--") else following)
+    return found
+
+
+def auto_completes(arguments: Sequence[str]) -> bool:
+    strict = (value_of("strict-model-config", arguments) or "").lower() in ("true", "on", "1")
+    return not strict and value_of("disable-auto-complete-config", arguments) is None
+
+
+def exit_timeout(arguments: Sequence[str]) -> int:
+    value = value_of("exit-timeout-secs", arguments) or ""
+    return int(value) if value.isdecimal() else EXIT_TIMEOUT
+
+
+def command_line(drain: float, needed: Sequence[str], users: Sequence[str]) -> list[str]:
+    flags = [
+        f"--model-repository=/{names.MODELS}",
+        "--model-control-mode=explicit",
+        "--strict-readiness=false",  # strict readiness is false during every load, and after a failed one
+        f"--grpc-restricted-protocol={_RESTRICTED}",
+        f"--http-restricted-api={_RESTRICTED}",
+    ]
+    if drain:
+        # Clients must have reconnected, and so found another pod, well before the drain ends.
+        flags.append(f"--grpc-max-connection-age={max(1, int(drain * 1000 * 3 / 8))}")
+    return [*flags, *needed, *users]

@@ -1,0 +1,93 @@
+"""The objects that a resource owns."""
+
+import base64
+from collections.abc import Mapping
+
+from triton_operator.api import names
+from triton_operator.api.base import Json, digest
+from triton_operator.api.resource import InferenceModel
+from triton_operator.workloads.merge import merge
+from triton_operator.workloads.template import PORTS, Template
+
+
+def _owned(resource: InferenceModel, api_version: str, kind: str, name: str, **fields: object) -> Json:
+    owner = resource.metadata
+    metadata: Json = {
+        "name": name,
+        "labels": {names.NAME: owner.name, "app.kubernetes.io/managed-by": names.MANAGER},
+    }
+    if owner.namespace:
+        metadata["namespace"] = owner.namespace
+    if owner.uid:
+        reference = {
+            "apiVersion": names.API_VERSION,
+            "kind": names.KIND,
+            "name": owner.name,
+            "uid": owner.uid,
+        }
+        metadata["ownerReferences"] = [reference | {"controller": True}]
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def _selector(resource: InferenceModel) -> dict[str, str]:
+    return {names.NAME: resource.metadata.name}
+
+
+def deployment(resource: InferenceModel, template: Template, key: str | None, *, serving: bool) -> Json:
+    """With nothing `serving` there is nothing to protect, and old pods must not keep GPUs from new ones."""
+    rollout = resource.spec.rollout
+    stamps = {
+        "labels": {names.OWNER: resource.metadata.uid or None},
+        "annotations": {names.KEY_ID: digest(key) if key else None},
+    }
+    pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable if serving else "100%"}
+    spec = {
+        "replicas": resource.spec.replicas,
+        "selector": {"matchLabels": _selector(resource)},
+        "paused": False,
+        "revisionHistoryLimit": 2,
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": pace},
+        "template": merge(template.body, {"metadata": stamps}),
+    }
+    return _owned(resource, "apps/v1", "Deployment", resource.metadata.name, spec=spec)
+
+
+def service(resource: InferenceModel) -> Json:
+    wanted = resource.spec.service
+    ports = [{"name": name, "port": port, "targetPort": name} for name, port in PORTS.items()]
+    spec = {
+        "type": wanted.type,
+        "selector": _selector(resource),
+        "sessionAffinity": wanted.session_affinity,
+        "publishNotReadyAddresses": False,
+        "ports": [
+            port | {"appProtocol": "kubernetes.io/h2c"} if port["name"] == "grpc" else port for port in ports
+        ],
+    } | ({"clusterIP": "None"} if wanted.headless else {})
+    body = _owned(resource, "v1", "Service", resource.metadata.name, spec=spec)
+    return merge(body, {"metadata": {"annotations": wanted.annotations or None}})
+
+
+def config_map(resource: InferenceModel, data: Mapping[str, str]) -> Json:
+    return _owned(resource, "v1", "ConfigMap", names.config_map(resource.metadata.name), data=dict(data))
+
+
+def secret(resource: InferenceModel, key: str) -> Json:
+    data = {"key": base64.b64encode(key.encode()).decode()}
+    return _owned(resource, "v1", "Secret", names.control_secret(resource.metadata.name), data=data)
+
+
+def disruption_budget(resource: InferenceModel) -> Json:
+    """One pod at a time, which never blocks a node's drain, even with a single replica or a broken pod."""
+    spec = {
+        "selector": {"matchLabels": _selector(resource)},
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return _owned(resource, "policy/v1", "PodDisruptionBudget", resource.metadata.name, spec=spec)
+
+
+def controller_revision(resource: InferenceModel, data: Json, number: int, notes: Mapping[str, str]) -> Json:
+    name = names.controller_revision(resource.metadata.name, data["id"])
+    body = _owned(resource, "apps/v1", "ControllerRevision", name, data=data, revision=number)
+    return merge(body, {"metadata": {"annotations": dict(notes)}})

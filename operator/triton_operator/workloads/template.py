@@ -1,0 +1,182 @@
+"""The server pod: Triton, and the agent as a native sidecar.
+
+A built template is stored in its revision and applied from there ever after. That is why an upgrade of the
+operator, whose image and builder have changed, restarts no server.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from triton_operator.api import names
+from triton_operator.api.base import Json, Record, digest, seconds, size_in_bytes
+from triton_operator.api.resource import Spec
+from triton_operator.protocol.contents import split_uri
+from triton_operator.protocol.manifest import ASSIGNMENT_KEY
+from triton_operator.protocol.page import READY_PATH
+from triton_operator.workloads import flags
+from triton_operator.workloads.merge import merge
+
+# Every start of Triton waits for the agent to lay out the last good revision and name its models, so a
+# candidate that crashes Triton cannot make it crash again.
+START_SCRIPT = f"""\
+read -r boot </proc/sys/kernel/random/uuid
+echo "$boot" >{names.START}/request
+until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
+while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
+exec tritonserver "$@"
+"""
+
+PORTS = {"http": names.HTTP_PORT, "grpc": names.GRPC_PORT, "metrics": names.METRICS_PORT}
+OWN_VOLUMES = ("operator-data", "operator-manifest", "operator-start")
+TRITON_UID = 1000  # `triton-server` in NVIDIA's images
+
+_CONFINED = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "readOnlyRootFilesystem": True,
+}
+
+
+@dataclass(frozen=True)
+class AgentImage:
+    name: str
+    pull_policy: str = "IfNotPresent"
+
+
+class Template(Record):
+    id: str  # pods carry it as a label
+    shape: str  # a digest of the user's part
+    claims: list[str]
+    flags: list[str]  # those that the models' configs need
+    body: Json
+
+
+def users_part(spec: Spec) -> Json:
+    """What the spec says about the pods, apart from the claims."""
+    server = {key: value for key, value in spec.server.dump().items() if key not in ("logging", "tracing")}
+    return {"server": server, "drain": seconds(spec.rollout.drain)}
+
+
+def claims_of(spec: Spec) -> list[str]:
+    return sorted({split_uri(uri)[0] for uri in spec.uris()})
+
+
+def shape_of(spec: Spec) -> str:
+    return digest([users_part(spec), claims_of(spec)])
+
+
+def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str], salt: str) -> Template:
+    """`salt` makes a template differ from an otherwise equal one, which is how new pods are asked for."""
+    server, claims, drain = spec.server, claims_of(spec), seconds(spec.rollout.drain)
+    template_id = digest([shape_of(spec), needed_flags, salt])
+    pod = {
+        "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": names.TRITON}},
+        "spec": {
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": math.ceil(drain) + flags.exit_timeout(server.args) + 5,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": TRITON_UID,
+                "runAsGroup": TRITON_UID,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "initContainers": [_agent(agent, template_id, claims, server.storage_size)],
+            "containers": [_triton(name, spec, needed_flags)],
+            "volumes": _volumes(name, spec, claims),
+        },
+    }
+    labels = {"metadata": {"labels": {names.NAME: name, names.TEMPLATE: template_id}}}
+    body = merge(merge(pod, server.pod_template), labels)
+    return Template(id=template_id, shape=shape_of(spec), claims=claims, flags=list(needed_flags), body=body)
+
+
+def _claim_volume(claim: str) -> str:
+    return f"claim-{digest(claim)}"  # a claim's name may be longer than a volume's, and have dots
+
+
+def _agent(image: AgentImage, template_id: str, claims: list[str], storage_size: str | None) -> Json:
+    limit = [f"--storage-bytes={size_in_bytes(storage_size)}"] if storage_size else []
+    return {
+        "name": names.AGENT,
+        "image": image.name,
+        "imagePullPolicy": image.pull_policy,
+        "restartPolicy": "Always",
+        "command": ["triton-operator", "agent", f"--template={template_id}", *limit],
+        "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
+        "securityContext": _CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "operator-data", "mountPath": names.DATA},
+            {"name": "operator-manifest", "mountPath": names.MANIFEST, "readOnly": True},
+            {"name": "operator-start", "mountPath": names.START},
+            *(
+                {"name": _claim_volume(claim), "mountPath": f"{names.CLAIMS}/{claim}", "readOnly": True}
+                for claim in claims
+            ),
+        ],
+    }
+
+
+def _triton(name: str, spec: Spec, needed_flags: Sequence[str]) -> Json:
+    server, drain = spec.server, seconds(spec.rollout.drain)
+    key = {"secretKeyRef": {"name": names.control_secret(name), "key": "key"}}
+    container = {
+        "name": names.TRITON,
+        "image": server.image,
+        "command": ["sh", "-c", START_SCRIPT, "tritonserver"],
+        "args": flags.command_line(drain, needed_flags, server.args),
+        "env": [
+            {"name": flags.KEY_VARIABLE, "valueFrom": key},
+            {"name": "HOME", "value": "/home/triton"},
+            {"name": "USER", "value": "triton"},
+        ],
+        "ports": [{"name": port, "containerPort": number} for port, number in PORTS.items()],
+        "readinessProbe": {
+            "httpGet": {"path": READY_PATH, "port": names.AGENT_PORT},
+            "periodSeconds": 1,
+            "timeoutSeconds": 3,
+            "failureThreshold": 5,  # outlasts a restart of the agent's process
+        },
+        "securityContext": _CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            *(
+                {"name": "operator-data", "subPath": folder, "mountPath": f"/{folder}", "readOnly": True}
+                for folder in (names.MODELS, names.STORE)
+            ),
+            {"name": "operator-start", "mountPath": names.START},
+            {"name": "shm", "mountPath": "/dev/shm"},
+            {"name": "tmp", "mountPath": "/tmp"},
+            {"name": "home", "mountPath": "/home/triton"},
+        ],
+    }
+    if drain:
+        container["lifecycle"] = {"preStop": {"sleep": {"seconds": math.ceil(drain)}}}
+    users = {
+        "env": [variable.dump() for variable in server.env],
+        "resources": server.resources.dump() or None,
+    }
+    return merge(container, users)
+
+
+def _volumes(name: str, spec: Spec, claims: list[str]) -> list[Json]:
+    storage = spec.server.storage_size
+    assignment = {"fieldPath": f"metadata.annotations['{names.ASSIGNMENT}']"}
+    sources = [
+        {"configMap": {"name": names.config_map(name)}},
+        {"downwardAPI": {"items": [{"path": ASSIGNMENT_KEY, "fieldRef": assignment | {"apiVersion": "v1"}}]}},
+    ]
+    return [
+        {"name": "operator-data", "emptyDir": {"sizeLimit": storage} if storage else {}},
+        {"name": "operator-manifest", "projected": {"sources": sources}},
+        {"name": "operator-start", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
+        {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": spec.server.shm_size}},
+        {"name": "tmp", "emptyDir": {}},
+        {"name": "home", "emptyDir": {}},
+        *(
+            {"name": _claim_volume(claim), "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
+            for claim in claims
+        ),
+    ]
