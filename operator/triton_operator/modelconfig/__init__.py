@@ -1,5 +1,6 @@
 """Parse, overlay, print and check Triton model configs. Pure: no files, no network, no Kubernetes."""
 
+from triton_operator.modelconfig.admission import beyond_limits
 from triton_operator.modelconfig.encoding import decode
 from triton_operator.modelconfig.findings import ConfigError, Context, Finding, Model, Severity
 from triton_operator.modelconfig.merging import overlay
@@ -8,6 +9,7 @@ from triton_operator.modelconfig.parser import MAX_CONFIG_SIZE, Document, parse,
 from triton_operator.modelconfig.printer import to_dict, to_text
 from triton_operator.modelconfig.proto import FieldPath, ModelConfig, dotted
 from triton_operator.modelconfig.rules import check
+from triton_operator.modelconfig.rules.overlays import check_overlay
 from triton_operator.modelconfig.server import server_flags, too_new
 from triton_operator.modelconfig.versions import select_versions, versions_in
 
@@ -21,7 +23,9 @@ __all__ = [
     "Model",
     "ModelConfig",
     "Severity",
+    "beyond_limits",
     "check",
+    "check_overlay",
     "decode",
     "dotted",
     "overlay",

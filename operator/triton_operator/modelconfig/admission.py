@@ -5,8 +5,14 @@ needs is in the overlay; the items of a list always are, since lists replace. Ev
 walks needs a bound, or the CRD exceeds the API server's cost budget.
 """
 
+import math
+from collections import Counter
+from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
+
+from triton_operator.modelconfig import proto
+from triton_operator.modelconfig.proto import FieldPath, ModelConfig
 
 METRIC_TAG = "^[A-Za-z0-9][A-Za-z0-9_]*$"
 
@@ -106,9 +112,6 @@ FIELD_LIMITS: dict[str, dict[str, Any]] = {
     },
     "ModelSequenceBatching.StrategyOldest.preferred_batch_size": {"maxItems": 4096},
     "ModelSequenceBatching.StrategyDirect.minimum_slot_utilization": {"minimum": 0, "maximum": 1},
-    "ModelSequenceBatching.state": {"maxItems": 1024},
-    "ModelSequenceBatching.State.initial_state": {"maxItems": 4},
-    "ModelWarmup.inputs": {"maxProperties": 1024},
 }
 
 
@@ -118,3 +121,21 @@ def oneof_rule(members: list[str]) -> dict[str, str]:
         f"!({' || '.join(pairs)})",
         f"{', '.join(members[:-1])} and {members[-1]} exclude each other. Keep one.",
     )
+
+
+def beyond_limits(config: ModelConfig) -> Iterator[tuple[FieldPath, str]]:
+    """What Triton takes, but a typed config cannot hold. It has to be given as text."""
+    counts: Counter[FieldPath] = Counter()
+    for path, field, value in proto.walk(config):
+        if (isinstance(value, int) and value >= 2**63) or (
+            isinstance(value, float) and not math.isfinite(value)
+        ):
+            yield path, f"{proto.dotted(path)} is {value}, which is no number that Kubernetes can store"
+        limits = FIELD_LIMITS.get(field.full_name.removeprefix("inference."), {})
+        if most := limits.get("maxItems") or limits.get("maxProperties"):
+            counts[path[:-1]] += 1
+            if counts[path[:-1]] == most + 1:
+                yield (
+                    path[:-1],
+                    f"{proto.dotted(path[:-1])} has more than the {most} entries that the CRD takes",
+                )

@@ -51,13 +51,17 @@ def review(spec: Spec, sources: Mapping[str, Listing]) -> Review:
     # An ensemble must still find the members about which nothing can be said.
     known = {name: draft for name, draft in drafts.items() if draft.whole}
     models = {name: modelconfig.Model(ModelConfig()) for name in spec.models} | {
-        name: modelconfig.Model(draft.config, _sizes(draft.tree)) for name, draft in known.items()
+        name: modelconfig.Model(draft.config, _sizes(draft.tree), _code(spec.models[name]))
+        for name, draft in known.items()
     }
-    context = modelconfig.Context(
+    findings += [finding for finding in modelconfig.check(models, context_of(spec)) if finding.model in known]
+    return Review(drafts, findings)
+
+
+def context_of(spec: Spec) -> modelconfig.Context:
+    return modelconfig.Context(
         _gpus(spec), managed=True, auto_complete=flags.auto_completes(spec.server.args)
     )
-    findings += [finding for finding in modelconfig.check(models, context) if finding.model in known]
-    return Review(drafts, findings)
 
 
 def needed_flags(spec: Spec, reviewed: Review) -> list[str]:
@@ -121,6 +125,12 @@ def _sizes(tree: Tree | None) -> dict[str, int] | None:
         return None
     folders = {path[: end + 1]: 0 for path in tree for end, char in enumerate(path) if char == "/"}
     return folders | {path: origin.size for path, origin in tree.items()}
+
+
+def _code(model: ModelSpec) -> str | None:
+    """A model's Python, if all of it is inline. It tells whether the model completes its own config."""
+    texts = [file.inline or "" for path, file in model.files.items() if path.endswith(".py")]
+    return "\n".join(texts) if texts and not model.uris() else None
 
 
 def _gpus(spec: Spec) -> int | None:

@@ -772,14 +772,12 @@ spec:
                                       x-kubernetes-validations:
                                       - rule: '!(has(self.zero_data) && has(self.data_file))'
                                         message: zero_data and data_file exclude each other. Keep one.
-                                    maxItems: 4
                                   use_same_buffer_for_input_output:
                                     description: Update the state in place.
                                     type: boolean
                                   use_growable_memory:
                                     description: Let the state grow in GPU memory without being copied.
                                     type: boolean
-                              maxItems: 1024
                             iterative_sequence:
                               description: The model puts each request back in the queue until it is finished.
                               type: boolean
@@ -1001,7 +999,6 @@ spec:
                                       && has(self.input_data_file) || has(self.random_data) && has(self.input_data_file))'
                                     message: zero_data, random_data and input_data_file exclude each other. Keep
                                       one.
-                                maxProperties: 1024
                               count:
                                 description: 'How many times the sample runs. Default: once.'
                                 type: integer
@@ -1601,6 +1598,9 @@ spec:
                         - Failed
                         type: string
                         description: How far the attempt has come.
+                      resolved:
+                        description: Whether the candidate's versions and files have been pinned, in a ControllerRevision.
+                        type: boolean
                       step:
                         description: The current step, from 0.
                         type: integer
@@ -1685,19 +1685,21 @@ spec:
                     type: object
                     description: The rollout that is under way, or that failed.
                   keeping:
-                    properties:
-                      revision:
-                        description: The replaced revision.
-                        type: string
-                      until:
-                        description: When its versions are unloaded.
-                        format: date-time
-                        type: string
-                    required:
-                    - revision
-                    - until
-                    type: object
                     description: Old versions that stay loaded because of `keepOldVersion`.
+                    items:
+                      properties:
+                        revision:
+                          description: The replaced revision.
+                          type: string
+                        until:
+                          description: When its versions are unloaded.
+                          format: date-time
+                          type: string
+                      required:
+                      - revision
+                      - until
+                      type: object
+                    type: array
                   promoted:
                     description: The value of the promote annotation that was last acted on.
                     type: string

@@ -134,8 +134,9 @@ def _circles(model: Subject) -> Iterator[Finding]:
         yield model.error(
             "ensemble-flow",
             (*STEPS, stuck[0]),
-            f"{', '.join(step_label(index, steps[index]) for index in stuck)} can never run: the tensors "
-            "that they wait for depend on each other in a circle. Feed one of them from an ensemble input.",
+            f"{', '.join(step_label(index, steps[index]) for index in stuck)} can never run, so what "
+            "depends on it is never produced: a step waits, in a circle, for its own output. Feed it from an "
+            "ensemble input or an earlier step.",
         )
 
 
@@ -143,4 +144,4 @@ def _ends(config: ModelConfig, side: str) -> Iterator[tuple[FieldPath, str, str]
     """Where each tensor is named on one side of a step: the field, the step and the tensor."""
     for index, step in enumerate(config.ensemble_scheduling.step):
         for key, tensor in sorted(getattr(step, side).items()):
-            yield (*STEPS, index, side, key), step_label(index, step), tensor
+            yield (*STEPS, index, side, key), f'"{key}" of {step_label(index, step)}', tensor

@@ -59,7 +59,7 @@ def _shapes(model: Subject, tensor: Message, at: FieldPath, label: str) -> Itera
         reads_batching_from_model = model.completes and model.backend in ("tensorrt", "tensorflow")
         yield model.error_if(
             not (model.may_start_batching or reads_batching_from_model),
-            "reshape",
+            "reshape-scalar",
             (*at, "reshape"),
             f"{label} has an empty reshape, which makes it a scalar, and Triton allows those only in a "
             "batch. Set max_batch_size above 0, or remove the reshape.",

@@ -66,7 +66,7 @@ def _names(model: Subject, sample: Message, at: FieldPath, label: str) -> Iterat
     ]
     for name in sorted(set(sample.inputs).difference(known)):
         yield model.warning(
-            "warmup-input",
+            "warmup-unknown-input",
             (*at, "inputs", name),
             f'{label} has data for "{name}", which is no input of the model. {choices(name, known)}',
         )
