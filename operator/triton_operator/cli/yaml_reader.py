@@ -1,0 +1,196 @@
+"""YAML as kubectl reads it, with the line of every value, and within limits.
+
+The values are built from the parser's events. That way nesting and aliases are counted as they arrive, and
+a document that would expand to gigabytes is refused after a few lines.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import yaml
+
+from triton_operator.cli import report, yaml_scalars
+from triton_operator.cli.files import MAX_FILE_SIZE, UnreadableError
+from triton_operator.cli.report import Note
+from triton_operator.modelconfig import FieldPath
+
+MAX_DEPTH = 64
+MAX_VALUES = 250_000
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass
+class YamlDocument:
+    data: Any = None
+    lines: dict[FieldPath, int] = field(default_factory=dict)
+    blocks: dict[FieldPath, int] = field(default_factory=dict)  # for `|` text, the line before its first
+    unquoted: dict[FieldPath, str] = field(default_factory=dict)  # how each non-string was spelt
+    notes: list[Note] = field(default_factory=list)
+
+    def nearest(self, path: FieldPath) -> FieldPath:
+        """The longest start of a path that is written in the document."""
+        while path and path not in self.lines:
+            path = path[:-1]
+        return path
+
+    def line(self, path: FieldPath) -> int:
+        return self.lines[self.nearest(path)]
+
+
+class _Anchor(NamedTuple):
+    value: Any
+    values: int
+    characters: int
+    height: int
+
+
+def documents(label: str, text: str) -> Iterator[YamlDocument]:
+    """Raises UnreadableError at the first fault, after the documents before it."""
+    try:
+        yield from _Reader(label, text).documents()
+    except yaml.MarkedYAMLError as error:
+        raise UnreadableError(_syntax_note(label, text, error)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        message = (
+            "it has a control character, which YAML forbids. Remove it, or check that this is a text file."
+        )
+        raise UnreadableError(report.error(label, line, "yaml", message)) from None
+
+
+def _syntax_note(label: str, text: str, error: yaml.MarkedYAMLError) -> Note:
+    index, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
+    source = "".join(text.split("\n")[index : index + 1])
+    if "\t" in source[: len(source) - len(source.lstrip())]:
+        mend = "Indent with spaces: YAML takes no tabs there."
+    elif "{{" in source:
+        mend = "If this is a template, render it first."
+    else:
+        mend = "Check the indentation, quotes and brackets here and just above."
+    problem = " ".join(filter(None, (error.problem, error.context)))
+    return report.error(label, index + 1, "yaml", f"column {column + 1}: this is not YAML: {problem}. {mend}")
+
+
+class _Reader:
+    def __init__(self, label: str, text: str) -> None:
+        self._label = label
+        self._events: Iterator[Any] = yaml.parse(text, Loader=_Loader)
+        self._document = YamlDocument()
+        self._anchors: dict[str, _Anchor] = {}
+        self._values = self._characters = self._deepest = 0
+
+    def documents(self) -> Iterator[YamlDocument]:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._document, self._anchors = YamlDocument(), {}
+                self._document.data = self._value(next(self._events), ())
+                yield self._document
+
+    def _fault(self, event: Any, rule: str, message: str) -> UnreadableError:
+        return UnreadableError(report.error(self._label, _line(event), rule, message))
+
+    def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            message = f"the YAML is nested more than {MAX_DEPTH} deep, which no manifest needs. Flatten it."
+            raise self._fault(event, "too-large", message)
+        if self._values > MAX_VALUES or self._characters > MAX_FILE_SIZE:
+            message = (
+                f"with its aliases expanded, the YAML has more than {MAX_VALUES:,} values or 8 MiB. "
+                "Use fewer aliases, or split the file."
+            )
+            raise self._fault(event, "too-large", message)
+
+    def _value(self, event: Any, path: FieldPath) -> Any:
+        self._document.lines.setdefault(path, _line(event))
+        if isinstance(event, yaml.AliasEvent):
+            anchor = self._anchors.get(event.anchor or "")
+            if anchor is None:
+                message = f"*{event.anchor} names no finished anchor. Define &{event.anchor} before it."
+                raise self._fault(event, "yaml", message)
+            self._count(event, anchor.values, anchor.characters, len(path) + anchor.height)
+            return anchor.value
+        values, characters, outer, self._deepest = self._values, self._characters, self._deepest, 0
+        self._count(event, 1, len(getattr(event, "value", "")), len(path))
+        value: Any
+        if isinstance(event, yaml.SequenceStartEvent):
+            value = [
+                self._value(item, (*path, i)) for i, item in enumerate(self._until(yaml.SequenceEndEvent))
+            ]
+        elif isinstance(event, yaml.MappingStartEvent):
+            value = self._mapping(path)
+        else:
+            value = self._scalar(event, path)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchor(
+                value, self._values - values, self._characters - characters, self._deepest - len(path)
+            )
+        self._deepest = max(self._deepest, outer)
+        return value
+
+    def _until(self, end: type[yaml.Event]) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), end):
+            yield event
+
+    def _scalar(self, event: Any, path: FieldPath) -> Any:
+        if event.style == "|":
+            self._document.blocks[path] = _line(event)
+        value = _resolved(event)
+        if isinstance(value, float) and not math.isfinite(value):
+            raise self._fault(
+                event, "yaml", f"kubectl cannot send {event.value}. Write a finite number, or quote it."
+            )
+        if not isinstance(value, str):
+            self._document.unquoted[path] = event.value
+        return value
+
+    def _mapping(self, path: FieldPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for event in self._until(yaml.MappingEndEvent):
+            key = self._key(event)
+            self._document.lines[*path, key] = _line(event)
+            value = self._value(next(self._events), (*path, key))
+            if key == "<<" and not getattr(event, "style", None):
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise self._fault(event, "yaml", "<< merges only mappings. Give it one, or quote it.")
+                    merged = source | merged
+                continue
+            if key in own:
+                message = f'the key "{key}" is given twice, and kubectl keeps only the last. Remove one.'
+                self._document.notes.append(
+                    report.warning(self._label, _line(event), "key-repeated", message)
+                )
+            own[key] = value
+        return merged | own
+
+    def _key(self, event: Any) -> str:
+        if isinstance(event, yaml.AliasEvent) and isinstance(value := self._value(event, ()), str):
+            return value
+        if not isinstance(event, yaml.ScalarEvent):
+            message = "a key is itself a mapping or a list. If this is a {{ template }}, render it first."
+            raise self._fault(event, "yaml", message)
+        self._count(event, 0, len(event.value), 0)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchor(event.value, 1, len(event.value), 0)
+        meaning = _resolved(event)
+        if not isinstance(meaning, str) and (sent := json.dumps(meaning)) != event.value:
+            message = f'kubectl reads the unquoted key {event.value} as {sent}. Write "{event.value}".'
+            self._document.notes.append(report.error(self._label, _line(event), "unquoted", message))
+        return str(event.value)
+
+
+def _resolved(event: Any) -> Any:
+    typed = event.tag and event.tag.rpartition(":")[2] in ("int", "float", "bool", "null")
+    return yaml_scalars.resolve(event.value) if typed or not (event.style or event.tag) else event.value
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
