@@ -1,0 +1,197 @@
+"""The chart, as the real Helm renders it."""
+
+import json
+import subprocess
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import pytest
+import yaml
+
+import triton_sandbox
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "charts/triton-operator"
+
+Manifest = dict[str, Any]
+
+
+def helm(*args: str, **values: object) -> subprocess.CompletedProcess[str]:
+    try:
+        program = triton_sandbox.clients() / "helm"
+    except triton_sandbox.PrerequisiteError as error:
+        pytest.skip(str(error))
+    command = [str(program), *args, str(CHART), "--values=-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(release: str = "triton-operator", namespace: str = "ops", **values: object) -> list[Manifest]:
+    done = helm("template", release, f"--namespace={namespace}", **values)
+    assert done.returncode == 0, done.stderr
+    return [manifest for manifest in yaml.safe_load_all(done.stdout) if manifest]
+
+
+def of_kind(manifests: list[Manifest], kind: str) -> list[Manifest]:
+    return [manifest for manifest in manifests if manifest["kind"] == kind]
+
+
+def pod_of(manifests: list[Manifest]) -> Manifest:
+    (deployment,) = of_kind(manifests, "Deployment")
+    return deployment["spec"]["template"]
+
+
+def grants(manifests: list[Manifest]) -> dict[str | None, dict[str, set[str]]]:
+    """The verbs that the operator's account is bound to, by namespace (None for all) and resource."""
+    account = {"kind": "ServiceAccount", "name": pod_of(manifests)["spec"]["serviceAccountName"]}
+    granted: dict[str | None, dict[str, set[str]]] = {}
+    for binding in of_kind(manifests, "RoleBinding") + of_kind(manifests, "ClusterRoleBinding"):
+        assert binding["subjects"] == [{**account, "namespace": "ops"}]
+        namespace, reference = binding["metadata"].get("namespace"), binding["roleRef"]
+        (role,) = (
+            role
+            for role in of_kind(manifests, reference["kind"])
+            if (role["metadata"].get("namespace"), role["metadata"]["name"]) == (namespace, reference["name"])
+        )
+        for rule in role["rules"]:
+            for resource in rule["resources"]:
+                key = ":".join([resource, *rule.get("resourceNames", [])])
+                granted.setdefault(namespace, {}).setdefault(key, set()).update(rule["verbs"])
+    return granted
+
+
+OWNED = {"get", "list", "watch", "create", "patch"}
+CONTROLLER = {
+    "inferencemodels": {"list", "watch"},
+    "inferencemodels/status": {"patch"},
+    **dict.fromkeys(["deployments", "poddisruptionbudgets", "services", "configmaps", "secrets"], OWNED),
+    "controllerrevisions": OWNED | {"delete"},
+    "pods": {"list", "watch", "patch", "delete"},
+    "pods/log": {"get"},
+    "events": {"create"},
+}
+LEASE = {"leases": {"create"}, "leases:triton-operator": {"get", "update"}}
+
+
+def test_lint() -> None:
+    done = helm("lint", "--strict")
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_default_image_is_this_version() -> None:
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert pod_of(render())["spec"]["containers"][0]["image"] == f"triton-operator:{version}"
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"replicaCount": 2}, "replicaCount"),
+        ({"replicas": -1}, "/replicas"),
+        ({"image": {"repository": ""}}, "/image/repository"),
+        ({"image": {"tag": 1.10}}, "/image/tag"),
+        ({"image": {"pullPolicy": "Sometimes"}}, "/image/pullPolicy"),
+        ({"imagePullSecrets": ["key"]}, "/imagePullSecrets/0"),
+        ({"watchNamespaces": "a"}, "/watchNamespaces"),
+        ({"watchNamespaces": ["a", "a"]}, "/watchNamespaces"),
+        ({"watchNamespaces": [""]}, "/watchNamespaces/0"),
+        ({"watchNamespaces": ["team-*"]}, "/watchNamespaces/0"),
+        ({"crds": {"install": "no"}}, "/crds/install"),
+        ({"resources": {"limit": {}}}, "limit"),
+        ({"logLevel": "loud"}, "/logLevel"),
+    ],
+)
+def test_the_schema_refuses(values: dict[str, object], named: str) -> None:
+    done = helm("template", **values)
+    assert done.returncode == 1
+    assert "schema" in done.stderr
+    assert named in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("watched", "expected"),
+    [
+        ([], {None: CONTROLLER, "ops": LEASE}),
+        (["a", "123"], {"a": CONTROLLER, "123": CONTROLLER, "ops": LEASE}),
+        (["ops"], {"ops": CONTROLLER | LEASE}),
+    ],
+)
+def test_the_operator_may_do_exactly_this(watched: list[str], expected: object) -> None:
+    assert grants(render(watchNamespaces=watched)) == expected
+
+
+def test_users_may_edit_and_scale_but_not_write_status() -> None:
+    writable = {
+        (label.rpartition("-")[2], resource)
+        for role in of_kind(render(), "ClusterRole")
+        for label in role["metadata"]["labels"]
+        if "aggregate-to" in label
+        for rule in role["rules"]
+        if set(rule["verbs"]) - {"get", "list", "watch"}
+        for resource in rule["resources"]
+    }
+    assert writable == {("edit", "inferencemodels"), ("edit", "inferencemodels/scale")}
+
+
+def test_a_namespaced_release_needs_nothing_cluster_wide() -> None:
+    manifests = render(watchNamespaces=["ops"], crds={"install": False}, rbac={"aggregate": False})
+    assert {manifest["metadata"].get("namespace") for manifest in manifests} == {"ops"}
+
+
+def test_releases_of_one_name_in_two_namespaces_share_no_object() -> None:
+    def identities(namespace: str) -> set[tuple[str, str | None, str]]:
+        manifests = render(namespace=namespace, crds={"install": False})
+        return {(m["kind"], m["metadata"].get("namespace"), m["metadata"]["name"]) for m in manifests}
+
+    assert identities("a").isdisjoint(identities("b"))
+
+
+def test_the_crds_are_the_generated_ones_and_are_kept() -> None:
+    generated = [yaml.safe_load(path.read_text()) for path in sorted((ROOT / "crds").glob("*.yaml"))]
+    rendered = of_kind(render(), "CustomResourceDefinition")
+    assert [crd["spec"] for crd in rendered] == [crd["spec"] for crd in generated]
+    assert {crd["metadata"]["annotations"]["helm.sh/resource-policy"] for crd in rendered} == {"keep"}
+
+
+def test_the_operators_command_line() -> None:
+    image = {"repository": "example.com/operator", "tag": "7", "pullPolicy": "Always"}
+    pod = pod_of(render("ml", image=image, watchNamespaces=["a", "b"], logLevel="debug"))
+    (container,) = pod["spec"]["containers"]
+    assert container["command"] + container["args"] == [
+        "triton-operator",
+        "--agent-image=example.com/operator:7",
+        "--agent-pull-policy=Always",
+        "--lease-namespace=ops",
+        "--lease-name=ml-triton-operator",
+        "--watch-namespace=a",
+        "--watch-namespace=b",
+        "--log-level=debug",
+        "--port=8080",
+    ]
+
+
+def test_the_pod_is_restricted_and_read_only() -> None:
+    spec = pod_of(render())["spec"]
+    assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    assert spec["containers"][0]["securityContext"] == {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+
+
+def test_placement_reaches_the_pod() -> None:
+    placement = {
+        "imagePullSecrets": [{"name": "key"}],
+        "priorityClassName": "high",
+        "nodeSelector": {"pool": "system"},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+    }
+    spec = pod_of(render("ml", "ops", **placement))["spec"]
+    assert {key: spec[key] for key in placement} == placement
+
+
+def test_pod_labels_cannot_break_the_selector() -> None:
+    labels = pod_of(render(podLabels={"team": "ml", "app.kubernetes.io/name": "mine"}))["metadata"]["labels"]
+    assert (labels["team"], labels["app.kubernetes.io/name"]) == ("ml", "triton-operator")
