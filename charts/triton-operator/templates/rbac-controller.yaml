@@ -26,8 +26,12 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
-    resources: [services, configmaps, secrets]
+    resources: [configmaps, secrets]
     verbs: [get, list, watch, create, patch]
+  # A Service must be made anew to become headless, or to stop being so.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch, delete]
   # History, which is pruned.
   - apiGroups: [apps]
     resources: [controllerrevisions]

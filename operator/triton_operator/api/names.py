@@ -25,6 +25,7 @@ CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
 
 # The key in a model config's `parameters` by which a server says which files it has loaded.
 MARKER = f"{GROUP}/marker"
+ON_TRIAL = "-trial"  # ends the marker of a model that was loaded without its warm-up
 
 HTTP_PORT = 8000
 GRPC_PORT = 8001

@@ -60,6 +60,8 @@ class Attempt(Described):
     """A digest of the models, server and rollout settings. A change to it repeats a failed rollout."""
     phase: Phase = Phase.RESOLVING
     """How far the attempt has come."""
+    resolved: bool = False
+    """Whether the candidate's versions and files have been pinned, in a ControllerRevision."""
     step: int = 0
     """The current step, from 0."""
     holding_since: Moment | None = None
@@ -88,7 +90,7 @@ class RolloutState(Described):
     """The version of this record's format."""
     attempt: Attempt | None = None
     """The rollout that is under way, or that failed."""
-    keeping: Keeping | None = None
+    keeping: list[Keeping] = Field(default_factory=list)
     """Old versions that stay loaded because of `keepOldVersion`."""
     promoted: str = ""
     """The value of the promote annotation that was last acted on."""

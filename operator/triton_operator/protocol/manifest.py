@@ -25,7 +25,15 @@ class Folder(Record):
     parts: dict[str, str]  # a version's number, or SHARED -> a part's id
     marker: str
     instances: list[int] = Field(default_factory=list)  # each group's count; 0 leaves it to Triton
-    hidden: bool = False  # a candidate on trial under another name
+    stands_for: str = ""  # the model whose candidate this is, if it is on trial under a hidden name
+
+    @property
+    def hidden(self) -> bool:
+        return bool(self.stands_for)
+
+    @property
+    def real_name(self) -> str:
+        return self.stands_for or self.name
 
     @property
     def versions(self) -> list[int]:
@@ -45,6 +53,9 @@ class Layout(Record):
     @cached_property
     def id(self) -> str:
         return digest([[folder.id for folder in self.folders], self.closed])
+
+    def parts(self) -> list[str]:
+        return [part for folder in self.folders for part in folder.parts.values()]
 
     def folder(self, name: str) -> Folder | None:
         return next((folder for folder in self.folders if folder.name == name), None)

@@ -17,7 +17,7 @@ class Tensor:
 def check_faults(check: Check) -> Iterator[str]:
     for tensor in check.inputs:
         if len(tensor.data) != (size := math.prod(tensor.shape)):
-            yield f'input "{tensor.name}" has {len(tensor.data)} values, but shape {tensor.shape} takes {size}'
+            yield f'input "{tensor.name}" has {len(tensor.data)} values; shape {tensor.shape} takes {size}'
         if wrong := [value for value in tensor.data if not _fits(value, tensor.datatype)]:
             yield f'input "{tensor.name}" holds {wrong[0]!r}, which is no {tensor.datatype}; mend either'
 

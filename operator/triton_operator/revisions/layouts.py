@@ -30,7 +30,7 @@ Entry = tuple[Folder, str]
 
 
 def entry(
-    name: str, config: ModelConfig, parts: Mapping[str, str], text: str = "", *, hidden: bool = False
+    name: str, config: ModelConfig, parts: Mapping[str, str], text: str = "", *, stands_for: str = ""
 ) -> Entry:
     text = text or modelconfig.to_text(config)
     folder = Folder(
@@ -39,7 +39,7 @@ def entry(
         parts=dict(parts),
         marker=config.parameters[names.MARKER].string_value,
         instances=[max(group.count, 0) for group in config.instance_group],
-        hidden=hidden,
+        stands_for=stands_for,
     )
     return folder, text
 

@@ -83,7 +83,7 @@ def _cached_above(name: str, revision: Revision) -> bool:
 def _broken_callers(
     new: Mapping[str, Resolved], changed: Mapping[str, Resolved], good: Revision
 ) -> Iterator[str]:
-    """Members load one by one, on the way there and back, so their callers meet every mix of old and new."""
+    """Members load one by one, there and back, so their callers meet every mix of old and new."""
     for caller in good.models:
         callees = [
             (old, changed[old.name])

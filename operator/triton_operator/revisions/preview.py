@@ -20,7 +20,7 @@ class Preview:
 
 
 def preview(resource: InferenceModel, agent_image: str) -> Preview:
-    """For a resource whose review finds no error. With sources, versions stay unpinned: only a pod sees them."""
+    """For a resource whose review finds no error. Only a pod can see sources, and pin their versions."""
     reviewed, agent = review(resource.spec, {}), AgentImage(agent_image)
     if resource.spec.uris():
         configs = {name: modelconfig.to_text(draft.config) for name, draft in reviewed.drafts.items()}

@@ -78,7 +78,7 @@ def _cold(model: Resolved) -> ModelConfig:
     config = copy_of(model.parsed)
     config.ClearField("model_warmup")
     config.ClearField("response_cache")  # a retry must not be answered from the last try
-    config.parameters[names.MARKER].string_value = f"{model.marker}-trial"
+    config.parameters[names.MARKER].string_value = model.marker + names.ON_TRIAL
     return config
 
 
@@ -91,4 +91,4 @@ def _hidden(model: Resolved, hidden: Mapping[str, str]) -> Entry:
         output.ClearField("label_filename")  # a hidden model's files are links, and labels may not be
     for step in config.ensemble_scheduling.step:
         step.model_name = hidden.get(step.model_name, step.model_name)
-    return entry(hidden[model.name], config, model.parts, hidden=True)
+    return entry(hidden[model.name], config, model.parts, stands_for=model.name)

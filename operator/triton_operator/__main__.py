@@ -1,0 +1,58 @@
+"""`triton-operator` is the controller, and `triton-operator agent` the sidecar in each server pod.
+
+This uses argparse and imports late, because every server pod's start waits for it.
+"""
+
+import argparse
+import logging
+import os
+import socket
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("triton-operator", description="Serve InferenceModels on Triton.")
+    option = parser.add_argument
+    option("--agent-image", help="the image of the sidecar in new pods: the operator's own (required)")
+    option("--agent-pull-policy", default="IfNotPresent", choices=["Always", "IfNotPresent", "Never"])
+    option("--watch-namespace", action="append", default=[], help="repeatable; the default is all namespaces")
+    option("--lease-namespace", default="default", help="where the Lease for leader election is")
+    option("--lease-name", default="triton-operator")
+    option("--lease-seconds", type=int, default=15, help="how long a silent leader is waited for")
+    option("--port", type=int, default=8080, help="for /healthz, /readyz and /metrics")
+    option("--log-level", default="info", choices=["debug", "info", "warning", "error"])
+
+    agent = parser.add_subparsers(dest="command").add_parser("agent", help="run as a server pod's sidecar")
+    agent.add_argument("--template", required=True, help="the pod template that this pod was made from")
+    agent.add_argument("--storage-bytes", type=int, help="the most that model files may take")
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    logging.basicConfig(level=options.log_level.upper(), format="%(asctime)s %(levelname)s %(message)s")
+    if options.command == "agent":
+        from triton_operator.agent.main import supervise
+
+        supervise(options.template, options.storage_bytes)
+    if not options.agent_image:
+        parser.error("--agent-image is required: give the operator's own image")
+
+    from triton_operator.controller.main import Options, run
+    from triton_operator.workloads.template import AgentImage
+
+    run(
+        Options(
+            agent=AgentImage(options.agent_image, options.agent_pull_policy),
+            namespaces=options.watch_namespace,
+            lease_namespace=options.lease_namespace,
+            lease_name=options.lease_name,
+            lease_seconds=options.lease_seconds,
+            identity=os.environ.get("POD_NAME") or socket.gethostname(),
+            port=options.port,
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""The agent's one job: keep the disk as the orders say, and hand Triton its models at every start."""
+
+import logging
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton_operator.agent.fetcher import Fetcher
+from triton_operator.agent.inbox import Inbox, Orders
+from triton_operator.agent.memory import Memory
+from triton_operator.agent.readiness import still_required
+from triton_operator.agent.repository import Repository
+from triton_operator.agent.sources import Sources
+from triton_operator.agent.store import Store
+from triton_operator.api import names
+from triton_operator.protocol.manifest import Layout
+from triton_operator.protocol.page import Page
+
+log = logging.getLogger(__name__)
+
+TICK = 0.04
+
+
+@dataclass(frozen=True)
+class Folders:
+    data: Path = Path(names.DATA)
+    manifest: Path = Path(names.MANIFEST)
+    claims: Path = Path(names.CLAIMS)
+    start: Path = Path(names.START)
+
+
+class Agent:
+    def __init__(self, template: str, folders: Folders, storage_bytes: int | None = None) -> None:
+        self._template, self._start = template, folders.start
+        self._inbox = Inbox(folders.manifest)
+        self._wake = threading.Event()
+        self._done: tuple[Orders, str] | None = None
+        sources = Sources(folders.claims)
+        self._store = Store(
+            folders.data / names.STORE, folders.data / "fetching" / "part", sources, storage_bytes
+        )
+        self.memory = Memory(folders.data / "state.json")
+        self.repository = Repository(
+            folders.data / names.MODELS, folders.data / "placing", self._store, self.memory
+        )
+        self.fetcher = Fetcher(self._store, sources, self._wake)
+        self.page = Page()
+        self.tick()
+
+    def run(self) -> None:
+        while True:
+            self._wake.wait(TICK)
+            self._wake.clear()
+            self.tick()
+
+    def tick(self) -> None:
+        orders, boot = self._inbox.read(), self._requested_boot()
+        if self._done and self._done[0] is orders and self._done[1] == boot:
+            return
+        finished = bool(orders.digest) and self._follow(orders, boot)
+        self._done = (orders, boot) if finished else None
+        state, findings = self.memory.state, self.fetcher.findings
+        self.page = Page(
+            manifest=orders.digest,
+            serial=state.serial,
+            boot=state.boot if state.boot == boot else "",
+            layout=state.layout,
+            surveyed=findings.id if findings else "",
+            fetched=self._store.fetched,
+            problems=dict(self.fetcher.problems),
+            drifted=self._store.drifted(),
+        )
+
+    def _requested_boot(self) -> str:
+        """Models' code can write here too, so this is never more than a name."""
+        try:
+            with (self._start / "request").open(errors="replace") as request:
+                boot = request.read(64).strip()
+        except OSError:
+            return ""
+        return boot if re.fullmatch(r"[0-9a-f-]{36}", boot) else ""
+
+    def _follow(self, orders: Orders, boot: str) -> bool:
+        """Take what steps can be taken now, and say whether none are left."""
+        manifest, assignment = orders.manifest, orders.assignment
+        target = self._target(orders, boot)
+        ahead = [
+            manifest.layouts.get(each.get(self._template, "")) for each in (manifest.start, manifest.prefetch)
+        ]
+        parts = [
+            part for layout in (target, *ahead) if layout for part in layout.parts() if part in manifest.parts
+        ]
+        survey = manifest.survey if manifest.survey and manifest.survey.id == assignment.survey else None
+
+        if target and all(map(self._store.has, target.parts())):
+            self._place(target, orders, boot)
+            target = None
+        in_use = [self.memory.state.layout, *manifest.layouts.values()]
+        self.repository.prune(in_use)
+        self._store.prune({part for layout in in_use for part in layout.parts()})
+        self.fetcher.fetch(parts, orders)
+        self.fetcher.survey(survey)
+        if boot and self.memory.state.boot == boot:
+            self._release_triton(boot)
+            if assignment.boot != boot or assignment.layout == self.memory.state.layout.id:
+                self.memory.save(serial=assignment.serial)
+        return target is None and self.fetcher.idle and self.memory.state.serial == assignment.serial
+
+    def _target(self, orders: Orders, boot: str) -> Layout | None:
+        """A new run of Triton gets last good, whatever the pod was assigned: that may be what killed it."""
+        manifest, state = orders.manifest, self.memory.state
+        if boot and boot != state.boot:
+            return manifest.layouts.get(manifest.start.get(self._template, ""), Layout())
+        if orders.assignment.boot == boot and orders.assignment.layout != state.layout.id:
+            return manifest.layouts.get(orders.assignment.layout)
+        return None
+
+    def _place(self, layout: Layout, orders: Orders, boot: str) -> None:
+        self.repository.place(layout, orders.texts)
+        with self.memory.lock:
+            state = self.memory.state
+            required = still_required(state, layout) if state.boot == boot else None
+            self.memory.save(boot=boot, layout=layout, required=required)
+        log.info("Laid out %s", ", ".join(f"{f.name} {f.versions}" for f in layout.folders) or "no models")
+
+    def _release_triton(self, boot: str) -> None:
+        answer = self._start / boot
+        if not answer.exists():
+            draft = self._start / "answer"
+            draft.write_text("".join(f"{folder.name}\n" for folder in self.memory.state.layout.folders))
+            draft.rename(answer)

@@ -1,0 +1,59 @@
+"""A resource's revisions, stored as ControllerRevisions."""
+
+from triton_operator.api import names
+from triton_operator.api.resource import InferenceModel
+from triton_operator.controller.children import Children
+from triton_operator.kube.kinds import CONTROLLER_REVISION
+from triton_operator.revisions.revision import FORMAT, Revision
+from triton_operator.rollout import history
+from triton_operator.rollout.history import Entry
+from triton_operator.rollout.world import World
+from triton_operator.workloads import objects
+
+
+class NewerFormatError(Exception):
+    pass
+
+
+class Archive:
+    def __init__(self, children: Children) -> None:
+        self._children = children
+        self._parsed: dict[str, Revision] = {}  # by uid: their data cannot change
+        self._stored: dict[str, Entry] = {}
+        self._known: dict[str, Entry] = {}
+
+    def read(self, resource: InferenceModel) -> dict[str, Revision]:
+        """One that is in use and was deleted is remembered, so that it can be written again."""
+        parsed, self._stored = {}, {}
+        for body in self._children.all(CONTROLLER_REVISION):
+            metadata = body["metadata"]
+            if body["data"].get("format") != FORMAT:
+                raise NewerFormatError(f"ControllerRevision {metadata['name']} is from a newer operator")
+            revision = self._parsed.get(metadata["uid"]) or Revision.model_validate(body["data"])
+            notes = {
+                k: v for k, v in metadata.get("annotations", {}).items() if k in (names.OUTCOME, names.CAUSE)
+            }
+            parsed[metadata["uid"]], self._stored[revision.id] = (
+                revision,
+                Entry(revision, body["revision"], notes),
+            )
+        self._parsed = parsed
+        needed = history.in_use(resource.status)
+        self._known = {key: entry for key, entry in self._known.items() if key in needed} | self._stored
+        return {key: entry.revision for key, entry in self._known.items()}
+
+    async def write(self, world: World) -> None:
+        entries = history.updated(world, self._known)
+        for body in self._children.all(CONTROLLER_REVISION):
+            key = body["data"]["id"]
+            if key in self._stored and (
+                key not in entries or entries[key].revision != self._stored[key].revision
+            ):
+                await self._children.delete(CONTROLLER_REVISION, body)
+        for key, entry in entries.items():
+            if entry != self._stored.get(key):
+                body = objects.controller_revision(
+                    world.resource, entry.revision.dump(), entry.number, entry.notes
+                )
+                await self._children.ensure(CONTROLLER_REVISION, body)
+        self._known = self._stored = entries

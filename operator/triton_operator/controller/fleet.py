@@ -1,0 +1,137 @@
+"""One resource's pods: look at them all, and carry out what was decided for each."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable
+
+import aiohttp
+
+from triton_operator.api import names
+from triton_operator.api.base import Json, digest, epoch
+from triton_operator.api.resource import InferenceModel, Spec
+from triton_operator.api.status import Phase
+from triton_operator.controller import settings
+from triton_operator.controller.calls import Calls
+from triton_operator.controller.link import Link
+from triton_operator.kube.cache import Cache, Key
+from triton_operator.kube.client import ApiError, Client
+from triton_operator.kube.kinds import POD
+from triton_operator.protocol.manifest import Assignment
+from triton_operator.rollout import troubles
+from triton_operator.rollout.actions import Action, Assign, Check, Load, Replace
+from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.world import Event
+from triton_operator.triton.server import RefusedError, TritonError
+
+log = logging.getLogger(__name__)
+
+
+class Fleet:
+    def __init__(
+        self, client: Client, cache: Cache, http: aiohttp.ClientSession, owner: Key, wake: Callable[[], None]
+    ) -> None:
+        self._client, self._cache, self._http, self._owner, self._wake = client, cache, http, owner, wake
+        self._bodies: dict[str, Json] = {}
+        self._links: dict[str, tuple[tuple[str, ...], Link]] = {}
+
+    async def close(self) -> None:
+        await asyncio.gather(*(link.close() for _, link in self._links.values()))
+        self._links = {}
+
+    async def observe(self, resource: InferenceModel, key: str) -> tuple[Pod, ...]:
+        self._bodies = {
+            body["metadata"]["name"]: body
+            for body in self._cache.family(POD, self._owner)
+            if body["metadata"]["labels"].get(names.OWNER) == resource.metadata.uid
+            and body.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+        }
+        await self._connect(key)
+        attempt = resource.status.rollout.attempt
+        mid_rollout = attempt is not None and attempt.phase is not Phase.FAILED
+        return tuple(await asyncio.gather(*(self._look(body, mid_rollout) for body in self._bodies.values())))
+
+    async def _connect(self, key: str) -> None:
+        wanted = {
+            name: (body["metadata"]["uid"], address, key)
+            for name, body in self._bodies.items()
+            if (address := body.get("status", {}).get("podIP"))
+            and "deletionTimestamp" not in body["metadata"]
+        }
+        for name in [name for name, (target, _) in self._links.items() if wanted.get(name) != target]:
+            await self._links.pop(name)[1].close()
+        for name, target in wanted.items():
+            if name not in self._links:
+                self._links[name] = target, Link(self._http, target[1], key, self._wake)
+
+    async def _look(self, body: Json, mid_rollout: bool) -> Pod:
+        metadata, conditions = body["metadata"], body.get("status", {}).get("conditions", [])
+        deleted, grace = metadata.get("deletionTimestamp"), metadata.get("deletionGracePeriodSeconds", 0)
+        assignment = _assignment(metadata)
+        seen: Json = {}
+        if metadata["name"] in self._links:
+            link = self._links[metadata["name"]][1]
+            page, work, served = await link.look(assignment, mid_rollout=mid_rollout)
+            findings = await link.findings() if page and page.surveyed else None
+            seen = {"page": page, "work": work, "served": served, "findings": findings}
+        return Pod(
+            name=metadata["name"],
+            template=metadata["labels"].get(names.TEMPLATE, ""),
+            ready=any(each["type"] == "Ready" and each["status"] == "True" for each in conditions),
+            leaving_since=epoch(deleted) - grace if deleted else None,
+            trouble=troubles.trouble_of(body),
+            last_exit=troubles.last_exit_of(body),
+            assignment=assignment,
+            **seen,
+        )
+
+    async def perform(self, action: Action, spec: Spec) -> Event | None:
+        name = action.pod.name
+        body, link = self._bodies[name], self._links[name][1]
+        calls = Calls(link, name, spec.rollout.load_timeout, lambda seconds: self._log(name, seconds))
+        match action:
+            case Assign():
+                annotations = {names.ASSIGNMENT: json.dumps(action.assignment.dump())}
+                identity = {field: body["metadata"][field] for field in ("namespace", "name", "uid")}
+                patched = await self._client.patch(POD, {"metadata": identity | {"annotations": annotations}})
+                self._cache.put(POD, patched, notify=False)
+            case Load():
+                link.start(calls.load(action), "loading")
+            case Check():
+                link.start(calls.check(action), "checking")
+            case Replace():
+                if leaving := await self._client.delete(POD, body):
+                    self._cache.put(POD, leaving)
+                return Event("PodReplaced", f"Pod {name} is stuck in a call that cannot be cancelled.", True)
+        return None
+
+    async def apply_settings(self, pod: Pod, spec: Spec) -> Event | None:
+        link, wanted = self._links[pod.name][1], digest(settings.wanted(spec.server))
+        if link.settings == wanted:
+            return None
+        event = None
+        try:
+            await settings.apply(link.server, spec.server)
+        except RefusedError as error:
+            event = Event(
+                "SettingsRefused", f"Pod {pod.name} refused server.logging or tracing: {error}", True
+            )
+        except TritonError:
+            return None
+        link.settings = wanted
+        return event
+
+    async def _log(self, pod: str, seconds: int) -> str:
+        await asyncio.sleep(0.2)  # for the container runtime to write what Triton has just printed
+        try:
+            return await self._client.log(self._owner.namespace, pod, names.TRITON, seconds)
+        except ApiError as error:
+            log.warning("Cannot read the log of pod %s: %s", pod, error)
+            return ""
+
+
+def _assignment(metadata: Json) -> Assignment:
+    try:
+        return Assignment.model_validate_json(metadata.get("annotations", {}).get(names.ASSIGNMENT, "{}"))
+    except ValueError:
+        return Assignment()

@@ -1,0 +1,85 @@
+"""What a process does while it leads: take resources from the queue, and reconcile them."""
+
+import asyncio
+import logging
+import time
+
+import aiohttp
+
+from triton_operator.controller import metrics
+from triton_operator.controller.children import TakenError
+from triton_operator.controller.reconciler import Reconciler, Term
+from triton_operator.kube.cache import Cache, Key, key_of
+from triton_operator.kube.client import ApiError, Client
+from triton_operator.kube.kinds import INFERENCE_MODEL
+from triton_operator.kube.queue import Queue
+from triton_operator.workloads.template import AgentImage
+
+log = logging.getLogger(__name__)
+
+WORKERS = 32  # a pass mostly waits, and for seconds when a pod does not answer
+
+
+async def lead(client: Client, cache: Cache, agent: AgentImage) -> None:
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+        await Leader(Term(client, cache, http, agent, time.time())).run()
+
+
+class Leader:
+    def __init__(self, term: Term) -> None:
+        self._term = term
+        self._queue: Queue[Key] = Queue()
+        self._reconcilers: dict[Key, Reconciler] = {}
+
+    async def run(self) -> None:
+        cache = self._term.cache
+        cache.on_change = self._queue.add
+        metrics.WAITING.set_function(self._queue.__len__)
+        for body in cache.all(INFERENCE_MODEL):
+            self._queue.add(key_of(body))
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(WORKERS):
+                    group.create_task(self._work())
+        finally:
+            cache.on_change = lambda _: None
+            await asyncio.gather(*(reconciler.close() for reconciler in self._reconcilers.values()))
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._queue.take()
+            try:
+                with metrics.PASSES.time():
+                    again = await self._pass(key)
+            except Exception as error:
+                self._queue.failed(key, error.retry_after if isinstance(error, ApiError) else 0)
+            else:
+                self._queue.done(key, again)
+
+    async def _pass(self, key: Key) -> float | None:
+        body = self._term.cache.get(INFERENCE_MODEL, key)
+        if body and "deletionTimestamp" in body["metadata"]:
+            body = None
+        if key in self._reconcilers and (
+            body is None or self._reconcilers[key].uid != body["metadata"]["uid"]
+        ):
+            await self._reconcilers.pop(key).close()
+        if body is None:
+            return None  # the garbage collector removes what it owned
+        if key not in self._reconcilers:
+            self._reconcilers[key] = Reconciler(self._term, body, lambda: self._queue.add(key))
+        reconciler = self._reconcilers[key]
+        try:
+            return await reconciler.reconcile(body)
+        except Exception as error:
+            if not _is_routine(error):
+                metrics.ERRORS.inc()
+                log.error("%s: the pass failed: %r", key, error, exc_info=not isinstance(error, ApiError))
+                await reconciler.reporter.complain(body, str(error) or repr(error))
+            raise
+
+
+def _is_routine(error: Exception) -> bool:
+    return (isinstance(error, ApiError) and error.is_outdated) or (
+        isinstance(error, TakenError) and error.passing
+    )

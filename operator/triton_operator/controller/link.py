@@ -1,0 +1,104 @@
+"""The operator's connection to one pod: its agent's page, its server, and the calls under way."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+
+from triton_operator.api import names
+from triton_operator.protocol import page
+from triton_operator.protocol.manifest import Assignment
+from triton_operator.protocol.page import Findings, Page
+from triton_operator.protocol.served import Served
+from triton_operator.rollout.pods import Work
+from triton_operator.triton.server import Server, TritonError, UnreachableError
+
+log = logging.getLogger(__name__)
+
+PAGE_TIMEOUT = 5.0
+FILE_TIMEOUT = 60.0
+
+
+class Link:
+    def __init__(self, http: aiohttp.ClientSession, address: str, key: str, wake: Callable[[], None]) -> None:
+        host = f"[{address}]" if ":" in address else address
+        self._http, self._agent, self._wake = http, f"http://{host}:{names.AGENT_PORT}", wake
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._boot = ""
+        self.server = Server(f"{host}:{names.GRPC_PORT}", key)
+        self.work = Work()
+        self.settings = ""  # a digest of the log and trace settings that this run of Triton was given
+
+    async def close(self) -> None:
+        await self._abandon_calls()
+        await self.server.close()
+
+    async def _abandon_calls(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _get(self, path: str, seconds: float) -> bytes:
+        try:
+            async with self._http.get(
+                self._agent + path, timeout=aiohttp.ClientTimeout(total=seconds)
+            ) as response:
+                response.raise_for_status()
+                return await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise UnreachableError(f"{path}: {error!r}") from error
+
+    async def look(
+        self, assignment: Assignment, *, mid_rollout: bool
+    ) -> tuple[Page | None, Work, Served | None]:
+        """`Work` is read first, so that a load which it calls finished shows in the server's answer."""
+        try:
+            seen = Page.model_validate_json(await self._get(page.STATUS_PATH, PAGE_TIMEOUT))
+        except (UnreachableError, ValueError):
+            return None, self.work, None
+        if seen.boot != self._boot:
+            await self._abandon_calls()
+            self._boot, self.settings = seen.boot, ""
+            self.work = Work.on_meeting(seen, assignment, mid_rollout=mid_rollout)
+        work = self.work
+        try:
+            return seen, work, await self.server.served() if seen.boot else None
+        except TritonError as error:
+            log.debug("Triton beside %s does not answer: %s", self._agent, error)
+            return seen, work, None
+
+    async def findings(self) -> Findings | None:
+        try:
+            return Findings.model_validate_json(await self._get(page.SURVEY_PATH, FILE_TIMEOUT))
+        except (UnreachableError, ValueError):
+            return None
+
+    async def warmup_file(self, model: str, name: str) -> bytes:
+        return await self._get(f"{page.WARMUP_PATH}/{model}/{quote(name)}", FILE_TIMEOUT)
+
+    def note(self, **changes: Any) -> None:
+        self.work = replace(self.work, **changes)
+
+    def start(self, call: Coroutine[Any, Any, None], flag: str) -> None:
+        """Run a call beside the reconciler, with `work.<flag>` set until it ends."""
+
+        async def run() -> None:
+            began = time.monotonic()
+            try:
+                await call
+            except Exception:
+                log.exception("A call to %s failed unexpectedly", self._agent)
+                await asyncio.sleep(max(0, began + PAGE_TIMEOUT - time.monotonic()))
+            finally:
+                self.note(**{flag: False})
+                self._wake()
+
+        self.note(**{flag: True})
+        task = asyncio.create_task(run())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

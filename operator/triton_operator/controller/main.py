@@ -1,0 +1,79 @@
+"""The controller's process. A standby watches too, so that it can take over at once."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from triton_operator.controller import metrics
+from triton_operator.controller.leader import lead
+from triton_operator.kube.cache import Cache
+from triton_operator.kube.census import Census
+from triton_operator.kube.client import Client, configuration
+from triton_operator.kube.lease import Election
+from triton_operator.kube.watches import watch
+from triton_operator.workloads.template import AgentImage
+
+
+@dataclass(frozen=True)
+class Options:
+    agent: AgentImage
+    namespaces: list[str]
+    lease_namespace: str
+    lease_name: str
+    lease_seconds: int
+    identity: str
+    port: int
+
+
+def run(options: Options) -> None:
+    logging.getLogger("kopf").setLevel(logging.WARNING)  # it logs every event that it has handled
+    asyncio.run(_run(options))
+
+
+async def _run(options: Options) -> None:
+    client, cache = Client(await configuration()), Cache()
+    census = Census(client, cache, options.namespaces)
+    election = Election(
+        client, options.lease_namespace, options.lease_name, options.identity, options.lease_seconds
+    )
+    metrics.LEADER.set_function(lambda: election.leading)
+
+    async def work() -> None:
+        async with _probes(options.port, census), asyncio.TaskGroup() as group:
+            group.create_task(census.run())
+            await census.complete.wait()
+            await election.run(lambda: lead(client, cache, options.agent))
+
+    try:
+        await watch(cache, census, options.namespaces, work)
+    finally:
+        await client.close()
+
+
+@asynccontextmanager
+async def _probes(port: int, census: Census) -> AsyncIterator[None]:
+    async def live(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    async def ready(_: web.Request) -> web.Response:
+        if census.complete.is_set():
+            return web.Response(text="ok")
+        return web.Response(text="the watches have not caught up", status=HTTPStatus.SERVICE_UNAVAILABLE)
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/healthz", live), web.get("/readyz", ready), web.get("/metrics", make_aiohttp_handler())]
+    )
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, port=port).start()
+        yield
+    finally:
+        await runner.cleanup()

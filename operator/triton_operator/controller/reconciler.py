@@ -1,0 +1,179 @@
+"""One pass over one resource. Whatever it remembers between passes can be read back, or done again."""
+
+import asyncio
+import base64
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import aiohttp
+from pydantic import ValidationError
+
+from triton_operator.api import names
+from triton_operator.api.base import Json
+from triton_operator.api.resource import InferenceModel, Metadata
+from triton_operator.api.status import Failure, Status
+from triton_operator.controller.archive import Archive, NewerFormatError
+from triton_operator.controller.children import Children, TakenError
+from triton_operator.controller.fleet import Fleet
+from triton_operator.controller.reporter import Reporter
+from triton_operator.kube import kinds
+from triton_operator.kube.cache import Cache, key_of
+from triton_operator.kube.client import ApiError, Client
+from triton_operator.rollout import report, troubles
+from triton_operator.rollout.decide import Plan, decide
+from triton_operator.rollout.world import Event, World
+from triton_operator.workloads import objects
+from triton_operator.workloads.template import AgentImage
+
+log = logging.getLogger(__name__)
+
+OBSTRUCTED = 5.0  # objects that are not ours are not watched
+
+
+@dataclass(frozen=True)
+class Term:
+    """What all reconcilers share while this process leads."""
+
+    client: Client
+    cache: Cache
+    http: aiohttp.ClientSession
+    agent: AgentImage
+    since: float
+
+
+class Reconciler:
+    def __init__(self, term: Term, body: Json, wake: Callable[[], None]) -> None:
+        self.uid, owner = body["metadata"]["uid"], key_of(body)
+        self._term = term
+        self._children = Children(term.client, term.cache, owner, self.uid)
+        self._archive = Archive(self._children)
+        self._fleet = Fleet(term.client, term.cache, term.http, owner, wake)
+        self.reporter = Reporter(term.client, term.cache)
+        self._key = secrets.token_hex(24)
+
+    async def close(self) -> None:
+        await self._fleet.close()
+
+    async def reconcile(self, body: Json) -> float | None:
+        """Returns how soon to look again."""
+        try:
+            world = await self._observe(InferenceModel.model_validate(body))
+        except (ValidationError, NewerFormatError) as error:
+            await self.reporter.save(body, _unreadable(body, error))
+            return None
+
+        plan = decide(world)
+        if not world.frozen:
+            plan = await self._apply(plan)
+        # The state is saved before pods are touched, so that the next leader knows why they were.
+        await self.reporter.save(body, plan.status)
+        await self.reporter.tell(body, [*plan.world.events, *await self._act(plan)])
+        return OBSTRUCTED if world.obstacle else plan.again
+
+    async def _observe(self, resource: InferenceModel) -> World:
+        revisions, obstacle, deployment = self._archive.read(resource), None, None
+        try:
+            deployment = await self._establish(resource)
+        except TakenError as error:
+            if error.passing:
+                raise
+            obstacle = Failure(reason="NameTaken", message=str(error))
+        except ApiError as error:
+            obstacle = _rejection(error)
+        pods = await self._fleet.observe(resource, self._key)
+        return World(
+            resource=resource,
+            now=time.time(),
+            agent=self._term.agent,
+            revisions=revisions,
+            all_pods=pods,
+            leading_since=self._term.since,
+            obstacle=obstacle,
+            no_pods=troubles.no_pods_of(deployment or {}),
+        )
+
+    async def _establish(self, resource: InferenceModel) -> Json | None:
+        """Make sure that no name is taken, and keep what no rollout changes. Returns the Deployment."""
+        children, name = self._children, resource.metadata.name
+        secret = await children.find(kinds.SECRET, names.control_secret(name))
+        # A deleted Secret comes back with the key that the pods have. Only a lost key replaces the pods.
+        stored = base64.b64decode((secret or {}).get("data", {}).get("key", ""))
+        self._key = stored.decode() if stored.isalnum() else self._key
+        service = await children.find(kinds.SERVICE, name)
+        deployment = await children.find(kinds.DEPLOYMENT, name)
+        await children.find(kinds.CONFIG_MAP, names.config_map(name))
+        await children.find(kinds.DISRUPTION_BUDGET, name)
+        if not resource.spec.suspend:
+            wanted = resource.spec.service
+            if (
+                service
+                and wanted.type == "ClusterIP"
+                and wanted.headless != (service["spec"]["clusterIP"] == "None")
+            ):
+                await children.delete(kinds.SERVICE, service)  # its address cannot be changed
+            await children.ensure(kinds.SECRET, objects.secret(resource, self._key))
+            await children.ensure(kinds.SERVICE, objects.service(resource))
+            await children.ensure(kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource))
+        return deployment
+
+    async def _apply(self, plan: Plan) -> Plan:
+        """What the API server refuses is a fault of the candidate, and is decided on like any other."""
+        try:
+            await self._write(plan)
+        except ApiError as error:
+            plan = decide(replace(plan.world, rejection=_rejection(error)))
+            try:
+                await self._write(plan)
+            except ApiError as again:
+                return decide(replace(plan.world, obstacle=_rejection(again)))
+        return plan
+
+    async def _write(self, plan: Plan) -> None:
+        resource = plan.world.resource
+        await self._archive.write(plan.world)
+        await self._children.ensure(kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map))
+        if plan.template:
+            deployment = objects.deployment(resource, plan.template, self._key, serving=plan.serving)
+            await self._children.ensure(kinds.DEPLOYMENT, deployment)
+
+    async def _act(self, plan: Plan) -> Iterable[Event]:
+        world, fleet = plan.world, self._fleet
+        calls = [fleet.perform(action, world.spec) for action in plan.actions]
+        calls += [
+            fleet.apply_settings(pod, world.spec) for pod in world.pods if pod.live and not world.frozen
+        ]
+        events = [Event("Mended", message, warning=True) for message in self._children.mended]
+        self._children.mended.clear()
+        for result in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(result, ApiError):
+                log.log(
+                    logging.DEBUG if result.is_outdated else logging.WARNING,
+                    "Cannot change a pod: %s",
+                    result,
+                )
+            elif isinstance(result, BaseException):
+                raise result
+            elif result:
+                events.append(result)
+        return events
+
+
+def _rejection(error: ApiError) -> Failure:
+    if not error.is_refusal:
+        raise error
+    return Failure(reason=troubles.REJECTED, message=f"the API server refused what the spec gives: {error}")
+
+
+def _unreadable(body: Json, error: Exception) -> Status:
+    if isinstance(error, ValidationError):
+        cause = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+    else:
+        cause = str(error)
+    failure = Failure(
+        reason="Unreadable", message=f"{cause}. Mend it, or upgrade the operator to match its CRD."
+    )
+    status = Status.model_validate(body.get("status", {}))
+    return report.unreadable(Metadata.model_validate(body["metadata"]), status, failure, time.time())

@@ -1,0 +1,153 @@
+"""Requests to the API server, as plain JSON: the typed classes cost seconds to import."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+import aiohttp
+from kubernetes.aio import config
+from kubernetes.aio.client.api_client import ApiClient
+from kubernetes.aio.client.configuration import Configuration
+
+from triton_operator.api import names
+from triton_operator.api.base import Json
+from triton_operator.kube.kinds import POD, Kind
+
+TIMEOUT = 20.0
+PAGE = 500
+
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_REFUSALS = (400, 403, 413, 422)
+
+
+class ApiError(Exception):
+    """`status` is 0 if no answer came."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status, self.retry_after = status, retry_after
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether sending the same again would get the same answer."""
+        return self.status in _REFUSALS
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the object has changed or gone since it was read."""
+        return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+
+
+async def configuration() -> Any:
+    """The pod's service account, or outside a cluster, the kubeconfig."""
+    loaded = Configuration()
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        config.load_incluster_config(client_configuration=loaded)
+    else:
+        await config.load_kube_config(client_configuration=loaded)
+    return loaded
+
+
+class Client:
+    def __init__(self, loaded: Any) -> None:
+        self._api = ApiClient(loaded)
+        self._api.user_agent = names.MANAGER
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        query: Mapping[str, object] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        try:
+            request = await self._api.param_serialize(
+                method,
+                path,
+                query_params=[(key, value) for key, value in (query or {}).items() if value],
+                header_params=dict(headers or {}),
+                body=body,
+                auth_settings=["BearerToken"],
+            )
+            response = await self._api.call_api(*request, _request_timeout=TIMEOUT)
+            data: bytes = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"{method} {path}: {error!r}") from error
+        if response.status < HTTPStatus.BAD_REQUEST:
+            return data
+        message = data.decode(errors="replace")
+        with suppress(ValueError, KeyError, TypeError):
+            message = json.loads(data)["message"]
+        retry_after = response.headers.get("Retry-After", "")
+        raise ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)
+
+    async def _json(self, *request: Any, **options: Any) -> Json:
+        answer: Json = json.loads(await self._send(*request, **options))
+        return answer
+
+    async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
+        try:
+            return await self._json("GET", kind.path(namespace, name))
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def list_metadata(
+        self, kind: Kind, namespace: str | None, selector: str | None
+    ) -> tuple[list[Json], int]:
+        """Every object's metadata, and the resource version at which that was so."""
+        items: list[Json] = []
+        token = ""
+        while True:
+            query = {"labelSelector": selector, "limit": PAGE, "continue": token}
+            page = await self._json(
+                "GET", kind.path(namespace), query=query, headers={"Accept": _METADATA_ONLY}
+            )
+            items += page["items"] or []
+            if not (token := page["metadata"].get("continue", "")):
+                return items, int(page["metadata"]["resourceVersion"])
+
+    async def apply(self, kind: Kind, body: Json, subresource: str = "") -> Json:
+        path = f"{_path_of(kind, body)}/{subresource}".rstrip("/")
+        query = {"fieldManager": names.MANAGER, "force": "true"}
+        return await self._json("PATCH", path, body, query, {"Content-Type": "application/apply-patch+yaml"})
+
+    async def patch(self, kind: Kind, body: Json) -> Json:
+        return await self._json(
+            "PATCH", _path_of(kind, body), body, headers={"Content-Type": "application/merge-patch+json"}
+        )
+
+    async def create(self, kind: Kind, body: Json) -> Json:
+        return await self._json("POST", kind.path(body["metadata"]["namespace"]), body)
+
+    async def replace(self, kind: Kind, body: Json) -> Json:
+        return await self._json("PUT", _path_of(kind, body), body)
+
+    async def delete(self, kind: Kind, body: Json) -> Json | None:
+        """This very object, never a namesake. Returns it if it takes time to go."""
+        try:
+            options = {"preconditions": {"uid": body["metadata"]["uid"]}}
+            answer = await self._json("DELETE", _path_of(kind, body), options)
+        except ApiError as error:
+            if error.is_outdated:
+                return None
+            raise
+        return answer if "deletionTimestamp" in answer["metadata"] else None
+
+    async def log(self, namespace: str, pod: str, container: str, seconds: int) -> str:
+        query = {"container": container, "sinceSeconds": seconds, "tailLines": 500, "limitBytes": 2**20}
+        return (await self._send("GET", f"{POD.path(namespace, pod)}/log", query=query)).decode(
+            errors="replace"
+        )
+
+
+def _path_of(kind: Kind, body: Json) -> str:
+    return kind.path(body["metadata"]["namespace"], body["metadata"]["name"])

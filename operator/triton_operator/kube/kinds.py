@@ -1,0 +1,34 @@
+"""The kinds that the operator reads or writes."""
+
+from dataclasses import dataclass
+
+from triton_operator.api import names
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    plural: str
+    name: str
+
+    def path(self, namespace: str | None, name: str = "") -> str:
+        root = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}{scope}/{self.plural}/{name}".rstrip("/")
+
+
+INFERENCE_MODEL = Kind(names.API_VERSION, names.PLURAL, names.KIND)
+CONFIG_MAP = Kind("v1", "configmaps", "ConfigMap")
+CONTROLLER_REVISION = Kind("apps/v1", "controllerrevisions", "ControllerRevision")
+DEPLOYMENT = Kind("apps/v1", "deployments", "Deployment")
+DISRUPTION_BUDGET = Kind("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
+POD = Kind("v1", "pods", "Pod")
+SECRET = Kind("v1", "secrets", "Secret")
+SERVICE = Kind("v1", "services", "Service")
+EVENT = Kind("v1", "events", "Event")
+LEASE = Kind("coordination.k8s.io/v1", "leases", "Lease")
+
+# Watched kinds, with the label that the API server filters them by.
+WATCHED: dict[Kind, str | None] = {INFERENCE_MODEL: None} | dict.fromkeys(
+    (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, POD, SECRET, SERVICE), names.NAME
+)

@@ -1,0 +1,90 @@
+"""kopf, as the source of watch events and the owner of the process's life.
+
+Only `on.event` handlers are used. kopf's other handlers write annotations and finalizers to the resource,
+which GitOps tools then see as drift, and they do not fire when a child changes.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+import kopf
+
+from triton_operator.api import names
+from triton_operator.kube.cache import Cache
+from triton_operator.kube.census import Census
+from triton_operator.kube.client import configuration
+from triton_operator.kube.kinds import WATCHED, Kind
+
+
+async def watch(
+    cache: Cache, census: Census, namespaces: Sequence[str], work: Callable[[], Coroutine[Any, Any, None]]
+) -> None:
+    """Fill the cache and run `work`, until a signal comes or either fails."""
+    registry, stop = kopf.OperatorRegistry(), asyncio.Event()
+    tasks: list[asyncio.Task[None]] = []
+
+    @kopf.on.startup(registry=registry)
+    async def start(**_: Any) -> None:
+        tasks.append(asyncio.create_task(work()))
+        tasks[0].add_done_callback(lambda _: stop.set())
+
+    @kopf.on.cleanup(registry=registry)
+    async def finish(**_: Any) -> None:
+        for task in tasks:
+            task.cancel()
+            await asyncio.wait([task])
+
+    kopf.on.login(registry=registry)(_login)
+    for kind in WATCHED:
+        _follow(registry, kind, cache, census)
+    await kopf.operator(
+        registry=registry,
+        settings=_settings(),
+        standalone=True,
+        clusterwide=not namespaces,
+        namespaces=namespaces,
+        stop_flag=stop,
+    )
+    for task in tasks:
+        if not task.cancelled():
+            task.result()
+
+
+def _follow(registry: kopf.OperatorRegistry, kind: Kind, cache: Cache, census: Census) -> None:
+    @kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)
+    async def note(event: kopf.RawEvent, **_: Any) -> None:
+        (cache.drop if event["type"] == "DELETED" else cache.put)(kind, dict(event["object"]))
+        if event["type"] is None:
+            census.relisted.set()
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    for kind, selector in WATCHED.items():
+        if selector:
+            settings.watching.label_selectors[kind.api_version, kind.plural] = selector
+    settings.watching.server_timeout = 50  # so that a connection that has silently died is noticed
+    settings.watching.client_timeout = 60
+    settings.networking.error_backoffs = [1] * 60
+    settings.scanning.disabled = True  # needs no permission on CRDs or namespaces
+    settings.posting.enabled = False
+    settings.persistence.finalizer = (
+        f"{names.GROUP}/unused"  # kopf strips its default from all that it watches
+    )
+    settings.queueing.idle_timeout = 0.1
+    return settings
+
+
+async def _login(**_: Any) -> kopf.ConnectionInfo:
+    """Called again after every 401, which is when a rotated token is read."""
+    loaded = await configuration()
+    header = await loaded.get_api_key_with_prefix("BearerToken") or ""
+    return kopf.ConnectionInfo(
+        server=loaded.host,
+        ca_path=loaded.ssl_ca_cert,
+        insecure=not loaded.verify_ssl,
+        token=header.rpartition(" ")[2] or None,
+        certificate_path=loaded.cert_file,
+        private_key_path=loaded.key_file,
+    )

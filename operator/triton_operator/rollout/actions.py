@@ -1,0 +1,112 @@
+"""The one next thing to do to a pod, as a value."""
+
+from dataclasses import dataclass
+
+from triton_operator.api.status import Phase
+from triton_operator.protocol.manifest import Assignment, Folder
+from triton_operator.revisions.layouts import Stage, bridge
+from triton_operator.revisions.trial import Subject, subject
+from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.steps import checks_are_due
+from triton_operator.rollout.world import World
+
+FIRST_NUDGE = 2.0  # then twice as long each time
+RELOAD_AFTER = 1.0  # a model that was unloaded behind the operator's back
+RETRY_AFTER = 30.0  # last good, when it failed to load
+
+
+@dataclass(frozen=True)
+class Assign:
+    pod: Pod
+    assignment: Assignment
+
+
+@dataclass(frozen=True)
+class Load:
+    """Load folders in order, send requests to those on trial, then unload."""
+
+    pod: Pod
+    folders: list[Folder]
+    unload: list[str]
+    subjects: tuple[Subject, ...] = ()
+    counts: bool = True  # false for a mere repeat, which says nothing about the assignment
+
+
+@dataclass(frozen=True)
+class Check:
+    pod: Pod
+    subjects: tuple[Subject, ...]
+
+
+@dataclass(frozen=True)
+class Replace:
+    pod: Pod
+
+
+Action = Assign | Load | Check | Replace
+
+
+def next_stage(goals: Goals, pod: Pod) -> Stage | None:
+    """What the pod's disk should hold next. None while it must not change, since Triton may be reading it."""
+    goal, work = goals.of(pod), pod.work
+    if goal is None or pod.served is None or not pod.live or work.loading or work.unsure or work.hung:
+        return None
+    return bridge(goal, pod.disk, pod.served)
+
+
+def for_agent(goals: Goals, pod: Pod, stage: Stage | None, manifest: str) -> Assign | None:
+    world, page, old = goals.world, pod.page, pod.assignment
+    if page is None:
+        return None
+    new = old
+    if stage is not None:
+        attempt = world.attempt.id if world.attempt and goals.is_picked(pod) else ""
+        asked = old.layout if old.boot == page.boot else page.layout.id
+        if asked != stage.layout.id or attempt not in ("", old.attempt):
+            new = new.but(serial=old.serial + 1, layout=stage.layout.id, boot=page.boot, attempt=attempt)
+    if world.attempt and pod is goals.surveyor:
+        new = new.but(survey=world.attempt.id)
+    if new != old or manifest not in (page.manifest, old.manifest):
+        return Assign(pod, new.but(manifest=manifest, nudges=0, at=world.now))
+    # The kubelet may have refreshed the volume before it knew of the new ConfigMap.
+    if page.manifest != manifest and world.now > old.at + FIRST_NUDGE * 2 ** min(old.nudges, 10):
+        return Assign(pod, old.but(nudges=old.nudges + 1, at=world.now))
+    return None
+
+
+def for_server(goals: Goals, pod: Pod, stage: Stage | None) -> Load | Check | Replace | None:
+    world = goals.world
+    if pod.work.hung:
+        return Replace(pod) if _may_replace(world, pod) else None
+    if not pod.live or pod.work.loading:
+        return None
+    if pod.work.unsure:
+        return Load(pod, pod.disk.folders, [], counts=False)
+    if stage is None or not pod.heard or pod.disk.id != stage.layout.id:
+        return None
+    if goals.trial and goals.is_picked(pod) and stage.layout.id == goals.trial.stage.layout.id:
+        subjects, unload = tuple(goals.trial.subjects), [*goals.trial.unload, *pod.to_unload()]
+        return None if pod.outcome else Load(pod, pod.to_load(), unload, subjects)
+    if not pod.serves(stage.layout):
+        return Load(pod, pod.to_load(), pod.to_unload()) if _may_load(world, pod) else None
+    if world.candidate and not pod.work.checking and checks_are_due(goals, pod):
+        return Check(pod, tuple(subject(world.spec, model) for model in world.candidate.models))
+    return None
+
+
+def _may_load(world: World, pod: Pod) -> bool:
+    outcome = pod.outcome
+    return outcome is None or world.now >= outcome.at + (RETRY_AFTER if outcome.failure else RELOAD_AFTER)
+
+
+def _may_replace(world: World, pod: Pod) -> bool:
+    """A hung pod still serves, so hung pods go one at a time, each when the others are whole."""
+    if world.phase in (Phase.TRYING, Phase.ROLLING) and world.was_picked(pod):
+        return False  # its failure is recorded first
+    if not pod.ready:
+        return True
+    settled = all(each.ready or each.trouble for each in world.pods) and len(world.pods) == len(
+        world.all_pods
+    )
+    return settled and pod is next(each for each in world.pods if each.work.hung)

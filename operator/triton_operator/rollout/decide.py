@@ -1,0 +1,85 @@
+"""The decision: what the cluster should hold, and what to do to each pod."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from triton_operator.api.base import digest
+from triton_operator.api.status import Phase, Status
+from triton_operator.protocol.manifest import MANIFEST_KEY, Survey
+from triton_operator.revisions.layouts import Stage, catalogue, config_map_data
+from triton_operator.rollout import actions
+from triton_operator.rollout.actions import Action
+from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.phases import advance
+from triton_operator.rollout.report import report
+from triton_operator.rollout.world import World
+from triton_operator.workloads.template import Template
+
+AT_REST = 30.0  # how often servers are asked whether they still serve what they should
+UNDER_WAY = 1.0
+SOONEST = 0.04
+
+
+@dataclass(frozen=True)
+class Plan:
+    world: World  # with the state that was reached, its revisions and its events
+    status: Status
+    config_map: Mapping[str, str]
+    template: Template | None  # None leaves the Deployment as it is
+    serving: bool
+    actions: list[Action]
+    again: float  # when to look again, since neither agents nor servers can be watched
+
+
+def decide(observed: World) -> Plan:
+    goals = advance(observed)
+    world = goals.world
+    stages = {pod.name: actions.next_stage(goals, pod) for pod in world.pods}
+    config_map = _config_map(goals, [stage for stage in stages.values() if stage])
+    manifest = digest(config_map[MANIFEST_KEY])
+
+    todo: list[Action] = []
+    for pod in () if world.frozen else world.pods:
+        assign = actions.for_agent(goals, pod, stages[pod.name], manifest)
+        todo += [assign] if assign else []
+        moving = assign is not None and assign.assignment.serial != pod.assignment.serial
+        if not moving and (call := actions.for_server(goals, pod, stages[pod.name])):
+            todo.append(call)
+
+    status = report(goals, manifest)
+    serving = world.attempt is None or any(pod.ready for pod in world.pods)
+    return Plan(
+        world, status, config_map, goals.template, serving, todo, _again(world, status, todo, manifest)
+    )
+
+
+def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:
+    world = goals.world
+    candidate = world.candidate if goals.candidate else None
+    stages = [goals.good, goals.candidate, goals.trial.stage if goals.trial else None, *in_use]
+    revisions = [world.good, candidate, *goals.kept]
+    manifest, texts = catalogue(filter(None, stages), filter(None, revisions))
+    if world.good and goals.good:
+        manifest = manifest.but(start={world.good.template.id: goals.good.layout.id})
+    if candidate and goals.candidate:
+        manifest = manifest.but(prefetch={candidate.template.id: goals.candidate.layout.id})
+    if world.attempt and world.phase is Phase.RESOLVING and world.spec.uris():
+        survey = Survey(id=world.attempt.id, uris=world.spec.uris(), models=sorted(world.spec.models))
+        manifest = manifest.but(survey=survey)
+    return config_map_data(manifest, texts)
+
+
+def _again(world: World, status: Status, todo: list[Action], manifest: str) -> float:
+    """An agent usually answers within a few tenths of a second, so it is asked often at first."""
+    if any(isinstance(action, actions.Assign) for action in todo):
+        return SOONEST * 2
+    waits = [UNDER_WAY if status.holds("Reconciling") else AT_REST]
+    waits += [keeping.until - world.now for keeping in world.state.keeping]
+    for pod in () if world.frozen else world.pods:
+        if pod.page and (not pod.heard or pod.page.manifest != manifest or world.phase is Phase.RESOLVING):
+            waits.append((world.now - pod.assignment.at) / 5)
+        if pod.trouble is None and not pod.live:
+            waits.append(UNDER_WAY / 2)
+        if pod.work.hung or (pod.live and pod.to_load() and world.good):
+            waits.append(UNDER_WAY * 5)
+    return max(SOONEST, min(waits))

@@ -1,0 +1,113 @@
+"""What ends an attempt: the first sign that the candidate is bad, or that it cannot get anywhere."""
+
+from collections.abc import Iterator
+
+from triton_operator import modelconfig
+from triton_operator.api.base import seconds
+from triton_operator.api.status import Attempt, Failure, Phase
+from triton_operator.revisions.revision import Revision
+from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.troubles import DEADLINE
+from triton_operator.rollout.world import World
+
+
+def first_fault(goals: Goals, attempt: Attempt) -> Failure | None:
+    return next(_faults(goals, attempt), None)
+
+
+def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
+    world = goals.world
+    if world.rejection:
+        yield world.rejection
+    for pod in world.pods_of(world.candidate):
+        if world.was_picked(pod):
+            yield from _of_picked(pod)
+        if world.candidate:
+            yield from _of_files(pod, own_parts(world))
+            yield from _of_release(pod, world.candidate)
+    for pod in new_pods(goals):
+        if pod.trouble and pod.trouble.patience is not None and idle_for(world) >= pod.trouble.patience:
+            yield pod.trouble.failure
+    if is_overdue(world) and not _is_holding(goals, attempt):
+        cause = hindrance(goals)
+        waited = f"no progress for {world.spec.rollout.progress_deadline}"
+        if cause:
+            yield cause.but(message=f"{waited}: {cause.message}")
+        else:
+            yield Failure(
+                reason=DEADLINE, message=f"{waited}. See `kubectl describe pods`, or raise the deadline."
+            )
+
+
+def _is_holding(goals: Goals, attempt: Attempt) -> bool:
+    return attempt.holding_since is not None and all(pod.live for pod in goals.picked)
+
+
+def _of_picked(pod: Pod) -> Iterator[Failure]:
+    if pod.restarted or (pod.trouble and pod.last_exit):
+        yield pod.last_exit or Failure(reason="Crashed", message=f"Triton restarted on pod {pod.name}.")
+    for outcome in (pod.outcome, pod.checked):
+        if outcome and outcome.failure:
+            yield outcome.failure
+
+
+def own_parts(world: World) -> set[str]:
+    """The candidate's parts that last good lacks."""
+
+    def parts(revision: Revision | None) -> set[str]:
+        return {part for model in revision.models for part in model.parts.values()} if revision else set()
+
+    return parts(world.candidate) - parts(world.good)
+
+
+def _of_files(pod: Pod, parts: set[str]) -> Iterator[Failure]:
+    if pod.page is None:
+        return
+    for part, problem in pod.page.problems.items():
+        if part in parts and problem.lasting:
+            yield Failure(reason=problem.reason, message=f"pod {pod.name}: {problem.message}")
+    if parts.intersection(pod.page.drifted):
+        message = f"a source changed while pod {pod.name} was fetching it. Finish writing it, then retry."
+        yield Failure(reason="SourceChanged", message=message)
+
+
+def _of_release(pod: Pod, candidate: Revision) -> Iterator[Failure]:
+    for model in candidate.models if pod.served else ():
+        if pod.served and (messages := modelconfig.too_new(model.parsed, pod.served.release)):
+            yield Failure(reason="TritonTooOld", message=f"{model.name}: {' '.join(messages)}")
+
+
+def new_pods(goals: Goals) -> list[Pod]:
+    """Those that were made for the candidate."""
+    world, template = goals.world, goals.template
+    if template is None or (world.good and template.id == world.good.template.id):
+        return []
+    return [pod for pod in world.pods if pod.template == template.id]
+
+
+def hindrance(goals: Goals) -> Failure | None:
+    """What, outside the models, keeps pods from serving."""
+    world = goals.world
+    pods = [*new_pods(goals), *world.pods]
+    causes = [pod.trouble.failure for pod in pods if pod.trouble] + ([world.no_pods] if world.no_pods else [])
+    for pod in pods:
+        if pod.ready and not pod.live:
+            silent = "Triton (port 8001)" if pod.page else "the agent (port 8010)"
+            message = f"{silent} on pod {pod.name} does not answer. If this lasts, check NetworkPolicies."
+            causes.append(Failure(reason="Unreachable", message=message))
+        problems = [*(pod.page.problems.values() if pod.page else ()), pod.findings and pod.findings.problem]
+        causes += [Failure(reason=p.reason, message=f"pod {pod.name}: {p.message}") for p in problems if p]
+        if pod.outcome and pod.outcome.failure and world.phase not in (Phase.TRYING, Phase.ROLLING):
+            causes += [pod.outcome.failure] if pod.to_load() and not pod.serves(pod.disk) else []
+    return causes[0] if causes else None
+
+
+def idle_for(world: World) -> float:
+    return world.now - max(world.attempt.progressed_at if world.attempt else world.now, world.leading_since)
+
+
+def is_overdue(world: World) -> bool:
+    """A load has a timeout of its own."""
+    loading = any(pod.work.loading for pod in world.pods)
+    return not loading and idle_for(world) > seconds(world.spec.rollout.progress_deadline)

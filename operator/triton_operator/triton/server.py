@@ -1,0 +1,160 @@
+"""Control of one server: what it serves, loads, unloads, settings and requests."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+from tritonclient.grpc import service_pb2 as pb
+from tritonclient.grpc import service_pb2_grpc
+
+from triton_operator.api import names
+from triton_operator.protocol.served import Served, Version, pins_of
+from triton_operator.triton import CHANNEL_OPTIONS
+
+READ_TIMEOUT = 5.0
+_LOG_TYPES = {bool: "bool_param", int: "uint32_param", str: "string_param"}
+
+
+class TritonError(Exception):
+    pass
+
+
+class UnreachableError(TritonError):
+    """The call may or may not have had its effect."""
+
+
+class OverdueError(TritonError):
+    """The call goes on inside Triton: a deadline cancels nothing."""
+
+
+class RefusedError(TritonError):
+    """Triton answered, with this reason."""
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except grpc.aio.AioRpcError as error:
+        details = error.details() or error.code().name
+        if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+            raise OverdueError(details) from None
+        if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+            raise UnreachableError(details) from None
+        raise RefusedError(details) from None
+
+
+class Server:
+    def __init__(self, address: str, key: str) -> None:
+        self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        self._metadata = ((f"triton-grpc-protocol-{names.CONTROL_HEADER}", key),)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def _call(self, method: str, request: Any, seconds: float = READ_TIMEOUT) -> Any:
+        with _translated():
+            return await getattr(self._stub, method)(request, metadata=self._metadata, timeout=seconds)
+
+    async def served(self) -> Served:
+        """The index has no counters, and omits a loaded model whose folder is gone; statistics have both."""
+        metadata, index, statistics = await asyncio.gather(
+            self._call("ServerMetadata", pb.ServerMetadataRequest()),
+            self._call("RepositoryIndex", pb.RepositoryIndexRequest(ready=True)),
+            self._statistics(),
+        )
+        counted = {(model.name, model.version): model.inference_stats for model in statistics.model_stats}
+        keys = sorted({(model.name, model.version) for model in index.models} | counted.keys())
+        versions = await asyncio.gather(*(self._version(*key, counted.get(key)) for key in keys))
+        models: dict[str, dict[int, Version]] = {}
+        for (name, number), version in zip(keys, versions, strict=True):
+            if version is not None:
+                models.setdefault(name, {})[int(number)] = version
+        return Served(metadata.version, models)
+
+    async def _statistics(self) -> Any:
+        try:
+            return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
+        except (RefusedError, UnreachableError):  # also when a version goes while Triton is listing them
+            return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
+
+    async def _version(self, name: str, number: str, counters: Any) -> Version | None:
+        async def is_ready() -> bool:
+            return bool(
+                (await self._call("ModelReady", pb.ModelReadyRequest(name=name, version=number))).ready
+            )
+
+        try:
+            config = await self.config(name, int(number))
+        except TritonError:
+            if await is_ready():
+                raise
+            return None  # unloaded since it was listed
+        counters = counters or pb.InferStatistics()
+        version = Version(
+            marker=config.parameters[names.MARKER].string_value,
+            instances=tuple(group.count for group in config.instance_group),
+            pins=pins_of(config),
+            successes=counters.success.count,
+            failures=counters.fail.count,
+            nanoseconds=counters.success.ns,
+        )
+        return version if await is_ready() else None
+
+    async def config(self, model: str, version: int) -> Any:
+        """The config in use, after auto-completion."""
+        return (
+            await self._call("ModelConfig", pb.ModelConfigRequest(name=model, version=str(version)))
+        ).config
+
+    async def load(self, model: str, seconds: float) -> None:
+        """Always from the disk: Triton forgets a config override at its next look at the folder."""
+        await self._call("RepositoryModelLoad", pb.RepositoryModelLoadRequest(model_name=model), seconds)
+
+    async def unload(self, model: str, seconds: float) -> None:
+        """The call returns before the memory is free, so this also waits for that."""
+        await self._call("RepositoryModelUnload", pb.RepositoryModelUnloadRequest(model_name=model), seconds)
+        for _ in range(int(seconds / 0.1)):
+            index = await self._call("RepositoryIndex", pb.RepositoryIndexRequest())
+            if not any(each.name == model and each.state == "UNLOADING" for each in index.models):
+                return
+            await asyncio.sleep(0.1)
+        raise OverdueError(f"{model} is still unloading")
+
+    async def infer(self, request: Any, seconds: float) -> list[Any]:
+        """Every response to a request. A stream serves plain and decoupled models alike."""
+        request.parameters["triton_enable_empty_final_response"].bool_param = True
+        responses = []
+        call = self._stub.ModelStreamInfer(iter([request]), timeout=seconds)
+        try:
+            with _translated():
+                async for message in call:
+                    if message.error_message:
+                        raise RefusedError(message.error_message)
+                    responses.append(message.infer_response)
+                    if message.infer_response.parameters["triton_final_response"].bool_param:
+                        break
+        finally:
+            call.cancel()
+        return responses
+
+    async def set_logging(self, settings: Mapping[str, bool | int | str]) -> None:
+        values = {name: {_LOG_TYPES[type(value)]: value} for name, value in settings.items()}
+        await self._call("LogSettings", pb.LogSettingsRequest(settings=values))
+
+    async def logging(self) -> dict[str, Any]:
+        settings = (await self._call("LogSettings", pb.LogSettingsRequest())).settings
+        return {
+            name: getattr(value, value.WhichOneof("parameter_choice")) for name, value in settings.items()
+        }
+
+    async def set_tracing(self, settings: Mapping[str, list[str]]) -> None:
+        values = {name: {"value": value} for name, value in settings.items()}
+        await self._call("TraceSetting", pb.TraceSettingRequest(settings=values))
+
+    async def tracing(self) -> dict[str, list[str]]:
+        settings = (await self._call("TraceSetting", pb.TraceSettingRequest())).settings
+        return {name: list(value.value) for name, value in settings.items()}

@@ -1,0 +1,121 @@
+"""Checks and warm-up samples as inference requests, and responses as plain values."""
+
+import math
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from tritonclient import utils
+from tritonclient.grpc import model_config_pb2, service_pb2
+
+from triton_operator.api.models import Check
+from triton_operator.revisions.checks import Tensor
+
+LARGEST_SAMPLE = 128 * 2**20
+
+
+class SampleError(Exception):
+    """A warm-up sample that Triton could not run either."""
+
+
+def _numpy_type(datatype: str) -> Any:
+    return ml_dtypes.bfloat16 if datatype == "BF16" else utils.triton_to_np_dtype(datatype)
+
+
+def _request(
+    model: str, version: int, config: Any, inputs: Iterable[tuple[str, str, Sequence[int], bytes]]
+) -> Any:
+    request = service_pb2.ModelInferRequest(model_name=model, model_version=str(version))
+    for name, datatype, shape, raw in inputs:
+        request.inputs.add(name=name, datatype=datatype, shape=shape)
+        request.raw_input_contents.append(raw)
+    if config.HasField("sequence_batching") or config.HasField("ensemble_scheduling"):
+        _as_whole_sequence(request, config)
+    return request
+
+
+def _as_whole_sequence(request: Any, config: Any) -> None:
+    """An ensemble may hold a sequence model, and members without sequences ignore these parameters."""
+    controls = [control for each in config.sequence_batching.control_input for control in each.control]
+    number = random.randrange(2**30, 2**31)
+    if any(control.data_type == model_config_pb2.TYPE_STRING for control in controls):
+        request.parameters["sequence_id"].string_param = f"check-{number}"
+    else:
+        request.parameters["sequence_id"].int64_param = number
+    request.parameters["sequence_start"].bool_param = True
+    request.parameters["sequence_end"].bool_param = True
+
+
+def for_check(model: str, version: int, config: Any, check: Check) -> Any:
+    def raw(datatype: str, data: list[Any]) -> bytes:
+        if datatype == "BYTES":
+            return b"".join(len(each).to_bytes(4, "little") + each for each in map(str.encode, data))
+        return np.array(data, dtype=_numpy_type(datatype)).tobytes()
+
+    inputs = [(each.name, each.datatype, each.shape, raw(each.datatype, each.data)) for each in check.inputs]
+    return _request(model, version, config, inputs)
+
+
+def for_warmup(model: str, version: int, config: Any, sample: Any, files: Mapping[str, bytes]) -> Any | None:
+    """`config` is the one in use, since auto-completion may have changed it. None if too large to send."""
+    most = max(config.max_batch_size, 1)
+    if sample.batch_size > most:
+        raise SampleError(
+            f"it has batch_size {sample.batch_size}, but the loaded model has max_batch_size"
+            f" {config.max_batch_size}. To run it {sample.batch_size} times, use batch_size: 1 and"
+            f" count: {sample.batch_size}"
+        )
+    batch = 1 if config.HasField("sequence_batching") else sample.batch_size
+    declared = {each.name: each for each in config.input}
+    inputs = []
+    for name, given in sorted(sample.inputs.items()):
+        if name in _made_by_triton(config):
+            continue
+        batched = config.max_batch_size > 0 and not (name in declared and declared[name].is_shape_tensor)
+        datatype = (
+            model_config_pb2.DataType.Name(given.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
+        )
+        size = math.prod(given.dims) * (
+            4 if datatype == "BYTES" else np.dtype(_numpy_type(datatype)).itemsize
+        )
+        if size * batch * len(sample.inputs) > LARGEST_SAMPLE:
+            return None
+        item = _item(given, datatype, size, files)
+        inputs.append(
+            (name, datatype, [batch] * batched + list(given.dims), item * (batch if batched else 1))
+        )
+    return _request(model, version, config, inputs)
+
+
+def _made_by_triton(config: Any) -> set[str]:
+    """A warm-up must give these inputs, but a client cannot."""
+    batching = config.sequence_batching
+    made = {each.name for each in batching.control_input} | {each.input_name for each in batching.state}
+    made |= {name for each in config.batch_input for name in each.target_name}
+    return made - {each.name for each in config.input}
+
+
+def _item(given: Any, datatype: str, size: int, files: Mapping[str, bytes]) -> bytes:
+    if given.input_data_file:
+        data = files[given.input_data_file]
+        return data if datatype == "BYTES" else data[:size]
+    return random.randbytes(size) if given.random_data and datatype != "BYTES" else bytes(size)
+
+
+def answer_of(responses: Iterable[Any]) -> dict[str, Tensor]:
+    """A stream's outputs are joined in order, and have the shape of the last of them."""
+    answer: dict[str, Tensor] = {}
+    for response in responses:
+        for output, raw in zip(response.outputs, response.raw_output_contents, strict=False):
+            earlier = answer[output.name].data if output.name in answer else []
+            answer[output.name] = Tensor(list(output.shape), earlier + _values(output.datatype, raw))
+    return answer
+
+
+def _values(datatype: str, raw: bytes) -> list[Any]:
+    if datatype == "BYTES":
+        return [each.decode(errors="replace") for each in utils.deserialize_bytes_tensor(raw)]
+    array = np.frombuffer(raw, dtype=_numpy_type(datatype))
+    return list((array.astype(float) if datatype == "BF16" else array).tolist())
