@@ -72,7 +72,7 @@ def _unsafe_reloads(spec: Spec, changed: Mapping[str, Resolved], good: Revision)
         if reloads and same_number and (model.parsed.response_cache.enable or _cached_above(name, good)):
             yield f"the response cache would go on giving {name}'s old answers"
         elif _cached_above(name, good):
-            yield f"the response cache of an ensemble would go on giving {name}'s old answers"
+            yield f"an ensemble's response cache would go on giving {name}'s old answers"
 
 
 def _cached_above(name: str, revision: Revision) -> bool:
@@ -99,7 +99,7 @@ def _broken_callers(
             # With tensors left to auto-completion, a trial is the only proof, and it tries one mix.
             alone = len(callees) == 1 and after is not None and _wiring(caller) == _wiring(after)
             if caller.members and not candidate.parsed.input and not alone:
-                yield f"{candidate.name} declares no inputs, so the serving {caller.name} may not work with it"
+                yield f"{candidate.name} declares no inputs, so it may not fit the serving {caller.name}"
 
 
 def _wiring(model: Resolved) -> object:

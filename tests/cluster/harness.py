@@ -1,0 +1,231 @@
+"""Drive a cluster as a user would, through kubectl."""
+
+import json
+import subprocess
+import sysconfig
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton_sandbox.traffic import Traffic
+
+PATIENCE = 180  # never a measure of speed: only how long a broken test takes to fail
+TRITONCTL = str(Path(sysconfig.get_path("scripts")) / "tritonctl")
+
+
+def eventually(probe, what, every=0.2):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(every)
+    return result
+
+
+def condition(resource, kind):
+    return next((each for each in resource["status"].get("conditions", []) if each["type"] == kind), {})
+
+
+def holds(resource, kind):
+    return condition(resource, kind).get("status") == "True"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    env: dict
+
+    def run(self, *command, stdin=None, check=True):
+        done = subprocess.run(command, env=self.env, input=stdin, capture_output=True, text=True, timeout=400)
+        assert not check or done.returncode == 0, f"{command[:8]} failed:\n{done.stdout}{done.stderr}"
+        return done
+
+    def kubectl(self, *args, stdin=None):
+        return self.run("kubectl", *args, stdin=stdin).stdout
+
+    def get(self, *args):
+        return json.loads(self.kubectl("get", *args, "-o", "json"))
+
+    def apply(self, body, *args):
+        return json.loads(self.kubectl("apply", "-f", "-", "-o", "json", *args, stdin=json.dumps(body)))
+
+    def create_namespace(self, name):
+        metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        self.kubectl("wait", "--for=create", "serviceaccount/default", "-n", name, f"--timeout={PATIENCE}s")
+
+
+class Namespace:
+    """Records every state that its InferenceModels go through."""
+
+    def __init__(self, cluster, name, client):
+        self.cluster, self.name, self.client = cluster, name, client
+        self.seen = []
+        cluster.create_namespace(name)
+        path = f"/apis/triton-operator.dev/v1alpha1/namespaces/{name}/inferencemodels?watch=1"
+        self._watch = subprocess.Popen(
+            ["kubectl", "get", "--raw", path], env=cluster.env, stdout=subprocess.PIPE
+        )
+        self._reader = threading.Thread(target=self._record, daemon=True)
+        self._reader.start()
+
+    def _record(self):
+        with self._watch.stdout as lines:
+            for line in lines:
+                if line.endswith(b"\n"):
+                    self.seen.append(json.loads(line)["object"])
+
+    def close(self):
+        self._watch.kill()
+        self._watch.wait()
+        self._reader.join()
+        self.kubectl("delete", "inferencemodels,deployments", "--all", "--wait=false")
+        self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
+        self.cluster.kubectl("delete", "namespace", self.name, "--wait=false")
+
+    def kubectl(self, *args, stdin=None):
+        return self.cluster.kubectl("-n", self.name, *args, stdin=stdin)
+
+    def get(self, *args):
+        return self.cluster.get("-n", self.name, *args)
+
+    def tritonctl(self, *args, check=True):
+        return self.cluster.run(TRITONCTL, *args, "-n", self.name, check=check)
+
+    def apply(self, body):
+        return self.cluster.apply(body, "-n", self.name)
+
+    def serve(self, manifest):
+        """Apply a manifest, and wait until it is Ready."""
+        model = self.model(manifest)
+        model.ready()
+        return model
+
+    def model(self, manifest):
+        return Model(self, self.apply(manifest))
+
+    def python(self, code, *args):
+        """Run code in the client pod, and return the JSON that it prints."""
+        return json.loads(self.cluster.run(*self.client.python(code, *args), stdin="").stdout)
+
+    def evidence(self):
+        return self.kubectl("get", "inferencemodels,pods", "-o", "wide") + self.kubectl("events")
+
+    def assert_conditions_were_always_sound(self):
+        """What kstatus (Flux, Helm) relies on, for every state that was ever stored."""
+        for resource in self.seen:
+            status = resource["status"]
+            assert -1 <= status["observedGeneration"] <= resource["metadata"]["generation"]
+            assert not resource["metadata"].get("finalizers")
+            if status["observedGeneration"] == -1:
+                continue
+            states = [kind for kind in ("Ready", "Reconciling", "Stalled") if holds(resource, kind)]
+            assert len(states) == 1 or (not states and holds(resource, "Suspended")), status
+            assert not holds(resource, "Paused") or states == ["Reconciling"], status
+            assert holds(resource, "Available") == (status["readyReplicas"] > 0), status
+            assert {each["observedGeneration"] for each in status["conditions"]} == {
+                status["observedGeneration"]
+            }
+            if states == ["Ready"] and status["observedGeneration"] == resource["metadata"]["generation"]:
+                assert status["updatedReplicas"] == status["replicas"] == resource["spec"]["replicas"], status
+                assert not status["replicas"] or status["currentRevision"] == status["updateRevision"], status
+
+
+class Model:
+    """One InferenceModel. Waits look only at states from the last change on."""
+
+    def __init__(self, ns, applied):
+        self.ns, self.name = ns, applied["metadata"]["name"]
+        self.host = f"{self.name}.{ns.name}.svc"
+        self._changed = applied
+
+    def apply(self, manifest):
+        self._changed = self.ns.apply(manifest)
+        return self
+
+    def patch(self, **spec):
+        patch = json.dumps({"spec": spec})
+        self._changed = json.loads(
+            self.ns.kubectl("patch", "im", self.name, "--type=merge", "-p", patch, "-o=json")
+        )
+        return self
+
+    def from_now_on(self):
+        """After a change that was made some other way."""
+        self._changed = self.ns.get("im", self.name)
+        return self
+
+    def states(self):
+        since = self._changed["metadata"]
+        return [
+            each
+            for each in list(self.ns.seen)
+            if each["metadata"]["uid"] == since["uid"]
+            and int(each["metadata"]["resourceVersion"]) >= int(since["resourceVersion"])
+            and each["status"]["observedGeneration"] >= since["generation"]
+        ]
+
+    def until(self, test, what):
+        """The first state that passes the test."""
+        return eventually(lambda: next(filter(test, self.states()), None), f"{self.name}: {what}", every=0.05)
+
+    def _settled(self, kind, others):
+        state = self.until(lambda each: any(holds(each, k) for k in (kind, *others)), kind)
+        assert holds(state, kind), f"not {kind}: {condition(state, 'Ready')}"
+        return state
+
+    def ready(self):
+        return self._settled("Ready", ["Stalled"])["status"]
+
+    def stalled(self):
+        return condition(self._settled("Stalled", ["Ready"]), "Stalled")
+
+    def paused(self):
+        return condition(self._settled("Paused", ["Ready", "Stalled"]), "Paused")
+
+    def reason(self, reason):
+        state = self.until(lambda each: condition(each, "Ready")["reason"] == reason, reason)
+        return condition(state, "Ready")
+
+    def status(self):
+        return self.ns.get("im", self.name)["status"]
+
+    def pods(self):
+        """Those that are not leaving."""
+        pods = self.ns.get("pods", "-l", f"triton-operator.dev/name={self.name}")["items"]
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def lives(self):
+        """Each pod's restarts. It is equal before and after only if no pod was replaced or restarted."""
+        return {
+            pod["metadata"]["uid"]: [
+                each["restartCount"]
+                for kind in ("initContainerStatuses", "containerStatuses")
+                for each in pod["status"].get(kind, [])
+            ]
+            for pod in self.pods()
+        }
+
+    def events(self):
+        events = self.ns.get("events", "--field-selector", "involvedObject.kind=InferenceModel")["items"]
+        return [
+            (each["reason"], each["message"])
+            for each in events
+            if each["involvedObject"]["name"] == self.name
+        ]
+
+    def traffic(self, model="m", version="", interval=0.05):
+        return Traffic(self.ns.client, self.host, model, version, interval)
+
+    def answers(self, model="m"):
+        """What each pod answers, asked at its own address."""
+        return self.ns.python(ASK_EACH, model, *(pod["status"]["podIP"] for pod in self.pods()))
+
+
+ASK_EACH = """
+import json, sys, urllib.request
+body = json.dumps({"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}]}).encode()
+def ask(address):
+    with urllib.request.urlopen(f"http://{address}:8000/v2/models/{sys.argv[1]}/infer", body, 20) as reply:
+        return next(each["data"][0] for each in json.load(reply)["outputs"] if each["name"] == "OUT")
+print(json.dumps(sorted(map(ask, sys.argv[2:]))))
+"""

@@ -1,0 +1,100 @@
+"""Small Python models for tests. Each takes IN, and gives OUT = IN * factor and WHO answered."""
+
+import os
+
+import triton_sandbox
+
+IMAGE = os.environ.get("TRITON_TEST_IMAGE", triton_sandbox.TRITON_IMAGE)
+NEXT_IMAGE = os.environ.get("TRITON_TEST_NEXT_IMAGE", triton_sandbox.NEXT_TRITON_IMAGE)
+CLIENT_IMAGE = os.environ.get("TRITON_TEST_CLIENT_IMAGE", IMAGE)
+
+CODE = """\
+import json, os, socket, time
+import numpy as np
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.config = json.loads(args["model_config"])
+        self.who = np.array([[f"{{socket.gethostname()}}/{{os.getpid()}}"]], dtype=object)
+        self.calls = 0
+        {on_load}
+
+    def execute(self, requests):
+        return [self.answer(request) for request in requests]
+
+    def answer(self, request):
+        x = pb.get_input_tensor_by_name(request, "IN").as_numpy()
+        self.calls += 1
+        {on_request}
+        out = (x * ({factor})).astype(np.float32)
+        return pb.InferenceResponse([pb.Tensor("OUT", out), pb.Tensor("WHO", self.who.repeat(len(x), 0))])
+"""
+
+
+def code(factor, on_load="pass", on_request="pass"):
+    return CODE.format(factor=factor, on_load=on_load, on_request=on_request)
+
+
+def tensor(name, data_type="TYPE_FP32", dims=(4,)):
+    return {"name": name, "data_type": data_type, "dims": list(dims)}
+
+
+def config(**more):
+    return {
+        "backend": "python",
+        "max_batch_size": 8,
+        "input": [tensor("IN")],
+        "output": [tensor("OUT"), tensor("WHO", "TYPE_STRING", [1])],
+        **more,
+    }
+
+
+def model(*versions, **fields):
+    """Each of `versions` is a factor or Python code; the first is version 1."""
+    texts = [each if isinstance(each, str) else code(each) for each in versions]
+    files = {f"{number}/model.py": {"inline": text} for number, text in enumerate(texts, 1)}
+    return {"config": config(), "files": files, **fields}
+
+
+def instances(count):
+    return {"instance_group": [{"kind": "KIND_CPU", "count": count}]}
+
+
+def warmup(**more):
+    inputs = {"IN": {"data_type": "TYPE_FP32", "dims": [4], "zero_data": True}}
+    return {"model_warmup": [{"name": "sample", "batch_size": 1, "inputs": inputs, **more}]}
+
+
+def check(answer, name="answers"):
+    return {
+        "name": name,
+        "inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1, 1, 1, 1]}],
+        "outputs": [{"name": "OUT", "data": [answer] * 4}],
+    }
+
+
+def ensemble(*steps, **fields):
+    """A chain. Each step is a member's name, or its name and a pinned version."""
+    chain = [(step, -1) if isinstance(step, str) else step for step in steps]
+    tensors = ["IN", *(f"between{n}" for n in range(len(chain) - 1)), "OUT"]
+    wired = [
+        {"model_name": name, "model_version": version, "input_map": {"IN": a}, "output_map": {"OUT": b}}
+        for (name, version), a, b in zip(chain, tensors, tensors[1:], strict=False)
+    ]
+    shape = {"platform": "ensemble", "max_batch_size": 8, "input": [tensor("IN")], "output": [tensor("OUT")]}
+    return {"config": shape | {"ensemble_scheduling": {"step": wired}}, **fields}
+
+
+def manifest(models, replicas=1, name="web", server=None, **spec):
+    return {
+        "apiVersion": "triton-operator.dev/v1alpha1",
+        "kind": "InferenceModel",
+        "metadata": {"name": name},
+        "spec": {
+            "replicas": replicas,
+            "models": models,
+            "server": {"image": IMAGE, **(server or {})},
+            **spec,
+        },
+    }

@@ -1,0 +1,172 @@
+"""Changes inside running pods, under continuous load."""
+
+import pytest
+
+from tests.cluster.harness import eventually
+from tests.cluster.models import code, config, instances, manifest, model
+
+
+def answers(traffic):
+    return {reply.answer for reply in traffic.next(15)}
+
+
+def processes(web):
+    """Every process that serves model m: enough requests to each pod to meet all of its instances."""
+    return set(web.ns.python(WHO_SERVES, *(pod["status"]["podIP"] for pod in web.pods())))
+
+
+WHO_SERVES = """
+import json, sys, urllib.request
+body = json.dumps({"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}]}).encode()
+def ask(address):
+    with urllib.request.urlopen(f"http://{address}:8000/v2/models/m/infer", body, 20) as reply:
+        return next(each["data"][0] for each in json.load(reply)["outputs"] if each["name"] == "WHO")
+print(json.dumps([ask(address) for address in sys.argv[1:] for _ in range(40)]))
+"""
+
+
+def test_apply_wait_and_infer(ns):
+    web = ns.model(manifest({"m": model(2)}))
+    ns.kubectl("wait", "im/web", "--for=condition=Ready", "--timeout=180s")
+
+    with web.traffic() as traffic:
+        assert {(reply.protocol, reply.answer) for reply in traffic.next(3)} == {("grpc", 2), ("http", 2)}
+    header, row = (line.split() for line in ns.kubectl("get", "im").splitlines())
+    assert header == ["NAME", "READY", "MODELS", "PODS", "REASON", "AGE"]
+    assert row[:5] == ["web", "True", "m:1", "1/1", "Serving"]
+    status = web.status()
+    assert status["models"] == {"m": {"versions": [1], "instances": 1}}
+    assert status["endpoints"]["grpc"] == f"web.{ns.name}.svc:8001"
+    (rendered,) = (
+        text for key, text in ns.get("cm", "web-config")["data"].items() if key.endswith("config.pbtxt")
+    )
+    assert "max_batch_size: 8" in rendered
+    eventually(
+        lambda: [reason for reason, _ in web.events()] == ["RolloutStarted", "RolloutSucceeded", "Ready"],
+        "Events",
+    )
+
+
+def test_every_kind_of_change_on_pods_that_hold_every_gpu(gpus, ns):
+    scaled = code('2 * float(self.config["parameters"].get("scale", {}).get("string_value", 1))')
+    server = {"resources": {"limits": {"nvidia.com/gpu": gpus // 3}}}
+    spec = model(scaled, 3, version=1, config=config(**instances(1)))
+    web = ns.serve(manifest({"m": spec}, replicas=3, server=server))
+    lives = web.lives()
+
+    def change(**fields):
+        return web.patch(models={"m": fields}).ready()["models"]["m"]
+
+    with web.traffic() as traffic:
+        assert answers(traffic) == {2}
+        assert change(version=2)["versions"] == [2]
+        assert answers(traffic) == {3}
+        assert change(version=1)["versions"] == [1]
+        assert answers(traffic) == {2}
+
+        change(files={"1/model.py": {"inline": code(7)}})
+        assert web.answers() == [7, 7, 7]
+        change(files={"1/model.py": {"inline": scaled}})
+        assert web.answers() == [2, 2, 2]
+
+        change(config={"parameters": {"scale": {"string_value": "5"}}})
+        assert web.answers() == [10, 10, 10]
+
+        before = processes(web)
+        assert change(config=instances(3))["instances"] == 3
+        tripled = processes(web)
+        assert (len(before), len(tripled)) == (3, 9)
+        assert before < tripled
+        assert change(config=instances(1))["instances"] == 1
+        after = processes(web)
+        assert len(after) == 3
+        assert after < tripled
+        assert answers(traffic) == {10}
+
+    assert traffic.failures == []
+    assert web.lives() == lives
+
+
+def test_instances_left_to_triton_reload_nothing(ns):
+    web = ns.serve(manifest({"m": model(2)}))
+    before = processes(web)
+    assert web.patch(models={"m": {"config": instances(2)}}).ready()["models"]["m"]["instances"] == 2
+    doubled = processes(web)
+    assert (
+        web.patch(models={"m": {"config": {"instance_group": None}}}).ready()["models"]["m"]["instances"] == 1
+    )
+    assert before < doubled > processes(web)
+
+
+def test_models_are_added_and_removed_beside_one_that_serves(ns):
+    web = ns.serve(manifest({"m": model(2), "old": model(3)}))
+    lives = web.lives()
+    with web.traffic() as traffic:
+        slow = model(code(5, on_load="time.sleep(6)"))  # longer than the probe would forgive
+        assert set(web.patch(models={"old": None, "new": slow}).ready()["models"]) == {"m", "new"}
+        assert web.answers("new") == [5]
+        with web.traffic("old") as gone:
+            assert all(reply.error for reply in gone.next(1))
+    assert traffic.failures == []
+    assert len({reply.who for reply in traffic.replies}) == 1
+    assert all(state["status"]["readyReplicas"] == 1 for state in web.states())
+    assert web.lives() == lives
+
+
+def test_an_old_version_is_kept_for_clients_that_pin_it(ns):
+    web = ns.serve(manifest({"m": model(2, 3, version=1)}, rollout={"keepOldVersion": "20s"}))
+    with web.traffic(version="1") as pinned, web.traffic() as unpinned:
+        assert web.patch(models={"m": {"version": 2}}).ready()["models"]["m"]["versions"] == [1, 2]
+        assert answers(pinned) == {2}
+        assert answers(unpinned) == {3}
+        assert pinned.failures == []
+        assert len({reply.who for reply in pinned.replies}) == 1
+
+        web.until(lambda state: state["status"]["models"]["m"]["versions"] == [2], "version 1 to go")
+        assert all(reply.error for reply in pinned.next(1))
+    assert unpinned.failures == []
+
+
+COUNTER = code(
+    "self.sums[key]",
+    on_load="self.sums = {}",
+    on_request="key = request.correlation_id(); self.sums[key] = self.sums.get(key, 0) + 1",
+)
+
+SEQUENCES = """
+import json, sys, numpy as np, tritonclient.grpc as grpc
+client, tensor = grpc.InferenceServerClient(sys.argv[1] + ":8001"), grpc.InferInput("IN", [1, 4], "FP32")
+tensor.set_data_from_numpy(np.ones((1, 4), np.float32))
+first, last = int(sys.argv[2]), int(sys.argv[3])
+def ask(key):
+    result = client.infer("m", [tensor], sequence_id=key, sequence_start=sys.argv[4] == "start")
+    return int(result.as_numpy("OUT")[0, 0])
+print(json.dumps([ask(key) for key in range(first, last + 1)]))
+"""
+
+
+def test_scaling_instances_breaks_no_live_sequence(ns):
+    batching = {"max_sequence_idle_microseconds": 600_000_000, "oldest": {"max_candidate_sequences": 2}}
+    web = ns.serve(manifest({"m": model(COUNTER, config=config(sequence_batching=batching, **instances(1)))}))
+    lives = web.lives()
+    assert ns.python(SEQUENCES, web.host, "1", "2", "start") == [1, 1]
+    web.patch(models={"m": {"config": instances(2)}}).ready()
+    assert ns.python(SEQUENCES, web.host, "3", "4", "start") == [1, 1]
+    assert ns.python(SEQUENCES, web.host, "1", "4", "go on") == [2, 2, 2, 2]
+    web.patch(models={"m": {"config": instances(1)}}).ready()
+    assert ns.python(SEQUENCES, web.host, "1", "4", "go on") == [3, 3, 3, 3]
+    assert web.lives() == lives
+
+
+@pytest.mark.parametrize("restarts", [False, True], ids=["live", "after a restart"])
+def test_log_settings_are_applied_to_running_servers(ns, restarts):
+    web = ns.serve(manifest({"m": model(2)}))
+    revision, (pod,) = web.status()["currentRevision"], web.pods()
+    assert web.patch(server={"logging": {"log_verbose_level": 1}}).ready()["currentRevision"] == revision
+    if restarts:
+        ns.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", "kill 1")
+        eventually(lambda: web.lives()[pod["metadata"]["uid"]] == [0, 1], "a restart")
+    eventually(
+        lambda: "ModelReady" in ns.kubectl("logs", pod["metadata"]["name"], "-c", "triton"), "verbose lines"
+    )
+    assert list(web.lives()) == [pod["metadata"]["uid"]]

@@ -1,0 +1,25 @@
+"""A sandbox that the tests had to start is stopped after them. One that was up already stays up."""
+
+import os
+
+import pytest
+
+import triton_sandbox
+
+WAS_UP = pytest.StashKey[bool]()
+
+
+def pytest_sessionstart(session):
+    session.stash[WAS_UP] = triton_sandbox.is_up()
+
+
+def pytest_sessionfinish(session):
+    is_worker = "PYTEST_XDIST_WORKER" in os.environ
+    tested_on_it = any(session.config._tmp_path_factory.getbasetemp().glob("cluster-ready"))
+    if not is_worker and not session.stash[WAS_UP] and tested_on_it:
+        triton_sandbox.down()
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that need the cluster to themselves go last, where they keep the fewest others waiting."""
+    items.sort(key=lambda item: item.get_closest_marker("alone") is not None)
