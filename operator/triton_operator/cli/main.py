@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from triton_operator.cli import crds, import_, lint, render
+from triton_operator.cli import crds, import_, lint, render, rollout, wait
 
 app = typer.Typer(
     help="Check, import and render Triton models for Kubernetes.",
@@ -18,6 +18,8 @@ app.command("lint")(lint.lint)
 app.command("import")(import_.import_repository)
 app.command("render")(render.render)
 app.command("crds")(crds.crds)
+app.command("wait")(wait.wait)
+app.add_typer(rollout.app, name="rollout")
 
 
 def main() -> None:

@@ -1,0 +1,54 @@
+"""The arguments that kubectl's users expect. Every tritonctl command loads this, so it imports little."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from triton_operator.api import names
+
+_KINDS = ("im", names.KIND.lower(), names.PLURAL)
+_GROUPS = ("", names.GROUP, f"{names.VERSION}.{names.GROUP}")
+_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _label(text: str | None) -> str | None:
+    if text is not None and not _LABEL.fullmatch(text):
+        raise typer.BadParameter(f"{text!a} is not a name: use at most 63 lower-case letters, digits and '-'")
+    return text
+
+
+def _name(text: str) -> str | None:
+    prefix, slash, name = text.rpartition("/")
+    kind, _, group = prefix.lower().partition(".")
+    if slash and not (kind in _KINDS and group in _GROUPS):
+        raise typer.BadParameter(f"{prefix!a} is not {names.KIND}: write NAME or im/NAME")
+    return _label(name)
+
+
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", callback=_name, help="An InferenceModel: NAME or im/NAME.")
+]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace", "-n", metavar="NAME", callback=_label, help="Default: the context's namespace."
+    ),
+]
+Context = Annotated[
+    str | None, typer.Option("--context", metavar="NAME", help="Default: the kubeconfig's current context.")
+]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(
+        "--kubeconfig", exists=True, dir_okay=False, help="Default: $KUBECONFIG, or ~/.kube/config."
+    ),
+]
+Output = Annotated[Format, typer.Option("--output", "-o", help="With json, standard output holds only JSON.")]
