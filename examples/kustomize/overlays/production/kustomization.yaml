@@ -1,0 +1,12 @@
+# Three pods on an image of their own, with more instances and a canary.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
+replicas:
+  - {name: scaler, count: 3}
+images:
+  - name: localhost/tritonserver
+    newTag: sandbox-next # on a real cluster: newName and newTag of NVIDIA's tritonserver image
+patches:
+  - path: scaler.yaml

@@ -1,0 +1,10 @@
+# One pod under another name, with another setting.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
+namePrefix: staging-
+configMapGenerator:
+  - name: scaler-settings
+    behavior: merge
+    literals: [FACTOR=3]
