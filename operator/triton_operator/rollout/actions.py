@@ -49,8 +49,8 @@ Action = Assign | Load | Check | Replace
 
 def next_stage(goals: Goals, pod: Pod) -> Stage | None:
     """What the pod's disk should hold next. None while it must not change, since Triton may be reading it."""
-    goal, work = goals.of(pod), pod.work
-    if goal is None or pod.served is None or not pod.live or work.loading or work.unsure or work.hung:
+    goal = goals.of(pod)
+    if goal is None or pod.served is None or not pod.live or pod.busy:
         return None
     return bridge(goal, pod.disk, pod.served)
 
@@ -81,7 +81,9 @@ def for_server(goals: Goals, pod: Pod, stage: Stage | None) -> Load | Check | Re
         return Replace(pod) if _may_replace(world, pod) else None
     if not pod.live or pod.work.loading:
         return None
-    if pod.work.unsure:
+    if pod.disk.closed and pod.ready:
+        return None  # it takes traffic until several of its probes have failed
+    if pod.unsure:
         return Load(pod, pod.disk.folders, [], counts=False)
     if stage is None or not pod.heard or pod.disk.id != stage.layout.id:
         return None

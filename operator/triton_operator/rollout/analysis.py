@@ -69,11 +69,15 @@ def sample(model: str, now: Iterable[Counters], then: Iterable[Counters] = ()) -
 def judge(
     model: str, limits: Analysis, candidate: Sample, references: Sequence[Sample], *, checks: int, held: bool
 ) -> Failure | TooFew | None:
-    """The first of the `references` with enough requests is used. A new model has none, and needs none."""
+    """The first of the `references` with enough requests is used. A new model has none, and needs none.
+
+    With too few in all of them, a candidate cannot pass; but it can still fail on its errors.
+    """
     needed = limits.min_requests
     if (seen := max(0, candidate.requests - checks)) < needed:
         return TooFew(f"{model} has had {seen} of the {needed} requests that its analysis needs")
-    reference = next((each for each in references if each.requests >= needed), Sample())
+    fullest = max(references, key=lambda each: each.requests, default=Sample())
+    reference = next((each for each in references if each.requests >= needed), fullest)
     if candidate.error_rate - reference.error_rate > limits.max_error_rate:
         message = (
             f"{model} failed {candidate.failures} of {candidate.requests} requests"
@@ -81,7 +85,7 @@ def judge(
             f" maxErrorRate is {limits.max_error_rate:g}. See Triton's log for the errors."
         )
         return Failure(reason="ErrorRateTooHigh", message=message)
-    if references and not reference.successes:
+    if references and (reference.requests < needed or not reference.successes):
         return TooFew(f"the last good {model} has had too few requests to compare with")
     ratio = candidate.milliseconds / reference.milliseconds if reference.nanoseconds else 0
     if ratio > limits.max_latency_ratio * (1 if held else EARLY_FACTOR):

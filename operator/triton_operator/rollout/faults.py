@@ -29,7 +29,7 @@ def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
     for pod in new_pods(goals):
         if pod.trouble and pod.trouble.patience is not None and idle_for(world) >= pod.trouble.patience:
             yield pod.trouble.failure
-    if is_overdue(world) and not _is_holding(goals, attempt):
+    if is_overdue(world) and not is_holding(goals, attempt):
         cause = hindrance(goals)
         waited = f"no progress for {world.spec.rollout.progress_deadline}"
         if cause:
@@ -40,7 +40,7 @@ def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
             )
 
 
-def _is_holding(goals: Goals, attempt: Attempt) -> bool:
+def is_holding(goals: Goals, attempt: Attempt) -> bool:
     return attempt.holding_since is not None and all(pod.live for pod in goals.picked)
 
 

@@ -1,6 +1,6 @@
 """What the Deployment and each pod should have, in the rollout's present state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from triton_operator.api.base import pods_of, seconds
@@ -18,6 +18,12 @@ from triton_operator.workloads.template import Template, claims_of
 ONE_POD_FIRST = Step.model_validate({"pods": 1})
 
 
+def _keeping(revision: Revision, replaced: list[Revision]) -> Stage:
+    """A pod cannot fetch old versions from a claim that it no longer mounts."""
+    mounted = set(revision.template.claims)
+    return stage_of(revision, [old for old in replaced if mounted.issuperset(old.template.claims)])
+
+
 @dataclass(frozen=True)
 class Goals:
     world: World
@@ -29,7 +35,7 @@ class Goals:
 
     @cached_property
     def good(self) -> Stage | None:
-        return stage_of(self.world.good, self.kept) if self.world.good else None
+        return _keeping(self.world.good, self.kept) if self.world.good else None
 
     @cached_property
     def candidate(self) -> Stage | None:
@@ -37,7 +43,7 @@ class Goals:
         if not (world.advancing and world.candidate):
             return None
         keeps = world.good is not None and seconds(world.spec.rollout.keep_old_version) > 0
-        return stage_of(world.candidate, [*self.kept, world.good] if keeps and world.good else self.kept)
+        return _keeping(world.candidate, [*self.kept, world.good] if keeps and world.good else self.kept)
 
     @cached_property
     def trial(self) -> trial.Trial | None:
@@ -46,7 +52,11 @@ class Goals:
             return None
         if world.in_place and world.good and self.good:
             return trial.on_serving_pod(world.spec, world.candidate, world.good, self.good)
-        return trial.on_new_pod(world.spec, world.candidate)
+        closed, stage = trial.on_new_pod(world.spec, world.candidate), self.candidate
+        if closed and stage and any(pod.ready and pod.disk.id == stage.layout.id for pod in self.picked):
+            # Left by an earlier attempt at this revision, it has nothing to hide, and its clients need it.
+            return replace(closed, stage=stage, unload=[])
+        return closed
 
     @cached_property
     def steps(self) -> list[Step]:

@@ -57,8 +57,8 @@ def _clocked(goals: Goals) -> Goals:
         (pod.name, pod.disk.id, pod.page and pod.page.fetched, pod.trouble and pod.trouble.failure.reason)
         for pod in faults.new_pods(goals) or world.pods
     ]
-    loads = [pod.name for pod in world.pods if pod.outcome]
-    idle = world.frozen or world.spec.replicas == 0
+    loads = [(pod.name, pod.outcome is None) for pod in world.pods if pod.outcome or pod.work.unsure]
+    idle = world.frozen or world.spec.replicas == 0 or faults.is_holding(goals, attempt)
     progress = digest([attempt.phase, attempt.step, attempt.holding_since, idle, pods, loads])
     if progress == attempt.progress:
         return goals
@@ -72,22 +72,30 @@ def _next(goals: Goals) -> World | None:
     if attempt.phase is Phase.FAILED:
         return world.with_state(attempt=None) if _may_try_again(goals, attempt) else None
     if attempt.phase is Phase.ROLLING_BACK:
-        return _end_rollback(world, attempt) if _is_back(goals, attempt) or faults.is_overdue(world) else None
+        return _roll_back(goals, attempt)
     if attempt.revision != world.wanted or (attempt.resolved and world.candidate is None):
         message = f"Revision {attempt.revision} is given up for {world.wanted}."
         return _go_back(world, None).noting("Superseded", message)
+    if not attempt.id.endswith(_checks(world)):
+        message = f"Revision {attempt.revision} starts over, since its checks have changed."
+        return _go_back(world, None).noting("Superseded", message)
     if attempt.intent != intent(world.spec):
         return world.with_attempt(intent=intent(world.spec))
+    if world.spec.replicas == 0 and attempt.phase is not Phase.RESOLVING:
+        return None  # pods that are about to go neither pass nor fail anything
     if world.spec.replicas and (fault := faults.first_fault(goals, attempt)):
         return _fail(world, fault)
-    return {Phase.RESOLVING: _resolve, Phase.TRYING: _try, Phase.ROLLING: _roll}[attempt.phase](
-        goals, attempt
-    )
+    return _PHASES[attempt.phase](goals, attempt)
+
+
+def _checks(world: World) -> str:
+    """Ends an attempt's id: what has passed other checks has not passed these."""
+    return digest({name: [each.dump() for each in model.checks] for name, model in world.spec.models.items()})
 
 
 def _begin(world: World) -> World:
     attempt = Attempt(
-        id=digest([world.wanted, world.now]),
+        id=f"{digest([world.wanted, world.now])}-{_checks(world)}",
         revision=world.wanted,
         intent=intent(world.spec),
         progressed_at=world.now,
@@ -196,6 +204,9 @@ def _roll(goals: Goals, attempt: Attempt) -> World | None:
     )
 
 
+_PHASES = {Phase.RESOLVING: _resolve, Phase.TRYING: _try, Phase.ROLLING: _roll}
+
+
 def _promote(world: World, candidate: Revision) -> World:
     keeping = [each for each in world.state.keeping if each.revision != candidate.id]
     keep_for = seconds(world.spec.rollout.keep_old_version)
@@ -229,15 +240,16 @@ def _is_back(goals: Goals, attempt: Attempt) -> bool:
     return all(pod.serves(goals.good.layout) for pod in touched)
 
 
-def _end_rollback(world: World, attempt: Attempt) -> World:
+def _roll_back(goals: Goals, attempt: Attempt) -> World | None:
+    """Past the deadline the failure is reported all the same, and the pods go back when they can."""
+    world, back = goals.world, _is_back(goals, attempt)
+    if not back and not faults.is_overdue(world):
+        return None
     if attempt.failure is None:
         return world.with_state(attempt=None)
-    world = world.with_attempt(phase=Phase.FAILED)
-    return (
-        world.noting("RolledBack", f"Back on {_named(world.good)}.")
-        if world.good and attempt.resolved
-        else world
-    )
+    if back and world.good and attempt.resolved:
+        world = world.noting("RolledBack", f"Back on {_named(world.good)}.")
+    return world.with_attempt(phase=Phase.FAILED)
 
 
 def _named(revision: Revision) -> str:

@@ -32,7 +32,7 @@ class Work:
 
     loading: bool = False
     checking: bool = False
-    unsure: bool = False  # a load that nobody is waiting for may be running
+    unsure: bool | None = False  # a load that nobody is waiting for may be running; None: ask the server
     hung: bool = False
     loaded: Mapping[str, str] = field(default_factory=dict)  # model -> the folder last loaded from
     outcome: Outcome | None = None
@@ -41,9 +41,12 @@ class Work:
     @staticmethod
     def on_meeting(page: Page, assignment: Assignment, *, mid_rollout: bool) -> "Work":
         """A load cannot be cancelled, so one that an earlier leader may have begun is repeated."""
-        if mid_rollout and assignment.layout and assignment.boot == page.boot:
-            return Work(unsure=True)
-        return Work(loaded={folder.name: folder.id for folder in page.layout.folders})
+        loaded = {folder.name: folder.id for folder in page.layout.folders}
+        if not assignment.layout or assignment.boot != page.boot:
+            return Work(loaded=loaded)
+        if page.serial != assignment.serial:
+            return Work()  # loads wait for the agent, so none has begun, and the disk is about to change
+        return Work(unsure=True) if mid_rollout else Work(unsure=None, loaded=loaded)
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,18 @@ class Pod:
         return bool(self.page and self.page.boot and self.assignment.boot not in ("", self.page.boot))
 
     @property
+    def unsure(self) -> bool:
+        """Between rollouts a load is rare, so a new leader repeats only one whose effect is still missing."""
+        if self.work.unsure is None:
+            return any(self.work.loaded.get(f.name) == f.id and self.differs(f) for f in self.disk.folders)
+        return self.work.unsure
+
+    @property
+    def busy(self) -> bool:
+        """Whether Triton may be reading the disk."""
+        return self.work.loading or self.unsure or self.work.hung
+
+    @property
     def outcome(self) -> Outcome | None:
         return self._current(self.work.outcome)
 
@@ -105,8 +120,7 @@ class Pod:
 
     def serves(self, layout: Layout) -> bool:
         """Whether the pod has come to rest on the layout."""
-        busy = self.work.loading or self.work.unsure or self.work.hung
-        if busy or not (self.live and self.heard) or self.disk.id != layout.id or self.to_unload():
+        if self.busy or not (self.live and self.heard) or self.disk.id != layout.id or self.to_unload():
             return False
         if self.outcome and self.outcome.failure:
             # A failed load left whatever was serving in place, and that may be just what is wanted.

@@ -21,6 +21,9 @@ PULL_PATIENCE = 30.0  # the kubelet's first two tries, and a little more
 _PULL_FAULTS = {"ErrImagePull": PULL_PATIENCE, "ImagePullBackOff": PULL_PATIENCE}
 _PULL_FAULTS |= {"InvalidImageName": 0.0, "ErrImageNeverPull": 0.0}
 _START_FAULTS = ("CreateContainerConfigError", "CreateContainerError")
+_MORE_MEMORY = (
+    "Raise server.resources.limits.memory: a change in place holds the old and the new model at once"
+)
 
 
 def trouble_of(pod: Json) -> Trouble | None:
@@ -81,9 +84,7 @@ def _exit(pod: str, container: Json) -> Failure | None:
         return None
     what = f"container {container['name']} of pod {pod}"
     if ended.get("reason") == "OOMKilled":
-        mend = (
-            "Raise server.resources.limits.memory: a change in place holds the old and the new model at once"
-        )
+        mend = _MORE_MEMORY if container["name"] == names.TRITON else "Raise its limit in server.podTemplate"
         return Failure(reason="OutOfMemory", message=f"{what} was killed for using too much memory. {mend}.")
     last_words = " ".join(ended.get("message", "").strip().splitlines()[-2:])[-400:]
     said = f": {last_words}" if last_words else ""
