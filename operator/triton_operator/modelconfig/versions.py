@@ -18,11 +18,9 @@ def select_versions(config: ModelConfig, available: Sequence[int]) -> list[int]:
     policy = config.version_policy
     present = sorted(set(available))
     match policy.WhichOneof("policy_choice"):
-        case "all":
-            return present
         case "specific":
             return [version for version in present if version in policy.specific.versions]
         case "latest":
             return present[max(0, len(present) - policy.latest.num_versions) :]
-        case _:
-            return present[-1:]
+        case _:  # Triton takes an empty policy for `all`
+            return present if config.HasField("version_policy") else present[-1:]

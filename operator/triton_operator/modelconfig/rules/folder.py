@@ -16,11 +16,7 @@ _MODEL_DIRECTORY = "$$TRITON_MODEL_DIRECTORY/"
 def check(model: Subject) -> Iterator[Finding]:
     policy = model.config.version_policy
     choice = policy.WhichOneof("policy_choice")
-    selects_none = (choice == "latest" and not policy.latest.num_versions) or (
-        model.config.HasField("version_policy")
-        and choice in (None, "specific")
-        and not policy.specific.versions
-    )
+    selects_none = choice in ("latest", "specific") and not getattr(policy, choice).ListFields()
     if selects_none:
         yield model.error(
             "version-policy",
