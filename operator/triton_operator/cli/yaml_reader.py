@@ -6,6 +6,7 @@ a document that would expand to gigabytes is refused after a few lines.
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from triton_operator.modelconfig import FieldPath
 MAX_DEPTH = 64
 MAX_VALUES = 250_000
 
+_TOO_DEEP = f"the YAML is nested more than {MAX_DEPTH} deep, which no manifest needs. Flatten it."
+_ESCAPES = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -50,6 +53,8 @@ class _Anchor(NamedTuple):
 
 def documents(label: str, text: str) -> Iterator[YamlDocument]:
     """Raises UnreadableError at the first fault, after the documents before it."""
+    if text.lstrip().startswith("{"):  # JSON spells an emoji as two escapes, which YAML refuses
+        text = _ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"') if match[1] else match[0], text)
     try:
         yield from _Reader(label, text).documents()
     except yaml.MarkedYAMLError as error:
@@ -64,9 +69,15 @@ def documents(label: str, text: str) -> Iterator[YamlDocument]:
 
 def _syntax_note(label: str, text: str, error: yaml.MarkedYAMLError) -> Note:
     index, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit of its own
+        return report.error(label, index + 1, "too-large", _TOO_DEEP)
     source = "".join(text.split("\n")[index : index + 1])
     if "\t" in source[: len(source) - len(source.lstrip())]:
         mend = "Indent with spaces: YAML takes no tabs there."
+    elif "\N{NO-BREAK SPACE}" in "".join(text.split("\n")[max(index - 1, 0) : index + 1]):
+        mend = "There is a no-break space here or just above, as pasted from a web page: use a plain one."
+    elif source.startswith("```"):
+        mend = "Remove the Markdown fence."
     elif "{{" in source:
         mend = "If this is a template, render it first."
     else:
@@ -98,8 +109,7 @@ class _Reader:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            message = f"the YAML is nested more than {MAX_DEPTH} deep, which no manifest needs. Flatten it."
-            raise self._fault(event, "too-large", message)
+            raise self._fault(event, "too-large", _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_FILE_SIZE:
             message = (
                 f"with its aliases expanded, the YAML has more than {MAX_VALUES:,} values or 8 MiB. "

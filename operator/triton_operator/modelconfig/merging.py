@@ -157,4 +157,4 @@ def _wrong_type(path: FieldPath, value: object, advice: str) -> ConfigError:
 
 
 def _bad_unset(path: str, problem: str) -> ConfigError:
-    return ConfigError(f'configUnset "{path}": {problem}', rule="unset")
+    return ConfigError(f'"{path}" cannot be unset: {problem}', rule="unset")

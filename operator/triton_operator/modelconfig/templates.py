@@ -12,7 +12,7 @@ from triton_operator.modelconfig.tokens import STRING
 
 _MARKED = r"\$\{[^{}\n]{1,100}\}|\{\{[^{}\n]{1,100}\}\}"
 _IN_STRING = re.compile(_MARKED)
-_SED_STRING = re.compile(r"\#[A-Za-z_]\w+")
+_SED_STRING = re.compile(r"\#[A-Za-z_]\w*")
 _SCAN = re.compile(
     rf"""(?P<string>{STRING})
        | (?P<blank>

@@ -95,7 +95,8 @@ def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft
             return Draft(modelconfig.overlay(ModelConfig(), patch), False, recipe, tree)
         return Draft(modelconfig.overlay(base, patch, model.config_unset), True, recipe, tree)
     except ConfigError as error:
-        raise _UnreadableError(name, "config", error, "config") from error
+        field = "configUnset" if error.rule == "unset" else "config"
+        raise _UnreadableError(name, field, error, field) from error
 
 
 def _base(name: str, model: ModelSpec, recipe: Recipe, sources: Mapping[str, Listing]) -> ModelConfig | None:

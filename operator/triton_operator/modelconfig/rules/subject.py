@@ -145,8 +145,8 @@ class Subject:
         return (self.files or {}).get(posixpath.normpath(path))
 
 
-def shape(dims: Iterable[int]) -> str:
-    return f"[{', '.join(map(str, dims))}]"
+def shape(dims: Sequence[int]) -> str:
+    return f"[{', '.join(map(str, dims[:16]))}{', ...' if len(dims) > 16 else ''}]"
 
 
 def choices(wanted: str, known: Iterable[str]) -> str:
