@@ -76,6 +76,22 @@ def test_a_pod_leaves_the_service_before_it_tries_a_candidate_under_its_real_nam
     assert not cluster.status.current_revision
 
 
+def test_a_pod_that_failed_a_trial_stays_closed_until_it_has_loaded_the_mend():
+    cluster = FakeCluster(Wish({"a": Model(inline="wrong 1", checked=True)}))
+    assert cluster.settle() == "CheckFailed"
+    next(pod for pod in cluster.pods if pod.layout.closed).silent = 3  # so the other pod has the next trial
+    cluster.ask(cluster.wish.with_model("a", inline="works 1"))
+    assert cluster.settle() == "Serving"
+
+
+def test_a_pod_that_finds_no_gpu_does_not_hide_a_pause():
+    cluster = serving(gpus=2, rollout=PAUSE)
+    release(cluster, "works 1")
+    cluster.ask(replicas=3)
+    cluster.run(60)
+    assert (cluster.reason, cluster.status.holds("Paused")) == ("AwaitingPromotion", True)
+
+
 def test_a_revision_that_is_taken_up_again_is_tried_without_closing_its_ready_pods():
     cluster = serving(Model(checked=True), replicas=3)
     cluster.ask(image=IMAGES[1])

@@ -52,7 +52,12 @@ def next_stage(goals: Goals, pod: Pod) -> Stage | None:
     goal = goals.of(pod)
     if goal is None or pod.served is None or not pod.live or pod.busy:
         return None
-    return bridge(goal, pod.disk, pod.served)
+    stage = bridge(goal, pod.disk, pod.served)
+    # Readiness goes by version numbers, so it would take what an earlier trial left for the goal.
+    left = (stage.layout.folder(name) for name in pod.served.models)
+    if pod.disk.closed and any(folder is None or pod.differs(folder) for folder in left):
+        return Stage(stage.layout.but(closed=True), stage.configs)
+    return stage
 
 
 def for_agent(goals: Goals, pod: Pod, stage: Stage | None, manifest: str) -> Assign | None:

@@ -91,7 +91,7 @@ def _in_rollout(goals: Goals, attempt: Attempt) -> Standing:
     if not world.advancing:
         why = attempt.failure.message if attempt.failure else "the spec has changed"
         return Standing("Reconciling", "RollingBack", f"Going back from revision {attempt.revision}: {why}")
-    if cause := faults.hindrance(goals):
+    if not (goals.step and faults.is_holding(goals, attempt)) and (cause := faults.hindrance(goals)):
         return Standing("Reconciling", cause.reason, f"Revision {attempt.revision} waits: {cause.message}")
     if world.candidate is None:
         return Standing("Reconciling", "Resolving", f"Revision {attempt.revision}: listing its sources.")
