@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from triton_operator.protocol.contents import CONFIG, Entry, Listing, mentioned, split_uri
+from triton_operator.protocol.contents import CONFIG, HOOKS, Entry, Listing, mentioned, split_uri
 from triton_operator.protocol.manifest import Survey
 from triton_operator.protocol.page import Findings, Problem
 
 MOST_ENTRIES = 50_000
-LARGEST_TEXT = 2**20  # of a config.pbtxt, and of a Python file that is searched for BLS calls
+LARGEST_TEXT = 2**20  # of a config.pbtxt, and of a Python file that is searched
 NO_PART_OF_A_MODEL = ("__pycache__", "lost+found")
 
 
@@ -86,7 +86,9 @@ class Sources:
             return Findings(id=survey.id, problem=error.problem)
 
     def _surveyed(self, uri: str, survey: Survey) -> Listing:
-        listing, config, mentions = self.listing(uri), None, set()
+        listing, config = self.listing(uri), None
+        mentions: set[str] = set()
+        hooks: set[str] = set()
         with reading(uri):
             for path, entry in listing.entries.items():
                 if path == CONFIG or (not path and uri.endswith(".pbtxt")):
@@ -95,8 +97,8 @@ class Sources:
                             "SourceTooLarge", f"{uri}: its config is over 1 MiB. Is it the right file?"
                         )
                     config = base64.b64encode(self.path(uri, path).read_bytes()).decode()
-                elif (path or uri).endswith(".py") and entry.size <= LARGEST_TEXT and len(survey.models) > 1:
-                    mentions.update(
-                        mentioned(self.path(uri, path).read_text(errors="replace"), survey.models)
-                    )
-        return listing.but(config=config, mentions=sorted(mentions))
+                elif (path or uri).endswith(".py") and entry.size <= LARGEST_TEXT:
+                    code = self.path(uri, path).read_text(errors="replace")
+                    mentions.update(mentioned(code, survey.models))
+                    hooks.update(hook for hook in HOOKS if hook in code)
+        return listing.but(config=config, mentions=sorted(mentions), hooks=sorted(hooks))

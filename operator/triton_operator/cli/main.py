@@ -8,7 +8,7 @@ import typer
 from triton_operator.cli import crds, import_, lint, render, rollout, wait
 
 app = typer.Typer(
-    help="Check, import and render Triton models for Kubernetes.",
+    help="Check, import, render and roll out Triton models for Kubernetes.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

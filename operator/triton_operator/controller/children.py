@@ -26,9 +26,10 @@ class TakenError(Exception):
 def covers(live: Any, wanted: Any) -> bool:
     """Whether `live` has all that is `wanted`. The API server adds defaults, and leaves out empty values."""
     if isinstance(wanted, Mapping):
-        return isinstance(live or {}, Mapping) and all(
-            covers((live or {}).get(k), v) for k, v in wanted.items()
-        )
+        if not isinstance(live := live or {}, Mapping):
+            return False
+        # One more label in a selector selects other pods.
+        return all(live.get(k) == v if k == "selector" else covers(live.get(k), v) for k, v in wanted.items())
     if isinstance(wanted, list):
         if not isinstance(live := live or [], list):
             return False

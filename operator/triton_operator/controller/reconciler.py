@@ -107,15 +107,11 @@ class Reconciler:
         await children.find(kinds.CONFIG_MAP, names.config_map(name))
         await children.find(kinds.DISRUPTION_BUDGET, name)
         if not resource.spec.suspend:
-            wanted = resource.spec.service
-            if (
-                service
-                and wanted.type == "ClusterIP"
-                and wanted.headless != (service["spec"]["clusterIP"] == "None")
-            ):
+            wanted = objects.service(resource)
+            if service and _is_headless(service) != _is_headless(wanted):
                 await children.delete(kinds.SERVICE, service)  # its address cannot be changed
             await children.ensure(kinds.SECRET, objects.secret(resource, self._key))
-            await children.ensure(kinds.SERVICE, objects.service(resource))
+            await children.ensure(kinds.SERVICE, wanted)
             await children.ensure(kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource))
         return deployment
 
@@ -159,6 +155,10 @@ class Reconciler:
             elif result:
                 events.append(result)
         return events
+
+
+def _is_headless(service: Json) -> bool:
+    return bool(service["spec"].get("clusterIP") == "None")
 
 
 def _rejection(error: ApiError) -> Failure:

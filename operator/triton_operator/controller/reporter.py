@@ -24,19 +24,11 @@ class Reporter:
         self._last_complaint = ""
 
     async def save(self, body: Json, status: Status) -> None:
-        """With the resource version, so that a decision about an outdated spec or a namesake is refused."""
+        """A decision about an outdated spec, or about a deleted namesake, is refused."""
         if status.dump() == body.get("status"):
             return
-        metadata = {field: body["metadata"][field] for field in ("namespace", "name", "resourceVersion")}
-        update = {
-            "apiVersion": names.API_VERSION,
-            "kind": names.KIND,
-            "metadata": metadata,
-            "status": status.dump(),
-        }
-        self._cache.put(
-            INFERENCE_MODEL, await self._client.apply(INFERENCE_MODEL, update, "status"), notify=False
-        )
+        saved = await self._client.set_status(INFERENCE_MODEL, body, status.dump())
+        self._cache.put(INFERENCE_MODEL, saved, notify=False)
         await self.tell(body, _entered(Status.model_validate(body.get("status", {})), status))
 
     async def complain(self, body: Json, message: str) -> None:

@@ -21,6 +21,8 @@ PAGE = 500
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _REFUSALS = (400, 403, 413, 422)
+# To an apply with an unknown field or a value of the wrong type, the API server answers 500.
+_MALFORMED = ("failed to create typed patch object", "failed to convert new object")
 
 
 class ApiError(Exception):
@@ -33,7 +35,7 @@ class ApiError(Exception):
     @property
     def is_refusal(self) -> bool:
         """Whether sending the same again would get the same answer."""
-        return self.status in _REFUSALS
+        return self.status in _REFUSALS or str(self).startswith(_MALFORMED)
 
     @property
     def is_outdated(self) -> bool:
@@ -63,7 +65,7 @@ class Client:
         self,
         method: str,
         path: str,
-        body: Json | None = None,
+        body: Json | list[Json] | None = None,
         query: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
@@ -115,8 +117,21 @@ class Client:
             if not (token := page["metadata"].get("continue", "")):
                 return items, int(page["metadata"]["resourceVersion"])
 
-    async def apply(self, kind: Kind, body: Json, subresource: str = "") -> Json:
-        path = f"{_path_of(kind, body)}/{subresource}".rstrip("/")
+    async def set_status(self, kind: Kind, body: Json, status: Json) -> Json:
+        """Only if the object is still `body`. Not by apply, which turns a map that is emptied into null."""
+        patch = [
+            {
+                "op": "replace",
+                "path": "/metadata/resourceVersion",
+                "value": body["metadata"]["resourceVersion"],
+            },
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        headers = {"Content-Type": "application/json-patch+json"}
+        return await self._json("PATCH", f"{_path_of(kind, body)}/status", patch, headers=headers)
+
+    async def apply(self, kind: Kind, body: Json) -> Json:
+        path = _path_of(kind, body)
         query = {"fieldManager": names.MANAGER, "force": "true"}
         return await self._json("PATCH", path, body, query, {"Content-Type": "application/apply-patch+yaml"})
 

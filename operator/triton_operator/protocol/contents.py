@@ -15,6 +15,9 @@ from triton_operator.api.base import Record, digest
 CONFIG = "config.pbtxt"
 SHARED = ""  # the part that holds everything outside the version folders
 
+# By these a Python model may complete its config, and so mend what looks wrong in it.
+HOOKS = ("auto_complete_config", "set_max_batch_size")
+
 _VERSION = re.compile(r"(0|[1-9][0-9]*)/")
 
 
@@ -29,6 +32,7 @@ class Listing(Record):
     entries: dict[str, Entry]
     config: str | None = None  # the config.pbtxt at its top, or the lone file if it is one; in base64
     mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote
+    hooks: list[str] = Field(default_factory=list)  # those of HOOKS that its Python files have
 
 
 class Recipe(Record):

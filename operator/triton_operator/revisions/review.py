@@ -12,7 +12,7 @@ from triton_operator import modelconfig
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ConfigError, Finding, ModelConfig, Severity
-from triton_operator.protocol.contents import CONFIG, Listing, Recipe, Tree, assemble, text_key
+from triton_operator.protocol.contents import CONFIG, HOOKS, Listing, Recipe, Tree, assemble, text_key
 from triton_operator.revisions.limits import spec_findings
 from triton_operator.workloads import flags
 
@@ -39,7 +39,8 @@ def describe(finding: Finding) -> str:
     return f"{finding.model}: {finding.message}" if finding.model else finding.message
 
 
-def review(spec: Spec, sources: Mapping[str, Listing]) -> Review:
+def review(spec: Spec, sources: Mapping[str, Listing], *, hopeful: bool = False) -> Review:
+    """`hopeful` leaves to the second review what code in an unseen source might mend."""
     findings = spec_findings(spec)
     drafts = {}
     for name, model in spec.models.items():
@@ -51,7 +52,7 @@ def review(spec: Spec, sources: Mapping[str, Listing]) -> Review:
     # An ensemble must still find the members about which nothing can be said.
     known = {name: draft for name, draft in drafts.items() if draft.whole}
     models = {name: modelconfig.Model(ModelConfig()) for name in spec.models} | {
-        name: modelconfig.Model(draft.config, _sizes(draft.tree), _code(spec.models[name]))
+        name: modelconfig.Model(draft.config, _sizes(draft.tree), _code(spec.models[name], sources, hopeful))
         for name, draft in known.items()
     }
     findings += [finding for finding in modelconfig.check(models, context_of(spec)) if finding.model in known]
@@ -128,10 +129,13 @@ def _sizes(tree: Tree | None) -> dict[str, int] | None:
     return folders | {path: origin.size for path, origin in tree.items()}
 
 
-def _code(model: ModelSpec) -> str | None:
-    """A model's Python, if all of it is inline. It tells whether the model completes its own config."""
+def _code(model: ModelSpec, sources: Mapping[str, Listing], hopeful: bool) -> str | None:
+    """Enough of a model's Python to tell whether it completes its own config."""
     texts = [file.inline or "" for path, file in model.files.items() if path.endswith(".py")]
-    return "\n".join(texts) if texts and not model.uris() else None
+    for uri in model.uris():
+        texts += sources[uri].hooks if uri in sources else HOOKS * hopeful
+    code = "\n".join(texts)
+    return code if HOOKS[0] in code or (texts and not model.uris()) else None
 
 
 def _gpus(spec: Spec) -> int | None:

@@ -125,21 +125,16 @@ class Server:
         raise OverdueError(f"{model} is still unloading")
 
     async def infer(self, request: Any, seconds: float) -> list[Any]:
-        """Every response to a request. A stream serves plain and decoupled models alike."""
+        """Every response to a request. A stream serves plain and decoupled models alike.
+
+        It is read to its end: cancelling it at the last response can leave Triton holding the model for ever.
+        """
         request.parameters["triton_enable_empty_final_response"].bool_param = True
-        responses = []
-        call = self._stub.ModelStreamInfer(iter([request]), timeout=seconds)
-        try:
-            with _translated():
-                async for message in call:
-                    if message.error_message:
-                        raise RefusedError(message.error_message)
-                    responses.append(message.infer_response)
-                    if message.infer_response.parameters["triton_final_response"].bool_param:
-                        break
-        finally:
-            call.cancel()
-        return responses
+        with _translated():
+            messages = [each async for each in self._stub.ModelStreamInfer(iter([request]), timeout=seconds)]
+        if error := next((message.error_message for message in messages if message.error_message), None):
+            raise RefusedError(error)
+        return [message.infer_response for message in messages]
 
     async def set_logging(self, settings: Mapping[str, bool | int | str]) -> None:
         values = {name: {_LOG_TYPES[type(value)]: value} for name, value in settings.items()}

@@ -63,7 +63,7 @@ def service(resource: InferenceModel) -> Json:
         "ports": [
             port | {"appProtocol": "kubernetes.io/h2c"} if port["name"] == "grpc" else port for port in ports
         ],
-    } | ({"clusterIP": "None"} if wanted.headless else {})
+    } | ({"clusterIP": "None"} if wanted.headless and wanted.type == "ClusterIP" else {})
     body = _owned(resource, "v1", "Service", resource.metadata.name, spec=spec)
     return merge(body, {"metadata": {"annotations": wanted.annotations or None}})
 

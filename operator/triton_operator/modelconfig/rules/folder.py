@@ -90,7 +90,7 @@ def _listed_versions(model: Subject) -> Iterator[Finding]:
     if missing:
         effect = "Triton silently leaves it out" if model.versions else "There is nothing to load"
         yield model.error_if(
-            not model.versions,
+            model.context.managed or not model.versions,  # a resource's status promises what it asks for
             "version-missing",
             (*_POLICY, "specific", "versions"),
             f"version {', '.join(map(str, missing))} is asked for, but the model has only "
