@@ -21,5 +21,5 @@ def pytest_sessionfinish(session):
 
 
 def pytest_collection_modifyitems(items):
-    """Tests that need the cluster to themselves go last, where they keep the fewest others waiting."""
-    items.sort(key=lambda item: item.get_closest_marker("alone") is not None)
+    """The long cluster tests go first, but those that keep all others waiting go last."""
+    items.sort(key=lambda item: (item.get_closest_marker("alone") is not None, "ns" not in item.fixturenames))

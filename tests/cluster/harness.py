@@ -1,6 +1,7 @@
 """Drive a cluster as a user would, through kubectl."""
 
 import json
+import os
 import subprocess
 import sysconfig
 import threading
@@ -10,7 +11,8 @@ from pathlib import Path
 
 from triton_sandbox.traffic import Traffic
 
-PATIENCE = 180  # never a measure of speed: only how long a broken test takes to fail
+# Never a measure of speed: only how long a broken test takes to fail.
+PATIENCE = int(os.environ.get("TRITON_TEST_PATIENCE", "180"))
 TRITONCTL = str(Path(sysconfig.get_path("scripts")) / "tritonctl")
 
 
@@ -216,9 +218,33 @@ class Model:
     def traffic(self, model="m", version="", interval=0.05):
         return Traffic(self.ns.client, self.host, model, version, interval)
 
+    def _ask_each(self, model, output, times):
+        addresses = [pod["status"]["podIP"] for pod in self.pods()]
+        return self.ns.python(ASK_EACH, model, output, *addresses * times)
+
     def answers(self, model="m"):
         """What each pod answers, asked at its own address."""
-        return self.ns.python(ASK_EACH, model, *(pod["status"]["podIP"] for pod in self.pods()))
+        return self._ask_each(model, "OUT", 1)
+
+    def processes(self, model="m"):
+        """Every process that serves the model: each pod is asked often enough to meet all its instances."""
+        return set(self._ask_each(model, "WHO", 40))
+
+    def in_pod(self, pod, script, container="triton"):
+        return self.ns.kubectl("exec", pod["metadata"]["name"], "-c", container, "--", "sh", "-c", script)
+
+    def pod_that_answers(self, answer):
+        return next(
+            pod
+            for pod in self.pods()
+            if self.ns.python(ASK_EACH, "m", "OUT", pod["status"]["podIP"]) == [answer]
+        )
+
+    def annotate(self, request, value):
+        self.ns.kubectl("annotate", "im", self.name, f"triton-operator.dev/{request}={value}", "--overwrite")
+        handled = {"promote": "promoted", "retry": "retried"}[request]
+        self._changed = self.until(lambda each: each["status"]["rollout"][handled] == value, f"its {request}")
+        return self
 
 
 ASK_EACH = """
@@ -226,6 +252,6 @@ import json, sys, urllib.request
 body = json.dumps({"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}]}).encode()
 def ask(address):
     with urllib.request.urlopen(f"http://{address}:8000/v2/models/{sys.argv[1]}/infer", body, 20) as reply:
-        return next(each["data"][0] for each in json.load(reply)["outputs"] if each["name"] == "OUT")
-print(json.dumps(sorted(map(ask, sys.argv[2:]))))
+        return next(each["data"][0] for each in json.load(reply)["outputs"] if each["name"] == sys.argv[2])
+print(json.dumps(sorted(map(ask, sys.argv[3:]))))
 """

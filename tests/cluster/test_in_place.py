@@ -6,25 +6,6 @@ from tests.cluster.harness import eventually
 from tests.cluster.models import code, config, instances, manifest, model
 
 
-def answers(traffic):
-    return {reply.answer for reply in traffic.next(15)}
-
-
-def processes(web):
-    """Every process that serves model m: enough requests to each pod to meet all of its instances."""
-    return set(web.ns.python(WHO_SERVES, *(pod["status"]["podIP"] for pod in web.pods())))
-
-
-WHO_SERVES = """
-import json, sys, urllib.request
-body = json.dumps({"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}]}).encode()
-def ask(address):
-    with urllib.request.urlopen(f"http://{address}:8000/v2/models/m/infer", body, 20) as reply:
-        return next(each["data"][0] for each in json.load(reply)["outputs"] if each["name"] == "WHO")
-print(json.dumps([ask(address) for address in sys.argv[1:] for _ in range(40)]))
-"""
-
-
 def test_apply_wait_and_infer(ns):
     web = ns.model(manifest({"m": model(2)}))
     ns.kubectl("wait", "im/web", "--for=condition=Ready", "--timeout=180s")
@@ -58,11 +39,11 @@ def test_every_kind_of_change_on_pods_that_hold_every_gpu(gpus, ns):
         return web.patch(models={"m": fields}).ready()["models"]["m"]
 
     with web.traffic() as traffic:
-        assert answers(traffic) == {2}
+        assert traffic.answers() == {2}
         assert change(version=2)["versions"] == [2]
-        assert answers(traffic) == {3}
+        assert traffic.answers() == {3}
         assert change(version=1)["versions"] == [1]
-        assert answers(traffic) == {2}
+        assert traffic.answers() == {2}
 
         change(files={"1/model.py": {"inline": code(7)}})
         assert web.answers() == [7, 7, 7]
@@ -72,16 +53,16 @@ def test_every_kind_of_change_on_pods_that_hold_every_gpu(gpus, ns):
         change(config={"parameters": {"scale": {"string_value": "5"}}})
         assert web.answers() == [10, 10, 10]
 
-        before = processes(web)
+        before = web.processes()
         assert change(config=instances(3))["instances"] == 3
-        tripled = processes(web)
+        tripled = web.processes()
         assert (len(before), len(tripled)) == (3, 9)
         assert before < tripled
         assert change(config=instances(1))["instances"] == 1
-        after = processes(web)
+        after = web.processes()
         assert len(after) == 3
         assert after < tripled
-        assert answers(traffic) == {10}
+        assert traffic.answers() == {10}
 
     assert traffic.failures == []
     assert web.lives() == lives
@@ -89,13 +70,13 @@ def test_every_kind_of_change_on_pods_that_hold_every_gpu(gpus, ns):
 
 def test_instances_left_to_triton_reload_nothing(ns):
     web = ns.serve(manifest({"m": model(2)}))
-    before = processes(web)
+    before = web.processes()
     assert web.patch(models={"m": {"config": instances(2)}}).ready()["models"]["m"]["instances"] == 2
-    doubled = processes(web)
+    doubled = web.processes()
     assert (
         web.patch(models={"m": {"config": {"instance_group": None}}}).ready()["models"]["m"]["instances"] == 1
     )
-    assert before < doubled > processes(web)
+    assert before < doubled > web.processes()
 
 
 def test_models_are_added_and_removed_beside_one_that_serves(ns):
@@ -117,8 +98,8 @@ def test_an_old_version_is_kept_for_clients_that_pin_it(ns):
     web = ns.serve(manifest({"m": model(2, 3, version=1)}, rollout={"keepOldVersion": "20s"}))
     with web.traffic(version="1") as pinned, web.traffic() as unpinned:
         assert web.patch(models={"m": {"version": 2}}).ready()["models"]["m"]["versions"] == [1, 2]
-        assert answers(pinned) == {2}
-        assert answers(unpinned) == {3}
+        assert pinned.answers() == {2}
+        assert unpinned.answers() == {3}
         assert pinned.failures == []
         assert len({reply.who for reply in pinned.replies}) == 1
 

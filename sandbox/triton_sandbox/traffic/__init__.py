@@ -101,6 +101,10 @@ class Traffic:
     def failures(self) -> list[Reply]:
         return [reply for reply in self.replies if reply.error]
 
+    def answers(self) -> set[float | None]:
+        """What the next few requests are answered with."""
+        return {reply.answer for reply in self.next(15)}
+
     def next(self, count: int) -> list[Reply]:
         """Wait for `count` fresh replies on each protocol, passing over one that may be under way."""
         start = len(self.replies)

@@ -1,0 +1,201 @@
+import shutil
+import threading
+import urllib.error
+import urllib.request
+
+import pytest
+
+from tests.agent.pod import Pod
+from tests.cluster.models import check, code, config, ensemble, instances, model
+from tests.revisions.building import resource, revision
+from triton_operator.agent.readiness import is_ready
+from triton_operator.agent.web import Web
+from triton_operator.protocol.page import Page
+from triton_operator.revisions import trial
+from triton_operator.revisions.layouts import stage_of
+
+URI = "pvc://claim/m"
+FROM_CLAIM = {"m": {"source": {"uri": URI}, "config": config()}}
+
+
+@pytest.fixture
+def pod(tmp_path):
+    return Pod(tmp_path)
+
+
+def layout(each):
+    return stage_of(each).layout
+
+
+def serving(pod, models, *changes):
+    good = revision(models)
+    candidates = [revision(change, good) for change in changes]
+    pod.publish(good, *candidates)
+    pod.start_triton()
+    return good, *candidates
+
+
+def test_with_no_last_good_triton_starts_empty(pod):
+    pod.publish(None, revision({"m": model(2)}))
+    assert pod.start_triton() == []
+
+
+def test_every_start_is_on_last_good_whatever_was_assigned(pod):
+    good, bad = serving(pod, {"m": model(2), "all": ensemble("m")}, {"m": model(3), "new": model(4)})
+    pod.lay_out(layout(bad))
+    assert (pod.models / "m/1/model.py").read_text() == code(3)
+
+    assert pod.start_triton() == ["m", "all"]
+    pod.agent.tick()
+    assert (pod.models / "m/1/model.py").read_text() == code(2)
+    assert (pod.models / "all/1").is_dir()
+    assert pod.agent.page.layout == layout(good)
+
+
+def test_what_serves_is_never_touched(pod):
+    labelled = model(2, 3, version=1)
+    labelled["files"]["labels.txt"] = {"inline": "a\r\n"}
+    changes = [labelled | {"config": config(**instances(3))}, labelled | {"version": 2, "checks": [check(3)]}]
+    good, scaled, newer = serving(pod, {"m": labelled}, *({"m": change} for change in changes))
+    tried = trial.on_serving_pod(resource({"m": changes[1]}).spec, newer, good, stage_of(good))
+    pod.publish(good, scaled, newer, stages=[tried.stage])
+    before = pod.stamps("m/1"), pod.stamps("m/labels.txt")
+
+    for each in (layout(scaled), tried.stage.layout, layout(newer), layout(good)):
+        pod.lay_out(each)
+        pod.restart_agent()
+        assert (pod.stamps("m/1"), pod.stamps("m/labels.txt")) == before
+    assert (pod.models / tried.unload[0] / "labels.txt").read_bytes() == b"a\r\n"
+
+
+def test_what_no_layout_needs_is_removed(pod):
+    _, newer = serving(pod, {"m": model(2), "old": model(2)}, {"m": model(2, 3)})
+    pod.lay_out(layout(newer))
+    assert (pod.models / "m/1").exists()
+    pod.publish(newer)
+    pod.agent.tick()
+    left = sorted(str(path.relative_to(pod.models)) for path in pod.models.rglob("*"))
+    assert left == ["m", "m/2", "m/2/model.py", "m/config.pbtxt"]
+    assert sorted(path.name for path in (pod.folders.data / "model-store").iterdir()) == sorted(
+        layout(newer).parts()
+    )
+
+
+@pytest.mark.parametrize("key", ["manifest.json", "config.pbtxt", "file"])
+def test_an_edited_config_map_changes_nothing(pod, key):
+    serving(pod, {"m": model(2)})
+    page = pod.agent.page
+    pod.project({name: "junk" if name.endswith(key) else text for name, text in pod.data.items()})
+    assert pod.start_triton() == ["m"]
+    assert pod.agent.page.layout == page.layout
+    assert (pod.models / "m/1/model.py").read_text() == code(2)
+
+
+def test_files_are_laid_over_a_source(pod):
+    pod.write(
+        {"m/1/model.py": "old", "m/1/env/stale": "", "m/1/__pycache__/x": "", "m/7/x": "", "env/new": "n"}
+    )
+    (pod.claim / "m/1/linked").symlink_to("../../env/new")
+    files = {"1/model.py": {"inline": "new"}, "1/env": {"uri": "pvc://claim/env"}}
+    sources = pod.survey(URI, "pvc://claim/env").listings
+    pod.publish(revision({"m": FROM_CLAIM["m"] | {"version": 1, "files": files}}, sources=sources))
+    pod.start_triton()
+    home = pod.models / "m"
+    texts = {str(path.relative_to(home)): path.read_text() for path in home.glob("*/**/*") if path.is_file()}
+    assert texts == {"1/model.py": "new", "1/env/new": "n", "1/linked": "n"}
+    assert pod.agent.page.drifted == []
+
+
+def test_a_survey_finds_the_config_and_bls_callees(pod):
+    pod.write({"m/config.pbtxt": "x", "m/1/model.py": "call('b')  # not c; auto_complete_config"})
+    listing = pod.survey(URI, models=["b", "c", "m"]).listings[URI]
+    assert (listing.config, listing.mentions, listing.hooks) == ("eA==", ["b"], ["auto_complete_config"])
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"),
+    [("nowhere", "SourceNotFound"), ("../../..", "SourceUnreadable"), ("..", "SourceUnreadable")],
+)
+def test_links_must_lead_to_files_in_the_claim(pod, target, reason):
+    pod.write({"m/1/model.py": ""})
+    (pod.claim / "m/1/link").symlink_to(target)
+    problem = pod.survey(URI).problem
+    assert (problem.reason, URI in problem.message) == (reason, True)
+
+
+def test_a_source_that_changed_is_served_and_reported(pod):
+    pod.write({"m/1/model.py": "pinned"})
+    good = revision(FROM_CLAIM, sources=pod.survey(URI).listings)
+    pod.write({"m/1/model.py": "overwritten"})
+    pod.publish(good)
+    assert pod.start_triton() == ["m"]
+    assert pod.agent.page.drifted == [good.models[0].parts["1"]]
+
+
+def test_triton_waits_for_a_version_that_is_gone(pod):
+    pod.write({"m/1/model.py": ""})
+    pod.publish(revision(FROM_CLAIM, sources=pod.survey(URI).listings))
+    shutil.rmtree(pod.claim / "m/1")
+    answer = pod.ask_to_start()
+    (problem,) = pod.until(lambda page: page.problems).values()
+    assert ("version 1 of m is gone" in problem.message, answer.exists()) == (True, False)
+
+
+class FakeHealth:
+    def __init__(self, *ready):
+        self.models = set(ready)
+
+    def live(self):
+        return True
+
+    def ready(self, name, version=None):
+        return name in self.models
+
+
+def test_readiness_asks_only_for_models_that_the_pod_has_had_all_along(pod):
+    good, swapped = serving(pod, {"m": model(2), "old": model(2)}, {"m": model(2), "new": model(2)})
+    steps = [
+        (None, ["m"], False),
+        (None, ["m", "old"], True),
+        (swapped, ["m", "old"], True),
+        (None, ["m"], True),
+        (good, ["m", "new"], True),
+        (None, ["old"], False),
+    ]
+    for revision_, loaded, ready in steps:
+        if revision_:
+            pod.lay_out(layout(revision_))
+        pod.restart_agent()
+        assert is_ready(pod.agent.memory, FakeHealth(*loaded)) == ready, loaded
+    pod.start_triton()
+    assert not is_ready(pod.agent.memory, FakeHealth("m"))
+
+
+def test_the_page_shows_warmup_files_only_during_a_trial(pod):
+    models = {"m": model(2, checks=[check(2)])}
+    models["m"]["files"] |= {"warmup/data": {"inline": "sample"}}
+    (good,) = serving(pod, models)
+    candidate = revision({"m": models["m"] | {"config": config(dynamic_batching={})}}, good)
+    tried = trial.on_serving_pod(resource(models).spec, candidate, good, stage_of(good))
+    pod.publish(good, candidate, stages=[tried.stage])
+    pod.lay_out(tried.stage.layout)
+
+    with Web(0, pod.agent, FakeHealth()) as web:
+        threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
+
+        def get(path, data=None):
+            try:
+                with urllib.request.urlopen(
+                    f"http://127.0.0.1:{web.socket.getsockname()[1]}{path}", data
+                ) as reply:
+                    return reply.read()
+            except urllib.error.HTTPError as error:
+                with error:
+                    return error.code
+
+        hidden = tried.unload[0]
+        assert Page.model_validate_json(get("/v1/status")) == pod.agent.page
+        assert get(f"/v1/warmup/{hidden}/data") == b"sample"
+        assert get("/v1/warmup/m/data") == get(f"/v1/warmup/{hidden}/..%2F1%2Fmodel.py") == 404
+        assert (get("/ready"), get("/v1/status", b"{}")) == (503, 501)
+        web.shutdown()

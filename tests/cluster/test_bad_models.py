@@ -1,0 +1,179 @@
+"""A bad change ends Stalled with its cause, and costs neither a request nor a restart."""
+
+import pytest
+
+from tests.cluster.harness import condition, eventually, holds
+from tests.cluster.models import check, code, config, ensemble, manifest, model, tensor, warmup
+
+GOOD = model(2)
+
+
+def with_version_2(text, **fields):
+    return model(2, text, **fields)
+
+
+BAD = [
+    (with_version_2("def broken(:"), "LoadFailed", "SyntaxError"),
+    (with_version_2(code(3, on_load="raise ValueError('no weights')")), "LoadFailed", "no weights"),
+    (model(code(3, on_load="raise ValueError('same number')")), "LoadFailed", "same number"),
+    (model(2, version=9), "InvalidSpec", "9"),
+    (with_version_2(3, checks=[check(2)]), "CheckFailed", '"OUT" has 3.0 at index 0, not 2'),
+    (model(2, config=config(backend="nonesuch")), "LoadFailed", "nonesuch"),
+    (model(2, config=config(output=[tensor("OUT", dims=[0])])), "InvalidSpec", "OUT"),
+]
+
+
+def test_bad_models_stall_and_last_good_serves(ns):
+    web = ns.serve(manifest({"m": GOOD}, replicas=2))
+    lives, good = web.lives(), web.status()["currentRevision"]
+    with web.traffic() as traffic:
+        for bad, reason, cause in BAD:
+            stalled = web.apply(manifest({"m": bad}, replicas=2)).stalled()
+            assert (stalled["reason"], cause in stalled["message"]) == (reason, True), stalled
+            assert web.answers() == [2, 2]
+            status = web.status()
+            assert (status["currentRevision"], status["models"]["m"]["versions"]) == (good, [1])
+        assert {reply.answer for reply in traffic.replies} == {2}
+
+        web.apply(manifest({"m": with_version_2(3, checks=[check(3)])}, replicas=2)).ready()
+        assert web.answers() == [3, 3]
+    assert traffic.failures == []
+    assert web.lives() == lives
+    assert "Stalled" not in {each["type"] for each in web.status()["conditions"]}
+
+
+def test_a_warmup_that_raises_never_crashes_triton(ns):
+    """Inside Triton, such a warm-up ends in a segmentation fault about one time in four."""
+    web = ns.serve(manifest({"m": GOOD}))
+    lives = web.lives()
+    raises = with_version_2(code(3, on_request="raise ValueError('cold')"), config=config(**warmup()))
+    with web.traffic() as traffic:
+        stalls = [web.apply(manifest({"m": raises})).stalled()]
+        revision = web.status()["updateRevision"]
+        stalls += [web.annotate("retry", f"{revision}@{n}").stalled() for n in range(19)]
+    assert [(each["reason"], "cold" in each["message"]) for each in stalls] == [("WarmupFailed", True)] * 20
+    assert [reason for reason, _ in web.events()].count("WarmupFailed") == 20
+    assert traffic.failures == []
+    assert web.lives() == lives
+
+
+def test_a_warmup_runs_count_times_before_the_first_client(ns):
+    unbatched = {
+        "max_batch_size": 0,
+        "input": [tensor("IN", dims=[1, 4])],
+        "output": [tensor("OUT", dims=[1, 4])],
+    }
+    counting = config(**unbatched, **warmup(count=256))
+    counting["model_warmup"][0]["inputs"]["IN"]["dims"] = [1, 4]
+    web = ns.serve(manifest({"m": model(code("self.calls - 1"), config=counting)}))
+    assert web.answers() == [256]
+
+    text = """
+        backend: "python" max_batch_size: 0
+        input { name: "IN" data_type: TYPE_FP32 dims: [1, 4] }
+        output { name: "OUT" data_type: TYPE_FP32 dims: [1, 4] }
+        model_warmup {
+          name: "sample" batch_size: 256
+          inputs { key: "IN" value { data_type: TYPE_FP32 dims: [1, 4] zero_data: true } }
+        }"""
+    stalled = web.apply(manifest({"m": model(2, config={}, configPbtxt=text)})).stalled()
+    assert (stalled["reason"], "count: 256" in stalled["message"]) == ("InvalidSpec", True)
+    assert web.answers() == [257]  # the same process, which nothing else has asked
+    assert [reason for reason, _ in web.events()].count("RolloutStarted") == 1
+
+
+def test_a_load_that_hangs_is_given_up_and_its_pod_replaced(ns):
+    settings = {"replicas": 2, "server": {"args": ["--exit-timeout-secs=1"]}}
+    web = ns.serve(manifest({"m": GOOD}, **settings))
+    before = set(web.lives())
+    with web.traffic() as traffic:
+        hangs = with_version_2(code(3, on_load="time.sleep(600)"))
+        stalled = web.apply(manifest({"m": hangs}, rollout={"loadTimeout": "5s"}, **settings)).stalled()
+        assert stalled["reason"] == "LoadTimedOut"
+        assert len(before & set(web.lives())) == 1
+
+        web.apply(manifest({"m": with_version_2(3)}, **settings)).ready()
+        assert web.answers() == [3, 3]
+    assert traffic.failures == []
+
+
+def test_a_candidate_that_kills_triton_leaves_it_on_last_good(ns):
+    web = ns.serve(manifest({"m": GOOD}))
+    (uid,) = web.lives()
+    # As its container's process 1, Triton takes SIGKILL only from the kernel: here, for its use of CPU.
+    no_cpu = "import resource; resource.prlimit(1, resource.RLIMIT_CPU, (0, 0)); time.sleep(60)"
+    kills = with_version_2(code(3, on_load=no_cpu))
+    assert web.apply(manifest({"m": kills})).stalled()["reason"] == "Crashed"
+    eventually(lambda: web.status()["readyReplicas"] == 1, "the pod to serve again")
+    assert web.answers() == [2]
+    assert web.lives() == {uid: [0, 1]}
+
+
+def test_a_first_revision_that_is_bad_can_be_mended(ns):
+    web = ns.model(manifest({"m": model(2, version=7)}))
+    assert web.stalled()["reason"] == "InvalidSpec"
+    assert web.pods() == []
+
+    assert web.apply(manifest({"m": model(3, checks=[check(2)])})).stalled()["reason"] == "CheckFailed"
+    assert web.apply(manifest({"m": model("import nonesuch")})).stalled()["reason"] == "LoadFailed"
+    assert not any(holds(state, "Available") for state in ns.seen)
+
+    web.apply(manifest({"m": model(2, checks=[check(2)])})).ready()
+    assert web.answers() == [2]
+
+
+def test_scaling_neither_retries_nor_clears_a_stall(ns):
+    web = ns.serve(manifest({"m": GOOD}))
+    web.apply(manifest({"m": with_version_2("import nonesuch")})).stalled()
+    ns.kubectl("scale", "im/web", "--replicas=2")
+    web.from_now_on().until(lambda state: state["status"]["readyReplicas"] == 2, "a second pod")
+    assert {condition(state, "Stalled")["reason"] for state in web.states()} == {"LoadFailed"}
+    assert web.answers() == [2, 2]
+    assert [reason for reason, _ in web.events()].count("LoadFailed") == 1
+
+
+STREAM = """
+import numpy as np
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    def execute(self, requests):
+        for request in requests:
+            x, sender = pb.get_input_tensor_by_name(request, "IN").as_numpy(), request.get_response_sender()
+            for factor in {factors}:
+                sender.send(pb.InferenceResponse([pb.Tensor("OUT", x * factor)]))
+            sender.send(flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+"""
+
+
+@pytest.mark.parametrize("name", ["m", "all"], ids=["decoupled", "ensemble"])
+def test_streaming_models_are_tried(ns, name):
+    def streams(*factors):
+        decoupled = config(output=[tensor("OUT")], model_transaction_policy={"decoupled": True}, **warmup())
+        models = {"m": model(STREAM.format(factors=factors), config=decoupled), "all": ensemble("m")}
+        models[name]["checks"] = [check(1) | {"outputs": [{"name": "OUT", "data": [1] * 4 + [2] * 4}]}]
+        return manifest(models)
+
+    web = ns.serve(streams(1, 2))
+    stalled = web.apply(streams(1, 2, 3)).stalled()
+    assert f'{name}: check "answers"' in stalled["message"]
+    assert "has 12 values, not 8" in stalled["message"]
+    web.apply(streams(1.0, 2.0)).ready()
+    assert [reason for reason, _ in web.events()].count("TrialPassed") == 2
+
+
+def test_a_field_that_triton_is_too_old_for_is_named(ns):
+    web = ns.serve(manifest({"m": GOOD}))
+    control = {"metric_identifier": {"family": "f"}, "histogram_options": {"buckets": [1]}}
+    web.patch(models={"m": {"config": {"model_metrics": {"metric_control": [control]}}}})
+    release = ns.python(RELEASE, web.host)
+    if tuple(map(int, release.split(".")[:2])) > (2, 51):
+        pytest.skip(f"Triton {release} may know model_metrics")
+    stalled = web.stalled()
+    assert (stalled["reason"], "model_metrics" in stalled["message"]) == ("TritonTooOld", True)
+
+
+RELEASE = """
+import json, sys, urllib.request
+print(json.dumps(json.load(urllib.request.urlopen(f"http://{sys.argv[1]}:8000/v2", timeout=20))["version"]))
+"""

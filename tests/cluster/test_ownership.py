@@ -1,0 +1,129 @@
+"""What the operator owns is mended, what it does not own is left alone, and only it controls a server."""
+
+import pytest
+
+from tests.cluster.harness import eventually
+from tests.cluster.models import IMAGE, manifest, model
+
+OWNED = "deployments,services,configmaps,secrets,poddisruptionbudgets,controllerrevisions"
+
+
+def owned(ns):
+    return {each["kind"]: each for each in ns.get(OWNED, "-l", "triton-operator.dev/name=web")["items"]}
+
+
+def test_deleted_and_edited_children_are_mended(ns):
+    web = ns.serve(manifest({"m": model(2)}, server={"resources": {"requests": {"cpu": 0.01}}}))
+    lives, before = web.lives(), owned(ns)
+    assert len(before) == 6
+
+    ns.kubectl(
+        "delete", OWNED.removeprefix("deployments,"), "-l", "triton-operator.dev/name=web", "--wait=false"
+    )
+    after = eventually(lambda: len(now := owned(ns)) == 6 and now, "all to be back")
+    for kind in ("Secret", "ConfigMap", "ControllerRevision"):
+        assert after[kind]["metadata"]["uid"] != before[kind]["metadata"]["uid"]
+        assert after[kind]["data"] == before[kind]["data"]
+
+    ns.kubectl("patch", "service/web", "-p", '{"spec": {"selector": {"app": "other"}}}')
+    ns.kubectl("patch", "configmap/web-config", "-p", '{"data": {"manifest.json": "junk"}}')
+    ns.kubectl("patch", "deployment/web", "-p", '{"spec": {"paused": true, "revisionHistoryLimit": 7}}')
+    ns.kubectl("label", "pdb/web", "triton-operator.dev/name-")
+
+    def is_mended():
+        now = owned(ns)
+        same = [("Service", "spec"), ("ConfigMap", "data"), ("Deployment", "spec")]
+        return len(now) == 6 and all(now[kind][field] == after[kind][field] for kind, field in same)
+
+    eventually(is_mended, "the edits to be undone")
+    assert "Mended" in dict(web.events())
+    assert web.lives() == lives
+
+    for victim in ("pods", "deployments"):
+        gone = set(web.lives())
+        ns.kubectl("delete", victim, "--all", "--wait=false")
+        eventually(lambda gone=gone: (now := set(web.lives())) and not now & gone, "a new pod")
+        ns.kubectl(
+            "wait", "pod", web.pods()[0]["metadata"]["name"], "--for=condition=Ready", "--timeout=180s"
+        )
+        assert web.answers() == [2]
+
+    ns.kubectl("delete", "im/web")
+    eventually(lambda: not owned(ns), "the garbage collector")
+
+
+def test_a_service_becomes_headless_and_back(ns):
+    web = ns.serve(manifest({"m": model(2)}, replicas=0))
+    web.patch(service={"headless": True, "annotations": {"a": "b"}}).ready()
+    service = ns.get("service", "web")
+    assert (service["spec"]["clusterIP"], service["metadata"]["annotations"]["a"]) == ("None", "b")
+    web.patch(service={"headless": None, "annotations": None, "type": "NodePort"}).ready()
+    service = ns.get("service", "web")
+    assert (service["spec"]["type"], "a" in service["metadata"]["annotations"]) == ("NodePort", False)
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [["service", "clusterip", "web", "--tcp=80"], ["deployment", "web", f"--image={IMAGE}", "--replicas=0"]],
+    ids=["Service", "Deployment"],
+)
+def test_a_namesake_that_is_not_ours_is_left_alone(ns, theirs):
+    kind = theirs[0]
+    ns.kubectl("create", *theirs)
+    before = ns.get(kind, "web")
+    web = ns.model(manifest({"m": model(2)}, replicas=0))
+
+    stalled = web.stalled()
+    assert stalled["reason"] == "NameTaken"
+    assert f"{kind.capitalize()} web already exists" in stalled["message"]
+    after = ns.get(kind, "web")
+    assert (after["spec"], after["metadata"].get("ownerReferences")) == (before["spec"], None)
+    assert owned(ns) == {}
+
+    ns.kubectl("delete", kind, "web")
+    web.reason("ScaledToZero")
+
+
+CONTROL = """
+import json, sys, tritonclient.grpc as grpc, tritonclient.http as http
+said = {}
+for library, port in ((grpc, 8001), (http, 8000)):
+    client = library.InferenceServerClient(f"{sys.argv[1]}:{port}")
+    calls = {
+        "load": lambda: client.load_model("m"),
+        "upload": lambda: client.load_model("new", config="{}", files={"file:1/model.py": b"pass"}),
+        "unload": lambda: client.unload_model("m"),
+        "logging": lambda: client.update_log_settings({"log_info": False}),
+        "tracing": lambda: client.update_trace_settings(settings={"trace_rate": "1"}),
+        "shared memory": lambda: client.get_system_shared_memory_status(),
+    }
+    for name, call in calls.items():
+        try:
+            call()
+            said[f"{port} {name}"] = "allowed"
+        except Exception as error:
+            said[f"{port} {name}"] = str(error)
+print(json.dumps(said))
+"""
+
+
+def test_a_client_cannot_control_a_server(ns):
+    web = ns.serve(manifest({"m": model(2)}))
+    said = ns.python(CONTROL, web.host)
+    assert len(said) == 12
+    assert {call: answer for call, answer in said.items() if "restricted" not in answer} == {}
+    assert web.answers() == [2]
+    (pod,) = web.pods()
+    assert web.in_pod(pod, "touch /models/m/1/x 2>&1 || true").count("Read-only") == 1
+    assert web.in_pod(pod, "ls /var/run/secrets 2>/dev/null || true", container="agent") == ""
+
+
+def test_the_agent_restarts_without_costing_a_request(ns):
+    web = ns.serve(manifest({"m": model(2, 3, version=1)}))
+    lives, (pod,) = web.lives(), web.pods()
+    with web.traffic() as traffic:
+        web.in_pod(pod, "read child </proc/1/task/1/children; kill -9 $child", container="agent")
+        web.patch(models={"m": {"version": 2}}).ready()
+        assert traffic.answers() == {3}
+    assert "starting it again" in ns.kubectl("logs", pod["metadata"]["name"], "-c", "agent")
+    assert (traffic.failures, web.lives()) == ([], lives)

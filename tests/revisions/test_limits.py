@@ -1,0 +1,88 @@
+import pytest
+
+from tests.cluster.models import check, model
+from tests.revisions.building import resource
+from triton_operator.api.models import Check
+from triton_operator.revisions.checks import Tensor, wrong_answer
+from triton_operator.revisions.limits import spec_findings
+
+
+def with_input(**fields):
+    return {"m": model(2, checks=[check(2) | {"inputs": [check(2)["inputs"][0] | fields]}])}
+
+
+def with_file(path, **file):
+    return {"m": model(2) | {"files": model(2)["files"] | {path: file}}}
+
+
+def pod(**spec):
+    return {"podTemplate": {"spec": spec}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "rule"),
+    [
+        ({"models": {"*": model(2)}}, "model-name"),
+        ({"models": {"m\n": model(2)}}, "model-name"),
+        ({"models": {"m": model(2, version=1, config={"version_policy": {"all": {}}})}}, "version-twice"),
+        ({"models": with_file("../other/1/model.py", inline="")}, "file-path"),
+        ({"models": with_file("/etc/x", inline="")}, "file-path"),
+        ({"models": with_file("1", inline="")}, "file-path"),
+        ({"models": with_file("x")}, "file-origin"),
+        ({"models": with_file("x", uri="pvc://claim/../other")}, "uri-path"),
+        ({"models": with_file("x", inline="é" * 140_000)}, "inline-size"),
+        ({"models": with_input(shape=[1, 5])}, "check-data"),
+        ({"models": with_input(datatype="UINT8", data=[1, 2, 3, 256])}, "check-data"),
+        ({"models": with_input(datatype="INT32", data=[1, 2, 3, 0.5])}, "check-data"),
+        ({"models": with_input(datatype="BYTES")}, "check-data"),
+        ({"server": {"args": ["--model-control-mode", "poll"]}}, "server-flag"),
+        ({"server": {"args": ["--http-restr=x"]}}, "server-flag"),
+        ({"server": {"args": ["--allow-sagemaker=true"]}}, "server-flag"),
+        ({"server": {"env": [{"name": "TRITON_OPERATOR_KEY", "value": "x"}]}}, "server-env"),
+        ({"server": {"podTemplate": {"tolerations": []}}}, "pod-template"),
+        (
+            {"server": {"podTemplate": {"metadata": {"labels": {"triton-operator.dev/name": "x"}}}}},
+            "pod-template",
+        ),
+        ({"server": pod(containers=[{"name": "triton", "args": []}])}, "pod-template"),
+        ({"server": pod(containers="triton")}, "pod-template"),
+        ({"server": pod(volumes=[{"name": "operator-data"}])}, "pod-template"),
+        ({"service": {"headless": True, "type": "NodePort"}}, "service-headless"),
+        ({"rollout": {"maxSurge": "0%"}}, "rollout-pace"),
+        ({"rollout": {"loadTimeout": "0s"}}, "rollout-time"),
+        (
+            {
+                "server": {
+                    "args": ["--grpc-max-connection-age-grace=9", "--log-verbose", "1", "--allow-http=0"]
+                }
+            },
+            None,
+        ),
+        ({"server": pod(containers=[{"name": "triton", "env": []}, {"name": "proxy", "image": "x"}])}, None),
+        ({"models": with_input(datatype="INT8", data=[-128, 127, 0, 1.0])}, None),
+    ],
+)
+def test_faults_outside_the_configs(settings, rule):
+    spec = resource(**{"models": {"m": model(2)}} | settings).spec
+    assert [finding.rule for finding in spec_findings(spec)] == ([rule] if rule else [])
+
+
+@pytest.mark.parametrize(
+    ("wanted", "got", "words"),
+    [
+        ({"data": [1, 2000]}, [1.000001, 2000.01], None),
+        ({"data": [1, 2]}, [1.0, 2.001], "2.001 at index 1, not 2"),
+        ({"data": [1]}, [float("nan")], "nan at index 0"),
+        ({"data": [2**53 + 1]}, [2**53], "at index 0"),
+        ({"data": ["a"]}, ["b"], "'b' at index 0, not 'a'"),
+        ({"data": ["1"]}, [1.0], "at index 0"),
+        ({"data": [1]}, [1, 1], "2 values, not 1"),
+        ({"shape": [1, 2]}, [5, 6], "shape [2], not [1, 2]"),
+        ({"shape": [2]}, [5, 6], None),
+        ({"name": "OTHER"}, [1], "missing; the answer has ['OUT']"),
+    ],
+)
+def test_answers(wanted, got, words):
+    asked = Check.model_validate(check(0) | {"outputs": [{"name": "OUT"} | wanted]})
+    wrong = wrong_answer(asked, {"OUT": Tensor([len(got)], got)})
+    assert wrong is None if words is None else words in wrong

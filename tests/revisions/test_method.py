@@ -1,0 +1,69 @@
+import pytest
+
+from tests.cluster.models import check, code, config, ensemble, instances, model, tensor
+from tests.revisions.building import revision
+from triton_operator.workloads.template import AgentImage
+
+IN_PLACE = None
+SEQUENCE, CACHED = config(sequence_batching={}), config(response_cache={"enable": True})
+LLM = config(backend="vllm")
+COMPLETES = code(2) + "    def auto_complete_config(config): ..."
+CALLER = code(2, on_request="name = 'b'")
+
+
+def m(*versions, **fields):
+    return {"m": model(*versions, **fields)}
+
+
+def piped(member, *steps):
+    return {"all": ensemble(*steps or ["a"]), "a": member}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "settings", "why"),
+    [
+        (m(2), m(2, 3), {}, IN_PLACE),
+        (m(2), m(3), {"replicas": 5, "agent": AgentImage("operator:2")}, IN_PLACE),
+        (m(2), m(3), {"server": {"logging": {"log_info": False}}}, IN_PLACE),
+        (m(2), m(3), {"server": {"shmSize": "2Gi"}}, "template changed"),
+        (m(2), m(3), {"rollout": {"drain": "9s"}}, "template changed"),
+        (m(2), m(3), {"rollout": {"strategy": "InPlace"}, "server": {"args": ["-x"]}}, "template changed"),
+        (m(2), m(3), {"rollout": {"strategy": "RollingUpdate"}}, "strategy"),
+        (m(2), m(3), {"serving": False}, "no pod is serving"),
+        (m(2), m(2, config=CACHED), {}, "--cache-config"),
+        (m(2, config=CACHED), m(2), {}, IN_PLACE),
+        (m(2, config=CACHED), m(2, 3, config=CACHED), {}, IN_PLACE),
+        (m(2, config=CACHED), m(3, config=CACHED), {}, "response cache"),
+        (m(2, config=SEQUENCE), m(2, config=SEQUENCE | instances(3)), {}, IN_PLACE),
+        (m(2, config=SEQUENCE), m(2, 3, config=SEQUENCE), {}, "sequences"),
+        (m(2, config=SEQUENCE), m(2, 3, config=SEQUENCE), {"rollout": {"keepOldVersion": "1m"}}, IN_PLACE),
+        (m(2, config=SEQUENCE), m(3, config=SEQUENCE), {"rollout": {"keepOldVersion": "1m"}}, "sequences"),
+        (m(2, config=SEQUENCE), m(3, config=SEQUENCE), {"rollout": {"strategy": "InPlace"}}, IN_PLACE),
+        (m(2, config=LLM), m(2, 3, config=LLM), {}, "GPU memory"),
+        (piped(model(2)), piped(model(2, 3), ("a", 2)), {}, IN_PLACE),
+        (piped(model(2)), piped(model(2, config=config(max_batch_size=16))), {}, IN_PLACE),
+        (piped(model(2)), piped(model(2, config=config(output=[tensor("OUT")]))), {}, "could not work"),
+        (piped(model(COMPLETES, config={})), piped(model(COMPLETES + "#", config={})), {}, IN_PLACE),
+        (
+            piped(model(COMPLETES, config={})),
+            piped(model(COMPLETES + "#", config={}), "a", "a"),
+            {},
+            "declares no inputs",
+        ),
+        (m(CALLER) | {"b": model(2)}, m(CALLER + "#") | {"b": model(3)}, {}, IN_PLACE),
+        (m(CALLER) | {"b": model(2)}, m(CALLER + "#", checks=[check(2)]) | {"b": model(3)}, {}, "m calls b"),
+    ],
+)
+def test_in_place_or_new_pods(old, new, settings, why):
+    good = revision(old)
+    candidate = revision(new, good, **settings)
+    assert (candidate.template == good.template) == (why is IN_PLACE), candidate.why
+    assert (candidate.template.id == good.template.id) == (why is IN_PLACE)
+    assert why is IN_PLACE or why in candidate.why
+
+
+def test_going_back_by_new_pods_needs_new_pods_too():
+    rolling = {"rollout": {"strategy": "RollingUpdate"}}
+    first = revision(m(2), revision(m(9)), **rolling)
+    second = revision(m(3), first)
+    assert revision(m(2), second, **rolling).template.id != second.template.id
