@@ -11,6 +11,7 @@ import typer
 import triton_sandbox
 from triton_sandbox import Command, SandboxError
 from triton_sandbox.commands import report
+from triton_sandbox.demo import run as run_demo
 
 app = typer.Typer(
     help="A real one-node Kubernetes cluster and a real Triton, with no Docker.",
@@ -35,6 +36,12 @@ def down() -> None:
     """Stop the cluster and delete everything in it. Downloads are kept."""
     triton_sandbox.down()
     report("down")
+
+
+@app.command()
+def demo() -> None:
+    """Start the cluster, serve a model, and change it under live traffic."""
+    run_demo()
 
 
 @app.command()

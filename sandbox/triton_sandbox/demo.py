@@ -1,0 +1,115 @@
+"""`triton-sandbox demo`: change a model under live traffic, and print what that took.
+
+It does only what a user would, with kubectl, and fails if the operator breaks a promise.
+"""
+
+import json
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from triton_sandbox import lifecycle
+from triton_sandbox.checkout import Checkout
+from triton_sandbox.errors import SandboxError
+from triton_sandbox.images.catalog import TRITON_IMAGE
+from triton_sandbox.sandbox import Sandbox
+from triton_sandbox.traffic import ClientPod, Traffic, client_pod
+
+PATIENCE = "--timeout=180s"
+
+NEXT = """
+The cluster is still up. Things to try:
+
+  . .venv/bin/activate && eval "$(triton-sandbox env)"
+  kubectl get im
+  kubectl describe im demo
+  tritonctl rollout history demo
+  tritonctl rollout undo demo && tritonctl wait demo
+  kubectl apply -f examples/canary.yaml
+
+To stop it and delete everything in it:
+
+  {program} down"""
+
+
+@dataclass(frozen=True)
+class Change:
+    title: str
+    fields: dict[str, Any]
+    ends: str  # the condition to wait for
+    answer: float  # to an input of 1, afterwards
+
+
+CHANGES = (
+    Change("Version 1 to 2", {"version": 2}, "Ready", 3),
+    Change(
+        "Instances 1 to 3", {"config": {"instance_group": [{"kind": "KIND_CPU", "count": 3}]}}, "Ready", 3
+    ),
+    Change("Version 3, which is broken", {"version": 3}, "Stalled", 3),
+    Change("Version 2 again, to mend the spec", {"version": 2}, "Ready", 3),
+)
+
+
+def run() -> None:
+    example = Checkout.find().root / "examples/demo.yaml"
+    sandbox = lifecycle.up()
+    sandbox.kubectl("delete", "im/demo", "pod/demo-client", "--ignore-not-found", "--cascade=foreground")
+    sandbox.kubectl("apply", "--filename=-", stdin=json.dumps(client_pod("demo-client", TRITON_IMAGE)))
+
+    print("\nServing examples/demo.yaml on 3 pods", flush=True)
+    began = time.monotonic()
+    sandbox.kubectl("apply", f"--filename={example}")
+    sandbox.kubectl("wait", "im/demo", "pod/demo-client", "--for=condition=Ready", PATIENCE)
+    print(f"  Ready after {time.monotonic() - began:.1f} s")
+
+    before = _lives(sandbox)
+    with Traffic(ClientPod("default", "demo-client", sandbox.env), "demo", "scaler") as traffic:
+        print(f"  Traffic is on, over HTTP and gRPC. An input of 1 gives {_listed(traffic.answers())}")
+        for change in CHANGES:
+            _make(sandbox, traffic, change)
+    sandbox.kubectl("delete", "pod/demo-client", "--wait=false")
+
+    disturbed = len(before - _lives(sandbox))
+    print(f"\n{len(traffic.replies)} requests, {len(traffic.failures)} failed.", end=" ")
+    print(f"{disturbed} of {len(before)} pods were replaced or restarted.")
+    if traffic.failures or disturbed:
+        raise SandboxError(f"Both should be 0. {traffic.failures[:1]} See `kubectl describe im demo`.")
+    print(NEXT.format(program=sys.argv[0]))
+
+
+def _make(sandbox: Sandbox, traffic: Traffic, change: Change) -> None:
+    print(f"\n{change.title}", flush=True)
+    first, began = len(traffic.replies), time.monotonic()
+    patch = json.dumps({"spec": {"models": {"scaler": change.fields}}})
+    sandbox.kubectl("patch", "im/demo", "--type=merge", f"--patch={patch}")
+    sandbox.kubectl("wait", "im/demo", f"--for=condition={change.ends}", PATIENCE)
+    took, replies = time.monotonic() - began, traffic.replies[first:]
+
+    status = json.loads(sandbox.kubectl("get", "im/demo", "--output=json"))["status"]
+    served, answers = status["models"]["scaler"], traffic.answers()
+    failed = sum(bool(reply.error) for reply in replies)
+    print(f"  {change.ends} after {took:.1f} s; {failed} of {len(replies)} requests failed meanwhile")
+    if change.ends == "Stalled":
+        message = next(each["message"] for each in status["conditions"] if each["type"] == "Stalled")
+        print(textwrap.fill(message, 100, initial_indent="  | ", subsequent_indent="  | "))
+    print(
+        f"  The servers say: version {_listed(served['versions'])}, instances {served['instances']}.", end=" "
+    )
+    print(f"An input of 1 gives {_listed(answers)}")
+    if answers != {change.answer}:
+        raise SandboxError(f"It should give {change.answer:g}. See `kubectl describe im demo`.")
+
+
+def _listed(numbers: Any) -> str:
+    return ", ".join("an error" if number is None else f"{number:g}" for number in numbers)
+
+
+def _lives(sandbox: Sandbox) -> set[str]:
+    """Each pod with its restart counts."""
+    each = '{.metadata.uid} {.status..restartCount}{"\\n"}'
+    output = f"--output=jsonpath={{range .items[*]}}{each}{{end}}"
+    return set(
+        sandbox.kubectl("get", "pods", "--selector=triton-operator.dev/name=demo", output).splitlines()
+    )
