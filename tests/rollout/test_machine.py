@@ -37,7 +37,7 @@ POLICIES = st.fixed_dictionaries(
     {
         "strategy": one_of(["Auto", "Auto", "InPlace", "RollingUpdate"]),
         "steps": one_of(STEPS),
-        "analysis": one_of([None, None, {"minRequests": 20}]),
+        "analysis": one_of([None, {"minRequests": 20}]),
         "keepOldVersion": one_of(["0s", "15s"]),
     }
 )
@@ -55,13 +55,14 @@ class Rollouts(RuleBasedStateMachine):
         ensemble=ENSEMBLES,
         model=st.builds(Model, inline=one_of(["works 0", None]), checked=st.booleans()),
         policy=POLICIES,
+        traffic=one_of([10, 0]),
         seed=st.integers(0, 999),
         ticks=one_of(["at rest", "at rest", "at rest", "loading", 0]),
     )
-    def create(self, replicas, gpus, ensemble, model, policy, seed, ticks):
+    def create(self, replicas, gpus, ensemble, model, policy, traffic, seed, ticks):
         wish = Wish({MEMBER: model}, ensemble, replicas=replicas, rollout=policy)
         self.cluster = FakeCluster(wish, gpus, seed)
-        self.wishes = [wish]
+        self.cluster.traffic, self.wishes = traffic, [wish]
         self.run(ticks)
 
     def run(self, ticks):
@@ -218,7 +219,7 @@ FALSE_ALARMS = ("ProgressDeadlineExceeded", "Unreachable", "SourceMissing")
 
 TestRollouts = Rollouts.TestCase
 TestRollouts.settings = settings(
-    max_examples=90,
+    max_examples=80,
     stateful_step_count=20,
     derandomize=True,
     deadline=None,

@@ -8,6 +8,9 @@ from tests.rollout.fake_cluster import FakeCluster
 from tests.rollout.scenes import PAUSE, is_loading, reasons, release, serving
 from tests.rollout.wishes import IMAGES, Model, Wish
 from triton_operator.api.status import Phase
+from triton_operator.rollout.actions import Replace
+from triton_operator.rollout.decide import decide
+from triton_operator.rollout.pods import Work
 
 
 def test_scaling_to_zero_does_not_pass_a_failed_trial():
@@ -90,6 +93,16 @@ def test_a_pod_that_finds_no_gpu_does_not_hide_a_pause():
     cluster.ask(replicas=3)
     cluster.run(60)
     assert (cluster.reason, cluster.status.holds("Paused")) == ("AwaitingPromotion", True)
+
+
+@pytest.mark.parametrize(("replicas", "replaced"), [(3, 1), (2, 0)])
+def test_a_hung_pod_is_not_replaced_in_the_pass_that_scales_another_away(replicas, replaced):
+    cluster = serving(replicas=3)
+    cluster.ask(replicas=replicas)
+    world = cluster.observe()
+    hung = replace(world.pods[0], work=Work(hung=True))
+    plan = decide(replace(world, all_pods=(hung, *world.pods[1:])))
+    assert plan.actions == [Replace(hung)] * replaced
 
 
 def test_a_revision_that_is_taken_up_again_is_tried_without_closing_its_ready_pods():

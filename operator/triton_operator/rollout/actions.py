@@ -83,7 +83,7 @@ def for_agent(goals: Goals, pod: Pod, stage: Stage | None, manifest: str) -> Ass
 def for_server(goals: Goals, pod: Pod, stage: Stage | None) -> Load | Check | Replace | None:
     world = goals.world
     if pod.work.hung:
-        return Replace(pod) if _may_replace(world, pod) else None
+        return Replace(pod) if _may_replace(goals, pod) else None
     if not pod.live or pod.work.loading:
         return None
     if pod.disk.closed and pod.ready:
@@ -107,13 +107,16 @@ def _may_load(world: World, pod: Pod) -> bool:
     return outcome is None or world.now >= outcome.at + (RETRY_AFTER if outcome.failure else RELOAD_AFTER)
 
 
-def _may_replace(world: World, pod: Pod) -> bool:
+def _may_replace(goals: Goals, pod: Pod) -> bool:
     """A hung pod still serves, so hung pods go one at a time, each when the others are whole."""
+    world, template = goals.world, goals.template
     if world.phase in (Phase.TRYING, Phase.ROLLING) and world.was_picked(pod):
         return False  # its failure is recorded first
     if not pod.ready:
         return True
-    settled = all(each.ready or each.trouble for each in world.pods) and len(world.pods) == len(
-        world.all_pods
-    )
+    if not len(world.pods) == len(world.all_pods) == world.spec.replicas:
+        return False
+    if template and any(each.template != template.id for each in world.pods):
+        return False  # the Deployment is about to take pods away itself
+    settled = all(each.ready or each.trouble for each in world.pods)
     return settled and pod is next(each for each in world.pods if each.work.hung)
