@@ -1589,6 +1589,9 @@ spec:
                         description: A digest of the models, server and rollout settings. A change to it repeats
                           a failed rollout.
                         type: string
+                      checks:
+                        description: A digest of the checks. If they change, the attempt starts over.
+                        type: string
                       phase:
                         enum:
                         - Resolving
@@ -1681,6 +1684,7 @@ spec:
                     - id
                     - revision
                     - intent
+                    - checks
                     - progressedAt
                     type: object
                     description: The rollout that is under way, or that failed.

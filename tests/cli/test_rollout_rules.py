@@ -52,7 +52,14 @@ def resource(*true, attempt=None, wanted=THREE, written=None, message="so it is"
     common = {"reason": reason, "message": message, "lastTransitionTime": TIME, "observedGeneration": 5}
     conditions = [{"type": kind, "status": str(kind in true), **common} for kind in sorted({"Ready", *true})]
     wanted = TWO if attempt is None else wanted
-    begun = {"id": "a", "revision": wanted.id, "intent": "i", "progressedAt": TIME, "resolved": True}
+    begun = {
+        "id": "a",
+        "revision": wanted.id,
+        "intent": "i",
+        "checks": "c",
+        "progressedAt": TIME,
+        "resolved": True,
+    }
     identity = {"name": "web", "namespace": "ml", "uid": "u1", "generation": 5, "resourceVersion": "7"}
     return {
         "metadata": identity | metadata,

@@ -35,6 +35,7 @@ def _check_promotion(cluster, status):
 
 
 def check_pod(cluster, pod, was_healthy):
+    assert not (pod.page and pod.page.problems), f"{pod.name} was sent to a claim that it does not mount"
     if pod.triton is None:
         return  # a model that kills Triton takes its pod out until the restart, and nothing can prevent that
     if cluster.status.current_revision:

@@ -143,11 +143,6 @@ def test_a_new_leader_leaves_pods_at_rest_alone():
     assert cluster.writes == writes
 
 
-# Two revisions share a part, and `layouts.catalogue` lists it with the whole recipe of one of them.
-SHARED_RECIPE = pytest.mark.xfail(strict=True, reason="a shared part needs claims that only one revision has")
-
-
-@SHARED_RECIPE
 def test_a_pod_starts_on_last_good_while_the_candidate_is_on_a_claim_that_it_lacks():
     cluster = serving()
     release(cluster, None)
@@ -158,7 +153,7 @@ def test_a_pod_starts_on_last_good_while_the_candidate_is_on_a_claim_that_it_lac
     assert sum(pod.ready for pod in cluster.pods) == 2
 
 
-@pytest.mark.parametrize("kept_before", [False, pytest.param(True, marks=SHARED_RECIPE)])
+@pytest.mark.parametrize("kept_before", [False, True])
 def test_old_versions_are_not_kept_on_pods_that_lack_their_claim(kept_before):
     cluster = serving(Model(inline=None), rollout={"keepOldVersion": "10m"})
     if kept_before:

@@ -29,6 +29,10 @@ class Fetcher:
         self.findings: Findings | None = None
 
     @property
+    def surveying(self) -> bool:
+        return self._surveying is not None
+
+    @property
     def idle(self) -> bool:
         unlucky = self.findings is not None and self.findings.problem is not None
         return not (self._fetching or self._surveying or self.problems or unlucky)

@@ -19,7 +19,7 @@ from triton_operator.protocol.page import Page
 
 log = logging.getLogger(__name__)
 
-TICK = 0.04
+TICK = 0.025
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class Agent:
             serial=state.serial,
             boot=state.boot if state.boot == boot else "",
             layout=state.layout,
+            surveying=self.fetcher.surveying,
             surveyed=findings.id if findings else "",
             fetched=self._store.fetched,
             problems=dict(self.fetcher.problems),

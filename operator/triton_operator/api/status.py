@@ -58,6 +58,8 @@ class Attempt(Described):
     """The candidate."""
     intent: str
     """A digest of the models, server and rollout settings. A change to it repeats a failed rollout."""
+    checks: str
+    """A digest of the checks. If they change, the attempt starts over."""
     phase: Phase = Phase.RESOLVING
     """How far the attempt has come."""
     resolved: bool = False

@@ -19,7 +19,7 @@ from triton_operator.kube.client import ApiError, Client
 from triton_operator.kube.kinds import POD
 from triton_operator.protocol.manifest import Assignment
 from triton_operator.rollout import troubles
-from triton_operator.rollout.actions import Action, Assign, Check, Load, Replace
+from triton_operator.rollout.actions import Assign, Check, Load, Replace
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.world import Event
 from triton_operator.triton.server import RefusedError, TritonError
@@ -85,24 +85,27 @@ class Fleet:
             **seen,
         )
 
-    async def perform(self, action: Action, spec: Spec) -> Event | None:
+    def call(self, action: Load | Check, spec: Spec) -> None:
         name = action.pod.name
-        body, link = self._bodies[name], self._links[name][1]
+        link = self._links[name][1]
         calls = Calls(link, name, spec.rollout.load_timeout, lambda seconds: self._log(name, seconds))
-        match action:
-            case Assign():
-                annotations = {names.ASSIGNMENT: json.dumps(action.assignment.dump())}
-                identity = {field: body["metadata"][field] for field in ("namespace", "name", "uid")}
-                patched = await self._client.patch(POD, {"metadata": identity | {"annotations": annotations}})
-                self._cache.put(POD, patched, notify=False)
-            case Load():
-                link.start(calls.load(action), "loading")
-            case Check():
-                link.start(calls.check(action), "checking")
-            case Replace():
-                if leaving := await self._client.delete(POD, body):
-                    self._cache.put(POD, leaving)
-                return Event("PodReplaced", f"Pod {name} is stuck in a call that cannot be cancelled.", True)
+        if isinstance(action, Load):
+            link.start(calls.load(action), "loading")
+        else:
+            link.start(calls.check(action), "checking")
+
+    async def write(self, action: Assign | Replace) -> Event | None:
+        name = action.pod.name
+        body = self._bodies[name]
+        if isinstance(action, Replace):
+            if leaving := await self._client.delete(POD, body):
+                self._cache.put(POD, leaving)
+            return Event("PodReplaced", f"Pod {name} is stuck in a call that cannot be cancelled.", True)
+        annotations = {names.ASSIGNMENT: json.dumps(action.assignment.dump())}
+        identity = {field: body["metadata"][field] for field in ("namespace", "name", "uid")}
+        patched = await self._client.patch(POD, {"metadata": identity | {"annotations": annotations}})
+        self._cache.put(POD, patched, notify=False)
+        self._links[name][1].expect(action.assignment)
         return None
 
     async def apply_settings(self, pod: Pod, spec: Spec) -> Event | None:

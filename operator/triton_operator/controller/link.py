@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 PAGE_TIMEOUT = 5.0
 FILE_TIMEOUT = 60.0
+GLANCES = [0.015] * 20 + [0.05] * 30  # an agent mostly answers in a tenth of a second, or else in one
 
 
 class Link:
@@ -29,6 +30,7 @@ class Link:
         host = f"[{address}]" if ":" in address else address
         self._http, self._agent, self._wake = http, f"http://{host}:{names.AGENT_PORT}", wake
         self._tasks: set[asyncio.Task[None]] = set()
+        self._glancing: asyncio.Task[None] | None = None
         self._boot = ""
         self.server = Server(f"{host}:{names.GRPC_PORT}", key)
         self.work = Work()
@@ -53,13 +55,37 @@ class Link:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UnreachableError(f"{path}: {error!r}") from error
 
+    async def _page(self) -> Page | None:
+        try:
+            return Page.model_validate_json(await self._get(page.STATUS_PATH, PAGE_TIMEOUT))
+        except (UnreachableError, ValueError):
+            return None
+
+    def expect(self, assignment: Assignment) -> None:
+        """Wake the reconciler as soon as the agent has done as asked. A glance costs far less than a pass."""
+
+        async def glance() -> None:
+            for pause in GLANCES:
+                await asyncio.sleep(pause)
+                if (seen := await self._page()) is None:
+                    return
+                if (seen.serial, seen.manifest, seen.surveying) == (
+                    assignment.serial,
+                    assignment.manifest,
+                    False,
+                ):
+                    self._wake()
+                    return
+
+        if self._glancing:
+            self._glancing.cancel()
+        self._glancing = self._spawn(glance())
+
     async def look(
         self, assignment: Assignment, *, mid_rollout: bool
     ) -> tuple[Page | None, Work, Served | None]:
         """`Work` is read first, so that a load which it calls finished shows in the server's answer."""
-        try:
-            seen = Page.model_validate_json(await self._get(page.STATUS_PATH, PAGE_TIMEOUT))
-        except (UnreachableError, ValueError):
+        if (seen := await self._page()) is None:
             return None, self.work, None
         if seen.boot != self._boot:
             await self._abandon_calls()
@@ -99,6 +125,10 @@ class Link:
                 self._wake()
 
         self.note(**{flag: True})
-        task = asyncio.create_task(run())
+        self._spawn(run())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task

@@ -23,6 +23,7 @@ from triton_operator.kube import kinds
 from triton_operator.kube.cache import Cache, key_of
 from triton_operator.kube.client import ApiError, Client
 from triton_operator.rollout import report, troubles
+from triton_operator.rollout.actions import Assign, Check, Load, Replace
 from triton_operator.rollout.decide import Plan, decide
 from triton_operator.rollout.world import Event, World
 from triton_operator.workloads import objects
@@ -62,15 +63,20 @@ class Reconciler:
         try:
             world = await self._observe(InferenceModel.model_validate(body))
         except (ValidationError, NewerFormatError) as error:
-            await self.reporter.save(body, _unreadable(body, error))
+            await self.reporter.tell(body, await self.reporter.save(body, _unreadable(body, error)))
             return None
 
         plan = decide(world)
         if not world.frozen:
             plan = await self._apply(plan)
-        # The state is saved before pods are touched, so that the next leader knows why they were.
-        await self.reporter.save(body, plan.status)
-        await self.reporter.tell(body, [*plan.world.events, *await self._act(plan)])
+        # The state is saved before a pod is given a layout or deleted, so that the next leader knows why.
+        # A call only carries out what a pod was given earlier, and need not wait.
+        calls = [action for action in plan.actions if isinstance(action, Load | Check)]
+        writes = [action for action in plan.actions if not isinstance(action, Load | Check)]
+        for call in calls:
+            self._fleet.call(call, plan.world.spec)
+        entered = await self.reporter.save(body, plan.status)
+        await self.reporter.tell(body, [*plan.world.events, *entered, *await self._act(plan.world, writes)])
         return OBSTRUCTED if world.obstacle else plan.again
 
     async def _observe(self, resource: InferenceModel) -> World:
@@ -135,9 +141,9 @@ class Reconciler:
             deployment = objects.deployment(resource, plan.template, self._key, serving=plan.serving)
             await self._children.ensure(kinds.DEPLOYMENT, deployment)
 
-    async def _act(self, plan: Plan) -> Iterable[Event]:
-        world, fleet = plan.world, self._fleet
-        calls = [fleet.perform(action, world.spec) for action in plan.actions]
+    async def _act(self, world: World, writes: Iterable[Assign | Replace]) -> Iterable[Event]:
+        fleet = self._fleet
+        calls = [fleet.write(action) for action in writes]
         calls += [
             fleet.apply_settings(pod, world.spec) for pod in world.pods if pod.live and not world.frozen
         ]

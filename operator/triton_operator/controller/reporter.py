@@ -23,13 +23,13 @@ class Reporter:
         self._client, self._cache = client, cache
         self._last_complaint = ""
 
-    async def save(self, body: Json, status: Status) -> None:
-        """A decision about an outdated spec, or about a deleted namesake, is refused."""
+    async def save(self, body: Json, status: Status) -> Iterable[Event]:
+        """Refused if the resource has changed since `body`. Returns the Events that the change is worth."""
         if status.dump() == body.get("status"):
-            return
+            return ()
         saved = await self._client.set_status(INFERENCE_MODEL, body, status.dump())
         self._cache.put(INFERENCE_MODEL, saved, notify=False)
-        await self.tell(body, _entered(Status.model_validate(body.get("status", {})), status))
+        return _entered(Status.model_validate(body.get("status", {})), status)
 
     async def complain(self, body: Json, message: str) -> None:
         if message != self._last_complaint:

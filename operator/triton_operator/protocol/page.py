@@ -27,6 +27,7 @@ class Page(Record):
     serial: int = 0  # the assignment that it has carried out
     boot: str = ""  # this run of Triton; empty until the first has been given its models
     layout: Layout = Layout()  # what is on the disk
+    surveying: bool = False
     surveyed: str = ""  # the survey whose findings are at SURVEY_PATH
     fetched: int = 0  # bytes, for telling a slow download from a stuck one
     problems: dict[str, Problem] = Field(default_factory=dict)  # by part

@@ -8,7 +8,7 @@ from triton_operator import modelconfig
 from triton_operator.api import names
 from triton_operator.api.base import digest
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.protocol.contents import CONFIG, SHARED, text_key
+from triton_operator.protocol.contents import CONFIG, SHARED, Recipe, text_key
 from triton_operator.protocol.manifest import MANIFEST_KEY, Folder, Layout, Manifest, Part
 from triton_operator.protocol.served import Served
 from triton_operator.revisions.method import same_interface
@@ -110,7 +110,9 @@ def _widened(stage: Stage, extra: Extra) -> Stage:
 
 def catalogue(stages: Iterable[Stage], revisions: Iterable[Revision]) -> tuple[Manifest, dict[str, str]]:
     """A manifest from which an agent can build any of the stages, and the texts that it refers to."""
-    layouts, parts, recipes = {}, {}, {}
+    layouts = {}
+    parts: dict[str, Part] = {}
+    recipes: dict[str, Recipe] = {}
     texts: dict[str, str] = {}
     for stage in stages:
         layouts[stage.layout.id] = stage.layout
@@ -118,10 +120,20 @@ def catalogue(stages: Iterable[Stage], revisions: Iterable[Revision]) -> tuple[M
     for revision in revisions:
         texts.update(revision.texts())
         for model in revision.models:
-            recipes[key := digest(model.recipe.dump())] = model.recipe
             for folder, part in model.parts.items():
+                recipe = _common(model.recipe, recipes[parts[part].recipe]) if part in parts else model.recipe
+                recipes[key := digest(recipe.dump())] = recipe
                 parts[part] = Part(model=model.name, folder=folder, recipe=key)
     return Manifest(layouts=layouts, parts=parts, recipes=recipes), texts
+
+
+def _common(one: Recipe, other: Recipe) -> Recipe:
+    """A part that two revisions share comes from what both name, and a pod may be able to reach no more."""
+    return Recipe(
+        source=one.source if one.source == other.source else None,
+        uris={path: uri for path, uri in one.uris.items() if other.uris.get(path) == uri},
+        texts={path: key for path, key in one.texts.items() if other.texts.get(path) == key},
+    )
 
 
 def config_map_data(manifest: Manifest, texts: Mapping[str, str]) -> dict[str, str]:

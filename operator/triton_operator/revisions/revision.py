@@ -70,7 +70,10 @@ def revision_id(spec: Spec) -> str:
     return digest([models, users_part(spec)])
 
 
+def checks_id(spec: Spec) -> str:
+    return digest({name: [check.dump() for check in model.checks] for name, model in spec.models.items()})
+
+
 def intent(spec: Spec) -> str:
     """Whatever could make a failed rollout end differently. Scaling cannot."""
-    checks = {name: [check.dump() for check in model.checks] for name, model in spec.models.items()}
-    return digest([revision_id(spec), checks, spec.rollout.dump()])
+    return digest([revision_id(spec), checks_id(spec), spec.rollout.dump()])

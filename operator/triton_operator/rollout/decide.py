@@ -17,7 +17,6 @@ from triton_operator.workloads.template import Template
 
 AT_REST = 30.0  # how often servers are asked whether they still serve what they should
 UNDER_WAY = 1.0
-SOONEST = 0.04
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,7 @@ def decide(observed: World) -> Plan:
 
     status = report(goals, manifest)
     serving = world.attempt is None or any(pod.ready for pod in world.pods)
-    return Plan(
-        world, status, config_map, goals.template, serving, todo, _again(world, status, todo, manifest)
-    )
+    return Plan(world, status, config_map, goals.template, serving, todo, _again(world, status, manifest))
 
 
 def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:
@@ -69,17 +66,15 @@ def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:
     return config_map_data(manifest, texts)
 
 
-def _again(world: World, status: Status, todo: list[Action], manifest: str) -> float:
-    """An agent usually answers within a few tenths of a second, so it is asked often at first."""
-    if any(isinstance(action, actions.Assign) for action in todo):
-        return SOONEST * 2
+def _again(world: World, status: Status, manifest: str) -> float:
+    """The end of a call, and an agent's prompt answer, bring the next pass sooner."""
     waits = [UNDER_WAY if status.holds("Reconciling") else AT_REST]
     waits += [keeping.until - world.now for keeping in world.state.keeping]
     for pod in () if world.frozen else world.pods:
-        if pod.page and (not pod.heard or pod.page.manifest != manifest or world.phase is Phase.RESOLVING):
-            waits.append((world.now - pod.assignment.at) / 5)
+        if pod.page and (not pod.heard or pod.page.manifest != manifest):
+            waits.append(max(UNDER_WAY, (world.now - pod.assignment.at) / 5))
         if pod.trouble is None and not pod.live:
             waits.append(UNDER_WAY / 2)
         if pod.work.hung or (pod.live and pod.to_load() and world.good):
             waits.append(UNDER_WAY * 5)
-    return max(SOONEST, min(waits))
+    return max(0, min(waits))

@@ -16,7 +16,7 @@ from triton_operator.api.status import Attempt, Failure, Keeping, Phase
 from triton_operator.revisions.layouts import keepable
 from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import Review, describe, review
-from triton_operator.revisions.revision import Revision, intent
+from triton_operator.revisions.revision import Revision, checks_id, intent
 from triton_operator.rollout import analysis, faults, steps
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.troubles import PASSING
@@ -76,7 +76,7 @@ def _next(goals: Goals) -> World | None:
     if attempt.revision != world.wanted or (attempt.resolved and world.candidate is None):
         message = f"Revision {attempt.revision} is given up for {world.wanted}."
         return _go_back(world, None).noting("Superseded", message)
-    if not attempt.id.endswith(_checks(world)):
+    if attempt.checks != checks_id(world.spec):
         message = f"Revision {attempt.revision} starts over, since its checks have changed."
         return _go_back(world, None).noting("Superseded", message)
     if attempt.intent != intent(world.spec):
@@ -88,14 +88,10 @@ def _next(goals: Goals) -> World | None:
     return _PHASES[attempt.phase](goals, attempt)
 
 
-def _checks(world: World) -> str:
-    """Ends an attempt's id: what has passed other checks has not passed these."""
-    return digest({name: [each.dump() for each in model.checks] for name, model in world.spec.models.items()})
-
-
 def _begin(world: World) -> World:
     attempt = Attempt(
-        id=f"{digest([world.wanted, world.now])}-{_checks(world)}",
+        id=digest([world.wanted, world.now]),
+        checks=checks_id(world.spec),
         revision=world.wanted,
         intent=intent(world.spec),
         progressed_at=world.now,

@@ -62,7 +62,7 @@ class World:
 
     @cached_property
     def offline_review(self) -> Review:
-        return review(self.spec, {})
+        return review(self.spec, {}, hopeful=True)
 
     @property
     def good(self) -> Revision | None:
