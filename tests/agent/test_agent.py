@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from tests.agent.pod import Pod
+from tests.agent.pod import TEMPLATE, Pod
 from tests.cluster.models import check, code, config, ensemble, instances, model
 from tests.revisions.building import resource, revision
 from triton_operator.agent.readiness import is_ready
@@ -66,6 +66,22 @@ def test_what_serves_is_never_touched(pod):
         pod.restart_agent()
         assert (pod.stamps("m/1"), pod.stamps("m/labels.txt")) == before
     assert (pod.models / tried.unload[0] / "labels.txt").read_bytes() == b"a\r\n"
+
+
+def test_a_layout_that_fails_halfway_is_reported_and_undone(pod):
+    good, bad = serving(pod, {"m": model(2)}, {"m": model(3), "new": model(4)})
+    pod.publish(good, bad, prefetch={TEMPLATE: layout(bad).id})
+    pod.until(
+        lambda _: all((pod.folders.data / "model-store" / part).exists() for part in layout(bad).parts())
+    )
+    (pod.models / "new").write_text("in the way")
+    pod.assign(layout(bad))
+    assert {problem.reason for problem in pod.until(lambda page: page.problems).values()} == {"LayoutFailed"}
+    assert (pod.models / "m/1/model.py").read_text() == code(3)
+
+    pod.restart_agent()
+    pod.lay_out(layout(good))
+    assert ((pod.models / "m/1/model.py").read_text(), pod.agent.page.problems) == (code(2), {})
 
 
 def test_what_no_layout_needs_is_removed(pod):

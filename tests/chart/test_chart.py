@@ -64,8 +64,8 @@ OWNED = {"get", "list", "watch", "create", "patch"}
 CONTROLLER = {
     "inferencemodels": {"list", "watch"},
     "inferencemodels/status": {"patch"},
-    **dict.fromkeys(["deployments", "poddisruptionbudgets", "services", "configmaps", "secrets"], OWNED),
-    "controllerrevisions": OWNED | {"delete"},
+    **dict.fromkeys(["deployments", "poddisruptionbudgets", "configmaps", "secrets"], OWNED),
+    **dict.fromkeys(["controllerrevisions", "services"], OWNED | {"delete"}),
     "pods": {"list", "watch", "patch", "delete"},
     "pods/log": {"get"},
     "events": {"create"},

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.harness import condition, eventually, holds
-from tests.cluster.models import check, code, config, ensemble, manifest, model, tensor, warmup
+from tests.cluster.models import IMAGE, check, code, config, ensemble, manifest, model, tensor, warmup
 
 GOOD = model(2)
 
@@ -14,7 +14,7 @@ def with_version_2(text, **fields):
 
 BAD = [
     (with_version_2("def broken(:"), "LoadFailed", "SyntaxError"),
-    (with_version_2(code(3, on_load="raise ValueError('no weights')")), "LoadFailed", "no weights"),
+    (with_version_2(code(3, on_load="raise ValueError('no 🚫')")), "LoadFailed", "no 🚫"),
     (model(code(3, on_load="raise ValueError('same number')")), "LoadFailed", "same number"),
     (model(2, version=9), "InvalidSpec", "9"),
     (with_version_2(3, checks=[check(2)]), "CheckFailed", '"OUT" has 3.0 at index 0, not 2'),
@@ -83,17 +83,18 @@ def test_a_warmup_runs_count_times_before_the_first_client(ns):
 
 
 def test_a_load_that_hangs_is_given_up_and_its_pod_replaced(ns):
-    settings = {"replicas": 2, "server": {"args": ["--exit-timeout-secs=1"]}}
+    settings = {"server": {"args": ["--exit-timeout-secs=1"]}}
     web = ns.serve(manifest({"m": GOOD}, **settings))
     before = set(web.lives())
     with web.traffic() as traffic:
         hangs = with_version_2(code(3, on_load="time.sleep(600)"))
         stalled = web.apply(manifest({"m": hangs}, rollout={"loadTimeout": "5s"}, **settings)).stalled()
         assert stalled["reason"] == "LoadTimedOut"
-        assert len(before & set(web.lives())) == 1
+        assert not before & set(web.lives())
+        assert all(holds(state, "Available") for state in web.states())
 
         web.apply(manifest({"m": with_version_2(3)}, **settings)).ready()
-        assert web.answers() == [3, 3]
+        assert web.answers() == [3]
     assert traffic.failures == []
 
 
@@ -120,6 +121,17 @@ def test_a_first_revision_that_is_bad_can_be_mended(ns):
 
     web.apply(manifest({"m": model(2, checks=[check(2)])})).ready()
     assert web.answers() == [2]
+
+
+def test_a_first_revision_that_starts_too_slowly_resumes_by_itself(ns):
+    confined = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    slow = {"name": "slow", "image": IMAGE, "command": ["sh", "-c", "until [ -e /tmp/go ]; do sleep 1; done"]}
+    slow |= {"securityContext": confined, "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}]}
+    server = {"podTemplate": {"spec": {"initContainers": [slow]}}}
+    web = ns.model(manifest({"m": GOOD}, server=server, rollout={"progressDeadline": "12s"}))
+    assert web.stalled()["reason"] == "PodsNotStarted"
+    web.in_pod(web.pods()[0], "touch /tmp/go", container="slow")
+    web.reason("Serving")
 
 
 def test_scaling_neither_retries_nor_clears_a_stall(ns):

@@ -36,6 +36,16 @@ def test_deleted_and_edited_children_are_mended(ns):
         return len(now) == 6 and all(now[kind][field] == after[kind][field] for kind, field in same)
 
     eventually(is_mended, "the edits to be undone")
+    ns.kubectl(
+        "patch",
+        "service/web",
+        "--type=json",
+        "-p",
+        '[{"op": "add", "path": "/spec/ports/0/port", "value": 80}]',
+    )
+    ns.kubectl("set", "env", "deployment/web", "--containers=triton", "FOO=1")
+    eventually(is_mended, "the additions to be undone")
+    eventually(lambda: web.lives() == lives, "the edited template's pod to go")
     assert "Mended" in dict(web.events())
     assert web.lives() == lives
 
@@ -57,9 +67,23 @@ def test_a_service_becomes_headless_and_back(ns):
     web.patch(service={"headless": True, "annotations": {"a": "b"}}).ready()
     service = ns.get("service", "web")
     assert (service["spec"]["clusterIP"], service["metadata"]["annotations"]["a"]) == ("None", "b")
+    assert (
+        web.patch(service={"headless": False, "annotations": {"a b": "c"}}).stalled()["reason"] == "Rejected"
+    )
+    web.patch(replicas=1).until(lambda state: state["status"]["readyReplicas"] == 1, "a pod all the same")
+    assert ns.get("service", "web")["metadata"]["uid"] == service["metadata"]["uid"]
     web.patch(service={"headless": None, "annotations": None, "type": "NodePort"}).ready()
     service = ns.get("service", "web")
     assert (service["spec"]["type"], "a" in service["metadata"]["annotations"]) == ("NodePort", False)
+
+
+def test_any_text_reaches_the_pod_as_it_is(ns):
+    text = "é 🚫 \x7f \x85 \u2028 \ufeff \\ud83d \t \r\n $(HOME) {{ x }} <&>"
+    spec = model(2)
+    spec["files"]["notes.txt"] = {"inline": text}
+    web = ns.serve(manifest({"m": spec}, service={"annotations": {"note": text}}))
+    assert bytes.fromhex(web.in_pod(web.pods()[0], "od -An -v -tx1 /models/m/notes.txt")).decode() == text
+    assert ns.get("service", "web")["metadata"]["annotations"]["note"] == text
 
 
 @pytest.mark.parametrize(

@@ -176,10 +176,10 @@ class FakeCluster:
             self.config_map = dict(plan.config_map)
             self.blessed = world.good and (self._wishes[world.good.id], world.good)
             yield
-        if plan.template:
-            spec = objects.deployment(world.resource, plan.template, None, serving=plan.serving)["spec"]
+        if plan.deployment:
+            spec = objects.deployment(world.resource, plan.deployment, None)["spec"]
             if spec != self.deployment.applied:
-                self.deployment.apply(spec, plan.template, self.now)
+                self.deployment.apply(spec, plan.deployment.template, self.now)
                 self.allowance = self.spec.replicas, self.spec.rollout.max_unavailable
                 self._sync_deployment()
                 yield

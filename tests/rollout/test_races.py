@@ -95,8 +95,8 @@ def test_a_pod_that_finds_no_gpu_does_not_hide_a_pause():
     assert (cluster.reason, cluster.status.holds("Paused")) == ("AwaitingPromotion", True)
 
 
-@pytest.mark.parametrize(("replicas", "replaced"), [(3, 1), (2, 0)])
-def test_a_hung_pod_is_not_replaced_in_the_pass_that_scales_another_away(replicas, replaced):
+@pytest.mark.parametrize(("replicas", "replaced"), [(3, 0), (2, 1), (1, 0)])
+def test_a_hung_pod_is_replaced_only_when_there_is_exactly_one_pod_to_spare(replicas, replaced):
     cluster = serving(replicas=3)
     cluster.ask(replicas=replicas)
     world = cluster.observe()

@@ -122,18 +122,32 @@ def test_an_obstacle_stalls_and_stops_all_work():
     assert len(plan.status.condition("Stalled").message) == LONGEST_MESSAGE
 
 
+def test_a_defect_stalls_but_stops_nothing():
+    cluster = serving()
+    release(cluster, "works 1")
+    plan = decide(replace(cluster.observe(), defect=FAILURE))
+    assert true_conditions(plan.status) == {"Stalled", "Available"}
+    assert plan.actions == decide(cluster.observe()).actions != []
+
+
+def test_a_fault_in_the_rollout_settings_is_reported_before_the_next_change():
+    cluster = serving()
+    cluster.ask(rollout={"loadTimeout": "0s"})
+    assert decide(cluster.observe()).status.condition("Stalled").reason == "InvalidSpec"
+
+
 def test_a_template_that_the_api_server_refuses_is_taken_back():
     cluster = serving()
     good = cluster.pods[0].template
     cluster.ask(image=IMAGES[1])
     refused = decide(cluster.observe())
     plan = decide(replace(refused.world, rejection=Failure(reason="Rejected", message="no")))
-    assert refused.template != good == plan.template
+    assert refused.deployment.template != good == plan.deployment.template
     assert (plan.status.holds("Stalled"), plan.status.condition("Ready").reason) == (True, "Rejected")
 
 
 def test_an_unreadable_resource_is_stalled_and_keeps_its_record():
     old = serving().status
     status = unreadable(Metadata(name="web", generation=7), old, FAILURE, 0.0)
-    assert (true_conditions(status), status.observed_generation) == ({"Stalled"}, 7)
+    assert (true_conditions(status), status.observed_generation) == ({"Stalled", "Available"}, 7)
     assert status.current_revision == old.current_revision

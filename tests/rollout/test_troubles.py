@@ -1,5 +1,7 @@
 """Why pods cannot run: read from their status, and carried through to the resource's."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.rollout import statuses
@@ -7,7 +9,8 @@ from tests.rollout.fake_cluster import FakeCluster
 from tests.rollout.scenes import message, release, serving
 from tests.rollout.statuses import crash_looping, ended, restarted, terminated, unscheduled, waiting
 from tests.rollout.wishes import IMAGES, Wish
-from triton_operator.rollout.troubles import last_exit_of, no_pods_of, trouble_of
+from triton_operator.rollout.decide import decide
+from triton_operator.rollout.troubles import eviction_of, last_exit_of, no_pods_of, trouble_of
 
 INITIALIZING = {"waiting": {"reason": "PodInitializing"}}
 NO_CPU = (
@@ -130,6 +133,41 @@ def test_a_hung_load_costs_its_own_pod_and_no_other():
     release(cluster, "hangs 1")
     assert cluster.settle() == "LoadTimedOut"
     assert len(pods & set(cluster.pods)) == 2
+
+
+@pytest.mark.parametrize(("gpus", "fewest_ready"), [(2, 1), (1, 0)], ids=["a spare GPU", "none"])
+def test_a_hung_pod_serves_until_its_successor_does(gpus, fewest_ready):
+    cluster = serving(replicas=1, gpus=gpus)
+    (hung,), ready = cluster.pods, []
+    release(cluster, "hangs 1")
+
+    def is_replaced():
+        ready.append(sum(pod.ready for pod in cluster.pods))
+        return hung not in cluster.pods
+
+    cluster.run_until(is_replaced)
+    assert (min(ready), cluster.settle(), len(cluster.pods)) == (fewest_ready, "LoadTimedOut", 1)
+
+
+def test_an_evicted_canary_fails_the_rollout():
+    cluster = serving()
+    release(cluster, "works 1")
+    cluster.run_until(lambda: cluster.attempt)
+    evicted = {
+        "metadata": {"name": "p"},
+        "status": {"phase": "Failed", "reason": "Evicted", "message": "Low."},
+    }
+    plan = decide(replace(cluster.observe(), evictions={cluster.attempt.id: eviction_of(evicted)}))
+    assert plan.status.rollout.attempt.failure.message.startswith("pod p was evicted: Low.")
+
+
+def test_a_missing_claim_is_named_with_its_mend():
+    cause = '0/1 nodes are available: persistentvolumeclaim "typo" not found.'
+    conditions = [{"type": "PodScheduled", "status": "False", "message": cause}]
+    assert (
+        "pvc:// URI"
+        in trouble_of({"metadata": {"name": "p"}, "status": {"conditions": conditions}}).failure.message
+    )
 
 
 def test_hung_pods_are_replaced_one_at_a_time():

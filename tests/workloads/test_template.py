@@ -45,6 +45,12 @@ def test_the_grace_period_and_connection_age_follow_the_drain():
     assert spec["terminationGracePeriodSeconds"] == 121
 
 
+@pytest.mark.parametrize(("ephemeral", "limit"), [("1k", 900), ("1Gi", 2000), ("1e9", 2000)])
+def test_the_agent_keeps_within_the_pods_storage(ephemeral, limit):
+    spec = pod(server={"storageSize": "2k", "resources": {"limits": {"ephemeral-storage": ephemeral}}})
+    assert f"--storage-bytes={limit}" in spec["initContainers"][0]["command"]
+
+
 def test_a_flag_that_the_user_gives_is_not_given_again():
     cached = {"m": model(2, config={"response_cache": {"enable": True}})}
     assert revision(cached).template.flags != []

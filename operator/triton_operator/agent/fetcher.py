@@ -37,7 +37,7 @@ class Fetcher:
         unlucky = self.findings is not None and self.findings.problem is not None
         return not (self._fetching or self._surveying or self.problems or unlucky)
 
-    def fetch(self, wanted: Sequence[str], orders: Orders) -> None:
+    def fetch(self, wanted: Sequence[str], orders: Orders, *, serving: bool) -> None:
         """Work towards having these parts, the first first."""
         self._wanted = wanted
         if self._fetching and self._fetching[1].done():
@@ -48,7 +48,7 @@ class Fetcher:
             part = orders.manifest.parts[key]
             recipe = orders.manifest.recipes[part.recipe]
             job = self._threads.submit(
-                self._store.fetch, key, part, recipe, orders.texts, lambda: key in self._wanted
+                self._store.fetch, key, part, recipe, orders.texts, lambda: key in self._wanted, serving
             )
             job.add_done_callback(lambda _: self._wake.set())
             self._fetching = key, job

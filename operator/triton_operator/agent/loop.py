@@ -15,11 +15,12 @@ from triton_operator.agent.sources import Sources
 from triton_operator.agent.store import Store
 from triton_operator.api import names
 from triton_operator.protocol.manifest import Layout
-from triton_operator.protocol.page import Page
+from triton_operator.protocol.page import Page, Problem
 
 log = logging.getLogger(__name__)
 
 TICK = 0.025
+AFTER_A_FAULT = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Agent:
         self._template, self._start = template, folders.start
         self._inbox = Inbox(folders.manifest)
         self._wake = threading.Event()
+        self._problems: dict[str, Problem] = {}
         self._done: tuple[Orders, str] | None = None
         sources = Sources(folders.claims)
         self._store = Store(
@@ -50,7 +52,7 @@ class Agent:
 
     def run(self) -> None:
         while True:
-            self._wake.wait(TICK)
+            self._wake.wait(AFTER_A_FAULT if self._problems else TICK)
             self._wake.clear()
             self.tick()
 
@@ -58,7 +60,7 @@ class Agent:
         orders, boot = self._inbox.read(), self._requested_boot()
         if self._done and self._done[0] is orders and self._done[1] == boot:
             return
-        finished = bool(orders.digest) and self._follow(orders, boot)
+        finished = bool(orders.digest) and self._follow_or_report(orders, boot)
         self._done = (orders, boot) if finished else None
         state, findings = self.memory.state, self.fetcher.findings
         self.page = Page(
@@ -69,7 +71,7 @@ class Agent:
             surveying=self.fetcher.surveying,
             surveyed=findings.id if findings else "",
             fetched=self._store.fetched,
-            problems=dict(self.fetcher.problems),
+            problems=self.fetcher.problems | self._problems,
             drifted=self._store.drifted(),
         )
 
@@ -81,6 +83,18 @@ class Agent:
         except OSError:
             return ""
         return boot if re.fullmatch(r"[0-9a-f-]{36}", boot) else ""
+
+    def _follow_or_report(self, orders: Orders, boot: str) -> bool:
+        """A disk that fails must not end the agent, which answers the probe of a Triton that still serves."""
+        try:
+            finished, self._problems = self._follow(orders, boot), {}
+        except OSError as error:
+            problem = Problem(reason="LayoutFailed", message=f"cannot lay out /models: {error}")
+            if not self._problems:
+                log.warning("%s", problem.message)
+            target = self._target(orders, boot) or self.memory.state.layout
+            finished, self._problems = False, dict.fromkeys(target.parts(), problem)
+        return finished
 
     def _follow(self, orders: Orders, boot: str) -> bool:
         """Take what steps can be taken now, and say whether none are left."""
@@ -100,7 +114,7 @@ class Agent:
         in_use = [self.memory.state.layout, *manifest.layouts.values()]
         self.repository.prune(in_use)
         self._store.prune({part for layout in in_use for part in layout.parts()})
-        self.fetcher.fetch(parts, orders)
+        self.fetcher.fetch(parts, orders, serving=self.memory.state.required is not None)
         self.fetcher.survey(survey)
         if boot and self.memory.state.boot == boot:
             self._release_triton(boot)
@@ -113,16 +127,17 @@ class Agent:
         manifest, state = orders.manifest, self.memory.state
         if boot and boot != state.boot:
             return manifest.layouts.get(manifest.start.get(self._template, ""), Layout())
-        if orders.assignment.boot == boot and orders.assignment.layout != state.layout.id:
+        if orders.assignment.boot == boot and (state.placing or orders.assignment.layout != state.layout.id):
             return manifest.layouts.get(orders.assignment.layout)
         return None
 
     def _place(self, layout: Layout, orders: Orders, boot: str) -> None:
+        self.memory.save(placing=True)
         self.repository.place(layout, orders.texts)
         with self.memory.lock:
             state = self.memory.state
             required = still_required(state, layout) if state.boot == boot else None
-            self.memory.save(boot=boot, layout=layout, required=required)
+            self.memory.save(boot=boot, layout=layout, required=required, placing=False)
         log.info("Laid out %s", ", ".join(f"{f.name} {f.versions}" for f in layout.folders) or "no models")
 
     def _release_triton(self, boot: str) -> None:

@@ -15,6 +15,7 @@ class State(Record):
     boot: str = ""
     serial: int = 0
     layout: Layout = Layout()
+    placing: bool = False  # the disk is between two layouts
     placed: dict[str, dict[str, str]] = Field(default_factory=dict)  # model -> version or SHARED -> part
     required: list[str] | None = None  # the models that must stay ready; None until the pod first was
 

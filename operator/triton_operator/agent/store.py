@@ -9,6 +9,8 @@ from triton_operator.protocol.contents import SHARED, Origin, Recipe, Tree, asse
 from triton_operator.protocol.manifest import Part
 
 CHUNK = 4 * 2**20
+LARGE = 16 * 2**20
+EVICTION_THRESHOLD = 0.1  # the kubelet's default for nodefs.available
 DRIFTED = ".drifted"
 
 
@@ -37,7 +39,13 @@ class Store:
                 discard(path, self._staging.with_name("discarded"))
 
     def fetch(
-        self, key: str, part: Part, recipe: Recipe, texts: Mapping[str, str], wanted: Callable[[], bool]
+        self,
+        key: str,
+        part: Part,
+        recipe: Recipe,
+        texts: Mapping[str, str],
+        wanted: Callable[[], bool],
+        serving: bool,
     ) -> None:
         """Files that have changed since they were pinned are taken all the same, and reported.
 
@@ -55,7 +63,7 @@ class Store:
         shutil.rmtree(self._staging, ignore_errors=True)
         self._staging.mkdir(parents=True)
         try:
-            self._ensure_room(part, sum(origin.size for origin in files.values()))
+            self._ensure_room(part, sum(origin.size for origin in files.values()), serving)
             for path, origin in files.items():
                 self._copy(origin, path, texts, wanted)
             if {part_id(part.model, part.folder, each) for each in (files, look())} != {key}:
@@ -64,13 +72,16 @@ class Store:
         finally:
             shutil.rmtree(self._staging, ignore_errors=True)
 
-    def _ensure_room(self, part: Part, size: int) -> None:
-        """The kubelet evicts a pod that outgrows its volume, and a candidate must not cost a serving pod."""
-        room = shutil.disk_usage(self._root).free
+    def _ensure_room(self, part: Part, size: int, serving: bool) -> None:
+        """The kubelet evicts pods that outgrow their limit or fill the node. No candidate is worth that."""
+        disk = shutil.disk_usage(self._root)
+        room = disk.free - (int(disk.total * EVICTION_THRESHOLD) if serving and size > LARGE else 0)
         if self._limit is not None:
             room = min(room, self._limit - sum(path.lstat().st_size for path in self._root.rglob("*")))
         if size > room:
-            mend = "Raise server.storageSize, or free disk on the node: a rollout holds two revisions"
+            mend = (
+                "A rollout holds two revisions: raise server.storageSize or ephemeral-storage, or free disk"
+            )
             raise SourceError(
                 "NoSpace", f"{part.model} needs {size} bytes, and {max(room, 0)} are left. {mend}."
             )

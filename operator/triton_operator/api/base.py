@@ -51,8 +51,13 @@ def cel(rule: str, message: str) -> Json:
     return {"x-kubernetes-validations": [{"rule": rule, "message": message}]}
 
 
+def rule(expression: str, message: str) -> ConfigDict:
+    """For a type's `model_config`: a rule that the API server holds it to."""
+    return ConfigDict(json_schema_extra=cel(expression, message))
+
+
 Opaque = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
-Scalar = Annotated[bool | int | float | str, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
+Anything = Annotated[Any, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 Duration = Annotated[str, Field(pattern=r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$", max_length=32)]
@@ -62,7 +67,8 @@ def seconds(duration: str) -> float:
     return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([0-9.]+)(ms|s|m|h)", duration))
 
 
-Size = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$", max_length=32)]
+SIZE = r"^[0-9]{1,18}(\.[0-9]+)?([kMGT]|[KMGT]i)?$"
+Size = Annotated[str, Field(pattern=SIZE, max_length=32)]
 
 
 def size_in_bytes(size: str) -> int:

@@ -1,10 +1,10 @@
 """`spec.models`: where a model's files come from, its config, and what it must answer."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from triton_operator.api.base import Json, Scalar, Written, cel
+from triton_operator.api.base import Anything, Json, Written, rule
 
 MODEL_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"
 MAX_MODELS = 64
@@ -18,15 +18,20 @@ Datatype = Literal[
 Shape = list[Annotated[int, Field(ge=0)]]
 
 
+def _flat(values: list[Any]) -> list[Any]:
+    return [each for value in values for each in (_flat(value) if isinstance(value, list) else [value])]
+
+
+Data = Annotated[list[Anything], Field(max_length=65536), AfterValidator(_flat)]
+
+
 class Source(Written):
     uri: Uri
     """A Triton model folder (version folders, labels, warmup/), as `pvc://CLAIM/PATH`."""
 
 
 class File(Written):
-    model_config = {  # noqa: RUF012
-        "json_schema_extra": cel("has(self.uri) != has(self.inline)", "give exactly one of uri and inline")
-    }
+    model_config = rule("has(self.uri) != has(self.inline)", "give exactly one of uri and inline")
 
     uri: Uri | None = None
     """A file or a folder, as `pvc://CLAIM/PATH`. It is copied as it is, never unpacked."""
@@ -41,8 +46,8 @@ class Input(Written):
     """Its type, as in an inference request: FP32, INT64, BYTES and so on."""
     shape: Shape
     """Its shape, with the batch dimension if the model has one."""
-    data: list[Scalar] = Field(max_length=65536)
-    """Its values as one flat list, row by row."""
+    data: Data
+    """Its values row by row, flat or nested."""
 
 
 class Output(Written):
@@ -50,8 +55,8 @@ class Output(Written):
     """The output's name."""
     shape: Shape | None = None
     """The shape that it must have. Without this, only the values are compared."""
-    data: list[Scalar] | None = Field(None, max_length=65536)
-    """The values that it must have, as one flat list. A streaming model's responses are joined in order."""
+    data: Data | None = None
+    """The values that it must have, flat or nested. A streaming model's responses are joined in order."""
 
 
 class Check(Written):
@@ -66,12 +71,10 @@ class Check(Written):
 
 
 class ModelSpec(Written):
-    model_config = {  # noqa: RUF012
-        "json_schema_extra": cel(
-            "!has(self.version) || !has(self.config) || !has(self.config.version_policy)",
-            "version is short for config.version_policy; give only one of them",
-        )
-    }
+    model_config = rule(
+        "!has(self.version) || !has(self.config) || !has(self.config.version_policy)",
+        "version is short for config.version_policy; give only one of them",
+    )
 
     source: Source | None = None
     """Where the model's folder comes from."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from triton_operator.api.base import Duration, PodCount, Written, cel
+from triton_operator.api.base import Duration, PodCount, Written, rule
 
 
 class Step(Written):
@@ -26,13 +26,11 @@ class Analysis(Written):
 
 
 class Rollout(Written):
-    model_config = {  # noqa: RUF012
-        "json_schema_extra": cel(
-            "!has(self.maxSurge) || !(string(self.maxSurge) in ['0', '0%'])"
-            " || has(self.maxUnavailable) && !(string(self.maxUnavailable) in ['0', '0%'])",
-            "with maxSurge 0 no pod could be replaced; set maxUnavailable to 1 or more",
-        )
-    }
+    model_config = rule(
+        "!has(self.maxSurge) || !(string(self.maxSurge) in ['0', '0%'])"
+        " || has(self.maxUnavailable) && !(string(self.maxUnavailable) in ['0', '0%'])",
+        "with maxSurge 0 no pod could be replaced; set maxUnavailable to 1 or more",
+    )
 
     strategy: Literal["Auto", "InPlace", "RollingUpdate"] = "Auto"
     """`Auto` changes models inside the running pods where that is safe, `InPlace` wherever it is possible,

@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from triton_operator.api.base import Opaque, Scalar, Size, Written
+from triton_operator.api.base import Anything, Opaque, Size, Written, rule
 
 
 class Resources(Written):
-    limits: dict[str, Scalar] = Field(default_factory=dict)
+    limits: dict[str, Anything] = Field(default_factory=dict)
     """The most that Triton's container may use. GPUs and MIG slices go here."""
-    requests: dict[str, Scalar] = Field(default_factory=dict)
+    requests: dict[str, Anything] = Field(default_factory=dict)
     """What is reserved for Triton's container."""
     claims: list[Opaque] = Field(default_factory=list)
     """Dynamic resource claims, declared in `podTemplate.spec.resourceClaims`."""
@@ -73,6 +73,11 @@ class Server(Written):
 
 
 class Service(Written):
+    model_config = rule(
+        "!has(self.headless) || !self.headless || !has(self.type) || self.type == 'ClusterIP'",
+        "a headless Service has no address to publish; use type ClusterIP",
+    )
+
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
     """The Service's type."""
     headless: bool = False

@@ -1,13 +1,13 @@
 """Keep one resource's objects as they should be, write nothing when they are, and never take another's."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.kube.cache import Cache, Key, key_of
 from triton_operator.kube.client import Client
-from triton_operator.kube.kinds import Kind
+from triton_operator.kube.kinds import DEPLOYMENT, SERVICE, Kind
 from triton_operator.workloads.merge import merge
 
 
@@ -31,18 +31,20 @@ def covers(live: Any, wanted: Any) -> bool:
         # One more label in a selector selects other pods.
         return all(live.get(k) == v if k == "selector" else covers(live.get(k), v) for k, v in wanted.items())
     if isinstance(wanted, list):
-        if not isinstance(live := live or [], list):
-            return False
-        if all(isinstance(item, Mapping) for item in wanted):
-            return all(any(covers(each, item) for each in live) for item in wanted)
-        return bool(live == wanted)
-    return bool(live == wanted) or (live is None and not wanted)
+        live = live or []
+        return isinstance(live, list) and len(live) == len(wanted) and all(map(covers, live, wanted))
+    return live in (wanted, str(wanted)) or (live is None and not wanted)  # a quantity of 1 comes back as "1"
+
+
+class Applied(NamedTuple):
+    fingerprint: str  # of what was sent
+    essence: str  # of what the API server made of it
 
 
 class Children:
     def __init__(self, client: Client, cache: Cache, owner: Key, uid: str) -> None:
         self._client, self._cache, self._owner, self._uid = client, cache, owner, uid
-        self._applied: dict[tuple[Kind, str], tuple[str, str]] = {}
+        self._applied: dict[tuple[Kind, str], Applied] = {}
         self.mended: list[str] = []
 
     def _is_ours(self, body: Json) -> bool:
@@ -62,21 +64,26 @@ class Children:
     async def ensure(self, kind: Kind, wanted: Json) -> None:
         name, fingerprint = key_of(wanted).name, digest(wanted)
         wanted = merge(wanted, {"metadata": {"annotations": {names.APPLIED: fingerprint}}})
-        live = await self.find(kind, name)
-        last = self._applied.get((kind, name), ("", ""))
-        # The API server rewrites some values, such as a CPU count of 0.5, so its answer is remembered too.
-        if live and (covers(live | {"apiVersion": kind.api_version, "kind": kind.name}, wanted)):
-            self._applied[kind, name] = fingerprint, ""
-            return
-        if live and last == (fingerprint, _essence(live)):
+        live, last = await self.find(kind, name), self._applied.get((kind, name))
+        if live and _is_as_wanted(live, wanted, last):
+            self._applied[kind, name] = Applied(fingerprint, _essence(live))
             return
         if live:
             wanted = merge(wanted, {"metadata": {"uid": live["metadata"]["uid"]}})
+            if _was_edited(live, last) and (fields := _wholly_ours(kind, wanted)):
+                await self._client.overwrite(kind, live, fields)
         applied = await self._client.apply(kind, wanted)
         self._cache.put(kind, applied, notify=False)
-        self._applied[kind, name] = fingerprint, _essence(applied)
-        if last[0] == fingerprint and (live is None or _essence(live) != _essence(applied)):
+        self._applied[kind, name] = Applied(fingerprint, _essence(applied))
+        if last and last.fingerprint == fingerprint and (live is None or _essence(live) != _essence(applied)):
             self.mended.append(f"{kind.name} {name} was {'edited' if live else 'deleted'}, and is restored.")
+
+    async def make_way(self, kind: Kind, live: Json, wanted: Json) -> None:
+        """Delete an object that cannot be changed into `wanted`, if the API server would take that."""
+        await self._client.create(
+            kind, merge(wanted, {"metadata": {"name": None, "generateName": "x"}}), dry_run=True
+        )
+        await self.delete(kind, live)
 
     async def delete(self, kind: Kind, body: Json) -> None:
         self._applied.pop((kind, key_of(body).name), None)
@@ -86,6 +93,27 @@ class Children:
             self._cache.drop(kind, body, notify=False)
 
 
+def _is_as_wanted(live: Json, wanted: Json, last: Applied | None) -> bool:
+    """The API server adds defaults and rewrites quantities, so its last answer is the measure."""
+    if not all(
+        covers(live["metadata"].get(kind), wanted["metadata"][kind]) for kind in ("labels", "annotations")
+    ):
+        return False
+    if last is None:
+        return all(covers(live.get(field), wanted.get(field)) for field in ("spec", "data"))
+    return not _was_edited(live, last)
+
+
+def _was_edited(live: Json, last: Applied | None) -> bool:
+    return last is None or last.essence != _essence(live)
+
+
+def _wholly_ours(kind: Kind, wanted: Json) -> dict[str, object]:
+    """An apply would leave in these what others have added, or clash with it."""
+    if kind is DEPLOYMENT:
+        return {"/spec/template/spec": wanted["spec"]["template"]["spec"]}
+    return {"/spec/ports": wanted["spec"]["ports"]} if kind is SERVICE else {}
+
+
 def _essence(body: Json) -> str:
-    metadata = body["metadata"]
-    return digest([metadata.get("labels"), metadata.get("annotations"), body.get("spec"), body.get("data")])
+    return digest([body.get("spec"), body.get("data")])

@@ -10,7 +10,7 @@ import aiohttp
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest, epoch
 from triton_operator.api.resource import InferenceModel, Spec
-from triton_operator.api.status import Phase
+from triton_operator.api.status import Failure, Phase
 from triton_operator.controller import settings
 from triton_operator.controller.calls import Calls
 from triton_operator.controller.link import Link
@@ -34,17 +34,24 @@ class Fleet:
         self._client, self._cache, self._http, self._owner, self._wake = client, cache, http, owner, wake
         self._bodies: dict[str, Json] = {}
         self._links: dict[str, tuple[tuple[str, ...], Link]] = {}
+        self.evictions: dict[str, Failure] = {}
 
     async def close(self) -> None:
         await asyncio.gather(*(link.close() for _, link in self._links.values()))
         self._links = {}
 
     async def observe(self, resource: InferenceModel, key: str) -> tuple[Pod, ...]:
-        self._bodies = {
-            body["metadata"]["name"]: body
+        ours = [
+            body
             for body in self._cache.family(POD, self._owner)
             if body["metadata"]["labels"].get(names.OWNER) == resource.metadata.uid
-            and body.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+        ]
+        ended = ("Succeeded", "Failed")
+        self._bodies = {
+            b["metadata"]["name"]: b for b in ours if b.get("status", {}).get("phase") not in ended
+        }
+        self.evictions = {
+            _assignment(b["metadata"]).attempt: why for b in ours if (why := troubles.eviction_of(b))
         }
         await self._connect(key)
         attempt = resource.status.rollout.attempt

@@ -5,8 +5,9 @@ import base64
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import aiohttp
 from pydantic import ValidationError
@@ -82,13 +83,11 @@ class Reconciler:
     async def _observe(self, resource: InferenceModel) -> World:
         revisions, obstacle, deployment = self._archive.read(resource), None, None
         try:
-            deployment = await self._establish(resource)
+            deployment = await self._claim_names(resource.metadata.name)
         except TakenError as error:
             if error.passing:
                 raise
             obstacle = Failure(reason="NameTaken", message=str(error))
-        except ApiError as error:
-            obstacle = _rejection(error)
         pods = await self._fleet.observe(resource, self._key)
         return World(
             resource=resource,
@@ -96,50 +95,63 @@ class Reconciler:
             agent=self._term.agent,
             revisions=revisions,
             all_pods=pods,
+            evictions=self._fleet.evictions,
             leading_since=self._term.since,
             obstacle=obstacle,
             no_pods=troubles.no_pods_of(deployment or {}),
         )
 
-    async def _establish(self, resource: InferenceModel) -> Json | None:
-        """Make sure that no name is taken, and keep what no rollout changes. Returns the Deployment."""
-        children, name = self._children, resource.metadata.name
-        secret = await children.find(kinds.SECRET, names.control_secret(name))
+    async def _claim_names(self, name: str) -> Json | None:
+        """Make sure that no name is taken before anything is written. Returns the Deployment."""
+        secret = await self._children.find(kinds.SECRET, names.control_secret(name))
         # A deleted Secret comes back with the key that the pods have. Only a lost key replaces the pods.
         stored = base64.b64decode((secret or {}).get("data", {}).get("key", ""))
         self._key = stored.decode() if stored.isalnum() else self._key
-        service = await children.find(kinds.SERVICE, name)
-        deployment = await children.find(kinds.DEPLOYMENT, name)
-        await children.find(kinds.CONFIG_MAP, names.config_map(name))
-        await children.find(kinds.DISRUPTION_BUDGET, name)
-        if not resource.spec.suspend:
-            wanted = objects.service(resource)
-            if service and _is_headless(service) != _is_headless(wanted):
-                await children.delete(kinds.SERVICE, service)  # its address cannot be changed
-            await children.ensure(kinds.SECRET, objects.secret(resource, self._key))
-            await children.ensure(kinds.SERVICE, wanted)
-            await children.ensure(kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource))
-        return deployment
+        await self._children.find(kinds.SERVICE, name)
+        await self._children.find(kinds.CONFIG_MAP, names.config_map(name))
+        await self._children.find(kinds.DISRUPTION_BUDGET, name)
+        return await self._children.find(kinds.DEPLOYMENT, name)
 
     async def _apply(self, plan: Plan) -> Plan:
-        """What the API server refuses is a fault of the candidate, and is decided on like any other."""
-        try:
-            await self._write(plan)
-        except ApiError as error:
-            plan = decide(replace(plan.world, rejection=_rejection(error)))
-            try:
-                await self._write(plan)
-            except ApiError as again:
-                return decide(replace(plan.world, obstacle=_rejection(again)))
-        return plan
+        """A refusal of what the candidate needs fails it. Any other is reported, but stops nothing."""
+        resource, children = plan.world.resource, self._children
+        refusals = [
+            await _refusal(children.ensure(kinds.SECRET, objects.secret(resource, self._key))),
+            await _refusal(self._write_service(resource)),
+            await _refusal(children.ensure(kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource))),
+        ]
+        refusal = await self._write_plan(plan)
+        if refusal and plan.world.advancing:
+            plan = decide(replace(plan.world, rejection=refusal))
+            refusal = await self._write_plan(plan)
+        defect = next(filter(None, [*refusals, refusal]), None)
+        return decide(replace(plan.world, defect=defect)) if defect else plan
 
-    async def _write(self, plan: Plan) -> None:
-        resource = plan.world.resource
-        await self._archive.write(plan.world)
-        await self._children.ensure(kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map))
-        if plan.template:
-            deployment = objects.deployment(resource, plan.template, self._key, serving=plan.serving)
-            await self._children.ensure(kinds.DEPLOYMENT, deployment)
+    async def _write_service(self, resource: InferenceModel) -> None:
+        wanted, live = (
+            objects.service(resource),
+            await self._children.find(kinds.SERVICE, resource.metadata.name),
+        )
+        if live and (live["spec"].get("clusterIP") == "None") != resource.spec.service.headless:
+            await self._children.make_way(kinds.SERVICE, live, wanted)
+        await self._children.ensure(kinds.SERVICE, wanted)
+
+    async def _write_plan(self, plan: Plan) -> Failure | None:
+        """The way forward ends at the first refusal. The way back does not."""
+        resource, ensure, first = plan.world.resource, self._children.ensure, None
+        writes = [
+            partial(self._archive.write, plan.world),
+            partial(ensure, kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map)),
+        ]
+        if plan.deployment:
+            writes.append(
+                partial(ensure, kinds.DEPLOYMENT, objects.deployment(resource, plan.deployment, self._key))
+            )
+        for write in writes:
+            refusal = await _refusal(write())
+            if (first := first or refusal) and plan.world.advancing:
+                break
+        return first
 
     async def _act(self, world: World, writes: Iterable[Assign | Replace]) -> Iterable[Event]:
         fleet = self._fleet
@@ -151,11 +163,8 @@ class Reconciler:
         self._children.mended.clear()
         for result in await asyncio.gather(*calls, return_exceptions=True):
             if isinstance(result, ApiError):
-                log.log(
-                    logging.DEBUG if result.is_outdated else logging.WARNING,
-                    "Cannot change a pod: %s",
-                    result,
-                )
+                level = logging.DEBUG if result.is_outdated else logging.WARNING
+                log.log(level, "Cannot change a pod: %s", result)
             elif isinstance(result, BaseException):
                 raise result
             elif result:
@@ -163,14 +172,16 @@ class Reconciler:
         return events
 
 
-def _is_headless(service: Json) -> bool:
-    return bool(service["spec"].get("clusterIP") == "None")
-
-
-def _rejection(error: ApiError) -> Failure:
-    if not error.is_refusal:
-        raise error
-    return Failure(reason=troubles.REJECTED, message=f"the API server refused what the spec gives: {error}")
+async def _refusal(write: Awaitable[None]) -> Failure | None:
+    try:
+        await write
+    except ApiError as error:
+        if not error.is_refusal:
+            raise
+        return Failure(
+            reason=troubles.REJECTED, message=f"the API server refused what the spec gives: {error}"
+        )
+    return None
 
 
 def _unreadable(body: Json, error: Exception) -> Status:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -20,6 +21,7 @@ TIMEOUT = 20.0
 PAGE = 500
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_JSON_PATCH = {"Content-Type": "application/json-patch+json"}
 _REFUSALS = (400, 403, 413, 422)
 # To an apply with an unknown field or a value of the wrong type, the API server answers 500.
 _MALFORMED = ("failed to create typed patch object", "failed to convert new object")
@@ -65,7 +67,7 @@ class Client:
         self,
         method: str,
         path: str,
-        body: Json | list[Json] | None = None,
+        body: Json | list[Json] | bytes | None = None,
         query: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
@@ -127,21 +129,29 @@ class Client:
             },
             {"op": "add", "path": "/status", "value": status},
         ]
-        headers = {"Content-Type": "application/json-patch+json"}
-        return await self._json("PATCH", f"{_path_of(kind, body)}/status", patch, headers=headers)
+        return await self._json("PATCH", f"{_path_of(kind, body)}/status", patch, headers=_JSON_PATCH)
 
     async def apply(self, kind: Kind, body: Json) -> Json:
-        path = _path_of(kind, body)
+        # With a charset, the client library sends the bytes as they are.
+        headers = {"Content-Type": "application/apply-patch+yaml; charset=utf-8"}
         query = {"fieldManager": names.MANAGER, "force": "true"}
-        return await self._json("PATCH", path, body, query, {"Content-Type": "application/apply-patch+yaml"})
+        return await self._json("PATCH", _path_of(kind, body), as_yaml(body), query, headers)
+
+    async def overwrite(self, kind: Kind, live: Json, fields: Mapping[str, object]) -> None:
+        """Set fields by their JSON pointers. Unlike an apply, this drops what others have put into them."""
+        patch: list[Json] = [{"op": "replace", "path": "/metadata/uid", "value": live["metadata"]["uid"]}]
+        patch += [{"op": "add", "path": pointer, "value": value} for pointer, value in fields.items()]
+        query = {"fieldManager": names.MANAGER, "fieldValidation": "Strict"}
+        await self._send("PATCH", _path_of(kind, live), patch, query, _JSON_PATCH)
 
     async def patch(self, kind: Kind, body: Json) -> Json:
         return await self._json(
             "PATCH", _path_of(kind, body), body, headers={"Content-Type": "application/merge-patch+json"}
         )
 
-    async def create(self, kind: Kind, body: Json) -> Json:
-        return await self._json("POST", kind.path(body["metadata"]["namespace"]), body)
+    async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
+        query = {"dryRun": "All" if dry_run else None}
+        return await self._json("POST", kind.path(body["metadata"]["namespace"]), body, query)
 
     async def replace(self, kind: Kind, body: Json) -> Json:
         return await self._json("PUT", _path_of(kind, body), body)
@@ -162,6 +172,13 @@ class Client:
         return (await self._send("GET", f"{POD.path(namespace, pod)}/log", query=query)).decode(
             errors="replace"
         )
+
+
+def as_yaml(body: Json) -> bytes:
+    """JSON that is also YAML, which has no surrogate pairs, and takes some characters for line breaks."""
+    text = json.dumps(body, ensure_ascii=False)
+    escaped = re.sub("[\x7f-\ud7ff\ue000-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
+    return escaped.encode(errors="replace")
 
 
 def _path_of(kind: Kind, body: Json) -> str:

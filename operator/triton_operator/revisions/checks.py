@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from triton_operator.api.base import Scalar
 from triton_operator.api.models import Check, Output
 
 
 @dataclass(frozen=True)
 class Tensor:
     shape: list[int]
-    data: list[Scalar]
+    data: list[Any]
 
 
 def check_faults(check: Check) -> Iterator[str]:
@@ -22,12 +22,12 @@ def check_faults(check: Check) -> Iterator[str]:
             yield f'input "{tensor.name}" holds {wrong[0]!r}, which is no {tensor.datatype}; mend either'
 
 
-def _fits(value: Scalar, datatype: str) -> bool:
+def _fits(value: Any, datatype: str) -> bool:
     if datatype == "BYTES":
         return isinstance(value, str)
     if datatype == "BOOL":
         return value in (0, 1)
-    if isinstance(value, str | bool):
+    if type(value) not in (int, float):
         return False
     if "INT" not in datatype:
         return True
@@ -57,7 +57,7 @@ def _wrong_output(wanted: Output, answer: Mapping[str, Tensor], tolerance: float
     return None
 
 
-def _is_close(value: Scalar, right: Scalar, tolerance: float) -> bool:
-    if isinstance(value, float) and not isinstance(right, str):
+def _is_close(value: Any, right: Any, tolerance: float) -> bool:
+    if isinstance(value, float) and isinstance(right, int | float):
         return math.isclose(value, right, rel_tol=tolerance, abs_tol=tolerance)
-    return value == right
+    return bool(value == right)

@@ -11,7 +11,7 @@ from triton_operator.api.base import Json, pods_of, seconds
 from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, ModelSpec
 from triton_operator.api.resource import MODEL_NAME_RULE, Spec
 from triton_operator.modelconfig import FieldPath, Finding, Severity
-from triton_operator.protocol.contents import split_uri
+from triton_operator.protocol.contents import CONFIG, split_uri
 from triton_operator.revisions.checks import check_faults
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
@@ -58,6 +58,8 @@ def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
                 ("files", path),
                 f"{path!r} is no path inside the model; write it like 1/model.py",
             )
+        if path.startswith(f"{CONFIG}/"):
+            yield "file-path", ("files", path), f"{path!r} makes a folder of {CONFIG}; rename it"
         if (file.uri is None) == (file.inline is None):
             yield "file-origin", ("files", path), f"file {path!r} needs exactly one of uri and inline"
         if any(other.startswith(f"{path}/") for other in model.files) and file.inline is not None:

@@ -33,7 +33,7 @@ def preview(resource: InferenceModel, agent_image: str) -> Preview:
         data = config_map_data(manifest.but(start={template.id: stage.layout.id}), texts)
     owned = [
         objects.config_map(resource, data),
-        objects.deployment(resource, template, None, serving=True),
+        objects.deployment(resource, objects.Pods(template), None),
         objects.service(resource),
         objects.disruption_budget(resource),
     ]

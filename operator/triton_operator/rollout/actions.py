@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from triton_operator.api.base import pods_of
 from triton_operator.api.status import Phase
 from triton_operator.protocol.manifest import Assignment, Folder
 from triton_operator.revisions.layouts import Stage, bridge
@@ -9,6 +10,7 @@ from triton_operator.revisions.trial import Subject, subject
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.steps import checks_are_due
+from triton_operator.rollout.troubles import NO_ROOM
 from triton_operator.rollout.world import World
 
 FIRST_NUDGE = 2.0  # then twice as long each time
@@ -107,16 +109,27 @@ def _may_load(world: World, pod: Pod) -> bool:
     return outcome is None or world.now >= outcome.at + (RETRY_AFTER if outcome.failure else RELOAD_AFTER)
 
 
+def extra_pods(world: World) -> int:
+    """A hung pod still serves, so its successor is started before it goes."""
+    hung = any(pod.work.hung and pod.ready for pod in world.pods)
+    return int(
+        hung and world.spec.replicas > 0 and pods_of(world.spec.rollout.max_surge, world.spec.replicas) > 0
+    )
+
+
 def _may_replace(goals: Goals, pod: Pod) -> bool:
-    """A hung pod still serves, so hung pods go one at a time, each when the others are whole."""
+    """Hung pods go one at a time, each when the others are ready or have no room to be."""
     world, template = goals.world, goals.template
     if world.phase in (Phase.TRYING, Phase.ROLLING) and world.was_picked(pod):
         return False  # its failure is recorded first
     if not pod.ready:
         return True
-    if not len(world.pods) == len(world.all_pods) == world.spec.replicas:
+    wanted = world.spec.replicas + (0 if world.no_pods else extra_pods(world))
+    if not len(world.pods) == len(world.all_pods) == wanted:
         return False
     if template and any(each.template != template.id for each in world.pods):
         return False  # the Deployment is about to take pods away itself
-    settled = all(each.ready or each.trouble for each in world.pods)
+    settled = all(
+        each.ready or (each.trouble and each.trouble.failure.reason in NO_ROOM) for each in world.pods
+    )
     return settled and pod is next(each for each in world.pods if each.work.hung)

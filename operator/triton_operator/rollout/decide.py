@@ -13,7 +13,7 @@ from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.phases import advance
 from triton_operator.rollout.report import report
 from triton_operator.rollout.world import World
-from triton_operator.workloads.template import Template
+from triton_operator.workloads.objects import Pods
 
 AT_REST = 30.0  # how often servers are asked whether they still serve what they should
 UNDER_WAY = 1.0
@@ -24,8 +24,7 @@ class Plan:
     world: World  # with the state that was reached, its revisions and its events
     status: Status
     config_map: Mapping[str, str]
-    template: Template | None  # None leaves the Deployment as it is
-    serving: bool
+    deployment: Pods | None  # None leaves it as it is
     actions: list[Action]
     again: float  # when to look again, since neither agents nor servers can be watched
 
@@ -47,7 +46,8 @@ def decide(observed: World) -> Plan:
 
     status = report(goals, manifest)
     serving = world.attempt is None or any(pod.ready for pod in world.pods)
-    return Plan(world, status, config_map, goals.template, serving, todo, _again(world, status, manifest))
+    pods = Pods(goals.template, serving, actions.extra_pods(world)) if goals.template else None
+    return Plan(world, status, config_map, pods, todo, _again(world, status, manifest))
 
 
 def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.troubles import DEADLINE
+from triton_operator.rollout.troubles import DEADLINE, NOT_STARTED
 from triton_operator.rollout.world import World
 
 
@@ -20,6 +20,8 @@ def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
     world = goals.world
     if world.rejection:
         yield world.rejection
+    if attempt.id in world.evictions:
+        yield world.evictions[attempt.id]
     for pod in world.pods_of(world.candidate):
         if world.was_picked(pod):
             yield from _of_picked(pod)
@@ -30,14 +32,17 @@ def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
         if pod.trouble and pod.trouble.patience is not None and idle_for(world) >= pod.trouble.patience:
             yield pod.trouble.failure
     if is_overdue(world) and not is_holding(goals, attempt):
-        cause = hindrance(goals)
-        waited = f"no progress for {world.spec.rollout.progress_deadline}"
-        if cause:
-            yield cause.but(message=f"{waited}: {cause.message}")
-        else:
-            yield Failure(
-                reason=DEADLINE, message=f"{waited}. See `kubectl describe pods`, or raise the deadline."
-            )
+        cause = hindrance(goals) or _unexplained(goals)
+        yield cause.but(message=f"no progress for {world.spec.rollout.progress_deadline}: {cause.message}")
+
+
+def _unexplained(goals: Goals) -> Failure:
+    mend = "See `kubectl describe pods`, or raise rollout.progressDeadline."
+    if slow := [pod.name for pod in new_pods(goals) if not pod.live]:
+        return Failure(
+            reason=NOT_STARTED, message=f"pod {slow[0]} is still pulling an image or starting. {mend}"
+        )
+    return Failure(reason=DEADLINE, message=f"Kubernetes names no cause. {mend}")
 
 
 def is_holding(goals: Goals, attempt: Attempt) -> bool:

@@ -20,6 +20,7 @@ from triton_operator.api.status import (
     Status,
     Summary,
 )
+from triton_operator.revisions.limits import spec_findings
 from triton_operator.rollout import faults, steps
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.pods import Pod
@@ -63,12 +64,14 @@ def unreadable(metadata: Metadata, old: Status, failure: Failure, now: float) ->
         ("Ready", False, failure.reason, failure.message),
         ("Stalled", True, failure.reason, failure.message),
     ]
+    if available := old.condition("Available"):
+        rows.append((available.type, old.holds(available.type), available.reason, available.message))
     return old.but(observed_generation=metadata.generation, conditions=_stamped(rows, metadata, old, now))
 
 
 def _standing(goals: Goals, manifest: str) -> Standing:
     world, attempt = goals.world, goals.world.attempt
-    if stop := world.obstacle or (world.rejection if attempt is None else None):
+    if stop := world.obstacle or world.defect or (None if attempt else _dormant(world)):
         return Standing("Stalled", stop.reason, stop.message)
     if attempt and attempt.phase is Phase.FAILED and attempt.failure and attempt.revision == world.wanted:
         return Standing("Stalled", attempt.failure.reason, _stalled(world, attempt.failure))
@@ -78,6 +81,12 @@ def _standing(goals: Goals, manifest: str) -> Standing:
     if world.spec.suspend and standing.kind != "Ready":
         return Standing("Suspended", "Suspended", "The pods do not serve the spec, and spec.suspend is true.")
     return standing
+
+
+def _dormant(world: World) -> Failure | None:
+    """A fault in what is no part of the revision, which would otherwise wait for the next change."""
+    findings = spec_findings(world.spec)
+    return Failure(reason="InvalidSpec", message=findings[0].message) if findings else None
 
 
 def _stalled(world: World, failure: Failure) -> str:

@@ -11,10 +11,13 @@ UNSCHEDULABLE = "Unschedulable"
 IMAGE_PULL = "ImagePullFailed"
 CANNOT_START = "ContainerCannotStart"
 NO_PODS = "PodsNotCreated"
+NOT_STARTED = "PodsNotStarted"
 DEADLINE = "ProgressDeadlineExceeded"
 
+NO_ROOM = (NO_GPU, UNSCHEDULABLE)
+
 # Faults of the environment. With no revision to go back to, a rollout resumes when one of them has passed.
-PASSING = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS)
+PASSING = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS, NOT_STARTED)
 
 PULL_PATIENCE = 30.0  # the kubelet's first two tries, and a little more
 
@@ -43,6 +46,14 @@ def last_exit_of(pod: Json) -> Failure | None:
     return _exit(pod["metadata"]["name"], triton)
 
 
+def eviction_of(pod: Json) -> Failure | None:
+    status = pod.get("status", {})
+    if status.get("reason") != "Evicted":
+        return None
+    cause, mend = status.get("message", "").strip(), "Raise server.resources to fit two revisions"
+    return Failure(reason="Evicted", message=f"pod {pod['metadata']['name']} was evicted: {cause} {mend}.")
+
+
 def no_pods_of(deployment: Json) -> Failure | None:
     for condition in deployment.get("status", {}).get("conditions", []):
         if condition["type"] == "ReplicaFailure" and condition["status"] == "True":
@@ -56,6 +67,8 @@ def _unschedulable(pod: str, cause: str) -> Failure:
     cause = cause.partition(" preemption:")[0].rstrip(".,")
     if "Insufficient nvidia.com/" not in cause:
         mend = "Mend server.resources or server.podTemplate, or add a node"
+        if "persistentvolumeclaim" in cause.lower():
+            mend = "Create the claim, or mend its name in the pvc:// URI"
         return Failure(reason=UNSCHEDULABLE, message=f"pod {pod} fits no node: {cause}. {mend}.")
     mend = "Free or add a GPU; or, to replace pods without a spare one, set rollout.maxUnavailable to 1"
     return Failure(reason=NO_GPU, message=f"pod {pod} finds no free GPU: {cause}. {mend}.")

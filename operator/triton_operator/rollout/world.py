@@ -1,7 +1,7 @@
 """Everything that one decision may look at."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from triton_operator.api.resource import InferenceModel, Spec
@@ -29,6 +29,8 @@ class World:
     leading_since: float = 0.0  # time without an operator is not the rollout's fault
     obstacle: Failure | None = None  # something that stops all work, such as a name that is taken
     rejection: Failure | None = None  # the API server refused what the last plan asked for
+    defect: Failure | None = None  # it refused something else, which is reported and stops nothing
+    evictions: Mapping[str, Failure] = field(default_factory=dict)  # by the attempt that had picked the pod
     no_pods: Failure | None = None  # the Deployment cannot create pods
     events: tuple[Event, ...] = ()
 

@@ -2,12 +2,22 @@
 
 import base64
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.api.resource import InferenceModel
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.template import PORTS, Template
+
+
+@dataclass(frozen=True)
+class Pods:
+    """What a rollout asks of the Deployment."""
+
+    template: Template
+    serving: bool = True  # if not, there is nothing to protect, and old pods must not keep GPUs from new ones
+    extra: int = 0
 
 
 def _owned(resource: InferenceModel, api_version: str, kind: str, name: str, **fields: object) -> Json:
@@ -33,21 +43,23 @@ def _selector(resource: InferenceModel) -> dict[str, str]:
     return {names.NAME: resource.metadata.name}
 
 
-def deployment(resource: InferenceModel, template: Template, key: str | None, *, serving: bool) -> Json:
-    """With nothing `serving` there is nothing to protect, and old pods must not keep GPUs from new ones."""
+def deployment(resource: InferenceModel, pods: Pods, key: str | None) -> Json:
     rollout = resource.spec.rollout
     stamps = {
         "labels": {names.OWNER: resource.metadata.uid or None},
         "annotations": {names.KEY_ID: digest(key) if key else None},
     }
-    pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable if serving else "100%"}
+    pace = {
+        "maxSurge": rollout.max_surge,
+        "maxUnavailable": rollout.max_unavailable if pods.serving else "100%",
+    }
     spec = {
-        "replicas": resource.spec.replicas,
+        "replicas": resource.spec.replicas + pods.extra,
         "selector": {"matchLabels": _selector(resource)},
         "paused": False,
         "revisionHistoryLimit": 2,
         "strategy": {"type": "RollingUpdate", "rollingUpdate": pace},
-        "template": merge(template.body, {"metadata": stamps}),
+        "template": merge(pods.template.body, {"metadata": stamps}),
     }
     return _owned(resource, "apps/v1", "Deployment", resource.metadata.name, spec=spec)
 
@@ -63,7 +75,7 @@ def service(resource: InferenceModel) -> Json:
         "ports": [
             port | {"appProtocol": "kubernetes.io/h2c"} if port["name"] == "grpc" else port for port in ports
         ],
-    } | ({"clusterIP": "None"} if wanted.headless and wanted.type == "ClusterIP" else {})
+    } | ({"clusterIP": "None"} if wanted.headless else {})
     body = _owned(resource, "v1", "Service", resource.metadata.name, spec=spec)
     return merge(body, {"metadata": {"annotations": wanted.annotations or None}})
 

@@ -5,12 +5,14 @@ operator, whose image and builder have changed, restarts no server.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from triton_operator.api import names
-from triton_operator.api.base import Json, Record, digest, seconds, size_in_bytes
+from triton_operator.api.base import SIZE, Json, Record, digest, seconds, size_in_bytes
 from triton_operator.api.resource import Spec
+from triton_operator.api.server import Server
 from triton_operator.protocol.contents import split_uri
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY
 from triton_operator.protocol.page import READY_PATH
@@ -82,7 +84,7 @@ def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str],
                 "runAsGroup": TRITON_UID,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "initContainers": [_agent(agent, template_id, claims, server.storage_size)],
+            "initContainers": [_agent(agent, template_id, claims, _storage_bytes(server))],
             "containers": [_triton(name, spec, needed_flags)],
             "volumes": _volumes(name, spec, claims),
         },
@@ -96,8 +98,16 @@ def _claim_volume(claim: str) -> str:
     return f"claim-{digest(claim)}"  # a claim's name may be longer than a volume's, and have dots
 
 
-def _agent(image: AgentImage, template_id: str, claims: list[str], storage_size: str | None) -> Json:
-    limit = [f"--storage-bytes={size_in_bytes(storage_size)}"] if storage_size else []
+def _storage_bytes(server: Server) -> int | None:
+    """Model files also count against the pod's ephemeral storage, as do its logs and /tmp."""
+    limits = [size_in_bytes(server.storage_size)] if server.storage_size else []
+    if re.fullmatch(SIZE, ephemeral := str(server.resources.limits.get("ephemeral-storage"))):
+        limits.append(size_in_bytes(ephemeral) * 9 // 10)
+    return min(limits, default=None)
+
+
+def _agent(image: AgentImage, template_id: str, claims: list[str], storage: int | None) -> Json:
+    limit = [] if storage is None else [f"--storage-bytes={storage}"]
     return {
         "name": names.AGENT,
         "image": image.name,

@@ -1158,7 +1158,7 @@ spec:
                                     type: integer
                                   type: array
                                 data:
-                                  description: Its values as one flat list, row by row.
+                                  description: Its values row by row, flat or nested.
                                   items:
                                     x-kubernetes-preserve-unknown-fields: true
                                   maxItems: 65536
@@ -1188,7 +1188,7 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   maxItems: 65536
                                   type: array
-                                  description: The values that it must have, as one flat list. A streaming model's
+                                  description: The values that it must have, flat or nested. A streaming model's
                                     responses are joined in order.
                               required:
                               - name
@@ -1240,11 +1240,11 @@ spec:
                     description: 'The size of /dev/shm, through which the Python backend passes tensors. Default:
                       "1Gi".'
                     maxLength: 32
-                    pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                    pattern: ^[0-9]{1,18}(\.[0-9]+)?([kMGT]|[KMGT]i)?$
                     type: string
                   storageSize:
                     maxLength: 32
-                    pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                    pattern: ^[0-9]{1,18}(\.[0-9]+)?([kMGT]|[KMGT]i)?$
                     type: string
                     description: The most disk that a pod's model files may take. Leave room for two revisions.
                   args:
@@ -1353,6 +1353,9 @@ spec:
                     additionalProperties:
                       type: string
                 type: object
+                x-kubernetes-validations:
+                - message: a headless Service has no address to publish; use type ClusterIP
+                  rule: '!has(self.headless) || !self.headless || !has(self.type) || self.type == ''ClusterIP'''
                 description: The Service in front of the pods.
               rollout:
                 properties:
