@@ -76,9 +76,7 @@ class Stock:
                 modelconfig.overlay(modelconfig.ModelConfig(), pinned(version))
             )
         ns.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": files})
-        ns.apply(
-            {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": self._spec()}
-        )
+        ns.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": self._spec()})
         ns.kubectl("expose", f"deployment/{name}")
         self._rolled()
 
@@ -102,11 +100,7 @@ class Stock:
             "volumeMounts": [*mounts, {"name": "shm", "mountPath": "/dev/shm"}],
         }
         pod = {
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": 1000,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": {"runAsNonRoot": True, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}},
             "initContainers": [fetch | common],
             "containers": [triton | common],
             "volumes": [
@@ -152,9 +146,7 @@ def measure(contenders, client):
             with Traffic(client, f"{contender.name}.{contender.ns.name}.svc", "m") as traffic:
                 traffic.next(20)
                 results[title]["seconds"].append(contender.change(version))
-                eventually(
-                    lambda t=traffic, v=version: t.answers() == {FACTORS[v]}, f"{title} to answer anew"
-                )
+                eventually(lambda t=traffic, v=version: t.answers() == {FACTORS[v]}, f"{title} to answer anew")
             results[title]["sent"] += len(traffic.replies)
             results[title]["failed"] += len(traffic.failures)
         print(f"round {turn + 1} of {ROUNDS}", flush=True)
@@ -170,10 +162,7 @@ def show(results):
         columns = "".join(f"{each:7.2f}s" for each in seconds)
         print(f"{title:24}{columns}   {result['failed']} of {result['sent']}")
     for title in (title for title in results if title.startswith("ours")):
-        speedup, overhead = (
-            median["rolling update"] / median[title],
-            median[title] - median["bare load calls"],
-        )
+        speedup, overhead = (median["rolling update"] / median[title], median[title] - median["bare load calls"])
         print(
             f"\n{title}: {speedup:.2f}x as fast as the rolling update"
             f" (target {WANTED_SPEEDUP}x: {'met' if speedup >= WANTED_SPEEDUP else 'MISSED'}),"

@@ -22,9 +22,7 @@ app = typer.Typer(
 
 
 @app.command()
-def up(
-    operator: Annotated[bool, typer.Option(help="Install this checkout's operator with its chart.")] = True,
-) -> None:
+def up(operator: Annotated[bool, typer.Option(help="Install this checkout's operator with its chart.")] = True) -> None:
     """Start the cluster. Run it again to roll the operator to the code as it is now."""
     triton_sandbox.up(operator=operator)
     report(f"up. Its {triton_sandbox.GPUS} GPUs are only a number; CPU and memory limits are not enforced.")
@@ -58,9 +56,7 @@ def exec_(command: Annotated[list[str], typer.Argument(help="The command and its
     _become(triton_sandbox.current().command(command))
 
 
-@app.command(
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False
-)
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
 def tritonserver(context: typer.Context) -> None:
     """Run Triton with these arguments, with no cluster."""
     _become(triton_sandbox.tritonserver_command(context.args))

@@ -44,9 +44,7 @@ class Change:
 
 CHANGES = (
     Change("Version 1 to 2", {"version": 2}, "Ready", 3),
-    Change(
-        "Instances 1 to 3", {"config": {"instance_group": [{"kind": "KIND_CPU", "count": 3}]}}, "Ready", 3
-    ),
+    Change("Instances 1 to 3", {"config": {"instance_group": [{"kind": "KIND_CPU", "count": 3}]}}, "Ready", 3),
     Change("Version 3, which is broken", {"version": 3}, "Stalled", 3),
     Change("Version 2 again, to mend the spec", {"version": 2}, "Ready", 3),
 )
@@ -94,9 +92,7 @@ def _make(sandbox: Sandbox, traffic: Traffic, change: Change) -> None:
     if change.ends == "Stalled":
         message = next(each["message"] for each in status["conditions"] if each["type"] == "Stalled")
         print(textwrap.fill(message, 100, initial_indent="  | ", subsequent_indent="  | "))
-    print(
-        f"  The servers say: version {_listed(served['versions'])}, instances {served['instances']}.", end=" "
-    )
+    print(f"  The servers say: version {_listed(served['versions'])}, instances {served['instances']}.", end=" ")
     print(f"An input of 1 gives {_listed(answers)}")
     if answers != {change.answer}:
         raise SandboxError(f"It should give {change.answer:g}. See `kubectl describe im demo`.")
@@ -110,6 +106,4 @@ def _lives(sandbox: Sandbox) -> set[str]:
     """Each pod with its restart counts."""
     each = '{.metadata.uid} {.status..restartCount}{"\\n"}'
     output = f"--output=jsonpath={{range .items[*]}}{each}{{end}}"
-    return set(
-        sandbox.kubectl("get", "pods", "--selector=triton-operator.dev/name=demo", output).splitlines()
-    )
+    return set(sandbox.kubectl("get", "pods", "--selector=triton-operator.dev/name=demo", output).splitlines())

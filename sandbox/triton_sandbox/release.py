@@ -56,9 +56,7 @@ def has_failed(pod: Pod) -> bool:
 
 
 def _is_ready(pod: Pod) -> bool:
-    return any(
-        each["type"] == "Ready" and each["status"] == "True" for each in pod["status"].get("conditions", [])
-    )
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in pod["status"].get("conditions", []))
 
 
 def _await_pods(sandbox: Sandbox, image: str) -> None:
@@ -80,9 +78,7 @@ def _await_pods(sandbox: Sandbox, image: str) -> None:
     try:
         wait_until(has_settled, "its pod", timeout=90)
     except SandboxError as error:
-        raise SandboxError(
-            f"The operator did not become ready. {error}\n{_evidence(sandbox, current)}"
-        ) from None
+        raise SandboxError(f"The operator did not become ready. {error}\n{_evidence(sandbox, current)}") from None
 
 
 def _evidence(sandbox: Sandbox, pods: list[Pod]) -> str:

@@ -27,10 +27,7 @@ class Sandbox:
     @property
     def client_settings(self) -> dict[str, str]:
         """Variables that point kubectl and helm at this cluster, and keep their caches with it."""
-        return {
-            "KUBECONFIG": str(self.kubeconfig),
-            "KUBECACHEDIR": str(self.state.folder / "kubectl-cache"),
-        }
+        return {"KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(self.state.folder / "kubectl-cache")}
 
     @property
     def env(self) -> dict[str, str]:

@@ -42,9 +42,7 @@ def environment() -> Path:
 def _make_runnable(folder: Path) -> None:
     server = folder / SERVER
     stub = "triton_python_backend_stub"
-    shutil.copyfile(
-        server / "python_backend_stubs" / PYTHON_VERSION / stub, server / "backends/python" / stub
-    )
+    shutil.copyfile(server / "python_backend_stubs" / PYTHON_VERSION / stub, server / "backends/python" / stub)
     # The interpreter's library gets a folder to itself: its neighbours would shadow the system's.
     (folder / LIBPYTHON).mkdir()
     library = environments.python() / f"lib/libpython{PYTHON_VERSION}.so.1.0"

@@ -53,9 +53,7 @@ class Pod:
         return answer.read_text().split()
 
     def assign(self, layout):
-        self.assignment = Assignment(
-            serial=self.assignment.serial + 1, layout=layout.id, boot=self.agent.page.boot
-        )
+        self.assignment = Assignment(serial=self.assignment.serial + 1, layout=layout.id, boot=self.agent.page.boot)
         self.project(self.data)
 
     def lay_out(self, layout):
@@ -76,6 +74,4 @@ class Pod:
     def stamps(self, below):
         """What Triton looks at to decide whether to reload."""
         paths = [self.models / below, *(self.models / below).rglob("*")]
-        return {
-            path: (path.stat().st_ino, path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in paths
-        }
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in paths}

@@ -71,9 +71,7 @@ def test_what_serves_is_never_touched(pod):
 def test_a_layout_that_fails_halfway_is_reported_and_undone(pod):
     good, bad = serving(pod, {"m": model(2)}, {"m": model(3), "new": model(4)})
     pod.publish(good, bad, prefetch={TEMPLATE: layout(bad).id})
-    pod.until(
-        lambda _: all((pod.folders.data / "model-store" / part).exists() for part in layout(bad).parts())
-    )
+    pod.until(lambda _: all((pod.folders.data / "model-store" / part).exists() for part in layout(bad).parts()))
     (pod.models / "new").write_text("in the way")
     pod.assign(layout(bad))
     assert {problem.reason for problem in pod.until(lambda page: page.problems).values()} == {"LayoutFailed"}
@@ -92,9 +90,7 @@ def test_what_no_layout_needs_is_removed(pod):
     pod.agent.tick()
     left = sorted(str(path.relative_to(pod.models)) for path in pod.models.rglob("*"))
     assert left == ["m", "m/2", "m/2/model.py", "m/config.pbtxt"]
-    assert sorted(path.name for path in (pod.folders.data / "model-store").iterdir()) == sorted(
-        layout(newer).parts()
-    )
+    assert sorted(path.name for path in (pod.folders.data / "model-store").iterdir()) == sorted(layout(newer).parts())
 
 
 @pytest.mark.parametrize("key", ["manifest.json", "config.pbtxt", "file"])
@@ -108,9 +104,7 @@ def test_an_edited_config_map_changes_nothing(pod, key):
 
 
 def test_files_are_laid_over_a_source(pod):
-    pod.write(
-        {"m/1/model.py": "old", "m/1/env/stale": "", "m/1/__pycache__/x": "", "m/7/x": "", "env/new": "n"}
-    )
+    pod.write({"m/1/model.py": "old", "m/1/env/stale": "", "m/1/__pycache__/x": "", "m/7/x": "", "env/new": "n"})
     (pod.claim / "m/1/linked").symlink_to("../../env/new")
     files = {"1/model.py": {"inline": "new"}, "1/env": {"uri": "pvc://claim/env"}}
     sources = pod.survey(URI, "pvc://claim/env").listings
@@ -129,8 +123,7 @@ def test_a_survey_finds_the_config_and_bls_callees(pod):
 
 
 @pytest.mark.parametrize(
-    ("target", "reason"),
-    [("nowhere", "SourceNotFound"), ("../../..", "SourceUnreadable"), ("..", "SourceUnreadable")],
+    ("target", "reason"), [("nowhere", "SourceNotFound"), ("../../..", "SourceUnreadable"), ("..", "SourceUnreadable")]
 )
 def test_links_must_lead_to_files_in_the_claim(pod, target, reason):
     pod.write({"m/1/model.py": ""})
@@ -201,9 +194,7 @@ def test_the_page_shows_warmup_files_only_during_a_trial(pod):
 
         def get(path, data=None):
             try:
-                with urllib.request.urlopen(
-                    f"http://127.0.0.1:{web.socket.getsockname()[1]}{path}", data
-                ) as reply:
+                with urllib.request.urlopen(f"http://127.0.0.1:{web.socket.getsockname()[1]}{path}", data) as reply:
                     return reply.read()
             except urllib.error.HTTPError as error:
                 with error:

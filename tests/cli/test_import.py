@@ -21,9 +21,7 @@ def imported(folder: Path, files: dict, *flags: str) -> dict[str, dict]:
 
 
 def test_models_that_call_each_other_stay_together(tmp_path: Path) -> None:
-    files = (
-        ensemble("outer", "inner") | ensemble("inner", "a") | model("a") | model("alone") | {"notes/x": ""}
-    )
+    files = ensemble("outer", "inner") | ensemble("inner", "a") | model("a") | model("alone") | {"notes/x": ""}
     files |= model("callee") | model("logic") | {"logic/1/model.py": CODE + "InferenceRequest('callee')"}
     specs = imported(tmp_path, files)
     assert {name: list(spec["models"]) for name, spec in specs.items()} == {
@@ -39,13 +37,7 @@ def test_together_makes_one_resource_named_after_the_repository(tmp_path: Path) 
 
 
 def test_resource_names_are_made_legal_and_tritons_are_kept(tmp_path: Path) -> None:
-    names = {
-        "resnet-50": "ResNet_50",
-        "resnet-50-2": "resnet.50",
-        "model-3d": "3d",
-        "x" * 63: "x" * 99,
-        "y": "y",
-    }
+    names = {"resnet-50": "ResNet_50", "resnet-50-2": "resnet.50", "model-3d": "3d", "x" * 63: "x" * 99, "y": "y"}
     specs = imported(tmp_path, {path: text for name in names.values() for path, text in model(name).items()})
     assert {name: next(iter(spec["models"])) for name, spec in specs.items()} == names
 
@@ -73,9 +65,7 @@ def test_other_models_need_a_uri(tmp_path: Path, content: bytes) -> None:
 
 
 def test_with_a_uri_the_manifest_is_the_whole_config(tmp_path: Path) -> None:
-    (spec,) = imported(
-        tmp_path, {"m/config.pbtxt": 'backend: "tensorrt" dynamic_batching {}'}, *CLAIM
-    ).values()
+    (spec,) = imported(tmp_path, {"m/config.pbtxt": 'backend: "tensorrt" dynamic_batching {}'}, *CLAIM).values()
     assert spec["server"] == {"image": "triton", "resources": {"limits": {"nvidia.com/gpu": 1}}}
     assert spec["models"]["m"] == {
         "source": {"uri": "pvc://models/all/m"},

@@ -44,8 +44,7 @@ def test_a_finding_has_file_line_severity_rule_and_mend(tmp_path: Path, target: 
             "line": 4,
             "severity": "error",
             "rule": "max-batch-size",
-            "message": "m: max_batch_size is -1, but cannot be negative. "
-            "Use 0 for a model that takes no batches.",
+            "message": "m: max_batch_size is -1, but cannot be negative. Use 0 for a model that takes no batches.",
         }
     ]
 

@@ -30,21 +30,14 @@ def manifest(model: str) -> str:
     return HEAD + textwrap.indent(model, " " * 6) + "\n"
 
 
-WARMUP = manifest(
-    f"{SOURCE}config:\n  max_batch_size: 0\n  model_warmup:\n    - name: größe\n      batch_size: 256"
-)
+WARMUP = manifest(f"{SOURCE}config:\n  max_batch_size: 0\n  model_warmup:\n    - name: größe\n      batch_size: 256")
 
 
 @pytest.mark.parametrize(
     ("text", "line", "verdict", "words"),
     [
         (WARMUP, 13, "error warmup-batch-size", "count: 256"),
-        (
-            manifest(f"{INLINE}configPbtxt: |\n  name: 'm'\n  max_batch_size: -1"),
-            11,
-            "error max-batch-size",
-            "m: ",
-        ),
+        (manifest(f"{INLINE}configPbtxt: |\n  name: 'm'\n  max_batch_size: -1"), 11, "error max-batch-size", "m: "),
         (manifest(f"{SOURCE}configPbtxt: |\n\n  max_batch_size: x"), 11, "error syntax", "line 2, column 17"),
         (
             manifest(f"{SOURCE}configPbtxt: |\n  max_batch_size: 1\nconfig:\n  max_batch_size: -1"),
@@ -59,24 +52,14 @@ WARMUP = manifest(
         (manifest(f"{SOURCE}config:\n  cc_model_filenames: {{8.0: a}}"), 10, "error unquoted", '"8.0"'),
         (manifest(f"{SOURCE}config:\n  dynamic_batching:"), 10, "warning no-value", "{}"),
         (manifest(f"{SOURCE}config:\n  maxBatchSize: 1"), 10, "error schema", "max_batch_size"),
-        (
-            manifest(f"{SOURCE}config:\n  instance_group:\n    - gpus: [1]"),
-            11,
-            "error no-gpu",
-            "nvidia.com/gpu",
-        ),
+        (manifest(f"{SOURCE}config:\n  instance_group:\n    - gpus: [1]"), 11, "error no-gpu", "nvidia.com/gpu"),
         (manifest(f"{SOURCE}configUnset: [batching]\nconfigPbtxt: ''"), 9, "error unset", "batching"),
         (manifest(f"{SOURCE}max_batch_size: 1"), 9, "error schema", "under config"),
         (manifest(f"{SOURCE}verison: 1"), 9, "error schema", "Did you mean version?"),
         (manifest(f"{SOURCE}version: '1'"), 9, "error schema", "integer"),
         (manifest(f"{SOURCE}{SOURCE}"), 9, "warning key-repeated", "source"),
         (manifest("source: {uri: 's3://b/m'}"), 8, "error schema", "pvc://CLAIM/PATH"),
-        (
-            manifest(SOURCE).replace("{image: triton}", "{}"),
-            5,
-            "error schema",
-            "spec.server.image is missing",
-        ),
+        (manifest(SOURCE).replace("{image: triton}", "{}"), 5, "error schema", "spec.server.image is missing"),
         (manifest(SOURCE).replace("demo", "My_Model"), 3, "error schema", "lower-case"),
         (manifest(SOURCE).replace("v1alpha1", "v1"), 1, "error schema", "v1alpha1"),
         (manifest(SOURCE).replace("  server", "\tserver"), 5, "error yaml", "Indent with spaces"),
@@ -110,10 +93,7 @@ def test_documents_lists_and_other_kinds() -> None:
     other = "apiVersion: inference.networking.x-k8s.io/v1alpha2\nkind: InferenceModel\nspec: {y: n}\n"
     listed = "apiVersion: v1\nkind: List\nitems:\n- " + textwrap.indent(WARMUP, "  ").lstrip()
     notes = lint(stdin=f"---\n{other}---\n---\n{WARMUP}---\n{listed}")
-    assert [(note["line"], note["rule"]) for note in notes] == [
-        (19, "warmup-batch-size"),
-        (36, "warmup-batch-size"),
-    ]
+    assert [(note["line"], note["rule"]) for note in notes] == [(19, "warmup-batch-size"), (36, "warmup-batch-size")]
 
 
 def test_anchors_merge_keys_and_json() -> None:
@@ -148,16 +128,7 @@ def test_yaml_that_would_explode_is_refused(text: str) -> None:
 
 
 def test_scalars_are_read_as_kubectl_reads_them() -> None:
-    meanings = {
-        "y": True,
-        "Off": False,
-        "~": None,
-        "1e5": 100_000,
-        "010": 8,
-        "0x1f": 31,
-        "1_0": 10,
-        ".5": 0.5,
-    }
+    meanings = {"y": True, "Off": False, "~": None, "1e5": 100_000, "010": 8, "0x1f": 31, "1_0": 10, ".5": 0.5}
     assert {text: resolve(text) for text in meanings} == meanings
     for text in ("yEs", "1:30", "2024-01-01", "1.2.3", "_1", "0x"):
         assert resolve(text) == text
@@ -165,9 +136,7 @@ def test_scalars_are_read_as_kubectl_reads_them() -> None:
 
 FULL = yaml.safe_load(WARMUP.replace("256", "1"))
 FULL["spec"] |= {"rollout": {"steps": [{"pods": 1}]}, "replicas": 1}
-FULL["spec"]["server"] |= {
-    "podTemplate": {"metadata": {"labels": {}}, "spec": {"containers": [{"name": "a"}]}}
-}
+FULL["spec"]["server"] |= {"podTemplate": {"metadata": {"labels": {}}, "spec": {"containers": [{"name": "a"}]}}}
 FULL["spec"]["server"] |= {"resources": {"limits": {"nvidia.com/gpu": 1}}, "args": ["--log-verbose=1"]}
 FULL["spec"]["models"]["m"] |= yaml.safe_load(INLINE) | {"configPbtxt": "", "configUnset": ["input"]}
 FULL["spec"]["models"]["m"]["checks"] = [

@@ -86,12 +86,7 @@ def writes(api):
 def test_wait_outlasts_a_broken_connection(api):
     api.script = [ROLLING, ROLLING, DROP, DROP, (503, "restarting"), READY]
     lines = run("wait", "web").stdout.splitlines()
-    assert [line.partition(":")[0] for line in lines] == [
-        "RollingOut",
-        "Reconnecting",
-        "Reconnecting",
-        "Ready",
-    ]
+    assert [line.partition(":")[0] for line in lines] == ["RollingOut", "Reconnecting", "Reconnecting", "Ready"]
 
 
 def test_wait_passes_over_the_failure_that_is_being_retried(api):
@@ -221,9 +216,7 @@ def use_plugin(api, script, command="./plugin"):
 
 
 def test_a_credential_plugin_runs_again_when_its_token_has_run_out(api):
-    use_plugin(
-        api, """printf x >> "$0.runs"; printf '{"status": {"token": "%s"}}' "$1-$WHO-$(cat "$0.runs")" """
-    )
+    use_plugin(api, """printf x >> "$0.runs"; printf '{"status": {"token": "%s"}}' "$1-$WHO-$(cat "$0.runs")" """)
     api.script = [ROLLING, (401, {"message": "Unauthorized"}), READY]
     run("wait", "web")
     tokens = [each.headers["Authorization"] for each in api.requests]
@@ -232,11 +225,7 @@ def test_a_credential_plugin_runs_again_when_its_token_has_run_out(api):
 
 @pytest.mark.parametrize(
     ("script", "command", "said"),
-    [
-        ("exit 3", "./plugin", "exited with 3"),
-        ("echo {}", "./plugin", "no credentials"),
-        ("", "./x", "cannot run"),
-    ],
+    [("exit 3", "./plugin", "exited with 3"), ("echo {}", "./plugin", "no credentials"), ("", "./x", "cannot run")],
 )
 def test_a_failed_plugin_sends_no_anonymous_request(api, script, command, said):
     use_plugin(api, script, command)

@@ -52,14 +52,7 @@ def resource(*true, attempt=None, wanted=THREE, written=None, message="so it is"
     common = {"reason": reason, "message": message, "lastTransitionTime": TIME, "observedGeneration": 5}
     conditions = [{"type": kind, "status": str(kind in true), **common} for kind in sorted({"Ready", *true})]
     wanted = TWO if attempt is None else wanted
-    begun = {
-        "id": "a",
-        "revision": wanted.id,
-        "intent": "i",
-        "checks": "c",
-        "progressedAt": TIME,
-        "resolved": True,
-    }
+    begun = {"id": "a", "revision": wanted.id, "intent": "i", "checks": "c", "progressedAt": TIME, "resolved": True}
     identity = {"name": "web", "namespace": "ml", "uid": "u1", "generation": 5, "resourceVersion": "7"}
     return {
         "metadata": identity | metadata,
@@ -217,13 +210,7 @@ def test_going_back_to_last_good_makes_no_new_revision():
         ({"annotations": {"argocd.argoproj.io/tracking-id": "x"}}, "Argo CD"),
         ({"managedFields": [{"manager": "argocd-controller"}]}, "Argo CD"),
         ({"labels": {"kustomize.toolkit.fluxcd.io/name": "x"}}, "Flux"),
-        (
-            {
-                "labels": {"helm.toolkit.fluxcd.io/name": "x"},
-                "annotations": {"meta.helm.sh/release-name": "x"},
-            },
-            "Flux",
-        ),
+        ({"labels": {"helm.toolkit.fluxcd.io/name": "x"}, "annotations": {"meta.helm.sh/release-name": "x"}}, "Flux"),
         ({"annotations": {"meta.helm.sh/release-name": "x"}}, "Helm"),
         ({"labels": {"app.kubernetes.io/instance": "x"}}, None),
     ],

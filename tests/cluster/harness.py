@@ -64,9 +64,7 @@ class Namespace:
         self.seen = []
         cluster.create_namespace(name)
         path = f"/apis/triton-operator.dev/v1alpha1/namespaces/{name}/inferencemodels?watch=1"
-        self._watch = subprocess.Popen(
-            ["kubectl", "get", "--raw", path], env=cluster.env, stdout=subprocess.PIPE
-        )
+        self._watch = subprocess.Popen(["kubectl", "get", "--raw", path], env=cluster.env, stdout=subprocess.PIPE)
         self._reader = threading.Thread(target=self._record, daemon=True)
         self._reader.start()
 
@@ -124,9 +122,7 @@ class Namespace:
             assert len(states) == 1 or (not states and holds(resource, "Suspended")), status
             assert not holds(resource, "Paused") or states == ["Reconciling"], status
             assert holds(resource, "Available") == (status["readyReplicas"] > 0), status
-            assert {each["observedGeneration"] for each in status["conditions"]} == {
-                status["observedGeneration"]
-            }
+            assert {each["observedGeneration"] for each in status["conditions"]} == {status["observedGeneration"]}
             if states == ["Ready"] and status["observedGeneration"] == resource["metadata"]["generation"]:
                 assert status["updatedReplicas"] == status["replicas"] == resource["spec"]["replicas"], status
                 assert not status["replicas"] or status["currentRevision"] == status["updateRevision"], status
@@ -146,9 +142,7 @@ class Model:
 
     def patch(self, **spec):
         patch = json.dumps({"spec": spec})
-        self._changed = json.loads(
-            self.ns.kubectl("patch", "im", self.name, "--type=merge", "-p", patch, "-o=json")
-        )
+        self._changed = json.loads(self.ns.kubectl("patch", "im", self.name, "--type=merge", "-p", patch, "-o=json"))
         return self
 
     def from_now_on(self):
@@ -209,11 +203,7 @@ class Model:
 
     def events(self):
         events = self.ns.get("events", "--field-selector", "involvedObject.kind=InferenceModel")["items"]
-        return [
-            (each["reason"], each["message"])
-            for each in events
-            if each["involvedObject"]["name"] == self.name
-        ]
+        return [(each["reason"], each["message"]) for each in events if each["involvedObject"]["name"] == self.name]
 
     def traffic(self, model="m", version="", interval=0.05):
         return Traffic(self.ns.client, self.host, model, version, interval)
@@ -235,9 +225,7 @@ class Model:
 
     def pod_that_answers(self, answer):
         return next(
-            pod
-            for pod in self.pods()
-            if self.ns.python(ASK_EACH, "m", "OUT", pod["status"]["podIP"]) == [answer]
+            pod for pod in self.pods() if self.ns.python(ASK_EACH, "m", "OUT", pod["status"]["podIP"]) == [answer]
         )
 
     def annotate(self, request, value):

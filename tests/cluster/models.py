@@ -91,10 +91,5 @@ def manifest(models, replicas=1, name="web", server=None, **spec):
         "apiVersion": "triton-operator.dev/v1alpha1",
         "kind": "InferenceModel",
         "metadata": {"name": name},
-        "spec": {
-            "replicas": replicas,
-            "models": models,
-            "server": {"image": IMAGE, **(server or {})},
-            **spec,
-        },
+        "spec": {"replicas": replicas, "models": models, "server": {"image": IMAGE, **(server or {})}, **spec},
     }

@@ -58,11 +58,7 @@ def test_a_warmup_that_raises_never_crashes_triton(ns):
 
 
 def test_a_warmup_runs_count_times_before_the_first_client(ns):
-    unbatched = {
-        "max_batch_size": 0,
-        "input": [tensor("IN", dims=[1, 4])],
-        "output": [tensor("OUT", dims=[1, 4])],
-    }
+    unbatched = {"max_batch_size": 0, "input": [tensor("IN", dims=[1, 4])], "output": [tensor("OUT", dims=[1, 4])]}
     counting = config(**unbatched, **warmup(count=256))
     counting["model_warmup"][0]["inputs"]["IN"]["dims"] = [1, 4]
     web = ns.serve(manifest({"m": model(code("self.calls - 1"), config=counting)}))

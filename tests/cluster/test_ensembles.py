@@ -19,9 +19,7 @@ def test_members_change_version_and_a_broken_mapping_changes_nothing(ns):
             assert web.answers("all") == [{1: 6, 2: 10}[version]] * 2
 
         broken = pipeline(1, ("b", 1))
-        broken["spec"]["models"]["all"]["config"]["ensemble_scheduling"]["step"][1]["input_map"] = {
-            "X": "between0"
-        }
+        broken["spec"]["models"]["all"]["config"]["ensemble_scheduling"]["step"][1]["input_map"] = {"X": "between0"}
         stalled = web.apply(broken).stalled()
         assert (stalled["reason"], "X" in stalled["message"]) == ("InvalidSpec", True)
         assert web.answers("all") == [6, 6]

@@ -73,9 +73,7 @@ def test_the_overlays_are_accepted_and_one_serves(ns):
 def test_the_documented_patch_adds_the_health_script(ns):
     ns.kubectl("create", "configmap", "argocd-cm", "--from-literal=admin.enabled=false")
 
-    patch = ns.kubectl(
-        "create", "cm", "argocd-cm", f"--from-file={KEY}={SCRIPT}", "--dry-run=client", "-o=json"
-    )
+    patch = ns.kubectl("create", "cm", "argocd-cm", f"--from-file={KEY}={SCRIPT}", "--dry-run=client", "-o=json")
     patched = ns.kubectl("patch", "cm", "argocd-cm", "--patch-file=/dev/stdin", "-o=json", stdin=patch)
 
     assert json.loads(patched)["data"] == {"admin.enabled": "false", KEY: SCRIPT.read_text()}

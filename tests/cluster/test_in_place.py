@@ -18,13 +18,10 @@ def test_apply_wait_and_infer(ns):
     status = web.status()
     assert status["models"] == {"m": {"versions": [1], "instances": 1}}
     assert status["endpoints"]["grpc"] == f"web.{ns.name}.svc:8001"
-    (rendered,) = (
-        text for key, text in ns.get("cm", "web-config")["data"].items() if key.endswith("config.pbtxt")
-    )
+    (rendered,) = (text for key, text in ns.get("cm", "web-config")["data"].items() if key.endswith("config.pbtxt"))
     assert "max_batch_size: 8" in rendered
     eventually(
-        lambda: [reason for reason, _ in web.events()] == ["RolloutStarted", "RolloutSucceeded", "Ready"],
-        "Events",
+        lambda: [reason for reason, _ in web.events()] == ["RolloutStarted", "RolloutSucceeded", "Ready"], "Events"
     )
 
 
@@ -73,9 +70,7 @@ def test_instances_left_to_triton_reload_nothing(ns):
     before = web.processes()
     assert web.patch(models={"m": {"config": instances(2)}}).ready()["models"]["m"]["instances"] == 2
     doubled = web.processes()
-    assert (
-        web.patch(models={"m": {"config": {"instance_group": None}}}).ready()["models"]["m"]["instances"] == 1
-    )
+    assert web.patch(models={"m": {"config": {"instance_group": None}}}).ready()["models"]["m"]["instances"] == 1
     assert before < doubled > web.processes()
 
 
@@ -147,7 +142,5 @@ def test_log_settings_are_applied_to_running_servers(ns, restarts):
     if restarts:
         ns.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", "kill 1")
         eventually(lambda: web.lives()[pod["metadata"]["uid"]] == [0, 1], "a restart")
-    eventually(
-        lambda: "ModelReady" in ns.kubectl("logs", pod["metadata"]["name"], "-c", "triton"), "verbose lines"
-    )
+    eventually(lambda: "ModelReady" in ns.kubectl("logs", pod["metadata"]["name"], "-c", "triton"), "verbose lines")
     assert list(web.lives()) == [pod["metadata"]["uid"]]

@@ -15,9 +15,7 @@ pytestmark = pytest.mark.alone
 class Operator:
     def __init__(self, cluster):
         self.cluster = cluster
-        (self.deployment,) = cluster.get("deployments", "-A", "-l", "app.kubernetes.io/name=triton-operator")[
-            "items"
-        ]
+        (self.deployment,) = cluster.get("deployments", "-A", "-l", "app.kubernetes.io/name=triton-operator")["items"]
         self.target = ("-n", self.deployment["metadata"]["namespace"])
         self.name = f"deployment/{self.deployment['metadata']['name']}"
 
@@ -121,9 +119,7 @@ def test_a_standby_takes_over_and_writes_nothing(ns, cluster, operator):
         cluster.kubectl(*operator.target, "delete", "pod", leader["metadata"]["name"])
         operator.settle(2)
         (leader,) = eventually(leaders, "a new leader")
-        eventually(
-            lambda: operator.metric(leader, "triton_operator_reconcile_seconds_count"), "its first pass"
-        )
+        eventually(lambda: operator.metric(leader, "triton_operator_reconcile_seconds_count"), "its first pass")
         assert leader["metadata"]["name"] == standby["metadata"]["name"]
         assert (versions(), writes(cluster)) == (before, sent)
         web.patch(replicas=0).ready()

@@ -17,9 +17,7 @@ def test_deleted_and_edited_children_are_mended(ns):
     lives, before = web.lives(), owned(ns)
     assert len(before) == 6
 
-    ns.kubectl(
-        "delete", OWNED.removeprefix("deployments,"), "-l", "triton-operator.dev/name=web", "--wait=false"
-    )
+    ns.kubectl("delete", OWNED.removeprefix("deployments,"), "-l", "triton-operator.dev/name=web", "--wait=false")
     after = eventually(lambda: len(now := owned(ns)) == 6 and now, "all to be back")
     for kind in ("Secret", "ConfigMap", "ControllerRevision"):
         assert after[kind]["metadata"]["uid"] != before[kind]["metadata"]["uid"]
@@ -37,11 +35,7 @@ def test_deleted_and_edited_children_are_mended(ns):
 
     eventually(is_mended, "the edits to be undone")
     ns.kubectl(
-        "patch",
-        "service/web",
-        "--type=json",
-        "-p",
-        '[{"op": "add", "path": "/spec/ports/0/port", "value": 80}]',
+        "patch", "service/web", "--type=json", "-p", '[{"op": "add", "path": "/spec/ports/0/port", "value": 80}]'
     )
     ns.kubectl("set", "env", "deployment/web", "--containers=triton", "FOO=1")
     eventually(is_mended, "the additions to be undone")
@@ -53,9 +47,7 @@ def test_deleted_and_edited_children_are_mended(ns):
         gone = set(web.lives())
         ns.kubectl("delete", victim, "--all", "--wait=false")
         eventually(lambda gone=gone: (now := set(web.lives())) and not now & gone, "a new pod")
-        ns.kubectl(
-            "wait", "pod", web.pods()[0]["metadata"]["name"], "--for=condition=Ready", "--timeout=180s"
-        )
+        ns.kubectl("wait", "pod", web.pods()[0]["metadata"]["name"], "--for=condition=Ready", "--timeout=180s")
         assert web.answers() == [2]
 
     ns.kubectl("delete", "im/web")
@@ -67,9 +59,7 @@ def test_a_service_becomes_headless_and_back(ns):
     web.patch(service={"headless": True, "annotations": {"a": "b"}}).ready()
     service = ns.get("service", "web")
     assert (service["spec"]["clusterIP"], service["metadata"]["annotations"]["a"]) == ("None", "b")
-    assert (
-        web.patch(service={"headless": False, "annotations": {"a b": "c"}}).stalled()["reason"] == "Rejected"
-    )
+    assert web.patch(service={"headless": False, "annotations": {"a b": "c"}}).stalled()["reason"] == "Rejected"
     web.patch(replicas=1).until(lambda state: state["status"]["readyReplicas"] == 1, "a pod all the same")
     assert ns.get("service", "web")["metadata"]["uid"] == service["metadata"]["uid"]
     web.patch(service={"headless": None, "annotations": None, "type": "NodePort"}).ready()

@@ -25,39 +25,14 @@ AWKWARD = {
     "endless": "model_metrics { metric_control { histogram_options { buckets: [1, inf] } } }",
     "words": "".join(
         f'cc_model_filenames {{ key: "{word}" value: "{word}" }}'
-        for word in (
-            "y",
-            "N",
-            "off",
-            "~",
-            "",
-            "8.0",
-            "1e3",
-            "0o7",
-            "1_0",
-            "1:30",
-            "2024-01-01",
-            "<<",
-            "=",
-            r"é\n",
-        )
+        for word in ("y", "N", "off", "~", "", "8.0", "1e3", "0o7", "1_0", "1:30", "2024-01-01", "<<", "=", r"é\n")
     ),
 }
 
 
 def dry_run(cluster, manifests: str) -> tuple[list[dict], str]:
     """What the API server would store, and what it says of the rest."""
-    command = (
-        "kubectl",
-        "create",
-        "--dry-run=server",
-        "-n",
-        "default",
-        "-f",
-        "-",
-        "-o",
-        "jsonpath={@}{'\\n'}",
-    )
+    command = ("kubectl", "create", "--dry-run=server", "-n", "default", "-f", "-", "-o", "jsonpath={@}{'\\n'}")
     done = cluster.run(*command, stdin=manifests, check=False)
     return [json.loads(line) for line in done.stdout.split("\n") if line], done.stderr
 
@@ -126,10 +101,7 @@ def test_every_readable_config_of_the_corpus_survives_the_api_server(cluster, tm
 
 
 def manifest(name: str, text: str) -> str:
-    spec = {
-        "server": {"image": "t"},
-        "models": {"m": {"source": {"uri": "pvc://c/m"}, "config": yaml.safe_load(text)}},
-    }
+    spec = {"server": {"image": "t"}, "models": {"m": {"source": {"uri": "pvc://c/m"}, "config": yaml.safe_load(text)}}}
     resource = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": name}, "spec": spec}
     return f"---\n{json.dumps(resource)}\n"
 

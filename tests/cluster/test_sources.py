@@ -33,12 +33,7 @@ def claim(ns):
 
 
 def test_a_source_is_resolved_once_for_each_revision(ns, claim):
-    files = {
-        "config.pbtxt": CONFIG,
-        "labels.txt": "a\nb\nc\nd\n",
-        "warmup/sample": "sixteen bytes...",
-        "factor": "3",
-    }
+    files = {"config.pbtxt": CONFIG, "labels.txt": "a\nb\nc\nd\n", "warmup/sample": "sixteen bytes...", "factor": "3"}
     files |= {"1/model.py": code(2), "2/model.py": code(READS_BESIDE, on_request=SEES_SAMPLE)}
     claim.write({f"repository/m/{path}": text for path, text in files.items()})
     web = ns.serve(manifest({"m": {"source": {"uri": "pvc://models/repository/m"}}}))
@@ -54,9 +49,7 @@ def test_a_source_is_resolved_once_for_each_revision(ns, claim):
         assert web.answers() == [4, 4]
         assert "dynamic_batching" not in web.in_pod(web.pods()[0], "cat /models/m/config.pbtxt")
 
-        web.patch(
-            models={"m": {"version": 2, "files": {"factor": {"uri": "pvc://models/factors/five"}}}}
-        ).ready()
+        web.patch(models={"m": {"version": 2, "files": {"factor": {"uri": "pvc://models/factors/five"}}}}).ready()
         assert web.answers() == [5, 5]
         before = web.processes()
         web.patch(models={"m": {"config": instances(2)}}).ready()
@@ -68,10 +61,7 @@ def test_a_source_is_resolved_once_for_each_revision(ns, claim):
         assert web.answers() == [6, 6]
 
         stalled = web.patch(models={"m": {"source": {"uri": "pvc://models/repository/n"}}}).stalled()
-        assert (stalled["reason"], "pvc://models/repository/n" in stalled["message"]) == (
-            "SourceNotFound",
-            True,
-        )
+        assert (stalled["reason"], "pvc://models/repository/n" in stalled["message"]) == ("SourceNotFound", True)
     assert (traffic.failures, web.lives()) == ([], lives)
 
 

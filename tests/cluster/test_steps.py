@@ -45,9 +45,7 @@ def test_one_replica_is_compared_with_its_past_and_too_few_requests_wait(ns):
 
 def test_checks_are_repeated_during_a_hold(ns):
     """An error response counts as a success in Triton's statistics."""
-    decays = code(
-        2, on_request="if self.calls > 2: return pb.InferenceResponse(error=pb.TritonError('worn'))"
-    )
+    decays = code(2, on_request="if self.calls > 2: return pb.InferenceResponse(error=pb.TritonError('worn'))")
     rollout = {"steps": [{"pods": 1, "hold": "10m"}]}
     web = ns.serve(manifest({"m": model(2, decays, version=1, checks=[check(2)])}, rollout=rollout))
     web.patch(models={"m": {"version": 2}}).reason("Holding")

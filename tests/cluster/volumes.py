@@ -29,12 +29,7 @@ class Claim:
         ns.apply(_object("PersistentVolumeClaim", name, spec))
 
         mount = {"name": "claim", "mountPath": "/claim"}
-        container = {
-            "name": "writer",
-            "image": CLIENT_IMAGE,
-            "command": ["sleep", "3600"],
-            "volumeMounts": [mount],
-        }
+        container = {"name": "writer", "image": CLIENT_IMAGE, "command": ["sleep", "3600"], "volumeMounts": [mount]}
         pod = {
             "containers": [container],
             "securityContext": {"runAsUser": 0},

@@ -46,7 +46,4 @@ def test_causes(error, log, cause):
 
 def test_settings_go_back_to_their_defaults_unless_a_flag_sets_them():
     spec = Server.model_validate({"image": "x", "args": ["--log-verbose=2"], "tracing": {"trace_rate": 5}})
-    assert settings.wanted(spec) == (
-        {},
-        {"trace_level": ["OFF"], "trace_rate": ["5"], "log_frequency": ["0"]},
-    )
+    assert settings.wanted(spec) == ({}, {"trace_level": ["OFF"], "trace_rate": ["5"], "log_frequency": ["0"]})

@@ -66,9 +66,7 @@ def server(image, secret, settings, claim, account):
 
 
 def test_every_image_and_reference_follows(tmp_path):
-    resource = core(
-        "InferenceModel", "web", spec={"server": server("old:1", "keys", "conf", "data", "robot")}
-    )
+    resource = core("InferenceModel", "web", spec={"server": server("old:1", "keys", "conf", "data", "robot")})
     resource["apiVersion"] = "triton-operator.dev/v1alpha1"
     built = build_with(
         "kustomize",

@@ -131,17 +131,12 @@ def sequence_batching(random: Random, case: Case) -> None:
         values = mostly(random, pair, flags, pair | flags, {}, {"fp32_false_true": [0]})
         if kind == "CORRID":
             values = mostly(random, {}, pair) | {"data_type": random.choice(TYPES)}
-        return {
-            "name": mostly(random, kind, "", "X"),
-            "control": [{"kind": f"CONTROL_SEQUENCE_{kind}", **values}],
-        }
+        return {"name": mostly(random, kind, "", "X"), "control": [{"kind": f"CONTROL_SEQUENCE_{kind}", **values}]}
 
     direct = {"direct": {"minimum_slot_utilization": random.choice([-0.5, 0, 1, 1.5])}}
     oldest = {"oldest": {"preferred_batch_size": [random.choice([0, 4, 5])]}}
     kinds = random.choices(["START", "END", "READY", "CORRID"], k=random.randrange(3))
-    case.data["sequence_batching"] = mostly(random, {}, direct, oldest) | {
-        "control_input": [*map(signal, kinds)]
-    }
+    case.data["sequence_batching"] = mostly(random, {}, direct, oldest) | {"control_input": [*map(signal, kinds)]}
 
 
 def _data(random: Random, case: Case, folder: str, file_field: str) -> dict[str, Any]:
@@ -156,15 +151,8 @@ def _data(random: Random, case: Case, folder: str, file_field: str) -> dict[str,
 
 def states(random: Random, case: Case) -> None:
     initial = {"name": mostly(random, "start", "")} | _data(random, case, "initial_state", "data_file")
-    state = {
-        "input_name": "S",
-        "output_name": "T",
-        "data_type": "TYPE_FP32",
-        "dims": random.choice([[4], [-1]]),
-    }
-    case.data["sequence_batching"] = {
-        "state": [state | {"initial_state": [initial] * mostly(random, 1, 0, 2)}]
-    }
+    state = {"input_name": "S", "output_name": "T", "data_type": "TYPE_FP32", "dims": random.choice([[4], [-1]])}
+    case.data["sequence_batching"] = {"state": [state | {"initial_state": [initial] * mostly(random, 1, 0, 2)}]}
 
 
 def warmups(random: Random, case: Case) -> None:
@@ -214,12 +202,7 @@ def ensemble(random: Random) -> Case:
         inputs |= {"MORE": random.choice(tensors)} if member == "join" else {}
         tensors.append(f"t{number}")
         steps.append(
-            {
-                "model_name": member,
-                "model_version": -1,
-                "input_map": inputs,
-                "output_map": {"OUT": tensors[-1]},
-            }
+            {"model_name": member, "model_version": -1, "input_map": inputs, "output_map": {"OUT": tensors[-1]}}
         )
     outputs = [tensor(name) for name in tensors[1:] if name == tensors[-1] or random.random() < 0.3]
     data = {

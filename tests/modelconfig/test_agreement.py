@@ -54,9 +54,7 @@ def assert_agreement(triton: Triton, cases: Mapping[str, Case], beside: Mapping[
         triton.unload(name)
         served += refusal is None
         if bool(errors) != bool(refusal):
-            disagreements.append(
-                f"we say {errors}, Triton {refusal!r}: {name} {list(case.files)} {case.data}"
-            )
+            disagreements.append(f"we say {errors}, Triton {refusal!r}: {name} {list(case.files)} {case.data}")
     assert not disagreements, f"seed {SEED}:\n" + "\n".join(disagreements)
     assert len(cases) / 10 < served < len(cases) * 9 / 10, "the generator must reach both verdicts"
 
@@ -105,10 +103,7 @@ def test_the_server_flags_make_the_response_cache_work(triton: Triton) -> None:
 
 def test_fields_are_called_too_new_just_when_the_server_refuses_them(triton: Triton) -> None:
     version = triton.client.get_server_metadata().version
-    cases = {
-        "metrics": plain(model_metrics={}),
-        "iterative": plain(sequence_batching={"iterative_sequence": True}),
-    }
+    cases = {"metrics": plain(model_metrics={}), "iterative": plain(sequence_batching={"iterative_sequence": True})}
     for name, case in cases.items():
         triton.write(name, case.model.config, case.files)
         assert bool(too_new(case.model.config, version)) == bool(triton.refusal(name)), name

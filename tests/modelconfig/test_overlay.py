@@ -80,7 +80,5 @@ def test_a_bad_overlay_says_how_to_mend_it(patch: dict, unset: list[str], words:
         ({"backend": 1, "max_batch_size": "1"}, ["schema", "schema"]),
     ],
 )
-def test_without_its_base_an_overlay_is_blamed_only_for_its_own_faults(
-    patch: dict, errors: list[str]
-) -> None:
+def test_without_its_base_an_overlay_is_blamed_only_for_its_own_faults(patch: dict, errors: list[str]) -> None:
     assert [f.rule for f in check_overlay("m", patch, Context()) if f.severity == "error"] == errors

@@ -61,10 +61,7 @@ def test_files_as_people_save_them_read_like_clean_ones(saved: bytes) -> None:
         ("max_batch_size: +1_000;", {"max_batch_size": 1000}),
         ("max_batch_size: 0, max_batch_size: 2", {"max_batch_size": 2}),
         ("input < dims: - 1 dims: [2] > output []", {"input": [{"dims": [-1, 2]}]}),
-        (
-            "instance_group: { kind: 1 passive: t }",
-            {"instance_group": [{"kind": "KIND_GPU", "passive": True}]},
-        ),
+        ("instance_group: { kind: 1 passive: t }", {"instance_group": [{"kind": "KIND_GPU", "passive": True}]}),
         (r"""name: 'a#"' "\x41\101\u00e9\303\251\ud83d\ude00\n\d" """, {"name": 'a#"AAéé😀\n\\d'}),
         ('metric_tags [{key: "k" value: "1"}, {key: "k" value: "2"}]', {"metric_tags": {"k": "2"}}),
         (
@@ -114,10 +111,7 @@ def test_an_error_has_line_column_and_mend(text: str, column: int, words: str) -
 @pytest.mark.parametrize(
     ("text", "placeholders"),
     [
-        (
-            'name: "${a}" max_batch_size: ${b} # ${commented}\ninput { dims: [${c}, ${b}] }',
-            "${a}, ${b}, ${c}",
-        ),
+        ('name: "${a}" max_batch_size: ${b} # ${commented}\ninput { dims: [${c}, ${b}] }', "${a}, ${b}, ${c}"),
         ("{% if gpu %}\nmax_batch_size: {{ size }}", "{% if gpu %}, {{ size }}"),
         ("max_batch_size: BATCH input { data_type: TYPE_FP32 dims: [-1, WIDTH] }", "BATCH, WIDTH"),
         ('input { name: "#n" data_type: TYPE_#T\n dims: [#width, 2] }', "#n, #T, #width"),
@@ -159,9 +153,7 @@ def test_excess_is_refused_in_few_words(text: str, rule: str) -> None:
 
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(
-    st.integers(0, len(TEXT)),
-    st.integers(0, 5),
-    st.binary(max_size=4) | st.text("{}[]\"'\\:,-#$x0\n").map(str.encode),
+    st.integers(0, len(TEXT)), st.integers(0, 5), st.binary(max_size=4) | st.text("{}[]\"'\\:,-#$x0\n").map(str.encode)
 )
 def test_damaged_text_is_read_or_refused_and_never_crashes(at: int, cut: int, junk: bytes) -> None:
     data = TEXT.encode()

@@ -39,9 +39,7 @@ def control(text: str, wanted: str) -> object:
 
 def state(text: str, wanted: str) -> object:
     declared = 'input_name: "s" data_type: TYPE_INT8 dims: -1'
-    return python(
-        f'sequence_batching {{ state {{ {declared} initial_state {{ name: "i" {text} }} }} }}', wanted
-    )
+    return python(f'sequence_batching {{ state {{ {declared} initial_state {{ name: "i" {text} }} }} }}', wanted)
 
 
 def sample(data: str = "data_type: TYPE_FP32 dims: 4 zero_data: true", size: int = 1, more: str = "") -> str:
@@ -79,10 +77,7 @@ CASES = [
     case(f"{DECOUPLED} response_cache {{ enable: true }}", "error response-cache: decoupled"),
     python('metric_tags { key: "team.name" }', 'error metric-tag: "team_name"'),
     python('metric_tags { key: "1a" value: "a-b" }', ""),
-    python(
-        "model_metrics { metric_control { histogram_options { buckets: 1 } } }",
-        "error metric-control: family",
-    ),
+    python("model_metrics { metric_control { histogram_options { buckets: 1 } } }", "error metric-control: family"),
     python('parameters { value { string_value: "${dir}/${file}" } }', "warning template: ${dir}, ${file}"),
     case('backend: "${backend}"', "error template: ${backend}"),
     # The folder.
@@ -134,18 +129,15 @@ CASES = [
     case("dynamic_batching {}", "", **ONNX),
     batcher("priority_levels: 2", "error priority-level: default_priority_level is 0"),
     batcher(
-        "priority_levels: 2 default_priority_level: 1 priority_queue_policy { key: 3 }",
-        "error priority-level: key 3",
+        "priority_levels: 2 default_priority_level: 1 priority_queue_policy { key: 3 }", "error priority-level: key 3"
     ),
     batcher("default_priority_level: 1", "warning priority-level: no effect"),
     batcher(
-        "preserve_ordering: true priority_levels: 2 default_priority_level: 1",
-        "error preserve-ordering: one priority",
+        "preserve_ordering: true priority_levels: 2 default_priority_level: 1", "error preserve-ordering: one priority"
     ),
     batcher("preserve_ordering: true default_queue_policy { timeout_action: DELAY }", ""),
     batcher(
-        "preserve_ordering: true "
-        "default_queue_policy { timeout_action: DELAY default_timeout_microseconds: 1 }",
+        "preserve_ordering: true default_queue_policy { timeout_action: DELAY default_timeout_microseconds: 1 }",
         "error preserve-ordering: Use REJECT",
     ),
     python("sequence_batching { oldest { preferred_batch_size: 2 } }", "error preferred-batch-size: oldest"),
@@ -153,9 +145,7 @@ CASES = [
     control("", "error sequence-control: no values"),
     control("int32_false_true: 1", "error sequence-control: exactly 2"),
     control("int32_false_true: [0, 1] } control { fp32_false_true: [0, 1]", "error sequence-control: twice"),
-    control(
-        "kind: CONTROL_SEQUENCE_CORRID data_type: TYPE_FP32", "error sequence-control: cannot hold an ID"
-    ),
+    control("kind: CONTROL_SEQUENCE_CORRID data_type: TYPE_FP32", "error sequence-control: cannot hold an ID"),
     state("data_type: TYPE_INT8 dims: 2 zero_data: true", ""),
     state("data_type: TYPE_INT8 dims: -1 zero_data: true", "error sequence-state: one size"),
     state('data_type: TYPE_INT8 dims: 2 data_file: "s"', "error sequence-state: initial_state/s"),
@@ -170,9 +160,7 @@ CASES = [
     case("", "error no-gpu: TensorRT", files={"1/model.plan": 1}, gpus=0),
     case("", "warning cpu-fallback: falls back to the CPU", **ONNX, gpus=0),
     case("instance_group { kind: KIND_CPU }", "", **ONNX, gpus=0),
-    case(
-        'backend: "tensorrt" instance_group { profile: "fast" }', "error instance-profile: number", files=None
-    ),
+    case('backend: "tensorrt" instance_group { profile: "fast" }', "error instance-profile: number", files=None),
     # Warm-ups.
     python(sample(size=256), "error warmup-batch-size: batch_size: 1 and count: 256"),
     python(sample(size=256), "error warmup-batch-size: takes no batches", code=None),
@@ -206,20 +194,14 @@ CASES = [
     ensemble(step("absent"), "error ensemble-member: not in spec.models", managed=True),
     ensemble(step("m"), "error ensemble-member: leads back"),
     ensemble(step(version=0), "error ensemble-version: no model_version"),
-    ensemble(
-        step(), "error ensemble-batch-size: only 2", own="max_batch_size: 4", a=f"{PYTHON} max_batch_size: 2"
-    ),
+    ensemble(step(), "error ensemble-batch-size: only 2", own="max_batch_size: 4", a=f"{PYTHON} max_batch_size: 2"),
     ensemble(step(more='input_map { key: "q" value: "x" }'), 'error ensemble-mapping: input "q"'),
-    ensemble(
-        step(), "error ensemble-mapping: maps nothing", a=f"{PYTHON} {SECOND_OUTPUT.replace('out', 'in')}"
-    ),
+    ensemble(step(), "error ensemble-mapping: maps nothing", a=f"{PYTHON} {SECOND_OUTPUT.replace('out', 'in')}"),
     ensemble(step(), "", a='backend: "custom"'),
     ensemble(step(), "error ensemble-tensor: two data types", a=PYTHON.replace("FP32", "FP16", 1)),
     ensemble(step(), "error ensemble-tensor: two shapes", a=PYTHON.replace("4", "5", 1)),
     ensemble(step(), "", own="max_batch_size: 4", a=PYTHON.replace("4", "[-1, 4]")),
-    ensemble(
-        step() + step("b", writes="z"), "error ensemble-decoupled: streams", own=SECOND_OUTPUT, a=DECOUPLED
-    ),
+    ensemble(step() + step("b", writes="z"), "error ensemble-decoupled: streams", own=SECOND_OUTPUT, a=DECOUPLED),
     ensemble(step() + step("b", "y", "z"), "", own=SECOND_OUTPUT, a=DECOUPLED),
 ]
 

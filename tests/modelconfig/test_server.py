@@ -35,9 +35,7 @@ def test_features_bring_their_flags() -> None:
 
 
 def test_a_field_is_too_new_only_before_its_release() -> None:
-    config = parse(
-        "ensemble_scheduling { max_inflight_requests: 2 } output { is_non_linear_format_io: true }"
-    )
+    config = parse("ensemble_scheduling { max_inflight_requests: 2 } output { is_non_linear_format_io: true }")
     assert too_new(config, "2.62.1") == [
         "ensemble_scheduling.max_inflight_requests needs Triton 2.63, but the server runs 2.62.1. "
         "Use an image of release 25.11 or later, or remove the field."

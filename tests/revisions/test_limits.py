@@ -43,24 +43,14 @@ def pod(**spec):
         ({"server": {"args": ["--allow-sagemaker=true"]}}, "server-flag"),
         ({"server": {"env": [{"name": "TRITON_OPERATOR_KEY", "value": "x"}]}}, "server-env"),
         ({"server": {"podTemplate": {"tolerations": []}}}, "pod-template"),
-        (
-            {"server": {"podTemplate": {"metadata": {"labels": {"triton-operator.dev/name": "x"}}}}},
-            "pod-template",
-        ),
+        ({"server": {"podTemplate": {"metadata": {"labels": {"triton-operator.dev/name": "x"}}}}}, "pod-template"),
         ({"server": pod(containers=[{"name": "triton", "args": []}])}, "pod-template"),
         ({"server": pod(containers="triton")}, "pod-template"),
         ({"server": pod(volumes=[{"name": "operator-data"}])}, "pod-template"),
         ({"service": {"headless": True, "type": "NodePort"}}, "service-headless"),
         ({"rollout": {"maxSurge": "0%"}}, "rollout-pace"),
         ({"rollout": {"loadTimeout": "0s"}}, "rollout-time"),
-        (
-            {
-                "server": {
-                    "args": ["--grpc-max-connection-age-grace=9", "--log-verbose", "1", "--allow-http=0"]
-                }
-            },
-            None,
-        ),
+        ({"server": {"args": ["--grpc-max-connection-age-grace=9", "--log-verbose", "1", "--allow-http=0"]}}, None),
         ({"server": pod(containers=[{"name": "triton", "env": []}, {"name": "proxy", "image": "x"}])}, None),
         ({"models": with_input(datatype="INT8", data=[-128, 127, 0, 1.0])}, None),
     ],

@@ -19,8 +19,7 @@ def source(*paths, text='backend: "python"', hooks=()):
 
 
 @pytest.mark.parametrize(
-    ("policy", "versions"),
-    [({}, [10]), ({"latest": {"num_versions": 2}}, [2, 10]), ({"all": {}}, [1, 2, 10])],
+    ("policy", "versions"), [({}, [10]), ({"latest": {"num_versions": 2}}, [2, 10]), ({"all": {}}, [1, 2, 10])]
 )
 def test_a_policy_is_pinned_to_what_the_source_has(policy, versions):
     spec = {"source": {"uri": URI}, "config": {"version_policy": policy} if policy else {}}
@@ -111,26 +110,19 @@ def test_only_a_lower_version_is_kept(old, new, served):
 
 
 @pytest.mark.parametrize(
-    ("pinned", "ready", "next_versions"),
-    [(1, [1], [1, 2]), (1, [1, 2], [1, 2]), (2, [1, 2], [2]), (1, [], [2])],
+    ("pinned", "ready", "next_versions"), [(1, [1], [1, 2]), (1, [1, 2], [1, 2]), (2, [1, 2], [2]), (1, [], [2])]
 )
 def test_a_member_keeps_the_version_that_the_serving_ensemble_pins(pinned, ready, next_versions):
     good = revision({"all": ensemble(("a", 1)), "a": model(2, 3, version=1)})
     goal = layouts.stage_of(revision({"all": ensemble(("a", 2)), "a": model(2, 3, version=2)}, good))
-    served = Served(
-        "2", {"all": {1: Version("", pins={"a": [pinned]})}, "a": dict.fromkeys(ready, Version(""))}
-    )
+    served = Served("2", {"all": {1: Version("", pins={"a": [pinned]})}, "a": dict.fromkeys(ready, Version(""))})
     bridge = layouts.bridge(goal, layouts.stage_of(good).layout, served)
     assert bridge.layout.folder("a").versions == next_versions
 
 
 def test_a_trial_hides_what_changed_and_uses_what_did_not():
     def models(factor):
-        return {
-            "all": ensemble("a", "b"),
-            "a": model(factor, config=config(name="a", **warmup())),
-            "b": model(2),
-        }
+        return {"all": ensemble("a", "b"), "a": model(factor, config=config(name="a", **warmup())), "b": model(2)}
 
     good = revision(models(2))
     candidate, serving = revision(models(3), good), layouts.stage_of(good)
@@ -147,7 +139,4 @@ def test_a_trial_hides_what_changed_and_uses_what_did_not():
 def test_a_change_of_instances_needs_no_trial():
     good = revision({"m": model(2, checks=[check(2)])})
     scaled = {"m": model(2, checks=[check(2)], config=config(**instances(2)))}
-    assert (
-        trial.on_serving_pod(resource(scaled).spec, revision(scaled, good), good, layouts.stage_of(good))
-        is None
-    )
+    assert trial.on_serving_pod(resource(scaled).spec, revision(scaled, good), good, layouts.stage_of(good)) is None

@@ -111,9 +111,7 @@ class FakeTriton:
             )
 
     def served(self):
-        models = {
-            name: {n: each.version for n, each in found.items()} for name, found in self.ready().items()
-        }
+        models = {name: {n: each.version for n, each in found.items()} for name, found in self.ready().items()}
         return Served("2.51.0", models)
 
 

@@ -43,9 +43,7 @@ def check_pod(cluster, pod, was_healthy):
     for name in pod.triton.ready() if pod.ready else ():
         code = pod.triton.answers(name)
         guarded = behaviour(code) == "wrong" and code not in cluster.unchecked
-        assert not guarded or name.startswith("trial-"), (
-            f"clients of {pod.name} get wrong answers from {name}"
-        )
+        assert not guarded or name.startswith("trial-"), f"clients of {pod.name} get wrong answers from {name}"
 
 
 def check_capacity(cluster):
@@ -58,9 +56,7 @@ def check_replacement(cluster, pod):
     """Only a restart ends a hung load, so that may cost one pod beyond maxUnavailable, but never two."""
     assert pod.triton is None or pod.triton.jobs, f"{pod.name} was deleted, though nothing hangs on it"
     if pod.ready:
-        assert cluster.pods == cluster.deployment.all_pods, (
-            "a ready pod was deleted while another was leaving"
-        )
+        assert cluster.pods == cluster.deployment.all_pods, "a ready pod was deleted while another was leaving"
 
 
 # Serving does not need the operator.
@@ -94,9 +90,7 @@ def _check_status(cluster, status):
 
 def _check_conditions(cluster, status):
     """kstatus takes a resource with neither Reconciling nor Stalled for finished."""
-    assert {status.observed_generation, *(c.observed_generation for c in status.conditions)} == {
-        cluster.generation
-    }
+    assert {status.observed_generation, *(c.observed_generation for c in status.conditions)} == {cluster.generation}
     verdicts = [kind for kind in ("Ready", "Reconciling", "Stalled") if status.holds(kind)]
     assert len(verdicts) == 1 or (cluster.wish.suspend and not verdicts), verdicts
     assert status.holds("Reconciling") or not status.holds("Paused")
@@ -123,6 +117,4 @@ def check_rest(cluster):
         good = cluster.wish_of(status.current_revision)
         if not _lacks_gpus(cluster):
             assert len(cluster.pods) == cluster.wish.replicas
-            assert all(pod.ready and serves(pod, good) for pod in cluster.pods), (
-                "Stalled, but not on last good"
-            )
+            assert all(pod.ready and serves(pod, good) for pod in cluster.pods), "Stalled, but not on last good"

@@ -8,13 +8,7 @@ _RUNNING = {"running": {"startedAt": "2026-01-01T00:00:00Z"}}
 
 
 def _container(name, state, last):
-    return {
-        "name": name,
-        "image": f"{name}:1",
-        "restartCount": int(bool(last)),
-        "state": state,
-        "lastState": last,
-    }
+    return {"name": name, "image": f"{name}:1", "restartCount": int(bool(last)), "state": state, "lastState": last}
 
 
 def pod(name, triton, last=None, agent=_RUNNING):

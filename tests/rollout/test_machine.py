@@ -95,9 +95,7 @@ class Rollouts(RuleBasedStateMachine):
 
     @rule(does=BEHAVIOURS, ticks=TICKS)
     def release_next_version(self, does, ticks):
-        self.change(
-            ticks, MEMBER, version=self.cluster.wish.models[MEMBER].version + 1, inline=self.code(does)
-        )
+        self.change(ticks, MEMBER, version=self.cluster.wish.models[MEMBER].version + 1, inline=self.code(does))
 
     @rule(name=NAMES, does=BEHAVIOURS, ticks=TICKS)
     def edit_inline(self, name, does, ticks):

@@ -46,11 +46,7 @@ def test_conditions(code, changes, reason, conditions):
     [
         (Model(2, None, checked=True), {}, ["Resolving", "Trying", "RollingOut", "Checking", "Serving"]),
         (Model(3, None), {}, ["Resolving", "RollingOut", "RollingBack", "LoadFailed"]),
-        (
-            Model(1, None),
-            {"image": IMAGES[1], "rollout": {"drain": "9s"}},
-            ["Resolving", "RollingOut", "Serving"],
-        ),
+        (Model(1, None), {"image": IMAGES[1], "rollout": {"drain": "9s"}}, ["Resolving", "RollingOut", "Serving"]),
     ],
 )
 def test_the_reason_follows_the_rollout(model, changes, expected):

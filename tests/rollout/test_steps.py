@@ -97,8 +97,7 @@ def test_checks_are_repeated_during_a_hold():
 
 @pytest.mark.parametrize("replicas", [1, 3])
 @pytest.mark.parametrize(
-    ("code", "reason"),
-    [("works 1", "Serving"), ("slow 1", "LatencyTooHigh"), ("raises 1", "ErrorRateTooHigh")],
+    ("code", "reason"), [("works 1", "Serving"), ("slow 1", "LatencyTooHigh"), ("raises 1", "ErrorRateTooHigh")]
 )
 def test_analysis_judges_the_first_step(code, reason, replicas):
     cluster = serving(replicas=replicas, rollout=ANALYSED)

@@ -13,9 +13,7 @@ from triton_operator.rollout.decide import decide
 from triton_operator.rollout.troubles import eviction_of, last_exit_of, no_pods_of, trouble_of
 
 INITIALIZING = {"waiting": {"reason": "PodInitializing"}}
-NO_CPU = (
-    "0/1 nodes are available: 1 Insufficient cpu. preemption: not eligible due to preemptionPolicy=Never."
-)
+NO_CPU = "0/1 nodes are available: 1 Insufficient cpu. preemption: not eligible due to preemptionPolicy=Never."
 NO_MIG = "0/1 nodes are available: 1 Insufficient nvidia.com/mig-1g.10gb."
 LOG = "I0101 starting\nE0101 main.cc:12] unrecognized option\nUsage: tritonserver [options]\n"
 AGENT_UNPULLED = {"waiting": {"reason": "ErrImagePull", "message": "denied"}}
@@ -27,12 +25,7 @@ TROUBLES = {
     "first pull": (waiting("p", "ErrImagePull", "not found"), "ImagePullFailed", 30, "triton:1: not found"),
     "later pulls": (waiting("p", "ImagePullBackOff"), "ImagePullFailed", 30, "imagePullSecrets"),
     "no such name": (waiting("p", "InvalidImageName"), "ImagePullFailed", 0, "Mend its name"),
-    "agent's image": (
-        statuses.pod("p", INITIALIZING, agent=AGENT_UNPULLED),
-        "ImagePullFailed",
-        30,
-        "agent:1",
-    ),
+    "agent's image": (statuses.pod("p", INITIALIZING, agent=AGENT_UNPULLED), "ImagePullFailed", 30, "agent:1"),
     "no Secret": (
         waiting("p", "CreateContainerConfigError", 'secret "keys" not found'),
         "ContainerCannotStart",
@@ -153,10 +146,7 @@ def test_an_evicted_canary_fails_the_rollout():
     cluster = serving()
     release(cluster, "works 1")
     cluster.run_until(lambda: cluster.attempt)
-    evicted = {
-        "metadata": {"name": "p"},
-        "status": {"phase": "Failed", "reason": "Evicted", "message": "Low."},
-    }
+    evicted = {"metadata": {"name": "p"}, "status": {"phase": "Failed", "reason": "Evicted", "message": "Low."}}
     plan = decide(replace(cluster.observe(), evictions={cluster.attempt.id: eviction_of(evicted)}))
     assert plan.status.rollout.attempt.failure.message.startswith("pod p was evicted: Low.")
 
@@ -164,10 +154,7 @@ def test_an_evicted_canary_fails_the_rollout():
 def test_a_missing_claim_is_named_with_its_mend():
     cause = '0/1 nodes are available: persistentvolumeclaim "typo" not found.'
     conditions = [{"type": "PodScheduled", "status": "False", "message": cause}]
-    assert (
-        "pvc:// URI"
-        in trouble_of({"metadata": {"name": "p"}, "status": {"conditions": conditions}}).failure.message
-    )
+    assert "pvc:// URI" in trouble_of({"metadata": {"name": "p"}, "status": {"conditions": conditions}}).failure.message
 
 
 def test_hung_pods_are_replaced_one_at_a_time():

@@ -14,10 +14,7 @@ from triton_sandbox.prerequisites import check_folder, check_namespaces
 
 
 def sandbox(tmp_path: Path, *args: str, **env: str) -> subprocess.CompletedProcess[str]:
-    folders = {
-        "TRITON_SANDBOX_CACHE": str(tmp_path / "cache"),
-        "TRITON_SANDBOX_STATE": str(tmp_path / "state"),
-    }
+    folders = {"TRITON_SANDBOX_CACHE": str(tmp_path / "cache"), "TRITON_SANDBOX_STATE": str(tmp_path / "state")}
     program = Path(sys.executable).with_name("triton-sandbox")
     return subprocess.run([program, *args], env=os.environ | folders | env, capture_output=True, text=True)
 

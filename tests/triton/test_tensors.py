@@ -13,13 +13,7 @@ def parsed(**more):
 
 @pytest.mark.parametrize(
     ("datatype", "data"),
-    [
-        ("BOOL", [True, False]),
-        ("INT64", [-1, 2**60]),
-        ("FP16", [0.5, 2]),
-        ("BF16", [0.5, 2]),
-        ("BYTES", ["é", ""]),
-    ],
+    [("BOOL", [True, False]), ("INT64", [-1, 2**60]), ("FP16", [0.5, 2]), ("BF16", [0.5, 2]), ("BYTES", ["é", ""])],
 )
 def test_values_come_back_as_they_were_sent(datatype, data):
     sent = {"name": "X", "datatype": datatype, "shape": [2], "data": data}
@@ -48,8 +42,6 @@ def test_a_sample_larger_than_the_loaded_models_batch_is_refused():
 def test_a_sequence_models_sample_is_a_whole_sequence_without_its_control_inputs():
     control = {"name": "START", "control": [{"kind": "CONTROL_SEQUENCE_START", "int32_false_true": [0, 1]}]}
     inputs = warmup()["model_warmup"][0]["inputs"] | {"START": {"data_type": "TYPE_INT32", "dims": [1]}}
-    request = sample_request(
-        parsed(sequence_batching={"control_input": [control]}), batch_size=4, inputs=inputs
-    )
+    request = sample_request(parsed(sequence_batching={"control_input": [control]}), batch_size=4, inputs=inputs)
     assert [(each.name, each.shape) for each in request.inputs] == [("IN", [1, 4])]
     assert sorted(request.parameters) == ["sequence_end", "sequence_id", "sequence_start"]

@@ -68,7 +68,5 @@ def test_the_start_script_passes_arguments_as_they_are(tmp_path):
     with subprocess.Popen(["sh", "-c", agent]):
         odd = "--id=a b; $(exit 1) '*'"
         command = ["sh", "-c", script, "tritonserver", odd]
-        done = subprocess.run(
-            command, env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, capture_output=True, timeout=60
-        )
+        done = subprocess.run(command, env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, capture_output=True, timeout=60)
     assert done.stdout.decode().splitlines() == [odd, "--load-model=a", "--load-model=b.c"]

@@ -39,13 +39,9 @@ class Agent:
         self._problems: dict[str, Problem] = {}
         self._done: tuple[Orders, str] | None = None
         sources = Sources(folders.claims)
-        self._store = Store(
-            folders.data / names.STORE, folders.data / "fetching" / "part", sources, storage_bytes
-        )
+        self._store = Store(folders.data / names.STORE, folders.data / "fetching" / "part", sources, storage_bytes)
         self.memory = Memory(folders.data / "state.json")
-        self.repository = Repository(
-            folders.data / names.MODELS, folders.data / "placing", self._store, self.memory
-        )
+        self.repository = Repository(folders.data / names.MODELS, folders.data / "placing", self._store, self.memory)
         self.fetcher = Fetcher(self._store, sources, self._wake)
         self.page = Page()
         self.tick()
@@ -100,12 +96,8 @@ class Agent:
         """Take what steps can be taken now, and say whether none are left."""
         manifest, assignment = orders.manifest, orders.assignment
         target = self._target(orders, boot)
-        ahead = [
-            manifest.layouts.get(each.get(self._template, "")) for each in (manifest.start, manifest.prefetch)
-        ]
-        parts = [
-            part for layout in (target, *ahead) if layout for part in layout.parts() if part in manifest.parts
-        ]
+        ahead = [manifest.layouts.get(each.get(self._template, "")) for each in (manifest.start, manifest.prefetch)]
+        parts = [part for layout in (target, *ahead) if layout for part in layout.parts() if part in manifest.parts]
         survey = manifest.survey if manifest.survey and manifest.survey.id == assignment.survey else None
 
         if target and all(map(self._store.has, target.parts())):

@@ -22,9 +22,7 @@ def is_ready(memory: Memory, health: Health) -> bool:
     if not state.boot or not folders or state.layout.closed:
         return False
     models = [folder.name for folder in folders]
-    if state.required != models and all(
-        health.ready(f.name, version) for f in folders for version in f.versions
-    ):
+    if state.required != models and all(health.ready(f.name, version) for f in folders for version in f.versions):
         with memory.lock:
             if memory.state is state:
                 memory.save(required=models)

@@ -52,11 +52,7 @@ class Repository:
                 discard(home, self._scratch / "discarded")
 
     def _link(self, folder: Folder, number: str, part: str) -> None:
-        source, home, fresh = (
-            self._store.path(part),
-            self.root / folder.name / number,
-            self._scratch / "fresh",
-        )
+        source, home, fresh = (self._store.path(part), self.root / folder.name / number, self._scratch / "fresh")
         shutil.rmtree(fresh, ignore_errors=True)
         fresh.mkdir()
         for path in sorted(source.rglob("*")):
@@ -67,9 +63,7 @@ class Repository:
                 (fresh / below).symlink_to(os.path.relpath(path, (home / below).parent))
             else:
                 (fresh / below).hardlink_to(path)
-        for path, target in (
-            [(p, home / p.name) for p in fresh.iterdir()] if number == SHARED else [(fresh, home)]
-        ):
+        for path, target in [(p, home / p.name) for p in fresh.iterdir()] if number == SHARED else [(fresh, home)]:
             path.rename(target)
 
     def _remove(self, model: str, number: str) -> None:

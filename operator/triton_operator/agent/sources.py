@@ -28,17 +28,13 @@ def reading(uri: str) -> Iterator[None]:
         yield
     except (FileNotFoundError, NotADirectoryError) as error:
         name = Path(error.filename).name
-        raise SourceError(
-            "SourceNotFound", f"{uri}: {name} does not exist. Mend the URI, or upload it."
-        ) from None
+        raise SourceError("SourceNotFound", f"{uri}: {name} does not exist. Mend the URI, or upload it.") from None
     except PermissionError as error:
         mend = "Make it readable, or set runAsUser or supplementalGroups in server.podTemplate"
         message = f"{uri}: user {os.getuid()} may not read {Path(error.filename).name}. {mend}."
         raise SourceError("SourceUnreadable", message) from None
     except OSError as error:
-        raise SourceError(
-            "SourceUnavailable", f"{uri}: {error.strerror}. Trying again.", lasting=False
-        ) from None
+        raise SourceError("SourceUnavailable", f"{uri}: {error.strerror}. Trying again.", lasting=False) from None
 
 
 class Sources:
@@ -63,9 +59,7 @@ class Sources:
         """Links are followed, as a Hugging Face cache needs, but only inside the claim."""
         real = Path(os.path.realpath(self.path(uri, below)))
         if not real.is_relative_to((self._claims / split_uri(uri)[0]).resolve()) or real in above:
-            message = (
-                f"{uri}: {below or 'it'} is a link out of the claim, or back to itself. Put the files there."
-            )
+            message = f"{uri}: {below or 'it'} is a link out of the claim, or back to itself. Put the files there."
             raise SourceError("SourceUnreadable", message)
         status = real.stat()
         if stat.S_ISREG(status.st_mode):
@@ -93,9 +87,7 @@ class Sources:
             for path, entry in listing.entries.items():
                 if path == CONFIG or (not path and uri.endswith(".pbtxt")):
                     if entry.size > LARGEST_TEXT:
-                        raise SourceError(
-                            "SourceTooLarge", f"{uri}: its config is over 1 MiB. Is it the right file?"
-                        )
+                        raise SourceError("SourceTooLarge", f"{uri}: its config is over 1 MiB. Is it the right file?")
                     config = base64.b64encode(self.path(uri, path).read_bytes()).decode()
                 elif (path or uri).endswith(".py") and entry.size <= LARGEST_TEXT:
                     code = self.path(uri, path).read_text(errors="replace")

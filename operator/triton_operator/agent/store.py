@@ -39,13 +39,7 @@ class Store:
                 discard(path, self._staging.with_name("discarded"))
 
     def fetch(
-        self,
-        key: str,
-        part: Part,
-        recipe: Recipe,
-        texts: Mapping[str, str],
-        wanted: Callable[[], bool],
-        serving: bool,
+        self, key: str, part: Part, recipe: Recipe, texts: Mapping[str, str], wanted: Callable[[], bool], serving: bool
     ) -> None:
         """Files that have changed since they were pinned are taken all the same, and reported.
 
@@ -79,12 +73,8 @@ class Store:
         if self._limit is not None:
             room = min(room, self._limit - sum(path.lstat().st_size for path in self._root.rglob("*")))
         if size > room:
-            mend = (
-                "A rollout holds two revisions: raise server.storageSize or ephemeral-storage, or free disk"
-            )
-            raise SourceError(
-                "NoSpace", f"{part.model} needs {size} bytes, and {max(room, 0)} are left. {mend}."
-            )
+            mend = "A rollout holds two revisions: raise server.storageSize or ephemeral-storage, or free disk"
+            raise SourceError("NoSpace", f"{part.model} needs {size} bytes, and {max(room, 0)} are left. {mend}.")
 
     def _copy(self, origin: Origin, path: str, texts: Mapping[str, str], wanted: Callable[[], bool]) -> None:
         target = self._staging / path

@@ -12,9 +12,7 @@ RESOURCE_NAME = r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$"  # it also names a Service
 RESOURCE_NAME_RULE = (
     "the name also names a Service: use at most 63 lower-case letters, digits and '-', starting with a letter"
 )
-MODEL_NAME_RULE = (
-    "a model's name has at most 128 letters, digits, '_', '.' and '-', and starts with no '.' or '-'"
-)
+MODEL_NAME_RULE = "a model's name has at most 128 letters, digits, '_', '.' and '-', and starts with no '.' or '-'"
 
 
 class Spec(Written):

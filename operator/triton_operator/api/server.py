@@ -39,9 +39,7 @@ class Logging(Written):
 
 
 class Tracing(Written):
-    trace_level: list[Literal["OFF", "TIMESTAMPS", "TENSORS"]] | None = Field(
-        None, alias="trace_level", min_length=1
-    )
+    trace_level: list[Literal["OFF", "TIMESTAMPS", "TENSORS"]] | None = Field(None, alias="trace_level", min_length=1)
     """What to trace. Say where traces go with `--trace-config` in `args`."""
     trace_rate: int | None = Field(None, alias="trace_rate", ge=1)
     """Trace one request in this many."""

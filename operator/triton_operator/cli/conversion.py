@@ -63,9 +63,7 @@ def _uri_notes(uri: str | None) -> list[Note]:
     try:
         TypeAdapter(Uri | None).validate_python(uri)
     except ValidationError:
-        message = (
-            f"the cluster will refuse these manifests: this release reads only pvc:// URIs. {_USE_A_CLAIM}"
-        )
+        message = f"the cluster will refuse these manifests: this release reads only pvc:// URIs. {_USE_A_CLAIM}"
         return [report.warning(uri, None, "uri", message)]
     return []
 
@@ -94,8 +92,7 @@ def _models(entries: dict[str, Entry], uri: str | None) -> Json:
     first = next(iter(entries.values()))
     if len(entries) > MAX_MODELS:
         raise _refusal(
-            first,
-            f"{len(entries)} models would share a resource, which holds {MAX_MODELS}. Import fewer together.",
+            first, f"{len(entries)} models would share a resource, which holds {MAX_MODELS}. Import fewer together."
         )
     models, room = {}, MAX_INLINE_BYTES
     for name, entry in entries.items():

@@ -10,10 +10,7 @@ def import_repository(
     path: Annotated[
         Path,
         typer.Argument(
-            metavar="REPOSITORY",
-            exists=True,
-            file_okay=False,
-            help="A model repository, or one model's folder.",
+            metavar="REPOSITORY", exists=True, file_okay=False, help="A model repository, or one model's folder."
         ),
     ],
     image: Annotated[str, typer.Option("--image", metavar="IMAGE", help="Triton's image.")],
@@ -36,9 +33,7 @@ def import_repository(
     from triton_operator.cli import conversion, files, report, repository, yaml_writer
 
     if not image.strip():
-        raise typer.BadParameter(
-            "name an image, such as the one that serves these models now", param_hint="--image"
-        )
+        raise typer.BadParameter("name an image, such as the one that serves these models now", param_hint="--image")
     try:
         found = repository.read_folder(path)
     except files.UnreadableError as error:

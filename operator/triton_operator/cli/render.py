@@ -12,11 +12,7 @@ def render(
     file: Annotated[
         Path,
         typer.Argument(
-            metavar="FILE",
-            exists=True,
-            dir_okay=False,
-            allow_dash=True,
-            help="Manifests; - is standard input.",
+            metavar="FILE", exists=True, dir_okay=False, allow_dash=True, help="Manifests; - is standard input."
         ),
     ],
     config: Annotated[
@@ -24,9 +20,7 @@ def render(
     ] = None,
     agent_image: Annotated[
         str | None,
-        typer.Option(
-            metavar="IMAGE", help="The operator's image, which pods run as a sidecar. Default: the chart's."
-        ),
+        typer.Option(metavar="IMAGE", help="The operator's image, which pods run as a sidecar. Default: the chart's."),
     ] = None,
 ) -> None:
     """Print the config.pbtxt files and the Kubernetes objects that a manifest gives. Needs no cluster."""
@@ -52,19 +46,14 @@ def render(
         matches = [each for _, each in previews if config in each.configs]
         if len(matches) != 1:
             known = ", ".join(name for _, each in previews for name in each.configs)
-            raise typer.BadParameter(
-                f"name a model that is there once, among: {known}", param_hint="--config"
-            )
+            raise typer.BadParameter(f"name a model that is there once, among: {known}", param_hint="--config")
         if config in matches[0].partial:
             typer.echo(f"# {_PARTIAL}")
         typer.echo(matches[0].configs[config], nl=False)
         return
     for name, each in previews:
         for model, text in each.configs.items():
-            heading = [
-                f"{name}: /models/{model}/config.pbtxt",
-                *([_PARTIAL] if model in each.partial else []),
-            ]
+            heading = [f"{name}: /models/{model}/config.pbtxt", *([_PARTIAL] if model in each.partial else [])]
             lines = [*heading, *(f"  {line}" for line in text.split("\n") if line)]
             typer.echo("".join(f"# {report.printable(line)}\n" for line in lines))
         typer.echo(yaml_writer.dump(each.objects), nl=False)

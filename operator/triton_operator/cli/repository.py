@@ -86,9 +86,7 @@ def is_model(folder: Path) -> bool:
 
 def has_versions(folder: Path) -> bool:
     """A numbered folder is a version, unless it is itself a model with a number for a name."""
-    return any(
-        CONFIG not in files.entries(version) or not _numbered(version) for version in _numbered(folder)
-    )
+    return any(CONFIG not in files.entries(version) or not _numbered(version) for version in _numbered(folder))
 
 
 def _numbered(folder: Path) -> list[Path]:
@@ -135,9 +133,7 @@ def _document(path: Path, data: bytes) -> Document:
     try:
         return modelconfig.read(data)
     except ConfigError as error:
-        raise UnreadableError(
-            report.error(files.label(path), error.line, error.rule, located(error))
-        ) from None
+        raise UnreadableError(report.error(files.label(path), error.line, error.rule, located(error))) from None
 
 
 def located(error: ConfigError) -> str:

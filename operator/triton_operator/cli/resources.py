@@ -65,9 +65,7 @@ class _Manifest:
     def notes(self) -> Iterator[Note]:
         for key, wanted in (("apiVersion", names.API_VERSION), ("kind", names.KIND)):
             if self._data.get(key) != wanted:
-                message = (
-                    f'{key} is "{self._data.get(key, "")}", which this release does not know. Write {wanted}.'
-                )
+                message = f'{key} is "{self._data.get(key, "")}", which this release does not know. Write {wanted}.'
                 yield self._note((key,), Severity.ERROR, "schema", message)
                 return
         for path, message in self._faults:
@@ -128,9 +126,7 @@ class _Manifest:
             path = whole[len(self._at) :]
             inside = whole[: len(top)] == top and (len(path) == 3 or (len(path) > 4 and path[3] == "config"))
             if inside and spelling in ("", "~", "null") and isinstance(path[-1], str):
-                message = (
-                    f"{path[-1]} has no value, so Kubernetes drops it. Give it one; {{}} will do for a block."
-                )
+                message = f"{path[-1]} has no value, so Kubernetes drops it. Give it one; {{}} will do for a block."
                 yield report.warning(self._label, self._document.line(whole), "no-value", message)
 
     def _model_note(self, finding: Finding) -> Note:

@@ -7,9 +7,7 @@ import typer
 from triton_operator.api import names
 from triton_operator.cli.cluster.options import Context, Format, Kubeconfig, Name, Namespace, Output
 
-app = typer.Typer(
-    help="See and steer an InferenceModel's rollouts.", no_args_is_help=True, rich_markup_mode=None
-)
+app = typer.Typer(help="See and steer an InferenceModel's rollouts.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.command()

@@ -10,9 +10,7 @@ from triton_operator.cli.report import Note
 
 _YAML = (".yaml", ".yml")
 # A model config has `kind:` too, but only in capitals.
-_LOOKS_LIKE_MANIFEST = re.compile(
-    r"""^---|^[-{ \t]*["']?apiVersion["']? *:|^kind: *[A-Z][a-z]""", re.MULTILINE
-)
+_LOOKS_LIKE_MANIFEST = re.compile(r"""^---|^[-{ \t]*["']?apiVersion["']? *:|^kind: *[A-Z][a-z]""", re.MULTILINE)
 
 
 class NothingToLintError(Exception):

@@ -32,9 +32,7 @@ def validate(manifest: Json) -> tuple[InferenceModel | None, list[Fault]]:
         if isinstance(metadata, dict)
         else {}
     )
-    given = {"metadata": {"name": ""} | identity} | {
-        key: manifest[key] for key in ("spec",) if key in manifest
-    }
+    given = {"metadata": {"name": ""} | identity} | {key: manifest[key] for key in ("spec",) if key in manifest}
     try:
         # Strictly, and as JSON, because the API server takes no "2" for a number.
         return InferenceModel.model_validate_json(json.dumps(given), strict=True), faults
@@ -87,9 +85,7 @@ def _explain(path: FieldPath, detail: ErrorDetails) -> str:
         return f'{dotted(path[:-1])} has no field "{path[-1]}". {_meant(path)}'
     pattern = str(detail.get("ctx", {}).get("pattern", ""))
     advice = next((text for mark, text in _EXAMPLES.items() if mark in pattern), None)
-    advice = (
-        advice or re.sub(r"^\w+ should", "It should", detail["msg"]).replace(" after validation", "") + "."
-    )
+    advice = advice or re.sub(r"^\w+ should", "It should", detail["msg"]).replace(" after validation", "") + "."
     return f"{dotted(path)} cannot be {_shown(detail['input'])}. {advice}"
 
 
@@ -112,9 +108,7 @@ def _fields_at(path: FieldPath) -> list[str]:
     node = schema
     for part in path:
         node = resolved(
-            node["properties"][part]
-            if "properties" in node
-            else node.get("items") or node["additionalProperties"]
+            node["properties"][part] if "properties" in node else node.get("items") or node["additionalProperties"]
         )
     return list(node["properties"])
 

@@ -61,9 +61,7 @@ def documents(label: str, text: str) -> Iterator[YamlDocument]:
         raise UnreadableError(_syntax_note(label, text, error)) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
-        message = (
-            "it has a control character, which YAML forbids. Remove it, or check that this is a text file."
-        )
+        message = "it has a control character, which YAML forbids. Remove it, or check that this is a text file."
         raise UnreadableError(report.error(label, line, "yaml", message)) from None
 
 
@@ -130,9 +128,7 @@ class _Reader:
         self._count(event, 1, len(getattr(event, "value", "")), len(path))
         value: Any
         if isinstance(event, yaml.SequenceStartEvent):
-            value = [
-                self._value(item, (*path, i)) for i, item in enumerate(self._until(yaml.SequenceEndEvent))
-            ]
+            value = [self._value(item, (*path, i)) for i, item in enumerate(self._until(yaml.SequenceEndEvent))]
         elif isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(path)
         else:
@@ -153,9 +149,7 @@ class _Reader:
             self._document.blocks[path] = _line(event)
         value = _resolved(event)
         if isinstance(value, float) and not math.isfinite(value):
-            raise self._fault(
-                event, "yaml", f"kubectl cannot send {event.value}. Write a finite number, or quote it."
-            )
+            raise self._fault(event, "yaml", f"kubectl cannot send {event.value}. Write a finite number, or quote it.")
         if not isinstance(value, str):
             self._document.unquoted[path] = event.value
         return value
@@ -175,9 +169,7 @@ class _Reader:
                 continue
             if key in own:
                 message = f'the key "{key}" is given twice, and kubectl keeps only the last. Remove one.'
-                self._document.notes.append(
-                    report.warning(self._label, _line(event), "key-repeated", message)
-                )
+                self._document.notes.append(report.warning(self._label, _line(event), "key-repeated", message))
             own[key] = value
         return merged | own
 

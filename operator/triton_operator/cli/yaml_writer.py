@@ -36,6 +36,4 @@ _Dumper.add_multi_representer(str, lambda dumper, text: _string(dumper, str(text
 
 def dump(documents: Iterable[object]) -> str:
     """Each document starts with ---, so that outputs can be joined."""
-    return yaml.dump_all(
-        documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, width=110
-    )
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, width=110)

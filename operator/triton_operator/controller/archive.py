@@ -30,13 +30,8 @@ class Archive:
             if body["data"].get("format") != FORMAT:
                 raise NewerFormatError(f"ControllerRevision {metadata['name']} is from a newer operator")
             revision = self._parsed.get(metadata["uid"]) or Revision.model_validate(body["data"])
-            notes = {
-                k: v for k, v in metadata.get("annotations", {}).items() if k in (names.OUTCOME, names.CAUSE)
-            }
-            parsed[metadata["uid"]], self._stored[revision.id] = (
-                revision,
-                Entry(revision, body["revision"], notes),
-            )
+            notes = {k: v for k, v in metadata.get("annotations", {}).items() if k in (names.OUTCOME, names.CAUSE)}
+            parsed[metadata["uid"]], self._stored[revision.id] = (revision, Entry(revision, body["revision"], notes))
         self._parsed = parsed
         needed = history.in_use(resource.status)
         self._known = {key: entry for key, entry in self._known.items() if key in needed} | self._stored
@@ -46,14 +41,10 @@ class Archive:
         entries = history.updated(world, self._known)
         for body in self._children.all(CONTROLLER_REVISION):
             key = body["data"]["id"]
-            if key in self._stored and (
-                key not in entries or entries[key].revision != self._stored[key].revision
-            ):
+            if key in self._stored and (key not in entries or entries[key].revision != self._stored[key].revision):
                 await self._children.delete(CONTROLLER_REVISION, body)
         for key, entry in entries.items():
             if entry != self._stored.get(key):
-                body = objects.controller_revision(
-                    world.resource, entry.revision.dump(), entry.number, entry.notes
-                )
+                body = objects.controller_revision(world.resource, entry.revision.dump(), entry.number, entry.notes)
                 await self._children.ensure(CONTROLLER_REVISION, body)
         self._known = self._stored = entries

@@ -64,9 +64,7 @@ class Calls:
         try:
             for subject in action.subjects:
                 for version in subject.versions[-1:] if subject.checks else ():
-                    await self._check(
-                        subject, version, await self.link.server.config(subject.loaded_as, version)
-                    )
+                    await self._check(subject, version, await self.link.server.config(subject.loaded_as, version))
         except FailedError as error:
             failure = error.failure
         except (UnreachableError, OverdueError, RefusedError):
@@ -90,9 +88,7 @@ class Calls:
         except OverdueError:
             raise self._hung(f"{name} did not load") from None
         except RefusedError as error:
-            logged = (
-                await self.read_log(int(time.monotonic() - began) + 2) if says_nothing(str(error)) else ""
-            )
+            logged = await self.read_log(int(time.monotonic() - began) + 2) if says_nothing(str(error)) else ""
             cause = load_cause(folder.name, str(error), logged).replace(folder.name, name)
             raise FailedError("LoadFailed", f"{name} failed to load on pod {self.pod}: {cause}") from None
         served = await self._read(self.link.server.served())
@@ -107,9 +103,7 @@ class Calls:
         except OverdueError:
             raise self._hung(f"{model} did not unload") from None
         except RefusedError as error:
-            raise FailedError(
-                "UnloadFailed", f"{model} failed to unload on pod {self.pod}: {error}"
-            ) from None
+            raise FailedError("UnloadFailed", f"{model} failed to unload on pod {self.pod}: {error}") from None
 
     async def _read(self, call: Awaitable[Any]) -> Any:
         """A read that fails says nothing about the candidate."""
@@ -149,16 +143,12 @@ class Calls:
             if wrong := wrong_answer(check, tensors.answer_of(responses)):
                 raise FailedError("CheckFailed", f"{what} failed on pod {self.pod}: {wrong}.")
 
-    async def _ask(
-        self, subject: Subject, request: Any, reason: str, what: str, patience: float
-    ) -> list[Any]:
+    async def _ask(self, subject: Subject, request: Any, reason: str, what: str, patience: float) -> list[Any]:
         try:
             return await self.link.server.infer(request, patience)
         except OverdueError:
             self.link.note(hung=True)  # an instance that is stuck in a request can never be unloaded
-            raise FailedError(
-                reason, f"{what} got no answer on pod {self.pod} within {patience:g}s."
-            ) from None
+            raise FailedError(reason, f"{what} got no answer on pod {self.pod} within {patience:g}s.") from None
         except RefusedError as error:
             cause = load_cause(subject.loaded_as, str(error), "").replace(subject.loaded_as, subject.name)
             raise FailedError(reason, f"{what} failed on pod {self.pod}: {cause}") from None

@@ -80,9 +80,7 @@ class Children:
 
     async def make_way(self, kind: Kind, live: Json, wanted: Json) -> None:
         """Delete an object that cannot be changed into `wanted`, if the API server would take that."""
-        await self._client.create(
-            kind, merge(wanted, {"metadata": {"name": None, "generateName": "x"}}), dry_run=True
-        )
+        await self._client.create(kind, merge(wanted, {"metadata": {"name": None, "generateName": "x"}}), dry_run=True)
         await self.delete(kind, live)
 
     async def delete(self, kind: Kind, body: Json) -> None:
@@ -95,9 +93,7 @@ class Children:
 
 def _is_as_wanted(live: Json, wanted: Json, last: Applied | None) -> bool:
     """The API server adds defaults and rewrites quantities, so its last answer is the measure."""
-    if not all(
-        covers(live["metadata"].get(kind), wanted["metadata"][kind]) for kind in ("labels", "annotations")
-    ):
+    if not all(covers(live["metadata"].get(kind), wanted["metadata"][kind]) for kind in ("labels", "annotations")):
         return False
     if last is None:
         return all(covers(live.get(field), wanted.get(field)) for field in ("spec", "data"))

@@ -47,12 +47,8 @@ class Fleet:
             if body["metadata"]["labels"].get(names.OWNER) == resource.metadata.uid
         ]
         ended = ("Succeeded", "Failed")
-        self._bodies = {
-            b["metadata"]["name"]: b for b in ours if b.get("status", {}).get("phase") not in ended
-        }
-        self.evictions = {
-            _assignment(b["metadata"]).attempt: why for b in ours if (why := troubles.eviction_of(b))
-        }
+        self._bodies = {b["metadata"]["name"]: b for b in ours if b.get("status", {}).get("phase") not in ended}
+        self.evictions = {_assignment(b["metadata"]).attempt: why for b in ours if (why := troubles.eviction_of(b))}
         await self._connect(key)
         attempt = resource.status.rollout.attempt
         mid_rollout = attempt is not None and attempt.phase is not Phase.FAILED
@@ -62,8 +58,7 @@ class Fleet:
         wanted = {
             name: (body["metadata"]["uid"], address, key)
             for name, body in self._bodies.items()
-            if (address := body.get("status", {}).get("podIP"))
-            and "deletionTimestamp" not in body["metadata"]
+            if (address := body.get("status", {}).get("podIP")) and "deletionTimestamp" not in body["metadata"]
         }
         for name in [name for name, (target, _) in self._links.items() if wanted.get(name) != target]:
             await self._links.pop(name)[1].close()
@@ -123,9 +118,7 @@ class Fleet:
         try:
             await settings.apply(link.server, spec.server)
         except RefusedError as error:
-            event = Event(
-                "SettingsRefused", f"Pod {pod.name} refused server.logging or tracing: {error}", True
-            )
+            event = Event("SettingsRefused", f"Pod {pod.name} refused server.logging or tracing: {error}", True)
         except TritonError:
             return None
         link.settings = wanted

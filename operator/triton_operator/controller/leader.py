@@ -60,9 +60,7 @@ class Leader:
         body = self._term.cache.get(INFERENCE_MODEL, key)
         if body and "deletionTimestamp" in body["metadata"]:
             body = None
-        if key in self._reconcilers and (
-            body is None or self._reconcilers[key].uid != body["metadata"]["uid"]
-        ):
+        if key in self._reconcilers and (body is None or self._reconcilers[key].uid != body["metadata"]["uid"]):
             await self._reconcilers.pop(key).close()
         if body is None:
             return None  # the garbage collector removes what it owned
@@ -80,6 +78,4 @@ class Leader:
 
 
 def _is_routine(error: Exception) -> bool:
-    return (isinstance(error, ApiError) and error.is_outdated) or (
-        isinstance(error, TakenError) and error.passing
-    )
+    return (isinstance(error, ApiError) and error.is_outdated) or (isinstance(error, TakenError) and error.passing)

@@ -47,9 +47,7 @@ class Link:
 
     async def _get(self, path: str, seconds: float) -> bytes:
         try:
-            async with self._http.get(
-                self._agent + path, timeout=aiohttp.ClientTimeout(total=seconds)
-            ) as response:
+            async with self._http.get(self._agent + path, timeout=aiohttp.ClientTimeout(total=seconds)) as response:
                 response.raise_for_status()
                 return await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -69,11 +67,7 @@ class Link:
                 await asyncio.sleep(pause)
                 if (seen := await self._page()) is None:
                     return
-                if (seen.serial, seen.manifest, seen.surveying) == (
-                    assignment.serial,
-                    assignment.manifest,
-                    False,
-                ):
+                if (seen.serial, seen.manifest, seen.surveying) == (assignment.serial, assignment.manifest, False):
                     self._wake()
                     return
 
@@ -81,9 +75,7 @@ class Link:
             self._glancing.cancel()
         self._glancing = self._spawn(glance())
 
-    async def look(
-        self, assignment: Assignment, *, mid_rollout: bool
-    ) -> tuple[Page | None, Work, Served | None]:
+    async def look(self, assignment: Assignment, *, mid_rollout: bool) -> tuple[Page | None, Work, Served | None]:
         """`Work` is read first, so that a load which it calls finished shows in the server's answer."""
         if (seen := await self._page()) is None:
             return None, self.work, None

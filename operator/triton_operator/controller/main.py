@@ -39,9 +39,7 @@ def run(options: Options) -> None:
 async def _run(options: Options) -> None:
     client, cache = Client(await configuration()), Cache()
     census = Census(client, cache, options.namespaces)
-    election = Election(
-        client, options.lease_namespace, options.lease_name, options.identity, options.lease_seconds
-    )
+    election = Election(client, options.lease_namespace, options.lease_name, options.identity, options.lease_seconds)
     metrics.LEADER.set_function(lambda: election.leading)
 
     async def work() -> None:
@@ -67,9 +65,7 @@ async def _probes(port: int, census: Census) -> AsyncIterator[None]:
         return web.Response(text="the watches have not caught up", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
     app = web.Application()
-    app.add_routes(
-        [web.get("/healthz", live), web.get("/readyz", ready), web.get("/metrics", make_aiohttp_handler())]
-    )
+    app.add_routes([web.get("/healthz", live), web.get("/readyz", ready), web.get("/metrics", make_aiohttp_handler())])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

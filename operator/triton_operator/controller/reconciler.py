@@ -128,10 +128,7 @@ class Reconciler:
         return decide(replace(plan.world, defect=defect)) if defect else plan
 
     async def _write_service(self, resource: InferenceModel) -> None:
-        wanted, live = (
-            objects.service(resource),
-            await self._children.find(kinds.SERVICE, resource.metadata.name),
-        )
+        wanted, live = (objects.service(resource), await self._children.find(kinds.SERVICE, resource.metadata.name))
         if live and (live["spec"].get("clusterIP") == "None") != resource.spec.service.headless:
             await self._children.make_way(kinds.SERVICE, live, wanted)
         await self._children.ensure(kinds.SERVICE, wanted)
@@ -144,9 +141,7 @@ class Reconciler:
             partial(ensure, kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map)),
         ]
         if plan.deployment:
-            writes.append(
-                partial(ensure, kinds.DEPLOYMENT, objects.deployment(resource, plan.deployment, self._key))
-            )
+            writes.append(partial(ensure, kinds.DEPLOYMENT, objects.deployment(resource, plan.deployment, self._key)))
         for write in writes:
             refusal = await _refusal(write())
             if (first := first or refusal) and plan.world.advancing:
@@ -156,9 +151,7 @@ class Reconciler:
     async def _act(self, world: World, writes: Iterable[Assign | Replace]) -> Iterable[Event]:
         fleet = self._fleet
         calls = [fleet.write(action) for action in writes]
-        calls += [
-            fleet.apply_settings(pod, world.spec) for pod in world.pods if pod.live and not world.frozen
-        ]
+        calls += [fleet.apply_settings(pod, world.spec) for pod in world.pods if pod.live and not world.frozen]
         events = [Event("Mended", message, warning=True) for message in self._children.mended]
         self._children.mended.clear()
         for result in await asyncio.gather(*calls, return_exceptions=True):
@@ -178,9 +171,7 @@ async def _refusal(write: Awaitable[None]) -> Failure | None:
     except ApiError as error:
         if not error.is_refusal:
             raise
-        return Failure(
-            reason=troubles.REJECTED, message=f"the API server refused what the spec gives: {error}"
-        )
+        return Failure(reason=troubles.REJECTED, message=f"the API server refused what the spec gives: {error}")
     return None
 
 
@@ -189,8 +180,6 @@ def _unreadable(body: Json, error: Exception) -> Status:
         cause = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
     else:
         cause = str(error)
-    failure = Failure(
-        reason="Unreadable", message=f"{cause}. Mend it, or upgrade the operator to match its CRD."
-    )
+    failure = Failure(reason="Unreadable", message=f"{cause}. Mend it, or upgrade the operator to match its CRD.")
     status = Status.model_validate(body.get("status", {}))
     return report.unreadable(Metadata.model_validate(body["metadata"]), status, failure, time.time())

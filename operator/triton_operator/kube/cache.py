@@ -30,9 +30,7 @@ def version_of(body: Json) -> int:
 
 def _owner(kind: Kind, body: Json) -> Key:
     namespace, name = key_of(body)
-    return Key(
-        namespace, name if kind is INFERENCE_MODEL else body["metadata"].get("labels", {}).get(names.NAME, "")
-    )
+    return Key(namespace, name if kind is INFERENCE_MODEL else body["metadata"].get("labels", {}).get(names.NAME, ""))
 
 
 class Cache:

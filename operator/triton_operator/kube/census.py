@@ -52,11 +52,7 @@ class Census:
                 listed = set(map(key_of, items))
                 for body in self._cache.all(kind):
                     key = key_of(body)
-                    if (
-                        namespace in (None, key.namespace)
-                        and key not in listed
-                        and version_of(body) <= version
-                    ):
+                    if namespace in (None, key.namespace) and key not in listed and version_of(body) <= version:
                         self._cache.drop(kind, body)
                 missing |= {(kind, key) for key in listed if self._cache.get(kind, key) is None}
         return missing

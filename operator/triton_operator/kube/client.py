@@ -104,17 +104,13 @@ class Client:
                 return None
             raise
 
-    async def list_metadata(
-        self, kind: Kind, namespace: str | None, selector: str | None
-    ) -> tuple[list[Json], int]:
+    async def list_metadata(self, kind: Kind, namespace: str | None, selector: str | None) -> tuple[list[Json], int]:
         """Every object's metadata, and the resource version at which that was so."""
         items: list[Json] = []
         token = ""
         while True:
             query = {"labelSelector": selector, "limit": PAGE, "continue": token}
-            page = await self._json(
-                "GET", kind.path(namespace), query=query, headers={"Accept": _METADATA_ONLY}
-            )
+            page = await self._json("GET", kind.path(namespace), query=query, headers={"Accept": _METADATA_ONLY})
             items += page["items"] or []
             if not (token := page["metadata"].get("continue", "")):
                 return items, int(page["metadata"]["resourceVersion"])
@@ -122,11 +118,7 @@ class Client:
     async def set_status(self, kind: Kind, body: Json, status: Json) -> Json:
         """Only if the object is still `body`. Not by apply, which turns a map that is emptied into null."""
         patch = [
-            {
-                "op": "replace",
-                "path": "/metadata/resourceVersion",
-                "value": body["metadata"]["resourceVersion"],
-            },
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": body["metadata"]["resourceVersion"]},
             {"op": "add", "path": "/status", "value": status},
         ]
         return await self._json("PATCH", f"{_path_of(kind, body)}/status", patch, headers=_JSON_PATCH)
@@ -169,9 +161,7 @@ class Client:
 
     async def log(self, namespace: str, pod: str, container: str, seconds: int) -> str:
         query = {"container": container, "sinceSeconds": seconds, "tailLines": 500, "limitBytes": 2**20}
-        return (await self._send("GET", f"{POD.path(namespace, pod)}/log", query=query)).decode(
-            errors="replace"
-        )
+        return (await self._send("GET", f"{POD.path(namespace, pod)}/log", query=query)).decode(errors="replace")
 
 
 def as_yaml(body: Json) -> bytes:

@@ -72,9 +72,7 @@ class Election:
                 ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
             await self._client.replace(LEASE, lease | {"spec": spec | ours})
         except ApiError as error:
-            log.log(
-                logging.DEBUG if error.is_outdated else logging.WARNING, "Cannot claim the Lease: %s", error
-            )
+            log.log(logging.DEBUG if error.is_outdated else logging.WARNING, "Cannot claim the Lease: %s", error)
             return False
         return True
 

@@ -118,9 +118,7 @@ def _choose(paths: Sequence[Path], context: str | None) -> _Context:
                 for entry in document.get(f"{section}s") or []:
                     entries.setdefault(entry["name"], _anchored(entry.get(section) or {}, path.parent))
         except (yaml.YAMLError, *_MALFORMED) as error:  # whose text could quote a token
-            raise KubeconfigError(
-                f"{path} is not a kubeconfig. Check it with `kubectl config view`."
-            ) from error
+            raise KubeconfigError(f"{path} is not a kubeconfig. Check it with `kubectl config view`.") from error
 
     if not context or context not in known["context"]:
         lack = f'no context "{context}"' if context else "no current context"
@@ -130,9 +128,7 @@ def _choose(paths: Sequence[Path], context: str | None) -> _Context:
     cluster = known["cluster"].get(chosen.get("cluster", ""), {})
     if not cluster.get("server"):
         raise KubeconfigError(f'context "{context}" names no cluster with a server. Mend {_joined(paths)}.')
-    return _Context(
-        cluster, known["user"].get(chosen.get("user", ""), {}), chosen.get("namespace") or "default"
-    )
+    return _Context(cluster, known["user"].get(chosen.get("user", ""), {}), chosen.get("namespace") or "default")
 
 
 def _anchored(entry: Json, folder: Path) -> Json:

@@ -69,9 +69,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.error_backoffs = [1] * 60
     settings.scanning.disabled = True  # needs no permission on CRDs or namespaces
     settings.posting.enabled = False
-    settings.persistence.finalizer = (
-        f"{names.GROUP}/unused"  # kopf strips its default from all that it watches
-    )
+    settings.persistence.finalizer = f"{names.GROUP}/unused"  # kopf strips its default from all that it watches
     settings.queueing.idle_timeout = 0.1
     return settings
 

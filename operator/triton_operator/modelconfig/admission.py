@@ -79,8 +79,7 @@ MESSAGE_RULES: dict[str, list[dict[str, str]]] = {
     ],
     "ModelInstanceGroup": [
         _rule(
-            "!has(self.kind) || !has(self.gpus) || size(self.gpus) == 0"
-            " || !(self.kind in ['KIND_CPU', 'KIND_MODEL'])",
+            "!has(self.kind) || !has(self.gpus) || size(self.gpus) == 0 || !(self.kind in ['KIND_CPU', 'KIND_MODEL'])",
             "a KIND_CPU or KIND_MODEL group takes no gpus. Remove gpus, or use KIND_GPU.",
         )
     ],
@@ -118,8 +117,7 @@ FIELD_LIMITS: dict[str, dict[str, Any]] = {
 def oneof_rule(members: list[str]) -> dict[str, str]:
     pairs = [f"has(self.{one}) && has(self.{other})" for one, other in combinations(members, 2)]
     return _rule(
-        f"!({' || '.join(pairs)})",
-        f"{', '.join(members[:-1])} and {members[-1]} exclude each other. Keep one.",
+        f"!({' || '.join(pairs)})", f"{', '.join(members[:-1])} and {members[-1]} exclude each other. Keep one."
     )
 
 
@@ -127,15 +125,10 @@ def beyond_limits(config: ModelConfig) -> Iterator[tuple[FieldPath, str]]:
     """What Triton takes, but a typed config cannot hold. It has to be given as text."""
     counts: Counter[FieldPath] = Counter()
     for path, field, value in proto.walk(config):
-        if (isinstance(value, int) and value >= 2**63) or (
-            isinstance(value, float) and not math.isfinite(value)
-        ):
+        if (isinstance(value, int) and value >= 2**63) or (isinstance(value, float) and not math.isfinite(value)):
             yield path, f"{proto.dotted(path)} is {value}, which is no number that Kubernetes can store"
         limits = FIELD_LIMITS.get(field.full_name.removeprefix("inference."), {})
         if most := limits.get("maxItems") or limits.get("maxProperties"):
             counts[path[:-1]] += 1
             if counts[path[:-1]] == most + 1:
-                yield (
-                    path[:-1],
-                    f"{proto.dotted(path[:-1])} has more than the {most} entries that the CRD takes",
-                )
+                yield (path[:-1], f"{proto.dotted(path[:-1])} has more than the {most} entries that the CRD takes")

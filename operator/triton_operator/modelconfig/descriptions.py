@@ -81,9 +81,7 @@ DESCRIPTIONS: dict[str, dict[str, str]] = {
         "gather_kernel_buffer_threshold": "From this many buffers on, gather inputs on the GPU; 0 is never.",
         "eager_batching": "Start on the next batch before the instance is free.",
     },
-    "ModelOptimizationPolicy.Graph": {
-        "level": "Level; its meaning depends on the backend. 0 is the default."
-    },
+    "ModelOptimizationPolicy.Graph": {"level": "Level; its meaning depends on the backend. 0 is the default."},
     "ModelOptimizationPolicy.Cuda": {
         "graphs": "Record the model's work as CUDA graphs and replay them.",
         "busy_wait_events": "Spin while waiting for the GPU: less latency, more CPU.",

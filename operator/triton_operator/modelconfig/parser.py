@@ -20,10 +20,7 @@ MAX_CONFIG_SIZE = 1 << 20
 """What one ConfigMap holds."""
 
 _CLOSERS = {"{": "}", "<": ">"}
-_BOOLEANS = {
-    **dict.fromkeys(("true", "True", "t", "1"), True),
-    **dict.fromkeys(("false", "False", "f", "0"), False),
-}
+_BOOLEANS = {**dict.fromkeys(("true", "True", "t", "1"), True), **dict.fromkeys(("false", "False", "f", "0"), False)}
 
 
 @dataclass(frozen=True)
@@ -150,9 +147,7 @@ class _Parser:
         opener = self._take()
         if opener.text not in _CLOSERS:
             example = "string_value: ..." if message.DESCRIPTOR.name == "ModelParameter" else "..."
-            raise opener.error(
-                f"{dotted(path)} takes one block, but found {opener}. Write {{ {example} }} here."
-            )
+            raise opener.error(f"{dotted(path)} takes one block, but found {opener}. Write {{ {example} }} here.")
         message.SetInParent()
         closer = _CLOSERS[opener.text]
         while not self._accept(closer):

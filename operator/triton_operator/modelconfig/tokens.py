@@ -16,9 +16,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _CLOSED = re.compile(r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1""")
-_ESCAPE = re.compile(
-    rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]{1,2})|u([dD][89abAB]\w\w\\u\w{4}|\w{4})|U(\w{8})|(.))"
-)
+_ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]{1,2})|u([dD][89abAB]\w\w\\u\w{4}|\w{4})|U(\w{8})|(.))")
 _LETTER_ESCAPES = dict(zip(b"abfnrtv\\?'\"", b"\a\b\f\n\r\t\v\\?'\"", strict=True))
 
 

@@ -41,9 +41,7 @@ def difference(folder: Folder, versions: Versions) -> str | None:
 
 
 def _counts_match(wanted: list[int], served: tuple[int, ...]) -> bool:
-    return len(wanted) == len(served) and all(
-        count in (0, n) for count, n in zip(wanted, served, strict=True)
-    )
+    return len(wanted) == len(served) and all(count in (0, n) for count, n in zip(wanted, served, strict=True))
 
 
 def pins_of(config: Any) -> dict[str, list[int]]:

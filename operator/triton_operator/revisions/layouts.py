@@ -29,9 +29,7 @@ class Stage:
 Entry = tuple[Folder, str]
 
 
-def entry(
-    name: str, config: ModelConfig, parts: Mapping[str, str], text: str = "", *, stands_for: str = ""
-) -> Entry:
+def entry(name: str, config: ModelConfig, parts: Mapping[str, str], text: str = "", *, stands_for: str = "") -> Entry:
     text = text or modelconfig.to_text(config)
     folder = Folder(
         name=name,
@@ -70,11 +68,7 @@ def keepable(old: Revision, new: Revision) -> Extra:
     """Only lower versions: the highest ready one gets every request that names no version."""
     kept = {}
     for model in new.models:
-        if (
-            (was := old.model(model.name))
-            and same_interface(was, model)
-            and was.members == model.members == []
-        ):
+        if (was := old.model(model.name)) and same_interface(was, model) and was.members == model.members == []:
             lower = [v for v in was.versions if v not in model.versions and v < max(model.versions)]
             kept[model.name] = {str(version): was.parts[str(version)] for version in lower}
     return {name: parts for name, parts in kept.items() if parts}
@@ -103,9 +97,7 @@ def _widened(stage: Stage, extra: Extra) -> Stage:
         versions = (int(number) for number in parts if number != SHARED)
         return entry(folder.name, with_versions(modelconfig.parse(text), versions), parts)
 
-    return (
-        staged([widen(*each) for each in entries_of(stage)], closed=stage.layout.closed) if extra else stage
-    )
+    return staged([widen(*each) for each in entries_of(stage)], closed=stage.layout.closed) if extra else stage
 
 
 def catalogue(stages: Iterable[Stage], revisions: Iterable[Revision]) -> tuple[Manifest, dict[str, str]]:

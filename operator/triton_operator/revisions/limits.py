@@ -32,9 +32,7 @@ def spec_findings(spec: Spec) -> list[Finding]:
     """These name no model: their fields are paths into the spec."""
     faults = [*_size(spec), *_server(spec), *_pod_template(spec.server.pod_template), *_policy(spec)]
     for name, model in spec.models.items():
-        faults += [
-            (rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)
-        ]
+        faults += [(rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)]
     return [Finding("", Severity.ERROR, rule, message, path) for rule, path, message in faults]
 
 
@@ -46,18 +44,10 @@ def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
     if not re.fullmatch(MODEL_NAME, name):
         yield "model-name", (), MODEL_NAME_RULE
     if model.version is not None and "version_policy" in model.config:
-        yield (
-            "version-twice",
-            ("version",),
-            "version is short for config.version_policy; give only one of them",
-        )
+        yield ("version-twice", ("version",), "version is short for config.version_policy; give only one of them")
     for path, file in model.files.items():
         if not _is_inside(path):
-            yield (
-                "file-path",
-                ("files", path),
-                f"{path!r} is no path inside the model; write it like 1/model.py",
-            )
+            yield ("file-path", ("files", path), f"{path!r} is no path inside the model; write it like 1/model.py")
         if path.startswith(f"{CONFIG}/"):
             yield "file-path", ("files", path), f"{path!r} makes a folder of {CONFIG}; rename it"
         if (file.uri is None) == (file.inline is None):
@@ -66,11 +56,7 @@ def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
             yield "file-path", ("files", path), f"{path!r} is both a file and a folder; rename one of them"
     for uri in model.uris():
         if (path := split_uri(uri)[1]) and not _is_inside(path):
-            yield (
-                "uri-path",
-                (),
-                f"{uri!r} has an empty, '.' or '..' segment; write the path from the claim's top",
-            )
+            yield ("uri-path", (), f"{uri!r} has an empty, '.' or '..' segment; write the path from the claim's top")
     for index, check in enumerate(model.checks):
         for message in check_faults(check):
             yield "check-data", ("checks", index), f'check "{check.name}": {message}'
@@ -79,33 +65,19 @@ def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
 def _size(spec: Spec) -> Iterator[Fault]:
     texts = [file.inline or "" for model in spec.models.values() for file in model.files.values()]
     if (size := sum(len(text.encode()) for text in texts)) > MAX_INLINE_BYTES:
-        message = (
-            f"the inline files hold {size} bytes, and {MAX_INLINE_BYTES} is the most; put some on a claim"
-        )
+        message = f"the inline files hold {size} bytes, and {MAX_INLINE_BYTES} is the most; put some on a claim"
         yield "inline-size", ("models",), message
 
 
 def _server(spec: Spec) -> Iterator[Fault]:
     for index, argument in enumerate(spec.server.args):
         if why := flags.refusal(argument):
-            yield (
-                "server-flag",
-                ("server", "args", index),
-                f"server.args has {argument!r}, but {why}; take it out",
-            )
+            yield ("server-flag", ("server", "args", index), f"server.args has {argument!r}, but {why}; take it out")
     for index, variable in enumerate(spec.server.env):
         if variable.name == flags.KEY_VARIABLE:
-            yield (
-                "server-env",
-                ("server", "env", index),
-                f"{variable.name} holds the control key; use another name",
-            )
+            yield ("server-env", ("server", "env", index), f"{variable.name} holds the control key; use another name")
     if spec.service.headless and spec.service.type != "ClusterIP":
-        yield (
-            "service-headless",
-            ("service",),
-            "a headless Service has no address to publish; use type ClusterIP",
-        )
+        yield ("service-headless", ("service",), "a headless Service has no address to publish; use type ClusterIP")
 
 
 def _pod_template(template: Json) -> Iterator[Fault]:
@@ -143,18 +115,7 @@ def _taken_over(field: str, item: Json) -> Iterator[str]:
 def _policy(spec: Spec) -> Iterator[Fault]:
     rollout = spec.rollout
     if not pods_of(rollout.max_surge, 100) and not pods_of(rollout.max_unavailable, 100):
-        yield (
-            "rollout-pace",
-            ("rollout",),
-            "with maxSurge 0 no pod could be replaced; set maxUnavailable to 1",
-        )
-    for field, value in (
-        ("loadTimeout", rollout.load_timeout),
-        ("progressDeadline", rollout.progress_deadline),
-    ):
+        yield ("rollout-pace", ("rollout",), "with maxSurge 0 no pod could be replaced; set maxUnavailable to 1")
+    for field, value in (("loadTimeout", rollout.load_timeout), ("progressDeadline", rollout.progress_deadline)):
         if not seconds(value):
-            yield (
-                "rollout-time",
-                ("rollout", field),
-                f"rollout.{field} is 0, which no rollout can meet; raise it",
-            )
+            yield ("rollout-time", ("rollout", field), f"rollout.{field} is 0, which no rollout can meet; raise it")

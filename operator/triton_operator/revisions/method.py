@@ -80,16 +80,10 @@ def _cached_above(name: str, revision: Revision) -> bool:
     return any(model.parsed.response_cache.enable or _cached_above(model.name, revision) for model in above)
 
 
-def _broken_callers(
-    new: Mapping[str, Resolved], changed: Mapping[str, Resolved], good: Revision
-) -> Iterator[str]:
+def _broken_callers(new: Mapping[str, Resolved], changed: Mapping[str, Resolved], good: Revision) -> Iterator[str]:
     """Members load one by one, there and back, so their callers meet every mix of old and new."""
     for caller in good.models:
-        callees = [
-            (old, changed[old.name])
-            for old in good.models
-            if old.name in caller.calls and old.name in changed
-        ]
+        callees = [(old, changed[old.name]) for old in good.models if old.name in caller.calls and old.name in changed]
         after = new.get(caller.name)
         needs = max(caller.parsed.max_batch_size, after.parsed.max_batch_size if after else 0)
         for old, candidate in callees:

@@ -33,11 +33,7 @@ def versions_of(draft: Draft) -> list[int]:
 
 
 def pin(
-    spec: Spec,
-    reviewed: Review,
-    sources: Mapping[str, Listing],
-    good: Revision | None,
-    history: Sequence[Revision],
+    spec: Spec, reviewed: Review, sources: Mapping[str, Listing], good: Revision | None, history: Sequence[Revision]
 ) -> list[Resolved]:
     """Every model of a review that found no error, each after those that it calls."""
     models = {}
@@ -69,9 +65,7 @@ def _without_rollable(config: ModelConfig) -> str:
     return modelconfig.to_text(rest)
 
 
-def _marker(
-    name: str, basis: str, parts: Mapping[str, str], good: Revision | None, history: Sequence[Revision]
-) -> str:
+def _marker(name: str, basis: str, parts: Mapping[str, str], good: Revision | None, history: Sequence[Revision]) -> str:
     """A new marker reloads every version, so a model keeps its marker for as long as that stays a proof.
 
     It does while no revision has used it for other files under one of these version numbers.

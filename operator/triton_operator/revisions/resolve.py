@@ -12,9 +12,7 @@ from triton_operator.workloads import template
 from triton_operator.workloads.template import AgentImage, Template
 
 
-def new_template(
-    resource: InferenceModel, reviewed: Review, agent: AgentImage, good: Revision | None
-) -> Template:
+def new_template(resource: InferenceModel, reviewed: Review, agent: AgentImage, good: Revision | None) -> Template:
     """The template for new pods. Until something is good, candidates share pods: there is nothing to lose."""
     spec = resource.spec
     salt = f"{good.template.id}/{revision_id(spec)}" if good else resource.status.current_revision

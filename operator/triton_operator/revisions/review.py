@@ -60,9 +60,7 @@ def review(spec: Spec, sources: Mapping[str, Listing], *, hopeful: bool = False)
 
 
 def context_of(spec: Spec) -> modelconfig.Context:
-    return modelconfig.Context(
-        _gpus(spec), managed=True, auto_complete=flags.auto_completes(spec.server.args)
-    )
+    return modelconfig.Context(_gpus(spec), managed=True, auto_complete=flags.auto_completes(spec.server.args))
 
 
 def needed_flags(spec: Spec, reviewed: Review) -> list[str]:
@@ -142,9 +140,7 @@ def _gpus(spec: Spec) -> int | None:
     """GPUs in each pod, or None where they may come by a way that cannot be counted."""
     server = spec.server
     pod = server.pod_template.get("spec")
-    indirect = isinstance(pod, dict) and (
-        "runtimeClassName" in pod or "resources" in str(pod.get("containers"))
-    )
+    indirect = isinstance(pod, dict) and ("runtimeClassName" in pod or "resources" in str(pod.get("containers")))
     if indirect or server.resources.claims or any(v.name == "NVIDIA_VISIBLE_DEVICES" for v in server.env):
         return None
     counts = [str(count) for name, count in server.resources.limits.items() if "/" in name]

@@ -112,9 +112,7 @@ def _may_load(world: World, pod: Pod) -> bool:
 def extra_pods(world: World) -> int:
     """A hung pod still serves, so its successor is started before it goes."""
     hung = any(pod.work.hung and pod.ready for pod in world.pods)
-    return int(
-        hung and world.spec.replicas > 0 and pods_of(world.spec.rollout.max_surge, world.spec.replicas) > 0
-    )
+    return int(hung and world.spec.replicas > 0 and pods_of(world.spec.rollout.max_surge, world.spec.replicas) > 0)
 
 
 def _may_replace(goals: Goals, pod: Pod) -> bool:
@@ -129,7 +127,5 @@ def _may_replace(goals: Goals, pod: Pod) -> bool:
         return False
     if template and any(each.template != template.id for each in world.pods):
         return False  # the Deployment is about to take pods away itself
-    settled = all(
-        each.ready or (each.trouble and each.trouble.failure.reason in NO_ROOM) for each in world.pods
-    )
+    settled = all(each.ready or (each.trouble and each.trouble.failure.reason in NO_ROOM) for each in world.pods)
     return settled and pod is next(each for each in world.pods if each.work.hung)

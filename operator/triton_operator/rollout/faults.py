@@ -39,9 +39,7 @@ def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
 def _unexplained(goals: Goals) -> Failure:
     mend = "See `kubectl describe pods`, or raise rollout.progressDeadline."
     if slow := [pod.name for pod in new_pods(goals) if not pod.live]:
-        return Failure(
-            reason=NOT_STARTED, message=f"pod {slow[0]} is still pulling an image or starting. {mend}"
-        )
+        return Failure(reason=NOT_STARTED, message=f"pod {slow[0]} is still pulling an image or starting. {mend}")
     return Failure(reason=DEADLINE, message=f"Kubernetes names no cause. {mend}")
 
 

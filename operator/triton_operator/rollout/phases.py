@@ -97,9 +97,7 @@ def _begin(world: World) -> World:
         progressed_at=world.now,
     )
     # Requests from before the attempt are not about it.
-    return world.with_state(
-        attempt=attempt, promoted=world.request(names.PROMOTE), retried=world.request(names.RETRY)
-    )
+    return world.with_state(attempt=attempt, promoted=world.request(names.PROMOTE), retried=world.request(names.RETRY))
 
 
 def _is_asked(world: World, annotation: str, handled: str, attempt: Attempt) -> bool:
@@ -129,20 +127,14 @@ def _resolve(goals: Goals, attempt: Attempt) -> World | None:
         if findings is None or findings.id != attempt.id:
             return None
         if problem := findings.problem:
-            return (
-                _fail(world, Failure(reason=problem.reason, message=problem.message))
-                if problem.lasting
-                else None
-            )
+            return _fail(world, Failure(reason=problem.reason, message=problem.message)) if problem.lasting else None
         reviewed, sources = review(world.spec, findings.listings), findings.listings
         if reviewed.errors:
             return _fail(world, _invalid(reviewed))
 
     good, history = world.good, list(world.revisions.values())
     serving = any(pod.ready for pod in world.pods_of(good))
-    candidate = resolve(
-        world.resource, reviewed, sources, world.agent, good=good, history=history, serving=serving
-    )
+    candidate = resolve(world.resource, reviewed, sources, world.agent, good=good, history=history, serving=serving)
     world = replace(world, revisions={**world.revisions, candidate.id: candidate})
     world = world.with_attempt(phase=Phase.TRYING, resolved=True)
     world = world.with_attempt(before=analysis.counters(world.pods_of(good), steps.analysed_models(world)))
@@ -179,9 +171,7 @@ def _roll(goals: Goals, attempt: Attempt) -> World | None:
     if not done or len(done) < len(goals.picked):
         return None
     if step is None:
-        replaced = (
-            world.good is None or world.in_place or len(world.pods_of(world.candidate)) == len(world.pods)
-        )
+        replaced = world.good is None or world.in_place or len(world.pods_of(world.candidate)) == len(world.pods)
         return _promote(world, world.candidate) if replaced else None
     if attempt.holding_since is None:
         baseline = analysis.counters(world.pods_of(world.good), steps.analysed_models(world))
@@ -195,9 +185,7 @@ def _roll(goals: Goals, attempt: Attempt) -> World | None:
             return None
         world = world.with_state(promoted=world.request(names.PROMOTE))
     message = f"Step {attempt.step + 1} of {len(goals.steps)} {'was promoted' if verdict else 'passed'}."
-    return world.with_attempt(step=attempt.step + 1, holding_since=None, baseline=[]).noting(
-        "StepPassed", message
-    )
+    return world.with_attempt(step=attempt.step + 1, holding_since=None, baseline=[]).noting("StepPassed", message)
 
 
 _PHASES = {Phase.RESOLVING: _resolve, Phase.TRYING: _try, Phase.ROLLING: _roll}
@@ -217,9 +205,7 @@ def _fail(world: World, failure: Failure) -> World:
 
 
 def _go_back(world: World, failure: Failure | None) -> World:
-    return world.with_attempt(
-        phase=Phase.ROLLING_BACK, failure=failure, holding_since=None, before=[], baseline=[]
-    )
+    return world.with_attempt(phase=Phase.ROLLING_BACK, failure=failure, holding_since=None, before=[], baseline=[])
 
 
 def _is_back(goals: Goals, attempt: Attempt) -> bool:

@@ -10,16 +10,7 @@ from typing import Literal
 from triton_operator.api import names
 from triton_operator.api.base import seconds, timestamp
 from triton_operator.api.resource import Metadata
-from triton_operator.api.status import (
-    Attempt,
-    Condition,
-    Endpoints,
-    Failure,
-    ModelStatus,
-    Phase,
-    Status,
-    Summary,
-)
+from triton_operator.api.status import Attempt, Condition, Endpoints, Failure, ModelStatus, Phase, Status, Summary
 from triton_operator.revisions.limits import spec_findings
 from triton_operator.rollout import faults, steps
 from triton_operator.rollout.goals import Goals
@@ -60,10 +51,7 @@ def report(goals: Goals, manifest: str) -> Status:
 
 def unreadable(metadata: Metadata, old: Status, failure: Failure, now: float) -> Status:
     """For a resource that this operator cannot read at all."""
-    rows = [
-        ("Ready", False, failure.reason, failure.message),
-        ("Stalled", True, failure.reason, failure.message),
-    ]
+    rows = [("Ready", False, failure.reason, failure.message), ("Stalled", True, failure.reason, failure.message)]
     if available := old.condition("Available"):
         rows.append((available.type, old.holds(available.type), available.reason, available.message))
     return old.but(observed_generation=metadata.generation, conditions=_stamped(rows, metadata, old, now))
@@ -114,9 +102,7 @@ def _in_rollout(goals: Goals, attempt: Attempt) -> Standing:
         if attempt.holding_since is not None:
             wait = steps.verdict(goals, attempt, goals.step, attempt.holding_since)
             if isinstance(wait, steps.Wait):
-                return Standing(
-                    "Paused" if wait.for_user else "Reconciling", wait.reason, f"{where}; {wait.message}."
-                )
+                return Standing("Paused" if wait.for_user else "Reconciling", wait.reason, f"{where}; {wait.message}.")
     return Standing("Reconciling", "RollingOut", f"{where}.")
 
 
@@ -135,9 +121,7 @@ def _at_rest(goals: Goals, manifest: str) -> Standing:
         return Standing("Reconciling", "Draining", f"{count} Old pods are draining.")
     if drifted := [pod.name for pod in serving if pod.page and pod.page.drifted]:
         mend = "Put new files under a new version or path"
-        return Standing(
-            "Ready", "SourceChanged", f"{count} A source changed before {drifted[0]} fetched it. {mend}."
-        )
+        return Standing("Ready", "SourceChanged", f"{count} A source changed before {drifted[0]} fetched it. {mend}.")
     return Standing("Ready", "Serving", count)
 
 
@@ -154,9 +138,7 @@ def _models(pods: list[Pod]) -> dict[str, ModelStatus]:
     for pod in pods:
         for name, versions in pod.served.models.items() if pod.served else ():
             if not any(version.marker.endswith(names.ON_TRIAL) for version in versions.values()):
-                seen.setdefault(name, []).extend(
-                    (n, sum(version.instances)) for n, version in versions.items()
-                )
+                seen.setdefault(name, []).extend((n, sum(version.instances)) for n, version in versions.items())
     return {
         name: ModelStatus(versions=sorted({n for n, _ in rows}), instances=min(count for _, count in rows))
         for name, rows in sorted(seen.items())
@@ -176,9 +158,7 @@ def _conditions(world: World, standing: Standing, ready: int) -> list[Condition]
         rows.append((standing.kind, True, *said))
     if world.spec.suspend:
         rows.append(("Suspended", True, "Suspended", "spec.suspend is true, so nothing is changed."))
-    available = (
-        ("PodsReady", "Clients are being served.") if ready else ("NoPodReady", "No pod takes traffic.")
-    )
+    available = ("PodsReady", "Clients are being served.") if ready else ("NoPodReady", "No pod takes traffic.")
     rows.append(("Available", ready > 0, *available))
     return _stamped(rows, world.resource.metadata, world.resource.status, world.now)
 
@@ -186,9 +166,7 @@ def _conditions(world: World, standing: Standing, ready: int) -> list[Condition]
 def _stamped(rows: list[Row], metadata: Metadata, old: Status, now: float) -> list[Condition]:
     def since(kind: str, holds: bool) -> str:
         before = old.condition(kind)
-        return (
-            before.last_transition_time if before and old.holds(kind) == holds else timestamp(now, "seconds")
-        )
+        return before.last_transition_time if before and old.holds(kind) == holds else timestamp(now, "seconds")
 
     return [
         Condition(

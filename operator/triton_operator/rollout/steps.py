@@ -59,9 +59,7 @@ def analysed_models(world: World) -> list[str]:
     return [model.name for model in candidate.models if before.get(model.name) != (model.config, model.parts)]
 
 
-def _analyse(
-    goals: Goals, attempt: Attempt, step: Step, *, held: bool
-) -> list[Failure | analysis.TooFew | None]:
+def _analyse(goals: Goals, attempt: Attempt, step: Step, *, held: bool) -> list[Failure | analysis.TooFew | None]:
     world = goals.world
     limits, models = world.spec.rollout.analysis, analysed_models(world)
     if limits is None or world.good is None:
@@ -74,12 +72,7 @@ def _analyse(
 
     def judge(model: str, is_new: bool) -> Failure | analysis.TooFew | None:
         candidate = analysis.sample(model, ours, attempt.baseline)
-        references = [
-            analysis.sample(model, theirs, attempt.baseline),
-            analysis.sample(model, attempt.before),
-        ]
-        return analysis.judge(
-            model, limits, candidate, [] if is_new else references, checks=checks, held=held
-        )
+        references = [analysis.sample(model, theirs, attempt.baseline), analysis.sample(model, attempt.before)]
+        return analysis.judge(model, limits, candidate, [] if is_new else references, checks=checks, held=held)
 
     return [judge(model, world.good.model(model) is None) for model in models]

@@ -24,9 +24,7 @@ PULL_PATIENCE = 30.0  # the kubelet's first two tries, and a little more
 _PULL_FAULTS = {"ErrImagePull": PULL_PATIENCE, "ImagePullBackOff": PULL_PATIENCE}
 _PULL_FAULTS |= {"InvalidImageName": 0.0, "ErrImageNeverPull": 0.0}
 _START_FAULTS = ("CreateContainerConfigError", "CreateContainerError")
-_MORE_MEMORY = (
-    "Raise server.resources.limits.memory: a change in place holds the old and the new model at once"
-)
+_MORE_MEMORY = "Raise server.resources.limits.memory: a change in place holds the old and the new model at once"
 
 
 def trouble_of(pod: Json) -> Trouble | None:
@@ -57,9 +55,7 @@ def eviction_of(pod: Json) -> Failure | None:
 def no_pods_of(deployment: Json) -> Failure | None:
     for condition in deployment.get("status", {}).get("conditions", []):
         if condition["type"] == "ReplicaFailure" and condition["status"] == "True":
-            return Failure(
-                reason=NO_PODS, message=f"the Deployment cannot create pods: {condition['message']}"
-            )
+            return Failure(reason=NO_PODS, message=f"the Deployment cannot create pods: {condition['message']}")
     return None
 
 
@@ -102,6 +98,4 @@ def _exit(pod: str, container: Json) -> Failure | None:
     last_words = " ".join(ended.get("message", "").strip().splitlines()[-2:])[-400:]
     said = f": {last_words}" if last_words else ""
     mend = f"See `kubectl logs {pod} -c {container['name']} --previous`"
-    return Failure(
-        reason="Crashed", message=f"{what} exited with code {ended.get('exitCode')}{said}. {mend}."
-    )
+    return Failure(reason="Crashed", message=f"{what} exited with code {ended.get('exitCode')}{said}. {mend}.")

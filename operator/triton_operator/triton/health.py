@@ -10,9 +10,7 @@ TIMEOUT = 2.0
 
 class Health:
     def __init__(self, address: str) -> None:
-        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(
-            grpc.insecure_channel(address, CHANNEL_OPTIONS)
-        )
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(grpc.insecure_channel(address, CHANNEL_OPTIONS))
 
     def live(self) -> bool:
         try:

@@ -83,9 +83,7 @@ class Server:
 
     async def _version(self, name: str, number: str, counters: Any) -> Version | None:
         async def is_ready() -> bool:
-            return bool(
-                (await self._call("ModelReady", pb.ModelReadyRequest(name=name, version=number))).ready
-            )
+            return bool((await self._call("ModelReady", pb.ModelReadyRequest(name=name, version=number))).ready)
 
         try:
             config = await self.config(name, int(number))
@@ -106,9 +104,7 @@ class Server:
 
     async def config(self, model: str, version: int) -> Any:
         """The config in use, after auto-completion."""
-        return (
-            await self._call("ModelConfig", pb.ModelConfigRequest(name=model, version=str(version)))
-        ).config
+        return (await self._call("ModelConfig", pb.ModelConfigRequest(name=model, version=str(version)))).config
 
     async def load(self, model: str, seconds: float) -> None:
         """Always from the disk: Triton forgets a config override at its next look at the folder."""
@@ -142,9 +138,7 @@ class Server:
 
     async def logging(self) -> dict[str, Any]:
         settings = (await self._call("LogSettings", pb.LogSettingsRequest())).settings
-        return {
-            name: getattr(value, value.WhichOneof("parameter_choice")) for name, value in settings.items()
-        }
+        return {name: getattr(value, value.WhichOneof("parameter_choice")) for name, value in settings.items()}
 
     async def set_tracing(self, settings: Mapping[str, list[str]]) -> None:
         values = {name: {"value": value} for name, value in settings.items()}

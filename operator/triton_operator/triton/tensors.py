@@ -24,9 +24,7 @@ def _numpy_type(datatype: str) -> Any:
     return ml_dtypes.bfloat16 if datatype == "BF16" else utils.triton_to_np_dtype(datatype)
 
 
-def _request(
-    model: str, version: int, config: Any, inputs: Iterable[tuple[str, str, Sequence[int], bytes]]
-) -> Any:
+def _request(model: str, version: int, config: Any, inputs: Iterable[tuple[str, str, Sequence[int], bytes]]) -> Any:
     request = service_pb2.ModelInferRequest(model_name=model, model_version=str(version))
     for name, datatype, shape, raw in inputs:
         request.inputs.add(name=name, datatype=datatype, shape=shape)
@@ -74,18 +72,12 @@ def for_warmup(model: str, version: int, config: Any, sample: Any, files: Mappin
         if name in _made_by_triton(config):
             continue
         batched = config.max_batch_size > 0 and not (name in declared and declared[name].is_shape_tensor)
-        datatype = (
-            model_config_pb2.DataType.Name(given.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
-        )
-        size = math.prod(given.dims) * (
-            4 if datatype == "BYTES" else np.dtype(_numpy_type(datatype)).itemsize
-        )
+        datatype = model_config_pb2.DataType.Name(given.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
+        size = math.prod(given.dims) * (4 if datatype == "BYTES" else np.dtype(_numpy_type(datatype)).itemsize)
         if size * batch * len(sample.inputs) > LARGEST_SAMPLE:
             return None
         item = _item(given, datatype, size, files)
-        inputs.append(
-            (name, datatype, [batch] * batched + list(given.dims), item * (batch if batched else 1))
-        )
+        inputs.append((name, datatype, [batch] * batched + list(given.dims), item * (batch if batched else 1)))
     return _request(model, version, config, inputs)
 
 

@@ -22,19 +22,11 @@ class Pods:
 
 def _owned(resource: InferenceModel, api_version: str, kind: str, name: str, **fields: object) -> Json:
     owner = resource.metadata
-    metadata: Json = {
-        "name": name,
-        "labels": {names.NAME: owner.name, "app.kubernetes.io/managed-by": names.MANAGER},
-    }
+    metadata: Json = {"name": name, "labels": {names.NAME: owner.name, "app.kubernetes.io/managed-by": names.MANAGER}}
     if owner.namespace:
         metadata["namespace"] = owner.namespace
     if owner.uid:
-        reference = {
-            "apiVersion": names.API_VERSION,
-            "kind": names.KIND,
-            "name": owner.name,
-            "uid": owner.uid,
-        }
+        reference = {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": owner.name, "uid": owner.uid}
         metadata["ownerReferences"] = [reference | {"controller": True}]
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
@@ -49,10 +41,7 @@ def deployment(resource: InferenceModel, pods: Pods, key: str | None) -> Json:
         "labels": {names.OWNER: resource.metadata.uid or None},
         "annotations": {names.KEY_ID: digest(key) if key else None},
     }
-    pace = {
-        "maxSurge": rollout.max_surge,
-        "maxUnavailable": rollout.max_unavailable if pods.serving else "100%",
-    }
+    pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable if pods.serving else "100%"}
     spec = {
         "replicas": resource.spec.replicas + pods.extra,
         "selector": {"matchLabels": _selector(resource)},
@@ -72,9 +61,7 @@ def service(resource: InferenceModel) -> Json:
         "selector": _selector(resource),
         "sessionAffinity": wanted.session_affinity,
         "publishNotReadyAddresses": False,
-        "ports": [
-            port | {"appProtocol": "kubernetes.io/h2c"} if port["name"] == "grpc" else port for port in ports
-        ],
+        "ports": [port | {"appProtocol": "kubernetes.io/h2c"} if port["name"] == "grpc" else port for port in ports],
     } | ({"clusterIP": "None"} if wanted.headless else {})
     body = _owned(resource, "v1", "Service", resource.metadata.name, spec=spec)
     return merge(body, {"metadata": {"annotations": wanted.annotations or None}})

@@ -33,11 +33,7 @@ PORTS = {"http": names.HTTP_PORT, "grpc": names.GRPC_PORT, "metrics": names.METR
 OWN_VOLUMES = ("operator-data", "operator-manifest", "operator-start")
 TRITON_UID = 1000  # `triton-server` in NVIDIA's images
 
-_CONFINED = {
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "readOnlyRootFilesystem": True,
-}
+_CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
 
 
 @dataclass(frozen=True)
@@ -164,10 +160,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str]) -> Json:
     }
     if drain:
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": math.ceil(drain)}}}
-    users = {
-        "env": [variable.dump() for variable in server.env],
-        "resources": server.resources.dump() or None,
-    }
+    users = {"env": [variable.dump() for variable in server.env], "resources": server.resources.dump() or None}
     return merge(container, users)
 
 

@@ -76,10 +76,7 @@ def _triton_image() -> Image:
     # Triton looks for backends and caches under /opt/tritonserver, where NVIDIA's image has them.
     parts = ("bin/tritonserver", "backends", "caches")
     links = {f"opt/tritonserver/{part}": Link(f"{inside}/{triton.SERVER}/{part}") for part in parts}
-    env = {
-        "PATH": f"/opt/tritonserver/bin:/{VENV}/bin:/usr/bin",
-        "LD_LIBRARY_PATH": f"{inside}/{triton.LIBPYTHON}",
-    }
+    env = {"PATH": f"/opt/tritonserver/bin:/{VENV}/bin:/usr/bin", "LD_LIBRARY_PATH": f"{inside}/{triton.LIBPYTHON}"}
     return Image({**SYSTEM, **_virtualenv(environment), **links}, env)
 
 

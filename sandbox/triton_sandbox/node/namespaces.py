@@ -55,10 +55,7 @@ class Process:
 
 def start_init(command: Sequence[str], env: Mapping[str, str], log: Path, pass_fd: int) -> Process:
     """Start PID 1 of a new set of namespaces. The first line that it prints must be its pid on the host."""
-    with (
-        log.open("wb") as errors,
-        _spawn([*DETACH_AS_INIT, *command], errors.fileno(), env, [pass_fd]) as launcher,
-    ):
+    with log.open("wb") as errors, _spawn([*DETACH_AS_INIT, *command], errors.fileno(), env, [pass_fd]) as launcher:
         assert launcher.stdout
         pid = launcher.stdout.readline()
     if not pid:
@@ -76,10 +73,7 @@ def run_as_mapped_root(*command: str | Path) -> None:
 
 
 def _spawn(
-    command: Sequence[str | Path],
-    stderr: int,
-    env: Mapping[str, str] | None = None,
-    pass_fds: Sequence[int] = (),
+    command: Sequence[str | Path], stderr: int, env: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
 ) -> "subprocess.Popen[str]":
     process = subprocess.Popen(
         ["unshare", "--user", "sh", "-c", AWAIT_MAPS, "sh", *command],

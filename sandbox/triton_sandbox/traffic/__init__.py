@@ -37,11 +37,7 @@ def client_pod(name: str, image: str) -> dict[str, Any]:
         "seccompProfile": {"type": "RuntimeDefault"},
     }
     container = {"name": "client", "image": image, "command": ["sleep", "86400"], "securityContext": confined}
-    spec = {
-        "containers": [container],
-        "terminationGracePeriodSeconds": 0,
-        "automountServiceAccountToken": False,
-    }
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 
@@ -53,27 +49,13 @@ class ClientPod:
 
     def python(self, code: str, *arguments: str) -> list[str]:
         """The command that runs Python code in the pod."""
-        return [
-            "kubectl",
-            "exec",
-            "-i",
-            "-n",
-            self.namespace,
-            self.name,
-            "--",
-            "python3",
-            "-c",
-            code,
-            *arguments,
-        ]
+        return ["kubectl", "exec", "-i", "-n", self.namespace, self.name, "--", "python3", "-c", code, *arguments]
 
 
 class Traffic:
     """A context manager. `replies` grows while it is open, by one gRPC and one HTTP reply each interval."""
 
-    def __init__(
-        self, pod: ClientPod, host: str, model: str, version: str = "", interval: float = 0.05
-    ) -> None:
+    def __init__(self, pod: ClientPod, host: str, model: str, version: str = "", interval: float = 0.05) -> None:
         command = pod.python(CLIENT.read_text(), host, model, version, str(interval))
         self.replies: list[Reply] = []
         self._process = subprocess.Popen(command, env=pod.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)

@@ -24,10 +24,7 @@ def ask(library: Any, client: Any, model: str, version: str, **options: Any) -> 
     tensor.set_data_from_numpy(np.ones((1, 4), np.float32))
     result = client.infer(model, [tensor], model_version=version, **options)
     who = result.as_numpy("WHO")
-    return {
-        "answer": float(result.as_numpy("OUT").flat[0]),
-        "who": "" if who is None else who.flat[0].decode(),
-    }
+    return {"answer": float(result.as_numpy("OUT").flat[0]), "who": "" if who is None else who.flat[0].decode()}
 
 
 def send(protocol: str, host: str, model: str, version: str, interval: float, lock: threading.Lock) -> None:
@@ -39,9 +36,7 @@ def send(protocol: str, host: str, model: str, version: str, interval: float, lo
             if channel:
                 line = ask(tritonclient.grpc, channel, model, version, client_timeout=PATIENCE)
             else:
-                with tritonclient.http.InferenceServerClient(
-                    f"{host}:8000", network_timeout=PATIENCE
-                ) as client:
+                with tritonclient.http.InferenceServerClient(f"{host}:8000", network_timeout=PATIENCE) as client:
                     line = ask(tritonclient.http, client, model, version)
         except Exception as error:
             line = {"error": repr(error) + str(error)}

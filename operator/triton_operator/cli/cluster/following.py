@@ -16,9 +16,7 @@ from triton_operator.kube.client import ApiError
 INTERVAL = 0.5
 
 
-async def follow(
-    remote: Remote, limit: float | None, show: Callable[[str, str], None]
-) -> tuple[Snapshot, Progress]:
+async def follow(remote: Remote, limit: float | None, show: Callable[[str, str], None]) -> tuple[Snapshot, Progress]:
     """The last reading, and what it means: still "waiting" if the time ran out.
 
     A cluster that does not answer at first is more likely the wrong one than a restarting one, so only
@@ -47,9 +45,7 @@ async def follow(
 
 
 def _passes(error: ApiError) -> bool:
-    return (
-        error.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
-    )
+    return error.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _caption(now: Snapshot) -> str:

@@ -33,22 +33,16 @@ def _name(text: str) -> str | None:
     return _label(name)
 
 
-Name = Annotated[
-    str, typer.Argument(metavar="NAME", callback=_name, help="An InferenceModel: NAME or im/NAME.")
-]
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=_name, help="An InferenceModel: NAME or im/NAME.")]
 Namespace = Annotated[
     str | None,
-    typer.Option(
-        "--namespace", "-n", metavar="NAME", callback=_label, help="Default: the context's namespace."
-    ),
+    typer.Option("--namespace", "-n", metavar="NAME", callback=_label, help="Default: the context's namespace."),
 ]
 Context = Annotated[
     str | None, typer.Option("--context", metavar="NAME", help="Default: the kubeconfig's current context.")
 ]
 Kubeconfig = Annotated[
     Path | None,
-    typer.Option(
-        "--kubeconfig", exists=True, dir_okay=False, help="Default: $KUBECONFIG, or ~/.kube/config."
-    ),
+    typer.Option("--kubeconfig", exists=True, dir_okay=False, help="Default: $KUBECONFIG, or ~/.kube/config."),
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="With json, standard output holds only JSON.")]

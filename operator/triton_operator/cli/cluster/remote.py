@@ -26,9 +26,7 @@ MOST_WRITES = 8
 class Remote:
     _client: user.UserClient
 
-    def __init__(
-        self, name: str, namespace: str | None, context: str | None, kubeconfig: Path | None
-    ) -> None:
+    def __init__(self, name: str, namespace: str | None, context: str | None, kubeconfig: Path | None) -> None:
         self.name, self._namespace, self._context, self._kubeconfig = name, namespace, context, kubeconfig
 
     @property
@@ -58,9 +56,7 @@ class Remote:
             await self._client.close()
 
     def _no_api_server(self) -> CommandError:
-        return CommandError(
-            f"{self._client.server} does not answer like an API server. Check the kubeconfig."
-        )
+        return CommandError(f"{self._client.server} does not answer like an API server. Check the kubeconfig.")
 
     def explain(self, error: ApiError) -> str:
         server = self._client.server
@@ -78,9 +74,7 @@ class Remote:
                     "Check -n, or list them with `kubectl get im -A`."
                 )
             case HTTPStatus.NOT_FOUND:
-                return (
-                    f"{server} does not know the kind {names.KIND}. Install the operator, or check --context."
-                )
+                return f"{server} does not know the kind {names.KIND}. Install the operator, or check --context."
             case _:
                 return f"{server} answered {error.status}: {error}"
 
@@ -112,9 +106,7 @@ class Remote:
         return Snapshot(await self._client.patch(INFERENCE_MODEL, {"metadata": metadata}))
 
     async def replace_spec(self, now: Snapshot, spec: Json, *, dry_run: bool) -> Snapshot:
-        return Snapshot(
-            await self._client.update(INFERENCE_MODEL, now.body | {"spec": spec}, dry_run=dry_run)
-        )
+        return Snapshot(await self._client.update(INFERENCE_MODEL, now.body | {"spec": spec}, dry_run=dry_run))
 
     async def change(self, write: Callable[[Snapshot], Awaitable[T]]) -> T:
         """Read, decide and write as one. A new status means deciding again; a new spec is someone's work."""
@@ -128,6 +120,4 @@ class Remote:
             now = await self.read()
             if (now.metadata.uid, now.metadata.generation) != (first.metadata.uid, first.metadata.generation):
                 break
-        raise CommandError(
-            f"{self.name} changed meanwhile, so nothing was written. Look at it, and try again."
-        )
+        raise CommandError(f"{self.name} changed meanwhile, so nothing was written. Look at it, and try again.")

@@ -19,18 +19,14 @@ def promotable(now: Snapshot, history: Sequence[Entry]) -> Attempt:
         )
     candidate, good = by_id(history, attempt.revision), by_id(history, now.status.current_revision)
     if candidate is None or not attempt.resolved:
-        raise CommandError(
-            f"{nothing} yet: revision {attempt.revision} is being resolved. Try again shortly."
-        )
+        raise CommandError(f"{nothing} yet: revision {attempt.revision} is being resolved. Try again shortly.")
     if good is None or candidate.revision.template.id != good.revision.template.id:
         raise CommandError(
             f"{nothing}: revision {attempt.revision} comes by new pods, since {candidate.revision.why}, "
             f"and only a change in place has steps. Follow it with `tritonctl wait {now.name}`."
         )
     if attempt.step >= max(1, len(now.spec.get("rollout", {}).get("steps", []))):
-        raise CommandError(
-            f"{nothing}: its last step has passed. Follow it with `tritonctl wait {now.name}`."
-        )
+        raise CommandError(f"{nothing}: its last step has passed. Follow it with `tritonctl wait {now.name}`.")
     return attempt
 
 

@@ -8,9 +8,7 @@ from triton_operator.modelconfig.proto import FieldPath, Message, enum_name
 from triton_operator.modelconfig.rules.subject import Subject, shape
 
 
-def data_file(
-    model: Subject, rule: str, at: FieldPath, label: str, path: str, tensor: Message
-) -> Iterator[Finding]:
+def data_file(model: Subject, rule: str, at: FieldPath, label: str, path: str, tensor: Message) -> Iterator[Finding]:
     if model.lacks(path):
         yield model.error(
             rule, at, f"{label} reads {path}, which is not in the model's folder. Add it, or use zero_data."

@@ -93,10 +93,7 @@ def _flow(model: Subject) -> Iterator[Finding]:
 
     for at, label, tensor in _ends(config, "output_map"):
         if tensor in writers:
-            yield fault(
-                at,
-                f'the tensor "{tensor}" is written twice, by {writers[tensor]} and by {label}. Rename one.',
-            )
+            yield fault(at, f'the tensor "{tensor}" is written twice, by {writers[tensor]} and by {label}. Rename one.')
         elif tensor not in read and tensor not in outputs:
             yield fault(
                 at,
@@ -114,14 +111,11 @@ def _flow(model: Subject) -> Iterator[Finding]:
         )
     for index, name in enumerate(inputs):
         if name not in read and name not in writers:
-            yield fault(
-                ("input", index), f'no step reads the input "{name}". Put it in an input_map, or remove it.'
-            )
+            yield fault(("input", index), f'no step reads the input "{name}". Put it in an input_map, or remove it.')
     for index, name in enumerate(outputs):
         if name not in known:
             yield fault(
-                ("output", index),
-                f'no step writes the output "{name}". Put it in an output_map, or remove it.',
+                ("output", index), f'no step writes the output "{name}". Put it in an output_map, or remove it.'
             )
     if not unwritten:
         yield from _circles(model)

@@ -59,9 +59,7 @@ def _no_versions(model: Subject) -> Iterator[Finding]:
     nested = sorted({match[1] for path in files if (match := _NESTED_MODEL.match(path))}, key=len)
     if nested and not model.is_ensemble:
         where = nested[0] if model.context.managed else f"{model.name}/{nested[0]}"
-        mend = (
-            f"End the source's URI in /{where}" if model.context.managed else f"Move what is in {where}/ up"
-        )
+        mend = f"End the source's URI in /{where}" if model.context.managed else f"Move what is in {where}/ up"
         yield model.error(
             "nested-too-deep",
             (),
@@ -102,9 +100,7 @@ def _model_files(model: Subject) -> Iterator[Finding]:
     config = model.config
     names = [file for file, backend in FILE_BACKENDS.items() if backend == model.backend]
     # Each of these lets the backend load some other file.
-    redirected = (
-        config.cc_model_filenames or config.runtime or (model.backend == "python" and config.platform)
-    )
+    redirected = config.cc_model_filenames or config.runtime or (model.backend == "python" and config.platform)
     if not names or redirected or model.is_ensemble or model.backend == "openvino":
         return
     if config.default_model_filename:

@@ -85,8 +85,7 @@ def _response_cache(model: Subject) -> Iterator[Finding]:
             yield model.error(
                 "response-cache",
                 ("response_cache",),
-                f"response_cache is on, but Triton cannot cache the responses of {what}. "
-                "Remove response_cache.",
+                f"response_cache is on, but Triton cannot cache the responses of {what}. Remove response_cache.",
             )
 
 

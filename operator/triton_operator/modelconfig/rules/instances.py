@@ -36,9 +36,7 @@ def _gpus(model: Subject, group: Message, at: FieldPath, label: str) -> Iterator
             f"{label} is of {kind}, but lists gpus {shape(group.gpus)}. Remove gpus, or use KIND_GPU.",
         )
     elif have == 0 and (group.gpus or kind == "KIND_GPU"):
-        yield model.error(
-            "no-gpu", at, f"{label} needs a GPU, but the pod has none. {_ASK_FOR_GPU}, or use KIND_CPU."
-        )
+        yield model.error("no-gpu", at, f"{label} needs a GPU, but the pod has none. {_ASK_FOR_GPU}, or use KIND_CPU.")
     elif group.gpus:
         # With no pod to go by, numbers that leave a gap were picked for some shared host.
         listed = {gpu for each in model.config.instance_group for gpu in each.gpus}
@@ -56,9 +54,7 @@ def _gpus(model: Subject, group: Message, at: FieldPath, label: str) -> Iterator
 def _profiles(model: Subject, group: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     if group.profile and not model.maybe_tensorrt:
         yield model.error(
-            "tensorrt-only",
-            (*at, "profile"),
-            f"{label} sets profile, which only TensorRT models support. Remove it.",
+            "tensorrt-only", (*at, "profile"), f"{label} sets profile, which only TensorRT models support. Remove it."
         )
         return
     for profile in group.profile:

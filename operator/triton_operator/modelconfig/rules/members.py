@@ -56,12 +56,7 @@ def check(ensemble: Subject, models: Mapping[str, Subject]) -> Iterator[Finding]
 
 
 def _member(
-    ensemble: Subject,
-    member: Subject,
-    step: Message,
-    at: FieldPath,
-    label: str,
-    models: Mapping[str, Subject],
+    ensemble: Subject, member: Subject, step: Message, at: FieldPath, label: str, models: Mapping[str, Subject]
 ) -> Iterator[Finding]:
     if ensemble.name in _reached_from(member, models):
         yield ensemble.error(
@@ -186,6 +181,4 @@ def _streams(ensemble: Subject, models: Mapping[str, Subject]) -> Iterator[Findi
         stream = f"the decoupled {label}" if decoupled or not inputs else streams[inputs[0]]
         for tensor in step.output_map.values():
             streams.setdefault(tensor, stream)
-    yield from mixed(
-        ("output",), "the ensemble's outputs", [tensor.name for tensor in ensemble.config.output]
-    )
+    yield from mixed(("output",), "the ensemble's outputs", [tensor.name for tensor in ensemble.config.output])

@@ -66,9 +66,7 @@ def _shapes(model: Subject, tensor: Message, at: FieldPath, label: str) -> Itera
         )
     if legal and dims and (problem := _reshape_problem(dims, reshape)):
         yield model.error(
-            "reshape",
-            (*at, "reshape"),
-            f"{label} has dims {shape(dims)} and reshape {shape(reshape)}, {problem}",
+            "reshape", (*at, "reshape"), f"{label} has dims {shape(dims)} and reshape {shape(reshape)}, {problem}"
         )
 
 
@@ -101,9 +99,7 @@ def _layout(model: Subject, tensor: Message, at: FieldPath, label: str) -> Itera
     for flag in ("is_shape_tensor", "is_non_linear_format_io"):
         if getattr(tensor, flag) and not model.maybe_tensorrt:
             yield model.error(
-                "tensorrt-only",
-                (*at, flag),
-                f"{label} sets {flag}, which only TensorRT models support. Remove it.",
+                "tensorrt-only", (*at, flag), f"{label} sets {flag}, which only TensorRT models support. Remove it."
             )
     for field in ("format", "is_non_linear_format_io"):
         if getattr(tensor, field, None) and len(tensor.dims) not in (0, 3):
@@ -123,8 +119,7 @@ def _batch_inputs(model: Subject) -> Iterator[Finding]:
             yield model.error(
                 "batch-input",
                 ("batch_input", index, "data_type"),
-                f"batch_input[{index}] has data_type {enum_name(entry, 'data_type')}. "
-                "Use TYPE_INT32 or TYPE_FP32.",
+                f"batch_input[{index}] has data_type {enum_name(entry, 'data_type')}. Use TYPE_INT32 or TYPE_FP32.",
             )
 
 
@@ -134,9 +129,7 @@ def _batch_outputs(model: Subject) -> Iterator[Finding]:
         at = ("batch_output", index, "target_name")
         yield from _unknown(model, "batch-output", at, entry.target_name, "output")
         if len(set(entry.target_name)) < len(entry.target_name):
-            yield model.error(
-                "batch-output", at, f"batch_output[{index}] has the same target_name twice. Keep one."
-            )
+            yield model.error("batch-output", at, f"batch_output[{index}] has the same target_name twice. Keep one.")
 
 
 def _source(model: Subject, entry: Message, field: str, index: int) -> Iterator[Finding]:

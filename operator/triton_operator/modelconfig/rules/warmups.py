@@ -80,8 +80,7 @@ def _input(model: Subject, name: str, data: Message, at: FieldPath, sample: str)
         yield model.error(
             "warmup-input",
             (*at, "data_type"),
-            f"{label} has data_type {enum_name(data, 'data_type')}, but the model takes {wanted}. "
-            f"Use {wanted}.",
+            f"{label} has data_type {enum_name(data, 'data_type')}, but the model takes {wanted}. Use {wanted}.",
         )
     if any(size < 0 for size in data.dims):
         yield model.error(
@@ -98,9 +97,7 @@ def _input(model: Subject, name: str, data: Message, at: FieldPath, sample: str)
         )
     if not data.WhichOneof("input_data_type"):
         yield model.error(
-            "warmup-data",
-            at,
-            f"{label} has no data. Add zero_data: true, random_data: true or an input_data_file.",
+            "warmup-data", at, f"{label} has no data. Add zero_data: true, random_data: true or an input_data_file."
         )
     elif data.HasField("input_data_file"):
         path = f"warmup/{data.input_data_file}"
