@@ -89,13 +89,35 @@ spec:
                     source:
                       properties:
                         uri:
-                          description: A Triton model folder (version folders, labels, warmup/), as `pvc://CLAIM/PATH`.
-                          maxLength: 1024
-                          pattern: ^pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?$
+                          description: 'A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz,
+                            .tgz or .zip of one: `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://CLAIM/PATH`,
+                            `https://` or `http://`.'
+                          maxLength: 4096
+                          pattern: ^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?|hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?|https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?)$
                           type: string
+                        secretRef:
+                          properties:
+                            name:
+                              description: A Secret in the resource's namespace. Only the pods' agents read it.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          description: The store's keys, endpoint and CA. Without it, the pod's own cloud identity
+                            is used.
+                        sha256:
+                          maxLength: 64
+                          pattern: ^[0-9a-fA-F]{64}$
+                          type: string
+                          description: The archive's checksum.
                       required:
                       - uri
                       type: object
+                      x-kubernetes-validations:
+                      - message: anybody on the way can change what http:// sends; give its sha256, or use https://
+                        rule: has(self.sha256) || !self.uri.startsWith('http://')
                       description: Where the model's folder comes from.
                     files:
                       description: 'Files by their path in the model''s folder, such as `1/model.py`: over the source,
@@ -105,11 +127,27 @@ spec:
                       additionalProperties:
                         properties:
                           uri:
-                            maxLength: 1024
-                            pattern: ^pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?$
+                            maxLength: 4096
+                            pattern: ^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?|hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?|https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?)$
                             type: string
-                            description: A file or a folder, as `pvc://CLAIM/PATH`. It is copied as it is, never
-                              unpacked.
+                            description: A file or a folder, in any of the source's schemes. It is taken as it is,
+                              never unpacked.
+                          secretRef:
+                            properties:
+                              name:
+                                description: A Secret in the resource's namespace. Only the pods' agents read it.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: The keys, endpoint and CA for `uri`. The source's are not used.
+                          sha256:
+                            maxLength: 64
+                            pattern: ^[0-9a-fA-F]{64}$
+                            type: string
+                            description: The checksum of the file at `uri`.
                           inline:
                             maxLength: 262144
                             type: string
@@ -1475,7 +1513,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Available, Reconciling, Stalled, Paused or Suspended.
+                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged.
                       type: string
                     status:
                       description: Whether the condition holds.

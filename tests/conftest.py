@@ -5,8 +5,20 @@ import os
 import pytest
 
 import triton_sandbox
+from tests.stores.servers import Minio
 
 WAS_UP = pytest.StashKey[bool]()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(minio):
+    return minio.new_bucket()
 
 
 def pytest_sessionstart(session):

@@ -24,6 +24,12 @@ def _parser() -> argparse.ArgumentParser:
     agent = parser.add_subparsers(dest="command").add_parser("agent", help="run as a server pod's sidecar")
     agent.add_argument("--template", required=True, help="the pod template that this pod was made from")
     agent.add_argument("--storage-bytes", type=int, help="the most that model files may take")
+    agent.add_argument(
+        "--keep-free-percent",
+        type=float,
+        default=os.environ.get("KEEP_FREE_PERCENT", "15"),
+        help="of the node's disk; the default is KEEP_FREE_PERCENT, or the kubelet's usual eviction threshold",
+    )
     return parser
 
 
@@ -32,9 +38,9 @@ def main() -> None:
     options = parser.parse_args()
     logging.basicConfig(level=options.log_level.upper(), format="%(asctime)s %(levelname)s %(message)s")
     if options.command == "agent":
-        from triton_operator.agent.main import supervise
+        from triton_operator.agent.main import supervise, work
 
-        supervise(options.template, options.storage_bytes)
+        supervise(lambda: work(options.template, options.storage_bytes, options.keep_free_percent / 100))
     if not options.agent_image:
         parser.error("--agent-image is required: give the operator's own image")
 

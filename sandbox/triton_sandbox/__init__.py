@@ -2,7 +2,7 @@
 
 from triton_sandbox.commands import Command
 from triton_sandbox.errors import PrerequisiteError, SandboxError
-from triton_sandbox.fetch.environments import clients
+from triton_sandbox.fetch.environments import clients, programs
 from triton_sandbox.images.catalog import NEXT_TRITON_IMAGE, TRITON_IMAGE
 from triton_sandbox.lifecycle import current, down, is_up, up
 from triton_sandbox.node.launch import GPUS
@@ -26,6 +26,7 @@ __all__ = [
     "current",
     "down",
     "is_up",
+    "programs",
     "tritonserver_command",
     "up",
 ]

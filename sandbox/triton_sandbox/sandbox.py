@@ -1,6 +1,9 @@
 """A handle on the running cluster: how to reach its API, and how to run commands on its network."""
 
 import os
+import socket
+import subprocess
+import sys
 import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +13,15 @@ from triton_sandbox.commands import Command, run
 from triton_sandbox.errors import SandboxError
 from triton_sandbox.fetch import environments
 from triton_sandbox.node.namespaces import Process
+from triton_sandbox.node.network import NODE_ADDRESS
 from triton_sandbox.node.state import State
 
 WITH_CLUSTER_DNS = 'mount --no-mtab --bind "$0" /etc/resolv.conf && exec "$@"'
+HAND_OVER = """
+import socket, sys
+listener = socket.create_server((sys.argv[1], 0))
+socket.send_fds(socket.socket(fileno=0), [b"."], [listener.fileno()])
+"""
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,14 @@ class Sandbox:
         enter = self.require_init().nsenter("net")
         resolve = ["unshare", "--mount", "sh", "-c", WITH_CLUSTER_DNS, str(self.state.resolv_conf)]
         return Command([*enter, *resolve, *argv], self.env)
+
+    def listen(self) -> socket.socket:
+        """A listening socket on the node's address, so that a server outside the cluster can answer pods."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            inside = self.command([sys.executable, "-c", HAND_OVER, NODE_ADDRESS])
+            subprocess.run(inside.argv, env=inside.env, stdin=theirs.fileno(), check=True)
+            return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
     def kubectl(self, *args: str, stdin: str = "") -> str:
         """Run kubectl and return what it printed, or raise SandboxError with that."""

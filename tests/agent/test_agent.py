@@ -1,11 +1,10 @@
-import shutil
 import threading
 import urllib.error
 import urllib.request
 
 import pytest
 
-from tests.agent.pod import TEMPLATE, Pod
+from tests.agent.pod import TEMPLATE
 from tests.cluster.models import check, code, config, ensemble, instances, model
 from tests.revisions.building import resource, revision
 from triton_operator.agent.readiness import is_ready
@@ -13,14 +12,6 @@ from triton_operator.agent.web import Web
 from triton_operator.protocol.page import Page
 from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import stage_of
-
-URI = "pvc://claim/m"
-FROM_CLAIM = {"m": {"source": {"uri": URI}, "config": config()}}
-
-
-@pytest.fixture
-def pod(tmp_path):
-    return Pod(tmp_path)
 
 
 def layout(each):
@@ -101,53 +92,6 @@ def test_an_edited_config_map_changes_nothing(pod, key):
     assert pod.start_triton() == ["m"]
     assert pod.agent.page.layout == page.layout
     assert (pod.models / "m/1/model.py").read_text() == code(2)
-
-
-def test_files_are_laid_over_a_source(pod):
-    pod.write({"m/1/model.py": "old", "m/1/env/stale": "", "m/1/__pycache__/x": "", "m/7/x": "", "env/new": "n"})
-    (pod.claim / "m/1/linked").symlink_to("../../env/new")
-    files = {"1/model.py": {"inline": "new"}, "1/env": {"uri": "pvc://claim/env"}}
-    sources = pod.survey(URI, "pvc://claim/env").listings
-    pod.publish(revision({"m": FROM_CLAIM["m"] | {"version": 1, "files": files}}, sources=sources))
-    pod.start_triton()
-    home = pod.models / "m"
-    texts = {str(path.relative_to(home)): path.read_text() for path in home.glob("*/**/*") if path.is_file()}
-    assert texts == {"1/model.py": "new", "1/env/new": "n", "1/linked": "n"}
-    assert pod.agent.page.drifted == []
-
-
-def test_a_survey_finds_the_config_and_bls_callees(pod):
-    pod.write({"m/config.pbtxt": "x", "m/1/model.py": "call('b')  # not c; auto_complete_config"})
-    listing = pod.survey(URI, models=["b", "c", "m"]).listings[URI]
-    assert (listing.config, listing.mentions, listing.hooks) == ("eA==", ["b"], ["auto_complete_config"])
-
-
-@pytest.mark.parametrize(
-    ("target", "reason"), [("nowhere", "SourceNotFound"), ("../../..", "SourceUnreadable"), ("..", "SourceUnreadable")]
-)
-def test_links_must_lead_to_files_in_the_claim(pod, target, reason):
-    pod.write({"m/1/model.py": ""})
-    (pod.claim / "m/1/link").symlink_to(target)
-    problem = pod.survey(URI).problem
-    assert (problem.reason, URI in problem.message) == (reason, True)
-
-
-def test_a_source_that_changed_is_served_and_reported(pod):
-    pod.write({"m/1/model.py": "pinned"})
-    good = revision(FROM_CLAIM, sources=pod.survey(URI).listings)
-    pod.write({"m/1/model.py": "overwritten"})
-    pod.publish(good)
-    assert pod.start_triton() == ["m"]
-    assert pod.agent.page.drifted == [good.models[0].parts["1"]]
-
-
-def test_triton_waits_for_a_version_that_is_gone(pod):
-    pod.write({"m/1/model.py": ""})
-    pod.publish(revision(FROM_CLAIM, sources=pod.survey(URI).listings))
-    shutil.rmtree(pod.claim / "m/1")
-    answer = pod.ask_to_start()
-    (problem,) = pod.until(lambda page: page.problems).values()
-    assert ("version 1 of m is gone" in problem.message, answer.exists()) == (True, False)
 
 
 class FakeHealth:

@@ -74,11 +74,14 @@ def test_with_a_uri_the_manifest_is_the_whole_config(tmp_path: Path) -> None:
     }
 
 
-def test_another_scheme_is_printed_with_a_warning(tmp_path: Path) -> None:
-    result = tritonctl("import", write(tmp_path, model("m")), "--image", "triton", "--uri", "s3://bucket")
+@pytest.mark.parametrize(
+    ("prefix", "warning"), [("s3://bucket", ""), ("ftp://host", "will refuse"), ("https://host", "names one file")]
+)
+def test_a_prefix_that_cannot_work_is_printed_with_a_warning(tmp_path, prefix, warning):
+    result = tritonctl("import", write(tmp_path, model("m")), "--image", "triton", "--uri", prefix)
     assert result.exit_code == 0
-    assert "uri: s3://bucket/m" in result.stdout
-    assert "will refuse" in result.stderr
+    assert f"uri: {prefix}/m" in result.stdout
+    assert (warning in result.stderr, bool(result.stderr)) == (True, bool(warning))
 
 
 def test_faults_are_reported_at_their_source(tmp_path: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.cli import corpus
@@ -145,6 +146,26 @@ def test_apply_refuses_with_the_mend_and_lint_agrees(cluster):
     for name, text in manifests.items():
         assert REFUSED[text] in refusals.partition(f'"{name}"')[2].partition('"wrong-')[0], refusals
         assert any(note["severity"] == "error" for note in lint(stdin=manifest(name, text))), text
+
+
+@pytest.mark.parametrize(
+    ("source", "accepted"),
+    [
+        ({"uri": "s3://bucket/a b/größe/", "secretRef": {"name": "keys"}}, True),
+        ({"uri": "hf://org/repo@refs%2Fpr%2F1/path"}, True),
+        ({"uri": "https://[::1]:8443/m.zip?sig=a/b"}, True),
+        ({"uri": "http://host/m.zip", "sha256": "0" * 64}, True),
+        ({"uri": "http://host/m.zip"}, False),
+        ({"uri": "https://host/m.zip", "sha256": "0" * 63}, False),
+        ({"uri": "https://user:hush@host/m.zip?sig=hush"}, False),
+        ({"uri": "hf://repo"}, False),
+        ({"uri": "file:///etc"}, False),
+    ],
+)
+def test_apply_and_lint_agree_on_sources(cluster, source, accepted):
+    text = manifest("web", "{}").replace(json.dumps({"uri": "pvc://c/m"}), json.dumps(source))
+    errors = [note for note in lint(stdin=text) if note["severity"] == "error"]
+    assert (bool(dry_run(cluster, text)[0]), not errors, "hush" in str(errors)) == (accepted, accepted, False)
 
 
 def test_apply_accepts_what_the_base_config_may_make_right(cluster):

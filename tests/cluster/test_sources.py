@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.cluster.harness import holds
 from tests.cluster.models import IMAGE, code, instances, manifest, model
 from tests.cluster.volumes import Claim
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+FROM_STORES = {EXAMPLES / "embeddings.yaml", EXAMPLES / "s3.yaml"}  # which test_stores.py serves
 
 CONFIG = """
 name: "named_otherwise" backend: "python" max_batch_size: 8
@@ -65,8 +67,9 @@ def test_a_source_is_resolved_once_for_each_revision(ns, claim):
     assert (traffic.failures, web.lives()) == ([], lives)
 
 
-def test_a_first_claim_brings_new_pods_and_a_source_too_large_costs_none(ns, claim):
-    claim.write({"m/1/model.py": code(3), "m/2/model.py": code(4), "m/2/weights": "0" * 3_000_000})
+def test_a_first_claim_brings_new_pods_and_only_what_is_copied_needs_room(ns, claim):
+    size = 'os.path.getsize(os.path.join(os.path.dirname(__file__), "weights")) / 1e6'
+    claim.write({"m/1/model.py": code(size), "m/1/weights": "0" * 3_000_000, "m/2/model.py": "#" * 3_000_000})
     settings = {"server": {"storageSize": "2Mi"}, "rollout": {"drain": "1s"}}
     web = ns.serve(manifest({"m": model(2)}, **settings))
     on_claim = model(source={"uri": "pvc://models/m"}, version=1)
@@ -77,6 +80,9 @@ def test_a_first_claim_brings_new_pods_and_a_source_too_large_costs_none(ns, cla
     stalled = web.patch(models={"m": {"version": 2}}).stalled()
     assert (stalled["reason"], "storageSize" in stalled["message"]) == ("NoSpace", True)
     assert (web.answers(), web.lives()) == ([3], lives)
+
+    claim.write({"m/1/weights": "0" * 4_000_000})
+    web.until(lambda each: holds(each, "SourceChanged"), "weights that have changed under it")
 
 
 MAKE_ONNX = """
@@ -93,7 +99,7 @@ path.write_bytes(model.SerializeToString())
 """
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(set(EXAMPLES.glob("*.yaml")) - FROM_STORES), ids=lambda path: path.stem)
 def test_an_example_serves(request, ns, path):
     example = yaml.safe_load(path.read_text())
     example["spec"]["server"]["image"] = IMAGE

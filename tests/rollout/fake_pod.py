@@ -25,6 +25,7 @@ class FakePod:
     def __init__(self, name, template, chance):
         self.name, self.template, self._chance = name, template, chance
         self.image = template.body["spec"]["containers"][0]["image"]
+        self._mounted = f"claim/{CLAIM}" in template.mounts
         self.scheduled = self.ready = self.healthy = False
         self.leaving_since = None
         self.assignment = Assignment()
@@ -107,8 +108,9 @@ class FakePod:
         for key in wanted:
             if key not in self._store:
                 part = manifest.parts[key]
-                recipe = manifest.recipes[part.recipe]
-                if recipe.remote() and CLAIM not in self.template.claims:
+                recipes = (manifest.recipes[each] for each in part.recipes)
+                recipe = next((each for each in recipes if self._mounted or not each.places()), None)
+                if recipe is None:
                     self._problems[key] = NOT_MOUNTED
                     continue
                 file = part_of(assemble(recipe, LISTINGS, self.config_map), part.folder).get("model.py")
@@ -117,7 +119,7 @@ class FakePod:
     def _survey(self, survey):
         if survey is None:
             self.findings = None
-        elif CLAIM in self.template.claims:
+        elif self._mounted:
             self.findings = Findings(id=survey.id, listings=LISTINGS)
         else:
             self.findings = Findings(id=survey.id, problem=NOT_MOUNTED)

@@ -3,87 +3,160 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+from triton_operator.agent.assembly import Assembler, Order
+from triton_operator.agent.errand import Errand, UnwantedError
+from triton_operator.agent.errors import ForbiddenError, SourceError, writing
 from triton_operator.agent.inbox import Orders
-from triton_operator.agent.sources import SourceError, Sources
-from triton_operator.agent.store import Store, UnwantedError
+from triton_operator.agent.sources import Sources
+from triton_operator.agent.store import Store
+from triton_operator.agent.survey import Surveyor
 from triton_operator.protocol.manifest import Survey
-from triton_operator.protocol.page import Findings, Problem
+from triton_operator.protocol.page import Findings, Problem, Progress
 
 log = logging.getLogger(__name__)
 
-RETRY_AFTER = 5.0
+FIRST_REST = 1.0  # then twice as long each time
+LONGEST_REST = 30.0
+WORTH_TELLING = 0.5  # a quicker job shows no progress, and so costs no write of the status
+
+
+@dataclass(frozen=True)
+class _Job:
+    key: str  # a part's, or a survey's
+    errand: Errand
+    future: Future[Any]
+    began: float
+
+
+@dataclass(frozen=True)
+class _Setback:
+    problem: Problem
+    tries: int  # since the last progress
+    due: float
+    furthest: dict[str, int]
 
 
 class Fetcher:
-    def __init__(self, store: Store, sources: Sources, wake: threading.Event) -> None:
-        self._store, self._sources, self._wake = store, sources, wake
-        self._threads = ThreadPoolExecutor(2)
-        self._wanted: Sequence[str] = ()
-        self._fetching: tuple[str, Future[None]] | None = None
-        self._surveying: Future[Findings] | None = None
-        self._failed_at: dict[str, float] = {}
-        self.problems: dict[str, Problem] = {}
-        self.findings: Findings | None = None
+    """One job at a time, the most urgent first. A job that fails lets the others pass."""
 
-    @property
-    def surveying(self) -> bool:
-        return self._surveying is not None
+    def __init__(
+        self, store: Store, sources: Sources, assembler: Assembler, surveyor: Surveyor, wake: threading.Event
+    ) -> None:
+        self._store, self._sources, self._assembler, self._surveyor = store, sources, assembler, surveyor
+        self._wake, self._thread = wake, ThreadPoolExecutor(1)
+        self._job: _Job | None = None
+        self._setbacks: dict[str, _Setback] = {}
+        self._survey, self._found = "", Findings(id="")
+        self._earlier_bytes = 0
 
     @property
     def idle(self) -> bool:
-        unlucky = self.findings is not None and self.findings.problem is not None
-        return not (self._fetching or self._surveying or self.problems or unlucky)
+        return not (self._job or self._setbacks)
 
-    def fetch(self, wanted: Sequence[str], orders: Orders, *, serving: bool) -> None:
-        """Work towards having these parts, the first first."""
-        self._wanted = wanted
-        if self._fetching and self._fetching[1].done():
-            self._collect(*self._fetching)
-            self._fetching = None
-        self.problems = {key: problem for key, problem in self.problems.items() if key in wanted}
-        if self._fetching is None and (key := next(filter(self._is_due, wanted), None)):
-            part = orders.manifest.parts[key]
-            recipe = orders.manifest.recipes[part.recipe]
-            job = self._threads.submit(
-                self._store.fetch, key, part, recipe, orders.texts, lambda: key in self._wanted, serving
-            )
-            job.add_done_callback(lambda _: self._wake.set())
-            self._fetching = key, job
+    @property
+    def surveying(self) -> bool:
+        return self._job is not None and self._job.key == self._survey
 
-    def survey(self, survey: Survey | None) -> None:
-        if self._surveying and self._surveying.done():
-            self.findings, self._surveying = self._surveying.result(), None
-            self._failed_at[self.findings.id] = time.monotonic()
-        if survey is None or (self.findings and self.findings.id != survey.id):
-            self.findings = None
-        if survey is None or self._surveying:
+    @property
+    def problems(self) -> dict[str, Problem]:
+        return {key: problem for key, problem in self._standing().items() if key != self._survey}
+
+    @property
+    def findings(self) -> Findings | None:
+        if problem := self._standing().get(survey := self._survey):
+            return Findings(id=survey, problem=problem)
+        return self._found if survey and self._found.id == survey else None
+
+    @property
+    def progress(self) -> Progress | None:
+        job = self._job
+        return job.errand.progress if job and time.monotonic() > job.began + WORTH_TELLING else None
+
+    @property
+    def fetched(self) -> int:
+        """Rises only while some job gets further than it has been."""
+        jobs = {key: setback.furthest for key, setback in self._setbacks.items()}
+        jobs |= {self._job.key: self._job.errand.furthest} if self._job else {}
+        return self._earlier_bytes + sum(sum(steps.values()) for steps in jobs.values())
+
+    def follow(self, orders: Orders, needed: Sequence[str], survey: Survey | None, ahead: Sequence[str]) -> None:
+        self._survey = survey.id if survey else ""
+        if self._job and self._job.future.done():
+            self._collect(self._job)
+            self._job = None
+        if self._found.id != self._survey:
+            self._found = Findings(id="")
+        surveys = [self._survey] if self._found.id != self._survey else []
+        wanted = [key for key in (*needed, *surveys, *ahead) if key in surveys or not self._store.has(key)]
+        self._setbacks = {key: setback for key, setback in self._setbacks.items() if key in wanted}
+
+        if self._job:
+            self._job.errand.cancelled |= self._job.key not in wanted
             return
-        problem = self.findings.problem if self.findings else None
-        if self.findings is None or (problem and not problem.lasting and self._has_rested(survey.id)):
-            self._surveying = self._threads.submit(self._sources.survey, survey)
-            self._surveying.add_done_callback(lambda _: self._wake.set())
+        self._assembler.sweep(wanted)
+        if key := next(filter(self._is_due, wanted), None):
+            task = partial(self._list, survey) if survey and key == survey.id else self._task(key, orders)
+            self._start(key, task, orders)
+        else:
+            self._sources.rest(keep_archives=bool(wanted or survey))
+
+    def _standing(self) -> dict[str, Problem]:
+        """A problem is over once the next try has got further."""
+        job = self._job
+        return {
+            key: setback.problem
+            for key, setback in dict(self._setbacks).items()
+            if not (job and job.key == key and job.errand.furthest != setback.furthest)
+        }
 
     def _is_due(self, key: str) -> bool:
-        return not self._store.has(key) and (key not in self.problems or self._has_rested(key))
+        setback = self._setbacks.get(key)
+        if setback and key == self._survey and setback.problem.lasting:
+            return False  # the controller fails the attempt for it
+        return setback is None or time.monotonic() >= setback.due
 
-    def _has_rested(self, key: str) -> bool:
-        return time.monotonic() > self._failed_at[key] + RETRY_AFTER
+    def _task(self, key: str, orders: Orders) -> Callable[[Errand], None]:
+        part = orders.manifest.parts[key]
+        recipes = [orders.manifest.recipes[recipe] for recipe in part.recipes]
+        return partial(self._assembler.fetch, Order(key, part, recipes, orders.texts))
 
-    def _collect(self, key: str, job: Future[None]) -> None:
-        problem = None
+    def _list(self, survey: Survey, errand: Errand) -> Findings:
+        return Findings(id=survey.id, listings=self._surveyor.listings(survey, errand))
+
+    def _start(self, key: str, task: Callable[[Errand], Findings | None], orders: Orders) -> None:
+        setback = self._setbacks.get(key)
+        errand = Errand(orders.queries, furthest=setback.furthest if setback else {})
+        self._job = _Job(key, errand, self._thread.submit(task, errand), time.monotonic())
+        self._job.future.add_done_callback(lambda _: self._wake.set())
+
+    def _collect(self, job: _Job) -> None:
         try:
-            job.result()
+            with writing():
+                self._found = job.future.result() or self._found
         except SourceError as error:
-            problem = error.problem
-        except OSError as error:
-            problem = Problem(reason="StoreUnwritable", message=f"cannot store files: {error}", lasting=False)
+            self._setbacks[job.key] = _setback(job, error, self._setbacks.get(job.key))
         except UnwantedError:
             pass
-        if problem and problem != self.problems.get(key):
-            log.warning("%s", problem.message)
-        self.problems.pop(key, None)
-        if problem:
-            self.problems[key], self._failed_at[key] = problem, time.monotonic()
+        else:
+            self._setbacks.pop(job.key, None)
+            self._earlier_bytes += sum(job.errand.furthest.values())
+
+
+def _setback(job: _Job, error: SourceError, last: _Setback | None) -> _Setback:
+    now, furthest = time.monotonic(), job.errand.furthest
+    tries = last.tries + 1 if last and last.furthest == furthest else 1
+    # A Secret that was rotated together with the spec may reach the pod a moment after the manifest does.
+    first_refusal = isinstance(error, ForbiddenError) and not (last and last.problem.reason == error.reason)
+    problem = Problem(reason=error.reason, message=str(error), lasting=error.lasting and not first_refusal)
+    rest = min(FIRST_REST * 2 ** min(tries - 1, 10), LONGEST_REST)
+    if problem.lasting:
+        rest = max(rest, 10 * (now - job.began))  # such as gigabytes that end in a wrong checksum
+    if last is None or last.problem.message != problem.message:
+        log.warning("%s", problem.message)
+    return _Setback(problem, tries, now + rest, furthest)

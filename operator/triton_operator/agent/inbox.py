@@ -1,5 +1,6 @@
 """Read the projected volume. The kubelet swaps its `..data` link, so one target is one consistent view."""
 
+import json
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from triton_operator.api.base import digest
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.contents import is_text_of
-from triton_operator.protocol.manifest import ASSIGNMENT_KEY, MANIFEST_KEY, Assignment, Manifest
+from triton_operator.protocol.manifest import ASSIGNMENT_KEY, MANIFEST_KEY, QUERIES_KEY, Assignment, Manifest
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,7 @@ class Orders:
     digest: str = ""  # empty until a manifest has been read
     assignment: Assignment = field(default_factory=Assignment)
     texts: dict[str, str] = field(default_factory=dict)
+    queries: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 class Inbox:
@@ -51,5 +53,8 @@ def _parse(files: dict[str, bytes]) -> Orders:
     texts = {key: files[key].decode() for key in keys}
     if edited := [key for key, text in texts.items() if not is_text_of(key, text)]:
         raise ValueError(f"{edited[0]} was edited")
+    queries = json.loads(files.get(QUERIES_KEY) or "{}")
+    if manifest.queries() - set(queries):
+        raise ValueError("a URL's query has not arrived in the Secret")
     assignment = Assignment.model_validate_json(files.get(ASSIGNMENT_KEY) or "{}")
-    return Orders(manifest, digest(files[MANIFEST_KEY].decode()), assignment, texts)
+    return Orders(manifest, digest(files[MANIFEST_KEY].decode()), assignment, texts, queries)

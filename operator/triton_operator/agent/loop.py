@@ -6,13 +6,17 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_operator.agent.assembly import Assembler
+from triton_operator.agent.drift import Lookout
 from triton_operator.agent.fetcher import Fetcher
 from triton_operator.agent.inbox import Inbox, Orders
 from triton_operator.agent.memory import Memory
 from triton_operator.agent.readiness import still_required
 from triton_operator.agent.repository import Repository
+from triton_operator.agent.room import Room
 from triton_operator.agent.sources import Sources
 from triton_operator.agent.store import Store
+from triton_operator.agent.survey import Surveyor
 from triton_operator.api import names
 from triton_operator.protocol.manifest import Layout
 from triton_operator.protocol.page import Page, Problem
@@ -20,6 +24,7 @@ from triton_operator.protocol.page import Page, Problem
 log = logging.getLogger(__name__)
 
 TICK = 0.025
+BUSY_TICK = 0.1  # these do more, and the end of a job wakes the loop anyway
 AFTER_A_FAULT = 1.0
 
 
@@ -29,31 +34,37 @@ class Folders:
     manifest: Path = Path(names.MANIFEST)
     claims: Path = Path(names.CLAIMS)
     start: Path = Path(names.START)
+    secrets: Path = Path(names.SECRETS)
 
 
 class Agent:
-    def __init__(self, template: str, folders: Folders, storage_bytes: int | None = None) -> None:
+    def __init__(self, template: str, folders: Folders, room: Room) -> None:
         self._template, self._start = template, folders.start
         self._inbox = Inbox(folders.manifest)
         self._wake = threading.Event()
         self._problems: dict[str, Problem] = {}
         self._done: tuple[Orders, str] | None = None
-        sources = Sources(folders.claims)
-        self._store = Store(folders.data / names.STORE, folders.data / "fetching" / "part", sources, storage_bytes)
-        self.memory = Memory(folders.data / "state.json")
-        self.repository = Repository(folders.data / names.MODELS, folders.data / "placing", self._store, self.memory)
-        self.fetcher = Fetcher(self._store, sources, self._wake)
+        data = folders.data
+        self._store = store = Store(data / names.STORE, data / "ledgers")
+        self._lookout = Lookout(store)
+        self.memory = Memory(data / "state.json")
+        self.repository = Repository(data / names.MODELS, data / "placing", store, self.memory)
+        sources = Sources(folders.claims, folders.secrets, data / "unpacked", room)
+        assembler = Assembler(store, sources, data / "fetching", room)
+        self.fetcher = Fetcher(store, sources, assembler, Surveyor(sources, data / "surveying", room), self._wake)
         self.page = Page()
         self.tick()
 
     def run(self) -> None:
         while True:
-            self._wake.wait(AFTER_A_FAULT if self._problems else TICK)
+            self._wake.wait(AFTER_A_FAULT if self._problems else TICK if self.fetcher.idle else BUSY_TICK)
             self._wake.clear()
             self.tick()
 
     def tick(self) -> None:
         orders, boot = self._inbox.read(), self._requested_boot()
+        if self._lookout.poll():
+            self._done = None
         if self._done and self._done[0] is orders and self._done[1] == boot:
             return
         finished = bool(orders.digest) and self._follow_or_report(orders, boot)
@@ -66,9 +77,10 @@ class Agent:
             layout=state.layout,
             surveying=self.fetcher.surveying,
             surveyed=findings.id if findings else "",
-            fetched=self._store.fetched,
+            fetched=self.fetcher.fetched,
+            progress=self.fetcher.progress,
             problems=self.fetcher.problems | self._problems,
-            drifted=self._store.drifted(),
+            drifted=sorted({*self._store.drifted(), *filter(self._store.has, self._lookout.outdated)}),
         )
 
     def _requested_boot(self) -> str:
@@ -96,8 +108,8 @@ class Agent:
         """Take what steps can be taken now, and say whether none are left."""
         manifest, assignment = orders.manifest, orders.assignment
         target = self._target(orders, boot)
-        ahead = [manifest.layouts.get(each.get(self._template, "")) for each in (manifest.start, manifest.prefetch)]
-        parts = [part for layout in (target, *ahead) if layout for part in layout.parts() if part in manifest.parts]
+        start, ahead = (each.get(self._template, "") for each in (manifest.start, manifest.prefetch))
+        needed = manifest.parts_of(target, manifest.layouts.get(start))
         survey = manifest.survey if manifest.survey and manifest.survey.id == assignment.survey else None
 
         if target and all(map(self._store.has, target.parts())):
@@ -106,8 +118,7 @@ class Agent:
         in_use = [self.memory.state.layout, *manifest.layouts.values()]
         self.repository.prune(in_use)
         self._store.prune({part for layout in in_use for part in layout.parts()})
-        self.fetcher.fetch(parts, orders, serving=self.memory.state.required is not None)
-        self.fetcher.survey(survey)
+        self.fetcher.follow(orders, needed, survey, manifest.parts_of(manifest.layouts.get(ahead)))
         if boot and self.memory.state.boot == boot:
             self._release_triton(boot)
             if assignment.boot != boot or assignment.layout == self.memory.state.layout.id:

@@ -59,6 +59,8 @@ class Repository:
             below = path.relative_to(source)
             if path.is_dir():
                 (fresh / below).mkdir()
+            elif path.is_symlink():
+                (fresh / below).symlink_to(path.readlink())  # to a file on a claim
             elif folder.hidden:
                 (fresh / below).symlink_to(os.path.relpath(path, (home / below).parent))
             else:

@@ -1,96 +1,126 @@
-"""List and read sources. A `pvc://` URI is a path in a claim that the pod mounts."""
+"""List and read any place: a claim, a store, or an archive in either."""
 
-import base64
-import os
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from triton_operator.protocol.contents import CONFIG, HOOKS, Entry, Listing, mentioned, split_uri
-from triton_operator.protocol.manifest import Survey
-from triton_operator.protocol.page import Findings, Problem
+from triton_operator.agent.claims import Claims, reading
+from triton_operator.agent.courier import Courier
+from triton_operator.agent.errand import Errand
+from triton_operator.agent.errors import ChangingError, SourceError, UnreadableError, changing
+from triton_operator.agent.keys import read_secret
+from triton_operator.agent.remote import archives, checksums, tasks
+from triton_operator.agent.remote.base import Access, Found
+from triton_operator.agent.room import Room
+from triton_operator.agent.tidying import Item, Items
+from triton_operator.protocol.contents import Entry, Listing, Origin
+from triton_operator.protocol.places import Place
 
-MOST_ENTRIES = 50_000
-LARGEST_TEXT = 2**20  # of a config.pbtxt, and of a Python file that is searched
-NO_PART_OF_A_MODEL = ("__pycache__", "lost+found")
-
-
-class SourceError(Exception):
-    def __init__(self, reason: str, message: str, *, lasting: bool = True) -> None:
-        super().__init__(message)
-        self.problem = Problem(reason=reason, message=message, lasting=lasting)
-
-
-@contextmanager
-def reading(uri: str) -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError) as error:
-        name = Path(error.filename).name
-        raise SourceError("SourceNotFound", f"{uri}: {name} does not exist. Mend the URI, or upload it.") from None
-    except PermissionError as error:
-        mend = "Make it readable, or set runAsUser or supplementalGroups in server.podTemplate"
-        message = f"{uri}: user {os.getuid()} may not read {Path(error.filename).name}. {mend}."
-        raise SourceError("SourceUnreadable", message) from None
-    except OSError as error:
-        raise SourceError("SourceUnavailable", f"{uri}: {error.strerror}. Trying again.", lasting=False) from None
+INDEX = "index.json"
 
 
 class Sources:
-    def __init__(self, claims: Path) -> None:
-        self._claims = claims
+    def __init__(self, claims: Path, secrets: Path, unpacked: Path, room: Room) -> None:
+        self._claims, self._secrets, self._unpacked, self._room = Claims(claims), secrets, unpacked, room
+        self._courier = Courier()
+        self._archives: dict[str, Path] = {}  # by place, as of its last listing
 
-    def path(self, uri: str, below: str = "") -> Path:
-        claim, path = split_uri(uri)
-        return self._claims / claim / path / below
+    def rest(self, *, keep_archives: bool) -> None:
+        """Give back the memory, and the disk, that only work under way needs."""
+        self._courier.dismiss()
+        if not keep_archives:
+            self._archives = {}
+            shutil.rmtree(self._unpacked, ignore_errors=True)
 
-    def listing(self, uri: str) -> Listing:
-        entries = {}
+    def listing(self, place: Place, errand: Errand) -> Listing:
+        found = self._look(place, errand)
+        items = found.items
+        self._archives.pop(place.key, None)
+        if place.unpack and "" in items:
+            items = self._unpack(Origin(place.but(commit=found.commit), "", *items[""]), errand)
+        entries = {path: Entry(size=item.size, stamp=item.stamp) for path, item in items.items()}
+        return Listing(entries=entries, commit=found.commit)
+
+    def on_disk(self, origin: Origin) -> Path | None:
+        """Where a listed file can be read without a download."""
+        assert origin.place is not None
+        if folder := self._archives.get(origin.place.key):
+            return archives.blob(folder, Item(origin.size, origin.stamp))
+        return self._claims.path(origin.place.parsed.below(origin.path)) if origin.place.claim else None
+
+    def is_on_claim(self, origin: Origin) -> bool:
+        return bool(origin.place and origin.place.claim and origin.place.key not in self._archives)
+
+    def check_on_claim(self, origin: Origin, errand: Errand) -> None:
+        """That a file which is used where it lies can be read, and has its checksum."""
+        assert origin.place is not None
+        file, uri = self.on_disk(origin), origin.place.parsed
+        assert file is not None
         with reading(uri):
-            for path, entry in self._walk(uri, "", ()):
-                entries[path] = entry
-                if len(entries) > MOST_ENTRIES:
-                    message = f"{uri} holds over {MOST_ENTRIES} files. Point it at one model's folder."
-                    raise SourceError("SourceTooLarge", message)
-        return Listing(entries=entries)
+            file.open("rb").close()
+        if origin.checksum:
+            watch = partial(errand.advance, f"checking {uri}", origin.size)
+            self._courier.run(checksums.verify, file, origin.checksum, uri, watch=watch)
 
-    def _walk(self, uri: str, below: str, above: tuple[Path, ...]) -> Iterator[tuple[str, Entry]]:
-        """Links are followed, as a Hugging Face cache needs, but only inside the claim."""
-        real = Path(os.path.realpath(self.path(uri, below)))
-        if not real.is_relative_to((self._claims / split_uri(uri)[0]).resolve()) or real in above:
-            message = f"{uri}: {below or 'it'} is a link out of the claim, or back to itself. Put the files there."
-            raise SourceError("SourceUnreadable", message)
-        status = real.stat()
-        if stat.S_ISREG(status.st_mode):
-            yield below, Entry(size=status.st_size, stamp=str(status.st_mtime_ns))
-        elif stat.S_ISDIR(status.st_mode):
-            if below:
-                yield f"{below}/", Entry(size=0, stamp="")
-            for name in sorted(child.name for child in real.iterdir()):
-                if not name.isprintable():
-                    raise SourceError("SourceUnreadable", f"{uri}: the name {name!a} is not text. Rename it.")
-                if name not in NO_PART_OF_A_MODEL:
-                    yield from self._walk(uri, f"{below}/{name}" if below else name, (*above, real))
+    def download(self, what: str, files: Mapping[Path, Origin], journal: Path, errand: Errand) -> None:
+        """Into files that exist, with their full size."""
+        places = {origin.place.key: origin.place for origin in files.values() if origin.place}
+        access = {key: self._access(place, errand) for key, place in places.items()}
+        transfers = [
+            tasks.Transfer(access[origin.place.key], origin.path, origin.size, origin.checksum, target)
+            for target, origin in files.items()
+            if origin.place
+        ]
+        if transfers:
+            watch = partial(errand.advance, f"fetching {what}", sum(each.size for each in transfers))
+            self._courier.run(tasks.download, transfers, journal, watch=watch)
 
-    def survey(self, survey: Survey) -> Findings:
-        try:
-            return Findings(id=survey.id, listings={uri: self._surveyed(uri, survey) for uri in survey.uris})
-        except SourceError as error:
-            return Findings(id=survey.id, problem=error.problem)
+    def _access(self, place: Place, errand: Errand) -> Access:
+        secret = read_secret(self._secrets, place.secret) if place.secret else {}
+        uri = replace(place.parsed, query=errand.queries.get(place.query, ""))
+        return Access(uri, place.secret, secret, place.sha256, place.commit)
 
-    def _surveyed(self, uri: str, survey: Survey) -> Listing:
-        listing, config = self.listing(uri), None
-        mentions: set[str] = set()
-        hooks: set[str] = set()
-        with reading(uri):
-            for path, entry in listing.entries.items():
-                if path == CONFIG or (not path and uri.endswith(".pbtxt")):
-                    if entry.size > LARGEST_TEXT:
-                        raise SourceError("SourceTooLarge", f"{uri}: its config is over 1 MiB. Is it the right file?")
-                    config = base64.b64encode(self.path(uri, path).read_bytes()).decode()
-                elif (path or uri).endswith(".py") and entry.size <= LARGEST_TEXT:
-                    code = self.path(uri, path).read_text(errors="replace")
-                    mentions.update(mentioned(code, survey.models))
-                    hooks.update(hook for hook in HOOKS if hook in code)
-        return listing.but(config=config, mentions=sorted(mentions), hooks=sorted(hooks))
+    def _look(self, place: Place, errand: Errand) -> Found:
+        if place.claim:
+            found = Found(self._claims.items(place.parsed))
+        else:
+            found = self._courier.run(tasks.look, self._access(place, errand), watch=errand.check)
+        if not place.sha256:
+            return found
+        if "" not in found.items:
+            raise UnreadableError(f"{place.uri} is a folder, and sha256 is for one file. Take it out.")
+        # Not a stamp that names the content: a new URI beside a checksum that somebody forgot to change
+        # must be fetched and refused, and not be taken for the file that the pod already has.
+        return replace(found, items={"": Item(found.items[""].size, f"pinned to {place.sha256}")})
+
+    def _unpack(self, archive: Origin, errand: Errand) -> Items:
+        assert archive.place is not None
+        folder = self._unpacked / archive.identity
+        if not (folder / INDEX).exists():
+            try:
+                items = self._fetch_and_unpack(archive, archive.place, folder, errand)
+            except SourceError as error:
+                if error.lasting or isinstance(error, ChangingError):
+                    shutil.rmtree(folder, ignore_errors=True)
+                raise
+            (folder / "draft").write_text(json.dumps(items))
+            (folder / "draft").rename(folder / INDEX)
+            (folder / "archive").unlink(missing_ok=True)
+        self._archives[archive.place.key] = folder
+        return {path: Item(*item) for path, item in json.loads((folder / INDEX).read_text()).items()}
+
+    def _fetch_and_unpack(self, archive: Origin, place: Place, folder: Path, errand: Errand) -> Items:
+        folder.mkdir(parents=True, exist_ok=True)
+        if file := self.on_disk(archive):
+            self.check_on_claim(archive, errand)
+        else:
+            self._room.reserve(place.uri, {(file := folder / "archive"): archive.size})
+            self.download(place.uri, {file: archive}, folder / "journal", errand)
+        watch = partial(errand.advance, f"unpacking {place.uri}", 0)
+        items = self._courier.run(archives.unpack, file, place.uri, folder, self._room.left(), watch=watch)
+        if not archive.checksum and self._look(place, errand).items != {"": (archive.size, archive.stamp)}:
+            raise changing(place.uri)
+        return items

@@ -1,28 +1,31 @@
-"""The parts that a pod has fetched, each a folder named by its id. A part appears whole or not at all."""
+"""The parts that a pod has, each a folder named by its id. A part appears whole or not at all."""
 
 import shutil
-from collections.abc import Callable, Collection, Mapping
+import threading
+from collections.abc import Collection
 from pathlib import Path
 
-from triton_operator.agent.sources import SourceError, Sources, reading
-from triton_operator.protocol.contents import SHARED, Origin, Recipe, Tree, assemble, part_id, part_of
-from triton_operator.protocol.manifest import Part
+from pydantic import Field
 
-CHUNK = 4 * 2**20
-LARGE = 16 * 2**20
-EVICTION_THRESHOLD = 0.1  # the kubelet's default for nodefs.available
-DRIFTED = ".drifted"
+from triton_operator.agent.claims import item_of
+from triton_operator.api.base import Record
+from triton_operator.protocol import FORMAT
 
 
-class UnwantedError(Exception):
-    """The part was dropped from the manifest while it was being fetched."""
+class Ledger(Record):
+    """What is known of a part's files."""
+
+    format: int = FORMAT
+    files: dict[str, str] = Field(default_factory=dict)  # an origin's identity -> its path in the part
+    links: dict[str, tuple[int, str]] = Field(default_factory=dict)  # a file on a claim -> size and stamp
 
 
 class Store:
-    def __init__(self, root: Path, staging: Path, sources: Sources, limit: int | None) -> None:
-        self._root, self._staging, self._sources, self._limit = root, staging, sources, limit
-        self.fetched = 0
+    def __init__(self, root: Path, notes: Path) -> None:
+        self._root, self._notes = root, notes
+        self._lock = threading.Lock()
         root.mkdir(parents=True, exist_ok=True)
+        notes.mkdir(parents=True, exist_ok=True)
 
     def path(self, part: str) -> Path:
         return self._root / part
@@ -30,68 +33,53 @@ class Store:
     def has(self, part: str) -> bool:
         return self.path(part).is_dir()
 
-    def drifted(self) -> list[str]:
-        return sorted(path.stem for path in self._root.glob(f"*{DRIFTED}"))
+    def add(self, part: str, folder: Path, ledger: Ledger, *, drifted: bool) -> None:
+        with self._lock:
+            (self._notes / f"{part}.json").write_text(ledger.model_dump_json(by_alias=True))
+            if drifted:
+                (self._notes / f"{part}.drifted").touch()
+            folder.rename(self.path(part))
 
     def prune(self, keep: Collection[str]) -> None:
-        for path in self._root.iterdir():
-            if path.stem not in keep:
-                discard(path, self._staging.with_name("discarded"))
+        with self._lock:
+            for path in self._root.iterdir():
+                if path.name not in keep:
+                    discard(path, self._notes.with_name("discarded"))
+            for path in self._notes.iterdir():
+                if not self.has(path.stem):
+                    path.unlink()
 
-    def fetch(
-        self, key: str, part: Part, recipe: Recipe, texts: Mapping[str, str], wanted: Callable[[], bool], serving: bool
-    ) -> None:
-        """Files that have changed since they were pinned are taken all the same, and reported.
+    def files(self) -> dict[str, Path]:
+        """Every file that need not be downloaded again, by its origin's identity."""
+        return {
+            identity: self.path(part) / path
+            for part, ledger in self._ledgers().items()
+            for identity, path in ledger.files.items()
+        }
 
-        The controller fails a candidate for that. For last good, serving them is better than serving nothing.
-        """
+    def drifted(self) -> list[str]:
+        """Parts whose source had changed by the time that they were fetched."""
+        return sorted(path.stem for path in self._notes.glob("*.drifted") if self.has(path.stem))
 
-        def look() -> Tree:
-            listings = {uri: self._sources.listing(uri) for uri in recipe.remote()}
-            return part_of(assemble(recipe, listings, texts), part.folder)
+    def outdated(self) -> list[str]:
+        """Parts that link to files on a claim, which have changed since. This may be slow."""
+        return [part for part, ledger in self._ledgers().items() if not all(map(_stands, ledger.links.items()))]
 
-        files = look()
-        if not any(files) and part.folder != SHARED and part_id(part.model, part.folder, files) != key:
-            message = f"version {part.folder} of {part.model} is gone from its source. Put it back."
-            raise SourceError("SourceNotFound", message)
-        shutil.rmtree(self._staging, ignore_errors=True)
-        self._staging.mkdir(parents=True)
-        try:
-            self._ensure_room(part, sum(origin.size for origin in files.values()), serving)
-            for path, origin in files.items():
-                self._copy(origin, path, texts, wanted)
-            if {part_id(part.model, part.folder, each) for each in (files, look())} != {key}:
-                self.path(key + DRIFTED).touch()
-            self._staging.rename(self.path(key))
-        finally:
-            shutil.rmtree(self._staging, ignore_errors=True)
+    def _ledgers(self) -> dict[str, Ledger]:
+        ledgers = {}
+        for part in sorted(path.name for path in self._root.iterdir()):
+            try:
+                ledgers[part] = Ledger.model_validate_json((self._notes / f"{part}.json").read_bytes())
+            except (OSError, ValueError):
+                continue  # pruned meanwhile
+        return ledgers
 
-    def _ensure_room(self, part: Part, size: int, serving: bool) -> None:
-        """The kubelet evicts pods that outgrow their limit or fill the node. No candidate is worth that."""
-        disk = shutil.disk_usage(self._root)
-        room = disk.free - (int(disk.total * EVICTION_THRESHOLD) if serving and size > LARGE else 0)
-        if self._limit is not None:
-            room = min(room, self._limit - sum(path.lstat().st_size for path in self._root.rglob("*")))
-        if size > room:
-            mend = "A rollout holds two revisions: raise server.storageSize or ephemeral-storage, or free disk"
-            raise SourceError("NoSpace", f"{part.model} needs {size} bytes, and {max(room, 0)} are left. {mend}.")
 
-    def _copy(self, origin: Origin, path: str, texts: Mapping[str, str], wanted: Callable[[], bool]) -> None:
-        target = self._staging / path
-        if not path or path.endswith("/"):
-            target.mkdir(parents=True, exist_ok=True)
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if origin.uri is None:
-            target.write_bytes(texts[origin.path].encode())
-            return
-        source = self._sources.path(origin.uri, origin.path)
-        with reading(origin.uri), source.open("rb") as reader, target.open("wb") as writer:
-            while chunk := reader.read(CHUNK):
-                if not wanted():
-                    raise UnwantedError
-                self.fetched += writer.write(chunk)
-            target.chmod(0o755 if source.stat().st_mode & 0o111 else 0o644)
+def _stands(link: tuple[str, tuple[int, str]]) -> bool:
+    try:
+        return item_of(Path(link[0])) == link[1]
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
 
 
 def discard(path: Path, bin_: Path) -> None:

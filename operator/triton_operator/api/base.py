@@ -78,6 +78,11 @@ def size_in_bytes(size: str) -> int:
     return int(float(number) * power)
 
 
+def readable_size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} bytes"
+
+
 _PERCENT = r"^(100|[1-9]?[0-9])%$"
 PodCount = Annotated[
     Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=_PERCENT)],

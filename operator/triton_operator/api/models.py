@@ -4,13 +4,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from triton_operator.api import uris
 from triton_operator.api.base import Anything, Json, Written, rule
 
 MODEL_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"
 MAX_MODELS = 64
 MAX_INLINE_BYTES = 256 * 1024
+PLAIN_HTTP_RULE = "anybody on the way can change what http:// sends; give its sha256, or use https://"
 
-Uri = Annotated[str, Field(pattern=r"^pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?$", max_length=1024)]
+Uri = Annotated[str, Field(pattern=uris.PATTERN, max_length=4096)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$", max_length=64)]
 Datatype = Literal[
     "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64",
     "FP16", "BF16", "FP32", "FP64", "BYTES",
@@ -25,16 +28,32 @@ def _flat(values: list[Any]) -> list[Any]:
 Data = Annotated[list[Anything], Field(max_length=65536), AfterValidator(_flat)]
 
 
+class SecretRef(Written):
+    name: str = Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)
+    """A Secret in the resource's namespace. Only the pods' agents read it."""
+
+
 class Source(Written):
+    model_config = rule("has(self.sha256) || !self.uri.startsWith('http://')", PLAIN_HTTP_RULE)
+
     uri: Uri
-    """A Triton model folder (version folders, labels, warmup/), as `pvc://CLAIM/PATH`."""
+    """A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz, .tgz or .zip of one:
+    `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://CLAIM/PATH`, `https://` or `http://`."""
+    secret_ref: SecretRef | None = None
+    """The store's keys, endpoint and CA. Without it, the pod's own cloud identity is used."""
+    sha256: Sha256 | None = None
+    """The archive's checksum."""
 
 
 class File(Written):
     model_config = rule("has(self.uri) != has(self.inline)", "give exactly one of uri and inline")
 
     uri: Uri | None = None
-    """A file or a folder, as `pvc://CLAIM/PATH`. It is copied as it is, never unpacked."""
+    """A file or a folder, in any of the source's schemes. It is taken as it is, never unpacked."""
+    secret_ref: SecretRef | None = None
+    """The keys, endpoint and CA for `uri`. The source's are not used."""
+    sha256: Sha256 | None = None
+    """The checksum of the file at `uri`."""
     inline: str | None = Field(None, max_length=MAX_INLINE_BYTES)
     """The file's text. A resource holds at most 256 KiB of inline text in all."""
 
@@ -92,6 +111,9 @@ class ModelSpec(Written):
     checks: list[Check] = Field(default_factory=list, max_length=32)
     """Requests that a candidate must answer rightly before it takes traffic, and again during holds."""
 
+    def references(self) -> list[Source | File]:
+        """Whatever has a URI."""
+        return [each for each in (self.source, *self.files.values()) if each and each.uri]
+
     def uris(self) -> list[str]:
-        files = [file.uri for file in self.files.values() if file.uri]
-        return [self.source.uri, *files] if self.source else files
+        return [each.uri for each in self.references() if each.uri]

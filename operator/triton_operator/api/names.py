@@ -36,12 +36,13 @@ TRITON = "triton"
 AGENT = "agent"
 CONTROL_HEADER = "operator-key"  # lower case: over gRPC an upper-case name never matches
 
-# Folders in the agent's container. Triton sees START too, and DATA's two subfolders at its root.
+# Folders in the agent's container. Triton sees START and CLAIMS too, and DATA's two subfolders at its root.
 DATA = "/data"
 MODELS = "models"
 STORE = "model-store"
 MANIFEST = "/etc/triton-operator"
 CLAIMS = "/claims"
+SECRETS = "/secrets"
 START = "/run/triton-operator"
 
 

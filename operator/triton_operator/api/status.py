@@ -10,7 +10,7 @@ from triton_operator.api.base import Described, Moment
 
 class Condition(Described):
     type: str
-    """Ready, Available, Reconciling, Stalled, Paused or Suspended."""
+    """Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str

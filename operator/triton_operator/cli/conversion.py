@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pydantic import TypeAdapter, ValidationError
 
 from triton_operator import modelconfig
-from triton_operator.api import names
+from triton_operator.api import names, uris
 from triton_operator.api.base import Json
 from triton_operator.api.models import MAX_INLINE_BYTES, MAX_MODELS, MODEL_NAME, Uri
 from triton_operator.api.resource import MODEL_NAME_RULE
@@ -19,9 +19,9 @@ from triton_operator.modelconfig import Severity
 
 _MAX_INLINE_FILES = 256
 _LITTER = re.compile(r"(^|/)(__pycache__|\.ipynb_checkpoints|\.git|\.DS_Store|\.keep|\.gitkeep)(/|$)")
-# With --uri, the files that count are on the claim; a checkout often has only the configs.
+# With --uri, the files that count are in the store; a checkout often has only the configs.
 _ABSENT_FILES = ("model-file", "no-version", "version-missing", "label-file")
-_USE_A_CLAIM = "Copy the repository to a volume, and pass --uri pvc://CLAIM/PATH."
+_USE_A_URI = "Copy the repository to a bucket or a volume, and pass --uri."
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,11 @@ def _uri_notes(uri: str | None) -> list[Note]:
     try:
         TypeAdapter(Uri | None).validate_python(uri)
     except ValidationError:
-        message = f"the cluster will refuse these manifests: this release reads only pvc:// URIs. {_USE_A_CLAIM}"
-        return [report.warning(uri, None, "uri", message)]
+        message = f"the cluster will refuse these manifests. Write {uris.FORMS}."
+        return [report.warning("--uri", None, "uri", message)]
+    if uri and uris.parse(uri).is_url:
+        message = "a URL names one file, not a folder. Make each model's uri name an archive of it."
+        return [report.warning("--uri", None, "uri", message)]
     return []
 
 
@@ -134,7 +137,7 @@ def _inline(entry: Entry, room: int) -> dict[str, str]:
         raise _refusal(
             entry,
             f"its files are too large to go inline, where a resource holds {MAX_INLINE_BYTES >> 10} KiB "
-            f"and a model {_MAX_INLINE_FILES} files. {_USE_A_CLAIM}",
+            f"and a model {_MAX_INLINE_FILES} files. {_USE_A_URI}",
         )
     texts = {path: _text(entry, path) for path in sizes}
     versions = modelconfig.versions_in(listing)
@@ -147,7 +150,7 @@ def _text(entry: Entry, path: str) -> str:
     data = files.read(entry.folder / path)
     text = data.decode("utf-8", "replace")
     if "\0" in text or text.encode() != data or not path.isprintable():
-        raise _refusal(entry, f"{path} is not UTF-8 text, so it cannot go inline. {_USE_A_CLAIM}")
+        raise _refusal(entry, f"{path} is not UTF-8 text, so it cannot go inline. {_USE_A_URI}")
     return text
 
 

@@ -18,7 +18,7 @@ def import_repository(
         str | None,
         typer.Option(
             metavar="PREFIX",
-            help="Where pods find the repository, as pvc://CLAIM/PATH. Without it, the files go inline.",
+            help="Where pods find the repository, such as s3://BUCKET/PATH. Without it, the files go inline.",
         ),
     ] = None,
     together: Annotated[bool, typer.Option("--together", help="Put all models in one resource.")] = False,

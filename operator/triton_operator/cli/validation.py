@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from triton_operator.api import uris
 from triton_operator.api.base import Json
 from triton_operator.api.resource import RESOURCE_NAME, RESOURCE_NAME_RULE, InferenceModel, Spec
 from triton_operator.modelconfig import FieldPath, ModelConfig, dotted
@@ -17,7 +18,8 @@ Fault = tuple[FieldPath, str]
 
 _TOP = ("apiVersion", "kind", "metadata", "spec", "status")
 _EXAMPLES = {
-    "pvc": "This release reads only pvc://CLAIM/PATH.",
+    "pvc": f"Write {uris.FORMS}.",
+    "a-fA-F": "Write the 64 hexadecimal digits that sha256sum prints.",
     "ms|s": "Write a duration, such as 30s or 10m.",
     "KMGT": "Write a size, such as 512Mi or 1Gi.",
 }
@@ -86,7 +88,10 @@ def _explain(path: FieldPath, detail: ErrorDetails) -> str:
     pattern = str(detail.get("ctx", {}).get("pattern", ""))
     advice = next((text for mark, text in _EXAMPLES.items() if mark in pattern), None)
     advice = advice or re.sub(r"^\w+ should", "It should", detail["msg"]).replace(" after validation", "") + "."
-    return f"{dotted(path)} cannot be {_shown(detail['input'])}. {advice}"
+    given = detail["input"]
+    if path[-1] == "uri" and isinstance(given, str):
+        given = re.sub(r"(?<=//)[^/]*(?=@)|(?<=\?).+", "...", given)  # a password, or a signature
+    return f"{dotted(path)} cannot be {_shown(given)}. {advice}"
 
 
 def _meant(path: FieldPath) -> str:

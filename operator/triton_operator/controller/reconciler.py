@@ -116,7 +116,7 @@ class Reconciler:
         """A refusal of what the candidate needs fails it. Any other is reported, but stops nothing."""
         resource, children = plan.world.resource, self._children
         refusals = [
-            await _refusal(children.ensure(kinds.SECRET, objects.secret(resource, self._key))),
+            await _refusal(children.ensure(kinds.SECRET, objects.secret(resource, self._key, plan.queries))),
             await _refusal(self._write_service(resource)),
             await _refusal(children.ensure(kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource))),
         ]

@@ -48,9 +48,9 @@ class Reporter:
 
 def _entered(old: Status, new: Status) -> Iterable[Event]:
     """Changes of condition that no step of a rollout has told of."""
-    for kind in ("Ready", "Paused", "Stalled", "Suspended"):
+    for kind in ("Ready", "Paused", "Stalled", "Suspended", "SourceChanged"):
         if (condition := new.condition(kind)) and new.holds(kind) and not old.holds(kind):
-            yield Event(kind, condition.message, warning=kind == "Stalled")
+            yield Event(kind, condition.message, warning=kind in ("Stalled", "SourceChanged"))
 
 
 def _event(metadata: Json, event: Event) -> Json:

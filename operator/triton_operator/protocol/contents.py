@@ -1,7 +1,7 @@
 """Which files a model has. The controller and every agent work this out alike, from the same listings.
 
 A model's folder is split into parts: one for each version, and one for everything else. A part is named by
-a digest of its files' paths, origins, sizes and times, so a source can be pinned without being read.
+a digest of its files' paths, sizes and stamps, so a source can be pinned without being read.
 """
 
 import re
@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from triton_operator.api.base import Record, digest
+from triton_operator.protocol import stamps
+from triton_operator.protocol.places import Place
 
 CONFIG = "config.pbtxt"
 SHARED = ""  # the part that holds everything outside the version folders
@@ -33,36 +35,64 @@ class Listing(Record):
     config: str | None = None  # the config.pbtxt at its top, or the lone file if it is one; in base64
     mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote
     hooks: list[str] = Field(default_factory=list)  # those of HOOKS that its Python files have
+    commit: str = ""  # of a Hugging Face repository
 
 
 class Recipe(Record):
     """How a model's folder is put together."""
 
-    source: str | None = None
-    uris: dict[str, str] = Field(default_factory=dict)  # path -> URI
+    source: Place | None = None
+    files: dict[str, Place] = Field(default_factory=dict)  # by path
     texts: dict[str, str] = Field(default_factory=dict)  # path -> key in the ConfigMap
 
-    def remote(self) -> list[str]:
-        return [*([self.source] if self.source else []), *self.uris.values()]
+    def places(self) -> list[Place]:
+        return [*([self.source] if self.source else []), *self.files.values()]
+
+    def pinned(self, listings: Mapping[str, Listing]) -> "Recipe":
+        def pin(place: Place) -> Place:
+            return place.but(commit=listings[place.key].commit)
+
+        files = {path: pin(place) for path, place in self.files.items()}
+        return self.but(source=self.source and pin(self.source), files=files)
+
+    def for_part(self, folder: str) -> "Recipe":
+        """Without what cannot add to that part, so that fetching it does not depend on those places."""
+        number = None if folder == SHARED else int(folder)
+        files = {path: place for path, place in self.files.items() if version_of(f"{path}/") == number}
+        return self.but(files={path: place for path, place in files.items() if path != CONFIG})
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where one file comes from: `path` below `uri`, or with no URI, the ConfigMap key `path`."""
+    """Where one file comes from: `path` below `place`, or with no place, the ConfigMap key `path`."""
 
-    uri: str | None
+    place: Place | None
     path: str
     size: int
     stamp: str
+
+    @property
+    def identity(self) -> str:
+        """Equal for two files only if their bytes are."""
+        if stamps.names_content(self.stamp):
+            return digest([self.size, self.stamp], 32)
+        where = [self.place.uri, self.place.query] if self.place else None
+        return digest([where, self.path, self.size, self.stamp], 32)
+
+    @property
+    def checksum(self) -> str:
+        """A stamp that its bytes can be checked against, if there is one."""
+        if self.place and self.place.sha256 and not self.path:
+            return stamps.SHA256 + self.place.sha256
+        return self.stamp if stamps.is_checksum(self.stamp) else ""
 
 
 Tree = dict[str, Origin]
 
 
-def split_uri(uri: str) -> tuple[str, str]:
-    """The claim and the path of a `pvc://` URI."""
-    claim, _, path = uri.removeprefix("pvc://").partition("/")
-    return claim, path.strip("/")
+def version_of(path: str) -> int | None:
+    """The version whose folder a path is in."""
+    return int(match[1]) if (match := _VERSION.match(path)) else None
 
 
 def text_key(text: str, name: str = "file") -> str:
@@ -82,13 +112,13 @@ def mentioned(code: str, models: list[str]) -> list[str]:
 def assemble(recipe: Recipe, listings: Mapping[str, Listing], texts: Mapping[str, str]) -> Tree:
     """The source, with each of the other files and folders taking the place of what was at its path."""
 
-    def listed(uri: str, prefix: str) -> Tree:
+    def listed(place: Place, prefix: str) -> Tree:
         return {
-            f"{prefix}/{path}".lstrip("/") if path else prefix: Origin(uri, path, entry.size, entry.stamp)
-            for path, entry in listings[uri].entries.items()
+            f"{prefix}/{path}".lstrip("/") if path else prefix: Origin(place, path, entry.size, entry.stamp)
+            for path, entry in listings[place.key].entries.items()
         }
 
-    layers = {path: listed(uri, path) for path, uri in recipe.uris.items()}
+    layers = {path: listed(place, path) for path, place in recipe.files.items()}
     for path, key in recipe.texts.items():
         layers[path] = {path: Origin(None, key, len(texts[key].encode()), "")}
 
@@ -115,5 +145,5 @@ def part_id(model: str, folder: str, part: Tree) -> str:
 
     A second hard link changes a file's ctime, which makes Triton reload whatever already serves it.
     """
-    files = {path: [o.uri, o.path, o.size, o.stamp] for path, o in part.items() if path and path[-1] != "/"}
+    files = {path: origin.identity for path, origin in part.items() if path and path[-1] != "/"}
     return digest([model, folder, files], 16)

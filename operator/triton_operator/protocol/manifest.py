@@ -12,9 +12,11 @@ from pydantic import Field
 from triton_operator.api.base import Moment, Record, digest
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.contents import SHARED, Recipe
+from triton_operator.protocol.places import Place
 
 MANIFEST_KEY = "manifest.json"
 ASSIGNMENT_KEY = "assignment.json"
+QUERIES_KEY = "queries.json"  # in the Secret: the queries of URLs, by their digests
 
 
 class Folder(Record):
@@ -66,15 +68,16 @@ class Part(Record):
 
     model: str
     folder: str
-    recipe: str  # a key in `recipes`
+    recipes: list[str]  # keys in `recipes`: one for each revision that has the part, and any will do
 
 
 class Survey(Record):
     """A request to list sources, so that the controller can resolve a revision."""
 
     id: str
-    uris: list[str]
+    places: list[Place]
     models: list[str]
+    versions: dict[str, list[int]] = Field(default_factory=dict)  # by place, where the spec names them
 
 
 class Manifest(Record):
@@ -85,6 +88,13 @@ class Manifest(Record):
     start: dict[str, str] = Field(default_factory=dict)  # pod template -> the layout that Triton starts on
     prefetch: dict[str, str] = Field(default_factory=dict)  # pod template -> a layout to fetch ahead
     survey: Survey | None = None
+
+    def parts_of(self, *layouts: Layout | None) -> list[str]:
+        return [part for layout in layouts if layout for part in layout.parts() if part in self.parts]
+
+    def queries(self) -> set[str]:
+        places = [place for recipe in self.recipes.values() for place in recipe.places()]
+        return {place.query for place in (*places, *(self.survey.places if self.survey else ())) if place.query}
 
 
 class Assignment(Record):

@@ -21,6 +21,12 @@ class Problem(Record):
     lasting: bool = True  # false for a fault of the environment, which may pass
 
 
+class Progress(Record):
+    doing: str  # such as "fetching version 2 of resnet"
+    done: int  # bytes
+    total: int  # 0 if it is not known
+
+
 class Page(Record):
     format: int = FORMAT
     manifest: str = ""  # the digest of the manifest that it has read
@@ -30,6 +36,7 @@ class Page(Record):
     surveying: bool = False
     surveyed: str = ""  # the survey whose findings are at SURVEY_PATH
     fetched: int = 0  # bytes, for telling a slow download from a stuck one
+    progress: Progress | None = None
     problems: dict[str, Problem] = Field(default_factory=dict)  # by part
     drifted: list[str] = Field(default_factory=list)  # parts whose source changed after they were pinned
 

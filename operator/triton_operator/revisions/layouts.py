@@ -113,19 +113,11 @@ def catalogue(stages: Iterable[Stage], revisions: Iterable[Revision]) -> tuple[M
         texts.update(revision.texts())
         for model in revision.models:
             for folder, part in model.parts.items():
-                recipe = _common(model.recipe, recipes[parts[part].recipe]) if part in parts else model.recipe
+                recipe = model.recipe.for_part(folder)
                 recipes[key := digest(recipe.dump())] = recipe
-                parts[part] = Part(model=model.name, folder=folder, recipe=key)
+                keys = dict.fromkeys([*(parts[part].recipes if part in parts else ()), key])
+                parts[part] = Part(model=model.name, folder=folder, recipes=list(keys))
     return Manifest(layouts=layouts, parts=parts, recipes=recipes), texts
-
-
-def _common(one: Recipe, other: Recipe) -> Recipe:
-    """A part that two revisions share comes from what both name, and a pod may be able to reach no more."""
-    return Recipe(
-        source=one.source if one.source == other.source else None,
-        uris={path: uri for path, uri in one.uris.items() if other.uris.get(path) == uri},
-        texts={path: key for path, key in one.texts.items() if other.texts.get(path) == key},
-    )
 
 
 def config_map_data(manifest: Manifest, texts: Mapping[str, str]) -> dict[str, str]:

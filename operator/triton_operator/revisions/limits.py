@@ -6,12 +6,12 @@ The API server refuses some of these too, but `tritonctl` has no API server to a
 import re
 from collections.abc import Iterator
 
-from triton_operator.api import names
+from triton_operator.api import names, uris
 from triton_operator.api.base import Json, pods_of, seconds
-from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, ModelSpec
+from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, PLAIN_HTTP_RULE, File, ModelSpec, Source
 from triton_operator.api.resource import MODEL_NAME_RULE, Spec
 from triton_operator.modelconfig import FieldPath, Finding, Severity
-from triton_operator.protocol.contents import CONFIG, split_uri
+from triton_operator.protocol.contents import CONFIG
 from triton_operator.revisions.checks import check_faults
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
@@ -54,18 +54,32 @@ def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
             yield "file-origin", ("files", path), f"file {path!r} needs exactly one of uri and inline"
         if any(other.startswith(f"{path}/") for other in model.files) and file.inline is not None:
             yield "file-path", ("files", path), f"{path!r} is both a file and a folder; rename one of them"
-    for uri in model.uris():
-        if (path := split_uri(uri)[1]) and not _is_inside(path):
-            yield ("uri-path", (), f"{uri!r} has an empty, '.' or '..' segment; write the path from the claim's top")
+        yield from _reference(file, "files", path)
+    if model.source:
+        yield from _reference(model.source, "source")
     for index, check in enumerate(model.checks):
         for message in check_faults(check):
             yield "check-data", ("checks", index), f'check "{check.name}": {message}'
 
 
+def _reference(written: Source | File, *at: str) -> Iterator[Fault]:
+    if written.uri is None:
+        if written.secret_ref or written.sha256:
+            yield "file-origin", at, "secretRef and sha256 go with a uri; take them out"
+        return
+    uri = uris.parse(written.uri)
+    if uri.path and not uri.is_url and not _is_inside(uri.path):
+        yield ("uri-path", (*at, "uri"), f"{uri} has an empty, '.' or '..' segment; write the path from the top")
+    if uri.scheme == "http" and not written.sha256:
+        yield "uri-plain-http", (*at, "uri"), f"{uri}: {PLAIN_HTTP_RULE}"
+    if uri.scheme == "pvc" and written.secret_ref:
+        yield "uri-secret", (*at, "secretRef"), f"{uri} is on a claim, which needs no secretRef; take it out"
+
+
 def _size(spec: Spec) -> Iterator[Fault]:
     texts = [file.inline or "" for model in spec.models.values() for file in model.files.values()]
     if (size := sum(len(text.encode()) for text in texts)) > MAX_INLINE_BYTES:
-        message = f"the inline files hold {size} bytes, and {MAX_INLINE_BYTES} is the most; put some on a claim"
+        message = f"the inline files hold {size} bytes, and {MAX_INLINE_BYTES} is the most; give some a uri"
         yield "inline-size", ("models",), message
 
 

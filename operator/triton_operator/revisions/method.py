@@ -40,6 +40,8 @@ def same_interface(one: Resolved, other: Resolved) -> bool:
 
 
 def _necessities(spec: Spec, flags: Sequence[str], good: Revision, serving: bool) -> Iterator[str]:
+    if not good.template.reaches(spec):
+        yield "the pods must mount another claim or Secret"
     if shape_of(spec) != good.template.shape:
         yield "the pod template changed"
     for flag in flags:

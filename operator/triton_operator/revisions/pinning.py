@@ -51,7 +51,7 @@ def pin(
             marker=marker,
             basis=basis,
             parts=parts,
-            recipe=draft.recipe,
+            recipe=draft.recipe.pinned(sources),
             calls=_calls(name, spec, draft, sources),
         )
     return _callees_first(models)
@@ -84,7 +84,7 @@ def _calls(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing]) 
         return sorted({step.model_name for step in draft.config.ensemble_scheduling.step} & set(others))
     code = [file.inline or "" for path, file in spec.models[name].files.items() if path.endswith(".py")]
     called = {callee for text in code for callee in mentioned(text, others)}
-    called |= {callee for uri in draft.recipe.remote() for callee in sources[uri].mentions}
+    called |= {callee for place in draft.recipe.places() for callee in sources[place.key].mentions}
     called |= {parameter.string_value for parameter in draft.config.parameters.values()}
     return sorted(called & set(others))
 

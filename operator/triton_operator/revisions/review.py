@@ -12,7 +12,9 @@ from triton_operator import modelconfig
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ConfigError, Finding, ModelConfig, Severity
-from triton_operator.protocol.contents import CONFIG, HOOKS, Listing, Recipe, Tree, assemble, text_key
+from triton_operator.protocol.contents import CONFIG, HOOKS, Listing, Recipe, Tree, assemble, text_key, version_of
+from triton_operator.protocol.places import place_of, places_of
+from triton_operator.revisions.levels import misplaced
 from triton_operator.revisions.limits import spec_findings
 from triton_operator.workloads import flags
 
@@ -69,21 +71,21 @@ def needed_flags(spec: Spec, reviewed: Review) -> list[str]:
 
 
 class _UnreadableError(Exception):
-    def __init__(self, name: str, where: str, error: ConfigError, *path: str | int) -> None:
-        message = f"{name}: {where}: {error}"
-        self.finding = Finding("", Severity.ERROR, error.rule, message, ("models", name, *path, *error.field))
+    def __init__(self, name: str, rule: str, message: str, *path: str | int) -> None:
+        self.finding = Finding("", Severity.ERROR, rule, f"{name}: {message}", ("models", name, *path))
 
 
 def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft:
     inline = {path: file.inline for path, file in model.files.items() if file.inline is not None}
     recipe = Recipe(
-        source=model.source.uri if model.source else None,
-        uris={path: file.uri for path, file in model.files.items() if file.uri},
+        source=place_of(model.source) if model.source else None,
+        files={path: place_of(file) for path, file in model.files.items() if file.uri},
         texts={path: text_key(text) for path, text in inline.items()},
     )
     tree = None
-    if all(uri in sources for uri in recipe.remote()):
+    if all(place.key in sources for place in recipe.places()):
         tree = assemble(recipe, sources, {text_key(text): text for text in inline.values()})
+        _check_level(name, recipe, sources, tree)
 
     base = _base(name, model, recipe, sources)
     patch = model.config
@@ -95,7 +97,14 @@ def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft
         return Draft(modelconfig.overlay(base, patch, model.config_unset), True, recipe, tree)
     except ConfigError as error:
         field = "configUnset" if error.rule == "unset" else "config"
-        raise _UnreadableError(name, field, error, field) from error
+        raise _UnreadableError(name, error.rule, f"{field}: {error}", field, *error.field) from error
+
+
+def _check_level(name: str, recipe: Recipe, sources: Mapping[str, Listing], tree: Tree) -> None:
+    if place := recipe.source:
+        has_versions = any(version_of(path) is not None for path in tree)
+        if message := misplaced(name, place, sources[place.key], has_versions=has_versions):
+            raise _UnreadableError(name, "source-level", message, "source", "uri")
 
 
 def _base(name: str, model: ModelSpec, recipe: Recipe, sources: Mapping[str, Listing]) -> ModelConfig | None:
@@ -103,18 +112,18 @@ def _base(name: str, model: ModelSpec, recipe: Recipe, sources: Mapping[str, Lis
         try:
             return modelconfig.parse(text)
         except ConfigError as error:
-            raise _UnreadableError(name, where, error, *path) from error
+            raise _UnreadableError(name, error.rule, f"{where}: {error}", *path, *error.field) from error
 
     if model.config_pbtxt is not None:
         return parse(model.config_pbtxt, "configPbtxt", "configPbtxt")
     if CONFIG in recipe.texts:
         return parse(model.files[CONFIG].inline or "", CONFIG, "files", CONFIG, "inline")
-    uri = recipe.uris.get(CONFIG, recipe.source)
-    if uri is None:
+    place = recipe.files.get(CONFIG, recipe.source)
+    if place is None:
         return ModelConfig()
-    if uri not in sources:
+    if place.key not in sources:
         return None
-    config = parse(base64.b64decode(sources[uri].config or ""), f"the {CONFIG} of {uri}", "source")
+    config = parse(base64.b64decode(sources[place.key].config or ""), f"the {CONFIG} of {place.uri}", "source")
     if config.name:
         config.name = name  # the resource says what a source is served as
     return config
@@ -130,8 +139,8 @@ def _sizes(tree: Tree | None) -> dict[str, int] | None:
 def _code(model: ModelSpec, sources: Mapping[str, Listing], hopeful: bool) -> str | None:
     """Enough of a model's Python to tell whether it completes its own config."""
     texts = [file.inline or "" for path, file in model.files.items() if path.endswith(".py")]
-    for uri in model.uris():
-        texts += sources[uri].hooks if uri in sources else HOOKS * hopeful
+    for place in places_of([model]):
+        texts += sources[place.key].hooks if place.key in sources else HOOKS * hopeful
     code = "\n".join(texts)
     return code if HOOKS[0] in code or (texts and not model.uris()) else None
 

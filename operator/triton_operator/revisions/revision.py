@@ -6,8 +6,10 @@ from pydantic import Field
 
 from triton_operator import modelconfig
 from triton_operator.api.base import Json, Record, digest
+from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.contents import Recipe
+from triton_operator.protocol.places import queries_of
 from triton_operator.workloads.template import Template, users_part
 
 FORMAT = 1
@@ -59,6 +61,10 @@ class Revision(Record):
             for model in self.models
             for path, key in model.recipe.texts.items()
         }
+
+    @cached_property
+    def queries(self) -> dict[str, str]:
+        return queries_of(ModelSpec.model_validate(model, extra="ignore") for model in self.spec["models"].values())
 
     def summary(self) -> str:
         return " ".join(f"{model.name}:{','.join(map(str, model.versions))}" for model in self.models)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from triton_operator.api.base import digest
 from triton_operator.api.status import Phase, Status
-from triton_operator.protocol.manifest import MANIFEST_KEY, Survey
+from triton_operator.protocol.manifest import MANIFEST_KEY
+from triton_operator.protocol.places import queries_of
 from triton_operator.revisions.layouts import Stage, catalogue, config_map_data
 from triton_operator.rollout import actions
 from triton_operator.rollout.actions import Action
+from triton_operator.rollout.fetching import survey_of
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.phases import advance
 from triton_operator.rollout.report import report
@@ -24,6 +26,7 @@ class Plan:
     world: World  # with the state that was reached, its revisions and its events
     status: Status
     config_map: Mapping[str, str]
+    queries: Mapping[str, str]  # of URLs, for the Secret
     deployment: Pods | None  # None leaves it as it is
     actions: list[Action]
     again: float  # when to look again, since neither agents nor servers can be watched
@@ -47,7 +50,7 @@ def decide(observed: World) -> Plan:
     status = report(goals, manifest)
     serving = world.attempt is None or any(pod.ready for pod in world.pods)
     pods = Pods(goals.template, serving, actions.extra_pods(world)) if goals.template else None
-    return Plan(world, status, config_map, pods, todo, _again(world, status, manifest))
+    return Plan(world, status, config_map, _queries(goals), pods, todo, _again(world, status, manifest))
 
 
 def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:
@@ -61,9 +64,15 @@ def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:
     if candidate and goals.candidate:
         manifest = manifest.but(prefetch={candidate.template.id: goals.candidate.layout.id})
     if world.attempt and world.phase is Phase.RESOLVING and world.spec.uris():
-        survey = Survey(id=world.attempt.id, uris=world.spec.uris(), models=sorted(world.spec.models))
-        manifest = manifest.but(survey=survey)
+        manifest = manifest.but(survey=survey_of(world.spec, world.attempt.id))
     return config_map_data(manifest, texts)
+
+
+def _queries(goals: Goals) -> dict[str, str]:
+    """Those of the spec, which a candidate shares, and of every other revision in the manifest."""
+    revisions = filter(None, [goals.world.good, goals.world.candidate, *goals.kept])
+    earlier = {key: query for revision in revisions for key, query in revision.queries.items()}
+    return earlier | queries_of(goals.world.spec.models.values())
 
 
 def _again(world: World, status: Status, manifest: str) -> float:

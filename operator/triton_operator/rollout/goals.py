@@ -13,15 +13,15 @@ from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.troubles import REJECTED
 from triton_operator.rollout.world import World
-from triton_operator.workloads.template import Template, claims_of
+from triton_operator.workloads.template import Template
 
 ONE_POD_FIRST = Step.model_validate({"pods": 1})
 
 
 def _keeping(revision: Revision, replaced: list[Revision]) -> Stage:
-    """A pod cannot fetch old versions from a claim that it no longer mounts."""
-    mounted = set(revision.template.claims)
-    return stage_of(revision, [old for old in replaced if mounted.issuperset(old.template.claims)])
+    """A pod cannot fetch old versions with a claim or a Secret that it no longer mounts."""
+    mounted = set(revision.template.mounts)
+    return stage_of(revision, [old for old in replaced if mounted.issuperset(old.template.mounts)])
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,11 @@ class Goals:
         if world.phase is not Phase.RESOLVING or not world.spec.uris():
             return None
         able = [self.provisional.id] if self.provisional else []
-        if world.good and set(claims_of(world.spec)) <= set(world.good.template.claims):
+        if world.good and world.good.template.reaches(world.spec):
             able.append(world.good.template.id)
         pods = [pod for pod in world.pods if pod.page and pod.template in able]
         asked = [pod for pod in pods if world.attempt and pod.assignment.survey == world.attempt.id]
-        return next(reversed(asked or pods), None)
+        return next(reversed(asked or [pod for pod in pods if pod.ready] or pods), None)
 
     @cached_property
     def template(self) -> Template | None:
@@ -132,4 +132,4 @@ class Goals:
 
     def _good_pods_can_survey(self, good: Revision) -> bool:
         running = any(pod.page or pod.ready for pod in self.world.pods_of(good))
-        return running and set(claims_of(self.world.spec)) <= set(good.template.claims)
+        return running and good.template.reaches(self.world.spec)

@@ -19,7 +19,7 @@ from triton_operator.revisions.review import Review, describe, review
 from triton_operator.revisions.revision import Revision, checks_id, intent
 from triton_operator.rollout import analysis, faults, steps
 from triton_operator.rollout.goals import Goals
-from triton_operator.rollout.troubles import PASSING
+from triton_operator.rollout.troubles import OUT_OF_REACH, PASSING
 from triton_operator.rollout.world import World
 
 MOST_TRANSITIONS = 64  # two for each of 20 steps, and the phases around them
@@ -109,8 +109,10 @@ def _may_try_again(goals: Goals, attempt: Attempt) -> bool:
     world = goals.world
     if attempt.intent != intent(world.spec) or _is_asked(world, names.RETRY, world.state.retried, attempt):
         return True
-    passing = attempt.failure is not None and attempt.failure.reason in PASSING
-    pods = faults.new_pods(goals)
+    reason, pods = attempt.failure and attempt.failure.reason, faults.new_pods(goals)
+    if reason in OUT_OF_REACH:
+        return faults.is_overdue(world)
+    passing = reason in PASSING
     return passing and world.good is None and any(p.live for p in pods) and not any(p.trouble for p in pods)
 
 

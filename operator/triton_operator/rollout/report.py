@@ -12,9 +12,10 @@ from triton_operator.api.base import seconds, timestamp
 from triton_operator.api.resource import Metadata
 from triton_operator.api.status import Attempt, Condition, Endpoints, Failure, ModelStatus, Phase, Status, Summary
 from triton_operator.revisions.limits import spec_findings
-from triton_operator.rollout import faults, steps
+from triton_operator.rollout import faults, fetching, steps
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.troubles import OUT_OF_REACH
 from triton_operator.rollout.world import World
 from triton_operator.workloads.template import PORTS
 
@@ -80,6 +81,8 @@ def _dormant(world: World) -> Failure | None:
 def _stalled(world: World, failure: Failure) -> str:
     after = f"Last good is revision {world.good.id}." if world.good else "There is no earlier revision."
     retry = f"Mend the spec, or run `tritonctl rollout retry {world.resource.metadata.name}`."
+    if failure.reason in OUT_OF_REACH:
+        retry = f"It is tried again after {world.spec.rollout.progress_deadline}. {retry}"
     return f"{_cut(failure.message, LONGEST_MESSAGE - 200)}\n{after} {retry}"
 
 
@@ -88,8 +91,11 @@ def _in_rollout(goals: Goals, attempt: Attempt) -> Standing:
     if not world.advancing:
         why = attempt.failure.message if attempt.failure else "the spec has changed"
         return Standing("Reconciling", "RollingBack", f"Going back from revision {attempt.revision}: {why}")
-    if not (goals.step and faults.is_holding(goals, attempt)) and (cause := faults.hindrance(goals)):
-        return Standing("Reconciling", cause.reason, f"Revision {attempt.revision} waits: {cause.message}")
+    if not (goals.step and faults.is_holding(goals, attempt)):
+        if cause := faults.hindrance(goals):
+            return Standing("Reconciling", cause.reason, f"Revision {attempt.revision} waits: {cause.message}")
+        if progress := fetching.progress_of(world.pods):
+            return Standing("Reconciling", "Fetching", f"Revision {attempt.revision}: {progress}")
     if world.candidate is None:
         return Standing("Reconciling", "Resolving", f"Revision {attempt.revision}: listing its sources.")
 
@@ -112,16 +118,17 @@ def _at_rest(goals: Goals, manifest: str) -> Standing:
     serving = [pod for pod in _updated(goals) if pod.ready and pod.page and pod.page.manifest == manifest]
     count = f"{len(serving)} of {world.spec.replicas} pods serve revision {world.wanted}."
     if not len(serving) == len(world.pods) == world.spec.replicas:
-        cause = faults.hindrance(goals)
-        message = f"{count[:-1]}; {cause.message}" if cause else count
-        return Standing("Reconciling", cause.reason if cause else "WaitingForPods", message)
+        if cause := faults.hindrance(goals):
+            return Standing("Reconciling", cause.reason, f"{count[:-1]}; {cause.message}")
+        if progress := fetching.progress_of(world.pods):
+            return Standing("Reconciling", "Fetching", f"{count[:-1]}; {progress}")
+        return Standing("Reconciling", "WaitingForPods", count)
     drained = world.now - seconds(world.spec.rollout.drain)
     old = [pod for pod in world.all_pods if pod.template != serving[0].template and pod.ready]
     if any((pod.leaving_since or 0) > drained for pod in old):
         return Standing("Reconciling", "Draining", f"{count} Old pods are draining.")
-    if drifted := [pod.name for pod in serving if pod.page and pod.page.drifted]:
-        mend = "Put new files under a new version or path"
-        return Standing("Ready", "SourceChanged", f"{count} A source changed before {drifted[0]} fetched it. {mend}.")
+    if drift := fetching.drift_of(serving):
+        return Standing("Ready", "SourceChanged", f"{count} {drift}")
     return Standing("Ready", "Serving", count)
 
 
@@ -158,6 +165,8 @@ def _conditions(world: World, standing: Standing, ready: int) -> list[Condition]
         rows.append((standing.kind, True, *said))
     if world.spec.suspend:
         rows.append(("Suspended", True, "Suspended", "spec.suspend is true, so nothing is changed."))
+    if drift := fetching.drift_of(world.pods):
+        rows.append(("SourceChanged", True, "SourceChanged", drift))
     available = ("PodsReady", "Clients are being served.") if ready else ("NoPodReady", "No pod takes traffic.")
     rows.append(("Available", ready > 0, *available))
     return _stamped(rows, world.resource.metadata, world.resource.status, world.now)

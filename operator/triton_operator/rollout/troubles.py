@@ -19,6 +19,9 @@ NO_ROOM = (NO_GPU, UNSCHEDULABLE)
 # Faults of the environment. With no revision to go back to, a rollout resumes when one of them has passed.
 PASSING = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS, NOT_STARTED)
 
+# The agents' words for a store that may come back. A rollout that gave up on it is repeated after a rest.
+OUT_OF_REACH = ("SourceUnreachable", "NoCredentials")
+
 PULL_PATIENCE = 30.0  # the kubelet's first two tries, and a little more
 
 _PULL_FAULTS = {"ErrImagePull": PULL_PATIENCE, "ImagePullBackOff": PULL_PATIENCE}

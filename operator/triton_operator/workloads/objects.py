@@ -1,12 +1,14 @@
 """The objects that a resource owns."""
 
 import base64
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.api.resource import InferenceModel
+from triton_operator.protocol.manifest import QUERIES_KEY
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.template import PORTS, Template
 
@@ -71,8 +73,9 @@ def config_map(resource: InferenceModel, data: Mapping[str, str]) -> Json:
     return _owned(resource, "v1", "ConfigMap", names.config_map(resource.metadata.name), data=dict(data))
 
 
-def secret(resource: InferenceModel, key: str) -> Json:
-    data = {"key": base64.b64encode(key.encode()).decode()}
+def secret(resource: InferenceModel, key: str, queries: Mapping[str, str]) -> Json:
+    texts = {"key": key} | ({QUERIES_KEY: json.dumps(queries, sort_keys=True)} if queries else {})
+    data = {name: base64.b64encode(text.encode()).decode() for name, text in texts.items()}
     return _owned(resource, "v1", "Secret", names.control_secret(resource.metadata.name), data=data)
 
 

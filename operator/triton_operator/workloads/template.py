@@ -13,11 +13,11 @@ from triton_operator.api import names
 from triton_operator.api.base import SIZE, Json, Record, digest, seconds, size_in_bytes
 from triton_operator.api.resource import Spec
 from triton_operator.api.server import Server
-from triton_operator.protocol.contents import split_uri
-from triton_operator.protocol.manifest import ASSIGNMENT_KEY
+from triton_operator.protocol.manifest import ASSIGNMENT_KEY, QUERIES_KEY
 from triton_operator.protocol.page import READY_PATH
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
+from triton_operator.workloads.mounts import CLAIM, Mount, mounts_of
 
 # Every start of Triton waits for the agent to lay out the last good revision and name its models, so a
 # candidate that crashes Triton cannot make it crash again.
@@ -45,28 +45,28 @@ class AgentImage:
 class Template(Record):
     id: str  # pods carry it as a label
     shape: str  # a digest of the user's part
-    claims: list[str]
+    mounts: list[str]  # claims and Secrets, as KIND/NAME
     flags: list[str]  # those that the models' configs need
     body: Json
 
+    def reaches(self, spec: Spec) -> bool:
+        """Whether its pods can read the spec's sources."""
+        return set(map(str, mounts_of(spec))) <= set(self.mounts)
+
 
 def users_part(spec: Spec) -> Json:
-    """What the spec says about the pods, apart from the claims."""
+    """What the spec says about the pods, apart from the mounts."""
     server = {key: value for key, value in spec.server.dump().items() if key not in ("logging", "tracing")}
     return {"server": server, "drain": seconds(spec.rollout.drain)}
 
 
-def claims_of(spec: Spec) -> list[str]:
-    return sorted({split_uri(uri)[0] for uri in spec.uris()})
-
-
 def shape_of(spec: Spec) -> str:
-    return digest([users_part(spec), claims_of(spec)])
+    return digest([users_part(spec), list(map(str, mounts_of(spec)))])
 
 
 def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str], salt: str) -> Template:
     """`salt` makes a template differ from an otherwise equal one, which is how new pods are asked for."""
-    server, claims, drain = spec.server, claims_of(spec), seconds(spec.rollout.drain)
+    server, mounts, drain = spec.server, mounts_of(spec), seconds(spec.rollout.drain)
     template_id = digest([shape_of(spec), needed_flags, salt])
     pod = {
         "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": names.TRITON}},
@@ -80,18 +80,16 @@ def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str],
                 "runAsGroup": TRITON_UID,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "initContainers": [_agent(agent, template_id, claims, _storage_bytes(server))],
-            "containers": [_triton(name, spec, needed_flags)],
-            "volumes": _volumes(name, spec, claims),
+            "initContainers": [_agent(agent, template_id, mounts, _storage_bytes(server))],
+            "containers": [_triton(name, spec, needed_flags, mounts)],
+            "volumes": _volumes(name, spec, mounts),
         },
     }
     labels = {"metadata": {"labels": {names.NAME: name, names.TEMPLATE: template_id}}}
     body = merge(merge(pod, server.pod_template), labels)
-    return Template(id=template_id, shape=shape_of(spec), claims=claims, flags=list(needed_flags), body=body)
-
-
-def _claim_volume(claim: str) -> str:
-    return f"claim-{digest(claim)}"  # a claim's name may be longer than a volume's, and have dots
+    return Template(
+        id=template_id, shape=shape_of(spec), mounts=list(map(str, mounts)), flags=list(needed_flags), body=body
+    )
 
 
 def _storage_bytes(server: Server) -> int | None:
@@ -102,7 +100,7 @@ def _storage_bytes(server: Server) -> int | None:
     return min(limits, default=None)
 
 
-def _agent(image: AgentImage, template_id: str, claims: list[str], storage: int | None) -> Json:
+def _agent(image: AgentImage, template_id: str, mounts: list[Mount], storage: int | None) -> Json:
     limit = [] if storage is None else [f"--storage-bytes={storage}"]
     return {
         "name": names.AGENT,
@@ -117,15 +115,12 @@ def _agent(image: AgentImage, template_id: str, claims: list[str], storage: int 
             {"name": "operator-data", "mountPath": names.DATA},
             {"name": "operator-manifest", "mountPath": names.MANIFEST, "readOnly": True},
             {"name": "operator-start", "mountPath": names.START},
-            *(
-                {"name": _claim_volume(claim), "mountPath": f"{names.CLAIMS}/{claim}", "readOnly": True}
-                for claim in claims
-            ),
+            *(mount.in_container for mount in mounts),
         ],
     }
 
 
-def _triton(name: str, spec: Spec, needed_flags: Sequence[str]) -> Json:
+def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mount]) -> Json:
     server, drain = spec.server, seconds(spec.rollout.drain)
     key = {"secretKeyRef": {"name": names.control_secret(name), "key": "key"}}
     container = {
@@ -156,6 +151,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str]) -> Json:
             {"name": "shm", "mountPath": "/dev/shm"},
             {"name": "tmp", "mountPath": "/tmp"},
             {"name": "home", "mountPath": "/home/triton"},
+            *(mount.in_container for mount in mounts if mount.kind == CLAIM),
         ],
     }
     if drain:
@@ -164,11 +160,13 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str]) -> Json:
     return merge(container, users)
 
 
-def _volumes(name: str, spec: Spec, claims: list[str]) -> list[Json]:
+def _volumes(name: str, spec: Spec, mounts: list[Mount]) -> list[Json]:
     storage = spec.server.storage_size
     assignment = {"fieldPath": f"metadata.annotations['{names.ASSIGNMENT}']"}
+    queries = [{"key": QUERIES_KEY, "path": QUERIES_KEY}]
     sources = [
         {"configMap": {"name": names.config_map(name)}},
+        {"secret": {"name": names.control_secret(name), "items": queries, "optional": True}},
         {"downwardAPI": {"items": [{"path": ASSIGNMENT_KEY, "fieldRef": assignment | {"apiVersion": "v1"}}]}},
     ]
     return [
@@ -178,8 +176,5 @@ def _volumes(name: str, spec: Spec, claims: list[str]) -> list[Json]:
         {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": spec.server.shm_size}},
         {"name": "tmp", "emptyDir": {}},
         {"name": "home", "emptyDir": {}},
-        *(
-            {"name": _claim_volume(claim), "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
-            for claim in claims
-        ),
+        *(mount.volume for mount in mounts),
     ]

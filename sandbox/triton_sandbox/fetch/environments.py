@@ -29,14 +29,19 @@ SERVERS = (
 PYTHON = (f"python=={PYTHON_VERSION}.17", "pip")
 
 
+def programs(name: str, *specs: str) -> Path:
+    """A prefix in the cache with these conda-forge packages."""
+    return cache.entry(name, specs, lambda prefix: _install_conda(prefix, specs))
+
+
 def clients() -> Path:
     """A folder for PATH, with kubectl, helm and kustomize."""
-    return cache.entry("clients", CLIENTS, lambda prefix: _install_conda(prefix, CLIENTS)) / "bin"
+    return programs("clients", *CLIENTS) / "bin"
 
 
 def servers() -> Path:
     """The prefix that holds the control plane, the node's programs and the CNI plugins."""
-    return cache.entry("servers", SERVERS, lambda prefix: _install_conda(prefix, SERVERS))
+    return programs("servers", *SERVERS)
 
 
 def python() -> Path:

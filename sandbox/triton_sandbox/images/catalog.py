@@ -64,9 +64,11 @@ def operator_image(checkout: Checkout) -> Image:
         **SYSTEM,
         **_virtualenv(dependencies),
         **_compiled(checkout.package),
+        "etc/ssl/certs/ca-certificates.crt": Link(f"{_in_container(dependencies)}/{SITE_PACKAGES}/certifi/cacert.pem"),
         f"{VENV}/bin/triton-operator": OPERATOR_LAUNCHER.encode(),
     }
-    env = {"PATH": f"/{VENV}/bin:/usr/bin", "PYTHONUNBUFFERED": "1"}
+    # This kubelet evicts nothing for want of disk, so the agent need keep none free.
+    env = {"PATH": f"/{VENV}/bin:/usr/bin", "PYTHONUNBUFFERED": "1", "KEEP_FREE_PERCENT": "0"}
     return Image(files, env, entrypoint=["triton-operator"], user="65532:65532")
 
 

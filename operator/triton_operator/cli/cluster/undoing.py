@@ -3,8 +3,9 @@
 The operator never writes a spec, so undoing is an ordinary edit by the user, and is rolled out as one.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from triton_operator.api.base import Json
 from triton_operator.api.policy import Rollout
@@ -43,7 +44,8 @@ def plan(now: Snapshot, history: Sequence[Entry], asked: str | None) -> Undo:
     revision = target.revision
     # Last good is never resolved again, and a pin would make a new revision of it.
     pins = {} if revision.id == now.status.current_revision else _pins(revision)
-    return Undo(target, _restored(now.spec, revision.spec, pins), list(_warnings(now, target, pins)))
+    old = revision.spec if revision.id == now.status.current_revision else _with_commits(revision)
+    return Undo(target, _restored(now.spec, old, pins), list(_warnings(now, target, pins)))
 
 
 def _default(now: Snapshot, history: Sequence[Entry]) -> Entry:
@@ -70,6 +72,19 @@ def _named(now: Snapshot, history: Sequence[Entry], asked: str) -> Entry:
     raise CommandError(
         f"{now.name} has no revision {asked}; it keeps {kept}. See `tritonctl rollout history {now.name}`."
     )
+
+
+def _with_commits(revision: Revision) -> Json:
+    """Its spec, with each Hugging Face branch replaced by the commit that was served."""
+    spec = copy.deepcopy(revision.spec)
+    for model in revision.models:
+        written = spec["models"][model.name]
+        references = [(written["files"][path], place) for path, place in model.recipe.files.items()]
+        references += [(written["source"], model.recipe.source)] if model.recipe.source else []
+        for reference, place in references:
+            if place.commit:
+                reference["uri"] = str(replace(place.parsed, revision=place.commit))
+    return spec
 
 
 def _pins(revision: Revision) -> dict[str, list[int]]:

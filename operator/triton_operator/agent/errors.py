@@ -1,0 +1,68 @@
+"""Why files cannot be had."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from errno import EDQUOT, ENOSPC
+
+MORE_ROOM = "A rollout holds two revisions: raise server.storageSize or ephemeral-storage, or free the node's disk"
+
+
+class SourceError(Exception):
+    """Its message reaches the log, the status and Events, and so must hold no credential."""
+
+    reason: str
+    lasting = True  # false for a fault of the environment, which may pass
+
+
+class NotFoundError(SourceError):
+    reason = "SourceNotFound"
+
+
+class ForbiddenError(SourceError):
+    reason = "SourceForbidden"
+
+
+class UnreadableError(SourceError):
+    reason = "SourceUnreadable"
+
+
+class TooLargeError(SourceError):
+    reason = "SourceTooLarge"
+
+
+class ChecksumError(SourceError):
+    reason = "WrongChecksum"
+
+
+class NoSpaceError(SourceError):
+    reason = "NoSpace"
+
+
+class UnreachableError(SourceError):
+    reason, lasting = "SourceUnreachable", False
+
+
+class NoCredentialsError(SourceError):
+    reason, lasting = "NoCredentials", False
+
+
+class ChangingError(SourceError):
+    reason, lasting = "SourceChanging", False
+
+
+class UnwritableError(SourceError):
+    reason, lasting = "StoreUnwritable", False
+
+
+def changing(what: object) -> ChangingError:
+    return ChangingError(f"{what} changed while it was being fetched. Trying again.")
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (ENOSPC, EDQUOT):
+            raise NoSpaceError(f"the disk is full. {MORE_ROOM}.") from None
+        raise UnwritableError(f"cannot store files: {error}. Trying again.") from None

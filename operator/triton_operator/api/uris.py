@@ -1,0 +1,66 @@
+"""The URIs that say where files are."""
+
+import re
+from dataclasses import dataclass, replace
+from urllib.parse import unquote
+
+FORMS = (
+    "s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH, hf://ORG/REPO@REVISION/PATH, pvc://CLAIM/PATH,"
+    " or an https:// or http:// URL without a user, a password or a #fragment"
+)
+_FORMS = (
+    r"pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?",
+    r"(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?",
+    r"hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?",
+    r"https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?",
+)
+PATTERN = f"^({'|'.join(_FORMS)})$"
+ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
+
+
+@dataclass(frozen=True)
+class Uri:
+    scheme: str
+    top: str  # the claim, bucket, container, repository or host
+    path: str  # a URL's is as it was written; any other has no slash at either end
+    revision: str = ""  # of a Hugging Face repository
+    query: str = ""  # of a URL. It may be a credential, so `str` leaves it out.
+
+    def __str__(self) -> str:
+        revision = f"@{self.revision}" if self.revision else ""
+        return f"{self.scheme}://{self.top}{revision}{'/' if self.path else ''}{self.path}"
+
+    @property
+    def is_url(self) -> bool:
+        return self.scheme in ("http", "https")
+
+    @property
+    def name(self) -> str:
+        last = self.path.rpartition("/")[2]
+        return unquote(last) if self.is_url else last
+
+    @property
+    def parent(self) -> "Uri":
+        return replace(self, path=self.path.rpartition("/")[0])
+
+    def below(self, path: str) -> "Uri":
+        return replace(self, path="/".join(filter(None, (self.path, path))))
+
+    @property
+    def is_archive(self) -> bool:
+        """Told by the name, since model files such as model.pt are zips too. A URL is never a folder."""
+        nameless = self.is_url and (bool(self.query) or "." not in self.name)
+        return self.name.lower().endswith(ARCHIVES) or nameless
+
+
+def parse(text: str) -> Uri:
+    """For text that matches PATTERN."""
+    scheme, _, rest = text.partition("://")
+    if scheme in ("http", "https"):
+        rest, _, query = rest.partition("?")
+        host, _, path = rest.partition("/")
+        return Uri(scheme, host, path, query=query)
+    if scheme == "hf" and (match := re.fullmatch(r"([^/]+/[^/@]+)(?:@([^/]+))?(.*)", rest)):
+        return Uri(scheme, match[1], match[3].strip("/"), revision=match[2] or "")
+    top, _, path = rest.partition("/")
+    return Uri(scheme, top, path.strip("/"))

@@ -1,0 +1,60 @@
+"""Where files are, in the form that agents are told and revisions keep.
+
+A URL's query may be a credential, so a place holds only its digest. The queries travel in a Secret.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from triton_operator.api import uris
+from triton_operator.api.base import Record, digest
+from triton_operator.api.models import File, ModelSpec, Source
+
+
+class Place(Record):
+    uri: str  # without its query
+    query: str = ""  # a digest
+    secret: str = ""
+    sha256: str = ""
+    unpack: bool = False
+    commit: str = ""  # of a Hugging Face repository, once a revision has pinned it
+
+    @cached_property
+    def parsed(self) -> uris.Uri:
+        return uris.parse(self.uri)
+
+    @cached_property
+    def key(self) -> str:
+        """What its listing is filed under."""
+        terms = [self.query, self.secret, self.sha256, self.unpack]
+        return f"{self.uri}#{digest(terms)}" if any(terms) else self.uri
+
+    @property
+    def claim(self) -> str | None:
+        return self.parsed.top if self.parsed.scheme == "pvc" else None
+
+
+def place_of(written: Source | File) -> Place:
+    assert written.uri is not None
+    uri = uris.parse(written.uri)
+    return Place(
+        uri=str(uri),
+        query=_query_key(uri.query) if uri.query else "",
+        secret=written.secret_ref.name if written.secret_ref else "",
+        sha256=(written.sha256 or "").lower(),
+        unpack=isinstance(written, Source) and uri.is_archive,
+    )
+
+
+def places_of(models: Iterable[ModelSpec]) -> list[Place]:
+    places = (place_of(written) for model in models for written in model.references())
+    return [place for _, place in sorted({place.key: place for place in places}.items())]
+
+
+def queries_of(models: Iterable[ModelSpec]) -> dict[str, str]:
+    queries = (uris.parse(uri).query for model in models for uri in model.uris())
+    return {_query_key(query): query for query in queries if query}
+
+
+def _query_key(query: str) -> str:
+    return digest(query, 16)

@@ -1,0 +1,13 @@
+"""A file's stamp changes when the file does. Some stamps name the content, wherever it is kept."""
+
+SHA256 = "sha256:"
+GIT = "git:"  # a blob's id
+ETAG = "etag:"  # from S3 or GCS. Equal ones mean equal bytes, but with encryption it is no MD5.
+
+
+def names_content(stamp: str) -> bool:
+    return stamp.startswith((SHA256, GIT, ETAG))
+
+
+def is_checksum(stamp: str) -> bool:
+    return stamp.startswith((SHA256, GIT))

@@ -1,0 +1,46 @@
+"""What the agents are asked to list, and what they say about their files."""
+
+from collections.abc import Iterable
+
+from triton_operator.api.base import readable_size
+from triton_operator.api.resource import Spec
+from triton_operator.protocol.manifest import Survey
+from triton_operator.protocol.places import place_of, places_of
+from triton_operator.rollout.pods import Pod
+
+
+def survey_of(spec: Spec, attempt: str) -> Survey:
+    asked: dict[str, list[int | None]] = {}
+    for model in spec.models.values():
+        for written in model.references():
+            asked.setdefault(place_of(written).key, []).append(model.version if written is model.source else None)
+    versions = {key: [n for n in numbers if n is not None] for key, numbers in asked.items() if None not in numbers}
+    return Survey(id=attempt, places=places_of(spec.models.values()), models=sorted(spec.models), versions=versions)
+
+
+def progress_of(pods: Iterable[Pod]) -> str | None:
+    """Of the pod that has the most left to do."""
+    busy = [(pod.name, pod.page.progress) for pod in pods if pod.page and pod.page.progress]
+    if not busy:
+        return None
+    name, progress = max(busy, key=lambda each: each[1].total - each[1].done)
+    amount = readable_size(progress.done)
+    if progress.total:
+        amount += f" of {readable_size(progress.total)} ({progress.done * 100 // progress.total}%)"
+    others = f" {len(busy)} pods are at it." if len(busy) > 1 else ""
+    return f"pod {name} is {progress.doing}: {amount}.{others}"
+
+
+def drift_of(pods: Iterable[Pod]) -> str | None:
+    """Pods that serve other bytes than their revision pinned."""
+    drifted = {
+        (pod.name, folder.real_name)
+        for pod in pods
+        for folder in pod.disk.folders
+        if pod.page and set(pod.page.drifted).intersection(folder.parts.values())
+    }
+    if not drifted:
+        return None
+    on, models = (", ".join(sorted(set(names))) for names in zip(*drifted, strict=True))
+    mend = "Put the new files under a new version or path, and name that in the spec"
+    return f"The source of {models} has changed since its revision was made, and {on} may serve the change. {mend}."

@@ -1,0 +1,246 @@
+"""A real agent, and a real MinIO."""
+
+import os
+import random
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.agent.pod import TEMPLATE
+from tests.cluster.models import config, ensemble, model
+from tests.revisions.building import resource
+from tests.stores.fakes import FakeWeb, FakeWire, relayed
+from tests.stores.packing import sha256
+from triton_operator.agent.remote.tasks import PIECE, STREAMS
+from triton_operator.revisions.layouts import stage_of
+from triton_operator.revisions.review import describe, review
+
+
+@pytest.fixture
+def wire(minio):
+    with FakeWire(minio.port) as wire:
+        yield wire
+
+
+@pytest.fixture
+def keys(pod, minio, wire):
+    return pod.mount_secret(minio.keys(wire.url))
+
+
+def from_bucket(uri, keys, **more):
+    return {"m": {"source": {"uri": uri, **keys}, "config": config(), **more}}
+
+
+def noise(size):
+    return random.Random(size).randbytes(size)
+
+
+def workers():
+    children = (path.read_text().split() for path in Path("/proc/self/task").glob("*/children"))
+    commands = {int(pid): Path(f"/proc/{pid}/cmdline").read_bytes() for each in children for pid in each}
+    return [pid for pid, command in commands.items() if b"remote.worker" in command]
+
+
+@pytest.mark.parametrize("end", ["", "/"])
+def test_an_untidy_bucket(pod, bucket, keys, end):
+    odd = ["with space", "größe.bin", "模型", "a+b=c&d", "100%", "a%20b", "q?#[x]", "no\u00a0break", "__init__.py"]
+    wanted = {"1/model.py": b"code", **{f"1/{name}": name.encode() for name in odd}, "1/sub/empty": b""}
+    markers = dict.fromkeys(["", "1/", "1/sub/", "warmup_$folder$"], b"")
+    litter = dict.fromkeys([".ipynb_checkpoints/config.pbtxt", "1/__pycache__/x.pyc", ".DS_Store", "1/._x"], b"x")
+    bucket.put(wanted | markers | litter)
+    bucket.put({"1/model.py": "a neighbour"}, prefix="m2/")
+    pod.serve(from_bucket(f"{bucket.uri}/m{end}", keys))
+    assert pod.files() == wanted
+
+
+def test_more_keys_than_one_page_lists(pod, bucket, keys):
+    files = {f"1/shard-{number}": b"%d" % number for number in range(1050)} | {"1/model.py": b""}
+    bucket.put(files, prefix="")
+    pod.serve(from_bucket(bucket.uri, keys))
+    assert pod.files() == files
+
+
+@pytest.mark.parametrize("marker", [{}, {"1/": b""}])
+def test_an_ensemble_needs_no_version_folder(pod, bucket, keys, marker):
+    bucket.put({"config.pbtxt": 'platform: "ensemble"', **marker}, prefix="all/")
+    pod.serve({"m": model(2), "all": ensemble("m", source={"uri": f"{bucket.uri}/all", **keys})})
+    assert (pod.models / "all/1").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [("", "Use {}/repo/m."), ("/repo", "Use {}/repo/m."), ("/repo/m/2", "Use {}/repo/m, with version: 2.")],
+)
+def test_a_uri_at_the_wrong_level_is_told_the_right_one(pod, bucket, keys, path, advice):
+    bucket.put({"m/2/model.py": "", "other/1/model.py": ""}, prefix="repo/")
+    models = from_bucket(bucket.uri + path, keys)
+    (error,) = review(resource(models).spec, pod.survey(models).listings).errors
+    assert describe(error).endswith(advice.format(bucket.uri))
+
+
+def test_only_what_is_served_and_not_yet_there_is_fetched(pod, bucket, keys, wire):
+    versions = {f"{n}/{name}": f"{name} {n}" for n in (1, 2, 3) for name in ("model.py", "weights")}
+    bucket.put(versions | {"1/tokenizer": "same", "2/tokenizer": "same", "labels": "abc"})
+    uri = f"{bucket.uri}/m"
+    first = pod.serve(from_bucket(uri, keys, version=1))
+    assert wire.downloads() == {"m/1/model.py", "m/1/weights", "m/1/tokenizer", "m/labels"}
+
+    wire.asked.clear()
+    serving = pod.stamps("m/1")
+    second = pod.serve(from_bucket(uri, keys, version=2), first)
+    assert wire.downloads() == {"m/2/model.py", "m/2/weights"}
+    assert (pod.files()["2/tokenizer"], pod.stamps("m/1")) == (b"same", serving)
+
+    wire.asked.clear()
+    third = pod.serve(from_bucket(uri, keys, version=2, files={"2/model.py": {"inline": "edited"}}), second)
+    assert "m/2/weights" not in wire.downloads()
+
+    pod.publish(third)
+    pod.until(lambda _: pod.agent.fetcher.idle)
+    left = {path.read_bytes() for path in pod.folders.data.rglob("*") if path.name in ("weights", "model.py")}
+    assert (left, workers()) == ({b"weights 2", b"edited"}, [])
+
+
+@pytest.mark.parametrize(
+    ("uri", "change", "reason", "words"),
+    [
+        ("{}/absent", {}, "SourceNotFound", "/absent does not exist"),
+        ("s3://no-such-bucket/m", {}, "SourceNotFound", "NoSuchBucket"),
+        ("{}/m", {"AWS_SECRET_ACCESS_KEY": "wrong-password"}, "SourceForbidden", "SignatureDoesNotMatch"),
+        ("{}/m", {"AWS_ACCESS_KEY_ID": "wrong-user"}, "SourceForbidden", "Mend the keys in Secret keys"),
+        ("{}/m", {"AWS_ACCESS_KEY_ID": ""}, "SourceForbidden", "give both"),
+        ("{}/m", {"AWS_ACCESS_KEY_ID": "two\nlines"}, "SourceForbidden", "one line"),
+        ("{}/m", {"AWS_SESSION_TOKEN": "a-stale-token"}, "SourceForbidden", "access is refused"),
+        ("{}/m", {"ca.crt": "no certificate"}, "SourceForbidden", "ca.crt"),
+        ("{}/m", {"AWS_ENDPOINT_URL": "http://a b"}, "SourceForbidden", "endpoint"),
+    ],
+)
+def test_what_cannot_pass_is_named_without_a_key(pod, minio, bucket, caplog, uri, change, reason, words):
+    bucket.put({"1/model.py": ""})
+    secret = minio.keys() | change
+    problem = pod.problem_with(from_bucket(uri.format(bucket.uri), pod.mount_secret(secret)))
+    assert (problem.reason, problem.lasting) == (reason, True)
+    assert words in problem.message
+    assert not [value for value in secret.values() if value and value in problem.message + caplog.text]
+
+
+def test_a_models_name_is_not_taken_for_the_cause(pod, minio, bucket):
+    keys = pod.mount_secret(minio.keys())
+    assert pod.problem_with(from_bucket(f"{bucket.uri}/a/oauth2/timeout", keys)).reason == "SourceNotFound"
+
+
+def test_a_secret_that_comes_late_or_is_rotated_is_used(pod, minio, bucket):
+    bucket.put({"1/model.py": "one", "2/model.py": "two"})
+    keys = {"secretRef": {"name": "keys"}}
+    problem = pod.survey(from_bucket(f"{bucket.uri}/m", keys)).problem
+    assert (problem.reason, problem.lasting) == ("NoCredentials", False)
+    pod.mount_secret({name.replace("_URL", ""): f"{value}\n" for name, value in minio.keys().items()})
+    pod.until(lambda _: (findings := pod.agent.fetcher.findings) and findings.listings)
+
+    good = pod.resolve(from_bucket(f"{bucket.uri}/m", keys))
+    pod.mount_secret(minio.keys() | {"AWS_SECRET_ACCESS_KEY": "revoked"})
+    pod.publish(good)
+    pod.until(lambda page: any(problem.lasting for problem in page.problems.values()))
+    pod.mount_secret(minio.keys())
+    assert (pod.start_triton(), pod.files()) == (["m"], {"2/model.py": b"two"})
+
+
+def test_last_good_is_fetched_with_whichever_revisions_keys_work(pod, new_pod, minio, bucket):
+    bucket.put({"1/model.py": "code"})
+    old, new = (pod.mount_secret(minio.keys(), name) for name in ("old", "new"))
+    good, candidate = (pod.resolve(from_bucket(f"{bucket.uri}/m", keys)) for keys in (old, new))
+    for name in ("old", "new"):
+        other = new_pod()
+        other.mount_secret(minio.keys(), name)
+        other.publish(good, candidate)
+        assert other.start_triton() == ["m"]
+
+
+def test_a_private_authority(new_pod, minio, bucket, authority):
+    bucket.put({"1/model.py": "code"})
+    signed = ("Authorization", "Host", "x-amz-date", "x-amz-content-sha256")
+    with FakeWeb(lambda request: relayed(request, minio.url, *signed), authority) as front:
+        wary, trusting = new_pod(), new_pod()
+        problem = wary.problem_with(from_bucket(f"{bucket.uri}/m", wary.mount_secret(minio.keys(front.address))))
+        assert (problem.reason, "ca.crt" in problem.message) == ("SourceUnreachable", True)
+        secret = minio.keys(front.address) | authority.secret
+        trusting.serve(from_bucket(f"{bucket.uri}/m", trusting.mount_secret(secret)))
+    assert trusting.files() == {"1/model.py": b"code"}
+
+
+def test_a_forgotten_checksum_is_not_taken_for_the_file_that_is_there(pod, bucket, keys):
+    def models(name):
+        weights = {"uri": f"{bucket.uri}/m/{name}", "sha256": sha256(b"old").upper(), **keys}
+        return {"m": model(2, files=model(2)["files"] | {"1/weights": weights})}
+
+    bucket.put({"old": "old", "new": "new"})
+    good = pod.serve(models("old"))
+    candidate = pod.resolve(models("new"), good)
+    pod.publish(good, candidate, prefetch={TEMPLATE: stage_of(candidate).layout.id})
+    (problem,) = pod.until(lambda page: page.problems).values()
+    assert (problem.reason, problem.lasting, sha256(b"new") in problem.message) == ("WrongChecksum", True, True)
+    assert [path.read_bytes() for path in pod.folders.data.rglob("weights")] == [b"old", b"old"]
+
+
+def test_nothing_is_fetched_without_room(new_pod, minio, bucket, wire):
+    pod = new_pod(storage_bytes=2**20)
+    bucket.put({"1/model.py": "", "1/weights": noise(2**21)})
+    problem = pod.problem_with(from_bucket(f"{bucket.uri}/m", pod.mount_secret(minio.keys(wire.url))))
+    assert (problem.reason, "version 1 of m needs 2.0 MiB" in problem.message) == ("NoSpace", True)
+    assert wire.downloads() == set()
+
+
+def begin_download(pod, bucket, keys, wire, files, allowance):
+    bucket.put({"1/model.py": "", **files})
+    good = pod.resolve(from_bucket(f"{bucket.uri}/m", keys))
+    wire.hold_after(allowance)
+    pod.publish(good)
+    answer = pod.ask_to_start()
+    progress = pod.until(lambda page: wire.sent >= wire.allowance and page.fetched and page.progress)
+    assert (progress.doing, progress.total) == ("fetching version 1 of m", sum(map(len, files.values())))
+    assert (pod.files(), answer.exists()) == ({}, False)
+    return answer
+
+
+def test_a_store_that_dies_in_mid_download_is_waited_for_and_the_download_goes_on(pod, bucket, keys, wire):
+    files = {f"1/shard-{number}": noise(2**20 + number) for number in range(4 * STREAMS)}
+    answer = begin_download(pod, bucket, keys, wire, files, 3 * STREAMS * 2**20)
+    pod.until(lambda page: page.progress.done >= 2 * STREAMS * 2**20)
+    wire.die()
+    (problem,) = pod.until(lambda page: page.problems).values()
+    assert (problem.reason, problem.lasting, "broke" in problem.message) == ("SourceUnreachable", False, True)
+
+    wire.asked.clear()
+    wire.revive()
+    pod.until(lambda _: answer.exists())
+    assert pod.files() == files | {"1/model.py": b""}
+    assert len(wire.downloads()) <= 3 * STREAMS
+
+
+def test_a_large_file_comes_in_pieces_and_outlives_a_killed_worker(pod, bucket, keys, wire):
+    weights = noise(PIECE + 12345)
+    answer = begin_download(pod, bucket, keys, wire, {"1/weights": weights}, 2**23)
+    (worker,) = workers()
+    os.kill(worker, signal.SIGKILL)
+    assert not any(problem.lasting for problem in pod.until(lambda page: page.problems).values())
+    wire.revive()
+    pod.until(lambda _: answer.exists())
+    assert sha256(pod.files()["1/weights"]) == sha256(weights)
+
+
+def test_a_download_that_nobody_wants_any_more_ends_and_leaves_nothing(pod, bucket, keys, wire):
+    begin_download(pod, bucket, keys, wire, {"1/weights": noise(2**24)}, 2**22)
+    pod.publish(None)
+    pod.until(lambda _: pod.agent.fetcher.idle)
+    assert (list(pod.folders.data.rglob("weights")), workers()) == ([], [])
+
+
+def test_files_that_change_in_mid_download_are_never_mixed(pod, bucket, keys, wire):
+    old = {f"1/shard-{number}": b"o" * (2**21 + number) for number in range(2 * STREAMS)}
+    answer = begin_download(pod, bucket, keys, wire, old, 2**24)
+    bucket.put(new := {path: data.replace(b"o", b"n") for path, data in old.items()})
+    wire.revive()
+    pod.until(lambda _: answer.exists())
+    assert {path: set(data) for path, data in pod.files().items() if data} == {path: set(b"n") for path in new}
+    assert len(pod.agent.page.drifted) == 1

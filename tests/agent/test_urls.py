@@ -1,0 +1,143 @@
+"""https://, http:// and hf://."""
+
+import json
+
+import pytest
+
+from tests.agent.test_s3 import from_bucket, noise
+from tests.cluster.models import model
+from tests.stores import hub
+from tests.stores.fakes import FakeWeb, relayed
+from tests.stores.packing import sha256, tgz
+from triton_operator.agent.remote.tasks import PIECE
+
+TAGGED = {"ETag": '"1"'}
+
+
+def with_weights(uri, **more):
+    return {"m": model(2, files=model(2)["files"] | {"1/weights": {"uri": uri, **more}})}
+
+
+def test_a_signed_urls_query_is_only_in_the_secret(new_pod, bucket, caplog):
+    bucket.put({"model.tgz": (packed := tgz({"1/model.py": b"code"}))})
+    url, checksum = bucket.signed_url("m/model.tgz"), {"sha256": sha256(packed)}
+    pod = new_pod()
+    pod.serve(from_bucket(url, checksum))
+    assert pod.files() == {"1/model.py": b"code"}
+
+    problem = new_pod().problem_with(from_bucket(url.replace("Expires=", "Expires=0"), checksum))
+    assert (problem.reason, "may have expired" in problem.message) == ("SourceForbidden", True)
+    on_disk = b"".join(path.read_bytes() for path in pod.folders.data.rglob("*") if path.is_file()).decode()
+    assert "X-Amz" not in json.dumps(pod.data) + on_disk + problem.message + caplog.text
+
+
+def test_a_manifest_waits_for_its_queries(pod):
+    pod.publish(None)
+    before = pod.until(lambda page: page.manifest)
+    pod.ask_for_survey(with_weights("https://127.0.0.1/weights?key=1"))
+    pod.queries = {}
+    pod.project(pod.data)
+    pod.agent.tick()
+    assert (pod.agent.page.manifest, pod.agent.page.surveying) == (before, False)
+
+
+@pytest.mark.parametrize("headers", [TAGGED, {}, {"Content-Length": None}], ids=["tagged", "bare", "chunked"])
+def test_a_change_is_noticed_whatever_the_server_says_of_its_file(pod, authority, headers):
+    answers = [(200, headers, b"old")]
+    with FakeWeb(lambda _: answers[-1], authority) as web:
+        good = pod.resolve(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret)))
+        answers.append((200, headers | ({"ETag": '"2"'} if "ETag" in headers else {}), b"new"))
+        pod.publish(good)
+        pod.start_triton()
+    assert (pod.files()["1/weights"], len(pod.agent.page.drifted)) == (b"new", 1)
+
+
+def test_a_large_file_from_a_server_that_takes_no_ranges(pod):
+    weights = noise(PIECE + 1)
+    with FakeWeb(lambda _: (200, {}, weights)) as web:
+        pod.serve(with_weights(f"{web.url}/weights", sha256=sha256(weights)))
+    assert sha256(pod.files()["1/weights"]) == sha256(weights)
+
+
+@pytest.mark.parametrize(
+    ("keys", "header"),
+    [
+        ({"token": "t\n"}, "Bearer t"),
+        ({"username": "u", "password": "p"}, "Basic dTpw"),
+        ({"Authorization": "X y"}, "X y"),
+    ],
+)
+def test_credentials_go_to_the_urls_host_and_follow_no_redirect(pod, authority, keys, header):
+    with (
+        FakeWeb(lambda _: (200, TAGGED, b"weights"), authority) as cdn,
+        FakeWeb(lambda _: (302, {"Location": f"{cdn.url}/blob"}, b""), authority) as web,
+    ):
+        pod.serve(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret | keys)))
+    assert pod.files()["1/weights"] == b"weights"
+    assert [{each.headers["Authorization"] for each in server.requests} for server in (web, cdn)] == [{header}, {None}]
+
+
+def test_a_redirect_to_plain_http_needs_a_checksum(pod, authority):
+    with (
+        FakeWeb(lambda _: (200, TAGGED, b"weights")) as plain,
+        FakeWeb(lambda _: (302, {"Location": f"{plain.url}/blob"}, b""), authority) as web,
+    ):
+        problem = pod.problem_with(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret)))
+    assert (problem.lasting, "Give its sha256" in problem.message) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason", "lasting"),
+    [
+        ((404, {}, b""), "SourceNotFound", True),
+        ((401, {}, b""), "SourceForbidden", True),
+        ((400, {}, b""), "SourceUnreadable", True),
+        ((302, {"Location": "/again"}, b""), "SourceUnreadable", True),
+        ((429, {}, b""), "SourceUnreachable", False),
+        ((503, {}, b""), "SourceUnreachable", False),
+        ((200, {"Content-Length": 100}, b"cut short"), "SourceUnreachable", False),
+        ((200, {}, b"other"), "WrongChecksum", True),
+    ],
+)
+def test_what_may_pass_is_told_from_what_cannot(pod, answer, reason, lasting):
+    with FakeWeb(lambda _: answer) as web:
+        problem = pod.problem_with(with_weights(f"{web.url}/weights?sig=hush", sha256=sha256(b"weights")))
+    assert (problem.reason, problem.lasting, "hush" in problem.message) == (reason, lasting, False)
+
+
+def test_the_hub_gives_files_and_folders_of_one_commit(pod):
+    vocabulary, quantized = hub.download("vocab.txt"), hub.download("onnx/model_quantized.onnx")
+    files = {
+        "1/vocab.txt": {"uri": f"hf://{hub.REPOSITORY}@main/vocab.txt"},
+        "1/weights": {"uri": f"hf://{hub.REPOSITORY}/onnx/model_quantized.onnx"},
+    }
+    good = pod.serve({"m": model(2, files=model(2)["files"] | files)})
+    assert (pod.files()["1/vocab.txt"], sha256(pod.files()["1/weights"])) == (vocabulary, sha256(quantized))
+    (commit,) = {place.commit for place in good.models[0].recipe.places()}
+    assert len(commit) == 40
+
+    (listing,) = pod.survey(with_weights(f"hf://{hub.REPOSITORY}@{commit}/onnx/")).listings.values()
+    assert listing.entries["model_quantized.onnx"].stamp == f"sha256:{sha256(quantized)}"
+    for absent in ("@no-such-branch", "/onnx/absent.onnx"):
+        assert pod.survey(with_weights(f"hf://{hub.REPOSITORY}{absent}")).problem.reason == "SourceNotFound"
+
+
+def test_a_later_pod_asks_for_the_pinned_commit_with_the_secrets_token(new_pod, authority):
+    hub.download("config.json")
+
+    def mirror(request):
+        allowed = request.headers["Authorization"] == "Bearer hf_right"
+        return relayed(request, hub.ENDPOINT) if allowed else (401, {}, b"")
+
+    first, later, stranger = new_pod(), new_pod(), new_pod()
+    with FakeWeb(mirror, authority) as web:
+        for pod, token in ((first, "hf_right"), (later, "hf_right"), (stranger, "hf_wrong")):
+            keys = pod.mount_secret({"HF_ENDPOINT": web.url, "HF_TOKEN": token, **authority.secret})
+        models = with_weights(f"hf://{hub.REPOSITORY}@main/config.json", **keys)
+        good = first.resolve(models)
+        web.requests.clear()
+        later.publish(good)
+        later.start_triton()
+        assert {good.models[0].recipe.files["1/weights"].commit in each.path for each in web.requests} == {True}
+        problem = stranger.problem_with(models)
+    assert (problem.reason, "hf_wrong" in problem.message) == ("SourceForbidden", False)

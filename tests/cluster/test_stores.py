@@ -1,0 +1,162 @@
+"""Models in a real MinIO and on the real hub. The sandbox has no route out, so pods reach both through a relay."""
+
+import json
+import os
+
+import numpy as np
+import onnxruntime
+import pytest
+import tokenizers
+import yaml
+
+import triton_sandbox
+from tests.agent.test_s3 import noise
+from tests.cluster.harness import condition, eventually, holds
+from tests.cluster.models import code, config, manifest
+from tests.cluster.test_sources import EXAMPLES
+from tests.stores import hub
+from tests.stores.fakes import FakeWeb, FakeWire, relayed
+from tests.stores.packing import sha256, tgz
+from triton_operator import modelconfig
+
+CONFIG = modelconfig.to_text(modelconfig.overlay(modelconfig.ModelConfig(), config()))
+WRONG = {"AWS_SECRET_ACCESS_KEY": "a-wrong-password"}
+
+
+@pytest.fixture
+def listener(cluster):
+    if os.environ.get("TRITON_TEST_KUBECONFIG"):
+        pytest.skip("only the sandbox's pods can reach the servers that these tests start")
+    return triton_sandbox.current().listen()
+
+
+@pytest.fixture
+def wire(minio, listener):
+    with FakeWire(minio.port, listener) as wire:
+        yield wire
+
+
+def set_secret(ns, name, keys):
+    ns.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": keys})
+
+
+def told(ns, web):
+    """All that the operator and the agents have said, or stored in the open."""
+    logs = [ns.kubectl("logs", pod["metadata"]["name"], "--all-containers") for pod in web.pods()]
+    operator = ("-n", triton_sandbox.OPERATOR_NAMESPACE, "deployment/triton-operator")
+    stored = ns.kubectl("get", "configmaps,events,deployments,pods", "-o", "json")
+    return "\n".join([*logs, ns.cluster.kubectl("logs", *operator), stored, json.dumps([s["status"] for s in ns.seen])])
+
+
+def test_a_bucket_through_a_new_version_a_wrong_key_a_wrong_checksum_and_an_outage(ns, minio, bucket, wire):
+    bucket.put({"config.pbtxt": CONFIG, **{f"{n}/model.py": code(n + 1) for n in (1, 2, 3, 4)}})
+    bucket.put({"4/weights": noise(2**25)})
+    set_secret(ns, "s3-keys", minio.keys(wire.url))
+    example = (EXAMPLES / "s3.yaml").read_text().replace("s3://models", bucket.uri)
+    web = ns.serve(yaml.safe_load(example))
+    lives = web.lives()
+    assert web.answers() == [2, 2]
+    assert web.in_pod(web.pods()[0], "ls /secrets 2>/dev/null; env | grep AWS; true") == ""
+
+    with web.traffic() as traffic:
+        web.patch(models={"m": {"version": 2}}).ready()
+        assert web.answers() == [3, 3]
+
+        set_secret(ns, "s3-keys", minio.keys(wire.url) | WRONG)
+        stalled = web.patch(models={"m": {"version": 3}}).stalled()
+        assert (stalled["reason"], "Secret s3-keys" in stalled["message"]) == ("SourceForbidden", True)
+        assert web.answers() == [3, 3]
+        set_secret(ns, "s3-keys", minio.keys(wire.url))
+        web.annotate("retry", web.status()["updateRevision"]).ready()
+        assert web.answers() == [4, 4]
+
+        other = {"uri": f"{bucket.uri}/m/1/model.py", "secretRef": {"name": "s3-keys"}, "sha256": "0" * 64}
+        assert web.patch(models={"m": {"files": {"3/model.py": other}}}).stalled()["reason"] == "WrongChecksum"
+        assert web.answers() == [4, 4]
+
+        wire.hold_after(2**24)
+        web.patch(models={"m": {"version": 4, "files": None}})
+        assert "is fetching version 4 of m" in web.reason("Fetching")["message"]
+        eventually(lambda: wire.sent >= wire.allowance, "half of a download")
+        wire.die()
+        web.reason("SourceUnreachable")
+        assert web.answers() == [4, 4]
+        wire.revive()
+        web.ready()
+        assert web.answers() == [5, 5]
+    assert (traffic.failures, web.lives()) == ([], lives)
+    everything = told(ns, web)
+    assert [key for key in (minio.user, minio.password, *WRONG.values()) if key in everything] == []
+
+
+def test_a_pod_that_gets_other_bytes_than_its_revision_pinned_is_named(ns, minio, bucket, wire):
+    bucket.put({"config.pbtxt": CONFIG, "1/model.py": code(2)})
+    web = ns.model(manifest({"m": {"source": {"uri": f"{bucket.uri}/m", "secretRef": {"name": "late"}}}}))
+    assert "Secret late does not exist" in web.reason("NoCredentials")["message"]
+    set_secret(ns, "late", minio.keys(wire.url))
+    (first,) = web.pods()
+    ns.kubectl("annotate", "pod", first["metadata"]["name"], "refresh=now")  # or the kubelet takes a minute
+    web.ready()
+
+    bucket.put({"1/model.py": code(3)})
+    state = web.patch(replicas=2).until(lambda each: holds(each, "SourceChanged") and holds(each, "Ready"), "drift")
+    named = [
+        pod["metadata"]["name"] in condition(state, "SourceChanged")["message"]
+        for pod in (first, web.pod_that_answers(3))
+    ]
+    assert named == [False, True]
+    eventually(lambda: "SourceChanged" in dict(web.events()), "its Event")
+
+
+def test_signed_urls_serve_and_their_queries_stay_hidden(ns, listener):
+    packed = {
+        f"/{n}.tgz?signature=hush{n}": tgz({"m/config.pbtxt": CONFIG.encode(), "m/1/model.py": code(n).encode()})
+        for n in (2, 3)
+    }
+
+    def answer(request):
+        return (200, {}, packed[request.path]) if request.path in packed else (403, {}, b"")
+
+    with FakeWeb(answer, listener=listener) as store:
+        first, second = ({"uri": store.url + path, "sha256": sha256(data)} for path, data in packed.items())
+        web = ns.serve(manifest({"m": {"source": first}}, rollout={"drain": "1s"}))
+        lives = web.lives()
+        web.patch(models={"m": {"source": second}}).ready()
+        assert (web.answers(), web.lives()) == ([3], lives)
+
+        expired = second | {"uri": second["uri"].replace("hush", "hushed")}
+        assert web.patch(models={"m": {"source": expired}}).stalled()["reason"] == "SourceForbidden"
+        assert "hush" not in told(ns, web)
+        ns.kubectl("delete", "pod", web.pods()[0]["metadata"]["name"])
+        ns.kubectl("rollout", "status", "deployment/web", "--timeout=180s")
+        assert web.answers() == [3]
+
+
+PADDING = 0
+SENTENCES = ["Hello, world!", "Triton serves embeddings; naïve cafés don't.", "模型 ☃ 3.14 unbelievably", ""]
+EMBED = """
+import json, sys, urllib.request
+texts = json.loads(sys.argv[2])
+body = json.dumps({"inputs": [{"name": "TEXT", "datatype": "BYTES", "shape": [len(texts), 1], "data": texts}]})
+with urllib.request.urlopen(f"http://{sys.argv[1]}:8000/v2/models/embed/infer", body.encode(), 60) as reply:
+    print(json.dumps(json.load(reply)["outputs"][0]["data"]))
+"""
+
+
+def reference(sentence, tokenizer, session):
+    ids = np.array([[token for token in tokenizer.encode(sentence).ids if token != PADDING]])
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    mean = session.run(None, inputs)[0][0].mean(axis=0)
+    return mean / np.linalg.norm(mean)
+
+
+def test_the_embeddings_example_equals_onnxruntime(ns, listener):
+    tokenizer = tokenizers.Tokenizer.from_str(hub.download("tokenizer.json").decode())
+    session = onnxruntime.InferenceSession(hub.download("onnx/model.onnx"))
+    example = yaml.safe_load((EXAMPLES / "embeddings.yaml").read_text())
+    with FakeWeb(lambda request: relayed(request, hub.ENDPOINT), listener=listener) as mirror:
+        agent = {"name": "agent", "env": [{"name": "HF_ENDPOINT", "value": mirror.url}]}
+        example["spec"]["server"]["podTemplate"] = {"spec": {"initContainers": [agent]}}
+        web = ns.serve(example)
+    served = np.reshape(ns.python(EMBED, web.host, json.dumps(SENTENCES)), (len(SENTENCES), 384))
+    np.testing.assert_allclose(served, [reference(each, tokenizer, session) for each in SENTENCES], atol=1e-5)
