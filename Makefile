@@ -23,8 +23,10 @@ test: install ## Run every test, on a real cluster where one is needed
 demo: install ## Change a model under live traffic, on a real cluster
 	$(BIN)/triton-sandbox demo
 
-bench: install ## Time a change in place against a rolling update
+bench: install ## Time a rollout, a download and lint, each against its peer or target
 	$(BIN)/python -m benchmarks.rollout
+	$(BIN)/python -m benchmarks.fetch
+	$(BIN)/python -m benchmarks.lint
 
 generate: install ## Write the CRDs from the types
 	$(BIN)/python -m triton_operator.api.crd

@@ -63,7 +63,8 @@ class Namespace:
         self.cluster, self.name, self.client = cluster, name, client
         self.seen = []
         cluster.create_namespace(name)
-        path = f"/apis/triton-operator.dev/v1alpha1/namespaces/{name}/inferencemodels?watch=1"
+        # From any version: with etcd 3.4, a watch from the latest can time out waiting for the server's cache.
+        path = f"/apis/triton-operator.dev/v1alpha1/namespaces/{name}/inferencemodels?watch=1&resourceVersion=0"
         self._watch = subprocess.Popen(["kubectl", "get", "--raw", path], env=cluster.env, stdout=subprocess.PIPE)
         self._reader = threading.Thread(target=self._record, daemon=True)
         self._reader.start()

@@ -151,7 +151,7 @@ def reference(sentence, tokenizer, session):
 
 
 def test_the_embeddings_example_equals_onnxruntime(ns, listener):
-    tokenizer = tokenizers.Tokenizer.from_str(hub.download("tokenizer.json").decode())
+    tokenizer = tokenizers.Tokenizer.from_str(hub.download("tokenizer.json").decode()).compile()
     session = onnxruntime.InferenceSession(hub.download("onnx/model.onnx"))
     example = yaml.safe_load((EXAMPLES / "embeddings.yaml").read_text())
     with FakeWeb(lambda request: relayed(request, hub.ENDPOINT), listener=listener) as mirror:

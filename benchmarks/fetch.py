@@ -1,0 +1,180 @@
+"""Fetching 2 GiB from MinIO, as one file and as 2,000: a server pod's agent against rclone, taking turns.
+
+Ours is timed from `kubectl patch` until the files are in /models, so it includes the controller's and the
+kubelet's part. Run it on a quiet machine with 10 GiB of free disk: `make bench`.
+"""
+
+import os
+import random
+import secrets
+import shutil
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from pathlib import Path
+
+import triton_sandbox
+from tests.cluster.harness import Cluster, Namespace, eventually
+from tests.cluster.models import code, config, manifest
+from tests.stores.servers import MINIO
+from triton_sandbox.node.network import NODE_ADDRESS
+
+RCLONE = "rclone==1.73.3"
+SIZE = 2 * 2**30
+SHAPES = {2: 1, 3: 2000}  # version -> files
+ROUNDS = 5
+WANTED_RATIO = 1.25
+WANTED_PEAK = 150
+WANTED_IDLE = 80
+
+
+class Store:
+    """MinIO and rclone, both on the sandbox's network and on the same disk as its pods."""
+
+    def __init__(self, sandbox, folder, cleanup):
+        self._sandbox, self.folder = sandbox, folder
+        self.keys = {
+            "AWS_ACCESS_KEY_ID": "bench",
+            "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
+            "AWS_ENDPOINT_URL": f"http://{NODE_ADDRESS}:9000",
+        }
+        user, password, url = self.keys.values()
+        self._env = {"HOME": str(folder), "MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CI_CD": "on"}
+        self._env |= {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "AWS_CA_BUNDLE": ""}
+        remote = {
+            "TYPE": "s3",
+            "PROVIDER": "Minio",
+            "ACCESS_KEY_ID": user,
+            "SECRET_ACCESS_KEY": password,
+            "ENDPOINT": url,
+        }
+        self._env |= {f"RCLONE_CONFIG_STORE_{name}": value for name, value in remote.items()}
+        self._rclone = triton_sandbox.programs("rclone", RCLONE) / "bin/rclone"
+        minio = triton_sandbox.programs("minio", MINIO) / "bin/minio"
+        server = self._start(minio, "server", f"--address={NODE_ADDRESS}:9000", folder / "minio")
+        cleanup.callback(server.wait)
+        cleanup.callback(server.kill)
+        eventually(lambda: self._start(self._rclone, "mkdir", "store:models").wait() == 0, "MinIO")
+
+    def _start(self, *argv):
+        inside = self._sandbox.command(list(map(str, argv)))
+        quiet = subprocess.DEVNULL
+        return subprocess.Popen(inside.argv, env=inside.env | self._env, stdout=quiet, stderr=quiet)
+
+    def copy(self, source, target, *flags):
+        assert self._start(self._rclone, "copy", *flags, source, target).wait() == 0
+
+    def upload(self, version, count):
+        (draft := self.folder / "upload").mkdir()
+        (draft / "model.py").write_text(code(version))
+        block = random.Random(version).randbytes(2**20)
+        for number in range(count):
+            with (draft / f"weights-{number}").open("wb") as file:
+                file.write(b"%08d" % number)  # or the agent would know them for one file
+                while (left := SIZE // count - file.tell()) > 0:
+                    file.write(block[:left])
+        self.copy(draft, f"store:models/m/{version}")
+        shutil.rmtree(draft)
+
+    def time_rclone(self, version, *flags):
+        os.sync()
+        began = time.monotonic()
+        self.copy(f"store:models/m/{version}", self.folder / "copy", *flags)
+        took = time.monotonic() - began
+        shutil.rmtree(self.folder / "copy")
+        return took
+
+
+class Agent:
+    def __init__(self, ns, keys):
+        ns.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "stringData": keys})
+        source = {"uri": "s3://models/m", "secretRef": {"name": "keys"}}
+        self._ns, self._model = ns, ns.serve(manifest({"m": {"source": source, "config": config(), "version": 1}}))
+        (self._pod,) = self._model.pods()
+        flag = f"--template={self._pod['metadata']['labels']['triton-operator.dev/template']}".encode()
+        self._top = min(int(path.parent.name) for path in Path("/proc").glob("[0-9]*/cmdline") if flag in _read(path))
+        self.peak = 0
+
+    def megabytes(self, field="VmRSS"):
+        """Over all its processes, so that pages which they share count more than once."""
+        total, waiting = 0, [self._top]
+        while waiting:
+            home = Path(f"/proc/{waiting.pop()}")
+            total += int((_read(home / "status").partition(f"{field}:".encode())[2].split() or [0])[0])
+            with suppress(OSError):
+                waiting += [int(pid) for path in home.glob("task/*/children") for pid in _read(path).split()]
+        return total * 1024 / 1e6
+
+    def time_fetch(self, version):
+        done = threading.Event()
+
+        def watch():
+            while not done.wait(0.2):
+                self.peak = max(self.peak, self.megabytes("VmHWM"))
+
+        threading.Thread(target=watch).start()
+        os.sync()
+        began = time.time()
+        try:
+            self._model.patch(models={"m": {"version": version}}).ready()
+        finally:
+            done.set()
+        log = self._ns.kubectl("logs", self._pod["metadata"]["name"], "-c", "agent", "--timestamps", "--tail=1")
+        assert log.strip().endswith(f"Laid out m [{version}]"), log
+        self._model.patch(models={"m": {"version": 1}}).ready()
+        return datetime.fromisoformat(log.split()[0]).timestamp() - began
+
+
+def _read(path):
+    with suppress(OSError):
+        return path.read_bytes()
+    return b""
+
+
+def verdict(figure, most):
+    return f"target {most}: {'met' if figure <= most else 'MISSED'}"
+
+
+def measure(store, agent, version):
+    contenders = {
+        "ours": lambda: agent.time_fetch(version),
+        "rclone": lambda: store.time_rclone(version),
+        "rclone, no checksums": lambda: store.time_rclone(version, "--ignore-checksum", "--transfers=8"),
+    }
+    seconds = {title: [] for title in contenders}
+    for _ in range(ROUNDS):
+        for title, run in contenders.items():
+            seconds[title].append(run())
+    print(f"\n2 GiB in {SHAPES[version]} file(s), {ROUNDS} times, {os.cpu_count()} cores")
+    print(f"{'':24}{'median':>8}{'least':>8}{'most':>8}")
+    for title, each in seconds.items():
+        print(f"{title:24}" + "".join(f"{figure:7.2f}s" for figure in (statistics.median(each), min(each), max(each))))
+    ratio = statistics.median(seconds["ours"]) / statistics.median(seconds["rclone"])
+    print(f"ours takes {ratio:.2f}x rclone's time ({verdict(ratio, WANTED_RATIO)})", flush=True)
+
+
+def main():
+    with ExitStack() as cleanup:
+        if not triton_sandbox.is_up():
+            cleanup.callback(triton_sandbox.down)
+        sandbox = triton_sandbox.up()
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir=sandbox.state.folder))
+        store = Store(sandbox, Path(folder), cleanup)
+        for version, count in {1: 0, **SHAPES}.items():
+            store.upload(version, count)
+        ns = Namespace(Cluster(sandbox.env), f"bench-{secrets.token_hex(3)}", None)
+        cleanup.callback(ns.close)
+        agent = Agent(ns, store.keys)
+        for version in SHAPES:
+            measure(store, agent, version)
+        time.sleep(2)
+        print(f"\nthe agent's memory at most: {agent.peak:.0f} MB ({verdict(agent.peak, WANTED_PEAK)})")
+        print(f"and idle afterwards: {agent.megabytes():.0f} MB ({verdict(agent.megabytes(), WANTED_IDLE)})")
+
+
+if __name__ == "__main__":
+    main()
