@@ -1,5 +1,6 @@
 """The agent's end of the worker process, which starts when it is first needed."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -54,5 +55,8 @@ def _start() -> tuple[subprocess.Popen[bytes], Connection]:
     with ours, theirs:
         command = [sys.executable, "-m", "triton_operator.agent.remote.worker", str(theirs.fileno())]
         quiet = subprocess.DEVNULL
-        process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[theirs.fileno()])
+        env = os.environ | {"MALLOC_ARENA_MAX": "1"}  # or each thread keeps buffers of its own
+        process = subprocess.Popen(
+            command, env=env, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[theirs.fileno()]
+        )
         return process, Connection(ours.detach())

@@ -1,7 +1,9 @@
 """List and read any place: a claim, a store, or an archive in either."""
 
 import json
+import logging
 import shutil
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,8 +18,11 @@ from triton_operator.agent.remote import archives, checksums, tasks
 from triton_operator.agent.remote.base import Access, Found
 from triton_operator.agent.room import Room
 from triton_operator.agent.tidying import Item, Items
+from triton_operator.api.base import readable_size
 from triton_operator.protocol.contents import Entry, Listing, Origin
 from triton_operator.protocol.places import Place
+
+log = logging.getLogger(__name__)
 
 INDEX = "index.json"
 
@@ -75,8 +80,10 @@ class Sources:
             if origin.place
         ]
         if transfers:
-            watch = partial(errand.advance, f"fetching {what}", sum(each.size for each in transfers))
+            began, size = time.monotonic(), sum(each.size for each in transfers)
+            watch = partial(errand.advance, f"fetching {what}", size)
             self._courier.run(tasks.download, transfers, journal, watch=watch)
+            log.info("Downloaded %s: %s in %.1f s", what, readable_size(size), time.monotonic() - began)
 
     def _access(self, place: Place, errand: Errand) -> Access:
         secret = read_secret(self._secrets, place.secret) if place.secret else {}

@@ -1,27 +1,39 @@
-"""Readiness, as the agent asks for it. These calls need no key."""
+"""Readiness, as the agent asks for it. These calls need no key.
+
+Their two tiny messages are written out here. tritonclient's would bring numpy into every server pod's sidecar,
+for a quarter of its memory.
+"""
 
 import grpc
-from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from triton_operator.triton import CHANNEL_OPTIONS
 
 TIMEOUT = 2.0
+YES = b"\x08\x01"  # field 1 is true
+
+
+def model_ready_request(name: str, version: str) -> bytes:
+    def field(number: int, data: bytes) -> bytes:
+        high, low = divmod(len(data), 128)  # a name has at most 255 bytes
+        return bytes([number << 3 | 2, *([low | 128, high] if high else [low])]) + data
+
+    return field(1, name.encode()) + field(2, version.encode())
 
 
 class Health:
     def __init__(self, address: str) -> None:
-        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(grpc.insecure_channel(address, CHANNEL_OPTIONS))
+        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
 
     def live(self) -> bool:
-        try:
-            return bool(self._stub.ServerLive(service_pb2.ServerLiveRequest(), timeout=TIMEOUT).live)
-        except grpc.RpcError:
-            return False
+        return self._ask("ServerLive", b"")
 
     def ready(self, model: str, version: int | None = None) -> bool:
         """With no version, whether any is ready."""
-        request = service_pb2.ModelReadyRequest(name=model, version="" if version is None else str(version))
+        return self._ask("ModelReady", model_ready_request(model, "" if version is None else str(version)))
+
+    def _ask(self, method: str, request: bytes) -> bool:
+        call = self._channel.unary_unary(f"/inference.GRPCInferenceService/{method}", bytes, bytes)
         try:
-            return bool(self._stub.ModelReady(request, timeout=TIMEOUT).ready)
+            return call(request, TIMEOUT).startswith(YES)
         except grpc.RpcError:
             return False

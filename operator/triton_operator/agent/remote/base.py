@@ -11,7 +11,7 @@ from triton_operator.api.uris import Uri
 
 CONNECT_SECONDS = 5
 SILENT_SECONDS = 20  # a store that sends nothing for this long is unreachable
-CHUNK = 2**20
+CHUNK = 2**18  # larger ones cost memory, and time in page faults
 
 Span = tuple[int, int]  # the first byte, and the one after the last
 
