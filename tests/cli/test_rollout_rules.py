@@ -197,6 +197,15 @@ def test_undo_serves_the_old_versions_though_the_source_has_grown(model, version
     assert any("m is pinned" in warning for warning in planned.warnings) == pinned
 
 
+def test_undo_goes_to_the_commit_that_was_served():
+    written = spec(version=1, source={"uri": "hf://org/repo@main/m"})
+    sources = {"hf://org/repo@main/m": Listing(entries={"1/model.onnx": {"size": 1, "stamp": "a"}}, commit="c0ffee")}
+    parsed = InferenceModel.model_validate({"metadata": {"name": "web"}, "spec": written})
+    old = resolve(parsed, review(parsed.spec, sources), sources, AgentImage("agent"))
+    planned = undo(resource("Ready"), "1", [stored(1, old)])
+    assert planned.spec["models"]["m"]["source"] == {"uri": "hf://org/repo@c0ffee/m"}
+
+
 def test_going_back_to_last_good_makes_no_new_revision():
     good = resolved(spec())
     body = resource("Stalled", attempt=FAILED)

@@ -2,12 +2,15 @@
 
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from tests.cluster.harness import eventually
 from tests.cluster.models import code, manifest, model
 from tests.cluster.test_ownership import owned
+
+CHART = Path(__file__).parents[2] / "charts/triton-operator"
 
 pytestmark = pytest.mark.alone
 
@@ -87,6 +90,34 @@ def test_a_new_leader_finishes_a_rollout_and_an_upgrade_restarts_nothing(ns, ope
         assert web.answers() == [4, 4]
     assert traffic.failures == []
     assert web.lives() == lives
+
+
+def test_limited_to_a_namespace_and_then_removed_and_brought_back(ns, cluster, operator):
+    release = operator.deployment["metadata"]["annotations"]["meta.helm.sh/release-name"]
+    installed = json.loads(cluster.run("helm", "status", release, *operator.target, "-o=json").stdout)["version"]
+    web = ns.serve(manifest({"m": model(2, 3, 4, version=1)}))
+    lives = web.lives()
+    try:
+        limited = ("--reuse-values", f"--set=watchNamespaces={{{ns.name}}}", "--force-conflicts")
+        cluster.run("helm", "upgrade", release, str(CHART), *operator.target, *limited)
+        operator.settle(1)
+        account = f"--as=system:serviceaccount:{operator.target[1]}:{operator.deployment['metadata']['name']}"
+        may = [
+            cluster.run("kubectl", "auth", "can-i", "list", "pods", account, "-n", each, check=False).stdout
+            for each in (ns.name, "default")
+        ]
+        assert may == ["yes\n", "no\n"]
+        web.patch(models={"m": {"version": 2}}).ready()
+
+        cluster.run("helm", "uninstall", release, *operator.target, "--keep-history", "--wait")
+        eventually(lambda: not operator.pods(), "the operator to go")
+        web.patch(models={"m": {"version": 3}})
+        assert web.answers() == [3]
+    finally:
+        cluster.run("helm", "rollback", release, str(installed), *operator.target, "--force-conflicts")
+        operator.settle(operator.deployment["spec"]["replicas"])
+    web.ready()
+    assert (web.answers(), web.lives()) == ([4], lives)
 
 
 def writes(cluster):

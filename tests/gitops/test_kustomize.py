@@ -86,6 +86,19 @@ def test_every_image_and_reference_follows(tmp_path):
     assert built["InferenceModel"]["spec"] == {"replicas": 4, "server": expected}
 
 
+def test_a_sources_secret_follows_once_its_model_is_named(tmp_path):
+    """kustomize takes no wildcard for the model's name."""
+    field = {"kind": "InferenceModel", "path": "spec/models/m/source/secretRef/name"}
+    (tmp_path / "secrets.yaml").write_text(
+        yaml.safe_dump({"nameReference": [{"kind": "Secret", "fieldSpecs": [field]}]})
+    )
+    example = yaml.safe_load((ROOT / "examples/s3.yaml").read_text())
+    generated = [{"name": "s3-keys", "literals": ["a=1"]}]
+    built = build_with("kustomize", tmp_path, [example], configurations=["secrets.yaml"], secretGenerator=generated)
+    name = built["InferenceModel"]["spec"]["models"]["m"]["source"]["secretRef"]["name"]
+    assert name == built["Secret"]["metadata"]["name"] != "s3-keys"
+
+
 def test_the_health_script_joins_what_argocd_cm_holds(tmp_path):
     existing = core("ConfigMap", "argocd-cm", data={"admin.enabled": "false"})
     existing["metadata"]["labels"] = {"app.kubernetes.io/part-of": "argocd"}

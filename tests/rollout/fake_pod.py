@@ -30,6 +30,7 @@ class FakePod:
         self.leaving_since = None
         self.assignment = Assignment()
         self.triton = self.page = self.findings = None
+        self.outage = None  # a Problem that keeps its agent from the claim
         self.silent = 0  # for how many ticks Triton is too busy to answer the operator
         self.config_map, self._heard = {}, Assignment()  # the projected volume
         self.sync_in, self._start_in = chance.randint(1, 3), chance.randint(2, 4)
@@ -110,8 +111,8 @@ class FakePod:
                 part = manifest.parts[key]
                 recipes = (manifest.recipes[each] for each in part.recipes)
                 recipe = next((each for each in recipes if self._mounted or not each.places()), None)
-                if recipe is None:
-                    self._problems[key] = NOT_MOUNTED
+                if recipe is None or (self.outage and recipe.places()):
+                    self._problems[key] = self.outage or NOT_MOUNTED
                     continue
                 file = part_of(assemble(recipe, LISTINGS, self.config_map), part.folder).get("model.py")
                 self._store[key] = (file.stamp or self.config_map[file.path]) if file else "nothing"
@@ -119,10 +120,10 @@ class FakePod:
     def _survey(self, survey):
         if survey is None:
             self.findings = None
-        elif self._mounted:
+        elif self._mounted and not self.outage:
             self.findings = Findings(id=survey.id, listings=LISTINGS)
         else:
-            self.findings = Findings(id=survey.id, problem=NOT_MOUNTED)
+            self.findings = Findings(id=survey.id, problem=self.outage or NOT_MOUNTED)
 
     def _place(self, layout):
         assert not (self.triton and self.triton.jobs), f"{self.name}'s disk changed under a running load"

@@ -60,9 +60,9 @@ def _picked(names: Mapping[str, tuple[str, ...]], *layers: Keys) -> Settings:
             settings[setting] = value
     for setting in {"endpoint", "base_url"} & settings.keys():
         address = settings[setting].rstrip("/")
-        if not re.fullmatch(r"(https?://)?[-.:\[\]\w]+(/[^\s?#]*)?", address):
+        settings[setting] = address = address if "://" in address else f"https://{address}"
+        if not re.fullmatch(r"https?://[-.:\[\]\w]+(/[^\s?#]*)?", address):
             raise SettingsError("the endpoint must be a URL without a user or a query")
-        settings[setting] = address if "://" in address else f"https://{address}"
     return settings
 
 

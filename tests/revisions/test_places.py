@@ -1,0 +1,60 @@
+import pytest
+
+from tests.revisions.building import resource
+from triton_operator.api import uris
+from triton_operator.api.models import Source
+from triton_operator.protocol.contents import Listing
+from triton_operator.protocol.places import place_of
+from triton_operator.revisions.levels import misplaced
+from triton_operator.workloads.template import AgentImage, build
+
+
+@pytest.mark.parametrize(
+    ("text", "parts", "shown", "is_archive"),
+    [
+        ("s3://b", ("b", "", "", ""), "s3://b", False),
+        ("gs://b/a?b#c/", ("b", "a?b#c", "", ""), "gs://b/a?b#c", False),
+        ("az://c/m.TAR.GZ", ("c", "m.TAR.GZ", "", ""), "az://c/m.TAR.GZ", True),
+        ("pvc://c/1/model.pt", ("c", "1/model.pt", "", ""), "pvc://c/1/model.pt", False),
+        ("hf://o/r", ("o/r", "", "", ""), "hf://o/r", False),
+        ("hf://o/r@v1.0/a@b/", ("o/r", "a@b", "v1.0", ""), "hf://o/r@v1.0/a@b", False),
+        ("https://h:1/a%20b.zip?sig=x/y?z", ("h:1", "a%20b.zip", "", "sig=x/y?z"), "https://h:1/a%20b.zip", True),
+        ("https://h?id=1", ("h", "", "", "id=1"), "https://h", True),
+        ("https://h/download", ("h", "download", "", ""), "https://h/download", True),
+        ("https://h/model.onnx", ("h", "model.onnx", "", ""), "https://h/model.onnx", False),
+    ],
+)
+def test_uris(text, parts, shown, is_archive):
+    uri = uris.parse(Source(uri=text).uri)
+    assert ((uri.top, uri.path, uri.revision, uri.query), str(uri), uri.is_archive) == (parts, shown, is_archive)
+
+
+@pytest.mark.parametrize(
+    ("uri", "paths", "words"),
+    [
+        ("s3://b/r", ["a/1/x", "m/config.pbtxt"], "Use s3://b/r/m."),
+        ("s3://b", [f"{name}/1/x" for name in "abcde"], "Use s3://b/a or s3://b/b or s3://b/c, or one of 2 more."),
+        ("s3://b/m/3", ["model.onnx"], "Use s3://b/m, with version: 3."),
+        ("s3://b/m/3/model.onnx", [""], "Use s3://b/m, or name it under files, such as 1/model.onnx."),
+        ("s3://b/m/config.pbtxt", [""], "Use s3://b/m, or"),
+        ("https://h/1/model.onnx", [""], "or an archive. Name it under files"),
+        ("s3://b/all.tar", ["models/m/1/x"], "but one in models/m/. Pack that folder alone."),
+        ("s3://b/ensemble", ["config.pbtxt"], None),
+        ("s3://b/2024", ["config.pbtxt"], None),
+    ],
+)
+def test_the_right_level_is_named(uri, paths, words):
+    listing = Listing(entries={path: {"size": 1, "stamp": ""} for path in paths})
+    message = misplaced("m", place_of(Source(uri=uri)), listing, has_versions=False)
+    assert words in message if words else message is None
+
+
+def test_only_the_agent_mounts_a_secret_and_triton_too_mounts_a_claim():
+    files = {"1/weights": {"uri": "pvc://data/w"}}
+    spec = resource({"m": {"source": {"uri": "s3://b/m", "secretRef": {"name": "keys"}}, "files": files}}).spec
+    pod = build("web", spec, AgentImage("agent"), [], "").body["spec"]
+    agent, triton = (
+        {mount["mountPath"] for mount in pod[kind][0]["volumeMounts"]} for kind in ("initContainers", "containers")
+    )
+    assert {"/secrets/keys", "/claims/data", "/etc/triton-operator"} <= agent
+    assert {"/secrets/keys", "/claims/data", "/etc/triton-operator"} & triton == {"/claims/data"}
