@@ -1,4 +1,5 @@
 import gzip
+import subprocess
 import tarfile
 
 import pytest
@@ -19,7 +20,7 @@ PACKERS = [tar, tgz, zipped]
 def unpacked(folder, data, room=2**40):
     (folder / "archive").write_bytes(data)
     (blobs := folder / "blobs").mkdir()
-    items = archives.unpack(folder / "archive", "it", blobs, room, Meter())
+    items = archives.unpack(folder / "archive", "it", blobs, archives.Allowance(room), Meter())
     return {path: archives.blob(blobs, item).read_bytes() for path, item in items.items() if path[-1] != "/"}
 
 
@@ -76,13 +77,15 @@ def test_what_would_leave_the_folder_is_refused(tmp_path, pack, files, words):
     ("data", "words"),
     [
         (tar({"1/x": Link("../escaped", tarfile.LNKTYPE)}), "leads out of the folder"),
-        (tar({"1/x": Link("", tarfile.FIFOTYPE)}), "a device or a pipe"),
+        (tar({"1/x": Link("", tarfile.FIFOTYPE)}), "no file, folder or link"),
         (tgz({"n" * 2**21: b""}), "a header is too large"),
         (tar(MODEL)[:1536], "its end is missing"),
         (tgz({"1/weights": noise(50_000)})[:-2000], "no whole tar"),
         (zipped(MODEL)[:-30], "no whole tar"),
         (b"<html>Please sign in</html>", "no whole tar"),
         (b"", "no whole tar"),
+        (tar(MODEL, "w:xz"), "packed with xz"),
+        (tar(MODEL, "w:bz2"), "packed with bzip2"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -102,7 +105,7 @@ def test_links_cannot_multiply_past_the_limits(tmp_path):
 
 
 def test_unpacking_stops_where_the_room_does(tmp_path):
-    assert refusal(tmp_path, tgz({"1/a": b"a" * 600, "1/b": b"b" * 600}), room=1000).startswith("NoSpace")
+    assert refusal(tmp_path, tgz({"1/a": b"a" * 600, "1/b": b"b" * 600}), room=6000).startswith("NoSpace")
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -118,14 +121,14 @@ def test_any_damage_gives_files_or_a_lasting_error(tmp_path_factory, pack, where
 
 
 def test_an_archive_is_fetched_once_and_only_its_served_version_is_kept(pod, minio, bucket):
-    bucket.put({"a.tar.gz": (packed := tgz({"m/1/model.py": b"one", "m/2/model.py": b"two", "m/labels": b"l"}))})
+    bucket.put({"a.tar.gz": (packed := tgz({"m/1/weights": b"unserved", "m/2/model.py": b"two", "m/labels": b"l"}))})
     with FakeWire(minio.port) as wire:
         keys = pod.mount_secret(minio.keys(wire.url)) | {"sha256": sha256(packed)}
         pod.serve(from_bucket(f"{bucket.uri}/m/a.tar.gz", keys))
         assert sum("?" not in path for path in wire.asked) == 1
     pod.until(lambda _: pod.agent.fetcher.idle)
     kept = {path.read_bytes() for path in pod.folders.data.rglob("*") if path.is_file()}
-    assert (pod.files(), kept & {b"one", packed}) == ({"2/model.py": b"two", "labels": b"l"}, set())
+    assert (pod.files(), kept & {b"unserved", packed}) == ({"2/model.py": b"two", "labels": b"l"}, set())
 
 
 def test_an_archive_on_a_claim_is_unpacked_but_one_in_files_is_not(pod):
@@ -133,3 +136,35 @@ def test_an_archive_on_a_claim_is_unpacked_but_one_in_files_is_not(pod):
     (pod.claim / "m.zip").write_bytes(packed := zipped(MODEL))
     pod.serve(from_bucket("pvc://claim/m.zip", {}, files={"env.zip": {"uri": "pvc://claim/m.zip"}}))
     assert pod.files() == {"1/model.py": b"code", "1/größe x": b"weights", "env.zip": packed}
+
+
+def test_a_later_revision_fetches_the_archive_only_for_files_that_the_pod_lacks(pod, minio, bucket):
+    versions = {f"{n}/{name}": noise(2000 + n) + name.encode() for n in (1, 2) for name in ("model.py", "weights")}
+    bucket.put({"a.tar": tar(versions | {"config.pbtxt": b"max_batch_size: 8"})})
+    with FakeWire(minio.port) as wire:
+        uri, keys = f"{bucket.uri}/m/a.tar", pod.mount_secret(minio.keys(wire.url))
+        good = None
+        for fields, fetches in (
+            ({"version": 1}, True),
+            ({"version": 1, "files": {"1/model.py": {"inline": "edited"}}}, False),
+            ({"version": 2}, True),
+        ):
+            wire.asked.clear()
+            good = pod.serve(from_bucket(uri, keys, **fields), good)
+            pod.publish(good)
+            pod.until(lambda _: pod.agent.fetcher.idle)
+            assert bool(wire.downloads()) == fetches
+    assert pod.files() == {path: data for path, data in versions.items() if path[0] == "2"}
+
+
+def test_small_files_count_in_blocks(tmp_path):
+    assert refusal(tmp_path, tar({f"1/{n}": b"%d" % n for n in range(100)}), room=100_000).startswith("NoSpace")
+
+
+@pytest.mark.parametrize("flags", ["PKnet", "-V label PKnet", "PKnet PKnet/1/link", "-z PKnet"])
+def test_what_gnu_tar_writes(tmp_path, flags):
+    (version := tmp_path / "PKnet/1").mkdir(parents=True)
+    (version / "model.pt").write_bytes(weights := zipped({"archive/data.pkl": b""}))
+    (version / "link").symlink_to("model.pt")
+    packed = subprocess.check_output(["tar", "cf", "-", *flags.split()], cwd=tmp_path)
+    assert unpacked(tmp_path, packed) == {"1/model.pt": weights, "1/link": weights}

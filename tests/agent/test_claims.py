@@ -80,3 +80,12 @@ def test_triton_waits_for_a_version_that_is_gone(pod):
     answer = pod.ask_to_start()
     (problem,) = pod.until(lambda page: page.problems).values()
     assert ("version 1 of m is gone" in problem.message, answer.exists()) == (True, False)
+
+
+def test_another_versions_junk_keeps_no_pod_from_starting(pod):
+    pod.write({"m/1/model.py": "", "m/2/model.py": ""})
+    good = pod.resolve({"m": FROM_CLAIM["m"] | {"version": 1}})
+    (pod.claim / "m/2/link").symlink_to("nowhere")
+    assert f"{URI}/2/link" in pod.survey(FROM_CLAIM).problem.message
+    pod.publish(good)
+    assert pod.start_triton() == ["m"]

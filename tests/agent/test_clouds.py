@@ -95,6 +95,21 @@ def test_google_with_a_service_accounts_key(new_pod, minio, bucket):
     assert (right.files(), problem.reason) == (FILES, "SourceForbidden")
 
 
+def test_google_with_an_object_that_it_would_decompress(pod, minio, bucket):
+    bucket.put(FILES)
+    bucket.make_public()
+
+    def answer(request):
+        request.path = request.path.replace("%2D", "-")
+        status, headers, body = relayed(request, minio.url)
+        return status, headers | ({} if "?" in request.path else {"Content-Length": None}), body
+
+    with FakeWeb(answer) as gcs:
+        keys = pod.mount_secret({"STORAGE_EMULATOR_HOST": gcs.url, "GOOGLE_SKIP_SIGNATURE": "true"})
+        problem = pod.problem_with(from_bucket(f"gs://{bucket.name}/m", keys))
+    assert (problem.lasting, "Content-Encoding" in problem.message) == (True, True)
+
+
 def test_google_with_workload_identity(pod, minio, bucket, monkeypatch):
     bucket.put(FILES)
     bucket.make_public()
@@ -158,5 +173,6 @@ def test_with_no_identity_only_a_public_bucket_is_read(new_pod, minio, bucket, m
     problem = new_pod().problem_with(from_bucket(f"{bucket.uri}/m", {}))
     assert (problem.reason, "Name a Secret in secretRef" in problem.message) == ("NoCredentials", True)
     bucket.make_public()
+    assert new_pod().problem_with(from_bucket(f"{bucket.uri}/misspelt", {})).reason == "SourceNotFound"
     (pod := new_pod()).serve(from_bucket(f"{bucket.uri}/m", {}))
     assert pod.files() == FILES

@@ -1,8 +1,10 @@
 """A real agent, and a real MinIO."""
 
+import itertools
 import os
 import random
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,8 @@ from tests.agent.pod import TEMPLATE
 from tests.cluster.models import config, ensemble, model
 from tests.revisions.building import resource
 from tests.stores.fakes import FakeWeb, FakeWire, relayed
-from tests.stores.packing import sha256
+from tests.stores.packing import sha256, tgz
+from triton_operator.agent import fetcher
 from triton_operator.agent.remote.tasks import PIECE, STREAMS
 from triton_operator.revisions.layouts import stage_of
 from triton_operator.revisions.review import describe, review
@@ -244,3 +247,64 @@ def test_files_that_change_in_mid_download_are_never_mixed(pod, bucket, keys, wi
     pod.until(lambda _: answer.exists())
     assert {path: set(data) for path, data in pod.files().items() if data} == {path: set(b"n") for path in new}
     assert len(pod.agent.page.drifted) == 1
+
+
+def test_an_overwrite_that_is_undone_in_mid_download_leaves_no_trace(pod, bucket, keys, wire):
+    old = {f"1/shard-{number}": b"o" * (2**20 + number) for number in range(4 * STREAMS)}
+    answer = begin_download(pod, bucket, keys, wire, old, 2**21)
+    bucket.put({path: data.replace(b"o", b"n") for path, data in old.items()})
+    wire.hold_after(2 * STREAMS * 2**20)
+    pod.until(lambda page: page.problems or wire.sent >= wire.allowance)
+    wire.die()
+    bucket.put(old)
+    wire.revive()
+    pod.until(lambda _: answer.exists())
+    assert (pod.files() == old | {"1/model.py": b""}, pod.agent.page.drifted) == (True, [])
+
+
+def test_pinned_files_that_come_back_are_served_from_the_next_start(pod, minio, bucket, keys, monkeypatch):
+    monkeypatch.setattr(fetcher, "HEAL_AFTER", 0.2)
+    bucket.put(files := {"1/model.py": b"code", "1/weights": b"weights"})
+    good = pod.resolve(from_bucket(f"{bucket.uri}/m", keys))
+    minio.client.remove_object(bucket_name=bucket.name, object_name="m/1/weights")
+    pod.publish(good)
+    pod.start_triton()
+    bucket.put(files)
+    pod.until(lambda _: (pod.folders.data / "model-store" / good.models[0].parts["1"] / "weights").exists())
+    assert (list(pod.files()), len(pod.until(lambda page: page.drifted))) == (["1/model.py"], 1)
+    pod.start_triton()
+    assert (pod.files(), pod.agent.page.drifted) == (files, [])
+
+
+def test_a_token_that_expires_again_and_again_costs_no_progress(pod, minio, bucket):
+    bucket.put(files := {"1/model.py": b"", **{f"1/shard-{n}": noise(1000 + n) for n in range(60)}})
+    bucket.make_public()
+    count = itertools.count(1)
+
+    def expiring(request):
+        if "/shard" in request.path and next(count) % 25 == 0:
+            time.sleep(0.3)  # for the others to finish, as they would in a download that outlasts a token
+            return 400, {}, b"<Code>ExpiredToken</Code>"
+        return relayed(request, minio.url)
+
+    with FakeWeb(expiring) as front:
+        pod.publish(pod.resolve(from_bucket(f"{bucket.uri}/m", pod.mount_secret(minio.keys(front.url)))))
+        answer = pod.ask_to_start()
+        pod.until(lambda page: answer.exists() or any(problem.lasting for problem in page.problems.values()))
+    assert (pod.files(), next(count) < 70) == (files, True)
+
+
+def test_one_object_takes_no_right_to_list(pod, minio, bucket):
+    bucket.put({"m.tgz": tgz({"1/model.py": b"code"})})
+    bucket.make_public(["s3:GetObject"])
+    keys = pod.mount_secret({"AWS_ENDPOINT_URL": minio.url, "AWS_SKIP_SIGNATURE": "true"})
+    pod.serve(from_bucket(f"{bucket.uri}/m/m.tgz", keys))
+    assert pod.files() == {"1/model.py": b"code"}
+
+
+def test_another_versions_junk_keeps_no_pod_from_starting(pod, bucket, keys):
+    bucket.put(files := {"1/model.py": b"code", "labels": b"l", "warmup/data": b"d"})
+    good = pod.resolve(from_bucket(f"{bucket.uri}/m", keys))
+    bucket.put({"2/line\tbreak": "x"})
+    pod.publish(good)
+    assert (pod.start_triton(), pod.files(), pod.agent.page.drifted) == (["m"], files, [])

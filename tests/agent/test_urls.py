@@ -9,7 +9,13 @@ from tests.cluster.models import model
 from tests.stores import hub
 from tests.stores.fakes import FakeWeb, relayed
 from tests.stores.packing import sha256, tgz
+from tests.stores.servers import loopback
+from triton_operator.agent.errors import UnreachableError
+from triton_operator.agent.remote import web as remote_web
+from triton_operator.agent.remote.base import Access
+from triton_operator.agent.remote.hub import Hub
 from triton_operator.agent.remote.tasks import PIECE
+from triton_operator.api import uris
 
 TAGGED = {"ETag": '"1"'}
 
@@ -141,3 +147,25 @@ def test_a_later_pod_asks_for_the_pinned_commit_with_the_secrets_token(new_pod, 
         assert {good.models[0].recipe.files["1/weights"].commit in each.path for each in web.requests} == {True}
         problem = stranger.problem_with(models)
     assert (problem.reason, "hf_wrong" in problem.message) == ("SourceForbidden", False)
+
+
+def test_bytes_with_another_tag_than_was_listed_are_not_taken(pod, authority):
+    tags = iter(["1", "1", "2"])
+    with FakeWeb(lambda _: (200, {"ETag": next(tags, "1")}, b"any"), authority) as web:
+        problem = pod.problem_with(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret)))
+    assert (problem.reason, problem.lasting) == ("SourceChanging", False)
+
+
+@pytest.mark.parametrize(("name", "same"), [("X-Amz-Signature", True), ("sig", True), ("id", False)])
+def test_a_new_signature_names_the_same_file_and_another_query_does_not(pod, name, same):
+    with FakeWeb(lambda _: (200, {}, b"w")) as web:
+        one, other = (pod.resolve(with_weights(f"{web.url}/w?{name}={n}", sha256=sha256(b"w"))) for n in (1, 2))
+    assert (one.models[0].parts == other.models[0].parts) == same
+
+
+def test_a_hub_that_says_nothing_is_unreachable(monkeypatch):
+    monkeypatch.setattr(remote_web, "SILENT_SECONDS", 0.2)
+    with loopback() as silent:
+        secret = {"HF_ENDPOINT": "http://{}:{}".format(*silent.getsockname())}
+        with pytest.raises(UnreachableError, match="did not answer in time"):
+            Hub(Access(uris.parse("hf://org/repo"), "keys", secret)).look(None)

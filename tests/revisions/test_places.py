@@ -18,6 +18,7 @@ from triton_operator.workloads.template import AgentImage, build
         ("pvc://c/1/model.pt", ("c", "1/model.pt", "", ""), "pvc://c/1/model.pt", False),
         ("hf://o/r", ("o/r", "", "", ""), "hf://o/r", False),
         ("hf://o/r@v1.0/a@b/", ("o/r", "a@b", "v1.0", ""), "hf://o/r@v1.0/a@b", False),
+        ("hf://o/r@refs/pr/1/a", ("o/r", "a", "refs/pr/1", ""), "hf://o/r@refs/pr/1/a", False),
         ("https://h:1/a%20b.zip?sig=x/y?z", ("h:1", "a%20b.zip", "", "sig=x/y?z"), "https://h:1/a%20b.zip", True),
         ("https://h?id=1", ("h", "", "", "id=1"), "https://h", True),
         ("https://h/download", ("h", "download", "", ""), "https://h/download", True),

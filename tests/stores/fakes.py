@@ -42,7 +42,9 @@ class FakeWire:
         return {unquote(path).split("/", 2)[2] for path in self.asked if "?" not in path}
 
     def hold_after(self, count):
-        self.allowance = self.sent + count
+        with self._changed:
+            self.allowance = self.sent + count
+            self._changed.notify_all()
 
     def die(self):
         with self._changed:

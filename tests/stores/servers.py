@@ -98,11 +98,11 @@ class Bucket:
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(put, files, files.values()))
 
-    def make_public(self):
+    def make_public(self, actions=("s3:GetObject", "s3:ListBucket")):
         rule = {
             "Effect": "Allow",
             "Principal": {"AWS": ["*"]},
-            "Action": ["s3:GetObject", "s3:ListBucket"],
+            "Action": list(actions),
             "Resource": [f"arn:aws:s3:::{self.name}", f"arn:aws:s3:::{self.name}/*"],
         }
         policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from triton_operator.agent.claims import item_of, reading
+from triton_operator.agent.claims import item_of
 from triton_operator.agent.errand import Errand
-from triton_operator.agent.errors import ChangingError, NotFoundError, SourceError, changing
+from triton_operator.agent.errors import NotFoundError, SourceError, changing
 from triton_operator.agent.room import Room
 from triton_operator.agent.sources import Sources
 from triton_operator.agent.store import Ledger, Store
@@ -57,24 +57,28 @@ class Assembler:
     def fetch(self, order: Order, errand: Errand) -> None:
         """Files that have changed since they were pinned are taken all the same, and reported.
 
-        The controller fails a candidate for that. For last good, serving them is better than serving nothing.
+        The controller fails a candidate for that. For last good, serving them is better than serving nothing,
+        and the pinned ones take their place in the store if they come back.
         """
         recipe, files = self._choose(order, errand)
-        work = self._staging / f"{order.key}.{order.id_of(files)}"
+        found = order.id_of(files)
+        if found != order.key and self._store.has(order.key):
+            return
+        work = self._staging / f"{order.key}.{found}"
         for earlier in set(self._staging.glob(f"{order.key}.*")) - {work}:
             shutil.rmtree(earlier)
         try:
             ledger = self._fill(order, files, work, errand)
             unproven = any(origin.place and not origin.checksum for origin in files.values())
-            if unproven and order.id_of(self._look(order, recipe, errand)) != order.id_of(files):
+            if unproven and order.id_of(self._look(order, recipe, errand)) != found:
                 raise changing(order.name)
         except SourceError as error:
-            if error.lasting or isinstance(error, ChangingError):
+            if error.spoils:
                 shutil.rmtree(work, ignore_errors=True)
             raise
         errand.check()
         (work / "journal").unlink(missing_ok=True)
-        self._store.add(order.key, work / "files", ledger, drifted=order.id_of(files) != order.key)
+        self._store.add(order.key, work / "files", ledger, drifted=found != order.key)
         shutil.rmtree(work)
 
     def _choose(self, order: Order, errand: Errand) -> tuple[Recipe, Tree]:
@@ -96,7 +100,9 @@ class Assembler:
         raise min(errors, key=lambda error: error.lasting, default=gone)
 
     def _look(self, order: Order, recipe: Recipe, errand: Errand) -> Tree:
-        listings = {place.key: self._sources.listing(place, errand) for place in recipe.places()}
+        listings = {place.key: self._sources.listing(place, errand) for place in recipe.files.values()}
+        if recipe.source and recipe.source.key not in listings:
+            listings[recipe.source.key] = self._sources.listing(recipe.source, errand, order.part.folder)
         return part_of(assemble(recipe, listings, order.texts), order.part.folder)
 
     def _fill(self, order: Order, tree: Tree, work: Path, errand: Errand) -> Ledger:
@@ -105,37 +111,32 @@ class Assembler:
         for folder in {top / path for path in tree.keys() - files.keys()} | {(top / p).parent for p in files} | {top}:
             folder.mkdir(parents=True, exist_ok=True)
 
-        on_claim = {path: origin for path, origin in files.items() if sources.is_on_claim(origin)}
-        for origin in on_claim.values():
-            sources.check_on_claim(origin, errand)
-        linked = {path: o for path, o in on_claim.items() if not _is_copied(order, path, o)}
-        links = dict(self._link(origin, top / path) for path, origin in linked.items())
+        on_claim = {path: sources.checked_on_claim(o, errand) for path, o in files.items() if sources.is_on_claim(o)}
+        linked = {path: file for path, file in on_claim.items() if not _is_copied(order, path, files[path])}
+        for path, file in linked.items():
+            (top / path).unlink(missing_ok=True)
+            (top / path).symlink_to(file)
 
         own = {path: origin for path, origin in files.items() if path not in linked}
-        self._room.reserve(order.name, {top / path: origin.size for path, origin in own.items()})
         self._write(order, {top / path: origin for path, origin in own.items()}, work / "journal", errand)
-        return Ledger(files={o.identity: path for path, o in own.items() if o.place}, links=links)
-
-    def _link(self, origin: Origin, link: Path) -> tuple[str, tuple[int, str]]:
-        file = self._sources.on_disk(origin)
-        assert file is not None
-        assert origin.place is not None
-        link.unlink(missing_ok=True)
-        link.symlink_to(file)
-        with reading(origin.place.parsed):
-            return str(file), item_of(file)
+        return Ledger(
+            files={origin.identity: path for path, origin in own.items() if origin.place},
+            links={str(file): item_of(file) for file in linked.values()},
+        )
 
     def _write(self, order: Order, files: Mapping[Path, Origin], journal: Path, errand: Errand) -> None:
         held = self._store.files() if any(origin.place for origin in files.values()) else {}
         copies, downloads = {}, {}
         for target, origin in files.items():
+            if origin.place and (source := held.get(origin.identity) or self._sources.on_disk(origin, errand)):
+                copies[target] = source
+            elif origin.place:
+                downloads[target] = origin
+        self._room.reserve(order.name, {target: origin.size for target, origin in files.items()})
+        for target, origin in files.items():
             target.chmod(0o755)  # stores keep no modes, and a model may bring programs of its own
             if origin.place is None:
                 target.write_bytes(order.texts[origin.path].encode())
-            elif source := held.get(origin.identity) or self._sources.on_disk(origin):
-                copies[target] = source
-            else:
-                downloads[target] = origin
         self._sources.download(order.name, downloads, journal, errand)
 
         done, total = 0, sum(files[target].size for target in copies)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from triton_operator.agent.errors import ForbiddenError, NotFoundError, UnreachableError, UnreadableError
-from triton_operator.agent.tidying import FOLDER, Item, Items, is_litter, tidy
+from triton_operator.agent.tidying import FOLDER, Item, Items, is_litter, is_version, tidy
 from triton_operator.api.uris import Uri
 
 
@@ -42,22 +42,28 @@ class Claims:
             raise UnreadableError(f"{uri} is a link out of the claim. Put the files there.")
         return real
 
-    def items(self, uri: Uri) -> Items:
+    def items(self, uri: Uri, part: str | None) -> Items:
+        """With `part`, without the other parts of a model's folder."""
         with reading(uri):
             if (top := self.path(uri)).is_file():
                 return {"": item_of(top)}
-            return tidy(uri, self._walk(uri, "", ()))
+            return tidy(uri, self._walk(uri, "", (), part))
 
-    def _walk(self, uri: Uri, below: str, above: tuple[Path, ...]) -> Iterator[tuple[str, Item]]:
+    def _walk(
+        self, uri: Uri, below: str, above: tuple[Path, ...], part: str | None = None
+    ) -> Iterator[tuple[str, Item]]:
         if (real := self.path(uri.below(below))) in above:
             raise UnreadableError(f"{uri}: {below} is a link back to itself. Remove it.")
-        mode = real.stat().st_mode
+        with reading(uri.below(below)):
+            mode = real.stat().st_mode
         if stat.S_ISREG(mode):
             yield below, item_of(real)
         elif stat.S_ISDIR(mode):
             if below:
                 yield f"{below}/", FOLDER
             for name in sorted(child.name for child in real.iterdir()):
+                if part not in (None, name if is_version(name) else ""):
+                    continue
                 if name.encode(errors="replace").decode() != name:
                     raise UnreadableError(f"{uri}: the name {name!a} is not text. Rename it.")
                 if not is_litter(name):

@@ -12,6 +12,7 @@ class SourceError(Exception):
 
     reason: str
     lasting = True  # false for a fault of the environment, which may pass
+    spoils = True  # false if the next try can go on from what has been fetched
 
 
 class NotFoundError(SourceError):
@@ -19,7 +20,7 @@ class NotFoundError(SourceError):
 
 
 class ForbiddenError(SourceError):
-    reason = "SourceForbidden"
+    reason, spoils = "SourceForbidden", False  # a token can expire in mid-download
 
 
 class UnreadableError(SourceError):
@@ -39,11 +40,11 @@ class NoSpaceError(SourceError):
 
 
 class UnreachableError(SourceError):
-    reason, lasting = "SourceUnreachable", False
+    reason, lasting, spoils = "SourceUnreachable", False, False
 
 
 class NoCredentialsError(SourceError):
-    reason, lasting = "NoCredentials", False
+    reason, lasting, spoils = "NoCredentials", False, False
 
 
 class ChangingError(SourceError):

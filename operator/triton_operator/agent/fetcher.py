@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 FIRST_REST = 1.0  # then twice as long each time
 LONGEST_REST = 30.0
+HEAL_AFTER = 30.0  # how often the source of a drifted part is asked whether the pinned files are back
 WORTH_TELLING = 0.5  # a quicker job shows no progress, and so costs no write of the status
 
 
@@ -54,10 +55,15 @@ class Fetcher:
         self._setbacks: dict[str, _Setback] = {}
         self._survey, self._found = "", Findings(id="")
         self._earlier_bytes = 0
+        self._heal_at: dict[str, float] = {}
 
     @property
     def idle(self) -> bool:
         return not (self._job or self._setbacks)
+
+    @property
+    def wants_to_heal(self) -> bool:
+        return any(time.monotonic() >= moment for moment in self._heal_at.values())
 
     @property
     def surveying(self) -> bool:
@@ -96,15 +102,23 @@ class Fetcher:
         wanted = [key for key in (*needed, *surveys, *ahead) if key in surveys or not self._store.has(key)]
         self._setbacks = {key: setback for key, setback in self._setbacks.items() if key in wanted}
 
+        drifted = set(self._store.drifted()).intersection(needed)
+        self._heal_at = {key: self._heal_at.get(key, time.monotonic() + HEAL_AFTER) for key in drifted}
+
         if self._job:
-            self._job.errand.cancelled |= self._job.key not in wanted
+            self._job.errand.cancelled |= self._job.key not in (wanted or drifted)
             return
         self._assembler.sweep(wanted)
         if key := next(filter(self._is_due, wanted), None):
             task = partial(self._list, survey) if survey and key == survey.id else self._task(key, orders)
             self._start(key, task, orders)
+        elif not wanted and self.wants_to_heal:
+            del self._heal_at[key := min(self._heal_at, key=self._heal_at.__getitem__)]
+            self._start(key, self._task(key, orders), orders)
         else:
-            self._sources.rest(keep_archives=bool(wanted or survey))
+            self._sources.rest()
+            if not (wanted or survey):
+                self._sources.forget_all_but(orders.manifest.places())
 
     def _standing(self) -> dict[str, Problem]:
         """A problem is over once the next try has got further."""
@@ -151,8 +165,10 @@ class Fetcher:
 def _setback(job: _Job, error: SourceError, last: _Setback | None) -> _Setback:
     now, furthest = time.monotonic(), job.errand.furthest
     tries = last.tries + 1 if last and last.furthest == furthest else 1
-    # A Secret that was rotated together with the spec may reach the pod a moment after the manifest does.
-    first_refusal = isinstance(error, ForbiddenError) and not (last and last.problem.reason == error.reason)
+    # A rotated Secret may reach the pod a moment after the manifest does, or in the middle of a download.
+    first_refusal = isinstance(error, ForbiddenError) and not (
+        last and tries > 1 and last.problem.reason == error.reason
+    )
     problem = Problem(reason=error.reason, message=str(error), lasting=error.lasting and not first_refusal)
     rest = min(FIRST_REST * 2 ** min(tries - 1, 10), LONGEST_REST)
     if problem.lasting:

@@ -54,7 +54,7 @@ def _parse(files: dict[str, bytes]) -> Orders:
     if edited := [key for key, text in texts.items() if not is_text_of(key, text)]:
         raise ValueError(f"{edited[0]} was edited")
     queries = json.loads(files.get(QUERIES_KEY) or "{}")
-    if manifest.queries() - set(queries):
+    if any(place.query and place.query not in queries for place in manifest.places()):
         raise ValueError("a URL's query has not arrived in the Secret")
     assignment = Assignment.model_validate_json(files.get(ASSIGNMENT_KEY) or "{}")
     return Orders(manifest, digest(files[MANIFEST_KEY].decode()), assignment, texts, queries)

@@ -63,7 +63,7 @@ class Agent:
 
     def tick(self) -> None:
         orders, boot = self._inbox.read(), self._requested_boot()
-        if self._lookout.poll():
+        if self._lookout.poll() or self.fetcher.wants_to_heal:
             self._done = None
         if self._done and self._done[0] is orders and self._done[1] == boot:
             return
@@ -80,7 +80,7 @@ class Agent:
             fetched=self.fetcher.fetched,
             progress=self.fetcher.progress,
             problems=self.fetcher.problems | self._problems,
-            drifted=sorted({*self._store.drifted(), *filter(self._store.has, self._lookout.outdated)}),
+            drifted=sorted(filter(self._store.has, {*self._store.drifted(), *state.drifted, *self._lookout.outdated})),
         )
 
     def _requested_boot(self) -> str:
@@ -112,9 +112,10 @@ class Agent:
         needed = manifest.parts_of(target, manifest.layouts.get(start))
         survey = manifest.survey if manifest.survey and manifest.survey.id == assignment.survey else None
 
-        if target and all(map(self._store.has, target.parts())):
-            self._place(target, orders, boot)
-            target = None
+        with self._store.lock:
+            if target and all(map(self._store.has, target.parts())):
+                self._place(target, orders, boot)
+                target = None
         in_use = [self.memory.state.layout, *manifest.layouts.values()]
         self.repository.prune(in_use)
         self._store.prune({part for layout in in_use for part in layout.parts()})

@@ -17,6 +17,7 @@ class State(Record):
     layout: Layout = Layout()
     placing: bool = False  # the disk is between two layouts
     placed: dict[str, dict[str, str]] = Field(default_factory=dict)  # model -> version or SHARED -> part
+    drifted: list[str] = Field(default_factory=list)  # placed parts that are not what was pinned
     required: list[str] | None = None  # the models that must stay ready; None until the pod first was
 
 

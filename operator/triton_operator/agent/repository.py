@@ -28,11 +28,13 @@ class Repository:
         scratch.mkdir(parents=True, exist_ok=True)
 
     def place(self, layout: Layout, texts: Mapping[str, str]) -> None:
+        drifted = set(self._store.drifted())
+        healed = set(self._memory.state.drifted) - drifted
         for folder in layout.folders:
             home = self.root / folder.name
             home.mkdir(exist_ok=True)
             for number, part in folder.parts.items():
-                if self._memory.state.placed.get(folder.name, {}).get(number) != part:
+                if self._memory.state.placed.get(folder.name, {}).get(number) != part or part in healed:
                     self._remove(folder.name, number)
                     self._link(folder, number, part)
                     self._note(folder.name, number, part)
@@ -40,6 +42,8 @@ class Repository:
             if not config.exists() or config.read_bytes() != text:
                 (self._scratch / CONFIG).write_bytes(text)
                 (self._scratch / CONFIG).rename(config)
+        placed = {part for parts in self._memory.state.placed.values() for part in parts.values()}
+        self._memory.save(drifted=sorted(placed & (drifted | healed - set(layout.parts()))))
 
     def prune(self, layouts: Iterable[Layout]) -> None:
         keep = {(f.name, part) for layout in layouts for f in layout.folders for part in f.parts.values()}

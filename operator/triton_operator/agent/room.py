@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_operator.agent.errors import MORE_ROOM, NoSpaceError
+from triton_operator.agent.remote.archives import BLOCK, Allowance
 from triton_operator.api.base import readable_size
 
-BLOCK = 4096
 SMALL = 16 * 2**20  # never held back for the node's sake, so that a full node still takes a config change
 
 
@@ -24,6 +24,10 @@ class Room:
         disk = shutil.disk_usage(self.folder)
         room = max(self._spare(), min(SMALL, disk.free))
         return room if self.limit is None else max(0, min(room, self.limit - self._used()))
+
+    def allowance(self) -> Allowance:
+        disk = shutil.disk_usage(self.folder)
+        return Allowance(self.left(), min(int(disk.total * self.keep_free), disk.free - SMALL))
 
     def reserve(self, what: str, files: Mapping[Path, int]) -> None:
         """Make the files, at their full size, so that other pods on the node see at once what is left."""

@@ -23,7 +23,7 @@ class Ledger(Record):
 class Store:
     def __init__(self, root: Path, notes: Path) -> None:
         self._root, self._notes = root, notes
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()  # held while parts come or go
         root.mkdir(parents=True, exist_ok=True)
         notes.mkdir(parents=True, exist_ok=True)
 
@@ -34,14 +34,17 @@ class Store:
         return self.path(part).is_dir()
 
     def add(self, part: str, folder: Path, ledger: Ledger, *, drifted: bool) -> None:
-        with self._lock:
+        with self.lock:
+            if self.has(part):
+                discard(self.path(part), self._notes.with_name("discarded"))
+            (self._notes / f"{part}.drifted").unlink(missing_ok=True)
             (self._notes / f"{part}.json").write_text(ledger.model_dump_json(by_alias=True))
             if drifted:
                 (self._notes / f"{part}.drifted").touch()
             folder.rename(self.path(part))
 
     def prune(self, keep: Collection[str]) -> None:
-        with self._lock:
+        with self.lock:
             for path in self._root.iterdir():
                 if path.name not in keep:
                     discard(path, self._notes.with_name("discarded"))

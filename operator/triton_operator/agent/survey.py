@@ -9,11 +9,10 @@ from triton_operator.agent.errand import Errand
 from triton_operator.agent.errors import TooLargeError
 from triton_operator.agent.room import Room
 from triton_operator.agent.sources import Sources
-from triton_operator.protocol.contents import CONFIG, HOOKS, Listing, Origin, mentioned, version_of
+from triton_operator.protocol.contents import CONFIG, HOOKS, LARGEST_TEXT, Listing, Origin, mentioned, version_of
 from triton_operator.protocol.manifest import Survey
 from triton_operator.protocol.places import Place
 
-LARGEST_TEXT = 2**20  # of a config.pbtxt, and of a Python file that is searched
 MOST_CODE_FILES = 256  # a model may hold a whole environment
 
 
@@ -51,7 +50,7 @@ class Surveyor:
         files, downloads = {}, {}
         for number, path in enumerate(paths):
             origin = Origin(place, path, listing.entries[path].size, listing.entries[path].stamp)
-            if (file := self._sources.on_disk(origin)) is None:
+            if (file := self._sources.on_disk(origin, errand)) is None:
                 downloads[file := self._scratch / str(number)] = origin
             files[path] = file
         if downloads:

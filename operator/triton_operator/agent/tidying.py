@@ -29,6 +29,10 @@ def is_litter(name: str) -> bool:
     return bool(_LITTER.fullmatch(name))
 
 
+def is_version(name: str) -> bool:
+    return bool(re.fullmatch("0|[1-9][0-9]*", name))
+
+
 def too_many(what: object) -> TooLargeError:
     return TooLargeError(f"{what} holds over {MOST_ENTRIES} files. Point it at one model's folder.")
 
@@ -53,8 +57,8 @@ def tidy(what: object, found: Iterable[tuple[str, Item]]) -> Items:
             items[path] = item
     folders = {path[: end + 1] for path in items for end, char in enumerate(path) if char == "/"}
     for path, item in list(items.items()):
-        # An empty object is how stores and their consoles mark a folder.
-        if item.size == 0 and (f"{path}/" in folders or path.isdecimal()):
+        # An object of no bytes, or one, is how stores and their consoles mark a folder.
+        if (item.size <= 1 and f"{path}/" in folders) or (item.size == 0 and is_version(path)):
             del items[path]
             items[f"{path}/"] = FOLDER
         elif f"{path}/" in folders:

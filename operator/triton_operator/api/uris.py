@@ -35,6 +35,11 @@ class Uri:
         return self.scheme in ("http", "https")
 
     @property
+    def is_signed(self) -> bool:
+        """Then the query says who may read the file, and not which file it is."""
+        return bool(re.search(r"(^|&)(x-amz-signature|x-goog-signature|signature|sig)=", self.query, re.IGNORECASE))
+
+    @property
     def name(self) -> str:
         last = self.path.rpartition("/")[2]
         return unquote(last) if self.is_url else last
@@ -60,7 +65,7 @@ def parse(text: str) -> Uri:
         rest, _, query = rest.partition("?")
         host, _, path = rest.partition("/")
         return Uri(scheme, host, path, query=query)
-    if scheme == "hf" and (match := re.fullmatch(r"([^/]+/[^/@]+)(?:@([^/]+))?(.*)", rest)):
+    if scheme == "hf" and (match := re.fullmatch(r"([^/]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(.*)", rest)):
         return Uri(scheme, match[1], match[3].strip("/"), revision=match[2] or "")
     top, _, path = rest.partition("/")
     return Uri(scheme, top, path.strip("/"))

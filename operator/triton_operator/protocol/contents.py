@@ -15,6 +15,7 @@ from triton_operator.protocol import stamps
 from triton_operator.protocol.places import Place
 
 CONFIG = "config.pbtxt"
+LARGEST_TEXT = 2**20  # of a config.pbtxt, and of a Python file that a survey searches
 SHARED = ""  # the part that holds everything outside the version folders
 
 # By these a Python model may complete its config, and so mend what looks wrong in it.
@@ -76,7 +77,7 @@ class Origin:
         """Equal for two files only if their bytes are."""
         if stamps.names_content(self.stamp):
             return digest([self.size, self.stamp], 32)
-        where = [self.place.uri, self.place.query] if self.place else None
+        where = [self.place.uri, "" if self.place.signed else self.place.query] if self.place else None
         return digest([where, self.path, self.size, self.stamp], 32)
 
     @property

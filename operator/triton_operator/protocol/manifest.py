@@ -92,9 +92,9 @@ class Manifest(Record):
     def parts_of(self, *layouts: Layout | None) -> list[str]:
         return [part for layout in layouts if layout for part in layout.parts() if part in self.parts]
 
-    def queries(self) -> set[str]:
+    def places(self) -> list[Place]:
         places = [place for recipe in self.recipes.values() for place in recipe.places()]
-        return {place.query for place in (*places, *(self.survey.places if self.survey else ())) if place.query}
+        return [*places, *(self.survey.places if self.survey else ())]
 
 
 class Assignment(Record):

@@ -14,6 +14,7 @@ from triton_operator.api.models import File, ModelSpec, Source
 class Place(Record):
     uri: str  # without its query
     query: str = ""  # a digest
+    signed: bool = False
     secret: str = ""
     sha256: str = ""
     unpack: bool = False
@@ -40,6 +41,7 @@ def place_of(written: Source | File) -> Place:
     return Place(
         uri=str(uri),
         query=_query_key(uri.query) if uri.query else "",
+        signed=uri.is_signed,
         secret=written.secret_ref.name if written.secret_ref else "",
         sha256=(written.sha256 or "").lower(),
         unpack=isinstance(written, Source) and uri.is_archive,

@@ -42,5 +42,5 @@ def drift_of(pods: Iterable[Pod]) -> str | None:
     if not drifted:
         return None
     on, models = (", ".join(sorted(set(names))) for names in zip(*drifted, strict=True))
-    mend = "Put the new files under a new version or path, and name that in the spec"
+    mend = "Give the new files a new version or path in the spec; or put the old ones back, and delete those pods"
     return f"The source of {models} has changed since its revision was made, and {on} may serve the change. {mend}."

@@ -8,7 +8,10 @@ import errno
 import gzip
 import hashlib
 import lzma
+import os
 import posixpath
+import re
+import shutil
 import stat
 import tarfile
 import zipfile
@@ -35,11 +38,13 @@ from triton_operator.agent.tidying import (
 )
 from triton_operator.protocol import stamps
 
+BLOCK = 4096
 MOST_GROWTH = 100  # times the archive's own size,
 ALWAYS_ALLOWED = 2**30  # or this, whichever is more
 LARGEST_HEADER = 2**20
 LONGEST_CHAIN = 16  # of links
 
+_OTHER_PACKINGS = {"xz": b"\xfd7zXZ", "bzip2": b"BZh.1AY&SY", "zstd": b"\\(\xb5/\xfd", "7z": b"7z\xbc\xaf"}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 _UNSUPPORTED = (NotImplementedError, RuntimeError, ValueError)  # RuntimeError is a zip with a password
 
@@ -52,11 +57,24 @@ class _Member:
     link: str | None = None  # from the archive's top
 
 
+@dataclass
+class Allowance:
+    """Room on a disk that other pods are filling too."""
+
+    left: int
+    keep_free: int = 0
+
+    def spend(self, what: str, folder: Path, size: int) -> None:
+        self.left -= -(-size // BLOCK) * BLOCK
+        if self.left < 0 or shutil.disk_usage(folder).free - size < self.keep_free:
+            raise NoSpaceError(f"{what} does not fit unpacked, which it must beside itself for a while. {MORE_ROOM}.")
+
+
 def blob(folder: Path, item: Item) -> Path:
     return folder / item.stamp.removeprefix(stamps.SHA256)
 
 
-def unpack(archive: Path, what: str, folder: Path, room: int, meter: Meter) -> Items:
+def unpack(archive: Path, what: str, folder: Path, room: Allowance, meter: Meter) -> Items:
     limit = max(ALWAYS_ALLOWED, MOST_GROWTH * archive.stat().st_size)
     items: Items = {}
     links: dict[str, str] = {}
@@ -65,11 +83,12 @@ def unpack(archive: Path, what: str, folder: Path, room: int, meter: Meter) -> I
             for count, member in enumerate(_members(file, what), 1):
                 if count > MOST_ENTRIES:
                     raise too_many(what)
-                _check_size(what, meter.done + member.size, limit, room)
+                _check_size(what, meter.done + member.size, limit)
+                room.spend(what, folder, member.size)
                 if (path := _path(what, member.name)) and member.link is not None:
                     links[path] = _target(what, path, member.link)
                 elif path and member.open:
-                    items[path] = _keep(member.open, folder, meter)
+                    items[path] = _keep(member.open, member.size, folder, meter)
                 elif path:
                     items[f"{path}/"] = FOLDER
     except (*_DAMAGE, *_UNSUPPORTED, OSError) as error:
@@ -79,16 +98,14 @@ def unpack(archive: Path, what: str, folder: Path, room: int, meter: Meter) -> I
         mend = "Upload it again. A file that is no archive belongs in `files`"
         raise UnreadableError(f"{what} is no whole tar, tar.gz or zip ({cause}). {mend}.") from None
     items = tidy(what, _linked(what, items, links).items())
-    _check_size(what, sum(item.size for item in items.values()), limit, limit)
+    _check_size(what, sum(item.size for item in items.values()), limit)
     return unwrapped(items)
 
 
-def _check_size(what: str, size: int, limit: int, room: int) -> None:
+def _check_size(what: str, size: int, limit: int) -> None:
     if size > limit:
         rule = f"over 1 GiB and {MOST_GROWTH} times its own size"
         raise TooLargeError(f"{what} unpacks to {rule}. Store the model's folder unpacked.")
-    if size > room:
-        raise NoSpaceError(f"{what} does not fit once it is unpacked. {MORE_ROOM}.")
 
 
 def _path(what: str, name: str) -> str:
@@ -105,14 +122,18 @@ def _target(what: str, path: str, link: str) -> str:
     return target
 
 
-def _keep(opener: Callable[[], IO[bytes]], folder: Path, meter: Meter) -> Item:
+def _keep(opener: Callable[[], IO[bytes]], expected: int, folder: Path, meter: Meter) -> Item:
     draft, hasher, size = folder / "draft", hashlib.sha256(), 0
     with opener() as reader, draft.open("wb") as writer:
+        if expected:
+            with writing():
+                os.posix_fallocate(writer.fileno(), 0, expected)
         while chunk := reader.read(CHUNK):
             hasher.update(chunk)
             with writing():
                 size += writer.write(chunk)
             meter.add(len(chunk))
+        writer.truncate()
     item = Item(size, stamps.SHA256 + hasher.hexdigest())
     draft.rename(blob(folder, item))
     return item
@@ -140,11 +161,13 @@ def _below(folder: str, paths: list[str]) -> list[str]:
 
 
 def _members(file: IO[bytes], what: str) -> Iterator[_Member]:
-    magic = file.read(2)
+    magic = file.read(10)
     file.seek(0)
-    if magic == b"PK" and zipfile.is_zipfile(file):
+    if other := next((name for name, sign in _OTHER_PACKINGS.items() if re.match(sign, magic)), None):
+        raise UnreadableError(f"{what} is packed with {other}. Pack it as tar, tar.gz or zip.")
+    if magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         yield from _zipped(file)
-    elif magic == b"\x1f\x8b":
+    elif magic.startswith(b"\x1f\x8b"):
         with gzip.open(file) as plain:
             yield from _tarred(plain, what)
             plain.read(LARGEST_HEADER)  # to reach gzip's own checksum
@@ -167,12 +190,14 @@ def _tarred(file: Any, what: str) -> Iterator[_Member]:
                 yield _Member(info.name, info.size, partial(archive.extractfile, info))
             elif info.issym():
                 yield _Member(info.name, link=posixpath.join(posixpath.dirname(info.name), info.linkname))
+            elif info.type == b"V" or (info.islnk() and info.linkname == info.name):
+                continue  # GNU tar's volume label, or a name that it was given twice
             elif info.islnk():
                 yield _Member(info.name, link=info.linkname)
             elif info.isdir():
                 yield _Member(info.name)
             else:
-                raise UnreadableError(f"{what}: {info.name[:200]!r} is a device or a pipe. Remove it.")
+                raise UnreadableError(f"{what}: {info.name[:200]!r} is no file, folder or link. Pack only those.")
         # tarfile takes an archive that was cut between two members for a whole one.
         if file.tell() != archive.offset + tarfile.BLOCKSIZE:
             raise tarfile.ReadError("its end is missing")

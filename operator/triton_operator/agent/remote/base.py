@@ -36,11 +36,15 @@ class Found:
 class Remote(Protocol):
     """Paths are below the URI, and failures are SourceErrors."""
 
-    def look(self) -> Found: ...
+    def look(self, part: str | None) -> Found:
+        """With `part`, it may leave out the other parts of a model's folder."""
+        ...
 
     def takes_spans(self, path: str) -> bool: ...
 
-    def read(self, path: str, span: Span | None) -> Iterator[bytes]: ...
+    def read(self, path: str, span: Span | None, stamp: str | None) -> Iterator[bytes]:
+        """With `stamp`, only from a file that still has it."""
+        ...
 
 
 class Meter:

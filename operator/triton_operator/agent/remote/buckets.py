@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 from urllib.parse import unquote
@@ -11,7 +11,14 @@ from urllib.parse import unquote
 from obstore import exceptions
 from obstore.store import AzureStore, GCSStore, S3Store
 
-from triton_operator.agent.errors import NoCredentialsError, NotFoundError, SourceError, UnreadableError
+from triton_operator.agent.errors import (
+    ForbiddenError,
+    NoCredentialsError,
+    NotFoundError,
+    SourceError,
+    UnreadableError,
+    changing,
+)
 from triton_operator.agent.remote import settings
 from triton_operator.agent.remote.base import (
     CHUNK,
@@ -24,7 +31,7 @@ from triton_operator.agent.remote.base import (
     refusal,
     unreachable,
 )
-from triton_operator.agent.tidying import Item, tidy
+from triton_operator.agent.tidying import Item, is_version, tidy
 from triton_operator.api.uris import Uri
 from triton_operator.protocol import stamps
 
@@ -50,6 +57,15 @@ def _without_names(said: str, what: Uri) -> str:
     return said.replace(f"path {what.path}", "").replace(f"location {what.path}", "")
 
 
+def _item(meta: Any) -> Item:
+    if meta["size"] == 0:
+        return Item(0, f"{stamps.ETAG}empty")
+    tag = (meta["e_tag"] or "").removeprefix("W/").strip('"')
+    if re.fullmatch(r"(?!0{32})[0-9a-f]{32}(-[0-9]+)?", tag):
+        return Item(meta["size"], stamps.ETAG + tag)
+    return Item(meta["size"], f"{tag} {int(meta['last_modified'].timestamp())}")  # as Azure's, which name no content
+
+
 class Bucket:
     def __init__(self, access: Access) -> None:
         self._access, self._uri = access, access.uri
@@ -71,49 +87,59 @@ class Bucket:
         except (exceptions.BaseError, ValueError):
             raise settings.SettingsError("a key or ca.crt is malformed, or the image has no CA certificates") from None
 
-    def look(self) -> Found:
+    def look(self, part: str | None) -> Found:
         try:
-            return self._look()
+            return self._look(part)
         except NoCredentialsError as error:
             if settings.CREDENTIALS & self._settings.keys():
                 raise
             # With no identity, the bucket may still be public.
             signed, self._store = self._store, self._open(self._settings | {"skip_signature": True})
             try:
-                return self._look()
-            except SourceError:
+                return self._look(part)
+            except SourceError as unsigned:
                 self._store = signed
-                raise error from None
+                raise (unsigned if isinstance(unsigned, NotFoundError) else error) from None
 
-    def _look(self) -> Found:
-        with self._asking(self._uri):
-            items = tidy(self._uri, self._below())
-            if not items and self._uri.path:
-                items = {"": self._item(self._store.head(self._uri.path))}
-        if not items:
-            raise NotFoundError(f"{self._uri} is empty. Mend the URI, or upload the model.")
-        return Found(items)
-
-    def _below(self) -> Iterator[tuple[str, Item]]:
+    def _look(self, part: str | None) -> Found:
         prefix = f"{self._uri.path}/" if self._uri.path else ""
-        for page in self._store.list(self._uri.path or None, chunk_size=1000):
-            for meta in page:
-                if meta["path"].startswith(prefix):
-                    yield meta["path"].removeprefix(prefix), self._item(meta)
+        try:
+            with self._asking(self._uri):
+                objects = (meta for meta in self._objects(part) if meta["path"].startswith(prefix))
+                items = tidy(self._uri, ((meta["path"].removeprefix(prefix), _item(meta)) for meta in objects))
+        except ForbiddenError:
+            with suppress(SourceError):
+                return self._lone_file()  # which takes no right to list
+            raise
+        return Found(items) if items or part else self._lone_file()
 
-    def _item(self, meta: Any) -> Item:
-        tag = (meta["e_tag"] or "").strip('"')
-        if self._uri.scheme != "az" and re.fullmatch(r"(?!0{32})[0-9a-f]{32}(-[0-9]+)?", tag):
-            return Item(meta["size"], stamps.ETAG + tag)
-        return Item(meta["size"], f"{tag} {meta['last_modified'].timestamp():.0f}")
+    def _lone_file(self) -> Found:
+        if not self._uri.path:
+            raise NotFoundError(f"{self._uri} is empty. Mend the URI, or upload the model.")
+        with self._asking(self._uri):
+            return Found({"": _item(self._store.head(self._uri.path))})
+
+    def _objects(self, part: str | None) -> Iterator[Any]:
+        folders = [self._uri.below(part or "").path]
+        if part == "":
+            top = self._store.list_with_delimiter(self._uri.path or None)
+            folders = [folder for folder in top["common_prefixes"] if not is_version(folder.rpartition("/")[2])]
+            yield from top["objects"]
+            yield from ({"path": folder, "size": 0} for folder in top["common_prefixes"] if folder not in folders)
+        for folder in folders:
+            for page in self._store.list(folder or None, chunk_size=1000):
+                yield from page
 
     def takes_spans(self, path: str) -> bool:
         return True
 
-    def read(self, path: str, span: Span | None) -> Iterator[bytes]:
+    def read(self, path: str, span: Span | None, stamp: str | None) -> Iterator[bytes]:
         file = self._uri.below(path)
         with self._asking(file):
-            yield from self._store.get(file.path, options={"range": span} if span else {}).stream(CHUNK)
+            answer = self._store.get(file.path, options={"range": span} if span else {})
+            if stamp not in (None, _item(answer.meta).stamp):
+                raise changing(file)
+            yield from answer.stream(CHUNK)
 
     @contextmanager
     def _asking(self, what: Uri) -> Iterator[None]:
@@ -138,6 +164,8 @@ class Bucket:
         if status:
             number = 403 if code and code[1] in _BAD_KEY_CODES else int(status[1])
             return refusal(self._access, what, number, code[1] if code else "")
+        if "header missing" in said.lower():
+            return UnreadableError(f"{what} comes without a length or an ETag. Store it without a Content-Encoding.")
         if "redirect without LOCATION" in said:
             return UnreadableError(f"{what}: the bucket is in another region. Name that in AWS_REGION.")
         if isinstance(error, exceptions.InvalidPathError | ValueError) or "Invalid path" in said:

@@ -1,14 +1,26 @@
 """Check a file against a stamp that is a checksum."""
 
 import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from triton_operator.agent.errors import ChecksumError
 from triton_operator.agent.remote.base import CHUNK, Meter
 from triton_operator.protocol import stamps
 
+STREAMS = 4
 
-def verify(file: Path, stamp: str, what: object, meter: Meter) -> None:
+
+def verify(files: Sequence[tuple[Path, str, str]], meter: Meter) -> None:
+    """Each with its stamp, and what to call it."""
+    threads = ThreadPoolExecutor(STREAMS)
+    for job in as_completed([threads.submit(_verify, *each, meter) for each in files]):
+        job.result()
+    threads.shutdown()
+
+
+def _verify(file: Path, stamp: str, what: object, meter: Meter) -> None:
     header = b"blob %d\0" % file.stat().st_size
     hasher = hashlib.sha1(header, usedforsecurity=False) if stamp.startswith(stamps.GIT) else hashlib.sha256()
     with file.open("rb") as reader:

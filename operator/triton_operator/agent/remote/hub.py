@@ -28,7 +28,7 @@ class Hub:
         self._api = huggingface_hub.HfApi(endpoint=given.get("endpoint"), token=token)
         self._browser = Browser(access, {"Authorization": f"Bearer {token}"} if token else {})
 
-    def look(self) -> Found:
+    def look(self, part: str | None) -> Found:
         # The library has one client for the whole process, and it must trust this Secret's authorities.
         huggingface_hub.set_client_factory(lambda: Browser(self._access, {}).client)
         try:
@@ -72,5 +72,5 @@ class Hub:
     def takes_spans(self, path: str) -> bool:
         return self._browser.takes_spans(self._url(path), self._uri.below(path))
 
-    def read(self, path: str, span: Span | None) -> Iterator[bytes]:
+    def read(self, path: str, span: Span | None, stamp: str | None) -> Iterator[bytes]:
         return self._browser.read(self._url(path), self._uri.below(path), span)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from triton_operator.agent.errors import ForbiddenError, changing, writing
 from triton_operator.agent.remote.base import Access, Found, Meter, Remote, Span
-from triton_operator.agent.remote.checksums import verify
 from triton_operator.agent.remote.settings import SettingsError
 
 STREAMS = 8
@@ -21,7 +20,7 @@ class Transfer:
     access: Access
     path: str
     size: int
-    checksum: str  # a stamp, or empty
+    stamp: str | None  # None if the bytes are checked afterwards
     target: Path  # it exists, with its full size
 
 
@@ -52,8 +51,8 @@ def _open(access: Access) -> Remote:
     return Bucket(access)
 
 
-def look(access: Access, meter: Meter) -> Found:
-    return _remote(access).look()
+def look(access: Access, part: str | None, meter: Meter) -> Found:
+    return _remote(access).look(part)
 
 
 @dataclass(frozen=True)
@@ -86,8 +85,6 @@ def download(transfers: Sequence[Transfer], journal: Path, meter: Meter) -> None
         for job in as_completed(jobs):
             job.result()
             notes.write(jobs[job].line)
-        for checked in as_completed(threads.submit(_verify, transfer) for transfer in transfers if transfer.checksum):
-            checked.result()
         threads.shutdown()
 
 
@@ -100,15 +97,12 @@ def _pieces(transfer: Transfer) -> Iterator[_Piece]:
 
 def _fetch(piece: _Piece, meter: Meter) -> None:
     transfer, left = piece.transfer, piece.size
+    span = piece.span if left < transfer.size else None
     with transfer.target.open("r+b") as file:
         file.seek(piece.span[0])
-        for chunk in piece.remote.read(transfer.path, piece.span if left < transfer.size else None):
+        for chunk in piece.remote.read(transfer.path, span, transfer.stamp):
             if (left := left - len(chunk)) < 0:
                 break
             meter.add(file.write(chunk))
     if left:
         raise changing(transfer.access.uri.below(transfer.path))
-
-
-def _verify(transfer: Transfer) -> None:
-    verify(transfer.target, transfer.checksum, transfer.access.uri.below(transfer.path), Meter())

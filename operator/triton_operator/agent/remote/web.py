@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from triton_operator.agent.errors import TooLargeError, UnreadableError
+from triton_operator.agent.errors import TooLargeError, UnreadableError, changing
 from triton_operator.agent.remote import settings
 from triton_operator.agent.remote.base import CONNECT_SECONDS, SILENT_SECONDS, Access, Found, Span, refusal, unreachable
 from triton_operator.agent.tidying import Item
@@ -15,6 +15,11 @@ from triton_operator.api.uris import Uri
 from triton_operator.protocol import stamps
 
 MOST_UNDESCRIBED = 2**30
+
+
+def _stamp(response: httpx2.Response) -> str:
+    said = response.headers.get("ETag", "").removeprefix("W/") or response.headers.get("Last-Modified")
+    return f"url {said}" if said else ""
 
 
 class Browser:
@@ -29,7 +34,9 @@ class Browser:
         except ssl.SSLError:
             raise settings.SettingsError("ca.crt is damaged") from None
         timeout = httpx2.Timeout(SILENT_SECONDS, connect=CONNECT_SECONDS)
-        self.client = httpx2.Client(verify=trust, timeout=timeout, follow_redirects=True)
+        # As a hook, since huggingface_hub turns a client's own timeout off.
+        hooks = {"request": [lambda request: request.extensions.update(timeout=timeout.as_dict())]}
+        self.client = httpx2.Client(verify=trust, event_hooks=hooks, follow_redirects=True)
 
     @contextmanager
     def get(self, url: str, what: Uri, span: Span | None = None) -> Iterator[httpx2.Response]:
@@ -52,8 +59,10 @@ class Browser:
         with self.get(url, what, (0, 1)) as response:
             return response.status_code == 206
 
-    def read(self, url: str, what: Uri, span: Span | None) -> Iterator[bytes]:
+    def read(self, url: str, what: Uri, span: Span | None, stamp: str | None = None) -> Iterator[bytes]:
         with self.get(url, what, span) as response:
+            if stamp not in (None, _stamp(response)):
+                raise changing(what)
             yield from response.iter_raw()
 
 
@@ -63,15 +72,14 @@ class Url:
         self._url = f"{access.uri}?{access.uri.query}" if access.uri.query else str(access.uri)
         self._browser = Browser(access, settings.web_headers(access.secret))
 
-    def look(self) -> Found:
+    def look(self, part: str | None) -> Found:
         """With a GET that is dropped, since a URL is signed for one method."""
         with self._browser.get(self._url, self._uri) as response:
             if not self._sha256 and any(each.url.scheme != "https" for each in (*response.history, response)):
                 raise UnreadableError(f"{self._uri} redirects to plain http://. Give its sha256.")
             length = response.headers.get("Content-Length", "")
-            stamp = self._sha256 or response.headers.get("ETag") or response.headers.get("Last-Modified")
-            described = length.isdecimal() and stamp
-            return Found({"": Item(int(length), f"url {stamp}") if described else self._measured(response)})
+            described = length.isdecimal() and (self._sha256 or _stamp(response))
+            return Found({"": Item(int(length), _stamp(response)) if described else self._measured(response)})
 
     def _measured(self, response: httpx2.Response) -> Item:
         """Without this, nobody could check for room, or tell when the file changes."""
@@ -88,5 +96,5 @@ class Url:
     def takes_spans(self, path: str) -> bool:
         return self._browser.takes_spans(self._url, self._uri)
 
-    def read(self, path: str, span: Span | None) -> Iterator[bytes]:
-        return self._browser.read(self._url, self._uri, span)
+    def read(self, path: str, span: Span | None, stamp: str | None) -> Iterator[bytes]:
+        return self._browser.read(self._url, self._uri, span, stamp)
