@@ -6,7 +6,7 @@ which GitOps tools then see as drift, and they do not fire when a child changes.
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -42,6 +42,7 @@ async def watch(
         registry=registry,
         settings=_settings(),
         standalone=True,
+        identity=cast(Any, names.MANAGER),  # its default looks up a user name, which the pod's uid does not have
         clusterwide=not namespaces,
         namespaces=namespaces,
         stop_flag=stop,

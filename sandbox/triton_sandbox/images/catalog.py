@@ -30,8 +30,8 @@ SYSTEM: dict[str, Entry] = {
     "usr": Link("host/usr"),
     **{name: Link(f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")},
     "tmp": Folder(0o1777),
-    "etc/passwd": b"root:x:0:0::/tmp:/bin/sh\nnonroot:x:65532:65532::/tmp:/bin/sh\n",
-    "etc/group": b"root:x:0:\nnonroot:x:65532:\n",
+    "etc/passwd": b"root:x:0:0::/tmp:/bin/sh\n",  # as in the real image, no other user has a name
+    "etc/group": b"root:x:0:\n",
 }
 
 OPERATOR_LAUNCHER = f"""\
