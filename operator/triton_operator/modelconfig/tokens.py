@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from triton_operator.modelconfig.findings import ConfigError
 
-# The closing quote is optional, so that an open string is one token and is scanned once.
-STRING = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
+# The closing quote is optional, so that an open string is one token and is scanned once. No group is repeated
+# possessively, which Debian 12's Python 3.11.2 matches wrongly.
+STRING = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?"""
 _TOKEN = re.compile(
     rf"""(?P<skip>[\s\ufeff\u200b\x1a]+|\#.*)
        | (?P<string>{STRING})
-       | (?P<word>[A-Za-z0-9_.](?:[A-Za-z0-9_.]|(?<=[0-9.][eE])[+-])*+)
+       | (?P<word>[A-Za-z0-9_.]+(?:(?<=[0-9.][eE])[+-][A-Za-z0-9_.]*)*)
        | (?P<mark>//|/\*|.)""",
     re.VERBOSE,
 )
-_CLOSED = re.compile(r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1""")
+_CLOSED = re.compile(r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*[']""")
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]{1,2})|u([dD][89abAB]\w\w\\u\w{4}|\w{4})|U(\w{8})|(.))")
 _LETTER_ESCAPES = dict(zip(b"abfnrtv\\?'\"", b"\a\b\f\n\r\t\v\\?'\"", strict=True))
 
