@@ -115,7 +115,7 @@ def _in_rollout(goals: Goals, attempt: Attempt) -> Standing:
 def _at_rest(goals: Goals, manifest: str) -> Standing:
     """Ready also means that a restart would come up on this revision, and that no other can still answer."""
     world = goals.world
-    serving = [pod for pod in _updated(goals) if pod.ready and pod.page and pod.page.manifest == manifest]
+    serving = [pod for pod in _updated(goals) if pod.ready]
     count = f"{len(serving)} of {world.spec.replicas} pods serve revision {world.wanted}."
     if not len(serving) == len(world.pods) == world.spec.replicas:
         if cause := faults.hindrance(goals):
@@ -123,6 +123,8 @@ def _at_rest(goals: Goals, manifest: str) -> Standing:
         if progress := fetching.progress_of(world.pods):
             return Standing("Reconciling", "Fetching", f"{count[:-1]}; {progress}")
         return Standing("Reconciling", "WaitingForPods", count)
+    if any(pod.page and pod.page.manifest != manifest for pod in serving):
+        return Standing("Reconciling", "WaitingForPods", f"{count} It is being made the one that they start on.")
     drained = world.now - seconds(world.spec.rollout.drain)
     old = [pod for pod in world.all_pods if pod.template != serving[0].template and pod.ready]
     if any((pod.leaving_since or 0) > drained for pod in old):

@@ -1,0 +1,69 @@
+"""What a release stored must open whole in every later one.
+
+Each folder was taken from a real cluster in a paused rollout, and is never edited. A new format gets a new folder.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.agent.pod import swap_in
+from triton_operator.agent.inbox import Inbox
+from triton_operator.agent.memory import State
+from triton_operator.agent.store import Ledger
+from triton_operator.api.base import digest
+from triton_operator.api.resource import InferenceModel
+from triton_operator.controller.children import covers
+from triton_operator.protocol.contents import Origin, part_id
+from triton_operator.protocol.page import Page
+from triton_operator.protocol.places import Place
+from triton_operator.revisions.revision import Revision, checks_id, intent, revision_id
+from triton_operator.rollout.decide import decide
+from triton_operator.rollout.world import World
+from triton_operator.workloads.template import AgentImage, shape_of
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name)
+def stored(request):
+    return {path.stem: json.loads(path.read_text()) for path in request.param.glob("*.json")}
+
+
+def test_nothing_is_lost_in_reading(stored):
+    resource = InferenceModel.model_validate(stored["inferencemodel"])
+    assert covers(resource.status.dump(), stored["inferencemodel"]["status"])
+    records = [(Page, stored["page"]), (State, stored["state"])]
+    records += [(Revision, each) for each in stored["revisions"]]
+    records += [(Ledger, each) for each in stored["ledgers"].values()]
+    for kind, body in records:
+        assert covers(kind.model_validate(body).dump(), body), kind
+
+
+def test_an_upgrade_changes_no_digest_and_so_starts_no_rollout(stored):
+    resource = InferenceModel.model_validate(stored["inferencemodel"])
+    spec, attempt = resource.spec, resource.status.rollout.attempt
+    assert (revision_id(spec), checks_id(spec), intent(spec)) == (attempt.revision, attempt.checks, attempt.intent)
+    assert shape_of(spec) == stored["revisions"][-1]["template"]["shape"]
+
+
+def test_a_new_leader_gives_the_agents_what_they_have(stored, tmp_path):
+    resource = InferenceModel.model_validate(stored["inferencemodel"])
+    revisions = {each["id"]: Revision.model_validate(each) for each in stored["revisions"]}
+    plan = decide(World(resource, resource.status.rollout.attempt.progressed_at, AgentImage("newer"), revisions, ()))
+    swap_in(tmp_path, stored["volume"])
+    orders = Inbox(tmp_path).read()
+
+    assert orders.digest == stored["page"]["manifest"] == digest(stored["volume"]["manifest.json"])
+    assert covers(json.loads(plan.config_map["manifest.json"]), json.loads(stored["volume"]["manifest.json"]))
+    assert (plan.queries, orders.assignment.layout) == (orders.queries, Page.model_validate(stored["page"]).layout.id)
+    assert plan.deployment.template.body == stored["revisions"][-1]["template"]["body"]
+
+
+def test_the_controller_and_an_older_agent_name_a_part_alike():
+    files = {
+        "inline": Origin(None, "0123.file", 4, ""),
+        "by content": Origin(Place(uri="s3://b/m"), "1/a", 1, "etag:0a"),
+        "by place": Origin(Place(uri="pvc://c/m"), "1/b", 2, "1700000000"),
+        "signed": Origin(Place(uri="https://h/w", query="q", signed=True), "", 3, "url 1"),
+    }
+    assert part_id("m", "1", files) == "6de87793d1dd45fc"
