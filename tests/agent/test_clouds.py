@@ -14,7 +14,6 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from tests.agent.test_s3 import from_bucket
 from tests.stores.fakes import FakeWeb, relayed
 from tests.stores.servers import Azurite
-from triton_sandbox import SandboxError
 
 FILES = {"1/model.py": b"code", "1/with space \xe9%": b"weights"}
 TOMORROW = datetime.now(UTC) + timedelta(days=1)
@@ -22,11 +21,7 @@ TOMORROW = datetime.now(UTC) + timedelta(days=1)
 
 @pytest.fixture(scope="module")
 def azurite(tmp_path_factory):
-    try:
-        server = Azurite(tmp_path_factory.mktemp("azurite"))
-    except SandboxError as error:
-        pytest.skip(f"Azurite cannot be installed from npm: {error}")
-    with server:
+    with Azurite(tmp_path_factory.mktemp("azurite")) as server:
         yield server
 
 

@@ -5,6 +5,7 @@ which may be running a loop already or be about to replace themselves with Trito
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -21,8 +22,16 @@ async def install(prefix: Path, downloads: Path, specs: list[str]) -> None:
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
 
 
-if __name__ == "__main__":
+def main(prefix: str, downloads: str, *specs: str) -> int:
     try:
-        asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+        asyncio.run(install(Path(prefix), Path(downloads), list(specs)))
     except Exception as error:  # rattler's errors share no base class
-        sys.exit(f"conda-forge: {error}")
+        print(f"conda-forge: {error}", file=sys.stderr, flush=True)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    # The thread that hands rattler's result to the loop may still be in Python code, and on a busy
+    # machine the interpreter's shutdown overtakes it and crashes. So there is no shutdown.
+    os._exit(main(*sys.argv[1:]))

@@ -74,4 +74,5 @@ def virtualenv(name: str, requirements: Path, finish: Callable[[Path], None] | N
 def _install_conda(prefix: Path, specs: Sequence[str]) -> None:
     check_platform()
     report(f"fetching {', '.join(specs)}")
-    run(sys.executable, "-m", "triton_sandbox.fetch.conda", prefix, cache_folder() / "conda", *specs)
+    with cache.lock("conda"):  # every prefix is filled from one folder of downloads
+        run(sys.executable, "-m", "triton_sandbox.fetch.conda", prefix, cache_folder() / "conda", *specs)
