@@ -1,4 +1,4 @@
-"""`triton-operator` is the controller, and `triton-operator agent` the sidecar in each server pod.
+"""`triton-operator` is the controller, `agent` the sidecar in each server pod, and `profile` a profile's Job.
 
 This uses argparse and imports late, because every server pod's start waits for it.
 """
@@ -21,7 +21,9 @@ def _parser() -> argparse.ArgumentParser:
     option("--port", type=int, default=8080, help="for /healthz, /readyz and /metrics")
     option("--log-level", default="info", choices=["debug", "info", "warning", "error"])
 
-    agent = parser.add_subparsers(dest="command").add_parser("agent", help="run as a server pod's sidecar")
+    commands = parser.add_subparsers(dest="command")
+    commands.add_parser("profile", help="run as an InferenceProfile's Job")
+    agent = commands.add_parser("agent", help="run as a server pod's sidecar")
     agent.add_argument("--template", required=True, help="the pod template that this pod was made from")
     agent.add_argument("--storage-bytes", type=int, help="the most that model files may take")
     agent.add_argument(
@@ -41,6 +43,11 @@ def main() -> None:
         from triton_operator.agent.main import supervise, work
 
         supervise(lambda: work(options.template, options.storage_bytes, options.keep_free_percent / 100))
+    if options.command == "profile":
+        from triton_operator.profiler import job
+
+        job.main()
+        return
     if not options.agent_image:
         parser.error("--agent-image is required: give the operator's own image")
 

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("folder", crd.COPIES)
 def test_the_committed_crds_are_current(folder):
-    assert (ROOT / folder / crd.FILE_NAME).read_text() == crd.crds_yaml(), "run `make generate`"
+    assert {path.name: path.read_text() for path in (ROOT / folder).iterdir()} == crd.files(), "run `make generate`"
 
 
 def fields(schema, path=""):
@@ -21,19 +21,20 @@ def fields(schema, path=""):
         yield from fields(schema.get(inner, {}), path) if inner in schema else ()
 
 
-@pytest.fixture(scope="module")
-def every_field():
-    return dict(fields(crd.crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]))
+def fields_of(number):
+    return dict(fields(crd.crds()[number]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]))
 
 
-def test_every_field_has_a_description(every_field):
-    assert len(every_field) > 250
+@pytest.mark.parametrize(("number", "least"), [(0, 250), (1, 25)])
+def test_every_field_has_a_description(number, least):
+    assert len(every_field := fields_of(number)) > least
     assert [path for path, field in every_field.items() if not field.get("description")] == [".metadata"]
 
 
-def test_the_reference_page_names_every_field_of_the_spec(every_field):
-    page = (ROOT / "docs/inferencemodel.md").read_text()
-    ours = [path for path in every_field if path.startswith(".spec.") and ".config." not in path]
+@pytest.mark.parametrize(("number", "name"), list(enumerate(["inferencemodel", "inferenceprofile"])))
+def test_the_reference_page_names_every_field_of_the_spec(number, name):
+    page = (ROOT / f"docs/{name}.md").read_text()
+    ours = [path for path in fields_of(number) if path.startswith(".spec.") and ".config." not in path]
     assert [path for path in ours if f"{path.rpartition('.')[2]}`" not in page] == []
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.cli.commands import lint, tritonctl, verdicts, write
-from triton_operator.cli.yaml_scalars import resolve
+from triton_operator.documents.yaml_scalars import resolve
 
 HEAD = """\
 apiVersion: triton-operator.dev/v1alpha1

@@ -13,14 +13,17 @@ metadata:
 rules:
   # Git stays the truth: of a resource, the operator can write only the status.
   - apiGroups: [triton-operator.dev]
-    resources: [inferencemodels]
+    resources: [inferencemodels, inferenceprofiles]
     verbs: [list, watch]
   - apiGroups: [triton-operator.dev]
-    resources: [inferencemodels/status]
+    resources: [inferencemodels/status, inferenceprofiles/status]
     verbs: [patch]
   # What a resource owns. The garbage collector deletes these, so the operator need not.
   - apiGroups: [apps]
     resources: [deployments]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [batch]
+    resources: [jobs]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
@@ -36,7 +39,7 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [get, list, watch, create, patch, delete]
-  # A pod's annotation says what it should serve; its log says why it does not.
+  # A pod's annotation says what it should serve; its log says why it does not, or what a profile found.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]

@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [triton-operator.dev]
-    resources: [inferencemodels, inferencemodels/status, inferencemodels/scale]
+    resources: [inferencemodels, inferencemodels/status, inferencemodels/scale, inferenceprofiles, inferenceprofiles/status]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -20,7 +20,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [triton-operator.dev]
-    resources: [inferencemodels]
+    resources: [inferencemodels, inferenceprofiles]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [triton-operator.dev]
     resources: [inferencemodels/scale]

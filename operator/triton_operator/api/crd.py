@@ -13,12 +13,12 @@ from pydantic import BaseModel
 
 from triton_operator import modelconfig
 from triton_operator.api import names
-from triton_operator.api.base import Json, cel
+from triton_operator.api.base import Json, Written, cel
+from triton_operator.api.profile import PROFILE_NAME, PROFILE_NAME_RULE, InferenceProfile, ProfileSpec, ProfileStatus
 from triton_operator.api.resource import RESOURCE_NAME, RESOURCE_NAME_RULE, InferenceModel, Spec
 from triton_operator.api.status import Status
 
 COPIES = ("crds", "charts/triton-operator/files/crds")
-FILE_NAME = f"{names.PLURAL}.{names.GROUP}.yaml"
 
 
 def _column(name: str, path: str, kind: str = "string", priority: int = 0) -> Json:
@@ -33,6 +33,13 @@ _COLUMNS = [
     _column("Reason", f"{_READY}.reason"),
     _column("Age", ".metadata.creationTimestamp", "date"),
     _column("Revision", ".status.currentRevision", priority=1),
+    _column("Message", f"{_READY}.message", priority=1),
+]
+_PROFILE_COLUMNS = [
+    _column("Model", ".spec.modelRef.name"),
+    _column("Ready", f"{_READY}.status"),
+    _column("Reason", f"{_READY}.reason"),
+    _column("Age", ".metadata.creationTimestamp", "date"),
     _column("Message", f"{_READY}.message", priority=1),
 ]
 
@@ -67,67 +74,79 @@ def _structural(node: Json, definitions: Json, *, name_defaults: bool) -> Json:
 def _schema_of(kind: type[BaseModel], description: str) -> Json:
     schema = kind.model_json_schema(by_alias=True)
     definitions = schema.pop("$defs")
-    return _structural(schema | {"description": description}, definitions, name_defaults=kind is Spec)
+    return _structural(schema | {"description": description}, definitions, name_defaults=issubclass(kind, Written))
 
 
-def _schema() -> Json:
-    spec = _schema_of(Spec, "What should be served.")
-    spec["properties"]["replicas"]["default"] = 1  # the scale subresource fails without a value
-    model = spec["properties"]["models"]["additionalProperties"]["properties"]
-    model["config"] = modelconfig.schema() | {"description": model["config"]["description"]}
-    status = _schema_of(Status, "What is served.")
-    status["default"] = {"observedGeneration": -1}  # or Helm and Flux take a new resource for healthy
-    return {
-        "description": InferenceModel.__doc__,
+def _crd(
+    kind: type[BaseModel], called: Json, spec: Json, status: Json, name_rule: tuple[str, str], **more: Json
+) -> Json:
+    schema = {
+        "description": kind.__doc__,
         "type": "object",
         "required": ["spec"],
-        **cel(f"self.metadata.name.matches('{RESOURCE_NAME}')", RESOURCE_NAME_RULE),
+        **cel(f"self.metadata.name.matches('{name_rule[0]}')", name_rule[1]),
         "properties": {
             "apiVersion": {"type": "string", "description": f"Always {names.API_VERSION}."},
-            "kind": {"type": "string", "description": f"Always {names.KIND}."},
+            "kind": {"type": "string", "description": f"Always {kind.__name__}."},
             "metadata": {"type": "object"},
             "spec": spec,
-            "status": status,
+            # Without this default, Helm and Flux take a new resource for healthy.
+            "status": status | {"default": {"observedGeneration": -1}},
         },
-    }
-
-
-def crds() -> list[Json]:
-    scale = {
-        "specReplicasPath": ".spec.replicas",
-        "statusReplicasPath": ".status.replicas",
-        "labelSelectorPath": ".status.selector",
     }
     version = {
         "name": names.VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}, "scale": scale},
-        "additionalPrinterColumns": _COLUMNS,
-        "schema": {"openAPIV3Schema": _schema()},
+        "subresources": {"status": {}, **more},
+        "additionalPrinterColumns": _COLUMNS if kind is InferenceModel else _PROFILE_COLUMNS,
+        "schema": {"openAPIV3Schema": schema},
     }
-    called = {
-        "kind": names.KIND,
-        "listKind": f"{names.KIND}List",
-        "plural": names.PLURAL,
-        "singular": names.KIND.lower(),
-        "shortNames": ["im"],
-    }
+    called = {"kind": kind.__name__, "listKind": f"{kind.__name__}List", "singular": kind.__name__.lower(), **called}
     crd = {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names.PLURAL}.{names.GROUP}"},
+        "metadata": {"name": f"{called['plural']}.{names.GROUP}"},
         "spec": {"group": names.GROUP, "scope": "Namespaced", "names": called, "versions": [version]},
     }
-    return [json.loads(json.dumps(crd))]  # no shared objects, which YAML would print as aliases
+    return dict(json.loads(json.dumps(crd)))  # no shared objects, which YAML would print as aliases
 
 
-def crds_yaml() -> str:
+def _model_crd() -> Json:
+    spec = _schema_of(Spec, "What should be served.")
+    spec["properties"]["replicas"]["default"] = 1  # the scale subresource fails without a value
+    model = spec["properties"]["models"]["additionalProperties"]["properties"]
+    model["config"] = modelconfig.schema() | {"description": model["config"]["description"]}
+    scale = {
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.selector",
+    }
+    called, status = {"plural": names.PLURAL, "shortNames": ["im"]}, _schema_of(Status, "What is served.")
+    return _crd(InferenceModel, called, spec, status, (RESOURCE_NAME, RESOURCE_NAME_RULE), scale=scale)
+
+
+def _profile_crd() -> Json:
+    spec = _schema_of(ProfileSpec, "What to measure. It cannot be changed.")
+    called, status = {"plural": names.PROFILE_PLURAL}, _schema_of(ProfileStatus, "What was found.")
+    return _crd(InferenceProfile, called, spec, status, (PROFILE_NAME, PROFILE_NAME_RULE))
+
+
+def crds() -> list[Json]:
+    return [_model_crd(), _profile_crd()]
+
+
+def as_yaml(definitions: list[Json]) -> str:
     header = "# Generated from the types by `make generate`.\n"
-    return header + yaml.safe_dump_all(crds(), sort_keys=False, width=110)
+    return header + yaml.safe_dump_all(definitions, sort_keys=False, width=110)
+
+
+def files() -> dict[str, str]:
+    return {f"{crd['metadata']['name']}.yaml": as_yaml([crd]) for crd in crds()}
 
 
 if __name__ == "__main__":
     for folder in map(Path, COPIES):
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / FILE_NAME).write_text(crds_yaml())
+        for name, text in files().items():
+            (folder / name).write_text(text)

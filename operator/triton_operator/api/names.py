@@ -5,6 +5,8 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 KIND = "InferenceModel"
 PLURAL = "inferencemodels"
+PROFILE_KIND = "InferenceProfile"
+PROFILE_PLURAL = "inferenceprofiles"
 MANAGER = "triton-operator"
 
 # Labels.
@@ -22,6 +24,10 @@ ASSIGNMENT = f"{GROUP}/assignment"  # on pods: what the agent should lay out
 KEY_ID = f"{GROUP}/key-id"  # on pods: a digest of the control key, so that a new key brings new pods
 OUTCOME = f"{GROUP}/outcome"  # on ControllerRevisions: Progressing, Succeeded, Failed or Superseded
 CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
+REVISION = f"{GROUP}/revision"  # on a profile's Job: what it measures
+
+# A readiness gate that nothing opens.
+NEVER_READY = f"{GROUP}/serving"
 
 # The key in a model config's `parameters` by which a server says which files it has loaded.
 MARKER = f"{GROUP}/marker"
@@ -34,6 +40,7 @@ AGENT_PORT = 8010
 
 TRITON = "triton"
 AGENT = "agent"
+PROFILER = "profiler"
 CONTROL_HEADER = "operator-key"  # lower case: over gRPC an upper-case name never matches
 
 # Folders in the agent's container. Triton sees START and CLAIMS too, and DATA's two subfolders at its root.
@@ -56,6 +63,20 @@ def control_secret(name: str) -> str:
 
 def controller_revision(name: str, revision: str) -> str:
     return f"{name}-{revision}"
+
+
+def profile_job(profile: str) -> str:
+    """Also the name of its ConfigMap."""
+    return f"{profile}-profile"
+
+
+def profile_label(profile: str) -> str:
+    """The value of NAME on what a profile owns. No InferenceModel has a dot in its name."""
+    return f"profile.{profile}"
+
+
+def profile_of(label: str) -> str | None:
+    return label.partition(".")[2] or None
 
 
 def names_revision(request: str, revision: str) -> bool:

@@ -123,7 +123,7 @@ class Summary(Described):
     """Ready pods out of those wanted."""
 
 
-class Status(Described):
+class Conditioned(Described):
     observed_generation: int = -1
     """The generation that this status is about; -1 until the operator has seen the resource."""
     conditions: list[Condition] = Field(
@@ -131,6 +131,16 @@ class Status(Described):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     """The resource's health, in the form that kubectl, Helm and Flux read."""
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+    def holds(self, kind: str) -> bool:
+        condition = self.condition(kind)
+        return condition is not None and condition.status == "True"
+
+
+class Status(Conditioned):
     replicas: int = 0
     """Pods, apart from those that are leaving."""
     ready_replicas: int = 0
@@ -151,10 +161,3 @@ class Status(Described):
     """The columns of `kubectl get`."""
     rollout: RolloutState = RolloutState()
     """The operator's own record, from which it resumes after a restart."""
-
-    def condition(self, kind: str) -> Condition | None:
-        return next((condition for condition in self.conditions if condition.type == kind), None)
-
-    def holds(self, kind: str) -> bool:
-        condition = self.condition(kind)
-        return condition is not None and condition.status == "True"

@@ -11,10 +11,9 @@ from triton_operator.api import names, uris
 from triton_operator.api.base import Json
 from triton_operator.api.models import MAX_INLINE_BYTES, MAX_MODELS, MODEL_NAME, Uri
 from triton_operator.api.resource import MODEL_NAME_RULE
-from triton_operator.cli import files, grouping, report
-from triton_operator.cli.files import UnreadableError
-from triton_operator.cli.report import Note
+from triton_operator.cli import files, grouping
 from triton_operator.cli.repository import CONFIG, Entry, Repository
+from triton_operator.documents.notes import Note, UnreadableError
 from triton_operator.modelconfig import Severity
 
 _MAX_INLINE_FILES = 256
@@ -64,10 +63,10 @@ def _uri_notes(uri: str | None) -> list[Note]:
         TypeAdapter(Uri | None).validate_python(uri)
     except ValidationError:
         message = f"the cluster will refuse these manifests. Write {uris.FORMS}."
-        return [report.warning("--uri", None, "uri", message)]
+        return [Note.warning("--uri", None, "uri", message)]
     if uri and uris.parse(uri).is_url:
         message = "a URL names one file, not a folder. Make each model's uri name an archive of it."
-        return [report.warning("--uri", None, "uri", message)]
+        return [Note.warning("--uri", None, "uri", message)]
     return []
 
 
@@ -155,4 +154,4 @@ def _text(entry: Entry, path: str) -> str:
 
 
 def _refusal(entry: Entry, why: str) -> UnreadableError:
-    return UnreadableError(report.error(entry.folder, None, "import", f"not imported: {why}"))
+    return UnreadableError(Note.error(entry.folder, None, "import", f"not imported: {why}"))

@@ -5,6 +5,6 @@ import typer
 
 def crds() -> None:
     """Print the CustomResourceDefinitions, for `kubectl apply --server-side -f -`."""
-    from triton_operator.api.crd import crds_yaml
+    from triton_operator.api import crd
 
-    typer.echo(crds_yaml(), nl=False)
+    typer.echo(crd.as_yaml(crd.crds()), nl=False)

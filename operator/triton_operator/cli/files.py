@@ -5,18 +5,10 @@ import stat
 import sys
 from pathlib import Path
 
-from triton_operator.cli import report
-from triton_operator.cli.report import Note
+from triton_operator.documents.notes import MAX_FILE_SIZE, Note, UnreadableError
 
 STDIN = Path("-")
-MAX_FILE_SIZE = 8 << 20
 MAX_ENTRIES = 100_000
-
-
-class UnreadableError(Exception):
-    def __init__(self, note: Note) -> None:
-        super().__init__(note.message)
-        self.note = note
 
 
 def label(path: Path) -> str:
@@ -34,7 +26,7 @@ def read(path: Path) -> bytes:
         raise _closed(path, error) from None
     if len(data) > MAX_FILE_SIZE:
         message = "the file is larger than 8 MiB, too much for a config or a manifest. Check the path."
-        raise UnreadableError(report.error(label(path), None, "too-large", message))
+        raise UnreadableError(Note.error(label(path), None, "too-large", message))
     return data
 
 
@@ -77,4 +69,4 @@ def listing(top: Path) -> dict[str, int] | None:
 
 def _closed(path: Path, error: OSError) -> UnreadableError:
     message = f"it cannot be read: {error.strerror}. Check the path and its permissions."
-    return UnreadableError(report.error(label(path), None, "unreadable", message))
+    return UnreadableError(Note.error(label(path), None, "unreadable", message))

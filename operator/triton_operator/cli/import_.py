@@ -30,17 +30,19 @@ def import_repository(
 
     Findings go to standard error. Exits with 1 if there are errors, after printing what could be imported.
     """
-    from triton_operator.cli import conversion, files, report, repository, yaml_writer
+    from triton_operator.cli import conversion, report, repository
+    from triton_operator.documents import yaml_writer
+    from triton_operator.documents.notes import UnreadableError, printable
 
     if not image.strip():
         raise typer.BadParameter("name an image, such as the one that serves these models now", param_hint="--image")
     try:
         found = repository.read_folder(path)
-    except files.UnreadableError as error:
+    except UnreadableError as error:
         found = repository.Repository(notes=[error.note])
     if found is None:
         raise typer.BadParameter(
-            f"{report.printable(str(path))} holds no model. Name a folder of model folders, each with a "
+            f"{printable(str(path))} holds no model. Name a folder of model folders, each with a "
             "config.pbtxt or a version folder."
         )
     options = conversion.Options(image, uri, path.resolve().name if together else None, gpus)

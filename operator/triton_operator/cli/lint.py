@@ -30,11 +30,12 @@ def lint(
     Exits with 1 on errors, and with 0 on warnings unless --strict.
     """
     from triton_operator.cli import report, targets
+    from triton_operator.documents.notes import printable
 
     try:
         notes = [note for path in dict.fromkeys(paths) for note in report.in_order(targets.lint(path))]
     except targets.NothingToLintError as error:
-        raise typer.BadParameter(report.printable(str(error))) from None
+        raise typer.BadParameter(printable(str(error))) from None
     if output is Output.JSON:
         typer.echo(report.as_json(notes))
     else:

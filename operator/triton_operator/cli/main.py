@@ -5,10 +5,10 @@ import sys
 
 import typer
 
-from triton_operator.cli import crds, import_, lint, render, rollout, wait
+from triton_operator.cli import crds, import_, lint, profile, render, rollout, wait
 
 app = typer.Typer(
-    help="Check, import, render and roll out Triton models for Kubernetes.",
+    help="Check, import, render, tune and roll out Triton models for Kubernetes.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command("lint")(lint.lint)
 app.command("import")(import_.import_repository)
 app.command("render")(render.render)
+app.command("profile")(profile.profile)
 app.command("crds")(crds.crds)
 app.command("wait")(wait.wait)
 app.add_typer(rollout.app, name="rollout")

@@ -26,16 +26,18 @@ def render(
     """Print the config.pbtxt files and the Kubernetes objects that a manifest gives. Needs no cluster."""
     from importlib.metadata import version
 
-    from triton_operator.cli import files, report, resources, yaml_writer
+    from triton_operator.cli import files, report, resources
+    from triton_operator.documents import yaml_writer
+    from triton_operator.documents.notes import Note, UnreadableError, printable
     from triton_operator.revisions.preview import preview
 
     try:
         found = resources.read(files.label(file), files.read(file))
-    except files.UnreadableError as error:
+    except UnreadableError as error:
         found = resources.Manifests(notes=[error.note])
     if not found.resources and not report.has_errors(found.notes):
         message = "it has no InferenceModel, so there is nothing to render. Check the path."
-        found.notes.append(report.error(files.label(file), None, "empty", message))
+        found.notes.append(Note.error(files.label(file), None, "empty", message))
     report.show(report.in_order(found.notes), err=True)
     if report.has_errors(found.notes):
         raise typer.Exit(1)
@@ -55,5 +57,5 @@ def render(
         for model, text in each.configs.items():
             heading = [f"{name}: /models/{model}/config.pbtxt", *([_PARTIAL] if model in each.partial else [])]
             lines = [*heading, *(f"  {line}" for line in text.split("\n") if line)]
-            typer.echo("".join(f"# {report.printable(line)}\n" for line in lines))
+            typer.echo("".join(f"# {printable(line)}\n" for line in lines))
         typer.echo(yaml_writer.dump(each.objects), nl=False)

@@ -1,31 +1,15 @@
-"""Findings with their places in files, and how they are printed. What users wrote is only ever text."""
+"""How notes are printed."""
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 import typer
 
+from triton_operator.documents.notes import Note, printable
 from triton_operator.modelconfig import Severity
 
 _COLOURS = {Severity.ERROR: typer.colors.RED, Severity.WARNING: typer.colors.YELLOW}
-
-
-@dataclass(frozen=True)
-class Note:
-    path: str
-    line: int | None  # None for a folder, or for a field that is absent
-    severity: Severity
-    rule: str
-    message: str
-
-
-def error(path: object, line: int | None, rule: str, message: str) -> Note:
-    return Note(str(path), line, Severity.ERROR, rule, message)
-
-
-def warning(path: object, line: int | None, rule: str, message: str) -> Note:
-    return Note(str(path), line, Severity.WARNING, rule, message)
 
 
 def has_errors(notes: Iterable[Note]) -> bool:
@@ -36,17 +20,11 @@ def in_order(notes: Iterable[Note]) -> list[Note]:
     return sorted(dict.fromkeys(notes), key=lambda note: (note.path, note.line or 0))
 
 
-def printable(text: str) -> str:
-    """Spell out line breaks and terminal escapes, so that a name in a config cannot forge a finding."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def show(notes: Iterable[Note], *, err: bool = False) -> None:
     """One line each, in the form that editors and CI systems link to the file."""
     for note in notes:
-        place = note.path if note.line is None else f"{note.path}:{note.line}"
         severity = typer.style(note.severity, fg=_COLOURS[note.severity], bold=True)
-        typer.echo(f"{printable(place)}: {severity}: {printable(note.message)} [{note.rule}]", err=err)
+        typer.echo(f"{printable(note.place)}: {severity}: {printable(note.message)} [{note.rule}]", err=err)
 
 
 def summary(notes: Sequence[Note]) -> str:

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from triton_operator import modelconfig
-from triton_operator.cli import files, report
-from triton_operator.cli.files import UnreadableError
-from triton_operator.cli.report import Note
+from triton_operator.cli import files
+from triton_operator.documents.notes import MAX_FILE_SIZE, Note, UnreadableError
 from triton_operator.modelconfig import ConfigError, Context, Document, Model, ModelConfig
 
 CONFIG = "config.pbtxt"
@@ -103,7 +102,7 @@ def _holds_model(folder: Path, depth: int) -> bool:
 
 
 def _stray(folder: Path) -> Note:
-    return report.warning(
+    return Note.warning(
         folder,
         None,
         "stray-folder",
@@ -125,7 +124,7 @@ def _code(folder: Path, config: ModelConfig, listing: dict[str, int]) -> str | N
     name = config.default_model_filename or "model.py"
     versions = modelconfig.select_versions(config, modelconfig.versions_in(listing))
     paths = [f"{version}/{name}" for version in versions if name.endswith(".py")]
-    present = [path for path in paths if path in listing and listing[path] <= files.MAX_FILE_SIZE]
+    present = [path for path in paths if path in listing and listing[path] <= MAX_FILE_SIZE]
     return "\n".join(modelconfig.decode(files.read(folder / path)) for path in present) if present else None
 
 
@@ -133,7 +132,7 @@ def _document(path: Path, data: bytes) -> Document:
     try:
         return modelconfig.read(data)
     except ConfigError as error:
-        raise UnreadableError(report.error(files.label(path), error.line, error.rule, located(error))) from None
+        raise UnreadableError(Note.error(files.label(path), error.line, error.rule, located(error))) from None
 
 
 def located(error: ConfigError) -> str:
@@ -152,4 +151,4 @@ def _repeated_keys(name: str, entry: Entry) -> Iterator[Note]:
     if entry.document and entry.config_path:
         for path in entry.document.repeated_keys:
             line, message = entry.document.line(path), f"{name}: {repeated_key(path)}"
-            yield report.warning(files.label(entry.config_path), line, "key-repeated", message)
+            yield Note.warning(files.label(entry.config_path), line, "key-repeated", message)

@@ -9,10 +9,10 @@ from triton_operator import modelconfig
 from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
-from triton_operator.cli import report, repository, validation, yaml_reader
-from triton_operator.cli.files import UnreadableError
-from triton_operator.cli.report import Note
-from triton_operator.cli.yaml_reader import YamlDocument
+from triton_operator.cli import repository, validation
+from triton_operator.documents import yaml_reader
+from triton_operator.documents.notes import Note, UnreadableError
+from triton_operator.documents.yaml_reader import YamlDocument
 from triton_operator.modelconfig import ConfigError, Context, Document, FieldPath, Finding, Severity
 from triton_operator.revisions.review import Review, context_of, describe, review
 
@@ -32,7 +32,12 @@ def read(label: str, data: bytes) -> Manifests:
     try:
         for document in yaml_reader.documents(label, modelconfig.decode(data).removesuffix("\x1a")):
             empty = empty and document.data is None
-            for at, manifest in _ours(document.data, ()):
+            for at, manifest in ours(document.data, ()):
+                if (manifest.get("apiVersion"), manifest.get("kind")) == (names.API_VERSION, names.PROFILE_KIND):
+                    from triton_operator.cli.profiling.linting import notes_on  # few files need the profiler
+
+                    found.notes += [*document.notes, *notes_on(label, document, at, manifest)]
+                    continue
                 judged = _Manifest(label, document, at, manifest)
                 found.notes += [*document.notes, *judged.notes()]
                 found.resources += [judged.resource] if judged.resource else []
@@ -40,18 +45,18 @@ def read(label: str, data: bytes) -> Manifests:
         found.notes.append(error.note)
     if empty and not found.notes:
         message = "there is nothing in it. Check the path, or the command that wrote it."
-        found.notes.append(report.warning(label, None, "empty", message))
+        found.notes.append(Note.warning(label, None, "empty", message))
     return found
 
 
-def _ours(data: Any, at: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
+def ours(data: Any, at: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
     """Look inside Lists, and pass over other kinds; another project has an InferenceModel too."""
     if not isinstance(data, dict):
         return
     kind, version = str(data.get("kind")), str(data.get("apiVersion"))
     if kind.endswith("List") and isinstance(data.get("items"), list):
         for index, item in enumerate(data["items"]):
-            yield from _ours(item, (*at, "items", index))
+            yield from ours(item, (*at, "items", index))
     elif version.startswith(f"{names.GROUP}/") or (kind == names.KIND and "k8s.io/" not in version):
         yield at, data
 
@@ -114,11 +119,11 @@ class _Manifest:
         for name, (path, text) in self._texts.items():
             if isinstance(text, ConfigError):
                 message = f"{name}: {path[3] if len(path) == 4 else repository.CONFIG}: {text}"
-                yield report.error(self._label, self._text_line(path, text.line), text.rule, message)
+                yield Note.error(self._label, self._text_line(path, text.line), text.rule, message)
                 continue
             for key in text.repeated_keys:
                 line, message = self._text_line(path, text.line(key)), repository.repeated_key(key)
-                yield report.warning(self._label, line, "key-repeated", f"{name}: {message}")
+                yield Note.warning(self._label, line, "key-repeated", f"{name}: {message}")
 
     def _dropped_values(self) -> Iterator[Note]:
         top = (*self._at, *_MODELS)
@@ -127,7 +132,7 @@ class _Manifest:
             inside = whole[: len(top)] == top and (len(path) == 3 or (len(path) > 4 and path[3] == "config"))
             if inside and spelling in ("", "~", "null") and isinstance(path[-1], str):
                 message = f"{path[-1]} has no value, so Kubernetes drops it. Give it one; {{}} will do for a block."
-                yield report.warning(self._label, self._document.line(whole), "no-value", message)
+                yield Note.warning(self._label, self._document.line(whole), "no-value", message)
 
     def _model_note(self, finding: Finding) -> Note:
         """Point into the typed config or into the text, whichever spells out more of the field."""

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from triton_operator import modelconfig
 from triton_operator.cli import files, repository
-from triton_operator.cli.files import UnreadableError
-from triton_operator.cli.report import Note
+from triton_operator.documents.notes import Note, UnreadableError
 
 _YAML = (".yaml", ".yml")
 # A model config has `kind:` too, but only in capitals.

@@ -15,12 +15,14 @@ class TakenError(Exception):
     """An object with the name that is needed belongs to somebody else."""
 
     def __init__(self, kind: Kind, body: Json, owner: Key) -> None:
+        profile = names.profile_of(owner.name)
+        whose, name = (names.PROFILE_KIND, profile) if profile else (names.KIND, owner.name)
         super().__init__(
-            f"{kind.name} {body['metadata']['name']} already exists and is not this InferenceModel's,"
-            " so it is left alone. Delete it, or give the InferenceModel another name."
+            f"{kind.name} {body['metadata']['name']} already exists and is not this {whose}'s,"
+            f" so it is left alone. Delete it, or give the {whose} another name."
         )
         owners = [(each["kind"], each["name"]) for each in body["metadata"].get("ownerReferences", [])]
-        self.passing = (names.KIND, owner.name) in owners  # a deleted namesake's, about to be collected
+        self.passing = (whose, name) in owners  # a deleted namesake's, about to be collected
 
 
 def covers(live: Any, wanted: Any) -> bool:

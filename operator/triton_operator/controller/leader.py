@@ -6,12 +6,15 @@ import time
 
 import aiohttp
 
+from triton_operator.api import names
+from triton_operator.api.base import Json
 from triton_operator.controller import metrics
 from triton_operator.controller.children import TakenError
+from triton_operator.controller.profiles import ProfileReconciler
 from triton_operator.controller.reconciler import Reconciler, Term
-from triton_operator.kube.cache import Cache, Key, key_of
+from triton_operator.kube.cache import Cache, Key, owner_of
 from triton_operator.kube.client import ApiError, Client
-from triton_operator.kube.kinds import INFERENCE_MODEL
+from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE
 from triton_operator.kube.queue import Queue
 from triton_operator.workloads.template import AgentImage
 
@@ -29,14 +32,15 @@ class Leader:
     def __init__(self, term: Term) -> None:
         self._term = term
         self._queue: Queue[Key] = Queue()
-        self._reconcilers: dict[Key, Reconciler] = {}
+        self._reconcilers: dict[Key, Reconciler | ProfileReconciler] = {}
 
     async def run(self) -> None:
         cache = self._term.cache
         cache.on_change = self._queue.add
         metrics.WAITING.set_function(self._queue.__len__)
-        for body in cache.all(INFERENCE_MODEL):
-            self._queue.add(key_of(body))
+        for kind in (INFERENCE_MODEL, INFERENCE_PROFILE):
+            for body in cache.all(kind):
+                self._queue.add(owner_of(kind, body))
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(WORKERS):
@@ -56,8 +60,18 @@ class Leader:
             else:
                 self._queue.done(key, again)
 
+    def _resource(self, key: Key) -> Json | None:
+        if profile := names.profile_of(key.name):
+            return self._term.cache.get(INFERENCE_PROFILE, Key(key.namespace, profile))
+        return self._term.cache.get(INFERENCE_MODEL, key)
+
+    def _reconciler(self, key: Key, body: Json) -> Reconciler | ProfileReconciler:
+        if names.profile_of(key.name):
+            return ProfileReconciler(self._term, body)
+        return Reconciler(self._term, body, lambda: self._queue.add(key))
+
     async def _pass(self, key: Key) -> float | None:
-        body = self._term.cache.get(INFERENCE_MODEL, key)
+        body = self._resource(key)
         if body and "deletionTimestamp" in body["metadata"]:
             body = None
         if key in self._reconcilers and (body is None or self._reconcilers[key].uid != body["metadata"]["uid"]):
@@ -65,7 +79,7 @@ class Leader:
         if body is None:
             return None  # the garbage collector removes what it owned
         if key not in self._reconcilers:
-            self._reconcilers[key] = Reconciler(self._term, body, lambda: self._queue.add(key))
+            self._reconcilers[key] = self._reconciler(key, body)
         reconciler = self._reconcilers[key]
         try:
             return await reconciler.reconcile(body)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
-from triton_operator.kube.kinds import INFERENCE_MODEL, Kind
+from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE, Kind
 
 
 class Key(NamedTuple):
@@ -28,8 +28,11 @@ def version_of(body: Json) -> int:
     return int(body["metadata"]["resourceVersion"])
 
 
-def _owner(kind: Kind, body: Json) -> Key:
+def owner_of(kind: Kind, body: Json) -> Key:
+    """Its namespace, and the label that its resource puts on what it owns."""
     namespace, name = key_of(body)
+    if kind is INFERENCE_PROFILE:
+        return Key(namespace, names.profile_label(name))
     return Key(namespace, name if kind is INFERENCE_MODEL else body["metadata"].get("labels", {}).get(names.NAME, ""))
 
 
@@ -54,12 +57,12 @@ class Cache:
         if old is not None:
             if version_of(old) >= version_of(body):
                 return
-            self.drop(kind, old, notify=notify and _owner(kind, old) != _owner(kind, body))
+            self.drop(kind, old, notify=notify and owner_of(kind, old) != owner_of(kind, body))
         metadata = {field: value for field, value in body["metadata"].items() if field != "managedFields"}
         self._objects.setdefault(kind, {})[key] = {**body, "metadata": metadata}
-        self._families.setdefault((kind, _owner(kind, body)), set()).add(key)
+        self._families.setdefault((kind, owner_of(kind, body)), set()).add(key)
         if notify:
-            self.on_change(_owner(kind, body))
+            self.on_change(owner_of(kind, body))
 
     def drop(self, kind: Kind, body: Json, *, notify: bool = True) -> None:
         key = key_of(body)
@@ -67,7 +70,7 @@ class Cache:
         if old is None or version_of(old) > version_of(body):
             return
         del self._objects[kind][key]
-        family = (kind, _owner(kind, old))
+        family = (kind, owner_of(kind, old))
         self._families[family].discard(key)
         if not self._families[family]:
             del self._families[family]

@@ -160,7 +160,10 @@ class Client:
         return answer if "deletionTimestamp" in answer["metadata"] else None
 
     async def log(self, namespace: str, pod: str, container: str, seconds: int) -> str:
-        query = {"container": container, "sinceSeconds": seconds, "tailLines": 500, "limitBytes": 2**20}
+        return await self.tail(namespace, pod, container, 500, seconds)
+
+    async def tail(self, namespace: str, pod: str, container: str, lines: int, seconds: int = 0) -> str:
+        query = {"container": container, "sinceSeconds": seconds, "tailLines": lines, "limitBytes": 2**20}
         return (await self._send("GET", f"{POD.path(namespace, pod)}/log", query=query)).decode(errors="replace")
 
 

@@ -18,10 +18,12 @@ class Kind:
 
 
 INFERENCE_MODEL = Kind(names.API_VERSION, names.PLURAL, names.KIND)
+INFERENCE_PROFILE = Kind(names.API_VERSION, names.PROFILE_PLURAL, names.PROFILE_KIND)
 CONFIG_MAP = Kind("v1", "configmaps", "ConfigMap")
 CONTROLLER_REVISION = Kind("apps/v1", "controllerrevisions", "ControllerRevision")
 DEPLOYMENT = Kind("apps/v1", "deployments", "Deployment")
 DISRUPTION_BUDGET = Kind("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
+JOB = Kind("batch/v1", "jobs", "Job")
 POD = Kind("v1", "pods", "Pod")
 SECRET = Kind("v1", "secrets", "Secret")
 SERVICE = Kind("v1", "services", "Service")
@@ -29,6 +31,6 @@ EVENT = Kind("v1", "events", "Event")
 LEASE = Kind("coordination.k8s.io/v1", "leases", "Lease")
 
 # Watched kinds, with the label that the API server filters them by.
-WATCHED: dict[Kind, str | None] = {INFERENCE_MODEL: None} | dict.fromkeys(
-    (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, POD, SECRET, SERVICE), names.NAME
+WATCHED: dict[Kind, str | None] = {INFERENCE_MODEL: None, INFERENCE_PROFILE: None} | dict.fromkeys(
+    (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, JOB, POD, SECRET, SERVICE), names.NAME
 )

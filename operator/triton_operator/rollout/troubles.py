@@ -23,6 +23,7 @@ PASSING = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS, NOT_STARTED
 OUT_OF_REACH = ("SourceUnreachable", "NoCredentials")
 
 PULL_PATIENCE = 30.0  # the kubelet's first two tries, and a little more
+WITHOUT_A_SPARE = "; or, to replace pods without a spare one, set rollout.maxUnavailable to 1"
 
 _PULL_FAULTS = {"ErrImagePull": PULL_PATIENCE, "ImagePullBackOff": PULL_PATIENCE}
 _PULL_FAULTS |= {"InvalidImageName": 0.0, "ErrImageNeverPull": 0.0}
@@ -69,7 +70,7 @@ def _unschedulable(pod: str, cause: str) -> Failure:
         if "persistentvolumeclaim" in cause.lower():
             mend = "Create the claim, or mend its name in the pvc:// URI"
         return Failure(reason=UNSCHEDULABLE, message=f"pod {pod} fits no node: {cause}. {mend}.")
-    mend = "Free or add a GPU; or, to replace pods without a spare one, set rollout.maxUnavailable to 1"
+    mend = f"Free or add a GPU{WITHOUT_A_SPARE}"
     return Failure(reason=NO_GPU, message=f"pod {pod} finds no free GPU: {cause}. {mend}.")
 
 

@@ -1,6 +1,7 @@
 """Control of one server: what it serves, loads, unloads, settings and requests."""
 
 import asyncio
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ import grpc
 from tritonclient.grpc import service_pb2 as pb
 from tritonclient.grpc import service_pb2_grpc
 
+from triton_operator import modelconfig
 from triton_operator.api import names
 from triton_operator.protocol.served import Served, Version, pins_of
 from triton_operator.triton import CHANNEL_OPTIONS
@@ -64,7 +66,7 @@ class Server:
         metadata, index, statistics = await asyncio.gather(
             self._call("ServerMetadata", pb.ServerMetadataRequest()),
             self._call("RepositoryIndex", pb.RepositoryIndexRequest(ready=True)),
-            self._statistics(),
+            self.statistics(),
         )
         counted = {(model.name, model.version): model.inference_stats for model in statistics.model_stats}
         keys = sorted({(model.name, model.version) for model in index.models} | counted.keys())
@@ -75,20 +77,17 @@ class Server:
                 models.setdefault(name, {})[int(number)] = version
         return Served(metadata.version, models)
 
-    async def _statistics(self) -> Any:
+    async def statistics(self) -> Any:
         try:
             return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
         except (RefusedError, UnreachableError):  # also when a version goes while Triton is listing them
             return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
 
     async def _version(self, name: str, number: str, counters: Any) -> Version | None:
-        async def is_ready() -> bool:
-            return bool((await self._call("ModelReady", pb.ModelReadyRequest(name=name, version=number))).ready)
-
         try:
             config = await self.config(name, int(number))
         except TritonError:
-            if await is_ready():
+            if await self.is_ready(name, number):
                 raise
             return None  # unloaded since it was listed
         counters = counters or pb.InferStatistics()
@@ -100,7 +99,20 @@ class Server:
             failures=counters.fail.count,
             nanoseconds=counters.success.ns,
         )
-        return version if await is_ready() else None
+        return version if await self.is_ready(name, number) else None
+
+    async def is_ready(self, model: str, version: str = "") -> bool:
+        return bool((await self._call("ModelReady", pb.ModelReadyRequest(name=model, version=version))).ready)
+
+    async def release(self) -> str:
+        """Triton's own version."""
+        return str((await self._call("ServerMetadata", pb.ServerMetadataRequest())).version)
+
+    async def ready_versions(self) -> dict[str, list[int]]:
+        ready: dict[str, list[int]] = {}
+        for model in (await self._call("RepositoryIndex", pb.RepositoryIndexRequest(ready=True))).models:
+            ready.setdefault(model.name, []).append(int(model.version))
+        return {name: sorted(versions) for name, versions in ready.items()}
 
     async def config(self, model: str, version: int) -> Any:
         """The config in use, after auto-completion."""
@@ -109,6 +121,12 @@ class Server:
     async def load(self, model: str, seconds: float) -> None:
         """Always from the disk: Triton forgets a config override at its next look at the folder."""
         await self._call("RepositoryModelLoad", pb.RepositoryModelLoadRequest(model_name=model), seconds)
+
+    async def load_as(self, model: str, config: Any, seconds: float) -> None:
+        """With a config that lasts until the model's folder changes, or the server restarts."""
+        override = {"config": {"string_param": json.dumps(modelconfig.to_dict(config))}}
+        request = pb.RepositoryModelLoadRequest(model_name=model, parameters=override)
+        await self._call("RepositoryModelLoad", request, seconds)
 
     async def unload(self, model: str, seconds: float) -> None:
         """The call returns before the memory is free, so this also waits for that."""
@@ -131,6 +149,14 @@ class Server:
         if error := next((message.error_message for message in messages if message.error_message), None):
             raise RefusedError(error)
         return [message.infer_response for message in messages]
+
+    async def share_memory(self, name: str, size: int) -> None:
+        """Have the server map /dev/shm/NAME."""
+        request = pb.SystemSharedMemoryRegisterRequest(name=name, key=f"/{name}", byte_size=size)
+        await self._call("SystemSharedMemoryRegister", request)
+
+    async def unshare_memory(self, name: str) -> None:
+        await self._call("SystemSharedMemoryUnregister", pb.SystemSharedMemoryUnregisterRequest(name=name))
 
     async def set_logging(self, settings: Mapping[str, bool | int | str]) -> None:
         values = {name: {_LOG_TYPES[type(value)]: value} for name, value in settings.items()}

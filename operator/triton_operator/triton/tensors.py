@@ -24,11 +24,33 @@ def _numpy_type(datatype: str) -> Any:
     return ml_dtypes.bfloat16 if datatype == "BF16" else utils.triton_to_np_dtype(datatype)
 
 
+def datatype_of(data_type: int) -> str:
+    """A config's TYPE_STRING is a request's BYTES."""
+    return str(model_config_pb2.DataType.Name(data_type).removeprefix("TYPE_").replace("STRING", "BYTES"))
+
+
+def item_size(datatype: str) -> int:
+    """A string takes at least the four bytes of its length."""
+    return 4 if datatype == "BYTES" else int(np.dtype(_numpy_type(datatype)).itemsize)
+
+
+def raw(datatype: str, values: Any) -> bytes:
+    if datatype == "BYTES":
+        texts = (each if isinstance(each, bytes) else each.encode() for each in values)
+        return b"".join(len(each).to_bytes(4, "little") + each for each in texts)
+    return np.array(values, dtype=_numpy_type(datatype)).tobytes()
+
+
+def has_named_sequences(config: Any) -> bool:
+    controls = [control for each in config.sequence_batching.control_input for control in each.control]
+    return any(control.data_type == model_config_pb2.TYPE_STRING for control in controls)
+
+
 def _request(model: str, version: int, config: Any, inputs: Iterable[tuple[str, str, Sequence[int], bytes]]) -> Any:
     request = service_pb2.ModelInferRequest(model_name=model, model_version=str(version))
-    for name, datatype, shape, raw in inputs:
+    for name, datatype, shape, data in inputs:
         request.inputs.add(name=name, datatype=datatype, shape=shape)
-        request.raw_input_contents.append(raw)
+        request.raw_input_contents.append(data)
     if config.HasField("sequence_batching") or config.HasField("ensemble_scheduling"):
         _as_whole_sequence(request, config)
     return request
@@ -36,9 +58,8 @@ def _request(model: str, version: int, config: Any, inputs: Iterable[tuple[str, 
 
 def _as_whole_sequence(request: Any, config: Any) -> None:
     """An ensemble may hold a sequence model, and members without sequences ignore these parameters."""
-    controls = [control for each in config.sequence_batching.control_input for control in each.control]
     number = random.randrange(2**30, 2**31)
-    if any(control.data_type == model_config_pb2.TYPE_STRING for control in controls):
+    if has_named_sequences(config):
         request.parameters["sequence_id"].string_param = f"check-{number}"
     else:
         request.parameters["sequence_id"].int64_param = number
@@ -47,11 +68,6 @@ def _as_whole_sequence(request: Any, config: Any) -> None:
 
 
 def for_check(model: str, version: int, config: Any, check: Check) -> Any:
-    def raw(datatype: str, data: list[Any]) -> bytes:
-        if datatype == "BYTES":
-            return b"".join(len(each).to_bytes(4, "little") + each for each in map(str.encode, data))
-        return np.array(data, dtype=_numpy_type(datatype)).tobytes()
-
     inputs = [(each.name, each.datatype, each.shape, raw(each.datatype, each.data)) for each in check.inputs]
     return _request(model, version, config, inputs)
 
@@ -72,8 +88,8 @@ def for_warmup(model: str, version: int, config: Any, sample: Any, files: Mappin
         if name in _made_by_triton(config):
             continue
         batched = config.max_batch_size > 0 and not (name in declared and declared[name].is_shape_tensor)
-        datatype = model_config_pb2.DataType.Name(given.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
-        size = math.prod(given.dims) * (4 if datatype == "BYTES" else np.dtype(_numpy_type(datatype)).itemsize)
+        datatype = datatype_of(given.data_type)
+        size = math.prod(given.dims) * item_size(datatype)
         if size * batch * len(sample.inputs) > LARGEST_SAMPLE:
             return None
         item = _item(given, datatype, size, files)
@@ -100,14 +116,14 @@ def answer_of(responses: Iterable[Any]) -> dict[str, Tensor]:
     """A stream's outputs are joined in order, and have the shape of the last of them."""
     answer: dict[str, Tensor] = {}
     for response in responses:
-        for output, raw in zip(response.outputs, response.raw_output_contents, strict=False):
+        for output, data in zip(response.outputs, response.raw_output_contents, strict=False):
             earlier = answer[output.name].data if output.name in answer else []
-            answer[output.name] = Tensor(list(output.shape), earlier + _values(output.datatype, raw))
+            answer[output.name] = Tensor(list(output.shape), earlier + _values(output.datatype, data))
     return answer
 
 
-def _values(datatype: str, raw: bytes) -> list[Any]:
+def _values(datatype: str, data: bytes) -> list[Any]:
     if datatype == "BYTES":
-        return [each.decode(errors="replace") for each in utils.deserialize_bytes_tensor(raw)]
-    array = np.frombuffer(raw, dtype=_numpy_type(datatype))
+        return [each.decode(errors="replace") for each in utils.deserialize_bytes_tensor(data)]
+    array = np.frombuffer(data, dtype=_numpy_type(datatype))
     return list((array.astype(float) if datatype == "BF16" else array).tolist())

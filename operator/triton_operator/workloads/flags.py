@@ -9,6 +9,15 @@ EXIT_TIMEOUT = 30  # Triton's default for --exit-timeout-secs
 
 _RESTRICTED = f"model-repository,trace,logging,shared-memory:{names.CONTROL_HEADER}=$({KEY_VARIABLE})"
 
+# A profiler's server answers only its neighbour, and refreshes its gauges within a short measurement.
+FOR_PROFILING = (
+    "--allow-http=false",
+    "--grpc-address=127.0.0.1",
+    "--allow-metrics=true",
+    "--metrics-address=127.0.0.1",
+    "--metrics-interval-ms=250",
+)
+
 _REFUSED = {
     "the operator decides which models are loaded": (
         "model-repository", "model-store", "model-control-mode", "load-model", "repository-poll-secs",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
-from triton_operator.api.resource import InferenceModel
+from triton_operator.api.resource import InferenceModel, Metadata
 from triton_operator.protocol.manifest import QUERIES_KEY
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.template import PORTS, Template
@@ -22,15 +22,18 @@ class Pods:
     extra: int = 0
 
 
-def _owned(resource: InferenceModel, api_version: str, kind: str, name: str, **fields: object) -> Json:
-    owner = resource.metadata
+def owned(owner: Metadata, owner_kind: str, api_version: str, kind: str, name: str, **fields: object) -> Json:
     metadata: Json = {"name": name, "labels": {names.NAME: owner.name, "app.kubernetes.io/managed-by": names.MANAGER}}
     if owner.namespace:
         metadata["namespace"] = owner.namespace
     if owner.uid:
-        reference = {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": owner.name, "uid": owner.uid}
+        reference = {"apiVersion": names.API_VERSION, "kind": owner_kind, "name": owner.name, "uid": owner.uid}
         metadata["ownerReferences"] = [reference | {"controller": True}]
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def _owned(resource: InferenceModel, api_version: str, kind: str, name: str, **fields: object) -> Json:
+    return owned(resource.metadata, names.KIND, api_version, kind, name, **fields)
 
 
 def _selector(resource: InferenceModel) -> dict[str, str]:

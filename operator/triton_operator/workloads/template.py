@@ -21,11 +21,13 @@ from triton_operator.workloads.mounts import CLAIM, Mount, mounts_of
 
 # Every start of Triton waits for the agent to lay out the last good revision and name its models, so a
 # candidate that crashes Triton cannot make it crash again.
-START_SCRIPT = f"""\
+AWAIT_MODELS = f"""\
 read -r boot </proc/sys/kernel/random/uuid
 echo "$boot" >{names.START}/request
 until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
-while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
+"""
+START_SCRIPT = f"""\
+{AWAIT_MODELS}while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
 exec tritonserver "$@"
 """
 
@@ -33,7 +35,7 @@ PORTS = {"http": names.HTTP_PORT, "grpc": names.GRPC_PORT, "metrics": names.METR
 OWN_VOLUMES = ("operator-data", "operator-manifest", "operator-start")
 TRITON_UID = 1000  # `triton-server` in NVIDIA's images
 
-_CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
+CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def _agent(image: AgentImage, template_id: str, mounts: list[Mount], storage: in
         "restartPolicy": "Always",
         "command": ["triton-operator", "agent", f"--template={template_id}", *limit],
         "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
-        "securityContext": _CONFINED,
+        "securityContext": CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": "operator-data", "mountPath": names.DATA},
@@ -140,7 +142,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
             "timeoutSeconds": 3,
             "failureThreshold": 5,  # outlasts a restart of the agent's process
         },
-        "securityContext": _CONFINED,
+        "securityContext": CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             *(

@@ -9,8 +9,8 @@ spec:
   names:
     kind: InferenceModel
     listKind: InferenceModelList
-    plural: inferencemodels
     singular: inferencemodel
+    plural: inferencemodels
     shortNames:
     - im
   versions:

@@ -19,24 +19,26 @@ class Format(StrEnum):
     JSON = "json"
 
 
-def _label(text: str | None) -> str | None:
+def label(text: str | None) -> str | None:
     if text is not None and not _LABEL.fullmatch(text):
         raise typer.BadParameter(f"{text!a} is not a name: use at most 63 lower-case letters, digits and '-'")
     return text
 
 
-def _name(text: str) -> str | None:
+def model_name(text: str | None) -> str | None:
+    if text is None:
+        return None
     prefix, slash, name = text.rpartition("/")
     kind, _, group = prefix.lower().partition(".")
     if slash and not (kind in _KINDS and group in _GROUPS):
         raise typer.BadParameter(f"{prefix!a} is not {names.KIND}: write NAME or im/NAME")
-    return _label(name)
+    return label(name)
 
 
-Name = Annotated[str, typer.Argument(metavar="NAME", callback=_name, help="An InferenceModel: NAME or im/NAME.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=model_name, help="An InferenceModel: NAME or im/NAME.")]
 Namespace = Annotated[
     str | None,
-    typer.Option("--namespace", "-n", metavar="NAME", callback=_label, help="Default: the context's namespace."),
+    typer.Option("--namespace", "-n", metavar="NAME", callback=label, help="Default: the context's namespace."),
 ]
 Context = Annotated[
     str | None, typer.Option("--context", metavar="NAME", help="Default: the kubeconfig's current context.")

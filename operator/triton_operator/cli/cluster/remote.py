@@ -16,7 +16,7 @@ from triton_operator.cli.cluster import history, terminal
 from triton_operator.cli.cluster.snapshot import CommandError, Snapshot
 from triton_operator.kube import user
 from triton_operator.kube.client import ApiError
-from triton_operator.kube.kinds import CONTROLLER_REVISION, INFERENCE_MODEL
+from triton_operator.kube.kinds import CONTROLLER_REVISION, INFERENCE_MODEL, Kind
 
 T = TypeVar("T")
 
@@ -85,16 +85,23 @@ class Remote:
         raise self._no_api_server()
 
     async def read_again(self) -> Snapshot | None:
-        """None if it has gone. Credentials that have run out meanwhile are renewed."""
+        """None if it has gone."""
+        body = await self.get(INFERENCE_MODEL, self.name)
+        return Snapshot(body) if body else None
+
+    async def get(self, kind: Kind, name: str) -> Json | None:
+        """Credentials that have run out meanwhile are renewed."""
         try:
-            body = await self._client.get(INFERENCE_MODEL, self.namespace, self.name)
+            return await self._client.get(kind, self.namespace, name)
         except ApiError as error:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
             await self._client.close()
             self._client = await user.connect(self._kubeconfig, self._context)
-            body = await self._client.get(INFERENCE_MODEL, self.namespace, self.name)
-        return Snapshot(body) if body else None
+            return await self._client.get(kind, self.namespace, name)
+
+    async def create(self, kind: Kind, body: Json) -> Json:
+        return await self._client.create(kind, body)
 
     async def history(self, now: Snapshot) -> list[history.Entry]:
         bodies = await self._client.read_all(CONTROLLER_REVISION, self.namespace, f"{names.NAME}={self.name}")

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import typer
 
 from triton_operator.api.base import Json
-from triton_operator.cli import yaml_writer
-from triton_operator.cli.report import printable
+from triton_operator.documents import yaml_writer
+from triton_operator.documents.notes import printable
 
 
 def plain(text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import yaml
 
-from triton_operator.cli import yaml_scalars
+from triton_operator.documents import yaml_scalars
 
 
 class _Dumper(yaml.SafeDumper):

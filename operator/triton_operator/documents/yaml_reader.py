@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from triton_operator.cli import report, yaml_scalars
-from triton_operator.cli.files import MAX_FILE_SIZE, UnreadableError
-from triton_operator.cli.report import Note
+from triton_operator.documents import yaml_scalars
+from triton_operator.documents.notes import MAX_FILE_SIZE, Note, UnreadableError
 from triton_operator.modelconfig import FieldPath
 
 MAX_DEPTH = 64
@@ -62,13 +61,13 @@ def documents(label: str, text: str) -> Iterator[YamlDocument]:
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         message = "it has a control character, which YAML forbids. Remove it, or check that this is a text file."
-        raise UnreadableError(report.error(label, line, "yaml", message)) from None
+        raise UnreadableError(Note.error(label, line, "yaml", message)) from None
 
 
 def _syntax_note(label: str, text: str, error: yaml.MarkedYAMLError) -> Note:
     index, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit of its own
-        return report.error(label, index + 1, "too-large", _TOO_DEEP)
+        return Note.error(label, index + 1, "too-large", _TOO_DEEP)
     source = "".join(text.split("\n")[index : index + 1])
     if "\t" in source[: len(source) - len(source.lstrip())]:
         mend = "Indent with spaces: YAML takes no tabs there."
@@ -81,7 +80,7 @@ def _syntax_note(label: str, text: str, error: yaml.MarkedYAMLError) -> Note:
     else:
         mend = "Check the indentation, quotes and brackets here and just above."
     problem = " ".join(filter(None, (error.problem, error.context)))
-    return report.error(label, index + 1, "yaml", f"column {column + 1}: this is not YAML: {problem}. {mend}")
+    return Note.error(label, index + 1, "yaml", f"column {column + 1}: this is not YAML: {problem}. {mend}")
 
 
 class _Reader:
@@ -100,7 +99,7 @@ class _Reader:
                 yield self._document
 
     def _fault(self, event: Any, rule: str, message: str) -> UnreadableError:
-        return UnreadableError(report.error(self._label, _line(event), rule, message))
+        return UnreadableError(Note.error(self._label, _line(event), rule, message))
 
     def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
         self._values += values
@@ -169,7 +168,7 @@ class _Reader:
                 continue
             if key in own:
                 message = f'the key "{key}" is given twice, and kubectl keeps only the last. Remove one.'
-                self._document.notes.append(report.warning(self._label, _line(event), "key-repeated", message))
+                self._document.notes.append(Note.warning(self._label, _line(event), "key-repeated", message))
             own[key] = value
         return merged | own
 
@@ -185,7 +184,7 @@ class _Reader:
         meaning = _resolved(event)
         if not isinstance(meaning, str) and (sent := json.dumps(meaning)) != event.value:
             message = f'kubectl reads the unquoted key {event.value} as {sent}. Write "{event.value}".'
-            self._document.notes.append(report.error(self._label, _line(event), "unquoted", message))
+            self._document.notes.append(Note.error(self._label, _line(event), "unquoted", message))
         return str(event.value)
 
 

@@ -1,0 +1,30 @@
+"""Between the controller and a Job's profiler, which has no Kubernetes credentials.
+
+The brief reaches it in a ConfigMap. It answers in its log: a line for each step, and the results as the last.
+"""
+
+from pydantic import Field
+
+from triton_operator.api.base import Record
+from triton_operator.api.profile import ProfileSpec
+from triton_operator.profiler.config import plan
+
+FORMAT = 1
+STEP_LINE = "step: "
+RESULTS_LINE = "results: "
+
+
+class Brief(Record):
+    format: int = FORMAT
+    spec: ProfileSpec
+    revision: str
+    cpu: bool
+    patience: float  # seconds without progress, for the models' files
+    examples: dict[str, str] = Field(default_factory=dict)  # by model: the inputs of its first check, in JSON
+
+    def plan(self) -> plan.Plan:
+        return plan.read("analyzerConfig", self.spec.analyzer_config, cpu=self.cpu, in_pod=True)
+
+
+def last_line(log: str, start: str) -> str | None:
+    return next((line.removeprefix(start) for line in reversed(log.split("\n")) if line.startswith(start)), None)

@@ -1,0 +1,1 @@
+"""Model Analyzer's YAML, read into a plan. Pure."""

@@ -1,0 +1,38 @@
+"""A plan in words, as `--dry-run` prints it."""
+
+from collections.abc import Iterator
+
+from triton_operator.profiler.config.plan import Plan
+from triton_operator.profiler.config.tasks import Search, Task
+from triton_operator.profiler.variants import as_on_cpu, in_words, variant_name
+
+
+def remarks(plan: Plan) -> Iterator[str]:
+    """What will not be done as the file says."""
+    mode = plan.config.triton_launch_mode
+    if mode in ("docker", "c_api") and "triton_launch_mode" not in plan.ignored:
+        yield f"triton_launch_mode {mode} runs as local, with {plan.config.triton_server_path}"
+    by_reason: dict[str, list[str]] = {}
+    for key, reason in plan.ignored.items():
+        by_reason.setdefault(reason, []).append(key)
+    for reason, keys in by_reason.items():
+        yield f"ignored {', '.join(keys)}: {reason}"
+
+
+def outline(plan: Plan) -> Iterator[str]:
+    for model in plan.config.profile_models or ["MODEL"]:
+        yield f"{model}:" if plan.config.profile_models else "Each MODEL that no other calls:"
+        yield from (f"  {line}" for line in _outline(plan.task(model)))
+
+
+def _outline(task: Task) -> Iterator[str]:
+    yield f"goal: {task.goal}"
+    loads = ", ".join(f"{load:g}" for load in task.loads) or f"searched from {task.load_span}"
+    yield f"{'request rate' if task.by_rate else 'concurrency'}: {loads}"
+    yield f"items in a request: {', '.join(map(str, task.batch_sizes))}"
+    if task.search is not Search.LISTED and not task.swept:
+        yield f"{task.search} search: {task.instance_span} instances, batches of {task.batch_span}"
+        return
+    yield f"{variant_name(task.model, None)}: its config as it is"
+    for number, patches in enumerate(task.variants(list(task.swept))):
+        yield f"{variant_name(task.model, number)}: {in_words(task.model, as_on_cpu(patches, task.on_cpu))}"

@@ -1,0 +1,81 @@
+"""The Triton beside us in an InferenceProfile's pod. Its start script starts it anew whenever we ask."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+
+from triton_operator.api import names
+from triton_operator.modelconfig import ModelConfig
+from triton_operator.profiler import ProfileError
+from triton_operator.profiler.config.tasks import Task
+from triton_operator.profiler.hosts.base import Endpoint, Host, comes_up
+from triton_operator.profiler.hosts.repository import Repository
+from triton_operator.protocol.page import STATUS_PATH, Page
+from triton_operator.triton.server import Server
+from triton_operator.workloads import flags
+from triton_operator.workloads.profile_job import ENDED_FILE, RESTART_FILE
+
+START_PATIENCE = 360.0  # after several crashes, the kubelet waits five minutes to restart a container
+
+
+class Pod(Host):
+    def __init__(self, revision: str) -> None:
+        self._revision, self._repository = revision, Repository(Path("/", names.MODELS))
+        address = f"127.0.0.1:{names.GRPC_PORT}"
+        server = Server(address, os.environ[flags.KEY_VARIABLE])
+        self.endpoint = Endpoint(server, address, f"http://127.0.0.1:{names.METRICS_PORT}/metrics")
+
+    async def await_files(self, patience: float, tell: Callable[[str], None]) -> None:
+        """For as long as the agent gets on with them."""
+        page, deadline = Page(), time.monotonic() + patience
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{names.AGENT_PORT}") as http:
+            while not page.boot:
+                await asyncio.sleep(0.2)
+                fetched = page.fetched
+                with suppress(aiohttp.ClientError, TimeoutError):
+                    async with http.get(STATUS_PATH, raise_for_status=True) as answer:
+                        page = Page.model_validate_json(await answer.read())
+                if page.fetched != fetched:
+                    deadline = time.monotonic() + patience
+                problems = sorted(page.problems.values(), key=lambda problem: not problem.lasting)
+                if (problems and problems[0].lasting) or time.monotonic() > deadline:
+                    cause = problems[0].message if problems else "see the log of the pod's agent."
+                    raise ProfileError(f"the models' files did not arrive: {cause}")
+                if page.progress:
+                    tell(page.progress.doing)
+
+    def uncalled_models(self) -> list[str]:
+        return self._repository.uncalled()
+
+    async def config(self, model: str) -> ModelConfig:
+        config = self._repository.config(model)
+        config.parameters.pop(names.MARKER, None)
+        return config
+
+    def callees(self, model: str) -> list[str]:
+        return self._repository.callees(model)
+
+    def fingerprint(self, family: Mapping[str, ModelConfig]) -> str:
+        return self._revision
+
+    async def prepare(self, task: Task, family: Mapping[str, ModelConfig]) -> None:
+        await self.reset()
+
+    async def reset(self) -> None:
+        request, deadline = Path(RESTART_FILE), time.monotonic() + START_PATIENCE
+        await asyncio.to_thread(request.touch)
+        while await asyncio.to_thread(request.exists) and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        if not await comes_up(self.endpoint.server, deadline - time.monotonic(), Path(ENDED_FILE).exists):
+            raise ProfileError(f"Triton does not start. Check triton_server_flags.{self.last_words()}")
+
+    async def release(self) -> None:
+        """The next model begins with a new server."""
+
+    def last_words(self) -> str:
+        return f" See the log of the pod's container {names.TRITON}."

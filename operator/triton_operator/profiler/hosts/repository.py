@@ -1,0 +1,102 @@
+"""A model repository on this machine. It is only ever read."""
+
+import difflib
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from triton_operator import modelconfig
+from triton_operator.api.base import digest
+from triton_operator.modelconfig import ConfigError, ModelConfig
+from triton_operator.profiler import ProfileError
+from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, mentioned
+
+SMALL = 16 * 2**20
+MOST_FILES = 100_000
+
+
+def members_of(config: ModelConfig) -> list[str]:
+    return list(dict.fromkeys(step.model_name for step in config.ensemble_scheduling.step))
+
+
+class Repository:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+
+    def names(self) -> list[str]:
+        try:
+            folders = sorted(path for path in self.folder.iterdir() if path.is_dir() and path.name[0] != ".")
+        except OSError as error:
+            mend = "Mend it, or give --model-repository; a relative path starts at the working directory"
+            raise ProfileError(f"model_repository {self.folder} cannot be read: {error.strerror}. {mend}.") from None
+        return [each.name for each in folders if (each / CONFIG).exists() or any(each.glob("[0-9]*/"))]
+
+    def uncalled(self) -> list[str]:
+        names = self.names()
+        called = {other for name in names for other in (*members_of(self.config(name)), *self.callees(name))}
+        return [name for name in names if name not in called] or names
+
+    def config(self, model: str) -> ModelConfig:
+        if model not in (names := self.names()):
+            close = difflib.get_close_matches(model, names, n=1)
+            mend = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(names[:20]) or 'none'}."
+            raise ProfileError(f"there is no model {model} in {self.folder}. {mend}")
+        path = self.folder / model / CONFIG
+        try:
+            return modelconfig.parse(path.read_bytes()) if path.exists() else ModelConfig()
+        except ConfigError as error:
+            raise ProfileError(f"{path}: {error}") from None
+
+    def code(self, model: str) -> str:
+        sources = (path for path in self._files(model) if path.suffix == ".py" and path.stat().st_size <= LARGEST_TEXT)
+        return "\n".join(path.read_text(errors="replace") for path in sources)
+
+    def callees(self, model: str) -> list[str]:
+        others = [name for name in self.names() if name != model]
+        values = {parameter.string_value for parameter in self.config(model).parameters.values()}
+        return sorted({*mentioned(self.code(model), others), *values.intersection(others)})
+
+    def fingerprint(self, models: Iterable[str]) -> str:
+        """Weights are known by their size and time, so that resuming does not wait for gigabytes to be read."""
+
+        def stamp(path: Path) -> object:
+            status = path.stat()
+            if status.st_size > SMALL:
+                return status.st_size, status.st_mtime_ns
+            return hashlib.sha256(path.read_bytes()).hexdigest()
+
+        files = (path for model in models for path in self._files(model))
+        return digest({ascii(path.relative_to(self.folder)): stamp(path) for path in files}, 32)
+
+    def mirror(self, model: str, config: ModelConfig, target: Path) -> None:
+        """Python would write __pycache__ beside the code, and make every load a full one. A file stops it.
+
+        Small files are copied, since newer Tritons refuse labels that lead outside the model's folder.
+        """
+        home = self.folder / model
+        for folder in (home, *home.glob("[0-9]*/")):  # an ensemble's version folder is empty
+            (target / model / folder.relative_to(home)).mkdir(parents=True, exist_ok=True)
+        for path in self._files(model):
+            copy = target / model / path.relative_to(home)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if path.stat().st_size > SMALL:
+                copy.symlink_to(path)
+            else:
+                shutil.copyfile(path, copy)
+                copy.chmod(path.stat().st_mode | 0o600)
+            if path.suffix == ".py":
+                (copy.parent / "__pycache__").touch()
+        (target / model / CONFIG).write_text(modelconfig.to_text(config), encoding="utf-8")
+
+    def _files(self, model: str) -> Iterator[Path]:
+        count = 0
+        for folder, children, files in os.walk(self.folder / model, followlinks=True):
+            here = Path(folder).resolve()
+            inner = (name for name in children if not here.is_relative_to(Path(folder, name).resolve()))
+            children[:] = sorted(name for name in inner if name != "__pycache__")
+            if (count := count + len(children) + len(files)) > MOST_FILES:
+                raise ProfileError(f"{self.folder / model} has more than {MOST_FILES:,} files. Pack them.")
+            paths = (Path(folder, name) for name in sorted(files) if name != "__pycache__")
+            yield from filter(Path.is_file, paths)

@@ -1,0 +1,62 @@
+"""From an InferenceProfile and a revision to a Job, or to the reason why there can be none. Pure."""
+
+import json
+from typing import NamedTuple
+
+from triton_operator.api.base import Json, seconds
+from triton_operator.api.models import Check
+from triton_operator.api.profile import MAX_INPUT_BYTES, InferenceProfile
+from triton_operator.api.resource import Spec
+from triton_operator.profiler import ProfileError
+from triton_operator.profiler.brief import Brief
+from triton_operator.profiler.config.plan import InvalidPlanError
+from triton_operator.revisions import layouts
+from triton_operator.revisions.review import context_of
+from triton_operator.revisions.revision import Revision
+from triton_operator.workloads import flags, profile_job
+from triton_operator.workloads.template import AgentImage
+
+
+class Launch(NamedTuple):
+    config_map: Json
+    job: Json
+
+
+def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: AgentImage) -> Launch:
+    """`spec` is the InferenceModel's as it is now, which may be ahead of the revision."""
+    if sum(len(text.encode()) for text in profile.spec.input_data.values()) > MAX_INPUT_BYTES:
+        raise ProfileError("inputData is larger than 512 KiB. Put the files in the model's folder, or on a claim.")
+    served = Spec.model_validate(revision.spec, extra="ignore")
+    brief = Brief(
+        spec=profile.spec,
+        revision=revision.id,
+        cpu=profile.spec.cpu or context_of(served).gpus == 0,
+        patience=seconds(spec.rollout.progress_deadline),
+        examples={name: _example(model.checks[0]) for name, model in served.models.items() if model.checks},
+    )
+    try:
+        plan = brief.plan()
+    except InvalidPlanError as error:
+        raise ProfileError(str(error)) from None
+    known = [model.name for model in revision.models]
+    if absent := [model for model in plan.config.profile_models if model not in known]:
+        owner = profile.spec.model_ref.name
+        raise ProfileError(f"profile_models has {absent[0]}, which {owner} does not serve. Use: {', '.join(known)}.")
+    first, *others = map(plan.task, plan.config.profile_models or known[:1])
+    if any((task.server_flags, task.environment) != (first.server_flags, first.environment) for task in others):
+        raise ProfileError("the models have different Triton flags or variables. Give each an InferenceProfile.")
+
+    stage = layouts.stage_of(revision)
+    manifest, texts = layouts.catalogue([stage], [revision])
+    data = layouts.config_map_data(manifest.but(start={revision.template.id: stage.layout.id}), texts)
+    needed = dict.fromkeys(flag for task in (first, *others) for flag in task.flags_for([]))
+    had = set(map(flags.flag_name, [*revision.template.flags, *served.server.args]))
+    added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in had]
+    return Launch(
+        profile_job.config_map(profile, data | {profile_job.BRIEF_KEY: json.dumps(brief.dump())}),
+        profile_job.job(profile, revision.id, revision.template, image, added, first.environment),
+    )
+
+
+def _example(check: Check) -> str:
+    return json.dumps([each.dump() for each in check.inputs])

@@ -1,0 +1,173 @@
+"""The tensors of one item: made up from the config, or read from perf_analyzer's `input-data` files."""
+
+import base64
+import hashlib
+import json
+import math
+import string
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from triton_operator import modelconfig
+from triton_operator.modelconfig import ModelConfig
+from triton_operator.profiler import ProfileError
+from triton_operator.profiler.config.flags import Flags
+from triton_operator.triton import tensors
+
+LARGEST = 512 * 2**20  # of a file, and of all the requests of a measurement together
+
+_FORM = 'Write {"data": [{"INPUT": [1, 2, 3]}]}, or for a shape of its own, {"INPUT": {"content": ..., "shape": ...}}'
+
+
+class Tensor(NamedTuple):
+    datatype: str
+    shape: list[int]  # without the batch dimension
+    data: bytes
+
+
+Item = dict[str, Tensor]
+Streams = list[list[Item]]  # for a model with sequences, each is one sequence; otherwise they are only joined
+
+
+def streams_for(config: ModelConfig, flags: Flags, given: Mapping[str, str], example: str | None = None) -> Streams:
+    """`given` holds files that came as text, by their paths. An `example` serves where the flags say nothing."""
+    if stray := flags.shape.keys() - {each.name for each in config.input}:
+        known = ", ".join(each.name for each in config.input)
+        raise ProfileError(f"perf_analyzer_flags has a shape for {min(stray)}, which is no input. Use one of: {known}.")
+    maker = _Maker(config, flags)
+    if example and not (flags.input_data or flags.shape or flags.string_data):
+        with suppress(ValueError, ProfileError):
+            return [[maker.from_request(json.loads(example))]]
+    streams: Streams = []
+    for name in flags.data_paths:
+        try:
+            if name not in given and Path(name).is_dir():
+                streams.append([maker.from_folder(Path(name))])
+            else:
+                streams += maker.from_json(json.loads(given.get(name) or modelconfig.decode(read(Path(name)))))
+        except OSError as error:
+            raise ProfileError(f"input-data {error.filename} cannot be read: {error.strerror}. Check it.") from None
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise ProfileError(f"input-data {name} cannot be used: {error}.") from None
+    return streams or [[maker.made_up()]]
+
+
+def read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(LARGEST + 1)
+    if len(data) > LARGEST:
+        raise ProfileError(f"input-data {path} is larger than 512 MiB. Give fewer samples.")
+    return data
+
+
+class _Maker:
+    def __init__(self, config: ModelConfig, flags: Flags) -> None:
+        self._config, self._flags = config, flags
+        self._inputs = {each.name: each for each in config.input}
+        self._random = np.random.default_rng(0)
+
+    def _shape(self, name: str, given: list[int] | None = None) -> list[int]:
+        dims = list(self._inputs[name].dims)
+        samples = (list(each.inputs[name].dims) for each in self._config.model_warmup if name in each.inputs)
+        shape = given or self._flags.shape.get(name) or (next(samples, dims) if -1 in dims else dims)
+        if -1 in shape:
+            example = ",".join(str(dim if dim > 0 else 16) for dim in dims)
+            mend = f'Give its usual size in perf_analyzer_flags, as in shape: ["{name}:{example}"]'
+            raise ProfileError(f"input {name} has the variable dims {dims}. {mend}.")
+        if len(shape) != len(dims) or any(dim not in (-1, size) for dim, size in zip(dims, shape, strict=True)):
+            mend = "Give a shape that fits, without the batch dimension"
+            raise ProfileError(f"input {name} has the dims {dims}, so its shape cannot be {shape}. {mend}.")
+        return shape
+
+    def made_up(self) -> Item:
+        return {
+            name: self._made_up(name, tensors.datatype_of(each.data_type))
+            for name, each in self._inputs.items()
+            if not each.optional or name in self._flags.shape
+        }
+
+    def _made_up(self, name: str, datatype: str) -> Tensor:
+        """Integers are 0 or 1, since they mostly index or mask something."""
+        shape, flags = self._shape(name), self._flags
+        count = math.prod(shape)
+        if count * (tensors.item_size(datatype) + flags.string_length * (datatype == "BYTES")) > LARGEST:
+            raise ProfileError(f"input {name} takes more than 512 MiB with the shape {shape}. Give a smaller one.")
+        values: Any
+        if datatype == "BYTES":
+            letters = self._random.choice(list(string.ascii_letters), flags.string_length)
+            values = ["".join(letters) if flags.string_data is None else flags.string_data] * count
+        elif "zero" in flags.input_data:
+            values = np.zeros(count, np.int8)
+        elif datatype in ("FP16", "BF16", "FP32", "FP64"):
+            values = self._random.random(count, np.float32)
+        else:
+            values = self._random.integers(0, 2, count, np.int8)
+        return Tensor(datatype, shape, tensors.raw(datatype, values))
+
+    def from_folder(self, folder: Path) -> Item:
+        """A file for each input: its bytes, or for strings, one to a line."""
+        item = {}
+        for name, each in self._inputs.items():
+            if not each.optional or (folder / name).exists():
+                data, datatype = read(folder / name), tensors.datatype_of(each.data_type)
+                item[name] = self._checked(name, None, data.splitlines() if datatype == "BYTES" else data)
+        return item
+
+    def from_request(self, inputs: list[Any]) -> Item:
+        """The first item of an inference request."""
+        item = {}
+        for each in inputs:
+            declared, shape = self._inputs.get(each["name"]), each["shape"]
+            if declared and self._config.max_batch_size and not declared.is_shape_tensor:
+                shape = shape[1:]
+            item[each["name"]] = {"content": each["data"][: math.prod(shape)], "shape": shape}
+        return self._from_step(item)
+
+    def from_json(self, document: Any) -> Streams:
+        data = document.get("data") if isinstance(document, dict) else None
+        if not data or not isinstance(data, list) or not all(data):
+            raise ValueError(f"it has no data. {_FORM}")
+        streams = data if all(isinstance(each, list) for each in data) else [data]
+        return [[self._from_step(step) for step in stream] for stream in streams]
+
+    def _from_step(self, step: Any) -> Item:
+        if not isinstance(step, dict):
+            raise ValueError(f"a step is not an object. {_FORM}")
+        required = {name for name, each in self._inputs.items() if not each.optional}
+        if wrong := (step.keys() - self._inputs.keys()) or (required - step.keys()):
+            fault = "has" if min(wrong) in step else "lacks"
+            raise ValueError(f"a step {fault} {min(wrong)}, and the model's inputs are {', '.join(self._inputs)}")
+        return {name: self._from_value(name, value) for name, value in step.items()}
+
+    def _from_value(self, name: str, value: Any) -> Tensor:
+        shape, content = (value.get("shape"), value.get("content", value)) if isinstance(value, dict) else (None, value)
+        if isinstance(content, dict):
+            return self._checked(name, shape, base64.b64decode(content.get("b64", ""), validate=True))
+        values = np.array(content, dtype=object).ravel().tolist()
+        return self._checked(
+            name, shape, [base64.b64decode(v.get("b64", "")) if isinstance(v, dict) else v for v in values]
+        )
+
+    def _checked(self, name: str, given: list[int] | None, content: bytes | list[Any]) -> Tensor:
+        datatype, shape = tensors.datatype_of(self._inputs[name].data_type), self._shape(name, given)
+        if isinstance(content, bytes) and datatype == "BYTES":  # serialized already, or one string
+            whole = int.from_bytes(content[:4], "little") == len(content) - 4 or math.prod(shape) > 1
+            return Tensor(datatype, shape, content if whole else tensors.raw(datatype, [content]))
+        count = len(content) / tensors.item_size(datatype) if isinstance(content, bytes) else len(content)
+        if count != math.prod(shape):
+            raise ValueError(f"{name} has {count:g} values, and its shape {shape} takes {math.prod(shape)}")
+        if isinstance(content, list) and any(isinstance(v, str | bytes) != (datatype == "BYTES") for v in content):
+            raise ValueError(f"{name} has values that are not of its type, {datatype}")
+        return Tensor(datatype, shape, content if isinstance(content, bytes) else tensors.raw(datatype, content))
+
+
+def fingerprint(streams: Streams) -> str:
+    whole = hashlib.sha256()
+    for number, stream in enumerate(streams):
+        for name, (_, shape, data) in (each for item in stream for each in item.items()):
+            whole.update(repr((number, name, shape, len(data))).encode() + data)
+    return whole.hexdigest()

@@ -1,0 +1,54 @@
+"""What is measured, under Model Analyzer's tags and headers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+Values = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    more_is_better: bool = False
+
+    @property
+    def header(self) -> str:
+        return f"{self.name} ({self.unit})"
+
+
+THROUGHPUT = "perf_throughput"
+MEAN = "perf_latency_avg"
+MEDIAN = "perf_latency_p50"
+P90 = "perf_latency_p90"
+P95 = "perf_latency_p95"
+P99 = "perf_latency_p99"
+QUEUE = "perf_server_queue"
+ERRORS = "perf_error_rate"
+BATCH = "perf_server_batch_size"
+
+PERCENTILES = {MEDIAN: 50, P90: 90, P95: 95, P99: 99}
+LATENCIES = (MEAN, *PERCENTILES)
+
+METRICS = {
+    THROUGHPUT: Metric("Throughput", "infer/sec", more_is_better=True),
+    MEAN: Metric("Avg Latency", "ms"),
+    **{tag: Metric(f"p{percent} Latency", "ms") for tag, percent in PERCENTILES.items()},
+    ERRORS: Metric("Errors", "%"),
+    "perf_client_response_wait": Metric("Response Wait Time", "ms"),
+    "perf_client_send_recv": Metric("Client Send/Recv", "ms"),
+    QUEUE: Metric("Server Queue time", "ms"),
+    "perf_server_compute_input": Metric("Server Compute Input time", "ms"),
+    "perf_server_compute_infer": Metric("Server Compute Infer time", "ms"),
+    "perf_server_compute_output": Metric("Server Compute Output time", "ms"),
+    BATCH: Metric("Avg Executed Batch", "items", more_is_better=True),
+    "gpu_used_memory": Metric("GPU Memory Usage", "MB"),
+    "gpu_free_memory": Metric("GPU Memory Available", "MB", more_is_better=True),
+    "gpu_total_memory": Metric("GPU Memory Total", "MB", more_is_better=True),
+    "gpu_utilization": Metric("GPU Utilization", "%", more_is_better=True),
+    "gpu_power_usage": Metric("GPU Power Usage", "W"),
+    "cpu_used_ram": Metric("RAM Usage", "MB"),
+    "cpu_available_ram": Metric("RAM Available", "MB", more_is_better=True),
+}
+OLD_TAGS = {"perf_latency": P99}
+TOKEN_TAGS = ("output_token_throughput", "time_to_first_token_", "inter_token_latency_")

@@ -1,0 +1,151 @@
+"""One model on one server: load a variant, and put a load on it. A fault costs that variant, and no more."""
+
+import asyncio
+from collections.abc import Mapping
+
+from triton_operator import modelconfig
+from triton_operator.api.base import digest
+from triton_operator.modelconfig import ConfigError, Context, Model, ModelConfig, Severity
+from triton_operator.profiler import ProfileError
+from triton_operator.profiler.config.tasks import Patches, Task
+from triton_operator.profiler.hosts.base import Host, is_live
+from triton_operator.profiler.hosts.repository import members_of
+from triton_operator.profiler.load import gauges, inputs
+from triton_operator.profiler.load.crew import Crew
+from triton_operator.profiler.load.generator import Generator
+from triton_operator.profiler.variants import Loaded, VariantError, base_on_cpu
+from triton_operator.profiler.windows import Effort, Load, Window, pooled
+from triton_operator.triton.server import OverdueError, TritonError
+
+_MEMORY = {"gpu_used_memory", "gpu_free_memory", "cpu_used_ram", "cpu_available_ram"}
+
+
+async def family_of(task: Task, host: Host) -> dict[str, ModelConfig]:
+    """The model's config and those of all that it calls, each after its own callees."""
+    family: dict[str, ModelConfig] = {}
+
+    async def add(model: str, above: tuple[str, ...]) -> None:
+        config = await host.config(model)
+        for other in (*members_of(config), *host.callees(model), *(() if above else task.callees)):
+            if other not in family and other not in (*above, model):
+                await add(other, (*above, model))
+        config.name = model
+        family[model] = base_on_cpu(config) if task.on_cpu is None or model in task.on_cpu else config
+
+    await add(task.model, ())
+    return family
+
+
+class Rig:
+    def __init__(self, task: Task, host: Host, crew: Crew, bases: Mapping[str, ModelConfig], patience: float) -> None:
+        self.bases = bases
+        self.completed: Mapping[str, ModelConfig] = {}  # the bases, as the server has filled them in
+        self.gpus: list[str] = []
+        self._task, self._host, self._crew, self._patience = task, host, crew, patience
+        self._sent: dict[str, ModelConfig] = {}
+        self._in_use: dict[str, ModelConfig] = {}
+        self._known_faults = _faults(bases)
+
+    async def open(self, files: Mapping[str, str], example: str | None) -> str | None:
+        """Load the config as it is. Returns a key for measurements here, if the models' files can be seen."""
+        task, host = self._task, self._host
+        await host.prepare(task, self.bases)
+        try:
+            loaded = await self.load({})
+        except VariantError as error:
+            without = "" if task.on_cpu is None or "GPU" not in str(error) else " With no GPU here, give --cpu."
+            raise ProfileError(f"its own config does not load: {error}{without}") from None
+        self.completed = self._in_use
+        streams = inputs.streams_for(self.completed[task.model], task.flags, files, example)
+        self._generator = Generator(self._crew, task.flags, streams)
+        self.gpus = (await gauges.read(host.endpoint.metrics_url)).gpus
+        if (fingerprint := host.fingerprint(self.bases)) is None:
+            return None
+        server = [await host.endpoint.server.release(), task.server_flags, task.environment, self.gpus]
+        sent = [task.flags.model_dump(mode="json", exclude_unset=True), inputs.fingerprint(streams)]
+        return digest([fingerprint, loaded.identity, server, sent], 20)
+
+    async def load(self, patches: Patches) -> Loaded:
+        configs = self._configs(patches)
+        if self._sent and self._sent != configs and _MEMORY & self._task.goal.tags():
+            await self._reset()  # a backend need not give back the memory of the last variant
+        while True:
+            fresh = not self._sent
+            try:
+                return await self._load(configs)
+            except TritonError as error:
+                cause = await self._cause(error)
+                await self._reset()
+                # Beside the last variant there may have been no room, or its end may have crashed the server.
+                if fresh or isinstance(error, OverdueError):
+                    raise VariantError(cause) from None
+
+    def _configs(self, patches: Patches) -> dict[str, ModelConfig]:
+        try:
+            configs = {name: modelconfig.overlay(base, patches.get(name, {})) for name, base in self.bases.items()}
+        except ConfigError as error:
+            raise VariantError(error.message) from None
+        if faults := _faults(configs) - self._known_faults:
+            raise VariantError(min(faults))
+        return configs
+
+    async def _load(self, configs: Mapping[str, ModelConfig]) -> Loaded:
+        server = self._host.endpoint.server
+        for model, config in configs.items():
+            if self._sent.get(model) != config:
+                await server.load_as(model, config, self._patience)
+                self._sent[model] = config
+        ready = await server.ready_versions()
+        if missing := [model for model in configs if model not in ready]:
+            self._sent.clear()
+            raise VariantError(f"{missing[0]} does not fit with its members, and Triton has unloaded it.")
+        version, model = self._task.flags.model_version, self._task.model
+        if version is not None and version not in ready[model]:
+            raise VariantError(f"it does not serve version {version}, which model-version asks for.")
+        self._in_use = {name: await server.config(name, ready[name][-1]) for name in configs}
+        return Loaded.of(model, self._in_use, ready)
+
+    async def measure(self, load: Load, effort: Effort) -> list[Window]:
+        """Of the variant that was loaded last."""
+        try:
+            async with asyncio.timeout(self._patience):
+                windows = await self._generator.measure(self._host.endpoint, self._in_use, load, effort)
+        except TimeoutError:
+            await self._crew.dismiss()
+            await self._reset()
+            mend = "Raise perf_analyzer_timeout, if the model is that slow"
+            raise VariantError(f"at {load}, the measurement took over {self._patience:g} s. {mend}.") from None
+        if (whole := pooled(windows)).errors:
+            alive, said = await is_live(self._host.endpoint.server), self._host.last_words()
+            await self._reset()
+            if not alive:
+                raise VariantError(f"at {load}, the server died.{said}")
+            if not whole.requests:
+                raise VariantError(f"at {load}, every request failed: {_sentence(whole.error)}")
+        return windows
+
+    async def _cause(self, error: TritonError) -> str:
+        if isinstance(error, OverdueError):
+            return f"its load took over {self._patience:g} s. Raise perf_analyzer_timeout, if it is that slow."
+        if not await is_live(self._host.endpoint.server):
+            return f"the server died while loading it.{self._host.last_words()}"
+        return _sentence(str(error)) + (self._host.last_words() if "failed to poll" in str(error) else "")
+
+    async def _reset(self) -> None:
+        self._sent.clear()
+        await self._host.reset()
+
+    def holds(self, patches: Patches) -> bool:
+        return all(
+            self._sent.get(name) == modelconfig.overlay(b, patches.get(name, {})) for name, b in self.bases.items()
+        )
+
+
+def _faults(configs: Mapping[str, ModelConfig]) -> set[str]:
+    """Triton gives no cause for most of these, and crashes on some."""
+    findings = modelconfig.check({name: Model(config) for name, config in configs.items()}, Context())
+    return {finding.message for finding in findings if finding.severity is Severity.ERROR}
+
+
+def _sentence(text: str) -> str:
+    return " ".join(text.split())[:600].rstrip(".;") + "."

@@ -1,0 +1,23 @@
+"""The best points are measured again, at length and in turn, so that a busy spell falls on them alike."""
+
+from collections.abc import Awaitable, Callable
+
+from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.ranking import finalists
+
+MOST_BOUTS = 4
+HOPELESS = 0.25  # a point that breaks a limit by more is not measured again
+
+
+async def decide(lab: Lab, explore: Callable[[], Awaitable[None]]) -> None:
+    """A finalist may turn out to break a limit, which makes others worth a look."""
+    for _ in range(MOST_BOUTS):
+        await explore()
+        open_ = [p for p in finalists(lab.points, lab.goal) if not p.final and lab.goal.excess(p.hopeful) < HOPELESS]
+        if not open_:
+            return
+        open_.sort(key=lambda point: not lab.bench.holds(point.variant.patches))
+        lab.expect(2 * len(open_) + 2)
+        for take, order in ((1, open_), (2, open_[::-1])):
+            for point in order:
+                await lab.confirm(point, take)

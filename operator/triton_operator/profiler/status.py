@@ -1,0 +1,58 @@
+"""An InferenceProfile's status. Its conditions read like an InferenceModel's, for Flux, Helm and Argo CD. Pure."""
+
+from typing import Literal
+
+from triton_operator.api.base import timestamp
+from triton_operator.api.profile import InferenceProfile, ProfileStatus, Tuned
+from triton_operator.api.status import Condition
+from triton_operator.profiler.metrics import P99, THROUGHPUT
+from triton_operator.profiler.results import Results
+
+LONGEST_MESSAGE = 4096
+
+State = Literal["Ready", "Reconciling", "Stalled"]
+
+
+def in_state(profile: InferenceProfile, state: State, reason: str, message: str, now: float) -> ProfileStatus:
+    generation = profile.metadata.generation
+    since = {(each.type, each.status): each.last_transition_time for each in profile.status.conditions}
+
+    def condition(kind: str) -> Condition:
+        status: Literal["True", "False"] = "True" if kind == state else "False"
+        return Condition(
+            type=kind,
+            status=status,
+            reason=reason,
+            message=message[:LONGEST_MESSAGE],
+            last_transition_time=since.get((kind, status), timestamp(now, "seconds")),
+            observed_generation=generation,
+        )
+
+    conditions = [condition(kind) for kind in dict.fromkeys(("Ready", state))]
+    return profile.status.but(observed_generation=generation, conditions=conditions)
+
+
+def finished(profile: InferenceProfile, results: Results, now: float) -> ProfileStatus:
+    """Models that have a winner get their overlay, also when another has none."""
+    models = {
+        model: Tuned(
+            config=overlay,
+            variant=row.variant,
+            concurrency=None if row.by_rate else int(row.level),
+            request_rate=row.level if row.by_rate else None,
+            throughput=round(row.values[THROUGHPUT], 1),
+            latency_p99_ms=round(row.values[P99], 2),
+        )
+        for outcome in results.outcomes
+        if (row := outcome.winner)
+        for model, overlay in outcome.overlays.items()
+    }
+    lost = [outcome for outcome in results.outcomes if not outcome.winner]
+    message = " ".join([results.error, *(f"{o.model}: {o.verdict()[0]}" for o in lost or results.outcomes)]).strip()
+    if results.error or any(outcome.error for outcome in lost):
+        status = in_state(profile, "Stalled", "ProfileFailed", message, now)
+    elif lost:
+        status = in_state(profile, "Stalled", "ConstraintsNotMet", message, now)
+    else:
+        status = in_state(profile, "Ready", "Profiled", message, now)
+    return status.but(models=models)

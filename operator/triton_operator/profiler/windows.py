@@ -1,0 +1,149 @@
+"""What happened under a load during a stretch of time. Windows add up, across processes and rounds."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from pydantic import Field
+
+from triton_operator.api.base import Record
+from triton_operator.profiler import metrics
+from triton_operator.profiler.config.flags import Flags
+
+K = TypeVar("K")
+
+PHASES = ("queue", "compute_input", "compute_infer", "compute_output")
+STABLE_WINDOWS = 3
+SATURATED = 0.75  # of a core: a worker that takes more holds the load back
+
+_STEP = math.log(1.004)  # so a percentile is within 0.2% of a request's real latency
+_PEAKS = ("gpu_used_memory", "cpu_used_ram")
+
+
+class Load(NamedTuple):
+    level: float  # requests in flight, or requests a second
+    items: int = 1  # in each request
+    by_rate: bool = False
+
+    def __str__(self) -> str:
+        items = f" of {self.items} items" if self.items > 1 else ""
+        return f"{self.level:g} requests/s{items}" if self.by_rate else f"concurrency {self.level:g}{items}"
+
+
+def bucket(seconds: float) -> int:
+    return round(math.log(max(seconds, 1e-6) * 1000) / _STEP)
+
+
+class Window(Record):
+    seconds: float = 0
+    latencies: dict[int, int] = Field(default_factory=dict)  # bucket -> requests that were answered
+    errors: int = 0
+    error: str = ""
+    client: dict[str, float] = Field(default_factory=dict)  # seconds of latency, handling and cycle, summed
+    server: dict[str, float] = Field(default_factory=dict)  # what its statistics rose by
+    waits: dict[str, float] = Field(default_factory=dict)  # seconds in each model's queue, summed
+    gauges: dict[str, float] = Field(default_factory=dict)
+    busy: float = 0  # the share of a core that the generator's busiest process took
+
+    @property
+    def requests(self) -> int:
+        return sum(self.latencies.values())
+
+    def percentile(self, percent: float) -> float:
+        left = math.ceil(self.requests * percent / 100)
+        for number, count in sorted(self.latencies.items()):
+            if (left := left - count) <= 0:
+                return math.exp(number * _STEP)
+        return 0
+
+    def values(self, load: Load) -> dict[str, float]:
+        """Only for a window in which something was answered."""
+        each = 1000 / self.requests
+        values = {
+            metrics.THROUGHPUT: self.requests * load.items / self.seconds,
+            metrics.MEAN: self.client["latency"] * each,
+            **{tag: self.percentile(percent) for tag, percent in metrics.PERCENTILES.items()},
+            metrics.ERRORS: 100 * self.errors / (self.errors + self.requests),
+            "perf_client_response_wait": (self.client["latency"] - self.client["handling"]) * each,
+            "perf_client_send_recv": self.client["handling"] * each,
+        }
+        if served := self.server.get("requests"):
+            values |= {f"perf_server_{phase}": self.server[phase] * 1000 / served for phase in PHASES}
+        if executions := self.server.get("executions"):
+            values[metrics.BATCH] = self.server["items"] / executions
+        return values | self.gauges
+
+
+def _summed(mappings: Iterable[Mapping[K, float]]) -> dict[K, float]:
+    total: Counter[K] = Counter()
+    for mapping in mappings:
+        total.update(mapping)
+    return dict(total)
+
+
+def pooled(windows: Sequence[Window]) -> Window:
+    readings: dict[str, list[float]] = {}
+    for window in windows:
+        for tag, value in window.gauges.items():
+            readings.setdefault(tag, []).append(value)
+    return Window(
+        seconds=sum(window.seconds for window in windows),
+        latencies=_summed(window.latencies for window in windows),
+        errors=sum(window.errors for window in windows),
+        error=next((window.error for window in windows if window.error), ""),
+        client=_summed(window.client for window in windows),
+        server=_summed(window.server for window in windows),
+        waits=_summed(window.waits for window in windows),
+        gauges={tag: max(each) if tag in _PEAKS else sum(each) / len(each) for tag, each in readings.items()},
+        busy=max((window.busy for window in windows), default=0),
+    )
+
+
+def timed(window: Window, load: Load, elapsed: float) -> Window:
+    """Answers come in batches, so a short window holds one batch more or less by chance.
+
+    With a fixed number of clients, the time that each took for its whole requests has no such steps.
+    """
+    if load.by_rate or not window.requests or window.errors:
+        return window.but(seconds=elapsed)
+    cycle = window.client["cycle"]
+    slack = cycle / window.requests  # a client that was starved throughout has added nothing to the sum
+    return window.but(seconds=min(max(cycle / load.level, elapsed - slack), elapsed + slack))
+
+
+@dataclass(frozen=True)
+class Effort:
+    seconds: float  # a window takes at least this long, and has at least this many requests
+    requests: int
+    windows: int = 1  # this many in a row must agree
+    most_windows: int = 1
+    tolerance: float = 0
+    percentile: int | None = None
+
+    @staticmethod
+    def steady(flags: Flags) -> "Effort":
+        by_time = flags.measurement_mode == "time_windows"
+        return Effort(
+            seconds=(flags.measurement_interval or (5000 if by_time else 250)) / 1000,
+            requests=1 if by_time else flags.measurement_request_count,
+            windows=min(STABLE_WINDOWS, flags.max_trials),
+            most_windows=flags.max_trials,
+            tolerance=flags.stability_percentage / 100,
+            percentile=flags.percentile,
+        )
+
+    def is_stable(self, windows: Sequence[Window]) -> bool:
+        last = windows[-self.windows :]
+        if len(last) < self.windows or not all(window.requests for window in last):
+            return False
+        rates = [window.requests / window.seconds for window in last]
+        latencies = [
+            w.percentile(self.percentile) if self.percentile else w.client["latency"] / w.requests for w in last
+        ]
+        return all(max(each) <= min(each) * (1 + self.tolerance) for each in (rates, latencies))
+
+
+PROBE = Effort(seconds=0.05, requests=3)
+SCREEN = Effort(seconds=0.25, requests=8)

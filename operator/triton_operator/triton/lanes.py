@@ -1,0 +1,84 @@
+"""Inference for a load generator: requests that were serialized beforehand, one after another."""
+
+import time
+from typing import Any
+
+import grpc
+from tritonclient.grpc import service_pb2 as pb
+
+from triton_operator.triton import CHANNEL_OPTIONS
+from triton_operator.triton.server import RefusedError, UnreachableError
+
+_SERVICE = "/inference.GRPCInferenceService"
+_OPTIONS = (*(each for each in CHANNEL_OPTIONS if "message" not in each[0]), ("grpc.max_receive_message_length", -1))
+
+
+def sequence_marks(identity: int | str, *, start: bool, end: bool) -> bytes:
+    """To be appended to a request: protobuf merges messages that follow each other."""
+    named = {"string_param" if isinstance(identity, str) else "int64_param": identity}
+    marks = {"sequence_id": named, "sequence_start": {"bool_param": start}, "sequence_end": {"bool_param": end}}
+    return bytes(pb.ModelInferRequest(parameters=marks).SerializeToString())
+
+
+class Road:
+    """One connection, which any number of lanes share."""
+
+    def __init__(self, address: str) -> None:
+        self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
+        self.unary: Any = self._channel.unary_unary(f"{_SERVICE}/ModelInfer")
+        self.stream: Any = self._channel.stream_stream(f"{_SERVICE}/ModelStreamInfer")
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+
+class Lane:
+    def __init__(self, road: Road, *, streaming: bool) -> None:
+        self._road, self._streaming = road, streaming
+        self._stream: Any = None
+
+    async def exchange(self, request: bytes) -> float:
+        """Waits for the last response. Returns the seconds that went into sending and parsing."""
+        try:
+            return await (self._on_stream(request) if self._streaming else self._by_itself(request))
+        except grpc.aio.AioRpcError as error:
+            self._stream = None
+            raise RefusedError(error.details() or error.code().name) from None
+
+    async def _by_itself(self, request: bytes) -> float:
+        began = time.perf_counter()
+        call = self._road.unary(request)
+        sent = time.perf_counter()
+        response = await call
+        received = time.perf_counter()
+        pb.ModelInferResponse.FromString(response)
+        return sent - began + time.perf_counter() - received
+
+    async def _on_stream(self, request: bytes) -> float:
+        began = time.perf_counter()
+        if self._stream is None or self._stream.done():
+            self._stream = self._road.stream()
+        await self._stream.write(request)
+        handling = time.perf_counter() - began
+        while (response := await self._stream.read()) is not grpc.aio.EOF:
+            received = time.perf_counter()
+            message = pb.ModelStreamInferResponse.FromString(response)
+            handling += time.perf_counter() - received
+            if message.error_message:
+                await self.close()  # more responses to this request may follow
+                raise RefusedError(message.error_message)
+            parameters = message.infer_response.parameters
+            if "triton_final_response" not in parameters or parameters["triton_final_response"].bool_param:
+                return handling
+        raise UnreachableError("the server ended the stream")
+
+    async def close(self) -> None:
+        """A stream is read to its end: cancelling it can leave Triton holding the model for ever."""
+        stream, self._stream = self._stream, None
+        try:
+            if stream is not None and not stream.done():
+                await stream.done_writing()
+                while await stream.read() is not grpc.aio.EOF:
+                    pass
+        except grpc.aio.AioRpcError:
+            return

@@ -1,0 +1,129 @@
+"""What an InferenceProfile owns: a Job whose pod is a server pod with the profiler added, and a ConfigMap.
+
+Triton and any containers of the user's become sidecars, so that the pod ends when the profiler does.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from triton_operator.api import names
+from triton_operator.api.base import Json, seconds
+from triton_operator.api.profile import InferenceProfile
+from triton_operator.workloads import flags
+from triton_operator.workloads.merge import merge
+from triton_operator.workloads.objects import owned
+from triton_operator.workloads.template import AWAIT_MODELS, CONFINED, AgentImage, Template
+
+BRIEF_KEY = "brief.json"
+RESULTS_KEY = "results"
+CHECKPOINTS = "/checkpoints"
+RESTART_FILE = f"{names.START}/restart"  # the profiler makes it, and it goes when the old Triton has
+ENDED_FILE = f"{names.START}/ended"
+
+# The kubelet would restart a crashed Triton too, but after ever longer pauses, and never a hung one.
+START_SCRIPT = f"""\
+trap 'exit 0' TERM
+{AWAIT_MODELS}while :; do
+  until [ -e {RESTART_FILE} ]; do
+    if [ -n "$server" ] && ! kill -0 "$server" 2>/dev/null; then server=; : >{ENDED_FILE}; fi
+    sleep 0.2
+  done
+  [ -z "$server" ] || kill -9 "$server"
+  wait
+  rm -f /dev/shm/triton_python_backend_shm_region_* {ENDED_FILE} {RESTART_FILE}
+  tritonserver "$@" &
+  server=$!
+done
+"""
+
+_ONLY_WHEN_SERVING = dict.fromkeys(("readinessProbe", "livenessProbe", "startupProbe", "lifecycle", "ports"))
+
+
+def _owned(profile: InferenceProfile, api_version: str, kind: str, name: str, **fields: object) -> Json:
+    body = owned(profile.metadata, names.PROFILE_KIND, api_version, kind, name, **fields)
+    return merge(body, {"metadata": {"labels": {names.NAME: names.profile_label(profile.metadata.name)}}})
+
+
+def config_map(profile: InferenceProfile, data: Mapping[str, str]) -> Json:
+    """It holds the agent's manifest and the profiler's brief, and in the end, only the results."""
+    return _owned(profile, "v1", "ConfigMap", names.profile_job(profile.metadata.name), data=dict(data))
+
+
+def job(
+    profile: InferenceProfile,
+    revision: str,
+    template: Template,
+    image: AgentImage,
+    server_flags: Sequence[str],
+    environment: Mapping[str, str],
+) -> Json:
+    name, pod = profile.metadata.name, template.body["spec"]
+    serving = next(each for each in pod["containers"] if each["name"] == names.TRITON)
+    triton = _triton(serving, server_flags, environment)
+    sidecars = [triton if each is serving else each for each in pod["containers"]]
+    spec = pod | {
+        "restartPolicy": "OnFailure",  # the profiler resumes from its checkpoint
+        "terminationGracePeriodSeconds": 5,
+        "readinessGates": [{"conditionType": names.NEVER_READY}],  # a user's own Service may select its labels
+        "initContainers": [*pod["initContainers"], *(each | {"restartPolicy": "Always"} for each in sidecars)],
+        "containers": [_profiler(image, serving)],
+        "volumes": [
+            *(_volume(each, name) for each in pod["volumes"]),
+            {"name": "operator-checkpoints", "emptyDir": {}},
+        ],
+    }
+    metadata = {
+        "labels": {names.NAME: names.profile_label(name), names.OWNER: profile.metadata.uid},
+        "annotations": {"kubectl.kubernetes.io/default-container": names.PROFILER},
+    }
+    job_spec = {
+        "backoffLimit": 3,
+        "activeDeadlineSeconds": max(math.ceil(seconds(profile.spec.timeout)), 1),
+        "template": {"metadata": merge(template.body["metadata"], metadata), "spec": spec},
+    }
+    body = _owned(profile, "batch/v1", "Job", names.profile_job(name), spec=job_spec)
+    return merge(body, {"metadata": {"annotations": {names.REVISION: revision}}})
+
+
+def _triton(serving: Json, server_flags: Sequence[str], environment: Mapping[str, str]) -> Json:
+    def literal(text: str) -> str:
+        return text.replace("$", "$$")  # or the kubelet would expand $(NAME)
+
+    kept = [each for each in serving["args"] if flags.flag_name(each) != "grpc-max-connection-age"]
+    changes = {
+        "command": ["sh", "-c", START_SCRIPT, "tritonserver"],
+        "args": [*kept, *map(literal, server_flags), *flags.FOR_PROFILING],
+        "env": [
+            {"name": name, "value": literal(value), "valueFrom": None}
+            for name, value in environment.items()
+            if name != flags.KEY_VARIABLE
+        ],
+    }
+    return merge(serving, _ONLY_WHEN_SERVING | changes)
+
+
+def _profiler(image: AgentImage, triton: Json) -> Json:
+    """It sees what Triton sees, and is the same user, so that the two can share memory."""
+    user = {key: value for key, value in triton["securityContext"].items() if key in ("runAsUser", "runAsGroup")}
+    return {
+        "name": names.PROFILER,
+        "image": image.name,
+        "imagePullPolicy": image.pull_policy,
+        "command": ["triton-operator", "profile"],
+        "env": [each for each in triton["env"] if each["name"] == flags.KEY_VARIABLE],
+        "resources": {"requests": {"cpu": "250m", "memory": "256Mi"}},
+        "securityContext": CONFINED | user,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            *triton["volumeMounts"],
+            {"name": "operator-manifest", "mountPath": names.MANIFEST, "readOnly": True},
+            {"name": "operator-checkpoints", "mountPath": CHECKPOINTS},
+        ],
+    }
+
+
+def _volume(volume: Json, profile: str) -> Json:
+    if volume["name"] != "operator-manifest":
+        return volume
+    others = [source for source in volume["projected"]["sources"] if "configMap" not in source]
+    return volume | {"projected": {"sources": [{"configMap": {"name": names.profile_job(profile)}}, *others]}}

@@ -1,0 +1,70 @@
+"""Python models that sleep for as long as a real one would compute, and a `tritonserver` to run them."""
+
+import shlex
+from dataclasses import dataclass
+
+from tests.cluster.models import tensor
+from triton_operator import modelconfig
+from triton_sandbox import tritonserver_command
+
+CODE = """\
+import contextlib, fcntl, json, os, signal, time
+import numpy as np
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.config = json.loads(args["model_config"])
+        self.mode = self.config["parameters"].get("mode", {{}}).get("string_value")
+        self.device = open(__file__)
+        {on_load}
+
+    def execute(self, requests):
+        batches = [pb.get_input_tensor_by_name(request, "spec").as_numpy() for request in requests]
+        {on_batch}
+        if {one_device}:
+            fcntl.flock(self.device, fcntl.LOCK_EX)
+        time.sleep(({fixed} + {per_item} * sum(map(len, batches))) / 1000)
+        fcntl.flock(self.device, fcntl.LOCK_UN)
+        return [pb.InferenceResponse([pb.Tensor("audio", batch[:, 0, :1].copy())]) for batch in batches]
+"""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A batch takes `fixed` milliseconds, and `per_item` for each item. On one device, instances take turns."""
+
+    fixed: float = 10
+    per_item: float = 1
+    one_device: bool = False
+
+    def milliseconds(self, items):
+        return self.fixed + self.per_item * items
+
+    def code(self, on_load="pass", on_batch="pass"):
+        return CODE.format(on_load=on_load, on_batch=on_batch, **vars(self))
+
+
+def config(**more):
+    """Shaped like HiFi-GAN's: a spectrogram of any length goes in."""
+    shape = {"input": [tensor("spec", dims=[80, -1])], "output": [tensor("audio", dims=[-1])]}
+    return {"backend": "python", "max_batch_size": 8, **shape, "instance_group": [{"kind": "KIND_CPU"}], **more}
+
+
+def write_model(repository, name, code, settings=None):
+    (repository / name / "1").mkdir(parents=True, exist_ok=True)
+    if code:
+        (repository / name / "1/model.py").write_text(code)
+    text = modelconfig.to_text(modelconfig.overlay(modelconfig.ModelConfig(), settings or config()))
+    (repository / name / "config.pbtxt").write_text(text)
+    return repository
+
+
+def write_tritonserver(folder):
+    command = tritonserver_command()
+    exports = "".join(f"export {name}={shlex.quote(command.env[name])}\n" for name in ("PATH", "LD_LIBRARY_PATH"))
+    folder.mkdir(parents=True, exist_ok=True)
+    program = folder / "tritonserver"
+    program.write_text(f'#!/bin/sh\n{exports}exec {shlex.join(command.argv)} "$@"\n')
+    program.chmod(0o755)
+    return program
