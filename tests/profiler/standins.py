@@ -1,8 +1,16 @@
 """Python models that sleep for as long as a real one would compute, and a `tritonserver` to run them."""
 
+import os
 import shlex
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from tritonclient.grpc import InferenceServerClient, InferenceServerException
+
+from tests.cluster.harness import eventually
 from tests.cluster.models import tensor
 from triton_operator import modelconfig
 from triton_sandbox import tritonserver_command
@@ -26,7 +34,7 @@ class TritonPythonModel:
             fcntl.flock(self.device, fcntl.LOCK_EX)
         time.sleep(({fixed} + {per_item} * sum(map(len, batches))) / 1000)
         fcntl.flock(self.device, fcntl.LOCK_UN)
-        return [pb.InferenceResponse([pb.Tensor("audio", batch[:, 0, :1].copy())]) for batch in batches]
+        return [pb.InferenceResponse([pb.Tensor("audio", batch[..., 0, :1].copy())]) for batch in batches]
 """
 
 
@@ -51,6 +59,16 @@ def config(**more):
     return {"backend": "python", "max_batch_size": 8, **shape, "instance_group": [{"kind": "KIND_CPU"}], **more}
 
 
+def ensemble(*members, **more):
+    """Each member gets the input, and gives an output of its own."""
+    steps = [
+        {"model_name": name, "model_version": -1, "input_map": {"spec": "spec"}, "output_map": {"audio": name}}
+        for name in members
+    ]
+    shape = {"input": config()["input"], "output": [tensor(name, dims=[-1]) for name in members]}
+    return {"platform": "ensemble", "max_batch_size": 8, **shape, "ensemble_scheduling": {"step": steps}, **more}
+
+
 def write_model(repository, name, code, settings=None):
     (repository / name / "1").mkdir(parents=True, exist_ok=True)
     if code:
@@ -68,3 +86,25 @@ def write_tritonserver(folder):
     program.write_text(f'#!/bin/sh\n{exports}exec {shlex.join(command.argv)} "$@"\n')
     program.chmod(0o755)
     return program
+
+
+@contextmanager
+def running(program, repository, *arguments):
+    """A server in explicit control mode. Gives its gRPC address."""
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        port = held.getsockname()[1]
+    command = [program, f"--model-repository={repository}", "--model-control-mode=explicit", *arguments]
+    command += ["--allow-http=false", "--allow-metrics=false", "--grpc-address=127.0.0.1", f"--grpc-port={port}"]
+    address, quiet = f"127.0.0.1:{port}", subprocess.DEVNULL
+
+    def is_ready():
+        assert server.poll() is None
+        with suppress(InferenceServerException), InferenceServerClient(address) as client:
+            return client.is_server_ready()
+
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True) as server:
+        try:
+            eventually(is_ready, "Triton to start")
+            yield address
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)

@@ -46,6 +46,7 @@ class _Guide:
         self._counts = lab.task.instance_span.ladder()
         self._variants: dict[Shape, Variant] = {}
         self._tried: set[Trial] = set()
+        self._gap = 0.0  # microseconds between the requests that fill a batch, where that is known to matter
 
     async def _measure(self, trial: Trial, take: int = 0) -> Point | None:
         patch = self._knobs.patch(trial.shape, self._task.batch_span.most)
@@ -85,8 +86,23 @@ class _Guide:
                 break
             aim, small = best, _scaled(best, self._counts[0])
             if point := await self._measure(small):
+                small, point = await self._filled(small, point)
+                aim = aim._replace(shape=aim.shape._replace(delay=small.shape.delay))
                 self._forecast = self._forecast.calibrated(small, point.values.get(BATCH, 0), point.values[THROUGHPUT])
         return aim, point
+
+    async def _filled(self, trial: Trial, point: Point) -> tuple[Trial, Point]:
+        """With a longer queue delay, while batches leave short of the requests that are about and that gains."""
+        shape, load = trial
+        could_fill = shape.delay and not load.by_rate and load.level * load.items >= shape.batch
+        if could_fill and point.values.get(BATCH, shape.batch) < 0.9 * shape.batch:
+            longer = Trial(shape._replace(delay=round_delay(shape.delay * 2.3)), load)
+            again = None if longer in self._tried else await self._measure(longer)
+            if again and again.values[THROUGHPUT] > point.values[THROUGHPUT] * (1 + TIE):
+                self._gap = longer.shape.delay / (shape.batch // load.items)
+                self._variants.pop(shape, None)  # it would mislead the forecast
+                return await self._filled(longer, again)
+        return trial, point
 
     async def explore(self, bisections: int) -> None:
         lab = self._lab
@@ -110,10 +126,8 @@ class _Guide:
                 break
             leader = point
         await loads.bisect(lab, leader.variant, bisections)
-        shape = next((shape for shape, variant in self._variants.items() if variant is leader.variant), None)
-        could_fill = shape and shape.delay and not load.by_rate and leader.load.level * load.items >= shape.batch
-        if shape and could_fill and leader.values.get(BATCH, shape.batch) < 0.9 * shape.batch:
-            await self._measure(Trial(shape._replace(delay=round_delay(shape.delay * 2.3)), leader.load))
+        if shape := next((shape for shape, variant in self._variants.items() if variant is leader.variant), None):
+            await self._filled(Trial(shape, leader.load), leader)
 
     def _next(self) -> Trial | None:
         goal, shapes = self._lab.goal, {variant: shape for shape, variant in self._variants.items()}
@@ -139,8 +153,9 @@ class _Guide:
         failed = [shape for shape, variant in self._variants.items() if variant.failure]
         for items in self._task.batch_sizes:
             for size in (size for size in sizes if size >= items):
-                wait = round_delay(self._forecast.batch_time(size // items, items) * 1000 / 4)
-                for shape in (Shape(n, size, delay) for n in self._counts for delay in {0, wait * (size >= 2 * items)}):
+                each = size // items
+                wait = round_delay(max(self._forecast.batch_time(each, items) * 1000 / 4, self._gap * each))
+                for shape in (Shape(n, size, delay) for n in self._counts for delay in {0, wait * (each > 1)}):
                     if not any(shape.instances >= bad.instances and shape.batch >= bad.batch for bad in failed):
                         yield from (
                             Trial(shape, Load(x, items, self._task.by_rate)) for x in self._levels(shape, items)

@@ -1,0 +1,102 @@
+"""A fake server, simulated event by event: a search must be tried on more cost curves than real time allows."""
+
+import asyncio
+import heapq
+import itertools
+import random
+from collections import Counter, deque
+
+import yaml
+
+from tests.profiler.standins import config
+from triton_operator import modelconfig
+from triton_operator.profiler.checkpoint import Checkpoint
+from triton_operator.profiler.conclusion import conclude
+from triton_operator.profiler.config import plan as plans
+from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.run import search
+from triton_operator.profiler.variants import Loaded, VariantError
+from triton_operator.profiler.windows import PHASES, Window, bucket, timed
+
+OVERHEAD = 0.001  # the server's, for each batch
+TURNAROUND = 0.0002  # the client's, for each request
+
+
+def simulate(curve, settings, load, requests):
+    """The window in which so many requests are answered, once every client has been answered twice."""
+    batcher, batching = settings.dynamic_batching, settings.HasField("dynamic_batching")
+    most = max(max(batcher.preferred_batch_size, default=settings.max_batch_size) // load.items, 1) if batching else 1
+    delay, idle = batcher.max_queue_delay_microseconds / 1e6, settings.instance_group[0].count
+    clients = 1 if load.by_rate else int(load.level)
+    order, events, queue = itertools.count(), [], deque()
+    device = client = began = 0.0
+    latencies, executions, skipped = [], 0, 0
+
+    def at(time, what):
+        heapq.heappush(events, (time, next(order), what))
+
+    for number in range(clients):
+        at(number * TURNAROUND, "arrival")
+    while len(latencies) < requests:
+        now, _, what = heapq.heappop(events)
+        if what == "arrival":
+            queue.append(now)
+            at(now + delay, "look")
+            if load.by_rate:
+                at(now + 1 / load.level, "arrival")
+        elif what != "look":
+            idle += 1
+            if skipped < 2 * clients:
+                skipped, began = skipped + len(what), now
+            else:
+                latencies += [now - sent + TURNAROUND for sent in what]
+                executions += 1
+            for _ in () if load.by_rate else what:
+                at(client := max(client, now) + TURNAROUND, "arrival")
+        while idle and queue and (len(queue) >= most or now >= queue[0] + delay):
+            batch = [queue.popleft() for _ in range(min(most, len(queue)))]
+            start = max(now, device) if curve.one_device else now
+            device, idle = start + curve.milliseconds(len(batch) * load.items) / 1000, idle - 1
+            at(device + OVERHEAD, batch)
+    server = {"requests": len(latencies), "items": len(latencies) * load.items, "executions": executions}
+    window = Window(
+        latencies=Counter(map(bucket, latencies)),
+        client={"latency": sum(latencies), "cycle": sum(latencies), "handling": 0},
+        server=server | dict.fromkeys(PHASES, 0),
+    )
+    return timed(window, load, now - began)
+
+
+class FakeBench:
+    def __init__(self, curve, *, noise=0.0, seed=0, fits=lambda settings: True, **more):
+        base = config(**{"instance_group": [{"kind": "KIND_CPU", "count": 1}], **more})
+        self.bases = self.completed = {"m": modelconfig.overlay(modelconfig.ModelConfig(), base)}
+        self.loads, self.measurements = [], 0
+        self._curve, self._noise, self._fits, self._random = curve, noise, fits, random.Random(seed)
+
+    def holds(self, patches):
+        return self.loads[-1:] == [patches]
+
+    async def load(self, patches):
+        settings = modelconfig.overlay(self.bases["m"], patches.get("m", {}))
+        if not self._fits(settings):
+            raise VariantError("out of memory.")
+        self._settings = settings
+        self.loads.append(patches)
+        return Loaded.of("m", {"m": settings}, {"m": [1]})
+
+    async def measure(self, load, effort):
+        self.measurements += 1
+        requests = max(effort.requests, 100 if load.by_rate else 3 * int(load.level))
+        return [simulate(self._disturbed(), self._settings, load, requests) for _ in range(effort.windows)]
+
+    def _disturbed(self):
+        curve, slower = self._curve, 1 + abs(self._random.gauss(0, self._noise))
+        return type(curve)(curve.fixed * slower, curve.per_item * slower, curve.one_device)
+
+
+def tune(bench, checkpoint=None, **job):
+    plan = plans.read("job", yaml.safe_dump(job))
+    lab = Lab(plan.task("m"), bench, checkpoint or Checkpoint(None), lambda step: None)
+    asyncio.run(search(lab, plan))
+    return conclude(lab)

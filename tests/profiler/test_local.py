@@ -1,0 +1,146 @@
+"""`tritonctl profile` on a real Triton of its own. The models sleep so long that a busy machine changes no verdict."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.cli import corpus
+from tests.cluster.harness import eventually
+from tests.cluster.models import manifest
+from tests.profiler.standins import Curve, config, ensemble
+
+pytestmark = pytest.mark.triton
+
+SLOW = Curve(fixed=100, per_item=0)
+MANUAL = "okdimok+triton_model_analyzer/profile_config_manual.yaml"
+MANUAL_HEADER = (
+    "Model,Batch,Concurrency,Model Config Path,Instance Group,Satisfies Constraints,Throughput (infer/sec),"
+    "p99 Latency (ms),Response Wait Time (ms),Client Send/Recv (ms),Server Queue time (ms),"
+    "Server Compute Input time (ms),Server Compute Infer time (ms),Server Compute Output time (ms)"
+)
+
+
+def modes(*values, **parameters):
+    swept = {"parameters": {"mode": {"string_value": list(values)}}}
+    return {"m": {"model_config_parameters": swept, "parameters": parameters or {"concurrency": 1}}}
+
+
+def leftovers(desk):
+    """Processes that still run in the user's folder."""
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        try:
+            found += [link.parent.name] if link.readlink() == desk.folder else []
+        except OSError:
+            continue
+    return found
+
+
+def test_nvidias_manual_example_runs_unchanged(desk):
+    shutil.copy(corpus.folder("analyzer") / MANUAL, desk.folder / "job.yaml")
+    repository = desk.model("hifigan", Curve(2, 0).code(), config(instance_group=[{"kind": "KIND_GPU"}]))
+    files = sorted(repository.rglob("*"))
+
+    said = desk.profile("--cpu")
+
+    rows = desk.rows("analyzer_export")
+    assert ",".join(rows[0]) == MANUAL_HEADER
+    assert sorted((row["Model Config Path"], row["Instance Group"], row["Concurrency"]) for row in rows) == [
+        (f"hifigan_config_{name}", group, load)
+        for name, group in (("0", "1:CPU"), ("1", "2:CPU"), ("default", "1:CPU"))
+        for load in ("1", "16")
+    ]
+    assert all(float(row["Server Compute Infer time (ms)"]) >= 2 for row in rows)
+    best = desk.best("analyzer_export")["hifigan"]
+    assert (best["variant"], str(best["concurrency"])) == (rows[0]["Model Config Path"], rows[0]["Concurrency"])
+    assert "docker runs as local" in said
+    assert "dynamic_batch_sizes" in said
+    assert sorted(repository.rglob("*")) == files
+    assert not any((desk.folder / "scratch").iterdir())
+
+
+def test_the_default_search_turns_every_knob_and_writes_the_manifest(desk):
+    desk.model("m", SLOW.code())
+    desk.job(run_config_search_max_instance_count=2, run_config_search_max_model_batch_size=4)
+    text = yaml.safe_dump(manifest({"m": {"source": {"uri": "s3://models/m"}}})).replace("  m:\n", "  m:  # ours\n")
+    (desk.folder / "web.yaml").write_text(text)
+
+    desk.profile("--write", "web.yaml")
+
+    best, written = desk.best()["m"], (desk.folder / "web.yaml").read_text()
+    overlay = yaml.safe_load(written)["spec"]["models"]["m"]["config"]
+    assert overlay["instance_group"] == best["config"]["instance_group"] == [{"kind": "KIND_CPU", "count": 2}]
+    assert (overlay["max_batch_size"], "dynamic_batching" in overlay) == (4, True)
+    assert 40 < best["throughput"] < 84  # two instances, of which each can do 40
+    assert [line for line in written.splitlines() if line in text.splitlines()] == text.splitlines()
+
+
+def test_when_nothing_meets_the_constraints_it_shows_the_nearest(desk):
+    desk.model("m", SLOW.code())
+    desk.job(profile_models="m", run_config_search_disable=True, concurrency=[1, 4], latency_budget=90)
+
+    said = desk.profile(code=1)
+
+    assert "No variant meets the constraints. The nearest is m_config_default" in said
+    assert "at concurrency 1. It misses p99 Latency at most 90 ms" in said
+    assert [(row["Concurrency"], row["Satisfies Constraints"]) for row in desk.rows()] == [("1", "No"), ("4", "No")]
+    assert desk.best() == {}
+
+
+def test_a_bad_variant_or_model_costs_only_itself(desk):
+    on_load = 'assert self.mode != "unloadable", "no such mode"'
+    on_batch = 'self.mode == "deadly" and os.kill(os.getppid(), signal.SIGKILL); assert self.mode != "failing", "sorry"'
+    desk.model("m", Curve().code(on_load, on_batch))
+    desk.model("broken", "import nothing_of_the_kind")
+    desk.job(profile_models={"broken": {}, "absent": {}} | modes("unloadable", "deadly", "failing", "fine"))
+
+    said = desk.profile(code=1)
+
+    failures = [line for line in said.splitlines() if ") failed: " in line]
+    for line, cause in zip(failures, ["no such mode", "the server died", "sorry"], strict=True):
+        assert cause in line
+    assert "nothing_of_the_kind" in said
+    assert "there is no model absent" in said
+    assert {row["Model Config Path"] for row in desk.rows()} == {"m_config_default", "m_config_3"}
+    assert list(desk.best()) == ["m"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_an_interrupted_run_leaves_no_process_and_resumes(desk, number):
+    gate = desk.folder / "gate"
+    code = Curve().code(f'while self.mode == "b" and not os.path.exists("{gate}"): time.sleep(0.05)')
+    desk.model("m", code)
+    desk.job(profile_models=modes("a", "b"))
+    with desk.start() as process:
+        next(line for line in process.stdout if "m_config_1" in line)
+        assert len(leftovers(desk)) > 2
+        process.send_signal(number)
+        process.communicate()
+    assert process.returncode in (128 + number, -signal.SIGKILL)
+    eventually(lambda: not leftovers(desk), "the server and the load generator to end")
+    gate.touch()
+
+    assert "2 measurements are from an earlier run" in desk.profile()
+    assert len(desk.rows()) == 3
+
+    if number is signal.SIGTERM:
+        desk.model("m", code + "# retrained\n")
+        assert "earlier run" not in desk.profile()
+
+
+def test_an_ensemble_is_tuned_through_the_member_that_holds_it_up(desk):
+    unbatched = config(max_batch_size=0)
+    desk.model("slow", SLOW.code(), unbatched)
+    desk.model("quick", Curve(0, 0).code(), unbatched)
+    desk.model("both", None, ensemble("quick", "slow", max_batch_size=0))
+    desk.job(run_config_search_max_instance_count=2, run_config_search_max_concurrency=4)
+
+    desk.profile()
+
+    ((name, best),) = desk.best().items()
+    counts = {member: each["instance_group"][0].get("count", 1) for member, each in best["members"].items()}
+    assert (name, counts) == ("both", {"quick": 1, "slow": 2})
+    assert best["throughput"] > 11  # more than one instance can do
