@@ -23,10 +23,11 @@ test: install ## Run every test, on a real cluster where one is needed
 demo: install ## Change a model under live traffic, on a real cluster
 	$(BIN)/triton-sandbox demo
 
-bench: install ## Time a rollout, a download and lint, each against its peer or target
+bench: install ## Time a rollout, a download, lint and tuning, each against its peer or target
 	$(BIN)/python -m benchmarks.rollout
 	$(BIN)/python -m benchmarks.fetch
 	$(BIN)/python -m benchmarks.lint
+	$(BIN)/python -m benchmarks.tuning
 
 generate: install ## Write the CRDs from the types
 	$(BIN)/python -m triton_operator.api.crd

@@ -1,4 +1,4 @@
--- Argo CD's health check for InferenceModel. It uses no Lua library, so it needs no useOpenLibs.
+-- Argo CD's health check for both kinds. It uses no Lua library, so it needs no useOpenLibs.
 
 local status = obj.status or {}
 local conditions = {}

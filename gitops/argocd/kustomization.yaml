@@ -8,3 +8,4 @@ configMapGenerator:
       disableNameSuffixHash: true
     files:
       - resource.customizations.health.triton-operator.dev_InferenceModel=health.lua
+      - resource.customizations.health.triton-operator.dev_InferenceProfile=health.lua

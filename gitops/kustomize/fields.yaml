@@ -7,6 +7,9 @@ replicas:
   - {kind: InferenceModel, path: spec/replicas, create: true}
 
 nameReference:
+  - kind: InferenceModel
+    fieldSpecs:
+      - {kind: InferenceProfile, path: spec/modelRef/name}
   - kind: Secret
     version: v1
     fieldSpecs:

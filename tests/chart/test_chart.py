@@ -63,7 +63,9 @@ def grants(manifests: list[Manifest]) -> dict[str | None, dict[str, set[str]]]:
 OWNED = {"get", "list", "watch", "create", "patch"}
 CONTROLLER = {
     "inferencemodels": {"list", "watch"},
+    "inferenceprofiles": {"list", "watch"},
     "inferencemodels/status": {"patch"},
+    "inferenceprofiles/status": {"patch"},
     **dict.fromkeys(["deployments", "poddisruptionbudgets", "configmaps", "secrets"], OWNED),
     **dict.fromkeys(["controllerrevisions", "services"], OWNED | {"delete"}),
     "pods": {"list", "watch", "patch", "delete"},
@@ -130,7 +132,7 @@ def test_users_may_edit_and_scale_but_not_write_status() -> None:
         if set(rule["verbs"]) - {"get", "list", "watch"}
         for resource in rule["resources"]
     }
-    assert writable == {("edit", "inferencemodels"), ("edit", "inferencemodels/scale")}
+    assert writable == {("edit", each) for each in ("inferencemodels", "inferencemodels/scale", "inferenceprofiles")}
 
 
 def test_a_namespaced_release_needs_nothing_cluster_wide() -> None:

@@ -7,7 +7,7 @@ import yaml
 
 from tests.cluster.harness import Model
 from tests.cluster.models import IMAGE
-from tests.gitops.argocd import KEY, ROOT, SCRIPT, health
+from tests.gitops.argocd import KEYS, ROOT, SCRIPT, health
 
 CHART = str(ROOT / "examples/helm")
 
@@ -73,7 +73,9 @@ def test_the_overlays_are_accepted_and_one_serves(ns):
 def test_the_documented_patch_adds_the_health_script(ns):
     ns.kubectl("create", "configmap", "argocd-cm", "--from-literal=admin.enabled=false")
 
-    patch = ns.kubectl("create", "cm", "argocd-cm", f"--from-file={KEY}={SCRIPT}", "--dry-run=client", "-o=json")
+    patch = ns.kubectl(
+        "create", "cm", "argocd-cm", *(f"--from-file={key}={SCRIPT}" for key in KEYS), "--dry-run=client", "-o=json"
+    )
     patched = ns.kubectl("patch", "cm", "argocd-cm", "--patch-file=/dev/stdin", "-o=json", stdin=patch)
 
-    assert json.loads(patched)["data"] == {"admin.enabled": "false", KEY: SCRIPT.read_text()}
+    assert json.loads(patched)["data"] == {"admin.enabled": "false"} | dict.fromkeys(KEYS, SCRIPT.read_text())

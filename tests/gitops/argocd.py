@@ -6,7 +6,7 @@ from lupa import lua51
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "gitops/argocd/health.lua"
-KEY = "resource.customizations.health.triton-operator.dev_InferenceModel"
+KEYS = [f"resource.customizations.health.triton-operator.dev_Inference{kind}" for kind in ("Model", "Profile")]
 
 CONFINED = """
 function(script, obj)

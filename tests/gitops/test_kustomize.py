@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 import triton_sandbox
-from tests.gitops.argocd import KEY, ROOT, SCRIPT
+from tests.cli.commands import lint
+from tests.gitops.argocd import KEYS, ROOT, SCRIPT
 from triton_operator.api.resource import InferenceModel
 from triton_operator.revisions.review import review
 
@@ -99,6 +100,13 @@ def test_a_sources_secret_follows_once_its_model_is_named(tmp_path):
     assert name == built["Secret"]["metadata"]["name"] != "s3-keys"
 
 
+def test_a_profile_follows_its_model(tmp_path):
+    files = ROOT / "examples/inline.yaml", ROOT / "examples/profiles/doubler.yaml"
+    built = build_with("kustomize", tmp_path, [yaml.safe_load(file.read_text()) for file in files], namePrefix="a-")
+    assert built["InferenceProfile"]["spec"]["modelRef"] == {"name": "a-doubler"}
+    assert lint(files[1]) == []
+
+
 def test_the_health_script_joins_what_argocd_cm_holds(tmp_path):
     existing = core("ConfigMap", "argocd-cm", data={"admin.enabled": "false"})
     existing["metadata"]["labels"] = {"app.kubernetes.io/part-of": "argocd"}
@@ -106,7 +114,7 @@ def test_the_health_script_joins_what_argocd_cm_holds(tmp_path):
     built = build_with("argocd", tmp_path, [existing], namespace="argocd")["ConfigMap"]
 
     assert built["metadata"] == existing["metadata"] | {"namespace": "argocd"}
-    assert built["data"] == {"admin.enabled": "false", KEY: SCRIPT.read_text()}
+    assert built["data"] == {"admin.enabled": "false"} | dict.fromkeys(KEYS, SCRIPT.read_text())
 
 
 @pytest.mark.parametrize(

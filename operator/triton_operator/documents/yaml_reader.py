@@ -148,7 +148,7 @@ class _Reader:
             self._document.blocks[path] = _line(event)
         value = _resolved(event)
         if isinstance(value, float) and not math.isfinite(value):
-            raise self._fault(event, "yaml", f"kubectl cannot send {event.value}. Write a finite number, or quote it.")
+            raise self._fault(event, "yaml", f"{event.value} is not a finite number. Write one, or quote it.")
         if not isinstance(value, str):
             self._document.unquoted[path] = event.value
         return value

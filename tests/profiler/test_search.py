@@ -1,0 +1,111 @@
+"""The searches on a fake server, against the best that trying everything on it gives."""
+
+import itertools
+
+import pytest
+
+from tests.profiler.fake_bench import FakeBench, simulate, tune
+from tests.profiler.standins import Curve
+from triton_operator import modelconfig
+from triton_operator.profiler.checkpoint import Checkpoint
+from triton_operator.profiler.metrics import P99, THROUGHPUT
+from triton_operator.profiler.windows import Load
+
+BOUNDS = {
+    "run_config_search_max_instance_count": 4,
+    "run_config_search_max_model_batch_size": 8,
+    "run_config_search_max_concurrency": 32,
+}
+CURVES = [
+    Curve(10, 1), Curve(0, 12), Curve(10, 1, one_device=True), Curve(40, 0.2), Curve(40, 4, one_device=True),
+    Curve(2, 0.2, one_device=True), Curve(2, 4),
+]  # fmt: skip
+
+
+def undisturbed(curve, settings, clients):
+    return simulate(curve, settings, Load(clients), 6 * clients + 60).values(Load(clients))
+
+
+def true_best(curve, budget):
+    def every():
+        for count, size, delay in itertools.product(range(1, 5), range(1, 9), (0, 2000, 10000)):
+            batcher = {"max_queue_delay_microseconds": delay}
+            shape = {"max_batch_size": size, "instance_group": [{"count": count}], "dynamic_batching": batcher}
+            for clients in (count * size, min(count * size + size, 32)):
+                yield undisturbed(curve, modelconfig.overlay(modelconfig.ModelConfig(), shape), clients)
+
+    return max(values[THROUGHPUT] for values in every() if values[P99] <= budget)
+
+
+def instances(outcome):
+    return outcome.variants[outcome.winner.variant].loaded.instances
+
+
+@pytest.mark.parametrize("slack", [None, 2.7])
+@pytest.mark.parametrize("curve", CURVES, ids=str)
+def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack):
+    budget = slack and slack * curve.milliseconds(1) + 2
+    best = true_best(curve, budget or 10**6)
+    for seed in range(3):
+        bench = FakeBench(curve, noise=0.01, seed=seed)
+        outcome = tune(bench, latency_budget=budget, **BOUNDS)
+        real = undisturbed(curve, outcome.configs(outcome.winner.variant)["m"], int(outcome.winner.level))
+        assert real[THROUGHPUT] >= 0.95 * best
+        assert real[P99] <= (budget or 10**6)
+        assert (bench.measurements < 35, len(bench.loads) < 15) == (True, True)
+
+
+def test_instances_that_gain_nothing_are_not_kept():
+    assert instances(tune(FakeBench(Curve(100, 1, one_device=True)), **BOUNDS)) == 1
+
+
+def test_a_latency_objective_with_a_least_throughput():
+    outcome = tune(FakeBench(Curve(10, 1)), objectives=[P99], min_throughput=500, **BOUNDS)
+    assert outcome.winner.values[THROUGHPUT] >= 500
+    assert outcome.winner.values[P99] < 15  # four batches of two
+
+
+def test_the_search_stays_below_what_does_not_load():
+    outcome = tune(FakeBench(Curve(10, 1), fits=lambda settings: settings.instance_group[0].count < 3), **BOUNDS)
+    assert instances(outcome) == 2
+    assert [each.failure for each in outcome.variants.values() if each.failure] == ["out of memory."]
+
+
+def test_max_batch_size_grows_as_far_as_it_loads_and_is_never_lowered():
+    grown = tune(FakeBench(Curve(40, 0.2), fits=lambda settings: settings.max_batch_size <= 32))
+    assert grown.overlays["m"]["max_batch_size"] == 32
+    small = tune(FakeBench(Curve(10, 4)), latency_budget=25)
+    assert small.configs(small.winner.variant)["m"].max_batch_size == 8
+
+
+def test_a_request_rate_is_searched_up_to_the_budget():
+    outcome = tune(FakeBench(Curve(10, 1)), request_rate_search_enable=True, latency_budget=25, **BOUNDS)
+    assert all(row.by_rate for row in outcome.rows)
+    assert outcome.winner.values[THROUGHPUT] > 900
+
+
+def test_brute_tries_the_whole_grid():
+    outcome = tune(FakeBench(Curve(10, 1)), run_config_search_mode="brute", **BOUNDS)
+    grid = [(each.loaded.instances, each.loaded.max_batch_size) for each in list(outcome.variants.values())[1:]]
+    assert sorted(grid) == list(itertools.product((1, 2, 3, 4), (1, 2, 4, 8)))
+    assert outcome.overlays["m"] == {"instance_group": [{"kind": "KIND_CPU", "count": 4}], "dynamic_batching": {}}
+
+
+def test_only_the_listed_loads_are_reported_and_equal_variants_are_measured_once():
+    sweep = {"model_config_parameters": {"version_policy": {"specific": {"versions": [[1]]}}}}
+    outcome = tune(FakeBench(Curve(), noise=0.1), concurrency=[1, 3], profile_models={"m": sweep})
+    default, pinned = ({row.level: row.values for row in outcome.rows if row.variant == n} for n in outcome.variants)
+    assert (default, outcome.is_unchanged, outcome.ties) == (pinned, True, ["m_config_0"])
+    assert {row.level for row in tune(FakeBench(Curve()), concurrency=[3, 5]).rows} == {3, 5}
+
+
+def test_a_run_resumes_from_any_byte_of_its_checkpoint(tmp_path):
+    file, first = tmp_path / "checkpoint", FakeBench(Curve())
+    whole = tune(first, Checkpoint(file), **BOUNDS)
+    saved, needed = file.read_bytes(), []
+    for length in (0, len(saved) // 3, len(saved) - 1, len(saved)):
+        file.write_bytes(saved[:length])
+        bench = FakeBench(Curve())
+        assert tune(bench, Checkpoint(file), **BOUNDS) == whole
+        needed.append(bench.measurements)
+    assert first.measurements == needed[0] > needed[1] > needed[2] > needed[3] == 0
