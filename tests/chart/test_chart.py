@@ -66,7 +66,7 @@ CONTROLLER = {
     "inferenceprofiles": {"list", "watch"},
     "inferencemodels/status": {"patch"},
     "inferenceprofiles/status": {"patch"},
-    **dict.fromkeys(["deployments", "poddisruptionbudgets", "configmaps", "secrets"], OWNED),
+    **dict.fromkeys(["deployments", "jobs", "poddisruptionbudgets", "configmaps", "secrets"], OWNED),
     **dict.fromkeys(["controllerrevisions", "services"], OWNED | {"delete"}),
     "pods": {"list", "watch", "patch", "delete"},
     "pods/log": {"get"},
