@@ -1,6 +1,7 @@
 """What a release stored must open whole in every later one.
 
-Each folder was taken from a real cluster in a paused rollout, and is never edited. A new format gets a new folder.
+Each folder was taken from a real cluster in a paused rollout and from real profiles, and is never edited.
+A new format gets a new folder.
 """
 
 import json
@@ -13,8 +14,12 @@ from triton_operator.agent.inbox import Inbox
 from triton_operator.agent.memory import State
 from triton_operator.agent.store import Ledger
 from triton_operator.api.base import digest
+from triton_operator.api.profile import InferenceProfile
 from triton_operator.api.resource import InferenceModel
 from triton_operator.controller.children import covers
+from triton_operator.profiler.checkpoint import Checkpoint
+from triton_operator.profiler.results import Results
+from triton_operator.profiler.status import finished
 from triton_operator.protocol.contents import Origin, part_id
 from triton_operator.protocol.page import Page
 from triton_operator.protocol.places import Place
@@ -37,6 +42,17 @@ def test_nothing_is_lost_in_reading(stored):
     records += [(Ledger, each) for each in stored["ledgers"].values()]
     for kind, body in records:
         assert covers(kind.model_validate(body).dump(), body), kind
+
+
+def test_a_profiles_results_and_checkpoint_open_whole(stored, tmp_path):
+    profile = InferenceProfile.model_validate(stored["inferenceprofile"])
+    assert covers(profile.status.dump(), stored["inferenceprofile"]["status"])
+    assert finished(profile, Results.unpacked(stored["results"]["results"]), 0).models == profile.status.models
+
+    (tmp_path / "checkpoint").write_text("\n".join(map(json.dumps, stored["checkpoint"])))
+    checkpoint = Checkpoint(tmp_path / "checkpoint")
+    for line in stored["checkpoint"]:
+        assert covers(checkpoint.get(line["key"]).dump(), line)
 
 
 def test_an_upgrade_changes_no_digest_and_so_starts_no_rollout(stored):

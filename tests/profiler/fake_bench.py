@@ -22,8 +22,11 @@ OVERHEAD = 0.001  # the server's, for each batch
 TURNAROUND = 0.0002  # the client's, for each request
 
 
-def simulate(curve, settings, load, requests):
-    """The window in which so many requests are answered, once every client has been answered twice."""
+def simulate(curve, settings, load, requests, tail=1):
+    """The window in which so many requests are answered, once every client has been answered twice.
+
+    One request in twenty takes `tail` times as long.
+    """
     batcher, batching = settings.dynamic_batching, settings.HasField("dynamic_batching")
     most = max(max(batcher.preferred_batch_size, default=settings.max_batch_size) // load.items, 1) if batching else 1
     delay, idle = batcher.max_queue_delay_microseconds / 1e6, settings.instance_group[0].count
@@ -60,18 +63,19 @@ def simulate(curve, settings, load, requests):
             at(device + OVERHEAD, batch)
     server = {"requests": len(latencies), "items": len(latencies) * load.items, "executions": executions}
     window = Window(
-        latencies=Counter(map(bucket, latencies)),
+        latencies=Counter(bucket(each if n % 20 else each * tail) for n, each in enumerate(latencies)),
         client={"latency": sum(latencies), "cycle": sum(latencies), "handling": 0},
+        due=round(load.level * (now - began)) if load.by_rate else 0,
         server=server | dict.fromkeys(PHASES, 0),
     )
     return timed(window, load, now - began)
 
 
 class FakeBench:
-    def __init__(self, curve, *, noise=0.0, seed=0, fits=lambda settings: True, **more):
+    def __init__(self, curve, *, noise=0.0, tail=1, seed=0, fits=lambda settings: True, **more):
         base = config(**{"instance_group": [{"kind": "KIND_CPU", "count": 1}], **more})
         self.bases = self.completed = {"m": modelconfig.overlay(modelconfig.ModelConfig(), base)}
-        self.loads, self.measurements = [], 0
+        self.loads, self.measurements, self._tail = [], 0, tail
         self._curve, self._noise, self._fits, self._random = curve, noise, fits, random.Random(seed)
 
     def holds(self, patches):
@@ -88,7 +92,7 @@ class FakeBench:
     async def measure(self, load, effort):
         self.measurements += 1
         requests = max(effort.requests, 100 if load.by_rate else 3 * int(load.level))
-        return [simulate(self._disturbed(), self._settings, load, requests) for _ in range(effort.windows)]
+        return [simulate(self._disturbed(), self._settings, load, requests, self._tail) for _ in range(effort.windows)]
 
     def _disturbed(self):
         curve, slower = self._curve, 1 + abs(self._random.gauss(0, self._noise))

@@ -102,6 +102,11 @@ def test_a_models_block_replaces_the_shared_one_and_a_budget_loosens_no_limit():
     assert (other.flags.percentile, other.goal.tags()) == (95, {"perf_throughput", "perf_latency_p99"})
 
 
+def test_zero_is_unset_and_a_misspelt_column_gets_a_suggestion():
+    assert task("{latency_budget: 0, run_config_search_max_concurrency: 0}") == task("")
+    assert "did you mean perf_throughput?" in dry_run("inference_output_fields: perf_thruput").stdout
+
+
 def test_server_flags_pass_unless_they_would_open_the_server():
     found = plan.read("", "triton_server_flags: {log_verbose: 1, grpc-address: 0.0.0.0, backend-config: [a, b]}")
     assert found.task("m").server_flags == ["--log-verbose=1", "--backend-config=a", "--backend-config=b"]
@@ -121,6 +126,7 @@ def swept(parameters):
         ("constraints:\n  perf_throughput:\n    minimum: 3", 3, "Did you mean min?"),
         ("objectives: [output_token_throughput]", 1, "tokens are not counted"),
         ("run_config_search_mode: fast", 1, "'brute', 'quick' or 'optuna'"),
+        ("constraints: {perf_latency_p99: {min: 30}}", 1, "Swap min and max"),
         ("concurrency: 0", 1, "greater than or equal to 1"),
         ("concurrency: {start: 1, stop: 60000}", 1, "Use a larger step"),
         ("latency_budget: .nan", 1, "not a finite number"),

@@ -4,8 +4,11 @@ import json
 
 import pytest
 
+from tests.cli.commands import tritonctl
 from tests.cluster.models import tensor
 from tests.profiler.standins import Curve, config
+from triton_operator.profiler import conclusion
+from triton_operator.profiler.load import crew, generator
 
 pytestmark = pytest.mark.triton
 
@@ -92,3 +95,21 @@ def test_the_users_data_arrives_in_requests_shared_memory_and_sequences(desk):
     )
 
     assert {name: row["Errors"] for name, row in found.items()} == {"shared": 0, "stateful": 0, "worded": 0}
+
+
+def test_a_generator_that_is_the_limit_adds_processes_and_then_says_so(desk, monkeypatch):
+    """The threshold is lowered, since on two cores the server leaves no process enough to reach it."""
+    shared = []
+    monkeypatch.setattr(generator, "shares", lambda *args: shared.append(crew.shares(*args)) or shared[-1])
+    for module in (generator, conclusion):
+        monkeypatch.setattr(module, "SATURATED", 1e-6)
+    monkeypatch.chdir(desk.folder)
+    desk.model("m", Curve(20, 0).code())
+    job = {"run_config_search_disable": True, "inference_output_fields": FIELDS, "concurrency": 4}
+    desk.job({"max-threads": 3}, triton_server_path="bin/tritonserver", **job)
+
+    assert "The load generator was itself the limit" in tritonctl("profile", "-f", "job.yaml").stderr
+
+    assert [[order.lanes for order in orders] for orders in shared[:3]] == [[4], [2, 2], [2, 1, 1]]
+    (row,) = desk.rows()
+    assert float(row["Throughput (infer/sec)"]) * float(row["Avg Latency (ms)"]) == pytest.approx(4000, rel=0.2)

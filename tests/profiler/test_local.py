@@ -15,6 +15,7 @@ from tests.profiler.standins import Curve, config, ensemble
 pytestmark = pytest.mark.triton
 
 SLOW = Curve(fixed=100, per_item=0)
+CALL = "pb.InferenceRequest(model_name='slow', requested_output_names=[], inputs=requests[0].inputs()).exec()"
 MANUAL = "okdimok+triton_model_analyzer/profile_config_manual.yaml"
 MANUAL_HEADER = (
     "Model,Batch,Concurrency,Model Config Path,Instance Group,Satisfies Constraints,Throughput (infer/sec),"
@@ -89,6 +90,22 @@ def test_when_nothing_meets_the_constraints_it_shows_the_nearest(desk):
     assert [(row["Concurrency"], row["Satisfies Constraints"]) for row in desk.rows()] == [("1", "No"), ("4", "No")]
     assert desk.best() == {}
 
+    rows = desk.rows()
+    desk.job(profile_models="m", ensemble_composing_models={"n": {"model_config_parameters": {"max_batch_size": 1}}})
+    assert "variants of n, which is no member" in desk.profile(code=1)
+    assert desk.rows() == rows
+
+
+def test_a_slow_model_gets_shorter_windows_and_a_winning_version_is_pointed_out(desk):
+    repository = desk.model("m", Curve(150, 0).code())
+    (repository / "m/2").mkdir()
+    (repository / "m/2/model.py").write_text(Curve(450, 0).code())
+    sweep = {"model_config_parameters": {"version_policy": {"specific": {"versions": [[1]]}}}}
+    flags = {"measurement-request-count": 1000, "max-trials": 1}
+    desk.job(flags, profile_models={"m": sweep}, concurrency=1, perf_analyzer_timeout=12)
+
+    assert "The winner is version 1" in desk.profile()
+
 
 def test_a_bad_variant_or_model_costs_only_itself(desk):
     on_load = 'assert self.mode != "unloadable", "no such mode"'
@@ -129,6 +146,17 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(desk, number):
     if number is signal.SIGTERM:
         desk.model("m", code + "# retrained\n")
         assert "earlier run" not in desk.profile()
+
+
+def test_a_model_is_tuned_together_with_the_one_that_it_calls(desk):
+    desk.model("slow", SLOW.code(), config(max_batch_size=0))
+    desk.model("caller", Curve(0, 0).code(on_batch=CALL), config(max_batch_size=0))
+    desk.job(bls_composing_models="slow", run_config_search_max_instance_count=2, concurrency=4)
+
+    desk.profile()
+
+    best = desk.best()["caller"]
+    assert [each["instance_group"][0]["count"] for each in (best["config"], best["members"]["slow"])] == [2, 2]
 
 
 def test_an_ensemble_is_tuned_through_the_member_that_holds_it_up(desk):

@@ -55,6 +55,12 @@ def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack)
         assert (bench.measurements < 35, len(bench.loads) < 15) == (True, True)
 
 
+@pytest.mark.parametrize("tail", [1.3, 1.6, 2])
+def test_a_heavy_tail_leads_to_smaller_batches_and_not_to_giving_up(tail):
+    outcome = tune(FakeBench(Curve(10, 1), tail=tail), latency_budget=30, min_throughput=200, **BOUNDS)
+    assert outcome.winner.values[THROUGHPUT] >= 0.85 * true_best(Curve(10, 1), 30 / tail)
+
+
 def test_instances_that_gain_nothing_are_not_kept():
     assert instances(tune(FakeBench(Curve(100, 1, one_device=True)), **BOUNDS)) == 1
 
@@ -82,6 +88,11 @@ def test_a_request_rate_is_searched_up_to_the_budget():
     outcome = tune(FakeBench(Curve(10, 1)), request_rate_search_enable=True, latency_budget=25, **BOUNDS)
     assert all(row.by_rate for row in outcome.rows)
     assert outcome.winner.values[THROUGHPUT] > 900
+
+
+def test_a_rate_that_is_not_kept_up_with_does_not_pass():
+    outcome = tune(FakeBench(Curve(10, 1)), run_config_search_disable=True, request_rate=[40, 70, 120])
+    assert [(row.level, row.passes) for row in outcome.rows] == [(70, True), (40, True), (120, False)]
 
 
 def test_brute_tries_the_whole_grid():

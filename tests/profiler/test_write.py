@@ -5,10 +5,11 @@ import json
 import pytest
 import yaml
 
+from tests.cluster.models import manifest
 from tests.profiler.fake_bench import FakeBench, tune
 from tests.profiler.standins import Curve
 from triton_operator.cli.profiling.manifest import Manifest
-from triton_operator.documents.yaml_editor import EditError, edited
+from triton_operator.documents.yaml_editor import EditError, edited, merged
 from triton_operator.profiler import ProfileError
 
 PATCH = {"config": {"instance_group": [{"count": 4}]}}
@@ -54,12 +55,16 @@ def test_the_smallest_edit(before, after):
         "m:\n  code: |\n    # no comment\n    pass\n\n# next\nn: 1\n",
         "m:\n  a: 1  # last, with no newline",
         "m:\n  config:\n    instance_group:\n    - count: 1  # first\n    # between\n    - count: 2\n  b: 1  # after\n",
+        "m:\n  code: |\n    pass",
+        "m:\n  a: 1\t# after a tab\n",
+        "base: &base {version: 1}\nm:\n  <<: *base\n",
+        "i: &i [1]\nm:\n  config:\n    input: *i\nn: 2\n",
         "base: &base {version: 1}  # shared\nm:\n  <<: *base\n  a: 1\n",
     ],
 )
 def test_every_comment_and_every_other_value_stays(text):
-    changed, old = edited(text, 0, ("m",), PATCH), yaml.safe_load(text)
-    assert yaml.safe_load(changed) == old | {"m": old["m"] | PATCH}
+    changed, old = edited(text, 0, ("m",), PATCH), yaml.load(text, yaml.CSafeLoader)
+    assert yaml.load(changed, yaml.CSafeLoader) == merged(old, {"m": PATCH})
     assert all(line[line.index("#") :] in changed for line in text.splitlines() if "#" in line)
 
 
@@ -90,9 +95,34 @@ def test_the_file_stays_as_it_was_saved(tmp_path, outcome, encoding, newline):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [(json.dumps({"kind": "Pod"}), "has no InferenceModel"), (f"{MANIFEST}---\n{MANIFEST}", "more than one")],
+    [
+        (json.dumps({"kind": "Pod"}), "has no InferenceModel"),
+        (f"{MANIFEST}---\n{MANIFEST}", "more than one"),
+        (MANIFEST + "    server: {resources: {limits: {nvidia.com/gpu: 1}}}", "--cpu would move its models"),
+        (MANIFEST.replace("config:", "config: &c") + "        n: {config: *c}", "anchors"),
+    ],
 )
-def test_a_manifest_with_no_one_place_for_the_model_is_refused_before_the_run(tmp_path, text, words):
+def test_a_manifest_that_cannot_take_the_winner_is_refused_before_the_run(tmp_path, text, words):
     (tmp_path / "web.yaml").write_text(text)
     with pytest.raises(ProfileError, match=words):
-        Manifest(tmp_path / "web.yaml", None).check(["m"])
+        Manifest(tmp_path / "web.yaml", None).check(["m"], cpu=True)
+
+
+@pytest.mark.parametrize(
+    ("curve", "batcher"),
+    [
+        (Curve(10, 1), {"preferred_batch_size": [], "max_queue_delay_microseconds": 0}),
+        (Curve(0, 100), {"preferred_batch_size": [1], "max_queue_delay_microseconds": 0}),
+    ],
+)
+def test_the_manifests_own_batcher_gives_way_to_the_one_that_was_measured(tmp_path, capsys, curve, batcher):
+    own = {
+        "dynamic_batching": {"preferred_batch_size": [2], "max_queue_delay_microseconds": 99},
+        "default_model_filename": "x",
+    }
+    (file := tmp_path / "web.json").write_text(json.dumps(manifest({"m": {"config": own}})))
+
+    Manifest(file, None).write([tune(FakeBench(curve), run_config_search_max_model_batch_size=8)])
+
+    assert json.loads(file.read_text())["spec"]["models"]["m"]["config"]["dynamic_batching"] == batcher
+    assert "gives m another default_model_filename than was measured" in capsys.readouterr().err

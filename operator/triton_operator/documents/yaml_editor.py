@@ -22,6 +22,16 @@ class EditError(Exception):
     pass
 
 
+class _Composer(yaml.SafeLoader):
+    """An alias stays a leaf in its own place."""
+
+    def compose_node(self, parent: Node | None, index: Any) -> Node:
+        if self.check_event(yaml.AliasEvent):
+            alias = self.get_event()  # type: ignore[no-untyped-call]
+            return ScalarNode("alias", alias.anchor, alias.start_mark, alias.end_mark)
+        return super().compose_node(parent, index)
+
+
 def merged(old: Any, new: Any) -> Any:
     """Maps merge, and all else replaces."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
@@ -45,7 +55,7 @@ def edited(text: str, document: int, path: FieldPath, patch: dict[str, Any]) -> 
     except (yaml.YAMLError, UnreadableError, LookupError):
         is_right = False
     if not is_right:
-        raise EditError("that part of it uses anchors or merge keys, so the change would not stay in its place")
+        raise EditError("the change would not stay in its place, as happens where anchors share that part")
     return text
 
 
@@ -67,13 +77,15 @@ def _differences(old: Any, new: Any, path: FieldPath) -> Iterator[tuple[FieldPat
 
 
 def _child(node: Node, key: str | int) -> tuple[Node | None, Node] | None:
+    if isinstance(node, ScalarNode):
+        raise KeyError(key)
     if isinstance(node, SequenceNode) and isinstance(key, int):
         return None, node.value[key]
     return next(((name, value) for name, value in reversed(node.value) if name.value == key), None)
 
 
 def _set(text: str, document: int, path: FieldPath, value: Any) -> str:
-    parent: Node = list(yaml.compose_all(text, yaml.SafeLoader))[document]
+    parent: Node = list(yaml.compose_all(text.replace("\t", " "), _Composer))[document]  # it refuses legal tabs
     for key in path[:-1]:
         if (found := _child(parent, key)) is None:
             raise KeyError(key)
@@ -103,7 +115,9 @@ def _inserted(text: str, mapping: Node, entry: dict[Any, Any], in_flow: str, new
     indent = " " * mapping.value[0][0].start_mark.column
     lines = "".join(f"{indent}{line}{newline}" for line in yaml_writer.dump([entry]).splitlines()[1:])
     after = text.find("\n", end - 1) + 1
-    return f"{text[:after]}{lines}{text[after:]}" if after else f"{text}{newline}{lines}"
+    if not after:  # a line break at the very end would become part of a block of text
+        after = text.rfind("\n", 0, mapping.value[-1][0].start_mark.index) + 1
+    return f"{text[:after]}{lines}{text[after:]}"
 
 
 def _is_block(node: Node) -> bool:

@@ -74,8 +74,14 @@ def _notes(lab: Lab, points: Sequence[Point], won: Point | None) -> Iterator[str
         yield f"Requests failed on {failing.variant.name} at {failing.load}: {failing.whole.error[:300]}"
     if any(each.loaded and max(each.loaded.max_batch_size, 1) < lab.task.batch_sizes[-1] for each in lab.variants):
         yield "Requests with more items than a variant's max_batch_size were not sent to it."
-    if won is None:
-        return
+    if won is not None:
+        yield from _of_the_winner(lab, won)
+
+
+def _of_the_winner(lab: Lab, won: Point) -> Iterator[str]:
+    completed, own, loaded = lab.bench.completed, lab.default.loaded, won.variant.loaded
+    if own and loaded and own.versions[-1:] != loaded.versions[-1:]:
+        yield f"The winner is version {loaded.versions[-1]}, which the change leaves out. Set `version` yourself."
     if not won.stable:
         tolerance = lab.task.flags.stability_percentage
         yield f"The winner's measurements never agreed within {tolerance:g}%. Use a quieter machine, or longer windows."

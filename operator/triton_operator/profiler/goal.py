@@ -8,7 +8,7 @@ import math
 from typing import Literal
 
 from triton_operator.api.base import Record
-from triton_operator.profiler.metrics import ERRORS, METRICS, Values
+from triton_operator.profiler.metrics import ERRORS, METRICS, SHORTFALL, Values
 
 _LEAST = 1e-3  # a queue time can be 0
 
@@ -44,10 +44,10 @@ class Goal(Record):
         return sum(weight * term(tag) for tag, weight in self.weights.items()) / sum(self.weights.values())
 
     def broken(self, values: Values) -> list[Limit]:
-        """No request may fail, unless a limit allows some to."""
-        limits = self.limits
-        if all(limit.tag != ERRORS for limit in limits) and values.get(ERRORS):
-            limits = [*limits, Limit(tag=ERRORS, side="max", value=0)]
+        """No request may fail, and a rate must be kept up with, unless a limit says otherwise."""
+        stated = {limit.tag for limit in self.limits}
+        implied = (tag for tag in (ERRORS, SHORTFALL) if values.get(tag) and tag not in stated)
+        limits = [*self.limits, *(Limit(tag=tag, side="max", value=0) for tag in implied)]
         return [limit for limit in limits if limit.excess(values)]
 
     def excess(self, values: Values) -> float:

@@ -9,8 +9,8 @@ from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.checkpoint import Checkpoint, Entry
 from triton_operator.profiler.config.tasks import Patches, Task
-from triton_operator.profiler.metrics import THROUGHPUT
-from triton_operator.profiler.ranking import Point
+from triton_operator.profiler.metrics import P90, P99, THROUGHPUT
+from triton_operator.profiler.ranking import THIN_TAIL, Point
 from triton_operator.profiler.variants import Loaded, Variant, VariantError, as_on_cpu, in_words, variant_name
 from triton_operator.profiler.windows import SCREEN, Effort, Load, Window, pooled
 
@@ -43,6 +43,7 @@ class Lab:
         self._points: dict[tuple[str, Load], Point] = {}  # by identity, so that equal variants share them
         self._asked: dict[tuple[Variant, Load], tuple[str, Load]] = {}
         self._done = self._expected = 0
+        self._tail = THIN_TAIL
 
     def expect(self, measurements: int) -> None:
         self._expected = self._done + measurements
@@ -62,8 +63,8 @@ class Lab:
 
     def _point(self, variant: Variant, load: Load) -> Point:
         point = self._points[self._asked[variant, load]]
-        if point.variant is not variant:
-            point = self._points[self._asked[variant, load]] = replace(point, variant=variant)
+        if point.variant is not variant or point.tail != self._tail:
+            point = self._points[self._asked[variant, load]] = replace(point, variant=variant, tail=self._tail)
         return point
 
     async def measure(self, variant: Variant, load: Load, effort: Effort = SCREEN, *, take: int = 0) -> Point | None:
@@ -93,6 +94,8 @@ class Lab:
             kept = old.windows if take > 1 else []
             stable = self.steady.is_stable(windows) or (take > 1 and old.stable)
             self._points[key] = Point(point.variant, point.load, [*kept, *windows], stable, True)
+            tails = (each.values[P99] / each.values[P90] for each in self._points.values() if each.final)
+            self._tail = max(min(tails), THIN_TAIL)  # where long measurements all have a tail, it is no hiccup
 
     async def _windows(self, variant: Variant, load: Load, effort: Effort, take: int) -> list[Window] | None:
         if variant.failure:

@@ -25,6 +25,7 @@ P95 = "perf_latency_p95"
 P99 = "perf_latency_p99"
 QUEUE = "perf_server_queue"
 ERRORS = "perf_error_rate"
+SHORTFALL = "perf_rate_shortfall"
 BATCH = "perf_server_batch_size"
 
 PERCENTILES = {MEDIAN: 50, P90: 90, P95: 95, P99: 99}
@@ -35,6 +36,7 @@ METRICS = {
     MEAN: Metric("Avg Latency", "ms"),
     **{tag: Metric(f"p{percent} Latency", "ms") for tag, percent in PERCENTILES.items()},
     ERRORS: Metric("Errors", "%"),
+    SHORTFALL: Metric("Request Rate Shortfall", "%"),
     "perf_client_response_wait": Metric("Response Wait Time", "ms"),
     "perf_client_send_recv": Metric("Client Send/Recv", "ms"),
     QUEUE: Metric("Server Queue time", "ms"),

@@ -13,6 +13,7 @@ from triton_operator.profiler.windows import Load, Window, pooled
 
 TIE = 0.02  # a smaller gain is not worth a change, however sure it is
 SCREENING_NOISE = 0.05
+THIN_TAIL = 1.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Point:
     windows: Sequence[Window]
     stable: bool = True
     final: bool = False  # it was measured in turn with its rivals
+    tail: float = THIN_TAIL  # p99 over p90, at best
 
     @cached_property
     def whole(self) -> Window:
@@ -36,7 +38,7 @@ class Point:
         """One hiccup decides the tail of a short measurement, and should not rule a point out."""
         if self.final:
             return self.values
-        return self.values | {tag: min(self.values[tag], self.values[P90] * 1.03) for tag in (P95, P99)}
+        return self.values | {tag: min(self.values[tag], self.values[P90] * self.tail) for tag in (P95, P99)}
 
     @property
     def cost(self) -> tuple[float, ...]:

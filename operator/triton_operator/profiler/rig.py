@@ -29,6 +29,8 @@ async def family_of(task: Task, host: Host) -> dict[str, ModelConfig]:
         for other in (*members_of(config), *host.callees(model), *(() if above else task.callees)):
             if other not in family and other not in (*above, model):
                 await add(other, (*above, model))
+        if config.backend == "python" and " " in model:
+            raise ProfileError(f"Triton's Python backend hangs on the space in the name {model!r}. Rename its folder.")
         config.name = model
         family[model] = base_on_cpu(config) if task.on_cpu is None or model in task.on_cpu else config
 
@@ -57,7 +59,7 @@ class Rig:
             raise ProfileError(f"its own config does not load: {error}{without}") from None
         self.completed = self._in_use
         streams = inputs.streams_for(self.completed[task.model], task.flags, files, example)
-        self._generator = Generator(self._crew, task.flags, streams)
+        self._generator = Generator(self._crew, task.flags, streams, self._patience)
         self.gpus = (await gauges.read(host.endpoint.metrics_url)).gpus
         if (fingerprint := host.fingerprint(self.bases)) is None:
             return None

@@ -58,13 +58,18 @@ class Run:
             await self.host.release()
 
     async def _profile(self, task: Task, crew: Crew) -> Outcome:
-        rig = Rig(task, self.host, crew, await family_of(task, self.host), self.plan.config.perf_analyzer_timeout)
+        family = await family_of(task, self.host)
+        if (stray := task.swept.keys() - family.keys()) and len(self.plan.config.profile_models) == 1:
+            others = ", ".join(list(family)[:-1]) or "it has none"
+            raise ProfileError(f"the config lists variants of {min(stray)}, which is no member. Name one of: {others}.")
+        rig = Rig(task, self.host, crew, family, self.plan.config.perf_analyzer_timeout)
         key = await rig.open(self.files, self.examples.get(task.model))
         checkpoint = Checkpoint(self.checkpoints / f"tritonctl-{key}.jsonl" if key else None, fresh=self.fresh)
         lab = Lab(task, rig, checkpoint, self.watch)
         await search(lab, self.plan)
         outcome = conclude(lab)
         notes = [] if key else ["A run cannot resume unless model_repository names a copy of the server's files."]
+        notes += [f"The listed variants of {model} were left out, since it is no member." for model in sorted(stray)]
         if checkpoint.reused:
             notes.append(f"{checkpoint.reused} measurements are from an earlier run; --fresh takes them again.")
         return outcome.but(notes=[*outcome.notes, *notes], gpus=rig.gpus)

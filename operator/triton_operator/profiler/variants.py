@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import Field
+
 from triton_operator import modelconfig
 from triton_operator.api.base import Json, Record, digest
 from triton_operator.modelconfig import ModelConfig
@@ -25,6 +27,7 @@ class Loaded(Record):
     max_batch_size: int
     largest_batch: int
     delay: int  # microseconds
+    versions: list[int] = Field(default_factory=list)
 
     @staticmethod
     def of(model: str, configs: Mapping[str, ModelConfig], versions: Mapping[str, list[int]]) -> "Loaded":
@@ -37,6 +40,7 @@ class Loaded(Record):
             max_batch_size=configs[model].max_batch_size,
             largest_batch=sum(max(batcher.preferred_batch_size, default=1) for batcher in batchers),
             delay=sum(batcher.max_queue_delay_microseconds for batcher in batchers),
+            versions=versions[model],
         )
 
 
@@ -93,7 +97,7 @@ def in_words(model: str, patches: Patches) -> str:
     parts = []
     for name, patch in patches.items():
         settings = ", ".join(_settings(patch, ""))
-        parts.append(settings if name == model else f"{name}: {settings}")
+        parts.append(settings if [*patches] == [model] else f"{name}: {settings}")
     return "; ".join(parts) or "unchanged"
 
 

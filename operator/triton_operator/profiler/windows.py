@@ -40,6 +40,7 @@ class Window(Record):
     seconds: float = 0
     latencies: dict[int, int] = Field(default_factory=dict)  # bucket -> requests that were answered
     errors: int = 0
+    due: int = 0  # under a rate: the requests that fell due
     error: str = ""
     client: dict[str, float] = Field(default_factory=dict)  # seconds of latency, handling and cycle, summed
     server: dict[str, float] = Field(default_factory=dict)  # what its statistics rose by
@@ -73,6 +74,10 @@ class Window(Record):
             values |= {f"perf_server_{phase}": self.server[phase] * 1000 / served for phase in PHASES}
         if executions := self.server.get("executions"):
             values[metrics.BATCH] = self.server["items"] / executions
+        if load.by_rate:  # those in the server when a window ends are not yet a backlog
+            behind = self.due - self.requests - self.errors
+            is_lagging = behind > 2 + 2 * values.get(metrics.BATCH, 1) / load.items + self.due / 20
+            values[metrics.SHORTFALL] = 100 * behind / self.due if is_lagging else 0
         return values | self.gauges
 
 
@@ -92,6 +97,7 @@ def pooled(windows: Sequence[Window]) -> Window:
         seconds=sum(window.seconds for window in windows),
         latencies=_summed(window.latencies for window in windows),
         errors=sum(window.errors for window in windows),
+        due=sum(window.due for window in windows),
         error=next((window.error for window in windows if window.error), ""),
         client=_summed(window.client for window in windows),
         server=_summed(window.server for window in windows),

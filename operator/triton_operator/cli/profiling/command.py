@@ -55,7 +55,10 @@ def _carry_out(request: Request) -> bool:
         spec, results = cluster.fetch(request.existing, *request.cluster)
         plan = plans.read("analyzerConfig", spec.analyzer_config, request.overrides, in_pod=True)
         _make_room(plan)
-        return _hand_over(results, plan, Manifest(request.manifest, spec.model_ref.name) if request.manifest else None)
+        manifest = Manifest(request.manifest, spec.model_ref.name) if request.manifest else None
+        if manifest:
+            manifest.check([], cpu=spec.cpu)
+        return _hand_over(results, plan, manifest)
 
     label = files.label(request.file) if request.file else "the command line"
     text = modelconfig.decode(files.read(request.file)) if request.file else ""
@@ -71,7 +74,7 @@ def _carry_out(request: Request) -> bool:
 
     manifest = Manifest(request.manifest, request.in_cluster) if request.manifest else None
     if manifest:
-        manifest.check(list(plan.config.profile_models))
+        manifest.check(list(plan.config.profile_models), cpu=plan.cpu)
     _make_room(plan)
     if request.in_cluster:
         from triton_operator.cli.profiling import cluster
@@ -91,7 +94,7 @@ def _make_room(plan: Plan) -> None:
 def _hand_over(results: Results, plan: Plan, manifest: Manifest | None) -> bool:
     for outcome in results.outcomes:
         display.show(outcome, plan.config)
-    if results.outcomes:
+    if any(outcome.rows for outcome in results.outcomes):  # or earlier results would be lost for nothing
         terminal.say(f"Wrote {', '.join(map(str, export.export(results.outcomes, plan.config)))}")
     if manifest:
         terminal.say(manifest.write(results.outcomes))

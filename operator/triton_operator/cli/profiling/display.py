@@ -39,9 +39,7 @@ def progress() -> Iterator[Callable[[Step], None]]:
 
 def show(outcome: Outcome, config: AnalyzerConfig) -> None:
     if outcome.rows:
-        terminal.say(
-            f"{outcome.model}: {len(outcome.rows)} measurements in {outcome.seconds:.0f} s, for {outcome.goal}"
-        )
+        terminal.say(f"{outcome.model}: measured for {outcome.seconds:.0f} s, for {outcome.goal}")
         terminal.show_table([("VARIANT", "LOAD", "INFER/SEC", "P99 MS", "PASSES", "SETTINGS"), *_rows(outcome, config)])
     for name, variant in outcome.variants.items():
         if variant.failure and outcome.rows:

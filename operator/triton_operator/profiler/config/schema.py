@@ -3,12 +3,14 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from triton_operator.profiler.config import ignored
 from triton_operator.profiler.config.base import Block, Count, Counts, Names, Rate, Rates, comma_list, unknown_key
 from triton_operator.profiler.config.flags import Flags
-from triton_operator.profiler.metrics import METRICS, OLD_TAGS, TOKEN_TAGS
+from triton_operator.profiler.metrics import LATENCIES, METRICS, OLD_TAGS, THROUGHPUT, TOKEN_TAGS
+
+_POSITIVE = r"latency_budget|run_config_search_m(in|ax)_(concurrency|request_rate|instance_count|model_batch_size)"
 
 
 def _by_metric(given: Any) -> Any:
@@ -50,8 +52,15 @@ class Bound(Block):
     max: float | None = Field(None, ge=0)
 
 
+def _right_way_round(bounds: dict[str, Bound]) -> dict[str, Bound]:
+    for tag, bound in bounds.items():
+        if (tag == THROUGHPUT and bound.max is not None) or (tag in LATENCIES and bound.min is not None):
+            raise ValueError(f"this would rule out the best {tag}. Swap min and max")
+    return bounds
+
+
 Objectives = Annotated[dict[str, Annotated[float, Field(ge=0)]], BeforeValidator(_weights)]
-Constraints = Annotated[dict[str, Bound], BeforeValidator(_by_metric)]
+Constraints = Annotated[dict[str, Bound], BeforeValidator(_by_metric), AfterValidator(_right_way_round)]
 ServerFlags = dict[Annotated[str, Field(pattern=r"^[a-z][-_a-z0-9]*$")], bool | int | str | list[str]]
 Environment = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], bool | str]
 FileName = Annotated[str, AfterValidator(_file_name)]
@@ -86,6 +95,12 @@ Models = Annotated[dict[str, ModelBlock], BeforeValidator(by_name)]
 
 class AnalyzerConfig(Overridable, Loads):
     ignored = ignored.TOP
+
+    @model_validator(mode="before")
+    @classmethod
+    def _zero_is_unset(cls, given: Any) -> Any:
+        """As in Model Analyzer, where 0 could mean nothing else."""
+        return {key: value for key, value in given.items() if value != 0 or not re.fullmatch(_POSITIVE, key)}
 
     model_repository: str | None = None
     profile_models: Models = Field(default_factory=dict)

@@ -28,8 +28,8 @@ _POLL = 0.05
 
 
 class Generator:
-    def __init__(self, crew: Crew, flags: Flags, streams: Streams) -> None:
-        self._crew, self._flags, self._streams = crew, flags, streams
+    def __init__(self, crew: Crew, flags: Flags, streams: Streams, patience: float) -> None:
+        self._crew, self._flags, self._streams, self._patience = crew, flags, streams, patience
         self._workers, self._most_workers = 1, flags.max_threads or most_workers()
 
     async def measure(
@@ -43,7 +43,8 @@ class Generator:
             while True:
                 await self._crew.start(shares(order, self._workers))
                 may_grow = self._workers < min(self._most_workers, order.lanes)
-                windows = await _Watch(self._crew, endpoint, family, load).windows(effort, may_grow=may_grow)
+                watch = _Watch(self._crew, endpoint, family, load, self._patience / (effort.most_windows + 3))
+                windows = await watch.windows(effort, may_grow=may_grow)
                 await self._crew.stop()
                 if not may_grow or windows[-1].busy < SATURATED or windows[-1].errors:
                     return windows
@@ -73,8 +74,12 @@ class Generator:
 
 
 class _Watch:
-    def __init__(self, crew: Crew, endpoint: Endpoint, family: Mapping[str, ModelConfig], load: Load) -> None:
+    def __init__(
+        self, crew: Crew, endpoint: Endpoint, family: Mapping[str, ModelConfig], load: Load, longest: float
+    ) -> None:
+        """A slow model's window ends after `longest` seconds, with fewer requests than it should have."""
         self._crew, self._endpoint, self._family, self._load = crew, endpoint, family, load
+        self._longest = longest
         self._clients = 1 if load.by_rate else int(load.level)
 
     async def windows(self, effort: Effort, *, may_grow: bool) -> list[Window]:
@@ -105,6 +110,8 @@ class _Watch:
         await asyncio.sleep(seconds)
         cuts.append(await self._crew.cut())
         while (whole := pooled([part for cut in cuts for part in cut])).requests < requests and not whole.errors:
+            if whole.requests and time.monotonic() > began + self._longest:
+                break
             await asyncio.sleep(max(min(_POLL, seconds), (time.monotonic() - began) / 20))
             cuts.append(await self._crew.cut())
         by_worker = list(zip(*cuts, strict=True))

@@ -23,7 +23,7 @@ class Tally:
     def __init__(self) -> None:
         self.latencies: Counter[int] = Counter()
         self.latency = self.handling = self.cycle = 0.0
-        self.errors, self.error = 0, ""
+        self.due, self.errors, self.error = 0, 0, ""
         self._began, self._used = time.perf_counter(), time.process_time()
 
     def window(self) -> Window:
@@ -32,6 +32,7 @@ class Tally:
             seconds=seconds,
             latencies=self.latencies,
             errors=self.errors,
+            due=self.due,
             error=self.error,
             client={"latency": self.latency, "handling": self.handling, "cycle": self.cycle},
             busy=(time.process_time() - self._used) / seconds,
@@ -72,6 +73,7 @@ class Run:
                 if self._due.qsize() >= self._idle and len(self._lanes) < order.lanes:
                     self._lanes.append(asyncio.create_task(self._drive()))
                 self._due.put_nowait(due)
+                self._tally.due += 1
                 due += chance.expovariate(order.rate) if order.poisson else 1 / order.rate
 
     async def _drive(self) -> None:

@@ -93,14 +93,12 @@ def _limits(outcome: Outcome, x: _Axis, y: _Axis, latency: str) -> Iterator[Elem
     for limit in outcome.goal.limits:
         if limit.tag == THROUGHPUT:
             at = x.at(limit.value)
-            start, end = (LEFT, at) if limit.side == "min" else (at, RIGHT)
-            shade = tag("rect", x=start, y=TOP, width=end - start, height=BOTTOM - TOP)
+            shade = tag("rect", x=LEFT, y=TOP, width=at - LEFT, height=BOTTOM - TOP)
             edge = tag("line", x1=at, x2=at, y1=TOP, y2=BOTTOM)
             side = {"x": at + 6} if at < WIDTH / 2 else {"x": at - 6, "text_anchor": "end"}
             yield tag("g", shade, edge, tag("text", str(limit), **side, y=TOP + 16), class_="limit")
         elif limit.tag == latency:
             at = y.at(limit.value)
-            start, end = (at, BOTTOM) if limit.side == "min" else (TOP, at)
-            shade = tag("rect", x=LEFT, y=start, width=RIGHT - LEFT, height=end - start)
-            label = tag("text", str(limit), x=(LEFT + RIGHT) / 2, y=at - 6, text_anchor="middle")
+            shade = tag("rect", x=LEFT, y=TOP, width=RIGHT - LEFT, height=at - TOP)
+            label = tag("text", str(limit), x=RIGHT - 6, y=at + 16, text_anchor="end")
             yield tag("g", shade, tag("line", x1=LEFT, x2=RIGHT, y1=at, y2=at), label, class_="limit")

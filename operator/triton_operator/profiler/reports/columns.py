@@ -1,5 +1,6 @@
 """The columns of the CSV files, by the names that `inference_output_fields` gives them."""
 
+import difflib
 from collections.abc import Iterable
 
 from triton_operator.profiler.metrics import METRICS, OLD_TAGS, P99, THROUGHPUT
@@ -38,4 +39,8 @@ def header(field: str) -> str | None:
 
 
 def unknown(fields: Iterable[str]) -> dict[str, str]:
-    return {field: "there is no such column" for field in fields if header(field) is None}
+    def why(field: str) -> str:
+        close = difflib.get_close_matches(field[:100], HEADERS, n=1, cutoff=0.8)
+        return f"there is no such column; did you mean {close[0]}?" if close else "there is no such column"
+
+    return {field: why(field) for field in fields if header(field) is None}

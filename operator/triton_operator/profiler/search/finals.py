@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from triton_operator.profiler.lab import Lab
 from triton_operator.profiler.ranking import finalists
 
-MOST_BOUTS = 4
+MOST_BOUTS = 6
 HOPELESS = 0.25  # a point that breaks a limit by more is not measured again
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from triton_operator.profiler.metrics import LATENCIES, MEAN, MEDIAN, THROUGHPUT, Values
+from triton_operator.profiler.metrics import ERRORS, LATENCIES, MEAN, MEDIAN, SHORTFALL, THROUGHPUT, Values
 from triton_operator.profiler.search.shapes import Shape
 from triton_operator.profiler.windows import Load
 
@@ -60,8 +60,10 @@ class Forecast:
         """The ideal, corrected by how far off it was at the nearest points that were measured."""
         ideal = self._ideal(trial)
         weighted = [(1 / (_distance(trial, other) + 0.01) ** 2, self._ideal(other), real) for other, real in self.seen]
-        values = dict(ideal)
-        for tag in {tag for _, real in self.seen for tag in real}:
+        values = ideal | {ERRORS: 0}
+        if trial.load.by_rate:
+            values[SHORTFALL] = max(100 - 100 * ideal[THROUGHPUT] / (trial.load.level * trial.load.items), 0)
+        for tag in {tag for _, real in self.seen for tag in real} - {ERRORS, SHORTFALL}:
             known = [(weight, hoped, real[tag]) for weight, hoped, real in weighted if tag in real]
             total = sum(weight for weight, _, _ in known)
             if tag in ideal:

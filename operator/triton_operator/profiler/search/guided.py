@@ -13,7 +13,7 @@ from triton_operator.profiler.config.tasks import Span
 from triton_operator.profiler.goal import Goal
 from triton_operator.profiler.lab import Lab
 from triton_operator.profiler.metrics import BATCH, THROUGHPUT, Values
-from triton_operator.profiler.ranking import TIE, Point, leaders, winner
+from triton_operator.profiler.ranking import SCREENING_NOISE, TIE, Point, leaders, winner
 from triton_operator.profiler.search import finals, loads
 from triton_operator.profiler.search.curve import batch_curve
 from triton_operator.profiler.search.forecast import FORESEEN, Forecast, Trial
@@ -98,7 +98,7 @@ class _Guide:
         if could_fill and point.values.get(BATCH, shape.batch) < 0.9 * shape.batch:
             longer = Trial(shape._replace(delay=round_delay(shape.delay * 2.3)), load)
             again = None if longer in self._tried else await self._measure(longer)
-            if again and again.values[THROUGHPUT] > point.values[THROUGHPUT] * (1 + TIE):
+            if again and again.values[THROUGHPUT] > point.values[THROUGHPUT] * (1 + SCREENING_NOISE):
                 self._gap = longer.shape.delay / (shape.batch // load.items)
                 self._variants.pop(shape, None)  # it would mislead the forecast
                 return await self._filled(longer, again)

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from triton_operator.profiler.goal import Goal
 from triton_operator.profiler.lab import Lab
-from triton_operator.profiler.metrics import MEAN, THROUGHPUT
+from triton_operator.profiler.metrics import MEAN, SHORTFALL, THROUGHPUT
 from triton_operator.profiler.ranking import TIE, Point
 from triton_operator.profiler.variants import Variant
 from triton_operator.profiler.windows import SCREEN, Effort, Load
@@ -34,7 +34,7 @@ def _is_spent(series: list[Point], goal: Goal) -> bool:
     if last.whole.errors:
         return True
     if last.load.by_rate:
-        return last.values[THROUGHPUT] * PLATEAU**3 < last.load.level * last.load.items
+        return last.values[SHORTFALL] > 0
     if len(series) < 2:
         return False
     too_slow = any(limit.side == "max" for limit in goal.broken(last.hopeful))
