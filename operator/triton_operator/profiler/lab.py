@@ -87,7 +87,7 @@ class Lab:
         self._asked, variant.failure = asked, variant.failure if variant.loaded is None else failure
         return pooled(windows) if windows and not pooled(windows).errors else None
 
-    async def confirm(self, point: Point, take: int) -> None:
+    async def confirm(self, point: Point, take: int) -> Point | None:
         """One round of a final, from 1. The first replaces the measurement that brought the point there."""
         if (windows := await self._windows(point.variant, point.load, self.steady, take)) is not None:
             old = self._points[key := self._asked[point.variant, point.load]]
@@ -96,6 +96,8 @@ class Lab:
             self._points[key] = Point(point.variant, point.load, [*kept, *windows], stable, True)
             tails = (each.values[P99] / each.values[P90] for each in self._points.values() if each.final)
             self._tail = max(min(tails), THIN_TAIL)  # where long measurements all have a tail, it is no hiccup
+            return self._points[key]
+        return None
 
     async def _windows(self, variant: Variant, load: Load, effort: Effort, take: int) -> list[Window] | None:
         if variant.failure:

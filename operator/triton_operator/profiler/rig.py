@@ -1,9 +1,12 @@
 """One model on one server: load a variant, and put a load on it. A fault costs that variant, and no more."""
 
 import asyncio
+import time
+from collections import Counter
 from collections.abc import Mapping
 
 from triton_operator import modelconfig
+from triton_operator.api import names
 from triton_operator.api.base import digest
 from triton_operator.modelconfig import ConfigError, Context, Model, ModelConfig, Severity
 from triton_operator.profiler import ProfileError
@@ -17,6 +20,7 @@ from triton_operator.profiler.variants import Loaded, VariantError, base_on_cpu
 from triton_operator.profiler.windows import Effort, Load, Window, pooled
 from triton_operator.triton.server import OverdueError, TritonError
 
+REMOVAL = 1.0  # the seconds that Triton takes to remove an instance, at least
 _MEMORY = {"gpu_used_memory", "gpu_free_memory", "cpu_used_ram", "cpu_available_ram"}
 
 
@@ -46,6 +50,8 @@ class Rig:
         self._task, self._host, self._crew, self._patience = task, host, crew, patience
         self._sent: dict[str, ModelConfig] = {}
         self._in_use: dict[str, ModelConfig] = {}
+        self._first_load: dict[str, float] = {}  # seconds
+        self._reloads: Counter[str] = Counter()
         self._known_faults = _faults(bases)
 
     async def open(self, files: Mapping[str, str], example: str | None) -> str | None:
@@ -95,7 +101,9 @@ class Rig:
         server = self._host.endpoint.server
         for model, config in configs.items():
             if self._sent.get(model) != config:
-                await server.load_as(model, config, self._patience)
+                began = time.monotonic()
+                await server.load_as(model, self._stamped(model, config), self._patience)
+                self._first_load.setdefault(model, time.monotonic() - began)
                 self._sent[model] = config
         ready = await server.ready_versions()
         if missing := [model for model in configs if model not in ready]:
@@ -106,6 +114,13 @@ class Rig:
             raise VariantError(f"it does not serve version {version}, which model-version asks for.")
         self._in_use = {name: await server.config(name, ready[name][-1]) for name in configs}
         return Loaded.of(model, self._in_use, ready)
+
+    def _stamped(self, model: str, config: ModelConfig) -> ModelConfig:
+        """A new parameter makes the load a full one, which for a small model is quicker than removing instances."""
+        before, after = (sum(g.count or 1 for g in c.instance_group) for c in (self._sent.get(model, config), config))
+        self._reloads[model] += (before - after) * REMOVAL > self._first_load.get(model, 0) * after
+        stamp = {"parameters": {names.MARKER: {"string_value": str(self._reloads[model])}}}
+        return modelconfig.overlay(config, stamp) if self._reloads[model] else config
 
     async def measure(self, load: Load, effort: Effort) -> list[Window]:
         """Of the variant that was loaded last."""

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from triton_operator import modelconfig
+from triton_operator.api import names
 from triton_operator.api.base import Json, Record, digest
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.modelconfig.proto import enum_name
@@ -65,6 +66,7 @@ def variant_name(model: str, number: int | None) -> str:
 def _essence(config: ModelConfig) -> str:
     rest = copy_of(config)
     rest.ClearField("version_policy")
+    rest.parameters.pop(names.MARKER, None)
     for group in rest.instance_group:
         group.ClearField("name")
     return modelconfig.to_text(rest)

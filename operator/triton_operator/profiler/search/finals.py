@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from triton_operator.profiler.lab import Lab
-from triton_operator.profiler.ranking import finalists
+from triton_operator.profiler.ranking import SCREENING_NOISE, finalists
 
 MOST_BOUTS = 6
 HOPELESS = 0.25  # a point that breaks a limit by more is not measured again
@@ -18,6 +18,6 @@ async def decide(lab: Lab, explore: Callable[[], Awaitable[None]]) -> None:
             return
         open_.sort(key=lambda point: not lab.bench.holds(point.variant.patches))
         lab.expect(2 * len(open_) + 2)
-        for take, order in ((1, open_), (2, open_[::-1])):
-            for point in order:
-                await lab.confirm(point, take)
+        for point in reversed([await lab.confirm(point, 1) for point in open_]):
+            if point and lab.goal.excess(point.values) < SCREENING_NOISE:
+                await lab.confirm(point, 2)

@@ -23,6 +23,7 @@ from triton_operator.profiler.windows import Load
 
 MOST_TRIALS = 12  # in one bout
 USUAL_LENGTH = 22
+CURVE_POINTS = 3  # of the winner, for the report
 
 
 async def search(lab: Lab, config: AnalyzerConfig) -> None:
@@ -36,8 +37,9 @@ async def search(lab: Lab, config: AnalyzerConfig) -> None:
     await finals.decide(lab, partial(guide.explore, config.run_config_search_max_binary_search_steps))
     if (won := winner(lab.points, lab.goal)) and not config.concurrency_sweep_disable:
         lesser = lab.task.loads or {lab.task.load_span.clip(int(won.load.level / part)) for part in (2, 4)}
-        for level in lesser:  # for the report's curve
-            await lab.measure(won.variant, won.load._replace(level=level))
+        for level in sorted(lesser):
+            if lab.task.loads or sum(point.variant is won.variant for point in lab.points) < CURVE_POINTS:
+                await lab.measure(won.variant, won.load._replace(level=level))
 
 
 class _Guide:
