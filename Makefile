@@ -23,9 +23,10 @@ test: install ## Run every test, on a real cluster where one is needed
 demo: install ## Change a model under live traffic, on a real cluster
 	$(BIN)/triton-sandbox demo
 
-bench: install ## Time a rollout, a download, lint and tuning, each against its peer or target
+bench: install ## Time a rollout, a download, scaling, lint and tuning, each against its peer or target
 	$(BIN)/python -m benchmarks.rollout
 	$(BIN)/python -m benchmarks.fetch
+	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.lint
 	$(BIN)/python -m benchmarks.tuning
 

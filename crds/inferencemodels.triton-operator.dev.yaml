@@ -1494,6 +1494,37 @@ spec:
                   rule: '!has(self.maxSurge) || !(string(self.maxSurge) in [''0'', ''0%'']) || has(self.maxUnavailable)
                     && !(string(self.maxUnavailable) in [''0'', ''0%''])'
                 description: How a change reaches the pods.
+              autoscaling:
+                properties:
+                  targetQueueTime:
+                    description: 'How long a request may wait for an instance, on average, beyond its batcher''s
+                      own delay. Default: "10ms".'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  maxInstances:
+                    description: By model, the most that the count of its first instance group may grow to. Other
+                      models get only pods.
+                    maxProperties: 64
+                    type: object
+                    additionalProperties:
+                      maximum: 256
+                      minimum: 1
+                      type: integer
+                  maxReplicas:
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    description: The most pods. Without it, none are added to `replicas`.
+                  scaleDownAfter:
+                    description: 'How long fewer pods or instances must have been enough, before each step down.
+                      Default: "2m".'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                type: object
+                description: Add instances, and then pods, while requests wait too long. It never goes below the
+                  rest of the spec.
               suspend:
                 description: 'Change nothing until this is false again. The servers go on serving, and the status
                   stays current. Default: false.'
@@ -1613,6 +1644,96 @@ spec:
                 - pods
                 type: object
                 description: The columns of `kubectl get`.
+              autoscaling:
+                properties:
+                  format:
+                    description: The version of this record's format.
+                    type: integer
+                  replicas:
+                    description: How many pods there should be, while that is more than `spec.replicas`.
+                    type: integer
+                  models:
+                    description: The models whose queues have been too long.
+                    type: object
+                    additionalProperties:
+                      properties:
+                        instances:
+                          description: The count that every pod should have.
+                          type: integer
+                        least:
+                          description: The count of the model's own config.
+                          type: integer
+                        strain:
+                          description: The share of the time that instances were busy, when the queue was last too
+                            long.
+                          type: number
+                        ceiling:
+                          type: integer
+                          description: The count beyond which instances did not help, or did not load.
+                        ceilingUntil:
+                          format: date-time
+                          type: string
+                          description: When more may be tried again.
+                      required:
+                      - instances
+                      - least
+                      type: object
+                  growth:
+                    properties:
+                      model:
+                        description: The model.
+                        type: string
+                      before:
+                        description: Its count until now.
+                        type: integer
+                      after:
+                        description: The count on trial.
+                        type: integer
+                      pod:
+                        description: The pod that gets it first.
+                        type: string
+                      boot:
+                        description: That pod's run of Triton.
+                        type: string
+                      since:
+                        description: When that was decided.
+                        format: date-time
+                        type: string
+                      executionSeconds:
+                        description: How long an execution took before; 0 if too few had ended.
+                        type: number
+                      requestSeconds:
+                        description: The same time, shared among the requests of its batch.
+                        type: number
+                    required:
+                    - model
+                    - before
+                    - after
+                    - pod
+                    - boot
+                    - since
+                    - executionSeconds
+                    - requestSeconds
+                    type: object
+                    description: Added instances that have yet to load everywhere, and to prove that they help.
+                  revision:
+                    description: The revision that the ceilings were found on.
+                    type: string
+                  patience:
+                    description: The factor on `scaleDownAfter`. It doubles when a step down has to be undone soon.
+                    type: integer
+                  shrankAt:
+                    format: date-time
+                    type: string
+                    description: When the last step down was, if none up has followed.
+                  message:
+                    description: The last decision, and its reason.
+                    type: string
+                  limited:
+                    description: Why nothing is added, while a queue is too long all the same.
+                    type: string
+                type: object
+                description: What the autoscaler has added, and why.
               rollout:
                 properties:
                   format:
@@ -1652,6 +1773,10 @@ spec:
                         format: date-time
                         type: string
                         description: Since when all of the step's pods have served the candidate.
+                      startedAt:
+                        format: date-time
+                        type: string
+                        description: When the operator first saw the change.
                       progressedAt:
                         description: When the rollout last made progress.
                         format: date-time

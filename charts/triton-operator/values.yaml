@@ -24,6 +24,18 @@ rbac:
   aggregate: true
 
 logLevel: info
+logFormat: json  # or text
+
+monitoring:
+  # PodMonitors and a PrometheusRule, which need prometheus-operator.
+  operator: false
+  servers: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  interval: 30s
+  # For all four, such as the label by which your Prometheus selects its monitors.
+  labels: {}
 
 resources:
   requests:

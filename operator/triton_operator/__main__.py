@@ -4,9 +4,10 @@ This uses argparse and imports late, because every server pod's start waits for 
 """
 
 import argparse
-import logging
 import os
 import socket
+
+from triton_operator import logs
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -20,6 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--lease-seconds", type=int, default=15, help="how long a silent leader is waited for")
     option("--port", type=int, default=8080, help="for /healthz, /readyz and /metrics")
     option("--log-level", default="info", choices=["debug", "info", "warning", "error"])
+    option("--log-format", default="json", choices=["json", "text"])
 
     commands = parser.add_subparsers(dest="command")
     commands.add_parser("profile", help="run as an InferenceProfile's Job")
@@ -38,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     parser = _parser()
     options = parser.parse_args()
-    logging.basicConfig(level=options.log_level.upper(), format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure(options.log_level, options.log_format)
     if options.command == "agent":
         from triton_operator.agent.main import supervise, work
 

@@ -168,6 +168,7 @@ def test_the_operators_command_line() -> None:
         "--watch-namespace=a",
         "--watch-namespace=b",
         "--log-level=debug",
+        "--log-format=json",
         "--port=8080",
     ]
 

@@ -125,7 +125,10 @@ class Namespace:
             assert holds(resource, "Available") == (status["readyReplicas"] > 0), status
             assert {each["observedGeneration"] for each in status["conditions"]} == {status["observedGeneration"]}
             if states == ["Ready"] and status["observedGeneration"] == resource["metadata"]["generation"]:
-                assert status["updatedReplicas"] == status["replicas"] == resource["spec"]["replicas"], status
+                if "autoscaling" in status:
+                    assert status["updatedReplicas"] >= status["readyReplicas"] >= resource["spec"]["replicas"], status
+                else:
+                    assert status["updatedReplicas"] == status["replicas"] == resource["spec"]["replicas"], status
                 assert not status["replicas"] or status["currentRevision"] == status["updateRevision"], status
 
 
@@ -206,8 +209,8 @@ class Model:
         events = self.ns.get("events", "--field-selector", "involvedObject.kind=InferenceModel")["items"]
         return [(each["reason"], each["message"]) for each in events if each["involvedObject"]["name"] == self.name]
 
-    def traffic(self, model="m", version="", interval=0.05):
-        return Traffic(self.ns.client, self.host, model, version, interval)
+    def traffic(self, model="m", version="", interval=0.05, crowd=0):
+        return Traffic(self.ns.client, self.host, model, version, interval, crowd)
 
     def _ask_each(self, model, output, times):
         addresses = [pod["status"]["podIP"] for pod in self.pods()]

@@ -1,6 +1,6 @@
 """Changes inside running pods, under continuous load."""
 
-import pytest
+import base64
 
 from tests.cluster.harness import eventually
 from tests.cluster.models import code, config, instances, manifest, model
@@ -134,13 +134,40 @@ def test_scaling_instances_breaks_no_live_sequence(ns):
     assert web.lives() == lives
 
 
-@pytest.mark.parametrize("restarts", [False, True], ids=["live", "after a restart"])
-def test_log_settings_are_applied_to_running_servers(ns, restarts):
-    web = ns.serve(manifest({"m": model(2)}))
+SETTINGS = """
+import json, sys, urllib.request
+def read(path):
+    request = urllib.request.Request(f"http://{sys.argv[1]}:8000/v2/{path}", headers={"operator-key": sys.argv[2]})
+    return json.load(urllib.request.urlopen(request, timeout=20))
+try:
+    print(json.dumps([read("logging")["log_verbose_level"], read("trace/setting")["trace_level"]]))
+except OSError:
+    print("null")
+"""
+
+
+def test_log_and_trace_settings_are_applied_live_and_after_a_restart_and_reset(ns):
+    web = ns.serve(manifest({"m": model(2)}, server={"args": ["--trace-config=triton,file=/tmp/trace.json"]}))
     revision, (pod,) = web.status()["currentRevision"], web.pods()
-    assert web.patch(server={"logging": {"log_verbose_level": 1}}).ready()["currentRevision"] == revision
-    if restarts:
-        ns.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", "kill 1")
-        eventually(lambda: web.lives()[pod["metadata"]["uid"]] == [0, 1], "a restart")
-    eventually(lambda: "ModelReady" in ns.kubectl("logs", pod["metadata"]["name"], "-c", "triton"), "verbose lines")
-    assert list(web.lives()) == [pod["metadata"]["uid"]]
+    key = base64.b64decode(ns.get("secret", "web-control")["data"]["key"]).decode()
+
+    def reach(*wanted):
+        eventually(lambda: ns.python(SETTINGS, pod["status"]["podIP"], key) == list(wanted), f"the settings {wanted}")
+
+    tracing = {"trace_level": ["TIMESTAMPS"], "trace_rate": 1, "log_frequency": 1}
+    assert (
+        web.patch(server={"logging": {"log_verbose_level": 1}, "tracing": tracing}).ready()["currentRevision"]
+        == revision
+    )
+    reach(1, ["TIMESTAMPS"])
+    web.answers()
+    eventually(lambda: "REQUEST_START" in web.in_pod(pod, "cat /tmp/trace.json* || true"), "a trace")
+    assert "ModelReady" in ns.kubectl("logs", pod["metadata"]["name"], "-c", "triton")
+
+    web.in_pod(pod, "kill 1")
+    eventually(lambda: web.lives()[pod["metadata"]["uid"]] == [0, 1], "a restart")
+    reach(1, ["TIMESTAMPS"])
+
+    web.patch(server={"logging": None, "tracing": None})
+    reach(0, ["OFF"])
+    assert web.lives() == {pod["metadata"]["uid"]: [0, 1]}

@@ -35,6 +35,7 @@ spec:
             - --watch-namespace={{ . }}
             {{- end }}
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
             - --port=8080
           env:
             - name: POD_NAME

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from triton_operator.api.autoscaling import Autoscaling
 from triton_operator.api.base import Record, Written, cel
 from triton_operator.api.models import MAX_MODELS, MODEL_NAME, ModelSpec
 from triton_operator.api.policy import Rollout
@@ -30,6 +31,8 @@ class Spec(Written):
     """The Service in front of the pods."""
     rollout: Rollout = Rollout()
     """How a change reaches the pods."""
+    autoscaling: Autoscaling | None = None
+    """Add instances, and then pods, while requests wait too long. It never goes below the rest of the spec."""
     suspend: bool = False
     """Change nothing until this is false again. The servers go on serving, and the status stays current."""
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import Described, Moment
 
 
@@ -68,6 +69,8 @@ class Attempt(Described):
     """The current step, from 0."""
     holding_since: Moment | None = None
     """Since when all of the step's pods have served the candidate."""
+    started_at: Moment | None = None
+    """When the operator first saw the change."""
     progressed_at: Moment
     """When the rollout last made progress."""
     progress: str = ""
@@ -159,5 +162,7 @@ class Status(Conditioned):
     """Where clients in the cluster reach the models."""
     summary: Summary | None = None
     """The columns of `kubectl get`."""
+    autoscaling: ScalingState | None = None
+    """What the autoscaler has added, and why."""
     rollout: RolloutState = RolloutState()
     """The operator's own record, from which it resumes after a restart."""

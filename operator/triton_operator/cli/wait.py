@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from triton_operator.cli.cluster.options import Context, Format, Kubeconfig, Name, Namespace, Output
+from triton_operator.cli.cluster.options import Context, Format, Kubeconfig, Name, Namespace, Output, duration
 
 
 def wait(
@@ -26,7 +26,7 @@ def wait(
     from triton_operator.cli.cluster.following import follow
     from triton_operator.cli.cluster.remote import Remote
 
-    limit = None if timeout is None else _seconds(timeout)
+    limit = None if timeout is None else duration(timeout)
     as_json = output is Format.JSON
 
     async def command(remote: Remote) -> bool:
@@ -44,15 +44,3 @@ def wait(
 
     if not Remote(name, namespace, context, kubeconfig).run(command):
         raise typer.Exit(1)
-
-
-def _seconds(text: str) -> float:
-    from pydantic import TypeAdapter, ValidationError
-
-    from triton_operator.api.base import Duration, seconds
-
-    try:
-        return 0 if text == "0" else seconds(TypeAdapter(Duration).validate_python(text))
-    except ValidationError:
-        message = f"{text!a} is not a duration: write it with units, such as 90s or 1h30m"
-        raise typer.BadParameter(message, param_hint="--timeout") from None

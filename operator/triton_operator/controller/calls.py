@@ -9,6 +9,7 @@ from typing import Any
 
 from triton_operator.api.base import seconds
 from triton_operator.api.status import Failure
+from triton_operator.controller import metrics
 from triton_operator.controller.causes import load_cause, says_nothing
 from triton_operator.controller.link import Link
 from triton_operator.protocol.manifest import Folder
@@ -42,7 +43,7 @@ class Calls:
         failure = None
         try:
             for folder in action.folders:
-                await self._load(folder)
+                await self._timed_load(folder)
             for subject in action.subjects:
                 await self._try(subject)
             for model in action.unload:
@@ -79,6 +80,14 @@ class Calls:
         self.link.note(hung=True)
         mend = "Nothing can cancel it, so the pod is replaced. Mend the model, or raise rollout.loadTimeout"
         return FailedError("LoadTimedOut", f"{what} on pod {self.pod} within {self.load_timeout}. {mend}.")
+
+    async def _timed_load(self, folder: Folder) -> None:
+        began, outcome = time.monotonic(), "failed"
+        try:
+            await self._load(folder)
+            outcome = "succeeded"
+        finally:
+            metrics.LOADS.labels(outcome).observe(time.monotonic() - began)
 
     async def _load(self, folder: Folder) -> None:
         began, name = time.monotonic(), folder.real_name

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 import aiohttp
 
@@ -52,7 +53,8 @@ class Fleet:
         await self._connect(key)
         attempt = resource.status.rollout.attempt
         mid_rollout = attempt is not None and attempt.phase is not Phase.FAILED
-        return tuple(await asyncio.gather(*(self._look(body, mid_rollout) for body in self._bodies.values())))
+        looks = (self._look(body, mid_rollout, resource.spec.autoscaling is not None) for body in self._bodies.values())
+        return tuple(await asyncio.gather(*looks))
 
     async def _connect(self, key: str) -> None:
         wanted = {
@@ -66,7 +68,7 @@ class Fleet:
             if name not in self._links:
                 self._links[name] = target, Link(self._http, target[1], key, self._wake)
 
-    async def _look(self, body: Json, mid_rollout: bool) -> Pod:
+    async def _look(self, body: Json, mid_rollout: bool, scales: bool) -> Pod:
         metadata, conditions = body["metadata"], body.get("status", {}).get("conditions", [])
         deleted, grace = metadata.get("deletionTimestamp"), metadata.get("deletionGracePeriodSeconds", 0)
         assignment = _assignment(metadata)
@@ -74,6 +76,7 @@ class Fleet:
         if metadata["name"] in self._links:
             link = self._links[metadata["name"]][1]
             page, work, served = await link.look(assignment, mid_rollout=mid_rollout)
+            served = replace(served, waiting=await link.waiting()) if served and scales else served
             findings = await link.findings() if page and page.surveyed else None
             seen = {"page": page, "work": work, "served": served, "findings": findings}
         return Pod(

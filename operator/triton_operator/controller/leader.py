@@ -6,6 +6,7 @@ import time
 
 import aiohttp
 
+from triton_operator import logs
 from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.controller import metrics
@@ -25,7 +26,8 @@ WORKERS = 32  # a pass mostly waits, and for seconds when a pod does not answer
 
 async def lead(client: Client, cache: Cache, agent: AgentImage) -> None:
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        await Leader(Term(client, cache, http, agent, time.time())).run()
+        with metrics.of_resources(cache):
+            await Leader(Term(client, cache, http, agent, time.time())).run()
 
 
 class Leader:
@@ -52,6 +54,7 @@ class Leader:
     async def _work(self) -> None:
         while True:
             key = await self._queue.take()
+            logs.RESOURCE.set(str(key))
             try:
                 with metrics.PASSES.time():
                     again = await self._pass(key)
@@ -86,7 +89,7 @@ class Leader:
         except Exception as error:
             if not _is_routine(error):
                 metrics.ERRORS.inc()
-                log.error("%s: the pass failed: %r", key, error, exc_info=not isinstance(error, ApiError))
+                log.error("The pass failed: %r", error, exc_info=not isinstance(error, ApiError))
                 await reconciler.reporter.complain(body, str(error) or repr(error))
             raise
 

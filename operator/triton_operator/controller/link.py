@@ -16,11 +16,13 @@ from triton_operator.protocol.manifest import Assignment
 from triton_operator.protocol.page import Findings, Page
 from triton_operator.protocol.served import Served
 from triton_operator.rollout.pods import Work
+from triton_operator.triton.backlog import waiting_in
 from triton_operator.triton.server import Server, TritonError, UnreachableError
 
 log = logging.getLogger(__name__)
 
 PAGE_TIMEOUT = 5.0
+METRICS_TIMEOUT = 2.0
 FILE_TIMEOUT = 60.0
 GLANCES = [0.015] * 20 + [0.05] * 30  # an agent mostly answers in a tenth of a second, or else in one
 
@@ -29,6 +31,8 @@ class Link:
     def __init__(self, http: aiohttp.ClientSession, address: str, key: str, wake: Callable[[], None]) -> None:
         host = f"[{address}]" if ":" in address else address
         self._http, self._agent, self._wake = http, f"http://{host}:{names.AGENT_PORT}", wake
+        self._metrics = f"http://{host}:{names.METRICS_PORT}/metrics"
+        self._metrics_closed_until = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
         self._glancing: asyncio.Task[None] | None = None
         self._boot = ""
@@ -89,6 +93,18 @@ class Link:
         except TritonError as error:
             log.debug("Triton beside %s does not answer: %s", self._agent, error)
             return seen, work, None
+
+    async def waiting(self) -> dict[str, int]:
+        """Nothing where the metrics are turned off or shut out. Finding that out must not slow every pass."""
+        if time.monotonic() < self._metrics_closed_until:
+            return {}
+        try:
+            async with self._http.get(self._metrics, timeout=aiohttp.ClientTimeout(total=METRICS_TIMEOUT)) as response:
+                return waiting_in(await response.text(errors="replace"))
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            log.debug("%s cannot be read: %r", self._metrics, error)
+            self._metrics_closed_until = time.monotonic() + 10 * METRICS_TIMEOUT
+            return {}
 
     async def findings(self) -> Findings | None:
         try:

@@ -1,9 +1,81 @@
-"""The operator's own Prometheus metrics."""
+"""The operator's own Prometheus metrics. Each series exists from the start, so that its first rise shows in a rate."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from triton_operator.autoscaling.scene import Reason
+from triton_operator.kube.cache import Cache
+from triton_operator.kube.kinds import INFERENCE_MODEL
+from triton_operator.rollout.world import Event
+
+_LONG = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
 LEADER = Gauge("triton_operator_leader", "Whether this process holds the Lease.")
 WAITING = Gauge("triton_operator_queue_length", "Resources that wait for a pass.")
 PASSES = Histogram("triton_operator_reconcile_seconds", "How long a pass over a resource takes.")
 ERRORS = Counter("triton_operator_reconcile_errors", "Passes that ended in an error, and are repeated.")
 EVENTS = Counter("triton_operator_events", "Events, such as RolloutSucceeded and LoadFailed.", ["reason"])
+ROLLOUTS = Histogram("triton_operator_rollout_seconds", "From a change to its verdict.", ["outcome"], buckets=_LONG)
+LOADS = Histogram("triton_operator_load_seconds", "One model's load on one pod.", ["outcome"], buckets=_LONG)
+SCALINGS = Counter("triton_operator_scalings", "The autoscaler's decisions.", ["reason"])
+
+_OUTCOMES = {"RolloutSucceeded": "succeeded", "Superseded": "superseded"}
+_CONDITIONS = ("Ready", "Available", "Reconciling", "Paused", "Stalled", "Suspended")
+
+for _metric, _values in (
+    (ROLLOUTS, ("succeeded", "failed", "superseded")),
+    (LOADS, ("succeeded", "failed")),
+    (SCALINGS, get_args(Reason)),
+):
+    for _value in _values:
+        _metric.labels(_value)
+
+
+def count(event: Event) -> None:
+    EVENTS.labels(event.reason).inc()
+    if event.took is not None:
+        ROLLOUTS.labels(_OUTCOMES.get(event.reason, "failed")).observe(event.took)
+    if event.reason in get_args(Reason):
+        SCALINGS.labels(event.reason).inc()
+
+
+class _Resources(Collector):
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        def family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            # Prometheus takes `namespace` for that of the operator's own pod.
+            return GaugeMetricFamily(
+                f"triton_operator_{name}", meaning, labels=["resource_namespace", "resource", *labels]
+            )
+
+        conditions = family("resource_condition", "Whether a condition of an InferenceModel holds.", "condition")
+        pods = family("resource_ready_pods", "Its pods that take traffic.")
+        instances = family("resource_instances", "A model's instances on each of them.", "model")
+        limited = family("resource_scaling_limited", "Whether a queue is too long, and nothing can be added.")
+        for body in self._cache.all(INFERENCE_MODEL):
+            about, status = [body["metadata"]["namespace"], body["metadata"]["name"]], body.get("status", {})
+            true = {each["type"] for each in status.get("conditions", []) if each["status"] == "True"}
+            for kind in _CONDITIONS:
+                conditions.add_metric([*about, kind], kind in true)
+            for model, served in status.get("models", {}).items():
+                instances.add_metric([*about, model], served["instances"])
+            pods.add_metric(about, status.get("readyReplicas", 0))
+            limited.add_metric(about, bool(status.get("autoscaling", {}).get("limited")))
+        yield from (conditions, pods, instances, limited)
+
+
+@contextmanager
+def of_resources(cache: Cache) -> Iterator[None]:
+    """Only the leader reports them, so that each has one series."""
+    REGISTRY.register(collector := _Resources(cache))
+    try:
+        yield
+    finally:
+        REGISTRY.unregister(collector)

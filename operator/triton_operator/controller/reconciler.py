@@ -16,6 +16,7 @@ from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel, Metadata
 from triton_operator.api.status import Failure, Status
+from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.archive import Archive, NewerFormatError
 from triton_operator.controller.children import Children, TakenError
 from triton_operator.controller.fleet import Fleet
@@ -55,6 +56,7 @@ class Reconciler:
         self._fleet = Fleet(term.client, term.cache, term.http, owner, wake)
         self.reporter = Reporter(term.client, term.cache)
         self._key = secrets.token_hex(24)
+        self._meter = Meter()
 
     async def close(self) -> None:
         await self._fleet.close()
@@ -77,6 +79,7 @@ class Reconciler:
         for call in calls:
             self._fleet.call(call, plan.world.spec)
         entered = await self.reporter.save(body, plan.status)
+        self._meter = plan.world.meter
         await self.reporter.tell(body, [*plan.world.events, *entered, *await self._act(plan.world, writes)])
         return OBSTRUCTED if world.obstacle else plan.again
 
@@ -99,6 +102,7 @@ class Reconciler:
             leading_since=self._term.since,
             obstacle=obstacle,
             no_pods=troubles.no_pods_of(deployment or {}),
+            meter=self._meter,
         )
 
     async def _claim_names(self, name: str) -> Json | None:

@@ -8,7 +8,7 @@ from triton_operator.api import names
 from triton_operator.api.base import Json, timestamp
 from triton_operator.api.status import Conditioned
 from triton_operator.controller import metrics
-from triton_operator.kube.cache import Cache, key_of
+from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import ApiError, Client
 from triton_operator.kube.kinds import EVENT, INFERENCE_MODEL, Kind
 from triton_operator.rollout.world import Event
@@ -38,8 +38,10 @@ class Reporter:
 
     async def tell(self, body: Json, events: Iterable[Event]) -> None:
         for event in events:
-            log.log(logging.WARNING if event.warning else logging.INFO, "%s: %s", key_of(body), event.message)
-            metrics.EVENTS.labels(event.reason).inc()
+            log.log(
+                logging.WARNING if event.warning else logging.INFO, "%s", event.message, extra={"reason": event.reason}
+            )
+            metrics.count(event)
             try:
                 await self._client.create(EVENT, _event(self._kind, body["metadata"], event))
             except ApiError as error:

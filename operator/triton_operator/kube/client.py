@@ -40,6 +40,10 @@ class ApiError(Exception):
         return self.status in _REFUSALS or str(self).startswith(_MALFORMED)
 
     @property
+    def may_pass(self) -> bool:
+        return self.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
     def is_outdated(self) -> bool:
         """Whether the object has changed or gone since it was read."""
         return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)

@@ -10,7 +10,8 @@ import base64
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,9 @@ from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 
 from triton_operator.api.base import Json
-from triton_operator.kube.client import PAGE, Client
-from triton_operator.kube.kinds import Kind
+from triton_operator.kube.client import PAGE, TIMEOUT, ApiError, Client
+from triton_operator.kube.kinds import POD, Kind
+from triton_operator.kube.tunnel import PROTOCOL, tunnel
 
 MANAGER = "kubectl-triton"  # never the operator's name: these writes are the user's
 POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -56,6 +58,31 @@ class UserClient(Client):
             if not (token := page["metadata"].get("continue")):
                 return items
             query["continue"] = token
+
+    @asynccontextmanager
+    async def forward(self, namespace: str, pod: str, port: int) -> AsyncIterator[str]:
+        """Gives a local address that leads to the pod's port."""
+        rest, path = self._api.rest_client, f"{POD.path(namespace, pod)}/portforward"
+        options: Json = {
+            "ssl": rest.ssl_context,
+            "server_hostname": rest.configuration.tls_server_name,
+            "proxy": rest.proxy,
+        }
+
+        async def dial() -> aiohttp.ClientWebSocketResponse:
+            _, url, headers, *_ = await self._api.param_serialize(
+                "GET", path, query_params=[("ports", port)], auth_settings=["BearerToken"]
+            )
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    return await http.ws_connect(url, headers=headers, protocols=[PROTOCOL], max_msg_size=0, **options)
+            except aiohttp.WSServerHandshakeError as error:
+                raise ApiError(error.status, f"the port-forward to pod {pod} was refused") from error
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise ApiError(0, f"GET {path}: {error!r}") from error
+
+        async with aiohttp.ClientSession(trust_env=True) as http, tunnel(dial) as address:
+            yield address
 
     async def update(self, kind: Kind, body: Json, *, dry_run: bool) -> Json:
         path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"])

@@ -1,10 +1,37 @@
 """What a server says that it serves, and whether that is what a layout asks for."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from triton_operator.protocol.manifest import Folder
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Where the time has gone, in seconds, and the settings that it takes to read that."""
+
+    requests: float = 0
+    queued: float = 0
+    computed: float = 0  # each request counts the time of its whole batch
+    executions: float = 0
+    busy: float = 0  # each execution counts once
+    instances: int = 1  # on all GPUs together
+    delay: float = 0  # for which the batcher holds a request back on purpose
+
+    def since(self, earlier: "Usage") -> "Usage":
+        """Nothing, if the counters have started again meanwhile."""
+        rises = {name: getattr(self, name) - getattr(earlier, name) for name in _COUNTERS}
+        return replace(self, **(rises if min(rises.values()) >= 0 else dict.fromkeys(rises, 0)))
+
+    @staticmethod
+    def total(parts: Iterable["Usage"]) -> "Usage":
+        usages = list(parts)
+        sums = {name: sum(getattr(each, name) for each in usages) for name in _COUNTERS}
+        return replace(max(usages, key=lambda each: each.instances), **sums)
+
+
+_COUNTERS = ("requests", "queued", "computed", "executions", "busy")
 
 
 @dataclass(frozen=True)
@@ -17,6 +44,7 @@ class Version:
     successes: int = 0
     failures: int = 0
     nanoseconds: int = 0
+    usage: Usage = Usage()
 
 
 Versions = Mapping[int, Version]
@@ -26,6 +54,7 @@ Versions = Mapping[int, Version]
 class Served:
     release: str  # Triton's own version
     models: Mapping[str, Versions]
+    waiting: Mapping[str, int] = field(default_factory=dict)  # requests, by model; read only for the autoscaler
 
 
 def difference(folder: Folder, versions: Versions) -> str | None:

@@ -1,11 +1,11 @@
 """A user's checks: whether one can be sent, and whether an answer passes it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from triton_operator.api.models import Check, Output
+from triton_operator.api.models import Check, Input, Output
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class Tensor:
     data: list[Any]
 
 
-def check_faults(check: Check) -> Iterator[str]:
-    for tensor in check.inputs:
+def input_faults(inputs: Iterable[Input]) -> Iterator[str]:
+    for tensor in inputs:
         if len(tensor.data) != (size := math.prod(tensor.shape)):
             yield f'input "{tensor.name}" has {len(tensor.data)} values; shape {tensor.shape} takes {size}'
         if wrong := [value for value in tensor.data if not _fits(value, tensor.datatype)]:

@@ -100,6 +100,21 @@ def _widened(stage: Stage, extra: Extra) -> Stage:
     return staged([widen(*each) for each in entries_of(stage)], closed=stage.layout.closed) if extra else stage
 
 
+def with_counts(stage: Stage, counts: Mapping[str, int]) -> Stage:
+    """With at least so many instances in the first group of these models. Their markers stay, so nothing reloads."""
+
+    def raised(folder: Folder, text: str) -> Entry:
+        if counts.get(folder.name, 0) <= next(iter(folder.instances), 0):
+            return folder, text
+        config = modelconfig.parse(text)
+        if config.HasField("ensemble_scheduling"):
+            return folder, text
+        (config.instance_group[0] if config.instance_group else config.instance_group.add()).count = counts[folder.name]
+        return entry(folder.name, config, folder.parts)
+
+    return staged([raised(*each) for each in entries_of(stage)], closed=stage.layout.closed) if counts else stage
+
+
 def catalogue(stages: Iterable[Stage], revisions: Iterable[Revision]) -> tuple[Manifest, dict[str, str]]:
     """A manifest from which an agent can build any of the stages, and the texts that it refers to."""
     layouts = {}

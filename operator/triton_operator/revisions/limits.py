@@ -12,7 +12,7 @@ from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, PLAIN_HTTP_
 from triton_operator.api.resource import MODEL_NAME_RULE, Spec
 from triton_operator.modelconfig import FieldPath, Finding, Severity
 from triton_operator.protocol.contents import CONFIG
-from triton_operator.revisions.checks import check_faults
+from triton_operator.revisions.checks import input_faults
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
 from triton_operator.workloads.template import OWN_VOLUMES
@@ -31,6 +31,7 @@ _OWN_FIELDS = {
 def spec_findings(spec: Spec) -> list[Finding]:
     """These name no model: their fields are paths into the spec."""
     faults = [*_size(spec), *_server(spec), *_pod_template(spec.server.pod_template), *_policy(spec)]
+    faults += _autoscaling(spec)
     for name, model in spec.models.items():
         faults += [(rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)]
     return [Finding("", Severity.ERROR, rule, message, path) for rule, path, message in faults]
@@ -58,7 +59,7 @@ def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
     if model.source:
         yield from _reference(model.source, "source")
     for index, check in enumerate(model.checks):
-        for message in check_faults(check):
+        for message in input_faults(check.inputs):
             yield "check-data", ("checks", index), f'check "{check.name}": {message}'
 
 
@@ -133,3 +134,26 @@ def _policy(spec: Spec) -> Iterator[Fault]:
     for field, value in (("loadTimeout", rollout.load_timeout), ("progressDeadline", rollout.progress_deadline)):
         if not seconds(value):
             yield ("rollout-time", ("rollout", field), f"rollout.{field} is 0, which no rollout can meet; raise it")
+
+
+def _autoscaling(spec: Spec) -> Iterator[Fault]:
+    def fault(message: str, *path: str) -> Fault:
+        return "autoscaling", ("autoscaling", *path), f"autoscaling{message}"
+
+    if (policy := spec.autoscaling) is None:
+        return
+    if not (policy.max_instances or policy.max_replicas):
+        yield fault(" may add nothing; give it maxInstances or maxReplicas")
+    if not seconds(policy.target_queue_time):
+        yield fault(".targetQueueTime is 0, which no server can meet; raise it", "targetQueueTime")
+    for name in policy.max_instances:
+        if name not in spec.models:
+            yield fault(
+                f".maxInstances has {name!r}, which is no model; use one of: {', '.join(spec.models)}",
+                "maxInstances",
+                name,
+            )
+        elif "ensemble_scheduling" in spec.models[name].config:
+            yield fault(
+                f".maxInstances has {name}, but an ensemble has no instances; name its members", "maxInstances", name
+            )

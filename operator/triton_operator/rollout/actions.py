@@ -112,7 +112,7 @@ def _may_load(world: World, pod: Pod) -> bool:
 def extra_pods(world: World) -> int:
     """A hung pod still serves, so its successor is started before it goes."""
     hung = any(pod.work.hung and pod.ready for pod in world.pods)
-    return int(hung and world.spec.replicas > 0 and pods_of(world.spec.rollout.max_surge, world.spec.replicas) > 0)
+    return int(hung and world.replicas > 0 and pods_of(world.spec.rollout.max_surge, world.replicas) > 0)
 
 
 def _may_replace(goals: Goals, pod: Pod) -> bool:
@@ -122,7 +122,7 @@ def _may_replace(goals: Goals, pod: Pod) -> bool:
         return False  # its failure is recorded first
     if not pod.ready:
         return True
-    wanted = world.spec.replicas + (0 if world.no_pods else extra_pods(world))
+    wanted = world.replicas + (0 if world.no_pods else extra_pods(world))
     if not len(world.pods) == len(world.all_pods) == wanted:
         return False
     if template and any(each.template != template.id for each in world.pods):

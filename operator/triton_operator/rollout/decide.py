@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from triton_operator.api.base import digest
 from triton_operator.api.status import Phase, Status
+from triton_operator.autoscaling.meter import INTERVAL
 from triton_operator.protocol.manifest import MANIFEST_KEY
 from triton_operator.protocol.places import queries_of
 from triton_operator.revisions.layouts import Stage, catalogue, config_map_data
@@ -14,6 +15,7 @@ from triton_operator.rollout.fetching import survey_of
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.phases import advance
 from triton_operator.rollout.report import report
+from triton_operator.rollout.scaling import scale
 from triton_operator.rollout.world import World
 from triton_operator.workloads.objects import Pods
 
@@ -33,7 +35,7 @@ class Plan:
 
 
 def decide(observed: World) -> Plan:
-    goals = advance(observed)
+    goals = scale(advance(observed))
     world = goals.world
     stages = {pod.name: actions.next_stage(goals, pod) for pod in world.pods}
     config_map = _config_map(goals, [stage for stage in stages.values() if stage])
@@ -49,18 +51,22 @@ def decide(observed: World) -> Plan:
 
     status = report(goals, manifest)
     serving = world.attempt is None or any(pod.ready for pod in world.pods)
-    pods = Pods(goals.template, serving, actions.extra_pods(world)) if goals.template else None
+    pods = (
+        Pods(goals.template, serving, world.replicas - world.spec.replicas + actions.extra_pods(world))
+        if goals.template
+        else None
+    )
     return Plan(world, status, config_map, _queries(goals), pods, todo, _again(world, status, manifest))
 
 
 def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:
     world = goals.world
     candidate = world.candidate if goals.candidate else None
-    stages = [goals.good, goals.candidate, goals.trial.stage if goals.trial else None, *in_use]
+    stages = [goals.start, goals.good, goals.candidate, goals.trial.stage if goals.trial else None, *in_use]
     revisions = [world.good, candidate, *goals.kept]
     manifest, texts = catalogue(filter(None, stages), filter(None, revisions))
-    if world.good and goals.good:
-        manifest = manifest.but(start={world.good.template.id: goals.good.layout.id})
+    if world.good and goals.start:
+        manifest = manifest.but(start={world.good.template.id: goals.start.layout.id})
     if candidate and goals.candidate:
         manifest = manifest.but(prefetch={candidate.template.id: goals.candidate.layout.id})
     if world.attempt and world.phase is Phase.RESOLVING and world.spec.uris():
@@ -78,6 +84,8 @@ def _queries(goals: Goals) -> dict[str, str]:
 def _again(world: World, status: Status, manifest: str) -> float:
     """The end of a call, and an agent's prompt answer, bring the next pass sooner."""
     waits = [UNDER_WAY if status.holds("Reconciling") else AT_REST]
+    if world.spec.autoscaling and world.pods and world.good and not world.frozen:
+        waits.append(max(world.meter.at + INTERVAL - world.now, INTERVAL / 10))
     waits += [keeping.until - world.now for keeping in world.state.keeping]
     for pod in () if world.frozen else world.pods:
         if pod.page and (not pod.heard or pod.page.manifest != manifest):

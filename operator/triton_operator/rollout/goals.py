@@ -7,7 +7,7 @@ from triton_operator.api.base import pods_of, seconds
 from triton_operator.api.policy import Step
 from triton_operator.api.status import Phase
 from triton_operator.revisions import trial
-from triton_operator.revisions.layouts import Stage, stage_of
+from triton_operator.revisions.layouts import Stage, stage_of, with_counts
 from triton_operator.revisions.resolve import new_template
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.pods import Pod
@@ -34,8 +34,13 @@ class Goals:
         return [world.revisions[k.revision] for k in world.state.keeping if k.revision in world.revisions]
 
     @cached_property
-    def good(self) -> Stage | None:
+    def start(self) -> Stage | None:
+        """Without the autoscaler's instances: a server that they have killed must be able to come back."""
         return _keeping(self.world.good, self.kept) if self.world.good else None
+
+    @cached_property
+    def good(self) -> Stage | None:
+        return with_counts(self.start, self.world.counts()) if self.start else None
 
     @cached_property
     def candidate(self) -> Stage | None:
@@ -43,7 +48,8 @@ class Goals:
         if not (world.advancing and world.candidate):
             return None
         keeps = world.good is not None and seconds(world.spec.rollout.keep_old_version) > 0
-        return _keeping(world.candidate, [*self.kept, world.good] if keeps and world.good else self.kept)
+        stage = _keeping(world.candidate, [*self.kept, world.good] if keeps and world.good else self.kept)
+        return with_counts(stage, world.counts())
 
     @cached_property
     def trial(self) -> trial.Trial | None:
@@ -81,7 +87,7 @@ class Goals:
             return pods[:1]
         if self.step is None:
             return pods
-        return pods[: max(1, pods_of(self.step.pods, world.spec.replicas), sum(map(world.was_picked, pods)))]
+        return pods[: max(1, pods_of(self.step.pods, world.replicas), sum(map(world.was_picked, pods)))]
 
     def is_picked(self, pod: Pod) -> bool:
         return any(pod is each for each in self.picked)
@@ -90,8 +96,10 @@ class Goals:
         """None for a pod that is left as it is: the Deployment will replace it, or it waits for its turn."""
         if self.is_picked(pod):
             return self.trial.stage if self.trial else self.candidate
-        good = self.world.good
-        return self.good if good and pod.template == good.template.id else None
+        world = self.world
+        if not (world.good and self.good and pod.template == world.good.template.id):
+            return None
+        return self.good if world.counts(pod.name) == world.counts() else with_counts(self.good, world.counts(pod.name))
 
     @cached_property
     def provisional(self) -> Template | None:

@@ -118,6 +118,11 @@ class Pod:
     def to_unload(self) -> list[str]:
         return [name for name in (self.served.models if self.served else ()) if not self.disk.folder(name)]
 
+    def serves_but_for_counts(self, layout: Layout) -> bool:
+        served = self.served.models if self.served else {}
+        alike = (not difference(f.but(instances=[]), served.get(f.name, {})) for f in layout.folders)
+        return len(served) == len(layout.folders) and all(alike)
+
     def serves(self, layout: Layout) -> bool:
         """Whether the pod has come to rest on the layout."""
         if self.busy or not (self.live and self.heard) or self.disk.id != layout.id or self.to_unload():

@@ -46,7 +46,7 @@ def report(goals: Goals, manifest: str) -> Status:
         update_revision=world.wanted,
         models=models,
         endpoints=None if world.obstacle else Endpoints(**hosts),
-        summary=Summary(models=_cut(listed, LONGEST_COLUMN), pods=f"{len(ready)}/{world.spec.replicas}"),
+        summary=Summary(models=_cut(listed, LONGEST_COLUMN), pods=f"{len(ready)}/{world.replicas}"),
     )
 
 
@@ -102,7 +102,7 @@ def _in_rollout(goals: Goals, attempt: Attempt) -> Standing:
     how = f"Revision {attempt.revision} {world.how}"
     if attempt.phase is Phase.TRYING:
         return Standing("Reconciling", "Trying", f"{how}: trying it before it takes traffic.")
-    where = f"{how}: {len(_updated(goals))} of {world.spec.replicas} pods updated"
+    where = f"{how}: {len(_updated(goals))} of {world.replicas} pods updated"
     if goals.step:
         where += f", step {attempt.step + 1} of {len(goals.steps)}"
         if attempt.holding_since is not None:
@@ -116,14 +116,14 @@ def _at_rest(goals: Goals, manifest: str) -> Standing:
     """Ready also means that a restart would come up on this revision, and that no other can still answer."""
     world = goals.world
     serving = [pod for pod in _updated(goals) if pod.ready]
-    count = f"{len(serving)} of {world.spec.replicas} pods serve revision {world.wanted}."
-    if not len(serving) == len(world.pods) == world.spec.replicas:
+    count = f"{len(serving)} of {world.replicas} pods serve revision {world.wanted}."
+    if not _are_enough(world, serving):
         if cause := faults.hindrance(goals):
             return Standing("Reconciling", cause.reason, f"{count[:-1]}; {cause.message}")
         if progress := fetching.progress_of(world.pods):
             return Standing("Reconciling", "Fetching", f"{count[:-1]}; {progress}")
         return Standing("Reconciling", "WaitingForPods", count)
-    if any(pod.page and pod.page.manifest != manifest for pod in serving):
+    if any(pod.page and pod.page.manifest != manifest for pod in serving) and not _is_only_scaling(world):
         return Standing("Reconciling", "WaitingForPods", f"{count} It is being made the one that they start on.")
     drained = world.now - seconds(world.spec.rollout.drain)
     old = [pod for pod in world.all_pods if pod.template != serving[0].template and pod.ready]
@@ -134,12 +134,27 @@ def _at_rest(goals: Goals, manifest: str) -> Standing:
     return Standing("Ready", "Serving", count)
 
 
+def _are_enough(world: World, serving: list[Pod]) -> bool:
+    """The spec is served while the autoscaler's own pods come and go."""
+    if world.scaling is None:
+        return len(serving) == len(world.pods) == world.spec.replicas
+    alike = len(world.pods_of(world.good)) == len(world.pods)
+    return alike and len(serving) == sum(pod.ready for pod in world.pods) >= world.spec.replicas
+
+
+def _is_only_scaling(world: World) -> bool:
+    status = world.resource.status
+    was_ready = status.holds("Ready") and status.observed_generation == world.resource.metadata.generation
+    return world.scaling is not None and was_ready
+
+
 def _updated(goals: Goals) -> list[Pod]:
     world = goals.world
     revision, stage = (world.candidate, goals.candidate) if goals.candidate else (world.good, goals.good)
     if revision is None or stage is None or revision.id != world.wanted:
         return []
-    return [pod for pod in world.pods_of(revision) if pod.serves(stage.layout)]
+    serves = Pod.serves_but_for_counts if world.scaling and world.at_rest else Pod.serves
+    return [pod for pod in world.pods_of(revision) if serves(pod, stage.layout)]
 
 
 def _models(pods: list[Pod]) -> dict[str, ModelStatus]:

@@ -12,6 +12,7 @@ IMAGE_PULL = "ImagePullFailed"
 CANNOT_START = "ContainerCannotStart"
 NO_PODS = "PodsNotCreated"
 NOT_STARTED = "PodsNotStarted"
+OUT_OF_MEMORY = "OutOfMemory"
 DEADLINE = "ProgressDeadlineExceeded"
 
 NO_ROOM = (NO_GPU, UNSCHEDULABLE)
@@ -98,7 +99,7 @@ def _exit(pod: str, container: Json) -> Failure | None:
     what = f"container {container['name']} of pod {pod}"
     if ended.get("reason") == "OOMKilled":
         mend = _MORE_MEMORY if container["name"] == names.TRITON else "Raise its limit in server.podTemplate"
-        return Failure(reason="OutOfMemory", message=f"{what} was killed for using too much memory. {mend}.")
+        return Failure(reason=OUT_OF_MEMORY, message=f"{what} was killed for using too much memory. {mend}.")
     last_words = " ".join(ended.get("message", "").strip().splitlines()[-2:])[-400:]
     said = f": {last_words}" if last_words else ""
     mend = f"See `kubectl logs {pod} -c {container['name']} --previous`"

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Attempt, Failure, Phase, RolloutState
+from triton_operator.autoscaling.meter import Meter
 from triton_operator.revisions.review import Review, review
 from triton_operator.revisions.revision import Revision, revision_id
 from triton_operator.rollout.pods import Pod
@@ -17,6 +19,7 @@ class Event:
     reason: str
     message: str
     warning: bool = False
+    took: float | None = None  # how long the rollout that it ends has taken
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class World:
     defect: Failure | None = None  # it refused something else, which is reported and stops nothing
     evictions: Mapping[str, Failure] = field(default_factory=dict)  # by the attempt that had picked the pod
     no_pods: Failure | None = None  # the Deployment cannot create pods
+    meter: Meter = field(default_factory=Meter)
     events: tuple[Event, ...] = ()
 
     @property
@@ -53,6 +57,22 @@ class World:
     @property
     def advancing(self) -> bool:
         return self.phase in (Phase.RESOLVING, Phase.TRYING, Phase.ROLLING)
+
+    @property
+    def at_rest(self) -> bool:
+        return self.phase in (None, Phase.FAILED)
+
+    @property
+    def scaling(self) -> ScalingState | None:
+        return self.resource.status.autoscaling
+
+    @property
+    def replicas(self) -> int:
+        """With those that the autoscaler has added."""
+        return self.spec.replicas and max(self.spec.replicas, self.scaling.replicas if self.scaling else 0)
+
+    def counts(self, pod: str = "") -> dict[str, int]:
+        return self.scaling.counts(pod if self.at_rest else "") if self.scaling else {}
 
     @property
     def frozen(self) -> bool:
@@ -108,5 +128,6 @@ class World:
         assert self.attempt is not None
         return self.with_state(attempt=self.attempt.but(**changes))
 
-    def noting(self, reason: str, message: str, *, warning: bool = False) -> "World":
-        return replace(self, events=(*self.events, Event(reason, message, warning)))
+    def noting(self, reason: str, message: str, *, warning: bool = False, since: float | None = None) -> "World":
+        took = None if since is None else max(self.now - since, 0)
+        return replace(self, events=(*self.events, Event(reason, message, warning, took)))

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from tritonclient.grpc import service_pb2_grpc
 
 from triton_operator import modelconfig
 from triton_operator.api import names
-from triton_operator.protocol.served import Served, Version, pins_of
+from triton_operator.protocol.served import Served, Usage, Version, pins_of
 from triton_operator.triton import CHANNEL_OPTIONS
 
 READ_TIMEOUT = 5.0
@@ -48,6 +48,25 @@ def _translated() -> Iterator[None]:
         raise RefusedError(details) from None
 
 
+def _usage(config: Any, statistics: Any) -> Usage:
+    def computing(stats: Any) -> float:
+        return float(stats.compute_input.ns + stats.compute_infer.ns + stats.compute_output.ns) / 1e9
+
+    requests, batchers = (
+        statistics.inference_stats,
+        (config.dynamic_batching, config.sequence_batching.oldest, config.sequence_batching.direct),
+    )
+    return Usage(
+        requests=requests.queue.count,
+        queued=requests.queue.ns / 1e9,
+        computed=computing(requests),
+        executions=statistics.execution_count,
+        busy=sum(map(computing, statistics.batch_stats)),
+        instances=sum(group.count * max(len(group.gpus), 1) for group in config.instance_group) or 1,
+        delay=max(batcher.max_queue_delay_microseconds for batcher in batchers) / 1e6,
+    )
+
+
 class Server:
     def __init__(self, address: str, key: str) -> None:
         self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
@@ -61,21 +80,21 @@ class Server:
         with _translated():
             return await getattr(self._stub, method)(request, metadata=self._metadata, timeout=seconds)
 
-    async def served(self) -> Served:
-        """The index has no counters, and omits a loaded model whose folder is gone; statistics have both."""
-        metadata, index, statistics = await asyncio.gather(
-            self._call("ServerMetadata", pb.ServerMetadataRequest()),
-            self._call("RepositoryIndex", pb.RepositoryIndexRequest(ready=True)),
-            self.statistics(),
-        )
-        counted = {(model.name, model.version): model.inference_stats for model in statistics.model_stats}
-        keys = sorted({(model.name, model.version) for model in index.models} | counted.keys())
-        versions = await asyncio.gather(*(self._version(*key, counted.get(key)) for key in keys))
+    async def served(self, *, controlled: bool = True) -> Served:
+        """The index has no counters, and omits a loaded model whose folder is gone; statistics have both.
+
+        The index takes the control key, so without `controlled` there are only statistics.
+        """
+        release, statistics = await asyncio.gather(self.release(), self.statistics())
+        indexed = await self.ready_versions() if controlled else {}
+        counted = {(model.name, model.version): model for model in statistics.model_stats}
+        keys = sorted({(name, str(number)) for name, numbers in indexed.items() for number in numbers} | counted.keys())
+        versions = await asyncio.gather(*(self._version(name, n, counted.get((name, n))) for name, n in keys))
         models: dict[str, dict[int, Version]] = {}
         for (name, number), version in zip(keys, versions, strict=True):
             if version is not None:
                 models.setdefault(name, {})[int(number)] = version
-        return Served(metadata.version, models)
+        return Served(release, models)
 
     async def statistics(self) -> Any:
         try:
@@ -83,14 +102,15 @@ class Server:
         except (RefusedError, UnreachableError):  # also when a version goes while Triton is listing them
             return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
 
-    async def _version(self, name: str, number: str, counters: Any) -> Version | None:
+    async def _version(self, name: str, number: str, statistics: Any) -> Version | None:
         try:
             config = await self.config(name, int(number))
         except TritonError:
             if await self.is_ready(name, number):
                 raise
             return None  # unloaded since it was listed
-        counters = counters or pb.InferStatistics()
+        statistics = statistics or pb.ModelStatistics()
+        counters = statistics.inference_stats
         version = Version(
             marker=config.parameters[names.MARKER].string_value,
             instances=tuple(group.count for group in config.instance_group),
@@ -98,6 +118,7 @@ class Server:
             successes=counters.success.count,
             failures=counters.fail.count,
             nanoseconds=counters.success.ns,
+            usage=_usage(config, statistics),
         )
         return version if await self.is_ready(name, number) else None
 
@@ -117,6 +138,10 @@ class Server:
     async def config(self, model: str, version: int) -> Any:
         """The config in use, after auto-completion."""
         return (await self._call("ModelConfig", pb.ModelConfigRequest(name=model, version=str(version)))).config
+
+    async def metadata(self, model: str, version: int) -> Any:
+        """Its tensors as a client sends and gets them, with the batch dimension."""
+        return await self._call("ModelMetadata", pb.ModelMetadataRequest(name=model, version=str(version)))
 
     async def load(self, model: str, seconds: float) -> None:
         """Always from the disk: Triton forgets a config override at its next look at the folder."""
@@ -138,17 +163,38 @@ class Server:
             await asyncio.sleep(0.1)
         raise OverdueError(f"{model} is still unloading")
 
-    async def infer(self, request: Any, seconds: float) -> list[Any]:
-        """Every response to a request. A stream serves plain and decoupled models alike.
+    async def infer_once(self, request: Any, seconds: float) -> Any:
+        return await self._call("ModelInfer", request, seconds)
 
-        It is read to its end: cancelling it at the last response can leave Triton holding the model for ever.
-        """
+    async def infer(self, request: Any, seconds: float) -> list[Any]:
+        """Every response to a request. A stream serves plain and decoupled models alike."""
+        return [response async for response in self.stream(request, seconds)]
+
+    async def stream(self, request: Any, seconds: float) -> AsyncIterator[Any]:
+        """Read it to its end: cancelling it at the last response can leave Triton holding the model for ever."""
         request.parameters["triton_enable_empty_final_response"].bool_param = True
+        error = ""
         with _translated():
-            messages = [each async for each in self._stub.ModelStreamInfer(iter([request]), timeout=seconds)]
-        if error := next((message.error_message for message in messages if message.error_message), None):
+            async for message in self._stub.ModelStreamInfer(iter([request]), timeout=seconds):
+                if not (error := error or message.error_message):
+                    yield message.infer_response
+        if error:
             raise RefusedError(error)
-        return [message.infer_response for message in messages]
+
+    async def shared_memory(self) -> list[dict[str, Any]]:
+        """The regions that clients have registered."""
+        system = (await self._call("SystemSharedMemoryStatus", pb.SystemSharedMemoryStatusRequest())).regions
+        cuda = (await self._call("CudaSharedMemoryStatus", pb.CudaSharedMemoryStatusRequest())).regions
+        return [
+            *(
+                {"kind": "system", "name": name, "bytes": r.byte_size, "key": r.key}
+                for name, r in sorted(system.items())
+            ),
+            *(
+                {"kind": "cuda", "name": name, "bytes": r.byte_size, "device": r.device_id}
+                for name, r in sorted(cuda.items())
+            ),
+        ]
 
     async def share_memory(self, name: str, size: int) -> None:
         """Have the server map /dev/shm/NAME."""

@@ -46,7 +46,7 @@ def has_named_sequences(config: Any) -> bool:
     return any(control.data_type == model_config_pb2.TYPE_STRING for control in controls)
 
 
-def _request(model: str, version: int, config: Any, inputs: Iterable[tuple[str, str, Sequence[int], bytes]]) -> Any:
+def request_of(model: str, version: int, config: Any, inputs: Iterable[tuple[str, str, Sequence[int], bytes]]) -> Any:
     request = service_pb2.ModelInferRequest(model_name=model, model_version=str(version))
     for name, datatype, shape, data in inputs:
         request.inputs.add(name=name, datatype=datatype, shape=shape)
@@ -54,6 +54,15 @@ def _request(model: str, version: int, config: Any, inputs: Iterable[tuple[str, 
     if config.HasField("sequence_batching") or config.HasField("ensemble_scheduling"):
         _as_whole_sequence(request, config)
     return request
+
+
+def set_parameters(request: Any, parameters: Mapping[str, bool | int | float | str]) -> None:
+    """Whoever names a sequence also says where it starts and ends."""
+    if "sequence_id" in parameters:
+        request.parameters.clear()
+    kinds = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+    for name, value in parameters.items():
+        setattr(request.parameters[name], kinds[type(value)], value)
 
 
 def _as_whole_sequence(request: Any, config: Any) -> None:
@@ -69,7 +78,7 @@ def _as_whole_sequence(request: Any, config: Any) -> None:
 
 def for_check(model: str, version: int, config: Any, check: Check) -> Any:
     inputs = [(each.name, each.datatype, each.shape, raw(each.datatype, each.data)) for each in check.inputs]
-    return _request(model, version, config, inputs)
+    return request_of(model, version, config, inputs)
 
 
 def for_warmup(model: str, version: int, config: Any, sample: Any, files: Mapping[str, bytes]) -> Any | None:
@@ -94,7 +103,7 @@ def for_warmup(model: str, version: int, config: Any, sample: Any, files: Mappin
             return None
         item = _item(given, datatype, size, files)
         inputs.append((name, datatype, [batch] * batched + list(given.dims), item * (batch if batched else 1)))
-    return _request(model, version, config, inputs)
+    return request_of(model, version, config, inputs)
 
 
 def _made_by_triton(config: Any) -> set[str]:

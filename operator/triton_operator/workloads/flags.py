@@ -49,13 +49,18 @@ def refusal(argument: str) -> str | None:
     return None
 
 
+def values_of(flag: str, arguments: Sequence[str]) -> list[str]:
+    """Of each `--flag=value` or `--flag value`; "" for a bare flag."""
+    return [
+        argument.partition("=")[2] or ("" if following.startswith("--") else following)
+        for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False)
+        if flag_name(argument) == flag
+    ]
+
+
 def value_of(flag: str, arguments: Sequence[str]) -> str | None:
-    """The last value of `--flag=value` or `--flag value`; "" for a bare flag, None for an absent one."""
-    found = None
-    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
-        if flag_name(argument) == flag:
-            found = argument.partition("=")[2] or ("" if following.startswith("--") else following)
-    return found
+    """The last counts."""
+    return next(reversed(values_of(flag, arguments)), None)
 
 
 def auto_completes(arguments: Sequence[str]) -> bool:

@@ -55,8 +55,11 @@ class ClientPod:
 class Traffic:
     """A context manager. `replies` grows while it is open, by one gRPC and one HTTP reply each interval."""
 
-    def __init__(self, pod: ClientPod, host: str, model: str, version: str = "", interval: float = 0.05) -> None:
-        command = pod.python(CLIENT.read_text(), host, model, version, str(interval))
+    def __init__(
+        self, pod: ClientPod, host: str, model: str, version: str = "", interval: float = 0.05, crowd: int = 0
+    ) -> None:
+        """`crowd` adds so many more HTTP clients."""
+        command = pod.python(CLIENT.read_text(), host, model, version, str(interval), str(crowd))
         self.replies: list[Reply] = []
         self._process = subprocess.Popen(command, env=pod.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._reader = threading.Thread(target=self._read, daemon=True)

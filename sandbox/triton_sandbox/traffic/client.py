@@ -46,9 +46,9 @@ def send(protocol: str, host: str, model: str, version: str, interval: float, lo
         time.sleep(max(0, interval - took))
 
 
-def main(host: str, model: str, version: str, interval: str) -> None:
+def main(host: str, model: str, version: str, interval: str, crowd: str) -> None:
     lock = threading.Lock()
-    for protocol in ("grpc", "http"):
+    for protocol in ("grpc", *["http"] * (1 + int(crowd))):
         arguments = (protocol, host, model, version, float(interval), lock)
         threading.Thread(target=send, args=arguments, daemon=True).start()
     threading.Timer(LONGEST_RUN, os._exit, [1]).start()

@@ -6,7 +6,6 @@ CI job needs only the right to get the one resource.
 
 import asyncio
 from collections.abc import Callable
-from http import HTTPStatus
 
 from triton_operator.cli.cluster.progress import Progress, judge
 from triton_operator.cli.cluster.remote import Remote
@@ -33,7 +32,7 @@ async def follow(remote: Remote, limit: float | None, show: Callable[[str, str],
                 try:
                     latest = await remote.read_again()
                 except ApiError as error:
-                    if not _passes(error):
+                    if not error.may_pass:
                         raise
                     progress = Progress("waiting", "Reconnecting", remote.explain(error))
                     await asyncio.sleep(error.retry_after)
@@ -42,10 +41,6 @@ async def follow(remote: Remote, limit: float | None, show: Callable[[str, str],
     except TimeoutError:
         pass
     return now, progress
-
-
-def _passes(error: ApiError) -> bool:
-    return error.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _caption(now: Snapshot) -> str:

@@ -35,7 +35,37 @@ def model_name(text: str | None) -> str | None:
     return label(name)
 
 
-Name = Annotated[str, typer.Argument(metavar="NAME", callback=model_name, help="An InferenceModel: NAME or im/NAME.")]
+def duration(text: str) -> float:
+    from pydantic import TypeAdapter, ValidationError
+
+    from triton_operator.api.base import Duration, seconds
+
+    try:
+        return 0 if text == "0" else seconds(TypeAdapter(Duration).validate_python(text))
+    except ValidationError:
+        message = f"{text!a} is not a duration: write it with units, such as 90s or 1h30m"
+        raise typer.BadParameter(message, param_hint="--timeout") from None
+
+
+def _resources(ctx: typer.Context, incomplete: str) -> list[str]:
+    from triton_operator.cli.cluster.completion import resources
+
+    return [name for each in resources(ctx.params) if (name := each["metadata"]["name"]).startswith(incomplete)]
+
+
+def _models(ctx: typer.Context, incomplete: str) -> list[str]:
+    from triton_operator.cli.cluster.completion import resources
+
+    named = (each for each in resources(ctx.params) if each["metadata"]["name"] == ctx.params.get("name"))
+    return [model for each in named for model in each["spec"]["models"] if model.startswith(incomplete)]
+
+
+_NAME = typer.Argument(
+    metavar="NAME", callback=model_name, autocompletion=_resources, help="An InferenceModel: NAME or im/NAME."
+)
+Name = Annotated[str, _NAME]
+OptionalName = Annotated[str | None, _NAME]
+Model = Annotated[str, typer.Argument(metavar="MODEL", autocompletion=_models, help="One of its models.")]
 Namespace = Annotated[
     str | None,
     typer.Option("--namespace", "-n", metavar="NAME", callback=label, help="Default: the context's namespace."),

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +17,7 @@ from triton_operator.cli.cluster import history, terminal
 from triton_operator.cli.cluster.snapshot import CommandError, Snapshot
 from triton_operator.kube import user
 from triton_operator.kube.client import ApiError
-from triton_operator.kube.kinds import CONTROLLER_REVISION, INFERENCE_MODEL, Kind
+from triton_operator.kube.kinds import CONTROLLER_REVISION, INFERENCE_MODEL, POD, Kind
 
 T = TypeVar("T")
 
@@ -66,6 +67,10 @@ class Remote:
                 return f"cannot reach {server}: {cause}. Check the network, and --context."
             case HTTPStatus.UNAUTHORIZED:
                 return f"{server} does not accept your credentials. Sign in again."
+            case HTTPStatus.FORBIDDEN if "port-forward" in str(error):
+                return f"{error}. Ask for the edit role in namespace {self.namespace}, or for pods/portforward."
+            case _ if "port-forward" in str(error):
+                return f"{error}, with status {error.status}. Check that the pod runs."
             case HTTPStatus.FORBIDDEN:
                 return f"{error}. Ask for the view or edit role in namespace {self.namespace}."
             case HTTPStatus.NOT_FOUND if f'"{self.name}"' in str(error):  # without the CRD, it names nothing
@@ -99,6 +104,19 @@ class Remote:
             await self._client.close()
             self._client = await user.connect(self._kubeconfig, self._context)
             return await self._client.get(kind, self.namespace, name)
+
+    async def renew(self) -> None:
+        """The credentials, if they have run out."""
+        await self.get(INFERENCE_MODEL, self.name or "any")
+
+    async def read_all(self) -> list[Snapshot]:
+        return list(map(Snapshot, await self._client.read_all(INFERENCE_MODEL, self.namespace, "")))
+
+    async def pods(self, now: Snapshot) -> list[Json]:
+        return await self._client.read_all(POD, self.namespace, f"{names.OWNER}={now.metadata.uid}")
+
+    def forward(self, pod: str, port: int) -> AbstractAsyncContextManager[str]:
+        return self._client.forward(self.namespace, pod, port)
 
     async def create(self, kind: Kind, body: Json) -> Json:
         return await self._client.create(kind, body)

@@ -1,0 +1,60 @@
+groups:
+  - name: triton-operator
+    rules:
+      - alert: TritonOperatorHasNoLeader
+        expr: absent(triton_operator_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No operator leads. Servers go on serving, but nothing is rolled out or scaled.
+          description: See the operator's pods and their logs.
+      - alert: TritonOperatorPassesFail
+        expr: sum(increase(triton_operator_reconcile_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The operator keeps failing on some resource.
+          description: See `kubectl get events -A --field-selector reason=ReconcileFailed`.
+  - name: triton-inferencemodels
+    rules:
+      - alert: InferenceModelUnavailable
+        expr: |
+          triton_operator_resource_condition{condition="Available"} == 0
+            unless on (resource_namespace, resource) triton_operator_resource_condition{condition="Ready"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No pod of {{ $labels.resource }} takes traffic.
+          description: See `tritonctl status {{ $labels.resource }} -n {{ $labels.resource_namespace }}`.
+      - alert: InferenceModelStalled
+        expr: triton_operator_resource_condition{condition="Stalled"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The spec of {{ $labels.resource }} is invalid, or was rolled back.
+          description: See `tritonctl status {{ $labels.resource }} -n {{ $labels.resource_namespace }}`.
+      - alert: InferenceModelCannotScale
+        expr: avg_over_time(triton_operator_resource_scaling_limited[10m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests for {{ $labels.resource }} wait too long, and nothing can be added.
+          description: See `tritonctl status {{ $labels.resource }} -n {{ $labels.resource_namespace }}`.
+      - alert: InferenceModelQueueStuck
+        expr: |
+          sum by (resource_namespace, resource, pod, model) (nv_inference_pending_request_count{resource!=""}) > 0
+            and sum by (resource_namespace, resource, pod, model) (increase(nv_inference_exec_count[5m])) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Requests wait for {{ $labels.model }} on pod {{ $labels.pod }}, and none has ended for minutes.
+          description: See the pod's log, and delete the pod if the model hangs.
+      - alert: InferenceModelRequestsFail
+        expr: |
+          sum by (resource_namespace, resource, model) (rate(nv_inference_request_failure{resource!=""}[5m]))
+            > 0.05 * sum by (resource_namespace, resource, model) (rate(nv_inference_request_success[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of the requests for {{ $labels.model }} of {{ $labels.resource }} fail.
+          description: Triton counts only some kinds of failure, so there may be more. See the pods' logs.

@@ -1,0 +1,186 @@
+# A Grafana dashboard. The chart turns it into JSON.
+uid: triton-operator
+title: Triton
+schemaVersion: 39
+refresh: 30s
+time: {from: now-1h, to: now}
+templating:
+  list:
+    - {name: datasource, type: datasource, query: prometheus}
+    - &choice
+      name: namespace
+      type: query
+      datasource: &source {type: prometheus, uid: "${datasource}"}
+      query: label_values(triton_operator_resource_ready_pods, resource_namespace)
+      refresh: 2
+      multi: true
+      includeAll: true
+      allValue: .+
+    - <<: *choice
+      name: resource
+      query: label_values(triton_operator_resource_ready_pods{resource_namespace=~"$namespace"}, resource)
+panels:
+  - {type: row, title: Servers, gridPos: {x: 0, "y": 0, w: 24, h: 1}}
+  - title: Requests
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 0, "y": 1, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: reqps, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}/{{model}}"
+        expr: >-
+          sum by (resource, model) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+  - title: Queue time
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 8, "y": 1, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: µs, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}/{{model}}"
+        expr: >-
+          sum by (resource, model) (rate(nv_inference_queue_duration_us{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+          / sum by (resource, model) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+  - title: Compute time
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 16, "y": 1, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: µs, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}/{{model}}"
+        expr: >-
+          sum by (resource, model) (rate(nv_inference_compute_infer_duration_us{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+          / sum by (resource, model) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+  - title: Waiting requests
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 0, "y": 9, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}/{{model}}"
+        expr: >-
+          sum by (resource, model) (nv_inference_pending_request_count{resource_namespace=~"$namespace", resource=~"$resource"})
+  - title: Items in a batch
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 8, "y": 9, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}/{{model}}"
+        expr: >-
+          sum by (resource, model) (rate(nv_inference_count{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+          / sum by (resource, model) (rate(nv_inference_exec_count{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+  - title: Failures that Triton counts
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 16, "y": 9, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: reqps, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}/{{model}}"
+        expr: >-
+          sum by (resource, model) (rate(nv_inference_request_failure{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+  - {type: row, title: Resources, gridPos: {x: 0, "y": 17, w: 24, h: 1}}
+  - title: Ready pods
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 0, "y": 18, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}"
+        expr: >-
+          max by (resource) (triton_operator_resource_ready_pods{resource_namespace=~"$namespace", resource=~"$resource"})
+  - title: Instances on each pod
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 8, "y": 18, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}/{{model}}"
+        expr: >-
+          max by (resource, model) (triton_operator_resource_instances{resource_namespace=~"$namespace", resource=~"$resource"})
+  - title: Resources by condition
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 16, "y": 18, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{condition}}"
+        expr: >-
+          sum by (condition) (triton_operator_resource_condition{resource_namespace=~"$namespace", resource=~"$resource"})
+  - {type: row, title: Operator, gridPos: {x: 0, "y": 26, w: 24, h: 1}}
+  - title: Rollouts in the last hour
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 0, "y": 27, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{outcome}}"
+        expr: >-
+          sum by (outcome) (increase(triton_operator_rollout_seconds_count[1h]))
+  - title: Rollouts and loads, p90 over an hour
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 8, "y": 27, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: s, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "rollout"
+        expr: >-
+          histogram_quantile(0.9, sum by (le) (rate(triton_operator_rollout_seconds_bucket[1h])))
+      - refId: B
+        legendFormat: "load"
+        expr: >-
+          histogram_quantile(0.9, sum by (le) (rate(triton_operator_load_seconds_bucket[1h])))
+  - title: Scaling decisions in the last hour
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 16, "y": 27, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{reason}}"
+        expr: >-
+          sum by (reason) (increase(triton_operator_scalings_total[1h]))
+  - title: Passes
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 0, "y": 35, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: ops, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "all"
+        expr: >-
+          sum(rate(triton_operator_reconcile_seconds_count[$__rate_interval]))
+      - refId: B
+        legendFormat: "failed"
+        expr: >-
+          sum(rate(triton_operator_reconcile_errors_total[$__rate_interval]))
+  - title: Time of a pass, p95
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 8, "y": 35, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: s, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "p95"
+        expr: >-
+          histogram_quantile(0.95, sum by (le) (rate(triton_operator_reconcile_seconds_bucket[$__rate_interval])))
+  - title: Resources that wait for a pass
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 16, "y": 35, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "waiting"
+        expr: >-
+          sum(triton_operator_queue_length)

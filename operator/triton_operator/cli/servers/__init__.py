@@ -1,0 +1,1 @@
+"""Commands that speak to the servers themselves, through the API server."""

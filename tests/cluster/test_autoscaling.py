@@ -1,0 +1,124 @@
+"""The autoscaler on real servers, and a HorizontalPodAutoscaler on the scale subresource."""
+
+import itertools
+import json
+
+from tests.cluster.harness import eventually, holds
+from tests.cluster.models import code, config, instances, manifest, model
+
+SLEEP = "time.sleep(0.2)"
+ONE_DEVICE = "import fcntl; lock = open('/tmp/device', 'w'); fcntl.flock(lock, fcntl.LOCK_EX); time.sleep(0.2)"
+ROOM_FOR_TWO = (
+    "import glob; open(f'/tmp/instance{os.getpid()}', 'w');"
+    " assert sum(os.path.exists('/proc/' + f[13:]) for f in glob.glob('/tmp/instance*')) < 3, 'no room'"
+)
+
+
+def scaling(**settings):
+    return {"autoscaling": {"targetQueueTime": "120ms", **settings}}
+
+
+def size(state):
+    return state["status"]["readyReplicas"], state["status"]["models"]["m"]["instances"]
+
+
+def decisions(web):
+    reasons = (reason for reason, _ in web.events() if reason.startswith(("Instances", "Pods")))
+    return [reason for reason, _ in itertools.groupby(reasons)]
+
+
+def queue_time(ns):
+    pods = json.loads(ns.tritonctl("status", "web", "-o", "json").stdout)["pods"]
+    rows = [row for pod in pods for row in pod["models"] if row["queueMs"] is not None]
+    return sum(row["queueMs"] * row["requestsPerSecond"] for row in rows) / sum(
+        row["requestsPerSecond"] for row in rows
+    )
+
+
+def test_a_step_in_load_brings_instances_then_pods_and_then_it_all_goes(ns):
+    settings = scaling(maxInstances={"m": 2}, maxReplicas=3, scaleDownAfter="2s")
+    web = ns.serve(manifest({"m": model(code(2, on_request=SLEEP))}, **settings))
+    first, lives = web.processes(), web.lives()
+
+    with web.traffic(interval=0.5) as trickle:
+        with web.traffic(interval=0, crowd=4) as crowd:
+            web.until(lambda state: size(state) == (1, 2), "another instance")
+            assert first < {reply.who for reply in crowd.next(5)}
+            web.until(lambda state: size(state) >= (2, 2), "more pods")
+            eventually(lambda: queue_time(ns) < 120, "short queues")
+        web.from_now_on()
+        assert not crowd.failures
+        web.until(lambda state: size(state)[0] == 1, "the pods to go")
+        trickle.next(3)
+    assert not trickle.failures
+    web.until(lambda state: size(state) == (1, 1), "the instance to go")
+
+    assert (decisions(web)[:2], decisions(web)[-1]) == (["InstancesAdded", "PodsAdded"], "InstancesRemoved")
+    assert "instances of m go from 2 to 1" in web.status()["autoscaling"]["message"]
+    since_ready = list(itertools.dropwhile(lambda state: not holds(state, "Ready"), ns.seen))
+    assert {(state["metadata"]["generation"], holds(state, "Ready")) for state in since_ready} == {(1, True)}
+    assert [*web.lives().values()] == [*lives.values()]
+
+
+def test_instances_that_do_not_help_give_way_to_a_pod(ns):
+    settings = scaling(maxInstances={"m": 4}, maxReplicas=2)
+    web = ns.serve(manifest({"m": model(code(2, on_request=ONE_DEVICE), config=config(**instances(1)))}, **settings))
+    with web.traffic(interval=0, crowd=3) as crowd:
+        web.until(lambda state: size(state) == (2, 1), "a second pod")
+        web.until(lambda state: "Raise maxInstances" in state["status"]["autoscaling"]["limited"], "its limits")
+    assert (decisions(web), crowd.failures) == (["InstancesAdded", "InstancesDidNotHelp", "PodsAdded"], [])
+
+    web.patch(autoscaling=None).ready()
+    assert (len(web.pods()), "autoscaling" in web.status()) == (1, False)
+
+
+def test_a_count_that_fails_is_taken_back_and_the_rest_outlasts_a_rollout_and_a_restart(ns):
+    versions = model(code(2, ROOM_FOR_TWO, SLEEP), code(3, on_request=SLEEP), version=1)
+    web = ns.serve(manifest({"m": versions}, **scaling(maxInstances={"m": 3})))
+    with web.traffic(interval=0, crowd=4) as crowd:
+        web.until(lambda state: state["status"]["autoscaling"]["limited"], "its limits")
+    assert (decisions(web), crowd.failures) == (["InstancesAdded", "InstancesFailed"], [])
+    assert "no room" in web.status()["autoscaling"]["message"]
+
+    web.patch(models={"m": {"version": 2}}).ready()
+    assert {size(state) for state in web.states()} == {(1, 2)}
+    assert (web.answers(), len(web.processes())) == ([3], 2)
+
+    (pod,) = web.pods()
+    web.from_now_on().in_pod(pod, "kill 1")
+    eventually(lambda: web.lives()[pod["metadata"]["uid"]] == [0, 1], "a restart")
+    web.from_now_on().until(lambda state: holds(state, "Ready") and size(state) == (1, 2), "its instances again")
+
+
+def test_a_queue_in_which_nothing_ends_gets_an_instance(ns):
+    first_hangs = "os.path.exists('/tmp/hung') or (open('/tmp/hung', 'w'), time.sleep(600))"
+    web = ns.serve(manifest({"m": model(code(2, on_request=first_hangs))}, **scaling(maxInstances={"m": 2})))
+    with web.traffic(crowd=2):  # it waits for answers
+        web.until(lambda state: size(state) == (1, 2), "another instance")
+
+
+def test_a_horizontal_pod_autoscaler_sees_and_sets_the_pods(ns):
+    ns.serve(manifest({"m": model(2)}, name="other"))
+    web = ns.serve(manifest({"m": model(2)}))
+    target = {"apiVersion": "triton-operator.dev/v1alpha1", "kind": "InferenceModel", "name": "web"}
+    spec = {"scaleTargetRef": target, "minReplicas": 2, "maxReplicas": 3}
+    ns.apply(
+        {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec}
+    )
+
+    web.until(lambda state: holds(state, "Ready") and size(state)[0] == 2, "the autoscaler's minimum")
+
+    scale = ns.get("im", "web", "--subresource=scale")
+    selected = ns.get("pods", "-l", scale["status"]["selector"])["items"]
+    assert (scale["spec"]["replicas"], scale["status"]["replicas"]) == (2, 2)
+    assert {pod["metadata"]["uid"] for pod in selected} == web.lives().keys()
+
+    def conditions():
+        status = ns.get("hpa", "web")["status"]
+        return status.get("currentReplicas") == 2 and {each["type"]: each["reason"] for each in status["conditions"]}
+
+    # It has come as far as asking for the selected pods' metrics, for which this cluster has no server.
+    assert eventually(conditions, "its next look", every=1)["ScalingActive"] in (
+        "FailedGetResourceMetric",
+        "ValidMetricFound",
+    )

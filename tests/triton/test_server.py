@@ -1,0 +1,111 @@
+"""Every call of Triton's gRPC service that the product makes, against the real server."""
+
+import asyncio
+import re
+import secrets
+from pathlib import Path
+
+import pytest
+from tritonclient.grpc import service_pb2
+
+from tests.cluster.models import code, config, instances
+from tests.profiler.standins import running, write_model, write_tritonserver
+from triton_operator.api.server import Server as ServerSpec
+from triton_operator.cli.servers.requests import made_up
+from triton_operator.controller import settings
+from triton_operator.triton import tensors
+from triton_operator.triton.health import Health
+from triton_operator.triton.server import Server, TritonError
+
+ROOT = Path(__file__).parents[2]
+
+
+def on_a_server(folder, test, *flags):
+    repository = write_model(folder / "models", "m", code(2, on_request="time.sleep(0.02)"), config(**instances(2)))
+
+    async def run(address):
+        server = Server(address, "")
+        try:
+            await test(server, address)
+        finally:
+            await server.close()
+
+    with running(write_tritonserver(folder), repository, *flags) as address:
+        asyncio.run(run(address))
+
+
+def test_the_docs_say_which_calls_are_made():
+    rows = re.findall(r"^\| (\w+) \| (.*) \|$", (ROOT / "docs/grpc.md").read_text(), re.MULTILINE)[1:]
+    source = "".join(path.read_text() for path in (ROOT / "operator/triton_operator/triton").glob("*.py"))
+    calls = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods_by_name
+    assert {call: not use.startswith("Left to clients") for call, use in rows} == {
+        call: bool(re.search(rf'["/.]{call}["(]', source)) for call in calls
+    }
+
+
+@pytest.mark.triton
+def test_models_requests_and_shared_memory(tmp_path):
+    async def test(server, address):
+        health = Health(address)
+        assert (health.live(), health.ready("m"), await server.ready_versions()) == (True, False, {})
+        await server.load("m", 60)
+        assert (health.ready("m", 1), await server.ready_versions()) == (True, {"m": [1]})
+
+        request = made_up(await server.metadata("m", 1), {"IN": [3, 4]}, 1, await server.config("m", 1))
+        for responses in ([await server.infer_once(request, 60)], await server.infer(request, 60)):
+            assert tensors.answer_of(responses)["OUT"].data == [2] * 12
+        await server.infer_once(request, 60)  # the last one's statistics may still be on their way
+        served = await server.served()
+        usage = served.models["m"][1].usage
+        assert (served.release[:2], usage.instances, usage.requests >= 2) == ("2.", 2, True)
+        assert min(usage.busy, usage.computed) >= 0.04
+
+        region = Path("/dev/shm", secrets.token_hex(8))
+        try:
+            await asyncio.to_thread(region.write_bytes, bytes(64))
+            await server.share_memory(region.name, 64)
+        finally:
+            await asyncio.to_thread(region.unlink)
+        assert [(each["kind"], each["bytes"]) for each in await server.shared_memory()] == [("system", 64)]
+        await server.unshare_memory(region.name)
+        assert await server.shared_memory() == []
+
+        await server.unload("m", 60)
+        with pytest.raises(TritonError, match="unknown model"):
+            await server.infer_once(request, 60)
+
+    on_a_server(tmp_path, test)
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        ["--log-verbose", "1", "--log-warning=false", "--log-format=ISO8601", "--trace-config=rate=7"],
+        ["--trace-config", "level=TENSORS", "--trace-config=level=TIMESTAMPS", "--trace-config=triton,log-frequency=9"],
+        ["--trace-level=TIMESTAMPS", "--trace-rate=3"],
+    ],
+    ids=["plain", "log flags", "trace flags", "old trace flags"],
+)
+def test_settings_that_are_removed_go_back_to_what_triton_started_with(tmp_path, flags):
+    flags = [*flags, f"--trace-config=triton,file={tmp_path}/trace.json"]
+    logging = {
+        "log_verbose_level": 2,
+        "log_info": False,
+        "log_warning": True,
+        "log_error": False,
+        "log_format": "default",
+    }
+    tracing = {"trace_level": ["TENSORS"], "trace_rate": 1, "log_frequency": 1}
+
+    async def test(server, _):
+        at_start = await server.logging(), await server.tracing()
+        spec = {"image": "triton", "args": flags}
+        await settings.apply(server, ServerSpec.model_validate(spec | {"logging": logging, "tracing": tracing}))
+        assert (await server.logging()).items() >= logging.items()
+        assert [(await server.tracing())[name] for name in tracing] == [["TENSORS"], ["1"], ["1"]]
+        await settings.apply(server, ServerSpec.model_validate(spec))
+        assert (await server.logging(), await server.tracing()) == at_start
+
+    on_a_server(tmp_path, test, *flags)
