@@ -18,8 +18,12 @@ def scaling(**settings):
     return {"autoscaling": {"targetQueueTime": "120ms", **settings}}
 
 
+def serve(ns, resource):
+    return ns.serve(resource).from_now_on()
+
+
 def size(state):
-    return state["status"]["readyReplicas"], state["status"]["models"]["m"]["instances"]
+    return state["status"]["readyReplicas"], state["status"]["models"].get("m", {}).get("instances", 0)
 
 
 def decisions(web):
@@ -37,7 +41,7 @@ def queue_time(ns):
 
 def test_a_step_in_load_brings_instances_then_pods_and_then_it_all_goes(ns):
     settings = scaling(maxInstances={"m": 2}, maxReplicas=3, scaleDownAfter="2s")
-    web = ns.serve(manifest({"m": model(code(2, on_request=SLEEP))}, **settings))
+    web = serve(ns, manifest({"m": model(code(2, on_request=SLEEP))}, **settings))
     first, lives = web.processes(), web.lives()
 
     with web.traffic(interval=0.5) as trickle:
@@ -62,7 +66,7 @@ def test_a_step_in_load_brings_instances_then_pods_and_then_it_all_goes(ns):
 
 def test_instances_that_do_not_help_give_way_to_a_pod(ns):
     settings = scaling(maxInstances={"m": 4}, maxReplicas=2)
-    web = ns.serve(manifest({"m": model(code(2, on_request=ONE_DEVICE), config=config(**instances(1)))}, **settings))
+    web = serve(ns, manifest({"m": model(code(2, on_request=ONE_DEVICE), config=config(**instances(1)))}, **settings))
     with web.traffic(interval=0, crowd=3) as crowd:
         web.until(lambda state: size(state) == (2, 1), "a second pod")
         web.until(lambda state: "Raise maxInstances" in state["status"]["autoscaling"]["limited"], "its limits")
@@ -74,7 +78,7 @@ def test_instances_that_do_not_help_give_way_to_a_pod(ns):
 
 def test_a_count_that_fails_is_taken_back_and_the_rest_outlasts_a_rollout_and_a_restart(ns):
     versions = model(code(2, ROOM_FOR_TWO, SLEEP), code(3, on_request=SLEEP), version=1)
-    web = ns.serve(manifest({"m": versions}, **scaling(maxInstances={"m": 3})))
+    web = serve(ns, manifest({"m": versions}, **scaling(maxInstances={"m": 3})))
     with web.traffic(interval=0, crowd=4) as crowd:
         web.until(lambda state: state["status"]["autoscaling"]["limited"], "its limits")
     assert (decisions(web), crowd.failures) == (["InstancesAdded", "InstancesFailed"], [])
@@ -92,14 +96,14 @@ def test_a_count_that_fails_is_taken_back_and_the_rest_outlasts_a_rollout_and_a_
 
 def test_a_queue_in_which_nothing_ends_gets_an_instance(ns):
     first_hangs = "os.path.exists('/tmp/hung') or (open('/tmp/hung', 'w'), time.sleep(600))"
-    web = ns.serve(manifest({"m": model(code(2, on_request=first_hangs))}, **scaling(maxInstances={"m": 2})))
+    web = serve(ns, manifest({"m": model(code(2, on_request=first_hangs))}, **scaling(maxInstances={"m": 2})))
     with web.traffic(crowd=2):  # it waits for answers
         web.until(lambda state: size(state) == (1, 2), "another instance")
 
 
 def test_a_horizontal_pod_autoscaler_sees_and_sets_the_pods(ns):
-    ns.serve(manifest({"m": model(2)}, name="other"))
-    web = ns.serve(manifest({"m": model(2)}))
+    serve(ns, manifest({"m": model(2)}, name="other"))
+    web = serve(ns, manifest({"m": model(2)}))
     target = {"apiVersion": "triton-operator.dev/v1alpha1", "kind": "InferenceModel", "name": "web"}
     spec = {"scaleTargetRef": target, "minReplicas": 2, "maxReplicas": 3}
     ns.apply(

@@ -74,6 +74,13 @@ def test_instances_left_to_triton_reload_nothing(ns):
     assert before < doubled > web.processes()
 
 
+def test_instances_are_added_to_a_model_whose_queue_is_never_empty(ns):
+    web = ns.serve(manifest({"m": model(code(2, on_request="time.sleep(0.2)"))}))
+    with web.traffic(interval=0, crowd=4) as crowd:
+        assert web.patch(models={"m": {"config": instances(2)}}).ready()["models"]["m"]["instances"] == 2
+    assert not crowd.failures
+
+
 def test_models_are_added_and_removed_beside_one_that_serves(ns):
     web = ns.serve(manifest({"m": model(2), "old": model(3)}))
     lives = web.lives()

@@ -15,7 +15,7 @@ from tests.cluster.harness import eventually
 from tests.cluster.models import code, manifest, model
 from triton_sandbox.node.network import NODE_ADDRESS
 
-PROMETHEUS = "prometheus==3.5.0"
+PROMETHEUS = "prometheus==2.34.0"
 GET = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1], timeout=20).read().decode())"
 EVERYTHING = dict.fromkeys(("operator", "servers", "alerts", "dashboard"), True)
 

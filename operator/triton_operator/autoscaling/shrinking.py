@@ -7,7 +7,7 @@ from dataclasses import replace
 from triton_operator.autoscaling.meter import MEMORY, Demand
 from triton_operator.autoscaling.scene import Scene
 
-HEADROOM = 0.7  # of the share of busy time at which a queue was last too long
+HEADROOM = 0.7  # of the target, and of the share of busy time at which a queue was last too long
 
 
 def shrink(scene: Scene) -> Scene:
@@ -35,7 +35,7 @@ def _fits(scene: Scene, model: str, demand: Demand, pods: int, count: int) -> bo
     if share > scaled.strain * HEADROOM:
         return False
     wait: float = demand.execution_seconds / 2 * share ** (math.sqrt(2 * (count + 1)) - 1) / (count * (1 - share))
-    return wait <= scene.target
+    return wait <= scene.target * HEADROOM
 
 
 def _steps(present: int, least: int) -> range:

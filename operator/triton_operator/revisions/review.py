@@ -66,7 +66,8 @@ def context_of(spec: Spec) -> modelconfig.Context:
 
 
 def needed_flags(spec: Spec, reviewed: Review) -> list[str]:
-    needed = modelconfig.server_flags(draft.config for draft in reviewed.drafts.values())
+    of_configs = modelconfig.server_flags(draft.config for draft in reviewed.drafts.values())
+    needed = dict.fromkeys([flags.RATE_LIMITER, *of_configs])
     return [flag for flag in needed if flags.value_of(flags.flag_name(flag), spec.server.args) is None]
 
 

@@ -9,6 +9,10 @@ EXIT_TIMEOUT = 30  # Triton's default for --exit-timeout-secs
 
 _RESTRICTED = f"model-repository,trace,logging,shared-memory:{names.CONTROL_HEADER}=$({KEY_VARIABLE})"
 
+# Without it, a new instance takes waiting requests before its own start-up, and its load ends only when the queue is
+# empty: never, just when instances are needed. With no resources in the configs, it limits nothing.
+RATE_LIMITER = "--rate-limit=execution_count"
+
 # A profiler's server answers only its neighbour, and refreshes its gauges within a short measurement.
 FOR_PROFILING = (
     "--allow-http=false",
