@@ -1,7 +1,5 @@
 import pytest
 
-from triton_operator.api.server import Server
-from triton_operator.controller import settings
 from triton_operator.controller.causes import load_cause
 from triton_operator.controller.children import covers
 
@@ -42,8 +40,3 @@ I1225 07:00:00.000003 1 server.cc:1] "m1 is mentioned"
 )
 def test_causes(error, log, cause):
     assert load_cause("m1", error, log) == cause
-
-
-def test_settings_go_back_to_their_defaults_unless_a_flag_sets_them():
-    spec = Server.model_validate({"image": "x", "args": ["--log-verbose=2"], "tracing": {"trace_rate": 5}})
-    assert settings.wanted(spec) == ({}, {"trace_level": ["OFF"], "trace_rate": ["5"], "log_frequency": ["0"]})

@@ -53,8 +53,10 @@ def test_the_agent_keeps_within_the_pods_storage(ephemeral, limit):
 
 def test_a_flag_that_the_user_gives_is_not_given_again():
     cached = {"m": model(2, config={"response_cache": {"enable": True}})}
-    assert revision(cached).template.flags != []
-    assert revision(cached, server={"args": ["--cache-config", "redis,host=x"]}).template.flags == []
+    assert len(revision(cached).template.flags) == 2
+    assert (
+        revision(cached, server={"args": ["--cache-config", "redis,host=x", "--rate-limit=off"]}).template.flags == []
+    )
 
 
 def test_the_start_script_passes_arguments_as_they_are(tmp_path):
