@@ -5,8 +5,10 @@ import itertools
 import pytest
 
 from tests.autoscaling.fake_fleet import FakeFleet
-from triton_operator.api.autoscaling import Autoscaling
+from triton_operator.api.autoscaling import Autoscaling, ScaledModel, ScalingState
+from triton_operator.autoscaling import policy
 from triton_operator.autoscaling.meter import Meter, Reading
+from triton_operator.autoscaling.scene import Member, Scene
 from triton_operator.protocol.served import Usage
 
 seeds = pytest.mark.parametrize("seed", range(4))
@@ -145,3 +147,30 @@ def test_a_batchers_own_delay_is_no_queue_time():
     for second in range(3):
         meter = meter.fed(second, {("pod", "m"): Reading(1, Usage(requests=10 * second, queued=second, delay=0.08))})
     assert meter.over(2)["m"].queue_time == pytest.approx(0.02)
+
+
+def test_sequences_that_wait_for_a_slot_count_before_they_end():
+    meter = Meter()
+    for second in range(3):
+        meter = meter.fed(second, {("pod", "m"): Reading(1, Usage(requests=5 * second), waiting=4)})
+    assert meter.over(2)["m"].queue_times == [0.6, 0.6]
+
+
+def test_figures_from_before_a_gap_or_a_new_pod_are_dropped():
+    readings, meter = {("pod", "m"): Reading(1, Usage(), waiting=4)}, Meter()
+    for second in range(6):
+        meter = meter.fed(second, readings)
+    assert meter.fed(6, readings).over(5)
+    assert meter.fed(60, readings).over(2) == meter.fed(6, readings, frozenset({"new"})).over(2) == {}
+
+
+def test_an_idle_model_gives_its_instances_back_while_another_needs_the_pods():
+    limits = Autoscaling.model_validate({"maxInstances": {"idle": 4}, "maxReplicas": 2})
+    state, meter = ScalingState(replicas=2, models={"idle": ScaledModel(instances=4, least=1)}), Meter()
+    for now in range(300):
+        busy = Reading(1, Usage(requests=now, queued=now, executions=now, busy=now))
+        readings = {"busy": busy, "idle": Reading(state.models["idle"].instances, Usage())}
+        members = [Member(name, readings=readings) for name in "ab"]
+        scene = policy.decide(Scene(now, limits, state, meter, 1, "r", {"busy": 1, "idle": 1}, members))
+        state, meter = scene.state, scene.meter
+    assert (state.replicas, state.counts(), "busy wait too long" in state.limited) == (2, {}, True)

@@ -94,6 +94,20 @@ def test_a_count_that_fails_is_taken_back_and_the_rest_outlasts_a_rollout_and_a_
     web.from_now_on().until(lambda state: holds(state, "Ready") and size(state) == (1, 2), "its instances again")
 
 
+def test_added_pods_neither_widen_a_canary_nor_keep_the_spare_gpu_from_a_rollout(gpus, ns):
+    server = {"resources": {"limits": {"nvidia.com/gpu": gpus // 2}}}
+    rollout = {"drain": "1s", "steps": [{"pods": "50%", "pause": True}]}
+    versions = model(*(code(factor, on_request=SLEEP) for factor in (2, 3)), version=1)
+    web = serve(ns, manifest({"m": versions}, server=server, rollout=rollout, **scaling(maxReplicas=4)))
+    with web.traffic(interval=0, crowd=6):
+        web.until(lambda state: "finds no node" in state["status"]["autoscaling"]["limited"], "pods without GPUs")
+
+    assert "1 of 4 pods updated" in web.patch(models={"m": {"version": 2}}).paused()["message"]
+
+    web.patch(server={"env": [{"name": "A", "value": "1"}]}).ready()
+    assert (web.answers(), web.status()["autoscaling"]["limited"]) == ([3], "")
+
+
 def test_a_queue_in_which_nothing_ends_gets_an_instance(ns):
     first_hangs = "os.path.exists('/tmp/hung') or (open('/tmp/hung', 'w'), time.sleep(600))"
     web = serve(ns, manifest({"m": model(code(2, on_request=first_hangs))}, **scaling(maxInstances={"m": 2})))

@@ -128,6 +128,13 @@ def test_infer_and_completion(ns, tmp_path):
     assert infer("m", inputs={"name": "IN", "datatype": "FP32", "shape": [1, 2], "data": [[1, 2]]}) == [[3, 6]]
     assert infer("words", inputs={"name": "TEXT", "datatype": "BYTES", "shape": [1], "data": ["a ö"]}) == [["a"], ["ö"]]
 
+    given = {"name": "IN", "datatype": "FP32", "shape": [1, 2], "data": [1, 2], "parameters": {}}
+    top = {"inputs": [given], "outputs": [{"name": "OUT", "parameters": {"classification": 1}}]}
+    (tmp_path / "top.json").write_text(json.dumps(top))
+    assert infer("m", "-f", tmp_path / "top.json") == [["6.000000:1"]]
+    (tmp_path / "huge.json").write_text(json.dumps({"inputs": [given | {"data": [1, 1e300]}]}))
+    assert "1e+300, which is no FP32" in refusal(ns, "infer", "web", "m", "-f", tmp_path / "huge.json")
+
     assert "It has: m, words" in refusal(ns, "infer", "web", "n")
     assert "It has: 1, 2" in refusal(ns, "infer", "web", "m", "--version=7")
     assert "too much" in refusal(ns, "infer", "web", "m", "--shape=IN:4,300000")

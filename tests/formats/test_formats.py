@@ -1,6 +1,6 @@
 """What a release stored must open whole in every later one.
 
-Each folder was taken from a real cluster in a paused rollout and from real profiles, and is never edited.
+Each folder was taken from a real cluster (a paused rollout, a scaling and a profile), and is never edited.
 A new format gets a new folder.
 """
 
@@ -13,6 +13,7 @@ from tests.agent.pod import swap_in
 from triton_operator.agent.inbox import Inbox
 from triton_operator.agent.memory import State
 from triton_operator.agent.store import Ledger
+from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import digest
 from triton_operator.api.profile import InferenceProfile
 from triton_operator.api.resource import InferenceModel
@@ -39,6 +40,7 @@ def test_nothing_is_lost_in_reading(stored):
     assert covers(resource.status.dump(), stored["inferencemodel"]["status"])
     records = [(Page, stored["page"]), (State, stored["state"])]
     records += [(Revision, each) for each in stored["revisions"]]
+    records += [(ScalingState, each) for each in stored["autoscaling"]]
     records += [(Ledger, each) for each in stored["ledgers"].values()]
     for kind, body in records:
         assert covers(kind.model_validate(body).dump(), body), kind

@@ -65,6 +65,8 @@ class Attempt(Described):
     """How far the attempt has come."""
     resolved: bool = False
     """Whether the candidate's versions and files have been pinned, in a ControllerRevision."""
+    in_place: bool = False
+    """Whether the running pods take the change, in steps."""
     step: int = 0
     """The current step, from 0."""
     holding_since: Moment | None = None

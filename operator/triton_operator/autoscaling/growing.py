@@ -1,4 +1,4 @@
-"""Steps up, and the way back from instances that do no good. Each gives None if it has nothing to do."""
+"""Steps up, and the way back from instances that do no good."""
 
 import math
 from dataclasses import replace
@@ -102,7 +102,7 @@ def _grown(scene: Scene, model: str, figures: Figures) -> Scene:
     if state.shrank_at is not None:
         patience = min(2 * patience, MOST_PATIENCE) if scene.now < state.shrank_at + 2 * scene.wait else 1
     scene = scene.with_model(model, strain=round(max(figures.share, 0.05), 2))
-    return replace(scene.with_state(patience=patience, shrank_at=None), meter=replace(scene.meter, calm_since=None))
+    return scene.with_state(patience=patience, shrank_at=None, limited="")
 
 
 def _because(scene: Scene, model: str, figures: Figures) -> str:
@@ -130,27 +130,29 @@ def add_instances(scene: Scene) -> Scene | None:
     return None
 
 
-def add_pods(scene: Scene) -> Scene | None:
+def add_pods(scene: Scene) -> Scene:
     for model, figures in _over_target(scene, BEFORE_PODS).items():
         if _most_instances(scene, model) > scene.scaled(model).instances:
             continue
         if why_not := _obstacle(scene, figures):
             return _limited(scene, f"Requests for {model} wait too long, but {why_not}")
         if len(scene.members) != scene.pods or any(member.starting for member in scene.members):
-            return replace(scene, meter=replace(scene.meter, calm_since=None))
+            return scene
         count = _enough(scene.pods, figures, scene.policy.max_replicas or 0)
         message = f"{_because(scene, model, figures)}, and it can get no more instances"
         message += f": pods go from {scene.pods} to {count}."
         return _grown(scene, model, figures).with_pods(count).saying("PodsAdded", message)
     is_calm = (recent := scene.meter.over(MEMORY)) and all(f.queue_time <= scene.target for f in recent.values())
-    return scene.with_state(limited="") if scene.state.limited and is_calm else None
+    return scene.with_state(limited="") if is_calm else scene
 
 
 def _obstacle(scene: Scene, figures: Figures) -> str:
-    if scene.pods >= (scene.policy.max_replicas or 0):
-        return "it can get no more instances or pods. Raise maxInstances or maxReplicas."
     if any(member.no_room for member in scene.members):
         return "a pod finds no node. See `kubectl describe pods`."
+    if scene.pods >= (scene.policy.max_replicas or 0):
+        if scene.rollout:
+            return "instances are held until the rollout ends, and it can get no more pods. Raise maxReplicas."
+        return "it can get no more instances or pods. Raise maxInstances or maxReplicas."
     if min(figures.shares.values()) < IDLE * max(figures.shares.values()):
         return "a pod is nearly idle, so another would not help. Have clients reconnect, or balance their requests."
     return ""
@@ -158,4 +160,4 @@ def _obstacle(scene: Scene, figures: Figures) -> str:
 
 def _limited(scene: Scene, message: str) -> Scene:
     said = scene.said if message == scene.state.limited else (*scene.said, ("ScalingLimited", message))
-    return replace(scene.with_state(limited=message), said=said, meter=replace(scene.meter, calm_since=None))
+    return replace(scene.with_state(limited=message), said=said)

@@ -9,6 +9,7 @@ from triton_operator.protocol.served import Usage
 
 INTERVAL = 1.0
 MEMORY = 5.0
+LONGEST_GAP = 15.0  # a pod that does not answer makes a pass take seconds
 
 Key = tuple[str, str]  # pod and model
 
@@ -26,6 +27,7 @@ class Reading:
 class _Rise:
     usage: Usage
     waiting: int
+    standing: int  # so many waited at both ends of the tick
     stuck: float  # for how many seconds requests have waited, and none has ended
 
 
@@ -38,6 +40,11 @@ class _Tick:
 class Demand(NamedTuple):
     share: float
     execution_seconds: float
+
+
+class Calm(NamedTuple):
+    since: float
+    peaks: Mapping[str, Demand]
 
 
 @dataclass(frozen=True)
@@ -82,13 +89,13 @@ class Meter:
     at: float = 0
     readings: Mapping[Key, Reading] = field(default_factory=dict)
     ticks: Sequence[_Tick] = ()
-    calm_since: float | None = None
-    peaks: Mapping[str, Demand] = field(default_factory=dict)  # by model: the highest since then
+    started: frozenset[str] = frozenset()
+    calms: Mapping[str, Calm] = field(default_factory=dict)  # by model, and under "" for the pods
 
-    def fed(self, now: float, readings: Mapping[Key, Reading]) -> "Meter":
+    def fed(self, now: float, readings: Mapping[Key, Reading], started: frozenset[str] = frozenset()) -> "Meter":
         """It starts afresh with other pods or instances, since earlier figures say nothing about those."""
-        if _shape(readings) != _shape(self.readings) or now < self.at:
-            return Meter(now, readings)
+        if (_shape(readings), started) != (_shape(self.readings), self.started) or not 0 <= now - self.at < LONGEST_GAP:
+            return Meter(now, readings, started=started)
         if (seconds := now - self.at) < INTERVAL * 0.9:
             return self
         rises = {key: self._rise(key, reading, seconds) for key, reading in readings.items()}
@@ -99,8 +106,8 @@ class Meter:
         old = self.readings[key]
         usage = new.usage.since(old.usage)
         so_far = self.ticks[-1].rises[key].stuck if self.ticks else 0
-        is_stuck = old.waiting and new.waiting and not usage.requests
-        return _Rise(usage, new.waiting, so_far + seconds if is_stuck else 0)
+        standing = min(old.waiting, new.waiting)
+        return _Rise(usage, new.waiting, standing, so_far + seconds if standing and not usage.requests else 0)
 
     def over(self, seconds: float) -> dict[str, Figures]:
         """By model. Nothing, until it has run for so long."""
@@ -126,9 +133,12 @@ def _figures(model: str, ticks: Sequence[_Tick]) -> Figures:
     rows = [{pod: rise for (pod, name), rise in tick.rises.items() if name == model} for tick in ticks]
     seconds = sum(tick.seconds for tick in ticks)
 
-    def queue_time(row: Mapping[str, _Rise]) -> float:
+    def queue_time(row: Mapping[str, _Rise], tick: _Tick) -> float:
+        """A request is counted when it ends. A sequence that waits for a slot may do so long after."""
         usage = Usage.total(rise.usage for rise in row.values())
-        mean = usage.queued / usage.requests if usage.requests else 0
+        standing = sum(max(rise.standing - 1, 0) for rise in row.values())  # one may be there by chance
+        queued = max(usage.queued, standing * tick.seconds)
+        mean = queued / usage.requests if usage.requests else 0
         return max(max(mean, *(rise.stuck for rise in row.values())) - usage.delay, 0)
 
     def share(pod: str) -> float:
@@ -136,7 +146,7 @@ def _figures(model: str, ticks: Sequence[_Tick]) -> Figures:
         return 1 if rows[-1][pod].stuck else min(usage.busy / seconds / usage.instances, 1)
 
     return Figures(
-        queue_times=list(map(queue_time, rows)),
+        queue_times=list(map(queue_time, rows, ticks)),
         backlogs=[sum(rise.waiting for rise in row.values()) for row in rows],
         seconds=seconds,
         total=Usage.total(rise.usage for row in rows for rise in row.values()),

@@ -6,25 +6,29 @@ from triton_operator.api.autoscaling import ScaledModel
 from triton_operator.autoscaling import growing, shrinking
 from triton_operator.autoscaling.scene import Scene
 
+SETTLING = 10.0  # for the Deployment to act, and the scheduler to try again
+
 
 def decide(scene: Scene) -> Scene:
     """The scene with its new state and meter."""
     readings = {(each.name, model): reading for each in scene.members for model, reading in each.readings.items()}
-    scene = _within_limits(replace(scene, meter=scene.meter.fed(scene.now, readings)))
+    started = frozenset(member.name for member in scene.members if not member.starting)
+    scene = _within_limits(replace(scene, meter=scene.meter.fed(scene.now, readings, started)))
     if scene.rollout:
-        held = replace(scene.with_state(growth=None), meter=replace(scene.meter, calm_since=None))
-        if scene.rollout == "in place":
-            return growing.add_pods(held) or held
-        # Pods that wait for a GPU would take the one that the next new pod needs.
-        running = sum(not member.no_room for member in scene.members)
-        return held.with_pods(min(held.pods, running)) if running < len(scene.members) else held
-    return (
-        growing.retreat(scene)
-        or growing.follow(scene)
-        or growing.add_instances(scene)
-        or growing.add_pods(scene)
-        or shrinking.shrink(scene)
-    )
+        held = replace(scene.with_state(growth=None), meter=replace(scene.meter, calms={}))
+        return growing.add_pods(held) if scene.rollout == "in place" else _making_room(held.with_state(limited=""))
+    step = growing.retreat(scene) or growing.follow(scene) or growing.add_instances(scene)
+    return step or shrinking.shrink(growing.add_pods(scene))
+
+
+def _making_room(scene: Scene) -> Scene:
+    """An added pod may hold the spare GPU that the user has kept for rollouts."""
+    running = sum(not member.no_room for member in scene.members)
+    is_settled = not scene.leaving and scene.now > (scene.state.shrank_at or 0) + SETTLING
+    if running == len(scene.members) or scene.pods == scene.least_pods or not is_settled:
+        return scene
+    smaller = scene.with_pods(min(scene.pods - 1, running)).with_state(shrank_at=scene.now)
+    return smaller.saying("PodsRemoved", f"A new pod finds no node: pods go from {scene.pods} to {smaller.pods}.")
 
 
 def _within_limits(scene: Scene) -> Scene:

@@ -38,6 +38,7 @@ class Scene:
     configured: Mapping[str, int]  # each model's count in its config; 0 leaves it to Triton
     members: Sequence[Member]
     rollout: Literal["", "in place", "on new pods"] = ""
+    leaving: bool = False  # some pod is on its way out
     said: tuple[tuple[Reason, str], ...] = ()
 
     @property
@@ -73,4 +74,4 @@ class Scene:
         return self.with_state(replicas=count if count > self.least_pods else 0)
 
     def saying(self, reason: Reason, message: str) -> "Scene":
-        return replace(self.with_state(message=message, limited=""), said=(*self.said, (reason, message)))
+        return replace(self.with_state(message=message), said=(*self.said, (reason, message)))

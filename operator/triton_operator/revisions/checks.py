@@ -1,11 +1,14 @@
 """A user's checks: whether one can be sent, and whether an answer passes it."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from triton_operator.api.models import Check, Input, Output
+
+_LARGEST = {"FP16": 65504, "BF16": 3.39e38, "FP32": 3.4028235e38, "FP64": sys.float_info.max}
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ def _fits(value: Any, datatype: str) -> bool:
     if type(value) not in (int, float):
         return False
     if "INT" not in datatype:
-        return True
+        return not _LARGEST[datatype] < abs(value) < math.inf
     bits = int(datatype.rpartition("INT")[2])
     lowest = 0 if datatype.startswith("U") else -(2 ** (bits - 1))
     return bool(lowest <= value < lowest + 2**bits and value == int(value))

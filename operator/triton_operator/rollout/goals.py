@@ -87,7 +87,9 @@ class Goals:
             return pods[:1]
         if self.step is None:
             return pods
-        return pods[: max(1, pods_of(self.step.pods, world.replicas), sum(map(world.was_picked, pods)))]
+        # The autoscaler's pods count once they serve, or a share of the pods could be all of the traffic.
+        total = max(world.spec.replicas, min(world.replicas, sum(pod.ready for pod in world.pods)))
+        return pods[: max(1, pods_of(self.step.pods, total), sum(map(world.was_picked, pods)))]
 
     def is_picked(self, pod: Pod) -> bool:
         return any(pod is each for each in self.picked)

@@ -140,7 +140,8 @@ def _resolve(goals: Goals, attempt: Attempt) -> World | None:
     candidate = resolve(world.resource, reviewed, sources, world.agent, good=good, history=history, serving=serving)
     world = replace(world, revisions={**world.revisions, candidate.id: candidate})
     world = world.with_attempt(phase=Phase.TRYING, resolved=True)
-    world = world.with_attempt(before=analysis.counters(world.pods_of(good), steps.analysed_models(world)))
+    before = analysis.counters(world.pods_of(good), steps.analysed_models(world))
+    world = world.with_attempt(in_place=world.in_place, before=before)
     for finding in reviewed.findings[:MOST_FINDINGS]:
         world = world.noting("ConfigWarning", describe(finding), warning=True)
     return world.noting("RolloutStarted", f"Rolling out {_named(candidate)} {world.how}.")

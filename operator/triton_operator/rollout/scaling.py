@@ -19,8 +19,10 @@ _WARNINGS = ("InstancesFailed", "InstancesDidNotHelp", "ScalingLimited")
 
 def scale(goals: Goals) -> Goals:
     world, good = goals.world, goals.world.good
-    if world.frozen or not (world.spec.autoscaling or world.scaling):
+    if not (world.spec.autoscaling or world.scaling):
         return goals
+    if world.frozen:
+        return Goals(replace(world, meter=Meter()))
     if good is None or world.spec.replicas == 0 or (world.spec.autoscaling is None and not _rollout(world)):
         return Goals(replace(world.with_status(autoscaling=None), meter=Meter())) if world.scaling else goals
     if world.spec.autoscaling is None:
@@ -40,6 +42,7 @@ def scale(goals: Goals) -> Goals:
             },
             members=[_member(goals, pod) for pod in world.pods],
             rollout=_rollout(world),
+            leaving=len(world.pods) < len(world.all_pods),
         )
     )
     world = replace(world.with_status(autoscaling=scene.state), meter=scene.meter)

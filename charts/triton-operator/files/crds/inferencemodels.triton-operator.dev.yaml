@@ -1766,6 +1766,9 @@ spec:
                       resolved:
                         description: Whether the candidate's versions and files have been pinned, in a ControllerRevision.
                         type: boolean
+                      inPlace:
+                        description: Whether the running pods take the change, in steps.
+                        type: boolean
                       step:
                         description: The current step, from 0.
                         type: integer

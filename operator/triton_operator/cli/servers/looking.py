@@ -33,7 +33,7 @@ async def look(remote: Remote, resources: list[Snapshot]) -> list[Json]:
 def _resource(now: Snapshot) -> Json:
     status, attempt = now.status, now.status.rollout.attempt
     steps = len(now.spec.get("rollout", {}).get("steps", [])) or 1
-    is_stepping = attempt is not None and attempt.phase == "Rolling" and attempt.step < steps
+    is_stepping = attempt is not None and attempt.in_place and attempt.phase == "Rolling" and attempt.step < steps
     return {
         "name": now.name,
         "namespace": now.metadata.namespace,

@@ -21,16 +21,28 @@ MOST_VALUES = 2**24
 _FORM = '{"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 2], "data": [0.5, 1]}]}'
 
 
-class _Named(BaseModel):
-    name: str
-
-
-class Request(BaseModel):
+class _Exact(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+
+class _Input(Input):
+    parameters: _Exact = _Exact()
+
+
+class _Wishes(_Exact):
+    classification: int = Field(0, ge=0, lt=2**31)
+    binary_data: bool = False  # only HTTP has the choice
+
+
+class _Output(_Exact):
+    name: str
+    parameters: _Wishes = _Wishes()
+
+
+class Request(_Exact):
     id: str = ""
-    inputs: list[Input]
-    outputs: list[_Named] = Field(default_factory=list)
+    inputs: list[_Input]
+    outputs: list[_Output] = Field(default_factory=list)
     parameters: dict[str, bool | int | float | str] = Field(default_factory=dict)
 
 
@@ -61,7 +73,8 @@ def from_file(request: Request, version: int, config: Any) -> Any:
     message = tensors.request_of(config.name, version, config, inputs)
     message.id = request.id
     for output in request.outputs:
-        message.outputs.add(name=output.name)
+        classes = {"classification": {"int64_param": output.parameters.classification}}
+        message.outputs.add(name=output.name, parameters=classes if output.parameters.classification else None)
     try:
         tensors.set_parameters(message, request.parameters)
     except ValueError as error:
