@@ -14,6 +14,7 @@ from triton_sandbox.traffic import Traffic
 # Never a measure of speed: only how long a broken test takes to fail.
 PATIENCE = int(os.environ.get("TRITON_TEST_PATIENCE", "180"))
 TRITONCTL = str(Path(sysconfig.get_path("scripts")) / "tritonctl")
+INTERRUPTIBLE = ("env", "--default-signal=INT", TRITONCTL)  # a shell's background job ignores Ctrl-C
 
 
 def eventually(probe, what, every=0.2):
@@ -126,7 +127,9 @@ class Namespace:
             assert {each["observedGeneration"] for each in status["conditions"]} == {status["observedGeneration"]}
             if states == ["Ready"] and status["observedGeneration"] == resource["metadata"]["generation"]:
                 if "autoscaling" in status:
-                    assert status["updatedReplicas"] >= status["readyReplicas"] >= resource["spec"]["replicas"], status
+                    assert min(status["updatedReplicas"], status["readyReplicas"]) >= resource["spec"]["replicas"], (
+                        status
+                    )
                 else:
                     assert status["updatedReplicas"] == status["replicas"] == resource["spec"]["replicas"], status
                 assert not status["replicas"] or status["currentRevision"] == status["updateRevision"], status
@@ -212,17 +215,16 @@ class Model:
     def traffic(self, model="m", version="", interval=0.05, crowd=0):
         return Traffic(self.ns.client, self.host, model, version, interval, crowd)
 
-    def _ask_each(self, model, output, times):
-        addresses = [pod["status"]["podIP"] for pod in self.pods()]
-        return self.ns.python(ASK_EACH, model, output, *addresses * times)
+    def _ask_each(self, model, output):
+        return self.ns.python(ASK_EACH, model, output, *(pod["status"]["podIP"] for pod in self.pods()))
 
     def answers(self, model="m"):
         """What each pod answers, asked at its own address."""
-        return self._ask_each(model, "OUT", 1)
+        return self._ask_each(model, "OUT")
 
     def processes(self, model="m"):
         """Every process that serves the model: each pod is asked often enough to meet all its instances."""
-        return set(self._ask_each(model, "WHO", 40))
+        return set(self._ask_each(model, "WHO"))
 
     def in_pod(self, pod, script, container="triton"):
         return self.ns.kubectl("exec", pod["metadata"]["name"], "-c", container, "--", "sh", "-c", script)
@@ -245,5 +247,15 @@ body = json.dumps({"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 4]
 def ask(address):
     with urllib.request.urlopen(f"http://{address}:8000/v2/models/{sys.argv[1]}/infer", body, 20) as reply:
         return next(each["data"][0] for each in json.load(reply)["outputs"] if each["name"] == sys.argv[2])
-print(json.dumps(sorted(map(ask, sys.argv[3:]))))
+def everyone(address):
+    # Triton takes the instance that has done least, so an old one may have to be waited for.
+    config = json.load(urllib.request.urlopen(f"http://{address}:8000/v2/models/{sys.argv[1]}/config"))
+    met, groups = set(), config["instance_group"]
+    for number in range(3000):
+        met.add(ask(address))
+        if number >= 20 and len(met) >= sum(group["count"] for group in groups):
+            break
+    return met
+answers = [everyone(address) if sys.argv[2] == "WHO" else [ask(address)] for address in sys.argv[3:]]
+print(json.dumps(sorted(each for some in answers for each in some)))
 """

@@ -118,6 +118,7 @@ def test_prometheus_scrapes_both_and_every_query_finds_its_metrics(ns, chart, pr
         assert results(f'triton_operator_{metric}_seconds_sum{{outcome="{outcome}"}} > 0')
 
     log = ns.cluster.kubectl("logs", "-n", operator_pod["namespace"], operator_pod["name"])
-    ours = [line for line in map(json.loads, log.splitlines()) if line.get("resource") == f"{ns.name}/web"]
+    ours = [json.loads(line) for line in log.splitlines() if ns.name in line]
     (failed,) = [line for line in ours if line.get("reason") == "LoadFailed"]
-    assert (failed["level"], "ZeroDivisionError" in failed["message"]) == ("warning", True)
+    assert (failed["level"], failed["resource"]) == ("warning", f"{ns.name}/web")
+    assert "ZeroDivisionError" in failed["message"]

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.cluster.harness import TRITONCTL, eventually
+from tests.cluster.harness import INTERRUPTIBLE, PATIENCE, TRITONCTL, eventually
 from tests.cluster.models import code, config, ensemble, instances, manifest, model, tensor
 
 WORDS = """\
@@ -88,7 +88,7 @@ def test_status(ns, tmp_path):
     assert all("pods/portforward" in pod["error"] for pod in status(viewer)["pods"])
     assert "pods/portforward" in refusal(ns, "infer", "web", "m", viewer)
 
-    command = [TRITONCTL, "status", "-n", ns.name, "--watch", "-o", "json"]
+    command = ["timeout", str(PATIENCE), *INTERRUPTIBLE, "status", "-n", ns.name, "--watch", "-o", "json"]
     with subprocess.Popen(command, env=ns.cluster.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as watching:
         readings = (json.loads(line)["items"][0] for line in watching.stdout)
         assert next(readings)["rollout"] is None

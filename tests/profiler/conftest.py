@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.cluster.harness import TRITONCTL
+from tests.cluster.harness import INTERRUPTIBLE
 from tests.profiler.standins import write_model, write_tritonserver
 
 BRIEF = {"shape": "spec:80,140", "measurement-request-count": 5, "measurement-interval": 50, "max-trials": 3}
@@ -29,7 +29,7 @@ class Desk:
         (self.folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
 
     def start(self, *args):
-        command, pipe = [TRITONCTL, "profile", "-f", "job.yaml", *args], subprocess.PIPE
+        command, pipe = [*INTERRUPTIBLE, "profile", "-f", "job.yaml", *args], subprocess.PIPE
         return subprocess.Popen(
             command, cwd=self.folder, env=self.env, stdout=pipe, stderr=subprocess.STDOUT, text=True
         )

@@ -12,7 +12,7 @@ BEFORE_PODS = MEMORY  # a pod takes a GPU, and may take minutes
 SILENCE = 30.0
 CEILING_LASTS = 3600.0
 LEAST_GAIN = 0.3  # of what the added instances would bring if they had nothing to share
-LEAST_EXECUTIONS = 4
+LEAST_EXECUTIONS = 2
 IDLE = 0.3
 MOST_PATIENCE = 8
 

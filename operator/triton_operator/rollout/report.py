@@ -139,7 +139,9 @@ def _are_enough(world: World, serving: list[Pod]) -> bool:
     if world.scaling is None:
         return len(serving) == len(world.pods) == world.spec.replicas
     alike = len(world.pods_of(world.good)) == len(world.pods)
-    return alike and len(serving) == sum(pod.ready for pod in world.pods) >= world.spec.replicas
+    # A new pod turns ready a moment before the operator's connection to it does.
+    heard = [pod for pod in world.pods if pod.ready and (pod.served or not _is_only_scaling(world))]
+    return alike and len(serving) == len(heard) >= world.spec.replicas
 
 
 def _is_only_scaling(world: World) -> bool:
