@@ -87,10 +87,9 @@ def main():
             "{}: decided after {:.1f} s, answering after {:.1f} s, recovered after {:.1f} s".format(way, *medians[-1]),
             f"({times})",
         )
-    (decided, answered, ours), (they_decided, _, theirs) = medians
+    (_, answered, ours), (_, _, theirs) = medians
     print(f"more instances within {WANTED_REACTION} s: {'met' if answered <= WANTED_REACTION else 'MISSED'}")
     print(f"{theirs / ours:.1f}x sooner: {'met' if theirs / ours >= WANTED_SPEEDUP else 'MISSED'}")
-    print(f"{(theirs - they_decided) / (ours - decided):.1f}x sooner, from each one's decision")
 
 
 if __name__ == "__main__":
