@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.cluster.harness import INTERRUPTIBLE, PATIENCE, TRITONCTL, eventually
 from tests.cluster.models import code, config, ensemble, instances, manifest, model, tensor
+from tests.cluster.test_tritonctl import refusal
 
 WORDS = """\
 import numpy as np, triton_python_backend_utils as pb
@@ -36,12 +37,6 @@ key = {"triton-grpc-protocol-operator-key": os.environ["TRITON_OPERATOR_KEY"]}
 client = tritonclient.grpc.InferenceServerClient("127.0.0.1:8001")
 client.register_system_shared_memory("frames", "/frames", 4096, headers=key)
 """
-
-
-def refusal(ns, *args):
-    done = ns.tritonctl(*args, check=False)
-    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done
-    return done.stderr
 
 
 def as_user(ns, folder, name, *rights):

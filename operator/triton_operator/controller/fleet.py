@@ -69,7 +69,7 @@ class Fleet:
                 self._links[name] = target, Link(self._http, target[1], key, self._wake)
 
     async def _look(self, body: Json, mid_rollout: bool, scales: bool) -> Pod:
-        metadata, conditions = body["metadata"], body.get("status", {}).get("conditions", [])
+        metadata = body["metadata"]
         deleted, grace = metadata.get("deletionTimestamp"), metadata.get("deletionGracePeriodSeconds", 0)
         assignment = _assignment(metadata)
         seen: Json = {}
@@ -82,7 +82,7 @@ class Fleet:
         return Pod(
             name=metadata["name"],
             template=metadata["labels"].get(names.TEMPLATE, ""),
-            ready=any(each["type"] == "Ready" and each["status"] == "True" for each in conditions),
+            ready=troubles.is_ready(body),
             leaving_since=epoch(deleted) - grace if deleted else None,
             trouble=troubles.trouble_of(body),
             last_exit=troubles.last_exit_of(body),

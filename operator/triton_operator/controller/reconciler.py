@@ -1,7 +1,6 @@
 """One pass over one resource. Whatever it remembers between passes can be read back, or done again."""
 
 import asyncio
-import base64
 import logging
 import secrets
 import time
@@ -109,8 +108,7 @@ class Reconciler:
         """Make sure that no name is taken before anything is written. Returns the Deployment."""
         secret = await self._children.find(kinds.SECRET, names.control_secret(name))
         # A deleted Secret comes back with the key that the pods have. Only a lost key replaces the pods.
-        stored = base64.b64decode((secret or {}).get("data", {}).get("key", ""))
-        self._key = stored.decode() if stored.isalnum() else self._key
+        self._key = objects.key_in(secret) or self._key
         await self._children.find(kinds.SERVICE, name)
         await self._children.find(kinds.CONFIG_MAP, names.config_map(name))
         await self._children.find(kinds.DISRUPTION_BUDGET, name)

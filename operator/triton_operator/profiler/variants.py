@@ -12,6 +12,7 @@ from triton_operator.api.base import Json, Record, digest
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.modelconfig.proto import enum_name
 from triton_operator.profiler.config.tasks import Patches
+from triton_operator.protocol.served import instances_of
 from triton_operator.revisions.pinning import copy_of
 
 
@@ -36,7 +37,7 @@ class Loaded(Record):
         batchers = [config.dynamic_batching for config in configs.values()]
         return Loaded(
             identity=digest({name: [_essence(config), versions.get(name)] for name, config in configs.items()}, 16),
-            instances=sum(group.count * max(len(group.gpus), 1) for group in groups),
+            instances=sum(map(instances_of, configs.values())),
             instance_group=" + ".join(f"{g.count}:{enum_name(g, 'kind').removeprefix('KIND_')}" for g in groups),
             max_batch_size=configs[model].max_batch_size,
             largest_batch=sum(max(batcher.preferred_batch_size, default=1) for batcher in batchers),

@@ -73,6 +73,11 @@ def _counts_match(wanted: list[int], served: tuple[int, ...]) -> bool:
     return len(wanted) == len(served) and all(count in (0, n) for count, n in zip(wanted, served, strict=True))
 
 
+def instances_of(config: Any) -> int:
+    """Of a config that Triton has completed. A group's count is for each of its GPUs."""
+    return sum(group.count * max(len(group.gpus), 1) for group in config.instance_group)
+
+
 def pins_of(config: Any) -> dict[str, list[int]]:
     """The members' versions that an ensemble's steps name."""
     pins: dict[str, list[int]] = {}

@@ -51,11 +51,8 @@ def decide(observed: World) -> Plan:
 
     status = report(goals, manifest)
     serving = world.attempt is None or any(pod.ready for pod in world.pods)
-    pods = (
-        Pods(goals.template, serving, world.replicas - world.spec.replicas + actions.extra_pods(world))
-        if goals.template
-        else None
-    )
+    extra = world.replicas - world.spec.replicas + actions.extra_pods(world)
+    pods = Pods(goals.template, serving, extra) if goals.template else None
     return Plan(world, status, config_map, _queries(goals), pods, todo, _again(world, status, manifest))
 
 

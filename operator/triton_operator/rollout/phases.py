@@ -75,10 +75,10 @@ def _next(goals: Goals) -> World | None:
         return _roll_back(goals, attempt)
     if attempt.revision != world.wanted or (attempt.resolved and world.candidate is None):
         message = f"Revision {attempt.revision} is given up for {world.wanted}."
-        return _go_back(world, None).noting("Superseded", message, since=attempt.started_at)
+        return _go_back(world, None).noting("Superseded", message, ends_attempt=True)
     if attempt.checks != checks_id(world.spec):
         message = f"Revision {attempt.revision} starts over, since its checks have changed."
-        return _go_back(world, None).noting("Superseded", message, since=attempt.started_at)
+        return _go_back(world, None).noting("Superseded", message, ends_attempt=True)
     if attempt.intent != intent(world.spec):
         return world.with_attempt(intent=intent(world.spec))
     if world.spec.replicas == 0 and attempt.phase is not Phase.RESOLVING:
@@ -196,18 +196,16 @@ _PHASES = {Phase.RESOLVING: _resolve, Phase.TRYING: _try, Phase.ROLLING: _roll}
 
 
 def _promote(world: World, candidate: Revision) -> World:
-    since = world.attempt.started_at if world.attempt else None
     keeping = [each for each in world.state.keeping if each.revision != candidate.id]
     keep_for = seconds(world.spec.rollout.keep_old_version)
     if world.good and keep_for and keepable(world.good, candidate):
         keeping.append(Keeping(revision=world.good.id, until=world.now + keep_for))
-    world = world.with_state(attempt=None, keeping=keeping).with_status(current_revision=candidate.id)
-    return world.noting("RolloutSucceeded", f"Last good is now {_named(candidate)}.", since=since)
+    world = world.noting("RolloutSucceeded", f"Last good is now {_named(candidate)}.", ends_attempt=True)
+    return world.with_state(attempt=None, keeping=keeping).with_status(current_revision=candidate.id)
 
 
 def _fail(world: World, failure: Failure) -> World:
-    since = world.attempt.started_at if world.attempt else None
-    return _go_back(world, failure).noting(failure.reason, failure.message, warning=True, since=since)
+    return _go_back(world, failure).noting(failure.reason, failure.message, warning=True, ends_attempt=True)
 
 
 def _go_back(world: World, failure: Failure | None) -> World:

@@ -32,6 +32,11 @@ _START_FAULTS = ("CreateContainerConfigError", "CreateContainerError")
 _MORE_MEMORY = "Raise server.resources.limits.memory: a change in place holds the old and the new model at once"
 
 
+def is_ready(pod: Json) -> bool:
+    conditions = pod.get("status", {}).get("conditions", [])
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+
 def trouble_of(pod: Json) -> Trouble | None:
     status, name = pod.get("status", {}), pod["metadata"]["name"]
     for condition in status.get("conditions", []):

@@ -128,6 +128,7 @@ class World:
         assert self.attempt is not None
         return self.with_state(attempt=self.attempt.but(**changes))
 
-    def noting(self, reason: str, message: str, *, warning: bool = False, since: float | None = None) -> "World":
+    def noting(self, reason: str, message: str, *, warning: bool = False, ends_attempt: bool = False) -> "World":
+        since = self.attempt.started_at if self.attempt and ends_attempt else None
         took = None if since is None else max(self.now - since, 0)
         return replace(self, events=(*self.events, Event(reason, message, warning, took)))

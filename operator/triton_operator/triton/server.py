@@ -12,7 +12,7 @@ from tritonclient.grpc import service_pb2_grpc
 
 from triton_operator import modelconfig
 from triton_operator.api import names
-from triton_operator.protocol.served import Served, Usage, Version, pins_of
+from triton_operator.protocol.served import Served, Usage, Version, instances_of, pins_of
 from triton_operator.triton import CHANNEL_OPTIONS
 
 READ_TIMEOUT = 5.0
@@ -52,17 +52,15 @@ def _usage(config: Any, statistics: Any) -> Usage:
     def computing(stats: Any) -> float:
         return float(stats.compute_input.ns + stats.compute_infer.ns + stats.compute_output.ns) / 1e9
 
-    requests, batchers = (
-        statistics.inference_stats,
-        (config.dynamic_batching, config.sequence_batching.oldest, config.sequence_batching.direct),
-    )
+    requests = statistics.inference_stats
+    batchers = config.dynamic_batching, config.sequence_batching.oldest, config.sequence_batching.direct
     return Usage(
         requests=requests.queue.count,
         queued=requests.queue.ns / 1e9,
         computed=computing(requests),
         executions=statistics.execution_count,
         busy=sum(map(computing, statistics.batch_stats)),
-        instances=sum(group.count * max(len(group.gpus), 1) for group in config.instance_group) or 1,
+        instances=instances_of(config) or 1,
         delay=max(batcher.max_queue_delay_microseconds for batcher in batchers) / 1e6,
     )
 
@@ -85,8 +83,11 @@ class Server:
 
         The index takes the control key, so without `controlled` there are only statistics.
         """
-        release, statistics = await asyncio.gather(self.release(), self.statistics())
-        indexed = await self.ready_versions() if controlled else {}
+
+        async def index() -> dict[str, list[int]]:
+            return await self.ready_versions() if controlled else {}
+
+        release, indexed, statistics = await asyncio.gather(self.release(), index(), self.statistics())
         counted = {(model.name, model.version): model for model in statistics.model_stats}
         keys = sorted({(name, str(number)) for name, numbers in indexed.items() for number in numbers} | counted.keys())
         versions = await asyncio.gather(*(self._version(name, n, counted.get((name, n))) for name, n in keys))

@@ -82,6 +82,12 @@ def secret(resource: InferenceModel, key: str, queries: Mapping[str, str]) -> Js
     return _owned(resource, "v1", "Secret", names.control_secret(resource.metadata.name), data=data)
 
 
+def key_in(secret: Json | None) -> str:
+    """Empty if the Secret is gone, or holds no key that the operator could have made."""
+    key = base64.b64decode((secret or {}).get("data", {}).get("key", ""))
+    return key.decode() if key.isalnum() else ""
+
+
 def disruption_budget(resource: InferenceModel) -> Json:
     """One pod at a time, which never blocks a node's drain, even with a single replica or a broken pod."""
     spec = {

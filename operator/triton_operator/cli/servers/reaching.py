@@ -1,6 +1,5 @@
 """From a resource to the servers on its pods."""
 
-import base64
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
@@ -11,14 +10,16 @@ from triton_operator.cli.cluster.remote import Remote
 from triton_operator.cli.cluster.snapshot import CommandError
 from triton_operator.kube import kinds
 from triton_operator.kube.client import ApiError
+from triton_operator.rollout.troubles import is_ready
 from triton_operator.triton.server import Server
+from triton_operator.workloads.objects import key_in
 
 
 def state_of(pod: Json) -> str:
     status = pod.get("status", {})
     if "deletionTimestamp" in pod["metadata"]:
         return "Leaving"
-    if any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", [])):
+    if is_ready(pod):
         return "Ready"
     return "NotReady" if status.get("phase") == "Running" else str(status.get("phase", "Pending"))
 
@@ -40,8 +41,7 @@ async def control_key(remote: Remote, resource: str) -> str:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
         return ""
-    key = base64.b64decode((secret or {}).get("data", {}).get("key", ""))
-    return key.decode() if key.isalnum() else ""
+    return key_in(secret)
 
 
 @asynccontextmanager
