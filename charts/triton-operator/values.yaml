@@ -8,7 +8,9 @@ image:
 imagePullSecrets: []
 
 # One replica leads, chosen by a Lease; the others stand by.
-replicas: 1
+replicas: 2
+# A standby takes over within this time after the leader has fallen silent.
+leaseSeconds: 15
 
 # The namespaces to watch, each of which must exist. Empty means all of them.
 watchNamespaces: []

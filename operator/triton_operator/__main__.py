@@ -19,6 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--lease-namespace", default="default", help="where the Lease for leader election is")
     option("--lease-name", default="triton-operator")
     option("--lease-seconds", type=int, default=15, help="how long a silent leader is waited for")
+    option("--resync-seconds", type=int, default=60, help="how often the watches are checked against a list")
     option("--port", type=int, default=8080, help="for /healthz, /readyz and /metrics")
     option("--log-level", default="info", choices=["debug", "info", "warning", "error"])
     option("--log-format", default="json", choices=["json", "text"])
@@ -52,6 +53,8 @@ def main() -> None:
         return
     if not options.agent_image:
         parser.error("--agent-image is required: give the operator's own image")
+    if min(options.lease_seconds, options.resync_seconds) < 2:
+        parser.error("--lease-seconds and --resync-seconds must be at least 2")
 
     from triton_operator.controller.main import Options, run
     from triton_operator.workloads.template import AgentImage
@@ -63,7 +66,8 @@ def main() -> None:
             lease_namespace=options.lease_namespace,
             lease_name=options.lease_name,
             lease_seconds=options.lease_seconds,
-            identity=os.environ.get("POD_NAME") or socket.gethostname(),
+            resync_seconds=options.resync_seconds,
+            identity=os.environ.get("POD_NAME") or f"{socket.gethostname()}-{os.getpid()}",
             port=options.port,
         )
     )

@@ -22,7 +22,7 @@ app = typer.Typer(
 
 
 @app.command()
-def up(operator: Annotated[bool, typer.Option(help="Install this checkout's operator with its chart.")] = True) -> None:
+def up(operator: Annotated[bool, typer.Option(help="Install the operator with its chart.")] = True) -> None:
     """Start the cluster. Run it again to roll the operator to the code as it is now."""
     triton_sandbox.up(operator=operator)
     report(f"up. Its {triton_sandbox.GPUS} GPUs are only a number; CPU and memory limits are not enforced.")

@@ -4,16 +4,18 @@ It does only what a user would, with kubectl, and fails if the operator breaks a
 """
 
 import json
-import sys
+import os
+import shlex
+import sysconfig
 import textwrap
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from triton_sandbox import lifecycle
-from triton_sandbox.checkout import Checkout
 from triton_sandbox.errors import SandboxError
 from triton_sandbox.images.catalog import TRITON_IMAGE
+from triton_sandbox.origin import Origin
 from triton_sandbox.sandbox import Sandbox
 from triton_sandbox.traffic import ClientPod, Traffic, client_pod
 
@@ -22,16 +24,16 @@ PATIENCE = "--timeout=180s"
 NEXT = """
 The cluster is still up. Things to try:
 
-  . .venv/bin/activate && eval "$(triton-sandbox env)"
+  PATH={scripts}:$PATH && eval "$(triton-sandbox env)"
   kubectl get im
   kubectl describe im demo
   tritonctl rollout history demo
   tritonctl rollout undo demo && tritonctl wait demo
-  kubectl apply -f examples/canary.yaml
+  kubectl apply -f {canary}
 
 To stop it and delete everything in it:
 
-  {program} down"""
+  triton-sandbox down"""
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,14 @@ CHANGES = (
 
 
 def run() -> None:
-    example = Checkout.find().root / "examples/demo.yaml"
+    examples = Origin.find().examples
     sandbox = lifecycle.up()
     sandbox.kubectl("delete", "im/demo", "pod/demo-client", "--ignore-not-found", "--cascade=foreground")
     sandbox.kubectl("apply", "--filename=-", stdin=json.dumps(client_pod("demo-client", TRITON_IMAGE)))
 
     print("\nServing examples/demo.yaml on 3 pods", flush=True)
     began = time.monotonic()
-    sandbox.kubectl("apply", f"--filename={example}")
+    sandbox.kubectl("apply", f"--filename={examples / 'demo.yaml'}")
     sandbox.kubectl("wait", "im/demo", "pod/demo-client", "--for=condition=Ready", PATIENCE)
     print(f"  Ready after {time.monotonic() - began:.1f} s")
 
@@ -74,7 +76,8 @@ def run() -> None:
     print(f"{disturbed} of {len(before)} pods were replaced or restarted.")
     if traffic.failures or disturbed:
         raise SandboxError(f"Both should be 0. {traffic.failures[:1]} See `kubectl describe im demo`.")
-    print(NEXT.format(program=sys.argv[0]))
+    scripts, canary = sysconfig.get_path("scripts"), os.path.relpath(examples / "canary.yaml")
+    print(NEXT.format(scripts=shlex.quote(scripts), canary=shlex.quote(canary)))
 
 
 def _make(sandbox: Sandbox, traffic: Traffic, change: Change) -> None:

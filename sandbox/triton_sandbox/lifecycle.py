@@ -3,21 +3,21 @@
 from contextlib import AbstractContextManager
 
 from triton_sandbox import cache, release
-from triton_sandbox.checkout import Checkout
 from triton_sandbox.fetch import environments
 from triton_sandbox.folders import state_folder
 from triton_sandbox.images.catalog import fixed_images
 from triton_sandbox.node import launch
 from triton_sandbox.node.state import State
+from triton_sandbox.origin import Origin
 from triton_sandbox.prerequisites import check_prerequisites
 from triton_sandbox.sandbox import Sandbox
 
 
 def up(*, operator: bool = True) -> Sandbox:
-    """Start the cluster unless it runs already, then roll the operator to the checkout's code."""
+    """Start the cluster unless it runs already, then roll the operator to the code as it is now."""
     state = State(state_folder())
     sandbox = Sandbox(state)
-    checkout = Checkout.find() if operator else None
+    origin = Origin.find() if operator else None
     if not is_up():
         check_prerequisites()
     environments.clients()
@@ -28,8 +28,8 @@ def up(*, operator: bool = True) -> Sandbox:
         launch.await_schedulable(sandbox)
         for name, image in images.items():
             launch.import_image(sandbox, image.archive(name))
-        if checkout:
-            release.install(sandbox, checkout)
+        if origin:
+            release.install(sandbox, origin)
     return sandbox
 
 

@@ -1,4 +1,4 @@
-"""Installing the checkout's operator with its own chart.
+"""Installing the operator with its own chart.
 
 Helm is not asked to wait: it would sit out its whole timeout on a pod that has already crashed.
 """
@@ -6,11 +6,11 @@ Helm is not asked to wait: it would sit out its whole timeout on a pod that has 
 import json
 from typing import Any
 
-from triton_sandbox.checkout import Checkout
 from triton_sandbox.commands import report, tail, wait_until
 from triton_sandbox.errors import SandboxError
 from triton_sandbox.images.catalog import OPERATOR_REPOSITORY, operator_image
 from triton_sandbox.node.launch import import_image
+from triton_sandbox.origin import Origin
 from triton_sandbox.sandbox import Sandbox
 
 OPERATOR_RELEASE = "triton-operator"
@@ -29,18 +29,18 @@ NAMESPACE = {
 Pod = dict[str, Any]
 
 
-def install(sandbox: Sandbox, checkout: Checkout) -> None:
-    image = operator_image(checkout)
+def install(sandbox: Sandbox, origin: Origin) -> None:
+    image = operator_image(origin)
     tag = image.digest()[:12]
     name = f"{OPERATOR_REPOSITORY}:{tag}"
     report(f"installing {name}")
     import_image(sandbox, image.archive(name))
     sandbox.kubectl("apply", "--filename=-", stdin=json.dumps(NAMESPACE))
     values = f"--set-string=image.repository={OPERATOR_REPOSITORY},image.tag={tag},image.pullPolicy=Never"
-    # The checkout wins over whatever was applied or edited by hand since the last time.
+    # The chart wins over whatever was applied or edited by hand since the last time.
     overrule = ("--reset-values", "--set=crds.adopt=true", "--take-ownership", "--force-conflicts")
-    upgrade = ("upgrade", "--install", OPERATOR_RELEASE, str(checkout.chart), IN_NAMESPACE, "--history-max=3")
-    sandbox.helm(*upgrade, values, *overrule)
+    upgrade = ("upgrade", "--install", OPERATOR_RELEASE, str(origin.chart), IN_NAMESPACE, "--history-max=3")
+    sandbox.helm(*upgrade, values, "--set=replicas=1", *overrule)
     _await_pods(sandbox, name)
 
 

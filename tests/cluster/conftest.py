@@ -9,6 +9,9 @@ import pytest
 import triton_sandbox
 from tests.cluster.harness import Cluster, Namespace
 from tests.cluster.models import CLIENT_IMAGE
+from tests.cluster.operator import Operator
+from tests.stores.fakes import FakeWire
+from triton_sandbox.faults import Faults
 from triton_sandbox.traffic import ClientPod, client_pod
 
 
@@ -80,6 +83,34 @@ def ns(cluster, client, turn):
     finally:
         namespace.close()
     namespace.assert_conditions_were_always_sound()
+
+
+@pytest.fixture
+def operator(cluster, turn):
+    return Operator(cluster)
+
+
+@pytest.fixture
+def sandbox(cluster):
+    if os.environ.get("TRITON_TEST_KUBECONFIG"):
+        pytest.skip("this needs the node itself, or a server that only the sandbox's pods can reach")
+    return triton_sandbox.current()
+
+
+@pytest.fixture
+def faults(sandbox):
+    return Faults(sandbox)
+
+
+@pytest.fixture
+def listener(sandbox):
+    return sandbox.listen()
+
+
+@pytest.fixture
+def wire(minio, listener):
+    with FakeWire(minio.port, listener) as wire:
+        yield wire
 
 
 @pytest.hookimpl(tryfirst=True)

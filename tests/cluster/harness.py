@@ -64,9 +64,12 @@ class Namespace:
         self.cluster, self.name, self.client = cluster, name, client
         self.seen = []
         cluster.create_namespace(name)
+        self._start_watch()
+
+    def _start_watch(self):
         # From any version: with etcd 3.4, a watch from the latest can time out waiting for the server's cache.
-        path = f"/apis/triton-operator.dev/v1alpha1/namespaces/{name}/inferencemodels?watch=1&resourceVersion=0"
-        self._watch = subprocess.Popen(["kubectl", "get", "--raw", path], env=cluster.env, stdout=subprocess.PIPE)
+        path = f"/apis/triton-operator.dev/v1alpha1/namespaces/{self.name}/inferencemodels?watch=1&resourceVersion=0"
+        self._watch = subprocess.Popen(["kubectl", "get", "--raw", path], env=self.cluster.env, stdout=subprocess.PIPE)
         self._reader = threading.Thread(target=self._record, daemon=True)
         self._reader.start()
 
@@ -76,10 +79,18 @@ class Namespace:
                 if line.endswith(b"\n"):
                     self.seen.append(json.loads(line)["object"])
 
-    def close(self):
+    def _stop_watch(self):
         self._watch.kill()
         self._watch.wait()
         self._reader.join()
+
+    def watch_again(self):
+        """After the API server has restarted."""
+        self._stop_watch()
+        self._start_watch()
+
+    def close(self):
+        self._stop_watch()
         self.kubectl("delete", "inferencemodels,deployments", "--all", "--wait=false")
         self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
         self.cluster.kubectl("delete", "namespace", self.name, "--wait=false")

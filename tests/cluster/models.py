@@ -93,3 +93,8 @@ def manifest(models, replicas=1, name="web", server=None, **spec):
         "metadata": {"name": name},
         "spec": {"replicas": replicas, "models": models, "server": {"image": IMAGE, **(server or {})}, **spec},
     }
+
+
+# Scripts for a pod's containers.
+KILL_AGENT = "read child </proc/1/task/1/children; kill -9 $child"
+KILL_BACKEND = "kill -9 $(grep -l '(triton_python_b) [^Z]' /proc/[0-9]*/stat | cut -d/ -f3)"

@@ -1,11 +1,9 @@
 """Models in a real MinIO and on the real hub. The sandbox has no route out, so pods reach both through a relay."""
 
 import json
-import os
 
 import numpy as np
 import onnxruntime
-import pytest
 import tokenizers
 import yaml
 
@@ -15,25 +13,12 @@ from tests.cluster.harness import condition, eventually, holds
 from tests.cluster.models import code, config, manifest
 from tests.cluster.test_sources import EXAMPLES
 from tests.stores import hub
-from tests.stores.fakes import FakeWeb, FakeWire, relayed
+from tests.stores.fakes import FakeWeb, relayed
 from tests.stores.packing import sha256, tgz
 from triton_operator import modelconfig
 
 CONFIG = modelconfig.to_text(modelconfig.overlay(modelconfig.ModelConfig(), config()))
 WRONG = {"AWS_SECRET_ACCESS_KEY": "a-wrong-password"}
-
-
-@pytest.fixture
-def listener(cluster):
-    if os.environ.get("TRITON_TEST_KUBECONFIG"):
-        pytest.skip("only the sandbox's pods can reach the servers that these tests start")
-    return triton_sandbox.current().listen()
-
-
-@pytest.fixture
-def wire(minio, listener):
-    with FakeWire(minio.port, listener) as wire:
-        yield wire
 
 
 def set_secret(ns, name, keys):

@@ -4,7 +4,7 @@ from triton_operator.api import names
 from triton_operator.kube.cache import Cache, Key
 from triton_operator.kube.census import Census
 from triton_operator.kube.kinds import POD
-from triton_operator.kube.queue import Queue
+from triton_operator.kube.queue import MOST_OVERTAKEN, Queue
 
 WEB, OTHER = Key("ns", "web"), Key("ns", "other")
 
@@ -42,7 +42,7 @@ class FakeLister:
     """Stands for a broken watch, which a real API server will not give on demand."""
 
     async def list_metadata(self, kind, namespace, selector):
-        return [pod(3, "listed")] if kind is POD else [], 5
+        yield [pod(3, "listed")] if kind is POD else [], 5
 
 
 def test_the_census_evicts_what_vanished_and_waits_for_what_has_not_come():
@@ -50,7 +50,7 @@ def test_the_census_evicts_what_vanished_and_waits_for_what_has_not_come():
         cache, told = watched()
         for body in (pod(1, "ghost"), pod(6, "newer-than-the-list")):
             cache.put(POD, body, notify=False)
-        census = Census(FakeLister(), cache, [])
+        census = Census(FakeLister(), cache, [], 60)
         task = asyncio.create_task(census.run())
         await asyncio.sleep(0)
         assert (cache.family(POD, WEB), told) == ([pod(6, "newer-than-the-list")], [WEB])
@@ -77,3 +77,15 @@ def test_a_key_has_one_worker_and_is_repeated_if_it_changed_meanwhile():
         return [*taken, await queue.take()], len(queue)
 
     assert asyncio.run(run()) == (list("abcaa"), 0)
+
+
+def test_changes_overtake_the_routine_but_not_for_ever():
+    async def run():
+        queue = Queue()
+        for key in ("due", "changed too"):
+            queue.add_routine(key)
+        for key in ("changed too", *range(MOST_OVERTAKEN)):
+            queue.add(key)
+        return [await queue.take() for _ in range(len(queue))]
+
+    assert asyncio.run(run()) == ["changed too", *range(MOST_OVERTAKEN - 1), "due", MOST_OVERTAKEN - 1]

@@ -99,6 +99,11 @@ CASES = [
     ),
     python(SECOND_OUTPUT.replace("}", 'label_filename: "l.txt" }'), "error label-file: l.txt"),
     python(SECOND_OUTPUT.replace("}", 'label_filename: "../l.txt" }'), "warning label-file: outside"),
+    python(SECOND_OUTPUT.replace("}", 'label_filename: "../../proc/1/cmdline" }'), "error path-escape: cmdline"),
+    python('default_model_filename: "/opt/model.py"', "error path-escape: /opt/model.py", files=None),
+    python('cc_model_filenames { key: "7.5" value: "a/../../../../b" }', "error path-escape: ../b"),
+    python(sample('data_type: TYPE_FP32 dims: 4 input_data_file: "../../../c"'), "error path-escape: ../c"),
+    state('data_type: TYPE_INT8 dims: 1 data_file: "../../../d"', "error path-escape: ../d"),
     # Tensors.
     tensor("", "error tensor-incomplete: no dims"),
     tensor("", "warning tensor-incomplete: unless the model", code=None),

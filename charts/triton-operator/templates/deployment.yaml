@@ -21,6 +21,12 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "triton-operator.selector" . | nindent 14 }}
       containers:
         - name: operator
           image: {{ include "triton-operator.image" . | quote }}
@@ -31,6 +37,7 @@ spec:
             - --agent-pull-policy={{ .Values.image.pullPolicy }}
             - --lease-namespace={{ .Release.Namespace }}
             - --lease-name={{ include "triton-operator.name" . }}
+            - --lease-seconds={{ .Values.leaseSeconds }}
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}

@@ -29,8 +29,16 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
-    resources: [configmaps, secrets]
+    resources: [configmaps]
     verbs: [get, list, watch, create, patch]
+  # It reads one Secret, from which it derives the keys, and only writes the others. A patch would be a read.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [triton-operator-seed]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, update]
   # A Service must be made anew to become headless, or to stop being so.
   - apiGroups: [""]
     resources: [services]

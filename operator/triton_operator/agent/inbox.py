@@ -8,7 +8,15 @@ from pathlib import Path
 from triton_operator.api.base import digest
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.contents import is_text_of
-from triton_operator.protocol.manifest import ASSIGNMENT_KEY, MANIFEST_KEY, QUERIES_KEY, Assignment, Manifest
+from triton_operator.protocol.manifest import (
+    ASSIGNMENT_KEY,
+    CONTROL_KEY,
+    MANIFEST_KEY,
+    QUERIES_KEY,
+    Assignment,
+    Manifest,
+    secret_digest,
+)
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +35,7 @@ class Inbox:
         self._volume = volume
         self._seen: Path | None = None
         self._orders = Orders()
+        self.secret: str | None = None  # the operator cannot read its Secret, so it hears of damage from here
 
     def read(self) -> Orders:
         """The latest orders that were whole: a ConfigMap that somebody has edited changes nothing."""
@@ -35,13 +44,20 @@ class Inbox:
             if target != self._seen:
                 files = {path.name: path.read_bytes() for path in (self._volume / target).iterdir()}
                 if target == (self._volume / "..data").readlink():
-                    self._seen = target
+                    self._seen, self.secret = target, _secret_digest(files)
                     self._orders = _parse(files)
         except OSError:
             pass  # swapped while it was being read; the next tick reads the new one
         except (KeyError, ValueError) as error:
             log.warning("Ignoring the manifest until the operator mends it: %r", error)
         return self._orders
+
+
+def _secret_digest(files: dict[str, bytes]) -> str:
+    try:
+        return secret_digest(files[CONTROL_KEY].decode(), json.loads(files.get(QUERIES_KEY) or "{}"))
+    except (KeyError, TypeError, ValueError):
+        return ""
 
 
 def _parse(files: dict[str, bytes]) -> Orders:

@@ -22,9 +22,14 @@ RETRY = f"{GROUP}/retry"
 APPLIED = f"{GROUP}/applied"  # a digest of what was applied, so that a dropped field is noticed
 ASSIGNMENT = f"{GROUP}/assignment"  # on pods: what the agent should lay out
 KEY_ID = f"{GROUP}/key-id"  # on pods: a digest of the control key, so that a new key brings new pods
+SECRET_ID = f"{GROUP}/secret-id"  # on the ConfigMap: a digest of what was written to the Secret
 OUTCOME = f"{GROUP}/outcome"  # on ControllerRevisions: Progressing, Succeeded, Failed or Superseded
 CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
 REVISION = f"{GROUP}/revision"  # on a profile's Job: what it measures
+
+# The one Secret that the operator reads in a namespace, and the type of all that it writes.
+SEED = "triton-operator-seed"
+SECRET_TYPE = f"{GROUP}/key"
 
 # A readiness gate that nothing opens.
 NEVER_READY = f"{GROUP}/serving"
@@ -51,6 +56,7 @@ MANIFEST = "/etc/triton-operator"
 CLAIMS = "/claims"
 SECRETS = "/secrets"
 START = "/run/triton-operator"
+PROCESSES = "processes"  # a file in START
 
 
 def config_map(name: str) -> str:

@@ -76,8 +76,13 @@ class Calls:
     def _forget(self, model: str) -> None:
         self.link.note(loaded={name: key for name, key in self.link.work.loaded.items() if name != model})
 
-    def _hung(self, what: str) -> FailedError:
+    async def _note_hung(self) -> None:
+        """Unless it is the connection that is silent."""
+        await self._read(self.link.server.release())
         self.link.note(hung=True)
+
+    async def _hung(self, what: str) -> FailedError:
+        await self._note_hung()
         mend = "Nothing can cancel it, so the pod is replaced. Mend the model, or raise rollout.loadTimeout"
         return FailedError("LoadTimedOut", f"{what} on pod {self.pod} within {self.load_timeout}. {mend}.")
 
@@ -95,7 +100,7 @@ class Calls:
         try:
             await self.link.server.load(folder.name, seconds(self.load_timeout))
         except OverdueError:
-            raise self._hung(f"{name} did not load") from None
+            raise await self._hung(f"{name} did not load") from None
         except RefusedError as error:
             logged = await self.read_log(int(time.monotonic() - began) + 2) if says_nothing(str(error)) else ""
             cause = load_cause(folder.name, str(error), logged).replace(folder.name, name)
@@ -110,7 +115,7 @@ class Calls:
         try:
             await self.link.server.unload(model, seconds(self.load_timeout))
         except OverdueError:
-            raise self._hung(f"{model} did not unload") from None
+            raise await self._hung(f"{model} did not unload") from None
         except RefusedError as error:
             raise FailedError("UnloadFailed", f"{model} failed to unload on pod {self.pod}: {error}") from None
 
@@ -156,7 +161,7 @@ class Calls:
         try:
             return await self.link.server.infer(request, patience)
         except OverdueError:
-            self.link.note(hung=True)  # an instance that is stuck in a request can never be unloaded
+            await self._note_hung()  # an instance that is stuck in a request can never be unloaded
             raise FailedError(reason, f"{what} got no answer on pod {self.pod} within {patience:g}s.") from None
         except RefusedError as error:
             cause = load_cause(subject.loaded_as, str(error), "").replace(subject.loaded_as, subject.name)

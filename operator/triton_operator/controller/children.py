@@ -14,12 +14,13 @@ from triton_operator.workloads.merge import merge
 class TakenError(Exception):
     """An object with the name that is needed belongs to somebody else."""
 
-    def __init__(self, kind: Kind, body: Json, owner: Key) -> None:
+    def __init__(self, kind: Kind, body: Json, owner: Key, mend: str = "") -> None:
         profile = names.profile_of(owner.name)
         whose, name = (names.PROFILE_KIND, profile) if profile else (names.KIND, owner.name)
+        mend = mend or f"Delete it, or give the {whose} another name"
         super().__init__(
             f"{kind.name} {body['metadata']['name']} already exists and is not this {whose}'s,"
-            f" so it is left alone. Delete it, or give the {whose} another name."
+            f" so it is left alone. {mend}."
         )
         owners = [(each["kind"], each["name"]) for each in body["metadata"].get("ownerReferences", [])]
         self.passing = (whose, name) in owners  # a deleted namesake's, about to be collected

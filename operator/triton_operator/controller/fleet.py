@@ -3,10 +3,9 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-
-import aiohttp
+from typing import TypeVar
 
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest, epoch
@@ -15,8 +14,9 @@ from triton_operator.api.status import Failure, Phase
 from triton_operator.controller import settings
 from triton_operator.controller.calls import Calls
 from triton_operator.controller.link import Link
-from triton_operator.kube.cache import Cache, Key
-from triton_operator.kube.client import ApiError, Client
+from triton_operator.controller.term import Term
+from triton_operator.kube.cache import Key
+from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import POD
 from triton_operator.protocol.manifest import Assignment
 from triton_operator.rollout import troubles
@@ -27,12 +27,12 @@ from triton_operator.triton.server import RefusedError, TritonError
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class Fleet:
-    def __init__(
-        self, client: Client, cache: Cache, http: aiohttp.ClientSession, owner: Key, wake: Callable[[], None]
-    ) -> None:
-        self._client, self._cache, self._http, self._owner, self._wake = client, cache, http, owner, wake
+    def __init__(self, term: Term, owner: Key, wake: Callable[[], None]) -> None:
+        self._term, self._client, self._cache, self._owner, self._wake = term, term.client, term.cache, owner, wake
         self._bodies: dict[str, Json] = {}
         self._links: dict[str, tuple[tuple[str, ...], Link]] = {}
         self.evictions: dict[str, Failure] = {}
@@ -54,7 +54,13 @@ class Fleet:
         attempt = resource.status.rollout.attempt
         mid_rollout = attempt is not None and attempt.phase is not Phase.FAILED
         looks = (self._look(body, mid_rollout, resource.spec.autoscaling is not None) for body in self._bodies.values())
-        return tuple(await asyncio.gather(*looks))
+        return tuple(await self._from_pods(looks))
+
+    async def _from_pods(self, calls: Iterable[Awaitable[T]]) -> list[T]:
+        if not (begun := list(calls)):
+            return []
+        async with self._term.aside():
+            return await asyncio.gather(*begun)
 
     async def _connect(self, key: str) -> None:
         wanted = {
@@ -66,7 +72,7 @@ class Fleet:
             await self._links.pop(name)[1].close()
         for name, target in wanted.items():
             if name not in self._links:
-                self._links[name] = target, Link(self._http, target[1], key, self._wake)
+                self._links[name] = target, Link(self._term, target[1], key, self._wake)
 
     async def _look(self, body: Json, mid_rollout: bool, scales: bool) -> Pod:
         metadata = body["metadata"]
@@ -84,6 +90,7 @@ class Fleet:
             template=metadata["labels"].get(names.TEMPLATE, ""),
             ready=troubles.is_ready(body),
             leaving_since=epoch(deleted) - grace if deleted else None,
+            agent_since=troubles.agent_since(body),
             trouble=troubles.trouble_of(body),
             last_exit=troubles.last_exit_of(body),
             assignment=assignment,
@@ -113,11 +120,13 @@ class Fleet:
         self._links[name][1].expect(action.assignment)
         return None
 
-    async def apply_settings(self, pod: Pod, spec: Spec) -> Event | None:
-        link, wanted = self._links[pod.name][1], digest(settings.wanted(spec.server))
-        if link.settings == wanted:
-            return None
-        event = None
+    async def apply_settings(self, pods: Iterable[Pod], spec: Spec) -> list[Event | None]:
+        wanted = digest(settings.wanted(spec.server))
+        behind = [pod for pod in pods if pod.live and self._links[pod.name][1].settings != wanted]
+        return await self._from_pods(self._apply_settings(pod, spec, wanted) for pod in behind)
+
+    async def _apply_settings(self, pod: Pod, spec: Spec, wanted: str) -> Event | None:
+        link, event = self._links[pod.name][1], None
         try:
             await settings.apply(link.server, spec.server)
         except RefusedError as error:

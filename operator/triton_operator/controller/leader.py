@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 
 import aiohttp
 
@@ -11,8 +13,10 @@ from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.controller import metrics
 from triton_operator.controller.children import TakenError
+from triton_operator.controller.keys import Seeds
 from triton_operator.controller.profiles import ProfileReconciler
-from triton_operator.controller.reconciler import Reconciler, Term
+from triton_operator.controller.reconciler import Reconciler
+from triton_operator.controller.term import Term
 from triton_operator.kube.cache import Cache, Key, owner_of
 from triton_operator.kube.client import ApiError, Client
 from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE
@@ -21,13 +25,11 @@ from triton_operator.workloads.template import AgentImage
 
 log = logging.getLogger(__name__)
 
-WORKERS = 32  # a pass mostly waits, and for seconds when a pod does not answer
 
-
-async def lead(client: Client, cache: Cache, agent: AgentImage) -> None:
+async def lead(client: Client, cache: Cache, agent: AgentImage, fence: Callable[[], Awaitable[None]]) -> None:
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         with metrics.of_resources(cache):
-            await Leader(Term(client, cache, http, agent, time.time())).run()
+            await Leader(Term(client, cache, http, Seeds(client, cache), agent, fence, time.time())).run()
 
 
 class Leader:
@@ -42,26 +44,28 @@ class Leader:
         metrics.WAITING.set_function(self._queue.__len__)
         for kind in (INFERENCE_MODEL, INFERENCE_PROFILE):
             for body in cache.all(kind):
-                self._queue.add(owner_of(kind, body))
+                self._queue.add_routine(owner_of(kind, body))
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(WORKERS):
-                    group.create_task(self._work())
+                while True:
+                    await self._term.turns.acquire()
+                    group.create_task(self._work(await self._queue.take()))
+                    await asyncio.sleep(0)  # passes that are under way go first, or a start would open them all at once
         finally:
             cache.on_change = lambda _: None
             await asyncio.gather(*(reconciler.close() for reconciler in self._reconcilers.values()))
 
-    async def _work(self) -> None:
-        while True:
-            key = await self._queue.take()
-            logs.RESOURCE.set(str(key))
-            try:
-                with metrics.PASSES.time():
-                    again = await self._pass(key)
-            except Exception as error:
-                self._queue.failed(key, error.retry_after if isinstance(error, ApiError) else 0)
-            else:
-                self._queue.done(key, again)
+    async def _work(self, key: Key) -> None:
+        logs.RESOURCE.set(str(key))
+        try:
+            with metrics.PASSES.time():
+                again = await self._pass(key)
+        except Exception:
+            self._queue.failed(key)
+        else:
+            self._queue.done(key, again)
+        finally:
+            self._term.turns.release()
 
     def _resource(self, key: Key) -> Json | None:
         if profile := names.profile_of(key.name):
@@ -90,7 +94,8 @@ class Leader:
             if not _is_routine(error):
                 metrics.ERRORS.inc()
                 log.error("The pass failed: %r", error, exc_info=not isinstance(error, ApiError))
-                await reconciler.reporter.complain(body, str(error) or repr(error))
+                if not (isinstance(error, ApiError) and error.status in (0, HTTPStatus.TOO_MANY_REQUESTS)):
+                    await reconciler.reporter.complain(body, str(error) or repr(error))
             raise
 
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import aiohttp
 
 from triton_operator.api import names
+from triton_operator.controller.term import Term
 from triton_operator.protocol import page
 from triton_operator.protocol.manifest import Assignment
 from triton_operator.protocol.page import Findings, Page
@@ -28,15 +29,15 @@ GLANCES = [0.015] * 20 + [0.05] * 30  # an agent mostly answers in a tenth of a 
 
 
 class Link:
-    def __init__(self, http: aiohttp.ClientSession, address: str, key: str, wake: Callable[[], None]) -> None:
+    def __init__(self, term: Term, address: str, key: str, wake: Callable[[], None]) -> None:
         host = f"[{address}]" if ":" in address else address
-        self._http, self._agent, self._wake = http, f"http://{host}:{names.AGENT_PORT}", wake
+        self._http, self._agent, self._wake = term.http, f"http://{host}:{names.AGENT_PORT}", wake
         self._metrics = f"http://{host}:{names.METRICS_PORT}/metrics"
         self._metrics_closed_until = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
         self._glancing: asyncio.Task[None] | None = None
         self._boot = ""
-        self.server = Server(f"{host}:{names.GRPC_PORT}", key)
+        self.server = Server(f"{host}:{names.GRPC_PORT}", key, term.fence)
         self.work = Work()
         self.settings = ""  # a digest of the log and trace settings that this run of Triton was given
 
@@ -89,7 +90,7 @@ class Link:
             self.work = Work.on_meeting(seen, assignment, mid_rollout=mid_rollout)
         work = self.work
         try:
-            return seen, work, await self.server.served() if seen.boot else None
+            return seen, work, (await self.server.served()).without(seen.dead) if seen.boot else None
         except TritonError as error:
             log.debug("Triton beside %s does not answer: %s", self._agent, error)
             return seen, work, None

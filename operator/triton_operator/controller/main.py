@@ -27,6 +27,7 @@ class Options:
     lease_namespace: str
     lease_name: str
     lease_seconds: int
+    resync_seconds: int
     identity: str
     port: int
 
@@ -37,26 +38,29 @@ def run(options: Options) -> None:
 
 
 async def _run(options: Options) -> None:
-    client, cache = Client(await configuration()), Cache()
-    census = Census(client, cache, options.namespaces)
-    election = Election(client, options.lease_namespace, options.lease_name, options.identity, options.lease_seconds)
+    for_lease = Client(await configuration())  # so that being told to slow down the work does not cost the Lease
+    election = Election(for_lease, options.lease_namespace, options.lease_name, options.identity, options.lease_seconds)
+    client, cache = Client(await configuration(), election.fence), Cache()
+    census = Census(client, cache, options.namespaces, options.resync_seconds)
     metrics.LEADER.set_function(lambda: election.leading)
 
     async def work() -> None:
         async with _probes(options.port, census), asyncio.TaskGroup() as group:
             group.create_task(census.run())
             await census.complete.wait()
-            await election.run(lambda: lead(client, cache, options.agent))
+            await election.run(lambda: lead(client, cache, options.agent, election.fence))
 
     try:
-        await watch(cache, census, options.namespaces, work)
+        await watch(cache, census, options.namespaces, options.resync_seconds, work)
     finally:
-        await client.close()
+        await asyncio.gather(client.close(), for_lease.close())
 
 
 @asynccontextmanager
 async def _probes(port: int, census: Census) -> AsyncIterator[None]:
     async def live(_: web.Request) -> web.Response:
+        if dead := ", ".join(census.dead_watches):
+            return web.Response(text=f"changes no longer arrive for {dead}", status=HTTPStatus.SERVICE_UNAVAILABLE)
         return web.Response(text="ok")
 
     async def ready(_: web.Request) -> web.Response:

@@ -11,10 +11,10 @@ from triton_operator.api.profile import InferenceProfile, ProfileStatus
 from triton_operator.api.resource import InferenceModel
 from triton_operator.controller.archive import Archive, NewerFormatError
 from triton_operator.controller.children import Children, TakenError
-from triton_operator.controller.reconciler import Term
 from triton_operator.controller.reporter import Reporter
+from triton_operator.controller.term import Term
 from triton_operator.kube import kinds
-from triton_operator.kube.cache import Key, owner_of
+from triton_operator.kube.cache import Key, key_of, owner_of
 from triton_operator.kube.client import ApiError
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.brief import RESULTS_LINE, STEP_LINE, last_line
@@ -119,7 +119,8 @@ class ProfileReconciler:
         return status.but(job=self._name, revision=job["metadata"]["annotations"].get(names.REVISION))
 
     async def _log(self, pod: Json) -> str:
-        return await self._term.client.tail(self._owner.namespace, pod["metadata"]["name"], names.PROFILER, LOG_LINES)
+        async with self._term.aside():
+            return await self._term.client.tail(*key_of(pod), names.PROFILER, LOG_LINES)
 
     async def _latest_step(self, pod: Json) -> str:
         """Not on every pass, since each write of the status brings another."""

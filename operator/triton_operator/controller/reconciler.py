@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
-import aiohttp
 from pydantic import ValidationError
 
 from triton_operator.api import names
@@ -19,42 +17,33 @@ from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.archive import Archive, NewerFormatError
 from triton_operator.controller.children import Children, TakenError
 from triton_operator.controller.fleet import Fleet
+from triton_operator.controller.keys import ControlSecret
 from triton_operator.controller.reporter import Reporter
+from triton_operator.controller.term import Term
 from triton_operator.kube import kinds
-from triton_operator.kube.cache import Cache, key_of
-from triton_operator.kube.client import ApiError, Client
+from triton_operator.kube.cache import Key, key_of
+from triton_operator.kube.client import ApiError
 from triton_operator.rollout import report, troubles
 from triton_operator.rollout.actions import Assign, Check, Load, Replace
 from triton_operator.rollout.decide import Plan, decide
 from triton_operator.rollout.world import Event, World
 from triton_operator.workloads import objects
-from triton_operator.workloads.template import AgentImage
 
 log = logging.getLogger(__name__)
 
 OBSTRUCTED = 5.0  # objects that are not ours are not watched
 
 
-@dataclass(frozen=True)
-class Term:
-    """What all reconcilers share while this process leads."""
-
-    client: Client
-    cache: Cache
-    http: aiohttp.ClientSession
-    agent: AgentImage
-    since: float
-
-
 class Reconciler:
     def __init__(self, term: Term, body: Json, wake: Callable[[], None]) -> None:
         self.uid, owner = body["metadata"]["uid"], key_of(body)
-        self._term = term
+        self._term, self._owner = term, owner
         self._children = Children(term.client, term.cache, owner, self.uid)
         self._archive = Archive(self._children)
-        self._fleet = Fleet(term.client, term.cache, term.http, owner, wake)
+        self._fleet = Fleet(term, owner, wake)
+        self._secret = ControlSecret(term.client, owner)
         self.reporter = Reporter(term.client, term.cache)
-        self._key = secrets.token_hex(24)
+        self._key = ""
         self._meter = Meter()
 
     async def close(self) -> None:
@@ -70,7 +59,10 @@ class Reconciler:
 
         plan = decide(world)
         if not world.frozen:
-            plan = await self._apply(plan)
+            try:
+                plan = await self._apply(plan)
+            except TakenError as error:
+                plan = decide(world := replace(world, obstacle=_obstacle(error)))
         # The state is saved before a pod is given a layout or deleted, so that the next leader knows why.
         # A call only carries out what a pod was given earlier, and need not wait.
         calls = [action for action in plan.actions if isinstance(action, Load | Check)]
@@ -87,9 +79,9 @@ class Reconciler:
         try:
             deployment = await self._claim_names(resource.metadata.name)
         except TakenError as error:
-            if error.passing:
-                raise
-            obstacle = Failure(reason="NameTaken", message=str(error))
+            obstacle = _obstacle(error)
+        except ApiError as error:
+            obstacle = _rejection(error)
         pods = await self._fleet.observe(resource, self._key)
         return World(
             resource=resource,
@@ -106,9 +98,7 @@ class Reconciler:
 
     async def _claim_names(self, name: str) -> Json | None:
         """Make sure that no name is taken before anything is written. Returns the Deployment."""
-        secret = await self._children.find(kinds.SECRET, names.control_secret(name))
-        # A deleted Secret comes back with the key that the pods have. Only a lost key replaces the pods.
-        self._key = objects.key_in(secret) or self._key
+        self._key = await self._term.seeds.key_of(self._owner, self.uid)
         await self._children.find(kinds.SERVICE, name)
         await self._children.find(kinds.CONFIG_MAP, names.config_map(name))
         await self._children.find(kinds.DISRUPTION_BUDGET, name)
@@ -117,8 +107,9 @@ class Reconciler:
     async def _apply(self, plan: Plan) -> Plan:
         """A refusal of what the candidate needs fails it. Any other is reported, but stops nothing."""
         resource, children = plan.world.resource, self._children
+        record = self._term.cache.get(kinds.CONFIG_MAP, Key(self._owner.namespace, names.config_map(self._owner.name)))
         refusals = [
-            await _refusal(children.ensure(kinds.SECRET, objects.secret(resource, self._key, plan.queries))),
+            await _refusal(self._secret.ensure(resource, self._key, plan.queries, record, plan.world.pods)),
             await _refusal(self._write_service(resource)),
             await _refusal(children.ensure(kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource))),
         ]
@@ -140,7 +131,7 @@ class Reconciler:
         resource, ensure, first = plan.world.resource, self._children.ensure, None
         writes = [
             partial(self._archive.write, plan.world),
-            partial(ensure, kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map)),
+            partial(ensure, kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map, self._secret.holds)),
         ]
         if plan.deployment:
             writes.append(partial(ensure, kinds.DEPLOYMENT, objects.deployment(resource, plan.deployment, self._key)))
@@ -152,11 +143,11 @@ class Reconciler:
 
     async def _act(self, world: World, writes: Iterable[Assign | Replace]) -> Iterable[Event]:
         fleet = self._fleet
-        calls = [fleet.write(action) for action in writes]
-        calls += [fleet.apply_settings(pod, world.spec) for pod in world.pods if pod.live and not world.frozen]
+        results = await asyncio.gather(*map(fleet.write, writes), return_exceptions=True)
+        results += [] if world.frozen else await fleet.apply_settings(world.pods, world.spec)
         events = [Event("Mended", message, warning=True) for message in self._children.mended]
         self._children.mended.clear()
-        for result in await asyncio.gather(*calls, return_exceptions=True):
+        for result in results:
             if isinstance(result, ApiError):
                 level = logging.DEBUG if result.is_outdated else logging.WARNING
                 log.log(level, "Cannot change a pod: %s", result)
@@ -167,13 +158,23 @@ class Reconciler:
         return events
 
 
+def _obstacle(error: TakenError) -> Failure:
+    if error.passing:
+        raise error
+    return Failure(reason="NameTaken", message=str(error))
+
+
+def _rejection(error: ApiError) -> Failure:
+    if not error.is_refusal:
+        raise error
+    return Failure(reason=troubles.REJECTED, message=f"the API server refused what the spec gives: {error}")
+
+
 async def _refusal(write: Awaitable[None]) -> Failure | None:
     try:
         await write
     except ApiError as error:
-        if not error.is_refusal:
-            raise
-        return Failure(reason=troubles.REJECTED, message=f"the API server refused what the spec gives: {error}")
+        return _rejection(error)
     return None
 
 

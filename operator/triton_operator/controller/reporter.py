@@ -11,6 +11,7 @@ from triton_operator.controller import metrics
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import ApiError, Client
 from triton_operator.kube.kinds import EVENT, INFERENCE_MODEL, Kind
+from triton_operator.rollout.troubles import BACKEND_DIED
 from triton_operator.rollout.world import Event
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,9 @@ def _entered(old: Conditioned, new: Conditioned) -> Iterable[Event]:
     for kind in ("Ready", "Paused", "Stalled", "Suspended", "SourceChanged"):
         if (condition := new.condition(kind)) and new.holds(kind) and not old.holds(kind):
             yield Event(kind, condition.message, warning=kind in ("Stalled", "SourceChanged"))
+    was, now = old.condition("Ready"), new.condition("Ready")
+    if now and now.reason == BACKEND_DIED and not new.holds("Stalled") and (was and was.reason) != now.reason:
+        yield Event(now.reason, now.message, warning=True)
 
 
 def _event(kind: Kind, metadata: Json, event: Event) -> Json:

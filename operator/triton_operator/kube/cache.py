@@ -1,11 +1,15 @@
 """The watched objects, grouped by the resource that they belong to.
 
 The answers to our own writes go in too, so a decision never sees a world from before its last action.
+Objects are kept as JSON text, which takes a tenth of the memory of its dictionaries.
 kopf's indexes are not used: their start-up cost grows with the square of the number of objects.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+from pydantic_core import from_json, to_json
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
@@ -36,43 +40,63 @@ def owner_of(kind: Kind, body: Json) -> Key:
     return Key(namespace, name if kind is INFERENCE_MODEL else body["metadata"].get("labels", {}).get(names.NAME, ""))
 
 
+class _Entry(NamedTuple):
+    version: int
+    owner: Key
+    text: bytes
+
+    def body(self) -> Json:
+        body: Json = from_json(self.text)
+        return body
+
+
 class Cache:
     def __init__(self) -> None:
-        self._objects: dict[Kind, dict[Key, Json]] = {}
+        self._objects: dict[Kind, dict[Key, _Entry]] = defaultdict(dict)
         self._families: dict[tuple[Kind, Key], set[Key]] = {}
         self.on_change: Callable[[Key], None] = lambda _: None
 
     def get(self, kind: Kind, key: Key) -> Json | None:
-        return self._objects.get(kind, {}).get(key)
+        entry = self._objects[kind].get(key)
+        return entry.body() if entry else None
+
+    def version(self, kind: Kind, key: Key) -> int:
+        """0 if it is not there."""
+        entry = self._objects[kind].get(key)
+        return entry.version if entry else 0
 
     def family(self, kind: Kind, owner: Key) -> list[Json]:
-        return [self._objects[kind][key] for key in sorted(self._families.get((kind, owner), ()))]
+        return [self._objects[kind][key].body() for key in sorted(self._families.get((kind, owner), ()))]
+
+    def keys(self, kind: Kind) -> set[Key]:
+        return set(self._objects[kind])
 
     def all(self, kind: Kind) -> Iterator[Json]:
-        return iter(list(self._objects.get(kind, {}).values()))
+        return (entry.body() for entry in list(self._objects[kind].values()))
 
     def put(self, kind: Kind, body: Json, *, notify: bool = True) -> None:
-        key = key_of(body)
-        old = self.get(kind, key)
-        if old is not None:
-            if version_of(old) >= version_of(body):
+        key, version, owner = key_of(body), version_of(body), owner_of(kind, body)
+        if old := self._objects[kind].get(key):
+            if old.version >= version:
                 return
-            self.drop(kind, old, notify=notify and owner_of(kind, old) != owner_of(kind, body))
+            self.evict(kind, key, version, notify=notify and old.owner != owner)
         metadata = {field: value for field, value in body["metadata"].items() if field != "managedFields"}
-        self._objects.setdefault(kind, {})[key] = {**body, "metadata": metadata}
-        self._families.setdefault((kind, owner_of(kind, body)), set()).add(key)
+        self._objects[kind][key] = _Entry(version, owner, to_json({**body, "metadata": metadata}))
+        self._families.setdefault((kind, owner), set()).add(key)
         if notify:
-            self.on_change(owner_of(kind, body))
+            self.on_change(owner)
 
     def drop(self, kind: Kind, body: Json, *, notify: bool = True) -> None:
-        key = key_of(body)
-        old = self.get(kind, key)
-        if old is None or version_of(old) > version_of(body):
+        self.evict(kind, key_of(body), version_of(body), notify=notify)
+
+    def evict(self, kind: Kind, key: Key, as_of: int, *, notify: bool = True) -> None:
+        """Unless it was written after that version."""
+        old = self._objects[kind].get(key)
+        if old is None or old.version > as_of:
             return
         del self._objects[kind][key]
-        family = (kind, owner_of(kind, old))
-        self._families[family].discard(key)
-        if not self._families[family]:
-            del self._families[family]
+        self._families[kind, old.owner].discard(key)
+        if not self._families[kind, old.owner]:
+            del self._families[kind, old.owner]
         if notify:
-            self.on_change(family[1])
+            self.on_change(old.owner)

@@ -1,13 +1,15 @@
 """Compare the cache with the API server's own list.
 
-When a watch breaks, kopf lists again but reports no deletion for what vanished meanwhile, and it has no
-signal for "everything has been delivered". The census supplies both.
+When a watch breaks, kopf lists again but reports no deletion for what vanished meanwhile. It has no signal for
+"everything has been delivered", and none for a watch that has stopped delivering. The census supplies all three.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from triton_operator.kube.cache import Cache, Key, key_of, version_of
 from triton_operator.kube.client import ApiError, Client
@@ -15,44 +17,77 @@ from triton_operator.kube.kinds import WATCHED, Kind
 
 log = logging.getLogger(__name__)
 
-PERIOD = 60.0
 PAUSE = 0.5
+DEAD_AFTER = 1.5  # periods; a watch that has merely lost its connection is opened again within one
+
+
+class Awaited(NamedTuple):
+    """A listed state of an object, which its watch has yet to deliver."""
+
+    version: int
+    since: float
 
 
 class Census:
-    def __init__(self, client: Client, cache: Cache, namespaces: Sequence[str]) -> None:
-        self._client, self._cache = client, cache
+    def __init__(self, client: Client, cache: Cache, namespaces: Sequence[str], period: float) -> None:
+        self._client, self._cache, self._period = client, cache, period
         self._namespaces: Sequence[str | None] = namespaces or [None]
+        self._awaited: dict[tuple[Kind, Key], Awaited] = {}
         self.complete = asyncio.Event()
         self.relisted = asyncio.Event()
+        self.dead_watches: list[str] = []
 
     async def run(self) -> None:
-        awaited: set[tuple[Kind, Key]] | None = None
+        first: set[tuple[Kind, Key]] | None = None
         while True:
             self.relisted.clear()
             try:
-                missing = await self._count()
+                await self._count()
             except ApiError as error:
+                # A restart would not help, and no watch is to blame for this time.
                 log.warning("Cannot list what is watched: %s", error)
-            else:
-                # Only the first count is waited for, or new objects could put the start off for ever.
-                awaited = missing if awaited is None else awaited & missing
-                if not awaited:
-                    self.complete.set()
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self.relisted.wait(), PERIOD)
+                self._awaited, self.dead_watches = {}, []
+                await asyncio.sleep(self._period / 20)
+                continue
+            # Only the first count is waited for, or new objects could put the start off for ever.
+            first = set(self._awaited) if first is None else first
+            if first := await self._still_absent(first & self._awaited.keys()):
+                continue
+            self.complete.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.relisted.wait(), self._period)
             await asyncio.sleep(PAUSE)
 
-    async def _count(self) -> set[tuple[Kind, Key]]:
-        """Evict what no longer exists, and return what has yet to arrive."""
-        missing = set()
-        for kind, selector in WATCHED.items():
-            for namespace in self._namespaces:
-                items, version = await self._client.list_metadata(kind, namespace, selector)
-                listed = set(map(key_of, items))
-                for body in self._cache.all(kind):
-                    key = key_of(body)
-                    if namespace in (None, key.namespace) and key not in listed and version_of(body) <= version:
-                        self._cache.drop(kind, body)
-                missing |= {(kind, key) for key in listed if self._cache.get(kind, key) is None}
-        return missing
+    async def _still_absent(self, objects: set[tuple[Kind, Key]]) -> set[tuple[Kind, Key]]:
+        """Wait for them while they keep arriving. One that was deleted first never will."""
+        before = len(objects) + 1
+        while 0 < len(objects) < before:
+            await asyncio.sleep(PAUSE)
+            before, objects = len(objects), {each for each in objects if not self._cache.version(*each)}
+        return objects
+
+    async def _count(self) -> None:
+        """Evict what no longer exists, and note what has yet to arrive."""
+        began, awaited = time.monotonic(), {}
+        for kind in WATCHED:
+            for key, version in (await self._list(kind)).items():
+                cached, earlier = self._cache.version(kind, key), self._awaited.get((kind, key))
+                if cached < version:
+                    overdue = earlier if earlier and cached < earlier.version else None
+                    awaited[kind, key] = overdue or Awaited(version, time.monotonic())
+        self._awaited = awaited
+        limit = began - DEAD_AFTER * self._period
+        self.dead_watches = sorted({kind.plural for (kind, _), each in awaited.items() if each.since < limit})
+        if self.dead_watches:
+            log.error("Changes no longer arrive for %s", ", ".join(self.dead_watches))
+
+    async def _list(self, kind: Kind) -> dict[Key, int]:
+        listed: dict[Key, int] = {}
+        as_of = {}
+        for namespace in self._namespaces:
+            async for items, version in self._client.list_metadata(kind, namespace, WATCHED[kind]):
+                listed |= {key_of(item): version_of(item) for item in items}
+                as_of[namespace] = version
+        for key in self._cache.keys(kind) - listed.keys():
+            self._cache.evict(kind, key, as_of.get(key.namespace) or as_of[None])
+        return listed

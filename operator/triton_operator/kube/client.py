@@ -1,9 +1,11 @@
 """Requests to the API server, as plain JSON: the typed classes cost seconds to import."""
 
+import asyncio
 import json
 import os
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
@@ -15,10 +17,11 @@ from kubernetes.aio.client.configuration import Configuration
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
-from triton_operator.kube.kinds import POD, Kind
+from triton_operator.kube.kinds import POD, Kind, Selector
 
 TIMEOUT = 20.0
 PAGE = 500
+LONGEST_QUIET = 300
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _JSON_PATCH = {"Content-Type": "application/json-patch+json"}
@@ -30,9 +33,9 @@ _MALFORMED = ("failed to create typed patch object", "failed to convert new obje
 class ApiError(Exception):
     """`status` is 0 if no answer came."""
 
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+    def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
-        self.status, self.retry_after = status, retry_after
+        self.status = status
 
     @property
     def is_refusal(self) -> bool:
@@ -60,7 +63,9 @@ async def configuration() -> Any:
 
 
 class Client:
-    def __init__(self, loaded: Any) -> None:
+    def __init__(self, loaded: Any, fence: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Every write first waits for `fence`."""
+        self._fence, self._quiet_until = fence, 0.0
         self._api = ApiClient(loaded)
         self._api.user_agent = names.MANAGER
 
@@ -75,6 +80,8 @@ class Client:
         query: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
+        if (quiet := self._quiet_until - time.monotonic()) > 0:
+            await asyncio.sleep(quiet)
         try:
             request = await self._api.param_serialize(
                 method,
@@ -84,6 +91,8 @@ class Client:
                 body=body,
                 auth_settings=["BearerToken"],
             )
+            if self._fence and method != "GET":
+                await self._fence()
             response = await self._api.call_api(*request, _request_timeout=TIMEOUT)
             data: bytes = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -93,8 +102,9 @@ class Client:
         message = data.decode(errors="replace")
         with suppress(ValueError, KeyError, TypeError):
             message = json.loads(data)["message"]
-        retry_after = response.headers.get("Retry-After", "")
-        raise ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)
+        # An overloaded server is spared every request for that long, not only a repeat of this one.
+        self._quiet_until = max(self._quiet_until, time.monotonic() + _retry_after(response.status, response.headers))
+        raise ApiError(response.status, message)
 
     async def _json(self, *request: Any, **options: Any) -> Json:
         answer: Json = json.loads(await self._send(*request, **options))
@@ -108,16 +118,17 @@ class Client:
                 return None
             raise
 
-    async def list_metadata(self, kind: Kind, namespace: str | None, selector: str | None) -> tuple[list[Json], int]:
-        """Every object's metadata, and the resource version at which that was so."""
-        items: list[Json] = []
-        token = ""
+    async def list_metadata(
+        self, kind: Kind, namespace: str | None, selector: Selector
+    ) -> AsyncIterator[tuple[list[Json], int]]:
+        """Every object's metadata, page by page, with the resource version at which that was so."""
+        query = {"labelSelector": selector.labels, "fieldSelector": selector.fields, "limit": PAGE}
         while True:
-            query = {"labelSelector": selector, "limit": PAGE, "continue": token}
             page = await self._json("GET", kind.path(namespace), query=query, headers={"Accept": _METADATA_ONLY})
-            items += page["items"] or []
-            if not (token := page["metadata"].get("continue", "")):
-                return items, int(page["metadata"]["resourceVersion"])
+            yield page["items"] or [], int(page["metadata"]["resourceVersion"])
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
 
     async def set_status(self, kind: Kind, body: Json, status: Json) -> Json:
         """Only if the object is still `body`. Not by apply, which turns a map that is emptied into null."""
@@ -169,6 +180,12 @@ class Client:
     async def tail(self, namespace: str, pod: str, container: str, lines: int, seconds: int = 0) -> str:
         query = {"container": container, "sinceSeconds": seconds, "tailLines": lines, "limitBytes": 2**20}
         return (await self._send("GET", f"{POD.path(namespace, pod)}/log", query=query)).decode(errors="replace")
+
+
+def _retry_after(status: int, headers: Mapping[str, str]) -> float:
+    if (asked := headers.get("Retry-After", "")).isdecimal():
+        return min(int(asked), LONGEST_QUIET)
+    return 1 if status == HTTPStatus.TOO_MANY_REQUESTS else 0
 
 
 def as_yaml(body: Json) -> bytes:

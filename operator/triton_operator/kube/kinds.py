@@ -1,6 +1,7 @@
 """The kinds that the operator reads or writes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from triton_operator.api import names
 
@@ -30,7 +31,18 @@ SERVICE = Kind("v1", "services", "Service")
 EVENT = Kind("v1", "events", "Event")
 LEASE = Kind("coordination.k8s.io/v1", "leases", "Lease")
 
-# Watched kinds, with the label that the API server filters them by.
-WATCHED: dict[Kind, str | None] = {INFERENCE_MODEL: None, INFERENCE_PROFILE: None} | dict.fromkeys(
-    (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, JOB, POD, SECRET, SERVICE), names.NAME
-)
+
+class Selector(NamedTuple):
+    labels: str = ""
+    fields: str = ""
+
+
+_OWNED = (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, JOB, POD, SERVICE)
+
+# Watched kinds, with what the API server filters them by.
+WATCHED = {
+    INFERENCE_MODEL: Selector(),
+    INFERENCE_PROFILE: Selector(),
+    SECRET: Selector(fields=f"metadata.name={names.SEED}"),
+    **dict.fromkeys(_OWNED, Selector(labels=names.NAME)),
+}

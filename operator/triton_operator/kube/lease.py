@@ -1,8 +1,7 @@
 """Leader election on a Lease.
 
-The client library's own puts no timeout on a renewal, compares wall clocks and never lets go. Here, a
-holder is taken for dead once its Lease has not changed for a whole duration on our own clock, and a leader
-stops when it has not renewed for two thirds of one.
+The client library's own puts no timeout on a renewal, compares wall clocks and never lets go. Here, each
+process goes by its own clock, and a leader stops well before a standby takes it for dead.
 """
 
 import asyncio
@@ -18,27 +17,42 @@ from triton_operator.kube.kinds import LEASE
 
 log = logging.getLogger(__name__)
 
+# Shares of the Lease's duration. With two of a standby's looks, a take-over still fits into one.
+RENEW_EVERY = 1 / 5
+LEAD_FOR = 2 / 3
+TAKE_AFTER = 5 / 6
+LOOK_EVERY = 1 / 20
+LONGEST_LOOK = 1.0  # seconds; this is the delay after a clean stop
+
 
 class Election:
     def __init__(self, client: Client, namespace: str, name: str, identity: str, seconds: int) -> None:
         self._client, self._namespace, self._name = client, namespace, name
         self._identity, self._seconds = identity, seconds
         self._seen: tuple[Json, float] = ({}, 0.0)
+        self._until = 0.0
         self.leading = False
+
+    async def fence(self) -> None:
+        """Return only while the Lease is certainly ours.
+
+        A process that was frozen runs some steps of its work before the timer that ends its term.
+        """
+        while time.monotonic() >= self._until:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
 
     async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Run `lead` whenever this process holds the Lease, and cancel it whenever that ends."""
         try:
             while True:
-                began = time.monotonic()
                 if not await self._claim():
-                    await asyncio.sleep(min(1.0, self._seconds / 5))
+                    await asyncio.sleep(min(self._seconds * LOOK_EVERY, LONGEST_LOOK))
                     continue
                 log.info("Leading as %s", self._identity)
                 self.leading = True
                 async with asyncio.TaskGroup() as group:
                     term = group.create_task(lead())
-                    await self._renew(began)
+                    await self._renew()
                     term.cancel()
                 self.leading = False
                 log.warning("No longer leading: the Lease could not be renewed")
@@ -47,16 +61,20 @@ class Election:
                 with suppress(ApiError, TimeoutError):
                     await asyncio.wait_for(self._release(), 2)
 
-    async def _renew(self, renewed: float) -> None:
+    async def _renew(self) -> None:
         with suppress(TimeoutError):
             while True:
-                async with asyncio.timeout(renewed + self._seconds * 2 / 3 - time.monotonic()):
-                    await asyncio.sleep(self._seconds / 5)
-                    began = time.monotonic()
-                    if await self._claim():
-                        renewed = began
+                async with asyncio.timeout(self._until - time.monotonic()):
+                    await asyncio.sleep(self._seconds * RENEW_EVERY)
+                    await self._claim()
 
     async def _claim(self) -> bool:
+        began = time.monotonic()
+        if claimed := await self._write():
+            self._until = began + self._seconds * LEAD_FOR
+        return claimed
+
+    async def _write(self) -> bool:
         now = timestamp(time.time())
         ours = {"holderIdentity": self._identity, "leaseDurationSeconds": self._seconds, "renewTime": now}
         try:
@@ -80,9 +98,10 @@ class Election:
         if spec != self._seen[0]:
             self._seen = spec, time.monotonic()
         silent = time.monotonic() - self._seen[1]
-        return not spec.get("holderIdentity") or silent > spec.get("leaseDurationSeconds", self._seconds)
+        return not spec.get("holderIdentity") or silent > spec.get("leaseDurationSeconds", self._seconds) * TAKE_AFTER
 
     async def _release(self) -> None:
+        self._until = 0.0
         lease = await self._client.get(LEASE, self._namespace, self._name)
         if lease and lease["spec"].get("holderIdentity") == self._identity:
             await self._client.replace(LEASE, lease | {"spec": lease["spec"] | {"holderIdentity": ""}})

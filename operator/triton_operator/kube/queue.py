@@ -1,6 +1,10 @@
-"""A work queue with one entry for each key, which is never handed to two workers at once."""
+"""A work queue with one entry for each key, which is never handed to two workers at once.
+
+A key that something has happened to goes before those whose time has merely come.
+"""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
@@ -8,29 +12,43 @@ K = TypeVar("K", bound=Hashable)
 
 FIRST_BACKOFF = 0.1
 LONGEST_BACKOFF = 60.0
+MOST_OVERTAKEN = 10  # so that a steady stream of changes cannot put the routine off for ever
 
 
 class Queue(Generic[K]):
     def __init__(self) -> None:
-        self._ready: asyncio.Queue[K] = asyncio.Queue()
-        self._waiting: set[K] = set()
-        self._working: set[K] = set()
+        self._changed: OrderedDict[K, None] = OrderedDict()
+        self._due: OrderedDict[K, None] = OrderedDict()
+        self._filled = asyncio.Event()
+        self._overtaken = 0
+        self._working: dict[K, bool] = {}  # whether it has changed again since it was taken
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._changed) + len(self._due) + sum(self._working.values())
 
     def add(self, key: K) -> None:
-        if key not in self._waiting:
-            self._waiting.add(key)
-            if key not in self._working:
-                self._ready.put_nowait(key)
+        if key in self._working:
+            self._working[key] = True
+        else:
+            self._due.pop(key, None)
+            self._changed[key] = None
+            self._filled.set()
+
+    def add_routine(self, key: K) -> None:
+        if key not in self._working and key not in self._changed:
+            self._due[key] = None
+            self._filled.set()
 
     async def take(self) -> K:
-        key = await self._ready.get()
-        self._waiting.discard(key)
-        self._working.add(key)
+        while not (self._changed or self._due):
+            self._filled.clear()
+            await self._filled.wait()
+        overtakes = bool(self._changed) and (self._overtaken < MOST_OVERTAKEN or not self._due)
+        self._overtaken = self._overtaken + 1 if overtakes and self._due else 0
+        key, _ = (self._changed if overtakes else self._due).popitem(last=False)
+        self._working[key] = False
         if timer := self._timers.pop(key, None):
             timer.cancel()
         return key
@@ -39,13 +57,12 @@ class Queue(Generic[K]):
         self._failures.pop(key, None)
         self._release(key, again)
 
-    def failed(self, key: K, at_least: float = 0) -> None:
+    def failed(self, key: K) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        self._release(key, max(at_least, min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), LONGEST_BACKOFF)))
+        self._release(key, min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), LONGEST_BACKOFF))
 
     def _release(self, key: K, again: float | None) -> None:
-        self._working.discard(key)
-        if key in self._waiting:
-            self._ready.put_nowait(key)
+        if self._working.pop(key):
+            self.add(key)
         elif again is not None:
-            self._timers[key] = asyncio.get_running_loop().call_later(again, self.add, key)
+            self._timers[key] = asyncio.get_running_loop().call_later(again, self.add_routine, key)

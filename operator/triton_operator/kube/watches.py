@@ -5,6 +5,7 @@ which GitOps tools then see as drift, and they do not fire when a child changes.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, cast
 
@@ -16,9 +17,15 @@ from triton_operator.kube.census import Census
 from triton_operator.kube.client import configuration
 from triton_operator.kube.kinds import WATCHED, Kind
 
+CHUNK = 50  # objects in one answer to a list; parsed, each takes up to 100 kB
+
 
 async def watch(
-    cache: Cache, census: Census, namespaces: Sequence[str], work: Callable[[], Coroutine[Any, Any, None]]
+    cache: Cache,
+    census: Census,
+    namespaces: Sequence[str],
+    period: float,
+    work: Callable[[], Coroutine[Any, Any, None]],
 ) -> None:
     """Fill the cache and run `work`, until a signal comes or either fails."""
     registry, stop = kopf.OperatorRegistry(), asyncio.Event()
@@ -40,7 +47,7 @@ async def watch(
         _follow(registry, kind, cache, census)
     await kopf.operator(
         registry=registry,
-        settings=_settings(),
+        settings=_settings(period),
         standalone=True,
         identity=cast(Any, names.MANAGER),  # its default looks up a user name, which the pod's uid does not have
         clusterwide=not namespaces,
@@ -60,13 +67,16 @@ def _follow(registry: kopf.OperatorRegistry, kind: Kind, cache: Cache, census: C
             census.relisted.set()
 
 
-def _settings() -> kopf.OperatorSettings:
+def _settings(period: float) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     for kind, selector in WATCHED.items():
-        if selector:
-            settings.watching.label_selectors[kind.api_version, kind.plural] = selector
-    settings.watching.server_timeout = 50  # so that a connection that has silently died is noticed
-    settings.watching.client_timeout = 60
+        if selector.labels:
+            settings.watching.label_selectors[kind.api_version, kind.plural] = selector.labels
+        if selector.fields:
+            settings.watching.field_selectors[kind.api_version, kind.plural] = selector.fields
+    settings.watching.server_timeout = math.ceil(period * 0.8)  # so that a silently dead connection is noticed
+    settings.watching.client_timeout = period
+    settings.watching.chunk_size = CHUNK
     settings.networking.error_backoffs = [1] * 60
     settings.scanning.disabled = True  # needs no permission on CRDs or namespaces
     settings.posting.enabled = False

@@ -5,6 +5,7 @@ the assignment, an annotation, picks one. Changing the annotation also makes the
 at once, and not within a minute.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
 
 from pydantic import Field
@@ -17,6 +18,11 @@ from triton_operator.protocol.places import Place
 MANIFEST_KEY = "manifest.json"
 ASSIGNMENT_KEY = "assignment.json"
 QUERIES_KEY = "queries.json"  # in the Secret: the queries of URLs, by their digests
+CONTROL_KEY = "key"  # in the Secret
+
+
+def secret_digest(key: str, queries: Mapping[str, str]) -> str:
+    return digest([key, dict(queries)])
 
 
 class Folder(Record):

@@ -11,6 +11,7 @@ from triton_operator.protocol.places import queries_of
 from triton_operator.revisions.layouts import Stage, catalogue, config_map_data
 from triton_operator.rollout import actions
 from triton_operator.rollout.actions import Action
+from triton_operator.rollout.faults import idle_for
 from triton_operator.rollout.fetching import survey_of
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.phases import advance
@@ -21,6 +22,7 @@ from triton_operator.workloads.objects import Pods
 
 AT_REST = 30.0  # how often servers are asked whether they still serve what they should
 UNDER_WAY = 1.0
+WITHOUT_PODS = 600.0  # all else is watched
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,18 @@ def _queries(goals: Goals) -> dict[str, str]:
     return earlier | queries_of(goals.world.spec.models.values())
 
 
+def _usual_wait(world: World, status: Status) -> float:
+    if not status.holds("Reconciling"):
+        return AT_REST if world.all_pods or world.spec.replicas else WITHOUT_PODS
+    if any(pod.trouble is None or pod.page for pod in world.all_pods):
+        return UNDER_WAY
+    # No pod can run, and a watch tells when one can. Only a deadline is left to look out for.
+    return min(max(idle_for(world) / 5, UNDER_WAY), AT_REST) if world.attempt else AT_REST
+
+
 def _again(world: World, status: Status, manifest: str) -> float:
     """The end of a call, and an agent's prompt answer, bring the next pass sooner."""
-    waits = [UNDER_WAY if status.holds("Reconciling") else AT_REST]
+    waits = [_usual_wait(world, status)]
     if world.spec.autoscaling and world.pods and world.good and not world.frozen:
         waits.append(max(world.meter.at + INTERVAL - world.now, INTERVAL / 10))
     waits += [keeping.until - world.now for keeping in world.state.keeping]

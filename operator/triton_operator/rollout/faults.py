@@ -8,8 +8,10 @@ from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.troubles import DEADLINE, NOT_STARTED
+from triton_operator.rollout.troubles import BACKEND_DIED, DEADLINE, NOT_STARTED, UNREACHABLE
 from triton_operator.rollout.world import World
+
+AGENT_START = 30.0  # an agent that has run for so long has opened its port
 
 
 def first_fault(goals: Goals, attempt: Attempt) -> Failure | None:
@@ -31,7 +33,7 @@ def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
     for pod in new_pods(goals):
         if pod.trouble and pod.trouble.patience is not None and idle_for(world) >= pod.trouble.patience:
             yield pod.trouble.failure
-    if is_overdue(world) and not is_holding(goals, attempt):
+    if is_overdue(world) and not is_holding(goals, attempt) and not cut_off(world):
         cause = hindrance(goals) or _unexplained(goals)
         yield cause.but(message=f"no progress for {world.spec.rollout.progress_deadline}: {cause.message}")
 
@@ -53,6 +55,25 @@ def _of_picked(pod: Pod) -> Iterator[Failure]:
     for outcome in (pod.outcome, pod.checked):
         if outcome and outcome.failure:
             yield outcome.failure
+    if not pod.work.loading:
+        yield from _of_backends(pod)
+
+
+def _of_backends(pod: Pod) -> Iterator[Failure]:
+    for model in pod.page.dead if pod.page else ():
+        mend = f"See `kubectl logs {pod.name}`, and whether the pod has enough memory"
+        yield Failure(reason=BACKEND_DIED, message=f"a Python process of {model} has died on pod {pod.name}. {mend}.")
+
+
+def cut_off(world: World) -> Failure | None:
+    """The kubelet reaches a pod that the operator does not. That says nothing about what the pod serves."""
+    for pod in world.pods:
+        started = pod.agent_since is not None and world.now > pod.agent_since + AGENT_START
+        if (pod.ready and not pod.live) or (started and pod.page is None):
+            silent = "Triton (port 8001)" if pod.page else "the agent (port 8010)"
+            message = f"{silent} on pod {pod.name} does not answer. If this lasts, check NetworkPolicies."
+            return Failure(reason=UNREACHABLE, message=message)
+    return None
 
 
 def own_parts(world: World) -> set[str]:
@@ -94,15 +115,13 @@ def hindrance(goals: Goals) -> Failure | None:
     world = goals.world
     pods = [*new_pods(goals), *world.pods]
     causes = [pod.trouble.failure for pod in pods if pod.trouble] + ([world.no_pods] if world.no_pods else [])
+    causes += filter(None, [cut_off(world)])
     for pod in pods:
-        if pod.ready and not pod.live:
-            silent = "Triton (port 8001)" if pod.page else "the agent (port 8010)"
-            message = f"{silent} on pod {pod.name} does not answer. If this lasts, check NetworkPolicies."
-            causes.append(Failure(reason="Unreachable", message=message))
         problems = [*(pod.page.problems.values() if pod.page else ()), pod.findings and pod.findings.problem]
         causes += [Failure(reason=p.reason, message=f"pod {pod.name}: {p.message}") for p in problems if p]
         if pod.outcome and pod.outcome.failure and world.phase not in (Phase.TRYING, Phase.ROLLING):
             causes += [pod.outcome.failure] if pod.to_load() and not pod.serves(pod.disk) else []
+        causes += _of_backends(pod)
     return causes[0] if causes else None
 
 

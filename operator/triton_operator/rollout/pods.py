@@ -55,6 +55,7 @@ class Pod:
     template: str
     ready: bool = False
     leaving_since: float | None = None
+    agent_since: float | None = None  # when its container started
     trouble: Trouble | None = None
     last_exit: Failure | None = None
     assignment: Assignment = field(default_factory=Assignment)

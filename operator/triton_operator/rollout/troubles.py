@@ -1,7 +1,7 @@
 """Why a pod cannot run, read from its Kubernetes status, with the mend."""
 
 from triton_operator.api import names
-from triton_operator.api.base import Json
+from triton_operator.api.base import Json, epoch
 from triton_operator.api.status import Failure
 from triton_operator.rollout.pods import Trouble
 
@@ -13,6 +13,8 @@ CANNOT_START = "ContainerCannotStart"
 NO_PODS = "PodsNotCreated"
 NOT_STARTED = "PodsNotStarted"
 OUT_OF_MEMORY = "OutOfMemory"
+UNREACHABLE = "Unreachable"
+BACKEND_DIED = "BackendDied"
 DEADLINE = "ProgressDeadlineExceeded"
 
 NO_ROOM = (NO_GPU, UNSCHEDULABLE)
@@ -35,6 +37,12 @@ _MORE_MEMORY = "Raise server.resources.limits.memory: a change in place holds th
 def is_ready(pod: Json) -> bool:
     conditions = pod.get("status", {}).get("conditions", [])
     return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+
+def agent_since(pod: Json) -> float | None:
+    containers = pod.get("status", {}).get("initContainerStatuses", [])
+    states = (container.get("state", {}) for container in containers if container["name"] == names.AGENT)
+    return next((epoch(state["running"]["startedAt"]) for state in states if "running" in state), None)
 
 
 def trouble_of(pod: Json) -> Trouble | None:

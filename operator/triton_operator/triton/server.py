@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -66,7 +66,9 @@ def _usage(config: Any, statistics: Any) -> Usage:
 
 
 class Server:
-    def __init__(self, address: str, key: str) -> None:
+    def __init__(self, address: str, key: str, fence: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Every call with the key first waits for `fence`."""
+        self._fence = fence
         self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self._metadata = ((f"triton-grpc-protocol-{names.CONTROL_HEADER}", key),)
@@ -75,6 +77,8 @@ class Server:
         await self._channel.close()
 
     async def _call(self, method: str, request: Any, seconds: float = READ_TIMEOUT) -> Any:
+        if self._fence:
+            await self._fence()
         with _translated():
             return await getattr(self._stub, method)(request, metadata=self._metadata, timeout=seconds)
 

@@ -88,4 +88,9 @@ def command_line(drain: float, needed: Sequence[str], users: Sequence[str]) -> l
     if drain:
         # Clients must have reconnected, and so found another pod, well before the drain ends.
         flags.append(f"--grpc-max-connection-age={max(1, int(drain * 1000 * 3 / 8))}")
-    return [*flags, *needed, *users]
+    return [*flags, *map(literal, [*needed, *users])]
+
+
+def literal(text: str) -> str:
+    """The kubelet would expand $(NAME), to the control key or to a refused flag."""
+    return text.replace("$", "$$")

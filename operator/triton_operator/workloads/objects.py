@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.api.resource import InferenceModel, Metadata
-from triton_operator.protocol.manifest import QUERIES_KEY
+from triton_operator.protocol.manifest import CONTROL_KEY, QUERIES_KEY
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.template import PORTS, Template
 
@@ -72,19 +72,30 @@ def service(resource: InferenceModel) -> Json:
     return merge(body, {"metadata": {"annotations": wanted.annotations or None}})
 
 
-def config_map(resource: InferenceModel, data: Mapping[str, str]) -> Json:
-    return _owned(resource, "v1", "ConfigMap", names.config_map(resource.metadata.name), data=dict(data))
+def config_map(resource: InferenceModel, data: Mapping[str, str], secret_id: str = "") -> Json:
+    body = _owned(resource, "v1", "ConfigMap", names.config_map(resource.metadata.name), data=dict(data))
+    return merge(body, {"metadata": {"annotations": {names.SECRET_ID: secret_id} if secret_id else None}})
 
 
 def secret(resource: InferenceModel, key: str, queries: Mapping[str, str]) -> Json:
-    texts = {"key": key} | ({QUERIES_KEY: json.dumps(queries, sort_keys=True)} if queries else {})
+    texts = {CONTROL_KEY: key} | ({QUERIES_KEY: json.dumps(queries, sort_keys=True)} if queries else {})
+    return _owned(resource, "v1", "Secret", names.control_secret(resource.metadata.name), **_secret_fields(texts))
+
+
+def seed(namespace: str, value: str) -> Json:
+    """It has no owner, since every resource in the namespace needs it."""
+    metadata = {"namespace": namespace, "name": names.SEED, "labels": {"app.kubernetes.io/managed-by": names.MANAGER}}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, **_secret_fields({CONTROL_KEY: value})}
+
+
+def _secret_fields(texts: Mapping[str, str]) -> Json:
     data = {name: base64.b64encode(text.encode()).decode() for name, text in texts.items()}
-    return _owned(resource, "v1", "Secret", names.control_secret(resource.metadata.name), data=data)
+    return {"type": names.SECRET_TYPE, "data": data}
 
 
 def key_in(secret: Json | None) -> str:
     """Empty if the Secret is gone, or holds no key that the operator could have made."""
-    key = base64.b64decode((secret or {}).get("data", {}).get("key", ""))
+    key = base64.b64decode((secret or {}).get("data", {}).get(CONTROL_KEY, ""))
     return key.decode() if key.isalnum() else ""
 
 

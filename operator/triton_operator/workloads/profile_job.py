@@ -86,15 +86,12 @@ def job(
 
 
 def _triton(serving: Json, server_flags: Sequence[str], environment: Mapping[str, str]) -> Json:
-    def literal(text: str) -> str:
-        return text.replace("$", "$$")  # or the kubelet would expand $(NAME)
-
     kept = [each for each in serving["args"] if flags.flag_name(each) != "grpc-max-connection-age"]
     changes = {
         "command": ["sh", "-c", START_SCRIPT, "tritonserver"],
-        "args": [*kept, *map(literal, server_flags), *flags.FOR_PROFILING],
+        "args": [*kept, *map(flags.literal, server_flags), *flags.FOR_PROFILING],
         "env": [
-            {"name": name, "value": literal(value), "valueFrom": None}
+            {"name": name, "value": flags.literal(value), "valueFrom": None}
             for name, value in environment.items()
             if name != flags.KEY_VARIABLE
         ],

@@ -13,7 +13,7 @@ from triton_operator.api import names
 from triton_operator.api.base import SIZE, Json, Record, digest, seconds, size_in_bytes
 from triton_operator.api.resource import Spec
 from triton_operator.api.server import Server
-from triton_operator.protocol.manifest import ASSIGNMENT_KEY, QUERIES_KEY
+from triton_operator.protocol.manifest import ASSIGNMENT_KEY, CONTROL_KEY, QUERIES_KEY
 from triton_operator.protocol.page import READY_PATH
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
@@ -26,8 +26,13 @@ read -r boot </proc/sys/kernel/random/uuid
 echo "$boot" >{names.START}/request
 until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
 """
+# The loop beside it shows the agent Triton's processes, among which a Python model's may die unnoticed.
 START_SCRIPT = f"""\
 {AWAIT_MODELS}while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
+read -r triton _ </proc/self/stat
+while sleep 1 && kill -0 "$triton"; do
+  {{ head -c 400 /proc/[0-9]*/stat /proc/[0-9]*/cmdline; echo "$boot"; }} >{names.START}/{names.PROCESSES}
+done >/dev/null 2>&1 &
 exec tritonserver "$@"
 """
 
@@ -124,7 +129,7 @@ def _agent(image: AgentImage, template_id: str, mounts: list[Mount], storage: in
 
 def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mount]) -> Json:
     server, drain = spec.server, seconds(spec.rollout.drain)
-    key = {"secretKeyRef": {"name": names.control_secret(name), "key": "key"}}
+    key = {"secretKeyRef": {"name": names.control_secret(name), "key": CONTROL_KEY}}
     container = {
         "name": names.TRITON,
         "image": server.image,
@@ -165,10 +170,10 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
 def _volumes(name: str, spec: Spec, mounts: list[Mount]) -> list[Json]:
     storage = spec.server.storage_size
     assignment = {"fieldPath": f"metadata.annotations['{names.ASSIGNMENT}']"}
-    queries = [{"key": QUERIES_KEY, "path": QUERIES_KEY}]
+    secrets = [{"key": key, "path": key} for key in (CONTROL_KEY, QUERIES_KEY)]
     sources = [
         {"configMap": {"name": names.config_map(name)}},
-        {"secret": {"name": names.control_secret(name), "items": queries, "optional": True}},
+        {"secret": {"name": names.control_secret(name), "items": secrets, "optional": True}},
         {"downwardAPI": {"items": [{"path": ASSIGNMENT_KEY, "fieldRef": assignment | {"apiVersion": "v1"}}]}},
     ]
     return [

@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from triton_sandbox import cache, triton
-from triton_sandbox.checkout import Checkout
 from triton_sandbox.commands import run
 from triton_sandbox.fetch import environments
 from triton_sandbox.fetch.environments import SITE_PACKAGES
 from triton_sandbox.folders import cache_folder
 from triton_sandbox.images import pause
 from triton_sandbox.images.archive import Entry, Folder, Image, Link
+from triton_sandbox.origin import Origin
 
 PAUSE_IMAGE = "localhost/pause:sandbox"
 TRITON_IMAGE = "localhost/tritonserver:sandbox"
@@ -48,7 +48,7 @@ def host_mounts() -> dict[str, Path]:
 
 
 def fixed_images() -> dict[str, Image]:
-    """The images that do not depend on the checkout, by name."""
+    """The images that do not depend on the operator's code, by name."""
     server = _triton_image()
     return {
         PAUSE_IMAGE: Image({"pause": pause.executable()}, entrypoint=["/pause"]),
@@ -57,13 +57,13 @@ def fixed_images() -> dict[str, Image]:
     }
 
 
-def operator_image(checkout: Checkout) -> Image:
-    """The checkout's code as it is now, with the user and the entrypoint that the Dockerfile gives it."""
-    dependencies = environments.virtualenv("operator", checkout.requirements)
+def operator_image(origin: Origin) -> Image:
+    """The operator's code as it is now, with the user and the entrypoint that the Dockerfile gives it."""
+    dependencies = environments.virtualenv("operator", origin.requirements)
     files = {
         **SYSTEM,
         **_virtualenv(dependencies),
-        **_compiled(checkout.package),
+        **_compiled(origin.package),
         "etc/ssl/certs/ca-certificates.crt": Link(f"{_in_container(dependencies)}/{SITE_PACKAGES}/certifi/cacert.pem"),
         f"{VENV}/bin/triton-operator": OPERATOR_LAUNCHER.encode(),
     }

@@ -48,6 +48,8 @@ def controller_manager(state: State) -> list[str]:
         "--use-service-account-credentials",
         f"--service-account-private-key-file={state.pki / 'service-accounts.key'}",
         f"--root-ca-file={state.pki / 'ca.crt'}",
+        "--kube-api-qps=200",  # at the default of 20, a thousand Deployments take many minutes
+        "--kube-api-burst=400",
         "--flex-volume-plugin-dir=/var/lib/flex-volumes",
     ]
 

@@ -1,7 +1,8 @@
 """PID 1 of the node: `python -m triton_sandbox.node.init LISTENER_FD CNI_PLUGINS`.
 
 It arranges the namespaces, starts every component, and reaps orphans. When a component ends, so does
-the node: a cluster that is plainly down misleads less than one that is half up.
+the node: a cluster that is plainly down misleads less than one that is half up. Only the API server can be
+stopped on purpose.
 """
 
 import os
@@ -25,9 +26,10 @@ class Components:
         self._logs = logs
         self._running: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self, command: list[str]) -> None:
-        with self._log(command[0]).open("wb") as log:
+    def start(self, command: list[str]) -> int:
+        with self._log(command[0]).open("ab") as log:
             self._running[command[0]] = subprocess.Popen(command, stdout=log, stderr=log)
+        return self._running[command[0]].pid
 
     def reap(self, *, block: bool) -> None:
         """Collect one child that has ended, and raise if it was a component."""
@@ -52,12 +54,15 @@ def run_node(state: State, listener: socket.socket, cni_plugins: Path) -> None:
     components = Components(state.logs)
     components.start(worker.containerd(state, cni_plugins))
     components.start(control_plane.etcd(state))
-    components.start(control_plane.api_server(state, port))
+
+    def start_api_server() -> None:
+        state.api_server_pid.write_text(str(components.start(control_plane.api_server(state, port))))
 
     def api_is_ready() -> bool:
         components.reap(block=False)
         return _is_ready(state, port)
 
+    start_api_server()
     wait_until(api_is_ready, "the API server", timeout=120)
     components.start(control_plane.controller_manager(state))
     components.start(control_plane.scheduler(state))
@@ -65,7 +70,13 @@ def run_node(state: State, listener: socket.socket, cni_plugins: Path) -> None:
     components.start(worker.kube_proxy(state))
     components.start(worker.coredns(state))
     while True:
-        components.reap(block=True)
+        try:
+            components.reap(block=True)
+        except SandboxError as error:
+            if not (str(error).startswith("kube-apiserver") and state.api_server_hold.exists()):
+                raise
+            wait_until(lambda: not state.api_server_hold.exists(), "leave to restart the API server", timeout=600)
+            start_api_server()
 
 
 def _is_ready(state: State, port: int) -> bool:

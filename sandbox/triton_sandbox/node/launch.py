@@ -18,6 +18,7 @@ from triton_sandbox.node.state import State
 from triton_sandbox.sandbox import Sandbox
 
 GPUS = 6
+CTR = ("ctr", "--namespace=k8s.io")
 
 
 def start(state: State) -> None:
@@ -65,6 +66,10 @@ def await_schedulable(sandbox: Sandbox) -> None:
 
 def import_image(sandbox: Sandbox, archive: bytes) -> None:
     """Put a `docker save` archive where the kubelet finds it."""
+    on_node(sandbox, *CTR, "images", "import", "-", stdin=archive)
+
+
+def on_node(sandbox: Sandbox, *command: str, stdin: bytes = b"") -> str:
+    """Run a command among the node's own processes, files and interfaces."""
     enter = sandbox.require_init().nsenter("mount", "net", "pid")
-    ctr = ("ctr", "--namespace=k8s.io", "images", "import", "-")
-    run(*enter, *ctr, env=node_env(sandbox.state), stdin=archive)
+    return run(*enter, *command, env=node_env(sandbox.state), stdin=stdin)

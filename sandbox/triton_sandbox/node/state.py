@@ -38,6 +38,16 @@ class State:
         return self.config / "resolv.conf"
 
     @property
+    def api_server_pid(self) -> Path:
+        """As the node sees it."""
+        return self.folder / "api-server.pid"
+
+    @property
+    def api_server_hold(self) -> Path:
+        """While this exists the API server may end, and it is started again when this goes."""
+        return self.folder / "api-server.hold"
+
+    @property
     def _marker(self) -> Path:
         return self.folder / ".triton-sandbox"
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from triton_sandbox.commands import wait_until
 from triton_sandbox.errors import SandboxError
@@ -41,6 +41,13 @@ def client_pod(name: str, image: str) -> dict[str, Any]:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 
+class Client(Protocol):
+    @property
+    def env(self) -> Mapping[str, str]: ...
+
+    def python(self, code: str, *arguments: str) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class ClientPod:
     namespace: str
@@ -56,7 +63,7 @@ class Traffic:
     """A context manager. `replies` grows while it is open, by one gRPC and one HTTP reply each interval."""
 
     def __init__(
-        self, pod: ClientPod, host: str, model: str, version: str = "", interval: float = 0.05, crowd: int = 0
+        self, pod: Client, host: str, model: str, version: str = "", interval: float = 0.05, crowd: int = 0
     ) -> None:
         """`crowd` adds so many more HTTP clients."""
         command = pod.python(CLIENT.read_text(), host, model, version, str(interval), str(crowd))

@@ -15,7 +15,7 @@ import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 
-LONGEST_RUN = 900
+LONGEST_RUN = 3 * 3600
 PATIENCE = 20
 
 

@@ -35,7 +35,6 @@ async def follow(remote: Remote, limit: float | None, show: Callable[[str, str],
                     if not error.may_pass:
                         raise
                     progress = Progress("waiting", "Reconnecting", remote.explain(error))
-                    await asyncio.sleep(error.retry_after)
                 else:
                     now, progress = latest or now, judge(latest, uid)
     except TimeoutError:

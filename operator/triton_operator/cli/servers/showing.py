@@ -46,7 +46,6 @@ async def _look_again(remote: Remote) -> list[Json]:
             if not error.may_pass:
                 raise
             terminal.warn(remote.explain(error))
-            await asyncio.sleep(error.retry_after)
 
 
 def _print(resources: list[Json], namespace: str) -> None:

@@ -1,6 +1,7 @@
 """Every rule that can be decided without a server, one topic to a module.
 
-An error means that Triton would refuse the model or crash on it. What it would serve is at most a warning.
+An error means that Triton would refuse the model or crash on it. What it would serve is at most a warning,
+unless it reads outside the repository.
 """
 
 from collections.abc import Mapping
@@ -13,13 +14,14 @@ from triton_operator.modelconfig.rules import (
     general,
     instances,
     members,
+    paths,
     sequences,
     tensors,
     warmups,
 )
 from triton_operator.modelconfig.rules.subject import Subject
 
-_TOPICS = (general, folder, tensors, batching, sequences, instances, warmups, ensembles)
+_TOPICS = (general, folder, paths, tensors, batching, sequences, instances, warmups, ensembles)
 
 
 def check(models: Mapping[str, Model], context: Context) -> list[Finding]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from triton_operator.modelconfig.findings import Finding
+from triton_operator.modelconfig.rules.paths import escapes
 from triton_operator.modelconfig.rules.subject import FILE_BACKENDS, Subject
 
 _POLICY = ("version_policy",)
@@ -135,7 +136,7 @@ def _named_files(model: Subject) -> Iterator[Finding]:
                 f'output "{output.name}" takes its labels from {file}, which is not in the model\'s folder. '
                 "Put it beside config.pbtxt, or remove label_filename.",
             )
-        elif file and not model.has(file):
+        elif file and not model.has(file) and not escapes(".", file):
             yield model.warning(
                 "label-file",
                 at,

@@ -21,7 +21,7 @@ _DECIDED_BY: dict[str, tuple[str, ...]] = {
             *("name", "max-batch-size", "metric-tag", "metric-control", "response-cache", "template"),
             *("tensor-dims", "tensor-format", "tensor-repeated", "reshape", "preserve-ordering"),
             *("sequence-control", "sequence-state", "slot-utilization", "warmup-skipped", "warmup-data"),
-            *("instance-count", "instance-gpus", "ensemble-setting"),
+            *("instance-count", "instance-gpus", "ensemble-setting", "path-escape"),
         ),
         (),
     ),

@@ -1,0 +1,100 @@
+"""The installed operator, as its administrator sees it."""
+
+import json
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.cluster.harness import eventually
+
+CHART = Path(__file__).parents[2] / "charts/triton-operator"
+SELECTOR = "--selector=app.kubernetes.io/name=triton-operator"
+
+
+class Operator:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        (self.deployment,) = cluster.get("deployments", "-A", SELECTOR)["items"]
+        metadata = self.deployment["metadata"]
+        self.namespace, self.name = metadata["namespace"], metadata["name"]
+        self.release = metadata["annotations"]["meta.helm.sh/release-name"]
+        self.account = f"system:serviceaccount:{self.namespace}:{self.name}"
+        self.args = self.deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+
+    def kubectl(self, *args):
+        return self.cluster.kubectl("-n", self.namespace, *args)
+
+    def helm(self, verb, *args):
+        return self.cluster.run("helm", verb, self.release, *args, "-n", self.namespace).stdout
+
+    def pods(self):
+        return self.cluster.get("-n", self.namespace, "pods", SELECTOR)["items"]
+
+    def holder(self):
+        return self.kubectl("get", "lease", self.name, "-o=jsonpath={.spec.holderIdentity}")
+
+    def leader(self):
+        def holding():
+            holder = self.holder()
+            return next((pod for pod in self.pods() if pod["metadata"]["name"] == holder), None)
+
+        return eventually(holding, "a leader")
+
+    def settle(self):
+        self.kubectl("rollout", "status", "deployment", self.name, "--timeout=180s")
+        replicas = int(self.kubectl("get", "deployment", self.name, "-o=jsonpath={.spec.replicas}"))
+        eventually(lambda: len(self.pods()) == replicas, f"{replicas} operator pods")
+
+    def _run(self, replicas, args):
+        changes = {"/spec/replicas": replicas, "/spec/template/spec/containers/0/args": args}
+        patch = [{"op": "replace", "path": path, "value": value} for path, value in changes.items()]
+        self.kubectl("patch", "deployment", self.name, "--type=json", "-p", json.dumps(patch))
+        self.settle()
+
+    @contextmanager
+    def running(self, replicas, *args):
+        """With more arguments, and afterwards as it was."""
+        spec = self.cluster.get("-n", self.namespace, "deployment", self.name)["spec"]
+        before = spec["template"]["spec"]["containers"][0]["args"]
+        try:
+            self._run(replicas, [*before, *args])
+            yield
+        finally:
+            self._run(spec["replicas"], before)
+
+    def down(self):
+        return self.running(0)
+
+    def kill_leader(self, faults):
+        """With no last words, and for good. Returns once another leads."""
+        pod = self.leader()
+        faults.signal(pod, "operator", signal.SIGSTOP)  # or the kubelet would restart it under the same name
+        self.kubectl("delete", "pod", pod["metadata"]["name"], "--grace-period=1", "--wait=false")
+        eventually(lambda: self.holder() not in ("", pod["metadata"]["name"]), "another leader")
+
+    def metric(self, pod, name):
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod['metadata']['name']}:8080/proxy/metrics"
+        lines = self.cluster.kubectl("get", "--raw", path).splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
+
+    def may(self, *what):
+        return (
+            self.cluster.run("kubectl", "auth", "can-i", *what, f"--as={self.account}", check=False).stdout == "yes\n"
+        )
+
+
+def writes(cluster):
+    """Every write that the API server has had of a kind that, at rest, only the operator writes; no-ops too."""
+    verbs = {
+        "inferencemodels": ("PATCH",),
+        "secrets": ("POST", "PUT"),
+        **dict.fromkeys(("services", "configmaps", "controllerrevisions"), ("APPLY",)),
+        **dict.fromkeys(("deployments", "poddisruptionbudgets"), ("APPLY",)),
+    }
+    return sum(
+        float(line.split()[-1])
+        for line in cluster.kubectl("get", "--raw", "/metrics").splitlines()
+        if line.startswith("apiserver_request_total{")
+        for kind, wanted in verbs.items()
+        if f'resource="{kind}"' in line and any(f'verb="{verb}"' in line for verb in wanted)
+    )

@@ -1,0 +1,156 @@
+"""A leader that freezes, a watch that dies, an API server that is overloaded, and servers that hang.
+
+The operators here are real processes on the real API server, behind a fake front that brings the fault.
+"""
+
+import json
+import selectors
+import signal
+import socket
+import threading
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+
+from tests.cluster.fake_front import FakeFront
+from tests.cluster.harness import eventually
+from tests.cluster.models import manifest, model
+from triton_operator.controller.term import TURNS
+
+pytestmark = pytest.mark.alone
+
+IDLE = manifest({"m": model(2)}, replicas=0)
+
+
+@pytest.fixture
+def front(cluster, operator):
+    with operator.down(), FakeFront(cluster) as front:
+        yield front
+
+
+@pytest.fixture
+def start(ns, tmp_path, front):
+    with ExitStack() as stack:
+        yield lambda name, *args, at=front: stack.enter_context(at.operator(tmp_path, ns.name, name, *args))
+
+
+def surge(ns):
+    return ns.get("deployment", "web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"]
+
+
+def test_a_leader_that_is_frozen_in_mid_pass_writes_nothing_when_it_wakes(ns, cluster, front, start):
+    first = start("first", "--lease-seconds=5")
+    web = ns.serve(IDLE)
+    frozen = threading.Event()
+
+    def freeze(request):
+        if request.method == "PATCH" and "/services/" in request.path and not frozen.is_set():
+            first.process.send_signal(signal.SIGSTOP)  # the answer then waits in its socket
+            frozen.set()
+
+    with FakeFront(cluster) as other:
+        second = start("second", "--lease-seconds=5", at=other)
+        assert (first.leads, second.leads) == (True, False)
+        front.before_each_piece = freeze
+        web.patch(service={"annotations": {"a": "b"}}, rollout={"maxSurge": 2})
+        eventually(frozen.is_set, "its first write")
+        web.patch(rollout={"maxSurge": 3}).ready()
+        assert second.leads
+
+        asleep = len(front.requests)
+        first.process.send_signal(signal.SIGCONT)
+        eventually(lambda: sum("/leases/" in each.path for each in front.requests[asleep:]) > 5, "it to stand by")
+        assert [each for each in front.requests[asleep:] if each.method != "GET"] == []
+        assert (first.leads, surge(ns)) == (False, 3)
+
+        second.process.kill()
+        web.patch(rollout={"maxSurge": 4}).ready()
+        assert (first.leads, surge(ns)) == (True, 4)
+
+
+def test_liveness_fails_for_a_dead_watch_and_not_for_a_dead_api_server(ns, front, start):
+    running, revived = start("only", "--resync-seconds=2"), threading.Event()
+    web = ns.serve(IDLE)
+    assert running.page("/healthz") == "ok"
+
+    front.before_each_piece = lambda request: "inferencemodels?watch" in request.path and revived.wait(600)
+    web.patch(rollout={"maxSurge": 2})
+    eventually(
+        lambda: running.page("/healthz") == "503changes no longer arrive for inferencemodels", "it to be noticed"
+    )
+    assert surge(ns) == 1
+
+    front.instead = lambda _: (503, {})
+    eventually(lambda: running.page("/healthz") == "ok", "a restart to be of no use")
+    front.instead = lambda _: None
+    revived.set()
+    web.ready()
+    assert surge(ns) == 2
+
+
+def test_retry_after_holds_back_every_resource_but_not_the_lease(ns, front, start):
+    running, refused = start("only", "--lease-seconds=5"), []
+    web = ns.serve(IDLE)
+
+    def refuse_once(request):
+        if request.method == "PATCH" and not refused:
+            refused.append(request)
+            return 429, {"Retry-After": "6"}
+        return None
+
+    front.instead = refuse_once
+    web.patch(rollout={"maxSurge": 2})
+    (refusal,) = eventually(lambda: refused, "a write")
+    other = ns.model(manifest({"m": model(2)}, replicas=0, name="other"))
+    web.ready()
+    other.ready()
+    meanwhile = [each for each in front.requests if refusal.at < each.at < refusal.at + 6]
+    assert [each for each in meanwhile if each.is_work] == []
+    assert any(each.method == "PUT" and "/leases/" in each.path for each in meanwhile)
+    assert (running.leads, surge(ns), "ReconcileFailed" in dict(web.events())) == (True, 2, False)
+
+
+class FakeHungAgents:
+    """They accept connections and never answer. So many real pods would not fit the machine."""
+
+    ADDRESS = "127.80.10.1"
+
+    def __init__(self):
+        self._listener, self._selector = socket.create_server((self.ADDRESS, 8010)), selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+
+    def waiting(self):
+        while events := self._selector.select(0):
+            for key, _ in events:
+                if key.fileobj is self._listener:
+                    self._selector.register(self._listener.accept()[0], selectors.EVENT_READ)
+                elif not key.fileobj.recv(4096):
+                    self._selector.unregister(key.fileobj).fileobj.close()
+        return len(self._selector.get_map()) - 1
+
+    def close(self):
+        for key in list(self._selector.get_map().values()):
+            key.fileobj.close()
+
+    def pod_of(self, resource, client):
+        name = resource["metadata"]["name"]
+        labels = {"triton-operator.dev/name": name, "triton-operator.dev/owner": resource["metadata"]["uid"]}
+        spec = client["spec"] | {"schedulerName": "none", "nodeName": ""}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": spec}
+
+
+def test_hung_servers_hold_up_no_other_resource(ns, cluster, client, start, request):
+    agents, count = FakeHungAgents(), 5 * TURNS
+    request.addfinalizer(agents.close)
+    listed = partial(dict, apiVersion="v1", kind="List")
+    hung = ns.apply(listed(items=[manifest({"m": model(2)}, 0, f"hung-{number}") for number in range(count)]))["items"]
+    shape = cluster.get("pod", client.name, "-n", client.namespace)
+    pods = ns.apply(listed(items=[agents.pod_of(each, shape) for each in hung]))["items"]
+    addressed = json.dumps(listed(items=[pod | {"status": {"podIP": agents.ADDRESS}} for pod in pods]))
+    ns.kubectl("replace", "--subresource=status", "-f", "-", stdin=addressed)
+
+    start("only")
+    eventually(lambda: agents.waiting() == count, "every one to be waited for at once", every=0.05)
+    ns.serve(IDLE).patch(rollout={"maxSurge": 2}).ready()
+    assert surge(ns) == 2

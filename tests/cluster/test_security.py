@@ -1,0 +1,141 @@
+"""Only the operator controls a server, it reads nobody's Secrets, and a spec's text stays text."""
+
+import base64
+import json
+
+import pytest
+
+from tests.cluster.harness import eventually
+from tests.cluster.models import config, manifest, model, tensor
+from tests.cluster.operator import Operator
+from tests.cluster.test_stores import set_secret
+
+CONTROL = """
+import json, sys, tritonclient.grpc as grpc, tritonclient.http as http
+said = {}
+for library, port, header in ((grpc, 8001, "triton-grpc-protocol-operator-key"), (http, 8000, "operator-key")):
+    client = library.InferenceServerClient(f"{sys.argv[1]}:{port}")
+    key = {"headers": {header: sys.argv[2]} if sys.argv[2:] else None}
+    calls = {
+        "load": lambda: client.load_model("m", **key),
+        "upload": lambda: client.load_model("new", config="{}", files={"file:1/model.py": b"pass"}, **key),
+        "unload": lambda: client.unload_model("new", **key),
+        "logging": lambda: client.update_log_settings({"log_info": True}, **key),
+        "tracing": lambda: client.update_trace_settings(settings={"trace_rate": "1000"}, **key),
+        "shared memory": lambda: client.get_system_shared_memory_status(**key),
+    }
+    for name, call in calls.items():
+        try:
+            call()
+            said[f"{port} {name}"] = "allowed"
+        except Exception as error:
+            said[f"{port} {name}"] = str(error)
+print(json.dumps(said))
+"""
+
+
+def key_in(ns, secret):
+    return base64.b64decode(ns.get("secret", secret)["data"]["key"]).decode()
+
+
+def test_only_its_own_key_controls_a_server(ns):
+    web = ns.serve(manifest({"m": model(2)}))
+    ns.serve(manifest({"m": model(2)}, replicas=0, name="other"))
+
+    def refusals(*key):
+        said = ns.python(CONTROL, web.host, *key)
+        assert len(said) == 12
+        return sum("restricted" in answer for answer in said.values())
+
+    assert [refusals(), refusals(key_in(ns, "other-control")), refusals(key_in(ns, "triton-operator-seed"))] == [12] * 3
+    assert web.answers() == [2]
+    assert refusals(key_in(ns, "web-control")) == 0
+    (pod,) = web.pods()
+    assert web.in_pod(pod, "touch /models/m/1/x 2>&1 || true").count("Read-only") == 1
+    assert web.in_pod(pod, "ls /var/run/secrets 2>/dev/null || true", container="agent") == ""
+
+
+def test_the_operator_reads_one_secret_and_cannot_overwrite_a_users(ns, cluster):
+    operator = Operator(cluster)
+    set_secret(ns, "web-control", {"password": "theirs"})
+    before = ns.get("secret", "web-control")
+    for verb in ("get", "list", "watch", "patch", "delete"):
+        for what in ("secrets", "secrets/web-control"):
+            assert not operator.may(verb, what, "-n", ns.name), (verb, what)
+            assert not operator.may(verb, what, "-n", operator.namespace), (verb, what)
+    assert not operator.may("create", "pods", "--subresource=exec", "-n", ns.name)
+    assert operator.may("get", "secrets/triton-operator-seed", "-n", ns.name)
+
+    web = ns.model(manifest({"m": model(2)}, replicas=0))
+    stalled = web.stalled()
+    assert (stalled["reason"], "Secret web-control already exists" in stalled["message"]) == ("NameTaken", True)
+    assert "theirs" not in stalled["message"]
+    assert (ns.get("secret", "web-control"), ns.get("deployments,services")["items"]) == (before, [])
+    ns.kubectl("delete", "secret", "web-control")
+    web.reason("ScaledToZero")
+
+
+def test_secrets_that_are_deleted_or_edited_come_back_and_a_new_seed_changes_the_key(ns):
+    web = ns.serve(manifest({"m": model(2)}, rollout={"drain": "1s"}))
+    lives, (pod,), secrets = web.lives(), web.pods(), ("web-control", "triton-operator-seed")
+    keys = [key_in(ns, each) for each in secrets]
+
+    def are_back():
+        # Or the kubelet and the operator would each take their time to look.
+        ns.kubectl("annotate", "pod", pod["metadata"]["name"], "--overwrite", f"look={len(looks)}")
+        looks.append(found := ns.get("secrets")["items"])
+        return len(found) == 2 and [key_in(ns, each) for each in secrets] == keys
+
+    looks = []
+    ns.kubectl("delete", "secrets", *secrets)
+    eventually(are_back, "both", every=1)
+    ns.kubectl("patch", "secret", "web-control", "-p", json.dumps({"stringData": {"key": "edited"}}))
+    eventually(are_back, "the key", every=1)
+    assert web.lives() == lives
+
+    ns.kubectl("patch", "secret", "triton-operator-seed", "-p", json.dumps({"stringData": {"key": "another1"}}))
+    web.patch(service={"annotations": {"look": "now"}})
+    eventually(lambda: (now := web.lives()) and not now.keys() & lives.keys(), "new pods")
+    web.patch(models={"m": model(3)}).ready()
+    assert (web.answers(), key_in(ns, "web-control") == keys[0]) == ([3], False)
+
+
+def test_arguments_and_file_names_are_never_shell_syntax(ns):
+    text = "$(TRITON_OPERATOR_KEY) $$ $(touch /tmp/run) `touch /tmp/run`; touch /tmp/run \"' * #\n$HOME"
+    name = "$(touch run) `touch run`; *"
+    spec = model(2)
+    spec["files"][name] = {"inline": "text"}
+    server = {"args": [f"--id={text}"]}
+    web = ns.serve(manifest({"m": spec}, server=server))
+    (pod,) = web.pods()
+    assert web.in_pod(pod, "cat /proc/1/cmdline").split("\0")[-2:] == [f"--id={text}", ""]
+    assert web.in_pod(pod, "ls /models/m; ls /tmp/run 2>/dev/null; true").splitlines() == [name, "1", "config.pbtxt"]
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        {"../m": model(2)},
+        {"m; id": model(2)},
+        {"--m": model(2)},
+        {"m": {"files": {"../other/1/model.py": {"inline": ""}}}},
+        {"m": {"files": {"/etc/passwd": {"inline": ""}}}},
+        {"m": {"source": {"uri": "pvc://claim/../../secrets"}}},
+        {"m": model(2, config=config(default_model_filename="../../../tmp/model.py"))},
+        {"m": model(2, config=config(output=[tensor("OUT") | {"label_filename": "../../proc/1/cmdline"}]))},
+    ],
+    ids=["name", "semicolon", "dashes", "file", "absolute", "claim", "model file", "labels"],
+)
+def test_a_name_or_path_that_would_leave_the_repository_reaches_no_pod(ns, models):
+    applied = ns.cluster.run("kubectl", "-n", ns.name, "apply", "-f=-", stdin=json.dumps(manifest(models)), check=False)
+    if applied.returncode:
+        assert "is invalid" in applied.stderr
+    else:
+        assert ns.model(manifest(models)).stalled()["reason"] == "InvalidSpec"
+    assert ns.get("deployments")["items"] == []
+
+
+def test_the_namespaces_of_the_operator_and_the_servers_enforce_the_restricted_level(ns, cluster):
+    for namespace in (ns.name, Operator(cluster).namespace):
+        plain = cluster.run("kubectl", "-n", namespace, "run", "plain", "--image=any", "--dry-run=server", check=False)
+        assert 'violates PodSecurity "restricted' in plain.stderr
