@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install check test demo bench generate
+.PHONY: help install check test demo soak bench generate
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -23,10 +23,15 @@ test: install ## Run every test, on a real cluster where one is needed
 demo: install ## Change a model under live traffic, on a real cluster
 	$(BIN)/triton-sandbox demo
 
-bench: install ## Time a rollout, a download, scaling, lint and tuning, each against its peer or target
+soak: install ## Mix changes and faults under load for 20 minutes; SOAK="--seed=2 --minutes=60" for others
+	$(BIN)/python -m tests.soak $(SOAK)
+
+bench: install ## Measure rollouts, downloads, scaling, fail-over, 1,000 resources, lint and tuning
 	$(BIN)/python -m benchmarks.rollout
 	$(BIN)/python -m benchmarks.fetch
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.failover
+	$(BIN)/python -m benchmarks.capacity
 	$(BIN)/python -m benchmarks.lint
 	$(BIN)/python -m benchmarks.tuning
 

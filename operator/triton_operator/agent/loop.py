@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 TICK = 0.025
 BUSY_TICK = 0.1  # these do more, and the end of a job wakes the loop anyway
+RESTING_TICK = 0.15  # the first order of a rollout may wait so long; at TICK, an idle agent takes 2% of a core
+REST_AFTER = 60.0
 AFTER_A_FAULT = 1.0
 
 
@@ -47,6 +50,7 @@ class Agent:
         self._wake = threading.Event()
         self._problems: dict[str, Problem] = {}
         self._done: tuple[Orders, str] | None = None
+        self._stirred_at = 0.0
         data = folders.data
         self._store = store = Store(data / names.STORE, data / "ledgers")
         self._lookout = Lookout(store)
@@ -60,7 +64,8 @@ class Agent:
 
     def run(self) -> None:
         while True:
-            self._wake.wait(AFTER_A_FAULT if self._problems else TICK if self.fetcher.idle else BUSY_TICK)
+            idle_tick = RESTING_TICK if time.monotonic() > self._stirred_at + REST_AFTER else TICK
+            self._wake.wait(AFTER_A_FAULT if self._problems else idle_tick if self.fetcher.idle else BUSY_TICK)
             self._wake.clear()
             self.tick()
 
@@ -72,6 +77,7 @@ class Agent:
             self._done = None
         if self._done and self._done[0] is orders and self._done[1] == boot:
             return
+        self._stirred_at = time.monotonic()
         finished = bool(orders.digest) and self._follow_or_report(orders, boot)
         self._done = (orders, boot) if finished else None
         state, findings = self.memory.state, self.fetcher.findings

@@ -2,6 +2,7 @@
 
 from triton_operator.api import names
 from triton_operator.api.resource import InferenceModel
+from triton_operator.api.status import Status
 from triton_operator.controller.children import Children
 from triton_operator.kube.kinds import CONTROLLER_REVISION
 from triton_operator.revisions.revision import FORMAT, Revision
@@ -37,11 +38,19 @@ class Archive:
         self._known = {key: entry for key, entry in self._known.items() if key in needed} | self._stored
         return {key: entry.revision for key, entry in self._known.items()}
 
+    def shelve(self, status: Status) -> None:
+        """Between passes, keep only those in use: the ten of a history would be most of the operator's memory."""
+        needed = history.in_use(status)
+        self._parsed = {uid: revision for uid, revision in self._parsed.items() if revision.id in needed}
+        self._known, self._stored = {key: entry for key, entry in self._known.items() if key in needed}, {}
+
     async def write(self, world: World) -> None:
         entries = history.updated(world, self._known)
-        for body in self._children.all(CONTROLLER_REVISION):
-            key = body["data"]["id"]
-            if key in self._stored and (key not in entries or entries[key].revision != self._stored[key].revision):
+        outdated = {
+            key for key, old in self._stored.items() if key not in entries or entries[key].revision != old.revision
+        }
+        for body in self._children.all(CONTROLLER_REVISION) if outdated else ():
+            if body["data"]["id"] in outdated:
                 await self._children.delete(CONTROLLER_REVISION, body)
         for key, entry in entries.items():
             if entry != self._stored.get(key):

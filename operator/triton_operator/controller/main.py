@@ -1,6 +1,7 @@
 """The controller's process. A standby watches too, so that it can take over at once."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -34,6 +35,9 @@ class Options:
 
 def run(options: Options) -> None:
     logging.getLogger("kopf").setLevel(logging.WARNING)  # it logs every event that it has handled
+    # Parsed JSON has no cycles, and would set off collections that walk all that was imported.
+    gc.freeze()
+    gc.set_threshold(20_000)
     asyncio.run(_run(options))
 
 

@@ -71,6 +71,7 @@ class Reconciler:
             self._fleet.call(call, plan.world.spec)
         entered = await self.reporter.save(body, plan.status)
         self._meter = plan.world.meter
+        self._archive.shelve(plan.status)
         await self.reporter.tell(body, [*plan.world.events, *entered, *await self._act(plan.world, writes)])
         return OBSTRUCTED if world.obstacle else plan.again
 

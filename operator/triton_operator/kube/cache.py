@@ -1,10 +1,11 @@
 """The watched objects, grouped by the resource that they belong to.
 
 The answers to our own writes go in too, so a decision never sees a world from before its last action.
-Objects are kept as JSON text, which takes a tenth of the memory of its dictionaries.
+Objects are kept as compressed JSON, which takes a twentieth of the memory of their dictionaries.
 kopf's indexes are not used: their start-up cost grows with the square of the number of objects.
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -43,10 +44,10 @@ def owner_of(kind: Kind, body: Json) -> Key:
 class _Entry(NamedTuple):
     version: int
     owner: Key
-    text: bytes
+    packed: bytes
 
     def body(self) -> Json:
-        body: Json = from_json(self.text)
+        body: Json = from_json(zlib.decompress(self.packed))
         return body
 
 
@@ -81,7 +82,7 @@ class Cache:
                 return
             self.evict(kind, key, version, notify=notify and old.owner != owner)
         metadata = {field: value for field, value in body["metadata"].items() if field != "managedFields"}
-        self._objects[kind][key] = _Entry(version, owner, to_json({**body, "metadata": metadata}))
+        self._objects[kind][key] = _Entry(version, owner, zlib.compress(to_json({**body, "metadata": metadata}), 1))
         self._families.setdefault((kind, owner), set()).add(key)
         if notify:
             self.on_change(owner)

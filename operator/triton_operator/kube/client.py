@@ -9,18 +9,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 from kubernetes.aio import config
 from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.client.configuration import Configuration
+from pydantic_core import from_json
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.kube.kinds import POD, Kind, Selector
 
 TIMEOUT = 20.0
-PAGE = 500
+PAGE = 250
 LONGEST_QUIET = 300
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -66,6 +68,8 @@ class Client:
     def __init__(self, loaded: Any, fence: Callable[[], Awaitable[None]] | None = None) -> None:
         """Every write first waits for `fence`."""
         self._fence, self._quiet_until = fence, 0.0
+        # Looking for a proxy and a .netrc, in a thread, is half the cost of a request.
+        loaded.client_session_kwargs = {"trust_env": bool(getproxies())}
         self._api = ApiClient(loaded)
         self._api.user_agent = names.MANAGER
 
@@ -107,7 +111,7 @@ class Client:
         raise ApiError(response.status, message)
 
     async def _json(self, *request: Any, **options: Any) -> Json:
-        answer: Json = json.loads(await self._send(*request, **options))
+        answer: Json = from_json(await self._send(*request, **options))
         return answer
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:

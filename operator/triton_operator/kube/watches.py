@@ -81,8 +81,22 @@ def _settings(period: float) -> kopf.OperatorSettings:
     settings.scanning.disabled = True  # needs no permission on CRDs or namespaces
     settings.posting.enabled = False
     settings.persistence.finalizer = f"{names.GROUP}/unused"  # kopf strips its default from all that it watches
+    settings.persistence.diffbase_storage = _NothingToCompare()
     settings.queueing.idle_timeout = 0.1
     return settings
+
+
+class _NothingToCompare(kopf.DiffBaseStorage):
+    """kopf would copy every object three times, for a difference that only its other handlers use."""
+
+    def build(self, *, body: kopf.Body, extra_fields: object = None) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, *, body: kopf.Body) -> None:
+        return None
+
+    def store(self, *, body: kopf.Body, patch: kopf.Patch, essence: kopf.BodyEssence) -> None:
+        pass
 
 
 async def _login(**_: Any) -> kopf.ConnectionInfo:
