@@ -28,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("profile", help="run as an InferenceProfile's Job")
     agent = commands.add_parser("agent", help="run as a server pod's sidecar")
     agent.add_argument("--template", required=True, help="the pod template that this pod was made from")
+    agent.add_argument("--drain", type=float, default=0, help="seconds for clients to leave before Triton is ended")
     agent.add_argument("--storage-bytes", type=int, help="the most that model files may take")
     agent.add_argument(
         "--keep-free-percent",
@@ -45,7 +46,7 @@ def main() -> None:
     if options.command == "agent":
         from triton_operator.agent.main import supervise, work
 
-        supervise(lambda: work(options.template, options.storage_bytes, options.keep_free_percent / 100))
+        supervise(lambda: work(options.template, options.drain, options.storage_bytes, options.keep_free_percent / 100))
     if options.command == "profile":
         from triton_operator.profiler import job
 

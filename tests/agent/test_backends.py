@@ -1,35 +1,28 @@
 import pytest
 
-from triton_operator.agent.backends import SIGHTINGS, Backends
+from triton_operator.agent.backends import Backends
 
-
-def process(pid, state="S", region="a", birth=None, program="/opt/python/triton_python_backend_stub"):
-    stat = f"{pid} (odd) name) {state} {'0 ' * 18}{birth or pid} 0\n"
-    command = "" if state == "Z" else f"{program}\0/models/m/2/model.py\0region_{region}\0size\0"
-    return f"==> /proc/{pid}/stat <==\n{stat}\n==> /proc/{pid}/cmdline <==\n{command}\n"
-
-
-def lasting(*processes):
-    return ["".join(processes)] * SIGHTINGS
+DRAIN = 8
 
 
 @pytest.mark.parametrize(
-    ("listings", "dead"),
+    ("looks", "died", "ended"),
     [
-        ([process(5), *lasting(process(5, "Z"))], [5]),
-        ([process(5), *lasting(process(5, "Z")), ""], []),
-        ([process(5), *lasting(process(5, "Z"))[1:]], []),
-        ([process(5) + process(6, region="b"), *lasting(process(5), process(6, "Z"))], [6]),
-        ([process(10) + process(9), *lasting(process(9), process(10, "Z"))], []),
-        ([process(5) + process(6), process(6), *lasting(process(6, "Z"))], []),
-        ([process(5), *lasting(process(5, "Z", birth=99))], []),
-        ([process(5, program="python3"), *lasting(process(5, "Z"))], []),
-        (["==> /proc/5/stat <==\njunk"], []),
+        ([(0, "5"), (2, "5")], False, False),
+        ([(0, "5"), (3, "5")], True, False),
+        ([(0, "5"), (16, "5 6")], True, False),
+        ([(0, "5"), (17, "5 6")], True, True),
+        ([(0, "5"), (4, "5"), (17, "")], False, False),
+        ([(0, "5"), (2, "6"), (4, "7")], False, False),
+        ([(0, "5 trial"), (60, "5 trial")], False, False),
+        ([(0, "5 trial"), (60, "5"), (62, "5")], False, False),
     ],
-    ids=["dead", "collected", "ending", "one of two", "fork", "orphan", "pid used again", "no stub", "junk"],
+    ids=["ending", "dead", "draining", "drained", "collected", "one after another", "in a trial", "after a trial"],
 )
-def test_which_processes_count_as_dead(listings, dead, tmp_path):
-    backends = Backends(tmp_path)
-    for listing in listings:
-        backends.note(listing)
-    assert [(each.pid, stub.model, stub.version) for each, stub in backends.dead.items()] == [(n, "m", 2) for n in dead]
+def test_a_lasting_zombie_takes_the_pod_out_of_service_and_then_ends_triton(looks, died, ended, tmp_path):
+    backends = Backends(tmp_path, DRAIN)
+    for now, zombies in looks:
+        (tmp_path / "boot.zombies").write_text(zombies.removesuffix(" trial"))
+        verdict = backends.have_died("boot", now, on_trial=zombies.endswith("trial"))
+    assert (verdict, (tmp_path / "boot.end").exists()) == (died, ended)
+    assert not backends.have_died("next-boot", 99, on_trial=False)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.agent.test_s3 import noise
 from tests.cluster.harness import condition, eventually, holds
-from tests.cluster.models import KILL_AGENT, KILL_BACKEND, check, code, ensemble, instances, manifest, model
+from tests.cluster.models import KILL_AGENT, KILL_BACKEND, check, code, manifest, model
 from tests.cluster.test_stores import CONFIG, set_secret
 from tests.stores.packing import sha256
 from triton_sandbox.faults import NodeClient
@@ -171,32 +171,35 @@ def test_an_operator_that_is_cut_off_says_so_and_rolls_nothing_back(ns, operator
     assert (traffic.failures, web.lives()) == ([], lives)
 
 
-def test_a_killed_python_process_is_noticed_and_its_model_alone_reloaded(ns):
-    # Its own children end and are never collected, which is no fault.
-    forks = code(2, on_load="os.fork() or (time.sleep(2), os._exit(0))")
-    spec = {"m": model(forks, config=model(2)["config"] | instances(2)), "other": model(5), "chain": ensemble("m")}
-    web = ns.serve(manifest(spec))
-    lives, (pod,), before, others = web.lives(), web.pods(), web.processes(), web.processes("other")
-    eventually(
-        lambda: web.in_pod(pod, "cat /proc/[0-9]*/stat | grep -c 'triton_python_b) Z' || true") == "2\n", "forks"
-    )
-    with web.traffic() as traffic:
+def test_a_killed_python_process_is_mended_by_its_pod_and_costs_other_models_nothing(ns):
+    # It is killed in a request. Its own child ends and is never collected, which is no fault.
+    busy = code(2, on_load="os.fork() or os._exit(0)", on_request="time.sleep(0.04)")
+    web = ns.serve(manifest({"m": model(busy), "other": model(5)}, 2))
+    web.patch(suspend=True).ready()
+    victim, before = web.pods()[0], web.processes()
+    (process,) = (who.rpartition("/")[2] for who in before if who.startswith(victim["metadata"]["name"]))
+    with web.traffic("other") as others, web.traffic() as traffic:
         traffic.next(120)
-    assert (traffic.failures, web.processes()) == ([], before)
-
-    web.in_pod(pod, f"kill -9 {min(before).rpartition('/')[2]}")
-    assert "a Python process of m has died" in web.from_now_on().reason("BackendDied")["message"]
-    eventually(lambda: holds({"status": web.status()}, "Ready"), "the mend")
-    assert (len(after := web.processes()), after & before) == (2, set())
-    assert (web.answers("chain"), web.processes("other"), web.lives()) == ([2], others, lives)
-    assert "BackendDied" in dict(web.events())
+        assert (traffic.failures, list(web.lives().values())) == ([], [[0, 0]] * 2)
+        web.in_pod(victim, f"kill -9 {process}")
+        eventually(lambda: sorted(web.lives().values()) == [[0, 0], [0, 1]], "Triton to start again")
+        await_pods(ns, web)
+        traffic.next(2)
+        lost = traffic.failures
+        assert (web.answers(), traffic.answers()) == ([2, 2], {2})
+    assert (others.failures, traffic.failures) == ([], lost)
+    assert "Python model's process died" in ns.kubectl("logs", victim["metadata"]["name"], "--previous")
 
 
 def test_a_candidate_whose_process_dies_is_rolled_back(ns):
     web = ns.serve(manifest({"m": model(2, 3, version=1)}, 2))
-    web.patch(models={"m": {"version": 2}}, rollout=PAUSE).paused()
-    canary = web.pod_that_answers(3)
-    eventually(lambda: "/models/m/2/" in web.in_pod(canary, "cat /run/triton-operator/processes"), "it to be seen")
-    web.in_pod(canary, KILL_BACKEND)
+    lives = web.lives()
+    dies_at_once = {"1/model.py": {"inline": code(2, on_load="os.kill(os.getpid(), 9)")}}
+    assert web.patch(models={"m": {"files": dies_at_once}}).stalled()["reason"] == "LoadFailed"
+
+    web.patch(models={"m": model(2, 3, version=2)}, rollout=PAUSE).paused()
+    assert web.lives() == lives
+    web.in_pod(web.pod_that_answers(3), KILL_BACKEND)
     assert web.stalled()["reason"] == "BackendDied"
+    await_pods(ns, web)
     assert web.answers() == [2, 2]

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.cluster.harness import eventually
-from tests.cluster.models import config, manifest, model, tensor
+from tests.cluster.models import FIND_TRITON, config, manifest, model, tensor
 from tests.cluster.operator import Operator
 from tests.cluster.test_stores import set_secret
 
@@ -55,7 +55,7 @@ def test_only_its_own_key_controls_a_server(ns):
     assert web.in_pod(pod, "ls /var/run/secrets 2>/dev/null || true", container="agent") == ""
 
 
-def test_the_operator_reads_one_secret_and_cannot_overwrite_a_users(ns, cluster):
+def test_the_operator_reads_one_secret_and_leaves_a_users_alone(ns, cluster):
     operator = Operator(cluster)
     set_secret(ns, "web-control", {"password": "theirs"})
     before = ns.get("secret", "web-control")
@@ -94,7 +94,6 @@ def test_secrets_that_are_deleted_or_edited_come_back_and_a_new_seed_changes_the
     assert web.lives() == lives
 
     ns.kubectl("patch", "secret", "triton-operator-seed", "-p", json.dumps({"stringData": {"key": "another1"}}))
-    web.patch(service={"annotations": {"look": "now"}})
     eventually(lambda: (now := web.lives()) and not now.keys() & lives.keys(), "new pods")
     web.patch(models={"m": model(3)}).ready()
     assert (web.answers(), key_in(ns, "web-control") == keys[0]) == ([3], False)
@@ -108,7 +107,7 @@ def test_arguments_and_file_names_are_never_shell_syntax(ns):
     server = {"args": [f"--id={text}"]}
     web = ns.serve(manifest({"m": spec}, server=server))
     (pod,) = web.pods()
-    assert web.in_pod(pod, "cat /proc/1/cmdline").split("\0")[-2:] == [f"--id={text}", ""]
+    assert web.in_pod(pod, f"{FIND_TRITON}; cat /proc/$triton/cmdline").split("\0")[-2:] == [f"--id={text}", ""]
     assert web.in_pod(pod, "ls /models/m; ls /tmp/run 2>/dev/null; true").splitlines() == [name, "1", "config.pbtxt"]
 
 

@@ -175,6 +175,15 @@ def test_a_rollout_that_cannot_reach_its_pods_waits_past_any_deadline():
     assert (cluster.settle(), "Unreachable" in reasons(cluster)) == ("Serving", False)
 
 
+def test_a_canary_that_alone_falls_silent_is_given_up():
+    cluster = serving(rollout=PAUSE)
+    release(cluster, "works 1")
+    cluster.settle()
+    next(pod for pod in cluster.pods if pod.assignment.attempt == cluster.attempt.id).silent = 200
+    cluster.run_until(lambda: cluster.status.holds("Stalled"))
+    assert cluster.reason == "Unreachable"
+
+
 def test_a_rollback_that_cannot_reach_its_pod_does_not_claim_to_be_back():
     cluster = serving()
     release(cluster, "fails 1")

@@ -1,5 +1,6 @@
 """Changes of the spec. A bad one returns the reason that it must stall with."""
 
+from tests.cluster.harness import eventually
 from tests.cluster.models import IMAGE, NEXT_IMAGE, check, instances, manifest, model
 
 
@@ -38,8 +39,10 @@ def version_that_answers_wrongly(scene):
 
 
 def passing_neighbour(scene):
-    scene.web.ns.serve(manifest({"m": model(2)}, name="neighbour", rollout={"drain": "0s"}))
-    scene.web.ns.kubectl("delete", "im/neighbour", "--cascade=foreground")
+    ns = scene.web.ns
+    ns.serve(manifest({"m": model(2)}, name="neighbour", rollout={"drain": "0s"}))
+    ns.kubectl("delete", "im/neighbour")
+    eventually(lambda: "neighbour" not in ns.kubectl("get", "pods,secrets"), "what it owned to go")
 
 
 def other_replicas(scene):

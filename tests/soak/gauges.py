@@ -2,9 +2,13 @@
 
 import statistics
 
+from tests.cluster.models import FIND_TRITON
+
 _OF_PROCESS = "grep VmRSS /proc/{0}/status | tr -dc 0-9; echo; ls /proc/{0}/fd | wc -l"
 _OF_AGENT = f"read agent </proc/1/task/1/children; {_OF_PROCESS.format('$agent')}; du -sk /data | cut -f1"
-_OF_TRITON = f"{_OF_PROCESS.format(1)}; du -skc /dev/shm /tmp /run/triton-operator | tail -1 | cut -f1"
+_OF_TRITON = (
+    f"{FIND_TRITON}; {_OF_PROCESS.format('$triton')}; du -skc /dev/shm /tmp /run/triton-operator | tail -1 | cut -f1"
+)
 
 # By how much the last third of the readings may lie above the first: a share, and an amount.
 LEEWAY = {"memory kB": (0.05, 2048), "descriptors": (0, 4), "disk kB": (0.05, 2048)}

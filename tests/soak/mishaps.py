@@ -2,8 +2,9 @@
 
 import signal
 import time
+from contextlib import suppress
 
-from tests.cluster.harness import eventually, holds
+from tests.cluster.harness import eventually
 from tests.cluster.models import KILL_AGENT, KILL_BACKEND
 
 
@@ -58,18 +59,23 @@ def triton_killed(scene):
 
 
 def backend_killed(scene):
-    pod, ns = scene.victim(), scene.web.ns
+    pod, lives = scene.victim(), scene.web.lives()
     scene.web.in_pod(pod, f"{KILL_BACKEND}; true")
 
-    def is_noticed():
-        gone = not scene.web.in_pod(pod, "grep -l '(triton_python_b) Z' /proc/[0-9]*/stat; true")
-        return gone or not holds(ns.get("pod", pod["metadata"]["name"]), "Ready")
+    def is_mended():
+        return not scene.web.in_pod(pod, "grep -l '(triton_python_b) Z' /proc/[0-9]*/stat; true")
 
-    eventually(is_noticed, "the pod to be unready, or mended")
+    eventually(lambda: scene.web.lives() != lives or _unless_it_ends(is_mended), "a restart, or an unload")
+
+
+def _unless_it_ends(look):
+    with suppress(AssertionError):  # the container went while it was being looked at
+        return look()
+    return False
 
 
 OF_THE_OPERATOR = (none, leader_frozen, leader_killed, child_deleted)
 # While pods come and go these would aim at nothing; and with no API server, no Service learns that a pod has gone.
 OTHERS = (api_server_restarted, operator_cut_off, agent_killed, pod_deleted, triton_killed, backend_killed)
 COST_REQUESTS = (triton_killed, backend_killed)
-COST_PODS = (triton_killed, pod_deleted)
+COST_PODS = (*COST_REQUESTS, pod_deleted)

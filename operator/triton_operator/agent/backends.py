@@ -1,69 +1,42 @@
-"""Notice a Python model's process that has died.
+"""Have Triton started again when a Python model's process has died.
 
-Triton goes on calling such a model ready, and fails each request to that instance. It does not collect the process
-until the model is unloaded, so a zombie is the sign. The agent cannot see Triton's processes, and must not share
-them, since models could then read its keys. So the start script writes them down every second.
+Triton goes on calling such a model ready, and fails each request to that instance. A reload is no mend: if the
+process died in a request, the old copy of the model never unloads. Triton does not collect the process, so a zombie
+is the sign. The agent must not share Triton's processes, since models could then read its keys, so the start script
+names the zombies in one file, and ends Triton when the agent makes another.
 """
 
-import re
-from dataclasses import dataclass
+import logging
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from triton_operator.api import names
 
-SIGHTINGS = 3  # a process that ends in good order is a zombie for a moment too
-LONGEST_LIST = 2**20
+log = logging.getLogger(__name__)
 
-_SECTION = re.compile(r"^==> /proc/(\d+)/(stat|cmdline) <==\n(.*)", re.MULTILINE)
-_STAT = re.compile(r".*\) (\S)(?: \S+){18} (\d+)")
-_STUB = re.compile(rf"[^\0]*triton_python_backend_stub\0/{names.MODELS}/([^/\0]+)/(\d{{1,18}})/[^\0]*\0([^\0]+)\0")
-
-
-class Process(NamedTuple):
-    birth: int
-    pid: int
-
-
-@dataclass
-class Stub:
-    model: str
-    version: int
-    region: str  # its shared memory, which no other instance has
-    is_fork: bool  # a model's own child, which has the same command line, and may end when it likes
-    seen_dead: int = 0
+SURE_AFTER = 3.0  # a process that ends in good order, or fails to load, is a zombie for a moment too
+UNREADY_AFTER = 6.0  # so many failed probes later, the pod has left its Service
 
 
 class Backends:
-    def __init__(self, listing: Path) -> None:
-        self._listing, self._read_at = listing, 0
-        self._stubs: dict[Process, Stub] = {}
+    def __init__(self, start: Path, drain: float) -> None:
+        self._start, self._drain = start, drain
+        self._since: dict[tuple[str, str], float] = {}
 
-    @property
-    def dead(self) -> dict[Process, Stub]:
-        return {process: stub for process, stub in self._stubs.items() if stub.seen_dead >= SIGHTINGS}
+    def have_died(self, boot: str, now: float, *, on_trial: bool) -> bool:
+        """During a trial it may be the hidden candidate's, which must not cost the serving models anything."""
+        zombies = [] if on_trial or not boot else self._zombies(boot)
+        self._since = {(boot, pid): self._since.get((boot, pid), now) for pid in zombies}
+        dead_for = now - min(self._since.values(), default=now)
+        if dead_for >= SURE_AFTER + UNREADY_AFTER + self._drain:
+            with suppress(OSError):  # also if it is there already
+                (self._start / f"{boot}{names.END}").touch(exist_ok=False)
+                log.warning("A Python model's process has died, so Triton is started again")
+        return dead_for >= SURE_AFTER
 
-    def poll(self, boot: str) -> None:
-        """A whole listing ends with the name of the run of Triton that it is about."""
+    def _zombies(self, boot: str) -> list[str]:
         try:
-            if (written := self._listing.stat().st_mtime_ns) == self._read_at:
-                return
-            with self._listing.open(errors="replace") as file:
-                text = file.read(LONGEST_LIST)
+            with (self._start / f"{boot}{names.ZOMBIES}").open(errors="replace") as file:
+                return file.read(4096).split()
         except OSError:
-            return
-        if boot and text.endswith(f"{boot}\n"):
-            self._read_at = written
-            self.note(text)
-
-    def note(self, listing: str) -> None:
-        sections = {(int(pid), kind): text for pid, kind, text in _SECTION.findall(listing)}
-        stats = ((pid, _STAT.match(text)) for (pid, kind), text in sections.items() if kind == "stat")
-        states = {Process(int(stat[2]), pid): stat[1] for pid, stat in stats if stat}
-        for process in sorted(states.keys() - self._stubs.keys()):
-            if found := _STUB.match(sections.get((process.pid, "cmdline"), "")):
-                is_fork = any(stub.region == found[3] for stub in self._stubs.values())
-                self._stubs[process] = Stub(found[1], int(found[2]), found[3], is_fork)
-        self._stubs = {process: stub for process, stub in self._stubs.items() if process in states}
-        for process, stub in self._stubs.items():
-            stub.seen_dead += states[process] == "Z" and not stub.is_fork
+            return []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_operator.agent.assembly import Assembler
-from triton_operator.agent.backends import Backends, Process
+from triton_operator.agent.backends import Backends
 from triton_operator.agent.drift import Lookout
 from triton_operator.agent.fetcher import Fetcher
 from triton_operator.agent.inbox import Inbox, Orders
@@ -42,11 +42,10 @@ class Folders:
 
 
 class Agent:
-    def __init__(self, template: str, folders: Folders, room: Room) -> None:
+    def __init__(self, template: str, folders: Folders, room: Room, drain: float = 0) -> None:
         self._template, self._start = template, folders.start
         self._inbox = Inbox(folders.manifest)
-        self._backends = Backends(folders.start / names.PROCESSES)
-        self._mourned: set[Process] = set()
+        self._backends = Backends(folders.start, drain)
         self._wake = threading.Event()
         self._problems: dict[str, Problem] = {}
         self._done: tuple[Orders, str] | None = None
@@ -71,8 +70,9 @@ class Agent:
 
     def tick(self) -> None:
         orders, boot = self._inbox.read(), self._requested_boot()
-        dead = self._dead_versions(boot)
-        news = (dead, self._inbox.secret) != (self.page.dead, self.page.secret)
+        on_trial = any(folder.hidden for folder in self.memory.state.layout.folders)
+        died = self._backends.have_died(boot, time.monotonic(), on_trial=on_trial)
+        news = (died, self._inbox.secret) != (self.page.backend_died, self.page.secret)
         if self._lookout.poll() or self.fetcher.wants_to_heal or news:
             self._done = None
         if self._done and self._done[0] is orders and self._done[1] == boot:
@@ -92,24 +92,9 @@ class Agent:
             progress=self.fetcher.progress,
             problems=self.fetcher.problems | self._problems,
             drifted=sorted(filter(self._store.has, {*self._store.drifted(), *state.drifted, *self._lookout.outdated})),
-            dead=dead,
+            backend_died=died,
             secret=self._inbox.secret,
         )
-
-    def _dead_versions(self, boot: str) -> dict[str, list[int]]:
-        """Each is made to look new, since a load of what has not changed does nothing."""
-        self._backends.poll(boot)
-        dead: dict[str, set[int]] = {}
-        for process, stub in self._backends.dead.items():
-            folder = self.memory.state.layout.folder(stub.model)
-            if folder and not folder.hidden and stub.version in folder.versions:
-                dead.setdefault(stub.model, set()).add(stub.version)
-                if process not in self._mourned:
-                    log.warning("A process of version %d of %s has died", stub.version, stub.model)
-                    self._mourned.add(process)
-                    self.repository.touch(stub.model, stub.version)
-        self._mourned.intersection_update(self._backends.dead)
-        return {model: sorted(versions) for model, versions in dead.items()}
 
     def _requested_boot(self) -> str:
         """Models' code can write here too, so this is never more than a name."""

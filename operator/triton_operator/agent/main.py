@@ -30,7 +30,7 @@ def supervise(work: Callable[[], None]) -> NoReturn:
         time.sleep(max(0, started + SHORTEST_LIFE - time.monotonic()))
 
 
-def work(template: str, storage_bytes: int | None, keep_free: float) -> None:
+def work(template: str, drain: float, storage_bytes: int | None, keep_free: float) -> None:
     # Imported here to keep the supervisor small, and because gRPC does not survive a fork.
     from triton_operator.agent.loop import Agent, Folders
     from triton_operator.agent.room import Room
@@ -38,7 +38,7 @@ def work(template: str, storage_bytes: int | None, keep_free: float) -> None:
     from triton_operator.api import names
     from triton_operator.triton.health import Health
 
-    agent = Agent(template, Folders(), Room(Folders().data, storage_bytes, keep_free))
+    agent = Agent(template, Folders(), Room(Folders().data, storage_bytes, keep_free), drain)
     web = Web(names.AGENT_PORT, agent, Health(f"127.0.0.1:{names.GRPC_PORT}"))
     threading.Thread(target=web.serve_forever, daemon=True).start()
     agent.run()

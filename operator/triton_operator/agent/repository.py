@@ -13,7 +13,6 @@ versions, so that does no harm, and the old code keeps its files if the new vers
 import os
 import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from triton_operator.agent.memory import Memory
@@ -45,10 +44,6 @@ class Repository:
                 (self._scratch / CONFIG).rename(config)
         placed = {part for parts in self._memory.state.placed.values() for part in parts.values()}
         self._memory.save(drifted=sorted(placed & (drifted | healed - set(layout.parts()))))
-
-    def touch(self, model: str, version: int) -> None:
-        with suppress(OSError):
-            os.utime(self.root / model / str(version))
 
     def prune(self, layouts: Iterable[Layout]) -> None:
         keep = {(f.name, part) for layout in layouts for f in layout.folders for part in f.parts.values()}

@@ -39,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         agent = self.server.agent
         if self.path == page.READY_PATH:
-            ready = not agent.page.dead and is_ready(agent.memory, self.server.health)
+            ready = not agent.page.backend_died and is_ready(agent.memory, self.server.health)
             self._begin(HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE, 0)
         elif self.path == page.STATUS_PATH:
             self._send(agent.page)

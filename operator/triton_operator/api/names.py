@@ -56,7 +56,10 @@ MANIFEST = "/etc/triton-operator"
 CLAIMS = "/claims"
 SECRETS = "/secrets"
 START = "/run/triton-operator"
-PROCESSES = "processes"  # a file in START
+
+# Endings of files in START, after the name of a run of Triton.
+ZOMBIES = ".zombies"
+END = ".end"
 
 
 def config_map(name: str) -> str:

@@ -78,7 +78,8 @@ class Calls:
 
     async def _note_hung(self) -> None:
         """Unless it is the connection that is silent."""
-        await self._read(self.link.server.release())
+        if await self.link.is_cut_off():
+            raise UnreachableError("nothing on the pod answers")
         self.link.note(hung=True)
 
     async def _hung(self, what: str) -> FailedError:

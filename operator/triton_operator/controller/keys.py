@@ -57,7 +57,8 @@ class ControlSecret:
     """One resource's. The ConfigMap records what was last written, and the pods tell if that is not what they get."""
 
     def __init__(self, client: Client, owner: Key) -> None:
-        self._client, self._owner = client, owner
+        self._client, self._owner, self._name = client, owner, names.control_secret(owner.name)
+        self._taken: TakenError | None = None
         self._written_at = -REWRITE_AFTER
         self.holds = ""  # a digest
 
@@ -71,10 +72,12 @@ class ControlSecret:
     ) -> None:
         wanted = secret_digest(key, queries)
         recorded = (config_map or {}).get("metadata", {}).get("annotations", {}).get(names.SECRET_ID)
-        doubted = time.monotonic() > self._written_at + REWRITE_AFTER and any(_doubts(pod, wanted) for pod in pods)
-        if doubted or recorded != wanted:
+        rested = time.monotonic() > self._written_at + REWRITE_AFTER
+        if self._taken and not rested:
+            raise self._taken.with_traceback(None)
+        if self._taken or recorded != wanted or (rested and any(_doubts(pod, self._name, wanted) for pod in pods)):
+            self._written_at, self._taken = time.monotonic(), None
             await self._write(objects.secret(resource, key, queries))
-            self._written_at = time.monotonic()
         self.holds = wanted
 
     async def _write(self, body: Json) -> None:
@@ -92,11 +95,12 @@ class ControlSecret:
         except ApiError as error:
             # Some clusters also refuse a change of owner, as from a deleted namesake, whose Secret is about to go.
             if error.status == HTTPStatus.UNPROCESSABLE_ENTITY or "ownerRef" in str(error):
-                raise TakenError(SECRET, {"metadata": {"name": body["metadata"]["name"]}}, self._owner) from None
+                self._taken = TakenError(SECRET, {"metadata": {"name": self._name}}, self._owner)
+                raise self._taken from None
             raise
 
 
-def _doubts(pod: Pod, wanted: str) -> bool:
-    if pod.trouble and pod.trouble.failure.reason == CANNOT_START:
+def _doubts(pod: Pod, name: str, wanted: str) -> bool:
+    if pod.trouble and pod.trouble.failure.reason == CANNOT_START and name in pod.trouble.failure.message:
         return True
     return pod.page is not None and pod.page.secret not in (None, wanted)

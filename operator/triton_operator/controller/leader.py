@@ -40,7 +40,7 @@ class Leader:
 
     async def run(self) -> None:
         cache = self._term.cache
-        cache.on_change = self._queue.add
+        cache.on_change = self._note_change
         metrics.WAITING.set_function(self._queue.__len__)
         for kind in (INFERENCE_MODEL, INFERENCE_PROFILE):
             for body in cache.all(kind):
@@ -54,6 +54,14 @@ class Leader:
         finally:
             cache.on_change = lambda _: None
             await asyncio.gather(*(reconciler.close() for reconciler in self._reconcilers.values()))
+
+    def _note_change(self, key: Key) -> None:
+        if key.name:
+            self._queue.add(key)
+            return
+        for each in self._reconcilers:  # the seed, which is of the whole namespace
+            if each.namespace == key.namespace:
+                self._queue.add_routine(each)
 
     async def _work(self, key: Key) -> None:
         logs.RESOURCE.set(str(key))

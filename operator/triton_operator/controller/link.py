@@ -64,6 +64,9 @@ class Link:
         except (UnreachableError, ValueError):
             return None
 
+    async def is_cut_off(self) -> bool:
+        return await self._page() is None
+
     def expect(self, assignment: Assignment) -> None:
         """Wake the reconciler as soon as the agent has done as asked. A glance costs far less than a pass."""
 
@@ -90,7 +93,7 @@ class Link:
             self.work = Work.on_meeting(seen, assignment, mid_rollout=mid_rollout)
         work = self.work
         try:
-            return seen, work, (await self.server.served()).without(seen.dead) if seen.boot else None
+            return seen, work, await self.server.served() if seen.boot else None
         except TritonError as error:
             log.debug("Triton beside %s does not answer: %s", self._agent, error)
             return seen, work, None

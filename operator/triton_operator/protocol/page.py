@@ -39,7 +39,7 @@ class Page(Record):
     progress: Progress | None = None
     problems: dict[str, Problem] = Field(default_factory=dict)  # by part
     drifted: list[str] = Field(default_factory=list)  # parts whose source changed after they were pinned
-    dead: dict[str, list[int]] = Field(default_factory=dict)  # versions with a Python process that has died, by model
+    backend_died: bool = False  # a Python model's process; Triton is about to be started again
     secret: str | None = None  # a digest of what the pod gets from the resource's Secret
 
 

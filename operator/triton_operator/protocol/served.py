@@ -56,14 +56,6 @@ class Served:
     models: Mapping[str, Versions]
     waiting: Mapping[str, int] = field(default_factory=dict)  # requests, by model; read only for the autoscaler
 
-    def without(self, dead: Mapping[str, list[int]]) -> "Served":
-        """Triton calls a version ready although its process has died."""
-        models = {
-            name: {number: version for number, version in versions.items() if number not in dead.get(name, ())}
-            for name, versions in self.models.items()
-        }
-        return replace(self, models=models)
-
 
 def difference(folder: Folder, versions: Versions) -> str | None:
     """How a served model differs from its folder. A load can answer OK and still leave it different."""

@@ -33,7 +33,7 @@ def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
     for pod in new_pods(goals):
         if pod.trouble and pod.trouble.patience is not None and idle_for(world) >= pod.trouble.patience:
             yield pod.trouble.failure
-    if is_overdue(world) and not is_holding(goals, attempt) and not cut_off(world):
+    if is_overdue(world) and not is_holding(goals, attempt) and not is_cut_off(world):
         cause = hindrance(goals) or _unexplained(goals)
         yield cause.but(message=f"no progress for {world.spec.rollout.progress_deadline}: {cause.message}")
 
@@ -55,25 +55,35 @@ def _of_picked(pod: Pod) -> Iterator[Failure]:
     for outcome in (pod.outcome, pod.checked):
         if outcome and outcome.failure:
             yield outcome.failure
-    if not pod.work.loading:
-        yield from _of_backends(pod)
+    yield from _of_backends(pod)
 
 
 def _of_backends(pod: Pod) -> Iterator[Failure]:
-    for model in pod.page.dead if pod.page else ():
-        mend = f"See `kubectl logs {pod.name}`, and whether the pod has enough memory"
-        yield Failure(reason=BACKEND_DIED, message=f"a Python process of {model} has died on pod {pod.name}. {mend}.")
+    if pod.page and pod.page.backend_died:
+        mend = f"See `kubectl logs {pod.name} --previous`, and whether the pod has enough memory"
+        message = f"a Python model's process has died on pod {pod.name}, so Triton starts again. {mend}."
+        yield Failure(reason=BACKEND_DIED, message=message)
 
 
-def cut_off(world: World) -> Failure | None:
-    """The kubelet reaches a pod that the operator does not. That says nothing about what the pod serves."""
-    for pod in world.pods:
-        started = pod.agent_since is not None and world.now > pod.agent_since + AGENT_START
-        if (pod.ready and not pod.live) or (started and pod.page is None):
-            silent = "Triton (port 8001)" if pod.page else "the agent (port 8010)"
-            message = f"{silent} on pod {pod.name} does not answer. If this lasts, check NetworkPolicies."
-            return Failure(reason=UNREACHABLE, message=message)
-    return None
+def _silent(world: World) -> list[Pod]:
+    """Those that the kubelet reaches, and the operator does not."""
+
+    def has_started(pod: Pod) -> bool:
+        return pod.agent_since is not None and world.now > pod.agent_since + AGENT_START
+
+    return [pod for pod in world.pods if (pod.ready and not pod.live) or (has_started(pod) and pod.page is None)]
+
+
+def _unreachable(pod: Pod) -> Failure:
+    silent = "Triton (port 8001)" if pod.page else "the agent (port 8010)"
+    message = f"{silent} on pod {pod.name} does not answer. If this lasts, check NetworkPolicies."
+    return Failure(reason=UNREACHABLE, message=message)
+
+
+def is_cut_off(world: World) -> bool:
+    """That says nothing about a candidate. One silent Triton among others that answer may well."""
+    none_answers = not any(pod.live for pod in world.pods)
+    return any(none_answers or pod.page is None for pod in _silent(world))
 
 
 def own_parts(world: World) -> set[str]:
@@ -115,7 +125,7 @@ def hindrance(goals: Goals) -> Failure | None:
     world = goals.world
     pods = [*new_pods(goals), *world.pods]
     causes = [pod.trouble.failure for pod in pods if pod.trouble] + ([world.no_pods] if world.no_pods else [])
-    causes += filter(None, [cut_off(world)])
+    causes += map(_unreachable, _silent(world))
     for pod in pods:
         problems = [*(pod.page.problems.values() if pod.page else ()), pod.findings and pod.findings.problem]
         causes += [Failure(reason=p.reason, message=f"pod {pod.name}: {p.message}") for p in problems if p]

@@ -59,7 +59,7 @@ def _clocked(goals: Goals) -> Goals:
     ]
     loads = [(pod.name, pod.outcome is None) for pod in world.pods if pod.outcome or pod.work.unsure]
     idle = world.frozen or world.spec.replicas == 0 or faults.is_holding(goals, attempt)
-    idle = idle or (world.advancing and faults.cut_off(world) is not None)
+    idle = idle or (world.advancing and faults.is_cut_off(world))
     progress = digest([attempt.phase, attempt.step, attempt.holding_since, idle, pods, loads])
     if progress == attempt.progress:
         return goals

@@ -26,14 +26,26 @@ read -r boot </proc/sys/kernel/random/uuid
 echo "$boot" >{names.START}/request
 until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
 """
-# The loop beside it shows the agent Triton's processes, among which a Python model's may die unnoticed.
+# The script stays, as process 1 cannot be killed from inside. It also watches for a Python model's process to die:
+# see agent/backends.py.
 START_SCRIPT = f"""\
 {AWAIT_MODELS}while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
-read -r triton _ </proc/self/stat
-while sleep 1 && kill -0 "$triton"; do
-  {{ head -c 400 /proc/[0-9]*/stat /proc/[0-9]*/cmdline; echo "$boot"; }} >{names.START}/{names.PROCESSES}
+tritonserver "$@" &
+server=$!
+trap 'kill "$server"' TERM INT
+zombies=
+while sleep 1 && kill -0 "$server"; do
+  [ ! -e "{names.START}/$boot{names.END}" ] || kill -9 "$server"
+  known=$zombies zombies=
+  for stat in /proc/[0-9]*/stat; do
+    read -r pid name state parent _ <"$stat" &&
+      [ "$name $state $parent" = "(triton_python_b) Z $server" ] && zombies="$zombies $pid"
+  done
+  [ "$zombies" = "$known" ] || echo "$zombies" >"{names.START}/$boot{names.ZOMBIES}"
 done >/dev/null 2>&1 &
-exec tritonserver "$@"
+until wait "$server"; status=$?; ! kill -0 "$server" 2>/dev/null; do :; done
+[ ! -e "{names.START}/$boot{names.END}" ] || echo "A Python model's process died, so Triton was ended." >&2
+exit "$status"
 """
 
 PORTS = {"http": names.HTTP_PORT, "grpc": names.GRPC_PORT, "metrics": names.METRICS_PORT}
@@ -87,7 +99,7 @@ def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str],
                 "runAsGroup": TRITON_UID,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "initContainers": [_agent(agent, template_id, mounts, _storage_bytes(server))],
+            "initContainers": [_agent(agent, template_id, mounts, _storage_bytes(server), drain)],
             "containers": [_triton(name, spec, needed_flags, mounts)],
             "volumes": _volumes(name, spec, mounts),
         },
@@ -107,14 +119,14 @@ def _storage_bytes(server: Server) -> int | None:
     return min(limits, default=None)
 
 
-def _agent(image: AgentImage, template_id: str, mounts: list[Mount], storage: int | None) -> Json:
+def _agent(image: AgentImage, template_id: str, mounts: list[Mount], storage: int | None, drain: float) -> Json:
     limit = [] if storage is None else [f"--storage-bytes={storage}"]
     return {
         "name": names.AGENT,
         "image": image.name,
         "imagePullPolicy": image.pull_policy,
         "restartPolicy": "Always",
-        "command": ["triton-operator", "agent", f"--template={template_id}", *limit],
+        "command": ["triton-operator", "agent", f"--template={template_id}", f"--drain={drain:g}", *limit],
         "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
         "securityContext": CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
