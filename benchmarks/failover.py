@@ -46,7 +46,7 @@ def main():
             cleanup.callback(triton_sandbox.down)
         sandbox, chance = triton_sandbox.up(), Random(0)
         cluster = Cluster(sandbox.env)
-        api, operator = cleanup.enter_context(closing(Api(cluster))), Operator(cluster)
+        api, operator = Api(cleanup.enter_context(cluster.proxy())), Operator(cluster)
         ns = cleanup.enter_context(closing(Namespace(cluster, f"bench-{secrets.token_hex(3)}", None)))
         ns.serve(manifest({"m": model(2)}))
         cleanup.enter_context(operator.running(2))

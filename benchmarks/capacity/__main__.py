@@ -1,17 +1,21 @@
 """What the operator needs for 100 and for 1,000 resources, and for each server pod. Run it on a quiet machine."""
 
 import sys
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import triton_sandbox
 from benchmarks.capacity import pods, resources
 from benchmarks.capacity.rig import Api, Measured
+from tests.cluster import harness
 from tests.cluster.harness import Cluster, Namespace
 
 COUNTS = (100, 1000)
 MOST_MEGABYTES, MOST_IDLE, LONGEST_EDIT = 200, 0.03, 0.1
 MOST_GROWTH = 1.2  # of the cost of one more resource, from the first hundred to the next nine hundred
 FLEET = 5000
+
+
+harness.PATIENCE = 900  # a thousand resources take minutes on two cores
 
 
 def verdict(target, met):
@@ -24,7 +28,7 @@ def fresh_cluster():
     with ExitStack() as cleanup:
         cleanup.callback(triton_sandbox.down)
         cluster = Cluster(triton_sandbox.up().env)
-        yield cleanup.enter_context(closing(Api(cluster))), Measured(cluster)
+        yield Api(cleanup.enter_context(cluster.proxy())), Measured(cluster)
 
 
 def of_resources():
@@ -59,7 +63,8 @@ def of_pods():
         print(f"{count} pods: idle {share:.2%} and {writes:.0f} writes, peak {reading.peak:.0f} MB", flush=True)
         return share, reading.peak
 
-    with fresh_cluster() as (api, operator), closing(Namespace(operator.cluster, "bench", None)) as ns:
+    with fresh_cluster() as (api, operator):
+        ns = Namespace(operator.cluster, "bench", None)
         none, served = cost(0), pods.serve(api, ns)
         few = cost(pods.RESOURCES)
         pods.multiply(api, ns, served)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -20,14 +19,8 @@ IDLE = 120  # seconds: two censuses, and four looks at every server
 class Api:
     """Through `kubectl proxy`, since a kubectl for each request would take longer than what is measured."""
 
-    def __init__(self, cluster):
-        self._proxy = subprocess.Popen(["kubectl", "proxy", "--port=0"], env=cluster.env, stdout=subprocess.PIPE)
-        self._root = f"http://{self._proxy.stdout.readline().decode().split()[-1]}"
-        self._pool = urllib3.PoolManager(maxsize=8)
-
-    def close(self):
-        self._proxy.kill()
-        self._proxy.communicate()
+    def __init__(self, root):
+        self._root, self._pool = root, urllib3.PoolManager(maxsize=8)
 
     def send(self, method, path, body=None):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"

@@ -29,20 +29,17 @@ class Request:
 class FakeFront(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, cluster):
+    def __init__(self, real):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests = []
         self.instead = lambda _: None  # a status and headers to answer with
         self.before_each_piece = lambda _: None  # of the real answer
-        self._proxy = subprocess.Popen(["kubectl", "proxy", "--port=0"], env=cluster.env, stdout=subprocess.PIPE)
-        self.real = f"http://{self._proxy.stdout.readline().decode().split()[-1]}"
+        self.real = real
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
-        self._proxy.kill()
-        self._proxy.communicate()
 
     @contextmanager
     def operator(self, folder, namespace, name, *args):

@@ -6,6 +6,7 @@ import subprocess
 import sysconfig
 import threading
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +52,15 @@ class Cluster:
     def apply(self, body, *args):
         return json.loads(self.kubectl("apply", "-f", "-", "-o", "json", *args, stdin=json.dumps(body)))
 
+    @contextmanager
+    def proxy(self):
+        """The address of an API that asks for no credentials."""
+        with subprocess.Popen(["kubectl", "proxy", "--port=0"], env=self.env, stdout=subprocess.PIPE) as process:
+            try:
+                yield f"http://{process.stdout.readline().decode().split()[-1]}"
+            finally:
+                process.kill()
+
     def create_namespace(self, name):
         metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
@@ -69,7 +79,9 @@ class Namespace:
     def _start_watch(self):
         # From any version: with etcd 3.4, a watch from the latest can time out waiting for the server's cache.
         path = f"/apis/triton-operator.dev/v1alpha1/namespaces/{self.name}/inferencemodels?watch=1&resourceVersion=0"
-        self._watch = subprocess.Popen(["kubectl", "get", "--raw", path], env=self.cluster.env, stdout=subprocess.PIPE)
+        self._watch = subprocess.Popen(
+            ["kubectl", "get", "--raw", path], env=self.cluster.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
         self._reader = threading.Thread(target=self._record, daemon=True)
         self._reader.start()
 

@@ -25,7 +25,7 @@ IDLE = manifest({"m": model(2)}, replicas=0)
 
 @pytest.fixture
 def front(cluster, operator):
-    with operator.down(), FakeFront(cluster) as front:
+    with operator.down(), cluster.proxy() as real, FakeFront(real) as front:
         yield front
 
 
@@ -39,7 +39,7 @@ def surge(ns):
     return ns.get("deployment", "web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"]
 
 
-def test_a_leader_that_is_frozen_in_mid_pass_writes_nothing_when_it_wakes(ns, cluster, front, start):
+def test_a_leader_that_is_frozen_in_mid_pass_writes_nothing_when_it_wakes(ns, front, start):
     first = start("first", "--lease-seconds=5")
     web = ns.serve(IDLE)
     frozen = threading.Event()
@@ -49,7 +49,7 @@ def test_a_leader_that_is_frozen_in_mid_pass_writes_nothing_when_it_wakes(ns, cl
             first.process.send_signal(signal.SIGSTOP)  # the answer then waits in its socket
             frozen.set()
 
-    with FakeFront(cluster) as other:
+    with FakeFront(front.real) as other:
         second = start("second", "--lease-seconds=5", at=other)
         assert (first.leads, second.leads) == (True, False)
         front.before_each_piece = freeze

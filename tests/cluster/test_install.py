@@ -35,6 +35,7 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("image")
     base, buildah = folder / "base", ("buildah", f"--root={folder}/store", f"--runroot={folder}/run")
     run("debootstrap", "--variant=minbase", "--include=python3-pip,python3-venv,ca-certificates", "bookworm", base)
+    shutil.rmtree(base / "var/cache/apt")
     shutil.copy(AUTHORITIES, base / "etc/ssl/host.crt")  # a package mirror may have a private one
     (base / "etc/pip.conf").write_text("[global]\ncert = /etc/ssl/host.crt\n")
     container = run(*buildah, "from", "scratch").strip()

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +140,12 @@ def test_the_namespaces_of_the_operator_and_the_servers_enforce_the_restricted_l
     for namespace in (ns.name, Operator(cluster).namespace):
         plain = cluster.run("kubectl", "-n", namespace, "run", "plain", "--image=any", "--dry-run=server", check=False)
         assert 'violates PodSecurity "restricted' in plain.stderr
+
+
+def test_the_documented_network_policy_is_valid_and_selects_the_servers(ns):
+    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    (text,) = re.findall(r"```yaml\n(apiVersion: networking.*?)```", page, re.DOTALL)
+    policy = json.loads(ns.kubectl("apply", "--dry-run=server", "-o=json", "-f=-", stdin=text))["spec"]
+    ns.serve(manifest({"m": model(2)}, replicas=0))
+    (selector,) = policy["podSelector"]["matchExpressions"]
+    assert selector["key"] in ns.get("deployment", "web")["spec"]["template"]["metadata"]["labels"]

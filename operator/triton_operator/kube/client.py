@@ -111,7 +111,7 @@ class Client:
         raise ApiError(response.status, message)
 
     async def _json(self, *request: Any, **options: Any) -> Json:
-        answer: Json = from_json(await self._send(*request, **options))
+        answer: Json = json.loads(await self._send(*request, **options))
         return answer
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
@@ -128,7 +128,8 @@ class Client:
         """Every object's metadata, page by page, with the resource version at which that was so."""
         query = {"labelSelector": selector.labels, "fieldSelector": selector.fields, "limit": PAGE}
         while True:
-            page = await self._json("GET", kind.path(namespace), query=query, headers={"Accept": _METADATA_ONLY})
+            text = await self._send("GET", kind.path(namespace), query=query, headers={"Accept": _METADATA_ONLY})
+            page = from_json(text)  # quicker than the standard library's, and this is most of an idle operator's work
             yield page["items"] or [], int(page["metadata"]["resourceVersion"])
             if not (token := page["metadata"].get("continue")):
                 return
