@@ -188,6 +188,7 @@ def test_a_killed_python_process_is_mended_by_its_pod_and_costs_other_models_not
         lost = traffic.failures
         assert (web.answers(), traffic.answers()) == ([2, 2], {2})
     assert (others.failures, traffic.failures) == ([], lost)
+    assert web.in_pod(victim, "ls /dev/shm").count("shm_region") == 2
     assert "Python model's process died" in ns.kubectl("logs", victim["metadata"]["name"], "--previous")
 
 

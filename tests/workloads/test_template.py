@@ -65,7 +65,7 @@ def test_the_start_script_passes_arguments_as_they_are(tmp_path):
     fake.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     fake.chmod(0o755)
     (tmp_path / "answer").write_text("a\nb.c\n")
-    script = template.START_SCRIPT.replace(names.START, str(tmp_path))
+    script = template.START_SCRIPT.replace(names.START, str(tmp_path)).replace("/dev/shm", str(tmp_path))
     agent = f'until [ -s {tmp_path}/request ]; do sleep 0.01; done; cd {tmp_path}; mv answer "$(cat request)"'
     with subprocess.Popen(["sh", "-c", agent]):
         odd = "--id=a b; $(exit 1) '*'"

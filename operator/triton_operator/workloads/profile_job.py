@@ -12,7 +12,7 @@ from triton_operator.api.profile import InferenceProfile
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.objects import owned
-from triton_operator.workloads.template import AWAIT_MODELS, CONFINED, AgentImage, Template
+from triton_operator.workloads.template import AWAIT_MODELS, CONFINED, LEFT_BY_A_KILL, AgentImage, Template
 
 BRIEF_KEY = "brief.json"
 RESULTS_KEY = "results"
@@ -30,7 +30,7 @@ trap 'exit 0' TERM
   done
   [ -z "$server" ] || kill -9 "$server"
   wait
-  rm -f /dev/shm/triton_python_backend_shm_region_* {ENDED_FILE} {RESTART_FILE}
+  rm -f {LEFT_BY_A_KILL} {ENDED_FILE} {RESTART_FILE}
   tritonserver "$@" &
   server=$!
 done

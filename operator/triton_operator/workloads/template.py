@@ -26,10 +26,12 @@ read -r boot </proc/sys/kernel/random/uuid
 echo "$boot" >{names.START}/request
 until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
 """
+LEFT_BY_A_KILL = "/dev/shm/triton_python_backend_shm_region_*"
 # The script stays, as process 1 cannot be killed from inside. It also watches for a Python model's process to die:
 # see agent/backends.py.
 START_SCRIPT = f"""\
 {AWAIT_MODELS}while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
+rm -f {LEFT_BY_A_KILL}
 tritonserver "$@" &
 server=$!
 trap 'kill "$server"' TERM INT
