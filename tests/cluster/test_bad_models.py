@@ -97,9 +97,7 @@ def test_a_load_that_hangs_is_given_up_and_its_pod_replaced(ns):
 def test_a_candidate_that_kills_triton_leaves_it_on_last_good(ns):
     web = ns.serve(manifest({"m": GOOD}))
     (uid,) = web.lives()
-    # As its container's process 1, Triton takes SIGKILL only from the kernel: here, for its use of CPU.
-    no_cpu = "import resource; resource.prlimit(1, resource.RLIMIT_CPU, (0, 0)); time.sleep(60)"
-    kills = with_version_2(code(3, on_load=no_cpu))
+    kills = with_version_2(code(3, on_load="os.kill(os.getppid(), 9); time.sleep(60)"))
     assert web.apply(manifest({"m": kills})).stalled()["reason"] == "Crashed"
     eventually(lambda: web.status()["readyReplicas"] == 1, "the pod to serve again")
     assert web.answers() == [2]

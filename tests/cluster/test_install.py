@@ -107,7 +107,7 @@ def committed(folder):
 def test_an_installed_package_starts_a_sandbox_and_serves_with_no_checkout(way, sandbox, turn, tmp_path):
     source, scripts = committed(tmp_path / "source"), tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", scripts.parent)
-    wanted = f"triton-operator[sandbox] @ git+{source.as_uri()}"
+    wanted = f"triton-operator[sandbox] @ git+file://localhost{source}"
     if way == "wheel":
         run(scripts / "pip", "wheel", "--no-deps", f"--wheel-dir={tmp_path}", source)
         wanted = f"{next(tmp_path.glob('*.whl'))}[sandbox]"
@@ -120,7 +120,7 @@ def test_an_installed_package_starts_a_sandbox_and_serves_with_no_checkout(way, 
         with_env = ("sh", "-c", f'eval "$({scripts}/triton-sandbox env)" && exec "$@"', "sh")
         run(*with_env, "kubectl", "apply", "-f=-", input=json.dumps(manifest({"m": model(2)})), env=env)
         run(*with_env, scripts / "tritonctl", "wait", "web", env=env, cwd=tmp_path)
-        answer = run(*with_env, scripts / "tritonctl", "infer", "web", "m", "-o=json", env=env, cwd=tmp_path)
+        answer = run(*with_env, scripts / "tritonctl", "infer", "web", "m", "--output=json", env=env, cwd=tmp_path)
         assert json.loads(answer)["outputs"][0]["data"] == [2] * 4
     finally:
         run(scripts / "triton-sandbox", "down", env=env)

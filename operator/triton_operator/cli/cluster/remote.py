@@ -48,7 +48,8 @@ class Remote:
     async def _connected(self, command: Callable[["Remote"], Awaitable[T]]) -> T:
         self._client = await user.connect(self._kubeconfig, self._context)
         try:
-            return await command(self)
+            with terminal.one_interrupt():
+                return await command(self)
         except ApiError as error:
             raise CommandError(self.explain(error)) from error
         except (json.JSONDecodeError, UnicodeDecodeError) as error:

@@ -2,9 +2,11 @@
 
 import difflib
 import json
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 
@@ -77,3 +79,23 @@ def progress(*, err: bool) -> Iterator[Callable[[str, str], None]]:
     finally:
         if spinner:
             spinner.stop()
+
+
+@contextmanager
+def one_interrupt() -> Iterator[None]:
+    """asyncio takes a first Ctrl-C in good order. A second, which `timeout` always sends, would print a traceback."""
+    orderly = signal.getsignal(signal.SIGINT)
+    if not callable(orderly):
+        yield
+        return
+
+    def once(*arguments: Any) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        orderly(*arguments)
+
+    signal.signal(signal.SIGINT, once)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is once:
+            signal.signal(signal.SIGINT, orderly)
