@@ -1,5 +1,9 @@
 """A resource's revisions, stored as ControllerRevisions."""
 
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
 from triton_operator.api import names
 from triton_operator.api.resource import InferenceModel
 from triton_operator.api.status import Status
@@ -16,12 +20,26 @@ class NewerFormatError(Exception):
     pass
 
 
+class _Shelved(NamedTuple):
+    packed: bytes
+    number: int
+    notes: Mapping[str, str]
+
+    @staticmethod
+    def of(entry: Entry) -> "_Shelved":
+        return _Shelved(zlib.compress(entry.revision.model_dump_json().encode(), 1), entry.number, entry.notes)
+
+    def entry(self) -> Entry:
+        return Entry(Revision.model_validate_json(zlib.decompress(self.packed)), self.number, self.notes)
+
+
 class Archive:
     def __init__(self, children: Children) -> None:
         self._children = children
         self._parsed: dict[str, Revision] = {}  # by uid: their data cannot change
         self._stored: dict[str, Entry] = {}
         self._known: dict[str, Entry] = {}
+        self._shelved: dict[str, _Shelved] = {}
 
     def read(self, resource: InferenceModel) -> dict[str, Revision]:
         """One that is in use and was deleted is remembered, so that it can be written again."""
@@ -35,14 +53,19 @@ class Archive:
             parsed[metadata["uid"]], self._stored[revision.id] = (revision, Entry(revision, body["revision"], notes))
         self._parsed = parsed
         needed = history.in_use(resource.status)
-        self._known = {key: entry for key, entry in self._known.items() if key in needed} | self._stored
+        remembered = {key: each.entry() for key, each in self._shelved.items() if key not in self._stored} | self._known
+        self._known = {key: entry for key, entry in remembered.items() if key in needed} | self._stored
+        self._shelved = {}
         return {key: entry.revision for key, entry in self._known.items()}
 
-    def shelve(self, status: Status) -> None:
-        """Between passes, keep only those in use: the ten of a history would be most of the operator's memory."""
+    def shelve(self, status: Status, *, at_rest: bool) -> None:
+        """Parsed revisions would be most of the operator's memory. Only those in use are kept, and at rest, packed."""
         needed = history.in_use(status)
         self._parsed = {uid: revision for uid, revision in self._parsed.items() if revision.id in needed}
         self._known, self._stored = {key: entry for key, entry in self._known.items() if key in needed}, {}
+        if at_rest:
+            self._shelved = {key: _Shelved.of(entry) for key, entry in self._known.items()}
+            self._parsed, self._known = {}, {}
 
     async def write(self, world: World) -> None:
         entries = history.updated(world, self._known)

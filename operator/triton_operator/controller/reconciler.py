@@ -22,7 +22,7 @@ from triton_operator.kube.cache import key_of
 from triton_operator.kube.client import ApiError
 from triton_operator.rollout import report, troubles
 from triton_operator.rollout.actions import Assign, Check, Load, Replace
-from triton_operator.rollout.decide import decide
+from triton_operator.rollout.decide import AT_REST, decide
 from triton_operator.rollout.world import Event, World
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Reconciler:
             self._fleet.call(call, plan.world.spec)
         entered = await self.reporter.save(body, plan.status)
         self._meter = plan.world.meter
-        self._estate.archive.shelve(plan.status)
+        self._estate.archive.shelve(plan.status, at_rest=plan.again >= AT_REST)
         await self.reporter.tell(body, [*plan.world.events, *entered, *await self._act(plan.world, writes)])
         return OBSTRUCTED if world.obstacle else plan.again
 
