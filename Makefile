@@ -27,11 +27,11 @@ soak: install ## Mix changes and faults under load for 20 minutes; SOAK="--seed=
 	$(BIN)/python -m tests.soak $(SOAK)
 
 bench: install ## Measure rollouts, downloads, scaling, fail-over, 1,000 resources, lint and tuning
+	$(BIN)/python -m benchmarks.capacity
 	$(BIN)/python -m benchmarks.rollout
 	$(BIN)/python -m benchmarks.fetch
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.failover
-	$(BIN)/python -m benchmarks.capacity
 	$(BIN)/python -m benchmarks.lint
 	$(BIN)/python -m benchmarks.tuning
 
