@@ -27,6 +27,11 @@ class Operator:
     def helm(self, verb, *args):
         return self.cluster.run("helm", verb, self.release, *args, "-n", self.namespace).stdout
 
+    def values(self):
+        return json.loads(
+            self.cluster.run("helm", "get", "values", self.release, "-n", self.namespace, "-o=json").stdout
+        )
+
     def pods(self):
         return self.cluster.get("-n", self.namespace, "pods", SELECTOR)["items"]
 

@@ -58,9 +58,7 @@ def built(tmp_path_factory):
 def test_the_real_image_is_installed_upgraded_removed_and_installed_again(built, ns, sandbox, operator):
     for archive in built:
         import_image(sandbox, archive.read_bytes())
-    before = json.loads(
-        ns.cluster.run("helm", "get", "values", operator.release, "-n", operator.namespace, "-o=json").stdout
-    )
+    before = operator.values()
 
     def install(image):
         values = json.dumps({"image": {"pullPolicy": "Never", **image}} if "tag" in image else before)

@@ -28,9 +28,7 @@ def test_a_new_leader_finishes_a_rollout_and_an_upgrade_restarts_nothing(ns, ope
 def test_two_releases_with_roles_alone_share_a_cluster_and_take_over_running_servers(ns, cluster, client, operator):
     web = ns.serve(manifest({"m": model(2, 3, version=1)}))
     lives, other = web.lives(), Namespace(cluster, f"{ns.name}-other", client)
-    values = json.loads(
-        cluster.run("helm", "get", "values", operator.release, "-n", operator.namespace, "-o=json").stdout
-    )
+    values = operator.values()
     values |= {"crds": {"install": False}, "rbac": {"aggregate": False}, "replicas": 1}
 
     def install(team):

@@ -164,12 +164,17 @@ def test_old_versions_are_not_kept_on_pods_that_lack_their_claim(kept_before):
     assert cluster.status.models["a"].versions == [cluster.wish.models["a"].version]
 
 
-def test_a_rollout_that_cannot_reach_its_pods_waits_past_any_deadline():
+def silent_from(phase, code):
     cluster = serving()
-    release(cluster, "works 1")
-    cluster.run_until(lambda: cluster.attempt and cluster.attempt.phase is Phase.ROLLING)
+    release(cluster, code)
+    cluster.run_until(lambda: cluster.attempt and cluster.attempt.phase is phase)
     for pod in cluster.pods:
         pod.silent = 200
+    return cluster
+
+
+def test_a_rollout_that_cannot_reach_its_pods_waits_past_any_deadline():
+    cluster = silent_from(Phase.ROLLING, "works 1")
     cluster.run(190)
     assert (cluster.reason, cluster.attempt.phase) == ("Unreachable", Phase.ROLLING)
     assert (cluster.settle(), "Unreachable" in reasons(cluster)) == ("Serving", False)
@@ -185,11 +190,7 @@ def test_a_canary_that_alone_falls_silent_is_given_up():
 
 
 def test_a_rollback_that_cannot_reach_its_pod_does_not_claim_to_be_back():
-    cluster = serving()
-    release(cluster, "fails 1")
-    cluster.run_until(lambda: cluster.attempt and cluster.attempt.phase is Phase.ROLLING_BACK)
-    for pod in cluster.pods:
-        pod.silent = 200
+    cluster = silent_from(Phase.ROLLING_BACK, "fails 1")
     cluster.run_until(lambda: cluster.status.holds("Stalled"))
     assert cluster.reason == "LoadFailed"
     assert "RolledBack" not in reasons(cluster)

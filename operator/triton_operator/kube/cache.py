@@ -1,7 +1,7 @@
 """The watched objects, grouped by the resource that they belong to.
 
 The answers to our own writes go in too, so a decision never sees a world from before its last action.
-Objects are kept as compressed JSON, which takes a twentieth of the memory of their dictionaries.
+Objects are kept as compressed JSON, which takes far less memory than their dictionaries.
 kopf's indexes are not used: their start-up cost grows with the square of the number of objects.
 """
 
