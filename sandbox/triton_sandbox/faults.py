@@ -11,6 +11,7 @@ from triton_sandbox.commands import wait_until
 from triton_sandbox.errors import SandboxError
 from triton_sandbox.node.control_plane import ETCD_URL
 from triton_sandbox.node.launch import CTR, on_node
+from triton_sandbox.routing import await_routing
 from triton_sandbox.sandbox import Sandbox
 
 Pod = Mapping[str, Any]
@@ -51,6 +52,7 @@ class Faults:
 
     @contextmanager
     def api_server_down(self) -> Iterator[None]:
+        """It ends when the rest of the cluster has found the API server again, which can take a minute more."""
         state = self.sandbox.state
         state.api_server_hold.touch()
         try:
@@ -60,6 +62,7 @@ class Faults:
         finally:
             state.api_server_hold.unlink()
             wait_until(self._api_server_is_ready, "the API server to be back", timeout=180)
+            await_routing(self.sandbox)
 
     def erase(self, path: str) -> None:
         """Delete an object, such as configmaps/NAMESPACE/NAME, from etcd. With the API server down, no watch hears."""

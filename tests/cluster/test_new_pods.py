@@ -25,6 +25,14 @@ def test_an_image_and_a_model_change_together_and_replicas_go_up_and_down(ns):
     assert traffic.failures == []
 
 
+def test_a_service_takes_no_connection_before_its_first_model_is_loaded(ns):
+    web = ns.model(manifest({"m": model(code(2, on_load="time.sleep(3)"))}, replicas=2))
+    with web.traffic() as traffic:
+        web.ready()
+        assert traffic.answers() == {2}
+    assert traffic.failures == []
+
+
 def test_bad_templates_go_back_to_the_old_one(ns):
     web = ns.serve(manifest({"m": model(2)}))
     lives, template = web.lives(), ns.get("deployment", "web")["spec"]["template"]

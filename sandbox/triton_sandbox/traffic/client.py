@@ -6,6 +6,7 @@ This file runs by itself in a pod, as `python3 -c`, until its standard input clo
 
 import json
 import os
+import socket
 import sys
 import threading
 import time
@@ -17,6 +18,7 @@ import tritonclient.http
 
 LONGEST_RUN = 3 * 3600
 PATIENCE = 20
+ROUTE_PATIENCE = 90
 
 
 def ask(library: Any, client: Any, model: str, version: str, **options: Any) -> dict[str, Any]:
@@ -46,7 +48,19 @@ def send(protocol: str, host: str, model: str, version: str, interval: float, lo
         time.sleep(max(0, interval - took))
 
 
+def await_route(host: str) -> None:
+    """kube-proxy hears that a pod is ready a moment after the operator does. If it never does, the requests say so."""
+    deadline = time.monotonic() + ROUTE_PATIENCE
+    while time.monotonic() < deadline:
+        try:
+            socket.create_connection((host, 8000), timeout=1).close()
+            return
+        except OSError:
+            time.sleep(0.1)
+
+
 def main(host: str, model: str, version: str, interval: str, crowd: str) -> None:
+    await_route(host)
     lock = threading.Lock()
     for protocol in ("grpc", *["http"] * (1 + int(crowd))):
         arguments = (protocol, host, model, version, float(interval), lock)
