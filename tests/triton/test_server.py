@@ -10,6 +10,7 @@ from tritonclient.grpc import service_pb2
 
 from tests.cluster.models import code, config, instances
 from tests.profiler.standins import running, write_model, write_tritonserver
+from tests.stores.servers import loopback
 from triton_operator.api.server import Server as ServerSpec
 from triton_operator.cli.servers.requests import made_up
 from triton_operator.controller import settings
@@ -41,6 +42,25 @@ def test_the_docs_say_which_calls_are_made():
     assert {call: not use.startswith("Left to clients") for call, use in rows} == {
         call: bool(re.search(rf'["/.]{call}["(]', source)) for call in calls
     }
+
+
+@pytest.mark.parametrize("call", [Server.infer_once, Server.infer], ids=["plain", "stream"])
+def test_no_call_passes_a_shut_fence(call):
+    class ShutError(Exception):
+        pass
+
+    async def fence():
+        raise ShutError
+
+    async def run(address):
+        server = Server(address, "", fence)
+        try:
+            await call(server, service_pb2.ModelInferRequest(model_name="m"), 1)
+        finally:
+            await server.close()
+
+    with loopback() as unanswered, pytest.raises(ShutError):
+        asyncio.run(run(f"127.0.0.1:{unanswered.getsockname()[1]}"))
 
 
 @pytest.mark.triton

@@ -67,7 +67,7 @@ def _usage(config: Any, statistics: Any) -> Usage:
 
 class Server:
     def __init__(self, address: str, key: str, fence: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Every call with the key first waits for `fence`."""
+        """Every call first waits for `fence`."""
         self._fence = fence
         self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
@@ -76,9 +76,12 @@ class Server:
     async def close(self) -> None:
         await self._channel.close()
 
-    async def _call(self, method: str, request: Any, seconds: float = READ_TIMEOUT) -> Any:
+    async def _pass_fence(self) -> None:
         if self._fence:
             await self._fence()
+
+    async def _call(self, method: str, request: Any, seconds: float = READ_TIMEOUT) -> Any:
+        await self._pass_fence()
         with _translated():
             return await getattr(self._stub, method)(request, metadata=self._metadata, timeout=seconds)
 
@@ -179,6 +182,7 @@ class Server:
         """Read it to its end: cancelling it at the last response can leave Triton holding the model for ever."""
         request.parameters["triton_enable_empty_final_response"].bool_param = True
         error = ""
+        await self._pass_fence()
         with _translated():
             async for message in self._stub.ModelStreamInfer(iter([request]), timeout=seconds):
                 if not (error := error or message.error_message):
