@@ -37,6 +37,10 @@ class KubeconfigError(Exception):
     pass
 
 
+class ForwardRefusedError(ApiError):
+    pass
+
+
 class UserClient(Client):
     def __init__(self, loaded: Any, namespace: str) -> None:
         # Certificates are still verified, but may lack extensions that kubectl does not ask for either.
@@ -77,7 +81,7 @@ class UserClient(Client):
                 async with asyncio.timeout(TIMEOUT):
                     return await http.ws_connect(url, headers=headers, protocols=[PROTOCOL], max_msg_size=0, **options)
             except aiohttp.WSServerHandshakeError as error:
-                raise ApiError(error.status, f"the port-forward to pod {pod} was refused") from error
+                raise ForwardRefusedError(error.status, f"the port-forward to pod {pod} was refused") from error
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise ApiError(0, f"GET {path}: {error!r}") from error
 

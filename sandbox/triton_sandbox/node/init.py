@@ -21,6 +21,12 @@ from triton_sandbox.node import control_plane, isolation, network, relay, worker
 from triton_sandbox.node.state import State
 
 
+class ComponentEndedError(SandboxError):
+    def __init__(self, name: str, pid: int, code: int, output: str) -> None:
+        super().__init__(f"{name} exited with {code}:\n{output}")
+        self.pid = pid
+
+
 class Components:
     def __init__(self, logs: Path) -> None:
         self._logs = logs
@@ -37,7 +43,7 @@ class Components:
         for name, process in self._running.items():
             if process.pid == pid:
                 output = tail(self._log(name).read_text(errors="replace"))
-                raise SandboxError(f"{name} exited with {os.waitstatus_to_exitcode(status)}:\n{output}")
+                raise ComponentEndedError(name, pid, os.waitstatus_to_exitcode(status), output)
 
     def _log(self, name: str) -> Path:
         return self._logs / f"{name}.log"
@@ -72,8 +78,8 @@ def run_node(state: State, listener: socket.socket, cni_plugins: Path) -> None:
     while True:
         try:
             components.reap(block=True)
-        except SandboxError as error:
-            if not (str(error).startswith("kube-apiserver") and state.api_server_hold.exists()):
+        except ComponentEndedError as ended:
+            if ended.pid != int(state.api_server_pid.read_text()) or not state.api_server_hold.exists():
                 raise
             wait_until(lambda: not state.api_server_hold.exists(), "leave to restart the API server", timeout=600)
             start_api_server()

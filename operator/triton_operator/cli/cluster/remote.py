@@ -68,9 +68,9 @@ class Remote:
                 return f"cannot reach {server}: {cause}. Check the network, and --context."
             case HTTPStatus.UNAUTHORIZED:
                 return f"{server} does not accept your credentials. Sign in again."
-            case HTTPStatus.FORBIDDEN if "port-forward" in str(error):
+            case HTTPStatus.FORBIDDEN if isinstance(error, user.ForwardRefusedError):
                 return f"{error}. Ask for the edit role in namespace {self.namespace}, or for pods/portforward."
-            case _ if "port-forward" in str(error):
+            case _ if isinstance(error, user.ForwardRefusedError):
                 return f"{error}, with status {error.status}. Check that the pod runs."
             case HTTPStatus.FORBIDDEN:
                 return f"{error}. Ask for the view or edit role in namespace {self.namespace}."
