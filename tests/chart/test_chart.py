@@ -187,6 +187,20 @@ def test_the_pod_is_restricted_and_read_only() -> None:
     }
 
 
+def test_the_kubelet_asks_the_operators_own_health_pages() -> None:
+    (container,) = pod_of(render())["spec"]["containers"]
+    asked = {kind: container[f"{kind}Probe"]["httpGet"] for kind in ("liveness", "readiness")}
+    assert asked == {"liveness": {"path": "/healthz", "port": "http"}, "readiness": {"path": "/readyz", "port": "http"}}
+    assert f"--port={container['ports'][0]['containerPort']}" in container["args"]
+
+
+def test_a_drain_takes_one_replica_at_a_time_and_a_lone_one_has_no_budget() -> None:
+    manifests = render()
+    (budget,), (deployment,) = of_kind(manifests, "PodDisruptionBudget"), of_kind(manifests, "Deployment")
+    assert (budget["spec"]["maxUnavailable"], budget["spec"]["selector"]) == (1, deployment["spec"]["selector"])
+    assert of_kind(render(replicas=1), "PodDisruptionBudget") == []
+
+
 def test_placement_reaches_the_pod() -> None:
     placement = {
         "imagePullSecrets": [{"name": "key"}],
