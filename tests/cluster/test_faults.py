@@ -192,6 +192,17 @@ def test_a_killed_python_process_is_mended_by_its_pod_and_costs_other_models_not
     assert "Python model's process died" in ns.kubectl("logs", victim["metadata"]["name"], "--previous")
 
 
+def test_a_python_process_that_dies_at_rest_is_reported(ns):
+    web = ns.serve(manifest({"m": model(2)}, rollout={"drain": "10s"}))
+    (pod,) = web.pods()
+    web.from_now_on().in_pod(pod, KILL_BACKEND)
+    told = web.reason("BackendDied")["message"]
+    assert pod["metadata"]["name"] in told
+    eventually(lambda: ("BackendDied", told) in web.events(), "an Event")
+    eventually(lambda: holds(ns.get("im", "web"), "Ready"), "it to be mended")
+    assert web.answers() == [2]
+
+
 def test_a_candidate_whose_process_dies_is_rolled_back(ns):
     web = ns.serve(manifest({"m": model(2, 3, version=1)}, 2))
     lives = web.lives()
