@@ -35,7 +35,8 @@ def of_resources():
     costs = []
     for count in COUNTS:
         with fresh_cluster() as (api, operator):
-            empty = operator.await_quiet()
+            start, _ = operator.restarts()
+            empty = operator.read()
             costs.append(cost := resources.measure(api, operator, "default", count))
         print(
             f"{count} resources, {resources.RUNNING} with a running pod: first start {cost.first_start:.1f} CPU s,"
@@ -44,9 +45,9 @@ def of_resources():
             f" edits p50 {cost.edits[49] * 1e3:.0f} ms and p95 {cost.edits[94] * 1e3:.0f} ms",
             flush=True,
         )
-    print(f"None: start {empty.cpu:.1f} CPU s, peak {empty.peak:.0f} MB")
+    print(f"None: start {start:.1f} CPU s, peak {empty.peak:.0f} MB")
     few, many = costs
-    for what, base in (("first_start", empty.cpu), ("restart", empty.cpu), ("peak", empty.peak)):
+    for what, base in (("first_start", start), ("restart", start), ("peak", empty.peak)):
         early = (getattr(few, what) - base) / COUNTS[0]
         late = (getattr(many, what) - getattr(few, what)) / (COUNTS[1] - COUNTS[0])
         verdict(f"linear {what}, {early:.4f} and then {late:.4f} each", late <= early * MOST_GROWTH)

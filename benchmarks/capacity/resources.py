@@ -70,8 +70,8 @@ def measure(api, operator, namespace, count):
 
     eventually(are_ready, "all to be ready", every=10)
     first = operator.await_quiet()
-    second, writes_after_restart = operator.restart()
+    restart, writes_after_restart = operator.restarts()
     idle, writes_when_idle, _ = operator.idle()
     edits = _edit_times(api, namespace, count)
     peak = max(first.peak, operator.read().peak)
-    return Cost(first.cpu, second.cpu, writes_after_restart, idle, writes_when_idle, peak, edits)
+    return Cost(first.cpu, restart, writes_after_restart, idle, writes_when_idle, peak, edits)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from tests.cluster.harness import eventually
 from tests.cluster.operator import Operator, writes
 
 IDLE = 120  # seconds: two censuses, and four looks at every server
+RESTARTS = 5
 
 
 class Api:
@@ -74,6 +76,11 @@ class Measured(Operator):
         self.kubectl("delete", "pod", self.leader()["metadata"]["name"])
         self.settle()
         return self.await_quiet(), writes(self.cluster) - before
+
+    def restarts(self):
+        """The median CPU seconds of several, which vary by as much as 100 resources cost; and all their writes."""
+        readings, written = zip(*(self.restart() for _ in range(RESTARTS)), strict=True)
+        return statistics.median(reading.cpu for reading in readings), sum(written)
 
     def idle(self):
         """Its share of a core, its writes, and its last reading."""
