@@ -5,8 +5,8 @@ import os
 import random
 import signal
 import time
-from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.agent.pod import TEMPLATE
@@ -40,9 +40,8 @@ def noise(size):
 
 
 def workers():
-    children = (path.read_text().split() for path in Path("/proc/self/task").glob("*/children"))
-    commands = {int(pid): Path(f"/proc/{pid}/cmdline").read_bytes() for each in children for pid in each}
-    return [pid for pid, command in commands.items() if b"remote.worker" in command]
+    children = (each for each in psutil.process_iter(["ppid", "cmdline"]) if each.info["ppid"] == os.getpid())
+    return [each.pid for each in children if "remote.worker" in " ".join(each.info["cmdline"] or [])]
 
 
 @pytest.mark.parametrize("end", ["", "/"])

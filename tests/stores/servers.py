@@ -8,9 +8,9 @@ import secrets
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import minio
+import psutil
 import urllib3
 
 import triton_sandbox
@@ -24,7 +24,7 @@ AZURITE = "azurite@3.37.0"
 
 
 class Server:
-    """It is asked to take a free port itself, and /proc says which, so that no other process can take it first."""
+    """It is asked to take a free port itself, and the kernel says which, so that no other process can take it first."""
 
     def __init__(self, argv, env, log):
         self._log = log
@@ -33,7 +33,7 @@ class Server:
 
     def __enter__(self):
         try:
-            self.port = eventually(self._listening, f"{self._process.args[0]} to listen", every=0.05)
+            self.port = eventually(self._ready_port, f"{self._process.args[0]} to be ready", every=0.05)
             self.url = f"http://127.0.0.1:{self.port}"
             self._connect()
         except BaseException:
@@ -45,11 +45,15 @@ class Server:
         self._process.kill()
         self._process.wait()
 
-    def _listening(self):
+    def _ready_port(self):
+        """Looked up at each try: a server may listen on one port just to see that it can."""
         assert self._process.poll() is None, self._log.read_text()
-        held = {os.path.realpath(fd).rpartition("[")[2][:-1] for fd in Path(f"/proc/{self._process.pid}/fd").iterdir()}
-        rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
-        return next((int(row[1][-4:], 16) for row in rows if row[3] == "0A" and row[9] in held), None)
+        sockets = psutil.Process(self._process.pid).net_connections("tcp4")
+        listening = (each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN)
+        return next(filter(self._is_ready, listening), None)
+
+    def _is_ready(self, port):
+        return True
 
 
 class Minio(Server):
@@ -64,11 +68,10 @@ class Minio(Server):
         self.client = minio.Minio(
             f"127.0.0.1:{self.port}", access_key=self.user, secret_key=self.password, secure=False
         )
-        eventually(self._is_ready, "MinIO to be ready", every=0.05)
 
-    def _is_ready(self):
+    def _is_ready(self, port):
         try:
-            return urllib3.request("GET", f"{self.url}/minio/health/cluster", retries=False).status == 200
+            return urllib3.request("GET", f"http://127.0.0.1:{port}/minio/health/cluster", retries=False).status == 200
         except urllib3.exceptions.HTTPError:
             return False
 
