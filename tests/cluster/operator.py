@@ -38,6 +38,10 @@ class Operator:
     def holder(self):
         return self.kubectl("get", "lease", self.name, "-o=jsonpath={.spec.holderIdentity}")
 
+    def shorten_lease(self):
+        """So that a holder that has gone without letting go is not waited for."""
+        self.kubectl("patch", "lease", self.name, "--type=merge", "-p", '{"spec": {"leaseDurationSeconds": 15}}')
+
     def leader(self):
         def holding():
             holder = self.holder()

@@ -54,7 +54,7 @@ def test_two_releases_with_roles_alone_share_a_cluster_and_take_over_running_ser
     assert (web.answers(), web.lives()) == ([3], lives)
 
 
-def test_a_standby_takes_over_and_writes_nothing(ns, cluster, operator):
+def test_a_standby_takes_over_and_writes_nothing(ns, cluster, operator, request):
     web = ns.serve(manifest({"m": model(2)}))
 
     def versions():
@@ -62,6 +62,7 @@ def test_a_standby_takes_over_and_writes_nothing(ns, cluster, operator):
         return [each["metadata"]["resourceVersion"] for each in everything], len(web.events())
 
     # With so long a Lease, only one that is handed over changes hands.
+    request.addfinalizer(operator.shorten_lease)
     with operator.running(2, "--lease-seconds=3000"):
         leader = operator.leader()["metadata"]["name"]
         (standby,) = (pod for pod in operator.pods() if pod["metadata"]["name"] != leader)

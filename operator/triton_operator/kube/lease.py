@@ -57,9 +57,8 @@ class Election:
                 self.leading = False
                 log.warning("No longer leading: the Lease could not be renewed")
         finally:
-            if self.leading:
-                with suppress(ApiError, TimeoutError):
-                    await asyncio.wait_for(self._release(), 2)
+            with suppress(ApiError, TimeoutError):  # also as a standby, whose last claim may just have landed
+                await asyncio.wait_for(self._release(), 2)
 
     async def _renew(self) -> None:
         with suppress(TimeoutError):
