@@ -31,7 +31,7 @@ class Cost:
     writes_after_restart: float
     idle: float  # of a core
     writes_when_idle: float
-    peak: float  # MB, of either process
+    peak: float  # MB, of the first process or of the last
     edits: list[float]
 
 
