@@ -74,35 +74,34 @@ class Namespace:
         self.cluster, self.name, self.client = cluster, name, client
         self.seen = []
         cluster.create_namespace(name)
-        self._start_watch()
+        self._closed, self._watch = threading.Event(), self._start_watch()
+        self._reader = threading.Thread(target=self._record, daemon=True)
+        self._reader.start()
 
     def _start_watch(self):
         # From any version: with etcd 3.4, a watch from the latest can time out waiting for the server's cache.
         path = f"/apis/triton-operator.dev/v1alpha1/namespaces/{self.name}/inferencemodels?watch=1&resourceVersion=0"
-        self._watch = subprocess.Popen(
+        return subprocess.Popen(
             ["kubectl", "get", "--raw", path], env=self.cluster.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
-        self._reader = threading.Thread(target=self._record, daemon=True)
-        self._reader.start()
 
     def _record(self):
-        with self._watch.stdout as lines:
-            for line in lines:
-                if line.endswith(b"\n"):
-                    self.seen.append(json.loads(line)["object"])
-
-    def _stop_watch(self):
-        self._watch.kill()
-        self._watch.wait()
-        self._reader.join()
-
-    def watch_again(self):
-        """After the API server has restarted."""
-        self._stop_watch()
-        self._start_watch()
+        """A watch ends when the API server restarts, and by itself within an hour."""
+        while True:
+            with self._watch as watch:
+                events = (json.loads(line) for line in watch.stdout if line.endswith(b"\n"))
+                for event in events:
+                    if event["type"] != "ERROR":
+                        self.seen.append(event["object"])
+            if self._closed.wait(0.5):
+                return
+            self._watch = self._start_watch()
 
     def close(self):
-        self._stop_watch()
+        self._closed.set()
+        while self._reader.is_alive():  # it may just be starting another watch
+            self._watch.kill()
+            self._reader.join(0.1)
         self.kubectl("delete", "inferencemodels,deployments", "--all", "--wait=false")
         self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
         self.cluster.kubectl("delete", "namespace", self.name, "--wait=false")

@@ -35,7 +35,6 @@ def api_server_restarted(scene):
     with scene.faults.api_server_down():
         scene.faults.erase(f"poddisruptionbudgets/{ns.name}/web")
         time.sleep(scene.chance.uniform(0, 15))
-    ns.watch_again()
     eventually(lambda: ns.kubectl("get", "pdb/web", "--ignore-not-found"), "the budget to be back")
 
 
