@@ -170,6 +170,21 @@ def test_an_operator_that_is_cut_off_says_so_and_rolls_nothing_back(ns, operator
     assert (traffic.failures, web.lives()) == ([], lives)
 
 
+@pytest.mark.alone
+def test_a_load_whose_answer_is_cut_off_is_repeated_on_a_new_connection(ns, operator, faults):
+    web = ns.serve(manifest({"m": model(2, code(3, GATED), version=1)}))
+    lives, (pod,), leader = web.lives(), web.pods(), operator.leader()["metadata"]["name"]
+    shut(web, "load")
+    web.patch(models={"m": {"version": 2}}, rollout={"loadTimeout": "1h"})
+    await_at(web, "load")
+    with faults.cut_off([pod], operator.pods()):
+        open_up(web, "load")
+        lost = f"Lost the connection to pod {pod['metadata']['name']}"
+        eventually(lambda: lost in operator.kubectl("logs", leader), "the connection to be given up", every=1)
+    web.ready()
+    assert (web.answers(), web.lives()) == ([3], lives)
+
+
 def test_a_killed_python_process_is_mended_by_its_pod_and_costs_other_models_nothing(ns):
     # It is killed in a request. Its own child ends and is never collected, which is no fault.
     busy = code(2, on_load="os.fork() or os._exit(0)", on_request="time.sleep(0.04)")

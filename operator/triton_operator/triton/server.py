@@ -16,6 +16,15 @@ from triton_operator.protocol.served import Served, Usage, Version, instances_of
 from triton_operator.triton import CHANNEL_OPTIONS
 
 READ_TIMEOUT = 5.0
+# After a partition, TCP's back-off can keep a connection silent for two minutes more, which looks like a hung server.
+# With a keepalive, gRPC has the kernel end a connection whose data goes unacknowledged. The pings themselves are
+# rare, since Triton hangs up on more than one in five minutes.
+_OPTIONS = (
+    *CHANNEL_OPTIONS,
+    ("grpc.keepalive_time_ms", 600_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.min_reconnect_backoff_ms", 5_000),  # despite its name, the time that one try to connect gets
+)
 _LOG_TYPES = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
 
@@ -69,7 +78,7 @@ class Server:
     def __init__(self, address: str, key: str, fence: Callable[[], Awaitable[None]] | None = None) -> None:
         """Every call first waits for `fence`."""
         self._fence = fence
-        self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+        self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self._metadata = ((f"triton-grpc-protocol-{names.CONTROL_HEADER}", key),)
 
