@@ -87,7 +87,9 @@ def ns(cluster, client, turn):
 
 @pytest.fixture
 def operator(cluster, turn):
-    return Operator(cluster)
+    operator = Operator(cluster)
+    yield operator
+    print(operator.evidence())
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import socket
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -34,6 +36,10 @@ class Operator:
 
     def pods(self):
         return self.cluster.get("-n", self.namespace, "pods", SELECTOR)["items"]
+
+    def evidence(self):
+        asked = ("get", "pods,leases", "-o=wide"), ("logs", SELECTOR, "--tail=30", "--prefix")
+        return "".join(self.cluster.run("kubectl", "-n", self.namespace, *each, check=False).stdout for each in asked)
 
     def holder(self):
         return self.kubectl("get", "lease", self.name, "-o=jsonpath={.spec.holderIdentity}")
@@ -85,6 +91,11 @@ class Operator:
         path = f"/api/v1/namespaces/{self.namespace}/pods/{pod['metadata']['name']}:8080/proxy/metrics"
         lines = self.cluster.kubectl("get", "--raw", path).splitlines()
         return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
+
+    def is_connected(self, pod, address, port):
+        """As the kernel lists an established connection, over IPv4 or mapped into IPv6."""
+        remote = f"{int.from_bytes(socket.inet_aton(address), sys.byteorder):08X}:{port:04X} 01 "
+        return remote in self.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", "cat /proc/net/tcp*")
 
     def may(self, *what):
         return (

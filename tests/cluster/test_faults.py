@@ -173,14 +173,15 @@ def test_an_operator_that_is_cut_off_says_so_and_rolls_nothing_back(ns, operator
 @pytest.mark.alone
 def test_a_load_whose_answer_is_cut_off_is_repeated_on_a_new_connection(ns, operator, faults):
     web = ns.serve(manifest({"m": model(2, code(3, GATED), version=1)}))
-    lives, (pod,), leader = web.lives(), web.pods(), operator.leader()["metadata"]["name"]
+    lives, (pod,), leader = web.lives(), web.pods(), operator.leader()
     shut(web, "load")
     web.patch(models={"m": {"version": 2}}, rollout={"loadTimeout": "1h"})
     await_at(web, "load")
+    connection = leader, pod["status"]["podIP"], 8001
+    assert operator.is_connected(*connection)
     with faults.cut_off([pod], operator.pods()):
         open_up(web, "load")
-        lost = f"Lost the connection to pod {pod['metadata']['name']}"
-        eventually(lambda: lost in operator.kubectl("logs", leader), "the connection to be given up", every=1)
+        eventually(lambda: not operator.is_connected(*connection), "the connection to be given up", every=1)
     web.ready()
     assert (web.answers(), web.lives()) == ([3], lives)
 
