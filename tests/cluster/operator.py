@@ -92,10 +92,11 @@ class Operator:
         lines = self.cluster.kubectl("get", "--raw", path).splitlines()
         return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
-    def is_connected(self, pod, address, port):
-        """As the kernel lists an established connection, over IPv4 or mapped into IPv6."""
+    def connections(self, pod, address, port):
+        """The near ends of the established ones, as the kernel lists them over IPv4 or mapped into IPv6."""
         remote = f"{int.from_bytes(socket.inet_aton(address), sys.byteorder):08X}:{port:04X} 01 "
-        return remote in self.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", "cat /proc/net/tcp*")
+        table = self.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", "cat /proc/net/tcp*")
+        return {line.split()[1] for line in table.splitlines() if remote in line}
 
     def may(self, *what):
         return (

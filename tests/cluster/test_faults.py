@@ -177,11 +177,13 @@ def test_a_load_whose_answer_is_cut_off_is_repeated_on_a_new_connection(ns, oper
     shut(web, "load")
     web.patch(models={"m": {"version": 2}}, rollout={"loadTimeout": "1h"})
     await_at(web, "load")
-    connection = leader, pod["status"]["podIP"], 8001
-    assert operator.is_connected(*connection)
+    ends = leader, pod["status"]["podIP"], 8001
+    earlier = operator.connections(*ends)
+    eventually(lambda: operator.connections(*ends) - earlier, "Triton to retire the load's connection")
+    assert earlier & operator.connections(*ends)
     with faults.cut_off([pod], operator.pods()):
         open_up(web, "load")
-        eventually(lambda: not operator.is_connected(*connection), "the connection to be given up", every=1)
+        eventually(lambda: not earlier & operator.connections(*ends), "the connection to be given up", every=1)
     web.ready()
     assert (web.answers(), web.lives()) == ([3], lives)
 

@@ -17,6 +17,7 @@ from triton_operator.controller import settings
 from triton_operator.triton import tensors
 from triton_operator.triton.health import Health
 from triton_operator.triton.server import Server, TritonError
+from triton_operator.workloads.flags import ALLOW_PINGS
 
 ROOT = Path(__file__).parents[2]
 
@@ -95,6 +96,23 @@ def test_models_requests_and_shared_memory(tmp_path):
             await server.infer_once(request, 60)
 
     on_a_server(tmp_path, test)
+
+
+@pytest.mark.triton
+def test_pings_do_not_end_a_long_load(tmp_path):
+    """Without the flag, Triton hangs up at the fourth."""
+    repository = write_model(tmp_path / "models", "m", code(2, on_load="time.sleep(30)"), config())
+
+    async def run(address):
+        server = Server(address, "", pings=True)
+        try:
+            await server.load("m", 300)
+            return await server.ready_versions()
+        finally:
+            await server.close()
+
+    with running(write_tritonserver(tmp_path), repository, ALLOW_PINGS) as address:
+        assert asyncio.run(run(address)) == {"m": [1]}
 
 
 @pytest.mark.triton

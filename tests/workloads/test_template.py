@@ -42,6 +42,7 @@ def test_the_grace_period_and_connection_age_follow_the_drain():
     (triton,) = spec["containers"]
     assert triton["lifecycle"] == {"preStop": {"sleep": {"seconds": 16}}}
     assert flags.value_of("grpc-max-connection-age", triton["args"]) == "6000"
+    assert flags.ALLOW_PINGS in triton["args"]
     assert spec["terminationGracePeriodSeconds"] == 121
 
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -38,7 +37,7 @@ class Link:
         self._tasks: set[asyncio.Task[None]] = set()
         self._glancing: asyncio.Task[None] | None = None
         self._boot = ""
-        self.server = Server(f"{host}:{names.GRPC_PORT}", key, term.fence)
+        self.server = Server(f"{host}:{names.GRPC_PORT}", key, term.fence, pings=True)
         self.work = Work()
         self.settings = ""  # a digest of the log and trace settings that this run of Triton was given
 
@@ -87,8 +86,6 @@ class Link:
     async def look(self, assignment: Assignment, *, mid_rollout: bool) -> tuple[Page | None, Work, Served | None]:
         """`Work` is read first, so that a load which it calls finished shows in the server's answer."""
         if (seen := await self._page()) is None:
-            if self.work.loading or self.work.checking:
-                self._spawn(self._knock())
             return None, self.work, None
         if seen.boot != self._boot:
             await self._abandon_calls()
@@ -100,11 +97,6 @@ class Link:
         except TritonError as error:
             log.debug("Triton beside %s does not answer: %s", self._agent, error)
             return seen, work, None
-
-    async def _knock(self) -> None:
-        """A connection that only waits for an answer never learns that it is cut. One that sends does."""
-        with suppress(TritonError):
-            await self.server.release()
 
     async def waiting(self) -> dict[str, int]:
         """Nothing where the metrics are turned off or shut out. Finding that out must not slow every pass."""

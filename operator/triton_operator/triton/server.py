@@ -16,13 +16,13 @@ from triton_operator.protocol.served import Served, Usage, Version, instances_of
 from triton_operator.triton import CHANNEL_OPTIONS
 
 READ_TIMEOUT = 5.0
-# After a partition, TCP's back-off can keep a connection silent for two minutes more, which looks like a hung server.
-# With a keepalive, gRPC has the kernel end a connection whose data goes unacknowledged. The pings themselves are
-# rare, since Triton hangs up on more than one in five minutes.
-_OPTIONS = (
-    *CHANNEL_OPTIONS,
-    ("grpc.keepalive_time_ms", 600_000),
+# A call that only waits never learns that a partition has cost it its answer, which looks like a hung server. Other
+# calls do not find that out for it: Triton retires a connection within seconds, and they take a new one.
+_PINGS = (
+    ("grpc.keepalive_time_ms", 2 * names.PING_GAP_MS),
     ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
     ("grpc.min_reconnect_backoff_ms", 5_000),  # despite its name, the time that one try to connect gets
 )
 _LOG_TYPES = {bool: "bool_param", int: "uint32_param", str: "string_param"}
@@ -75,10 +75,12 @@ def _usage(config: Any, statistics: Any) -> Usage:
 
 
 class Server:
-    def __init__(self, address: str, key: str, fence: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Every call first waits for `fence`."""
+    def __init__(
+        self, address: str, key: str, fence: Callable[[], Awaitable[None]] | None = None, *, pings: bool = False
+    ) -> None:
+        """Every call first waits for `fence`. A server without the operator's flags hangs up on `pings`."""
         self._fence = fence
-        self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
+        self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS + (_PINGS if pings else ()))
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self._metadata = ((f"triton-grpc-protocol-{names.CONTROL_HEADER}", key),)
 

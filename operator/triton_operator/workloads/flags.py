@@ -13,6 +13,9 @@ _RESTRICTED = f"model-repository,trace,logging,shared-memory:{names.CONTROL_HEAD
 # empty: never, just when instances are needed. With no resources in the configs, it limits nothing.
 RATE_LIMITER = "--rate-limit=execution_count"
 
+# By default Triton hangs up on more than one in five minutes.
+ALLOW_PINGS = f"--grpc-http2-min-recv-ping-interval-without-data={names.PING_GAP_MS}"
+
 # A profiler's server answers only its neighbour, and refreshes its gauges within a short measurement.
 FOR_PROFILING = (
     "--allow-http=false",
@@ -36,6 +39,9 @@ _REFUSED = {
     ),
     "it is derived from rollout.drain, so that gRPC clients leave a pod before it stops": (
         "grpc-max-connection-age",
+    ),
+    "the operator pings Triton during a load, to notice a lost connection": (
+        "grpc-http2-min-recv-ping-interval-without-data",
     ),
 }  # fmt: skip
 
@@ -84,6 +90,7 @@ def command_line(drain: float, needed: Sequence[str], users: Sequence[str]) -> l
         "--strict-readiness=false",  # strict readiness is false during every load, and after a failed one
         f"--grpc-restricted-protocol={_RESTRICTED}",
         f"--http-restricted-api={_RESTRICTED}",
+        ALLOW_PINGS,
     ]
     if drain:
         # Clients must have reconnected, and so found another pod, well before the drain ends.
