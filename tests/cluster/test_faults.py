@@ -140,7 +140,7 @@ def test_the_api_server_restarts_in_mid_rollout_and_children_vanish_meanwhile(ns
         with faults.api_server_down():
             faults.erase(f"configmaps/{ns.name}/web-config")
             faults.erase(f"poddisruptionbudgets/{ns.name}/web")
-            traffic.next(300)  # for longer than a leader goes on without its Lease
+            traffic.next(900)  # for longer than a leader's Lease lasts, and nearly as long as a node's usually does
         eventually(
             lambda: ns.kubectl("get", "cm/web-config", "pdb/web", "--ignore-not-found").count("web") == 2, "both"
         )

@@ -50,6 +50,9 @@ def controller_manager(state: State) -> list[str]:
         f"--root-ca-file={state.pki / 'ca.crt'}",
         "--kube-api-qps=200",  # at the default of 20, a thousand Deployments take many minutes
         "--kube-api-burst=400",
+        # With leader election it would exit in an outage of the API server, and start afresh. Without, its cache stays
+        # behind for a minute after one: it misses the kubelet's heartbeats, and takes every pod out of its Service.
+        "--node-monitor-grace-period=24h",
         "--flex-volume-plugin-dir=/var/lib/flex-volumes",
     ]
 
