@@ -22,11 +22,12 @@ from triton_operator.workloads.flags import ALLOW_PINGS
 ROOT = Path(__file__).parents[2]
 
 
-def on_a_server(folder, test, *flags):
-    repository = write_model(folder / "models", "m", code(2, on_request="time.sleep(0.02)"), config(**instances(2)))
+def on_a_server(folder, test, *flags, on_load="pass", pings=False):
+    source = code(2, on_load, on_request="time.sleep(0.02)")
+    repository = write_model(folder / "models", "m", source, config(**instances(2)))
 
     async def run(address):
-        server = Server(address, "")
+        server = Server(address, "", pings=pings)
         try:
             await test(server, address)
         finally:
@@ -101,18 +102,12 @@ def test_models_requests_and_shared_memory(tmp_path):
 @pytest.mark.triton
 def test_pings_do_not_end_a_long_load(tmp_path):
     """Without the flag, Triton hangs up at the fourth."""
-    repository = write_model(tmp_path / "models", "m", code(2, on_load="time.sleep(30)"), config())
 
-    async def run(address):
-        server = Server(address, "", pings=True)
-        try:
-            await server.load("m", 300)
-            return await server.ready_versions()
-        finally:
-            await server.close()
+    async def test(server, _):
+        await server.load("m", 300)
+        assert await server.ready_versions() == {"m": [1]}
 
-    with running(write_tritonserver(tmp_path), repository, ALLOW_PINGS) as address:
-        assert asyncio.run(run(address)) == {"m": [1]}
+    on_a_server(tmp_path, test, ALLOW_PINGS, on_load="time.sleep(30)", pings=True)
 
 
 @pytest.mark.triton
