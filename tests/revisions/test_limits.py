@@ -47,6 +47,7 @@ def pod(**spec):
         ({"server": {"args": ["--model-control-mode", "poll"]}}, "server-flag"),
         ({"server": {"args": ["--http-restr=x"]}}, "server-flag"),
         ({"server": {"args": ["--allow-sagemaker=true"]}}, "server-flag"),
+        ({"server": {"args": ["--grpc-http2-min-recv-ping-interval-without-data=300000"]}}, "server-flag"),
         ({"server": {"env": [{"name": "TRITON_OPERATOR_KEY", "value": "x"}]}}, "server-env"),
         ({"server": {"podTemplate": {"tolerations": []}}}, "pod-template"),
         ({"server": {"podTemplate": {"metadata": {"labels": {"triton-operator.dev/name": "x"}}}}}, "pod-template"),
