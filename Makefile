@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install check test demo soak bench generate
+.PHONY: help install check unit test demo soak bench generate
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -16,6 +16,9 @@ check: install ## Check style, types and the layering of imports
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+unit: install ## Run the tests that need no cluster, no Triton and no download, in under a minute
+	$(BIN)/pytest -m "not cluster and not triton and not download" --numprocesses=2
 
 test: install ## Run every test, on a real cluster where one is needed
 	$(BIN)/pytest

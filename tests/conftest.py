@@ -32,6 +32,10 @@ def pytest_sessionfinish(session):
         triton_sandbox.down()
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m selects by marker.
 def pytest_collection_modifyitems(items):
-    """The long cluster tests go first, but those that keep all others waiting go last."""
+    for item in items:
+        if "minio" in item.fixturenames:
+            item.add_marker(pytest.mark.download)
+    # The long cluster tests go first, but those that keep all others waiting go last.
     items.sort(key=lambda item: (item.get_closest_marker("alone") is not None, "ns" not in item.fixturenames))
