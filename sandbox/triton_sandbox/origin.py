@@ -13,11 +13,16 @@ class Origin:
     examples: Path
 
     @classmethod
+    def in_checkout(cls, root: Path) -> "Origin":
+        package, chart = root / "operator/triton_operator", root / "charts/triton-operator"
+        return cls(package, root / "requirements/runtime.txt", chart, root / "examples")
+
+    @classmethod
     def find(cls) -> "Origin":
         """A checkout that this code runs from, or one around the working directory, comes first."""
         for root in (*Path(__file__).resolve().parents, Path.cwd(), *Path.cwd().parents):
-            package, requirements = root / "operator/triton_operator", root / "requirements/runtime.txt"
-            if package.is_dir() and requirements.is_file():
-                return cls(package, requirements, root / "charts/triton-operator", root / "examples")
+            checkout = cls.in_checkout(root)
+            if checkout.package.is_dir() and checkout.requirements.is_file():
+                return checkout
         package = Path(str(files("triton_operator")))
         return cls(package, package / "data/requirements.txt", package / "data/chart", package / "data/examples")

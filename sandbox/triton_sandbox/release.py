@@ -29,12 +29,18 @@ NAMESPACE = {
 Pod = dict[str, Any]
 
 
-def install(sandbox: Sandbox, origin: Origin) -> None:
+def build_image(sandbox: Sandbox, origin: Origin) -> str:
+    """Build the operator's image, import it into the node, and return its tag, which is a digest of its content."""
     image = operator_image(origin)
     tag = image.digest()[:12]
+    import_image(sandbox, image.archive(f"{OPERATOR_REPOSITORY}:{tag}"))
+    return tag
+
+
+def install(sandbox: Sandbox, origin: Origin) -> None:
+    tag = build_image(sandbox, origin)
     name = f"{OPERATOR_REPOSITORY}:{tag}"
     report(f"installing {name}")
-    import_image(sandbox, image.archive(name))
     sandbox.kubectl("apply", "--filename=-", stdin=json.dumps(NAMESPACE))
     values = f"--set-string=image.repository={OPERATOR_REPOSITORY},image.tag={tag},image.pullPolicy=Never"
     # The chart wins over whatever was applied or edited by hand since the last time.
