@@ -41,7 +41,7 @@ def _create(api, namespace, number):
     if number >= RUNNING:
         revision = resolve(resource, review(resource.spec, {}), {}, AgentImage("agent"))
         for rank, each_id in enumerate([*(f"earlier{n}" for n in range(1, HISTORY)), revision.id], 1):
-            data = revision.but(id=each_id).dump()
+            data = revision.replace(id=each_id).dump()
             stored = objects.controller_revision(resource, data, rank, {names.OUTCOME: "Succeeded"})
             api.send("POST", CONTROLLER_REVISION.path(namespace), stored)
         path = INFERENCE_MODEL.path(namespace, resource.metadata.name)

@@ -7,16 +7,16 @@ from tests.cluster.harness import eventually
 from tests.revisions.building import resource, revision
 from triton_operator.agent.loop import Agent, Folders
 from triton_operator.agent.room import Room
+from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, QUERIES_KEY, Assignment
-from triton_operator.protocol.places import queries_of
 from triton_operator.revisions.layouts import catalogue, config_map_data, stage_of
-from triton_operator.rollout.fetching import survey_of
+from triton_operator.rollout.fetching import listing_request_of
 
 TEMPLATE = "template"
 
 
-def is_settled(problem):
-    return problem is None or problem.lasting or problem.reason != "SourceForbidden"
+def is_settled(failure):
+    return failure is None or failure.permanent or failure.reason != "SourceForbidden"
 
 
 def swap_in(volume, texts):
@@ -56,7 +56,7 @@ class Pod:
         revisions = [each for each in (good, *others) if each]
         built, texts = catalogue([*map(stage_of, revisions), *stages], revisions)
         start = {TEMPLATE: stage_of(good).layout.id} if good else {}
-        self.data = config_map_data(built.but(start=start, **manifest), texts)
+        self.data = config_map_data(built.replace(start=start, **manifest), texts)
         self.project(self.data)
 
     def ask_to_start(self):
@@ -85,23 +85,23 @@ class Pod:
 
     def ask_for_survey(self, models, good=None):
         spec = resource(models).spec
-        self.assignment = self.assignment.but(survey=str(uuid.uuid4()))
+        self.assignment = self.assignment.replace(listing_request=str(uuid.uuid4()))
         self.queries |= queries_of(spec.models.values())
-        self.publish(good, survey=survey_of(spec, self.assignment.survey))
+        self.publish(good, listing_request=listing_request_of(spec, self.assignment.listing_request))
 
-    def survey(self, models, good=None):
+    def listing_request(self, models, good=None):
         """The first findings, apart from a first refusal, which is always tried once more."""
 
         def found(page):
-            findings = self.agent.fetcher.findings if page.surveyed == self.assignment.survey else None
-            return findings if findings and is_settled(findings.problem) else None
+            findings = self.agent.fetcher.findings if page.listed_request == self.assignment.listing_request else None
+            return findings if findings and is_settled(findings.failure) else None
 
         self.ask_for_survey(models, good)
         return self.until(found)
 
     def resolve(self, models, good=None):
-        findings = self.survey(models, good)
-        assert findings.problem is None
+        findings = self.listing_request(models, good)
+        assert findings.failure is None
         return revision(models, good, sources=findings.listings)
 
     def serve(self, models, good=None):
@@ -116,11 +116,11 @@ class Pod:
 
     def problem_with(self, models):
         """The first problem, whether in listing the models' sources or in fetching them."""
-        findings = self.survey(models)
-        if findings.problem:
-            return findings.problem
+        findings = self.listing_request(models)
+        if findings.failure:
+            return findings.failure
         self.publish(revision(models, sources=findings.listings))
-        return self.until(lambda page: next(filter(is_settled, page.problems.values()), None))
+        return self.until(lambda page: next(filter(is_settled, page.failures.values()), None))
 
     def files(self, model="m"):
         home = self.models / model
@@ -133,7 +133,7 @@ class Pod:
         self.publish(None)
         self.until(lambda _: self.agent.fetcher.idle)
 
-    def stamps(self, below):
+    def file_versions(self, below):
         """What Triton looks at to decide whether to reload."""
         paths = [self.models / below, *(self.models / below).rglob("*")]
         return {path: (path.stat().st_ino, path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in paths}

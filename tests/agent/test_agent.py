@@ -9,7 +9,7 @@ from tests.cluster.models import check, code, config, ensemble, instances, model
 from tests.revisions.building import resource, revision
 from triton_operator.agent.readiness import is_ready
 from triton_operator.agent.web import Web
-from triton_operator.protocol.page import Page
+from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import stage_of
 
@@ -50,27 +50,29 @@ def test_what_serves_is_never_touched(pod):
     good, scaled, newer = serving(pod, {"m": labelled}, *({"m": change} for change in changes))
     tried = trial.on_serving_pod(resource({"m": changes[1]}).spec, newer, good, stage_of(good))
     pod.publish(good, scaled, newer, stages=[tried.stage])
-    before = pod.stamps("m/1"), pod.stamps("m/labels.txt")
+    before = pod.file_versions("m/1"), pod.file_versions("m/labels.txt")
 
     for each in (layout(scaled), tried.stage.layout, layout(newer), layout(good)):
         pod.lay_out(each)
         pod.restart_agent()
-        assert (pod.stamps("m/1"), pod.stamps("m/labels.txt")) == before
+        assert (pod.file_versions("m/1"), pod.file_versions("m/labels.txt")) == before
     assert (pod.models / tried.unload[0] / "labels.txt").read_bytes() == b"a\r\n"
 
 
 def test_a_layout_that_fails_halfway_is_reported_and_undone(pod):
     good, bad = serving(pod, {"m": model(2)}, {"m": model(3), "new": model(4)})
     pod.publish(good, bad, prefetch={TEMPLATE: layout(bad).id})
-    pod.until(lambda _: all((pod.folders.data / "model-store" / part).exists() for part in layout(bad).parts()))
+    pod.until(
+        lambda _: all((pod.folders.data / "model-store" / artifact).exists() for artifact in layout(bad).artifacts())
+    )
     (pod.models / "new").write_text("in the way")
     pod.assign(layout(bad))
-    assert {problem.reason for problem in pod.until(lambda page: page.problems).values()} == {"LayoutFailed"}
+    assert {failure.reason for failure in pod.until(lambda page: page.failures).values()} == {"LayoutFailed"}
     assert (pod.models / "m/1/model.py").read_text() == code(3)
 
     pod.restart_agent()
     pod.lay_out(layout(good))
-    assert ((pod.models / "m/1/model.py").read_text(), pod.agent.page.problems) == (code(2), {})
+    assert ((pod.models / "m/1/model.py").read_text(), pod.agent.page.failures) == (code(2), {})
 
 
 def test_what_no_layout_needs_is_removed(pod):
@@ -81,7 +83,9 @@ def test_what_no_layout_needs_is_removed(pod):
     pod.agent.tick()
     left = sorted(str(path.relative_to(pod.models)) for path in pod.models.rglob("*"))
     assert left == ["m", "m/2", "m/2/model.py", "m/config.pbtxt"]
-    assert sorted(path.name for path in (pod.folders.data / "model-store").iterdir()) == sorted(layout(newer).parts())
+    assert sorted(path.name for path in (pod.folders.data / "model-store").iterdir()) == sorted(
+        layout(newer).artifacts()
+    )
 
 
 @pytest.mark.parametrize("key", ["manifest.json", "config.pbtxt", "file"])
@@ -145,7 +149,7 @@ def test_the_page_shows_warmup_files_only_during_a_trial(pod):
                     return error.code
 
         hidden = tried.unload[0]
-        assert Page.model_validate_json(get("/v1/status")) == pod.agent.page
+        assert AgentStatus.model_validate_json(get("/v1/status")) == pod.agent.page
         assert get(f"/v1/warmup/{hidden}/data") == b"sample"
         assert get("/v1/warmup/m/data") == get(f"/v1/warmup/{hidden}/..%2F1%2Fmodel.py") == 404
         assert (get("/ready"), get("/v1/status", b"{}")) == (503, 501)

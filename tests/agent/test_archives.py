@@ -117,7 +117,7 @@ def test_any_damage_gives_files_or_a_lasting_error(tmp_path_factory, pack, where
         outcome = unpacked(tmp_path_factory.mktemp("damage"), bytes(data))
     except SourceError as error:
         outcome = error
-    assert isinstance(outcome, dict) or outcome.lasting
+    assert isinstance(outcome, dict) or outcome.permanent
 
 
 def test_an_archive_is_fetched_once_and_only_its_served_version_is_kept(pod, minio, bucket):

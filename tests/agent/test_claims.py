@@ -31,12 +31,12 @@ def test_weights_that_change_under_a_running_server_are_reported(pod):
     pod.write({"m/1/model.py": "code", "m/1/weights": "pinned"})
     good = pod.serve(FROM_CLAIM)
     pod.write({"m/1/weights": "overwritten"})
-    assert pod.until(lambda page: page.drifted) == [good.models[0].parts["1"]]
+    assert pod.until(lambda page: page.drifted) == [good.models[0].artifacts["1"]]
 
 
 def test_a_survey_finds_the_config_and_bls_callees(pod):
     pod.write({"m/config.pbtxt": "x", "m/1/model.py": "call('b')  # not c; auto_complete_config"})
-    listing = pod.survey(FROM_CLAIM | {"b": model(1), "c": model(1)}).listings[URI]
+    listing = pod.listing_request(FROM_CLAIM | {"b": model(1), "c": model(1)}).listings[URI]
     assert (listing.config, listing.mentions, listing.hooks) == ("eA==", ["b"], ["auto_complete_config"])
 
 
@@ -46,8 +46,8 @@ def test_a_survey_finds_the_config_and_bls_callees(pod):
 def test_links_must_lead_to_files_in_the_claim(pod, target, reason):
     pod.write({"m/1/model.py": ""})
     (pod.claim / "m/1/link").symlink_to(target)
-    problem = pod.survey(FROM_CLAIM).problem
-    assert (problem.reason, URI in problem.message) == (reason, True)
+    failure = pod.listing_request(FROM_CLAIM).failure
+    assert (failure.reason, URI in failure.message) == (reason, True)
 
 
 def test_a_checksum_is_verified_on_the_claim(new_pod):
@@ -69,7 +69,7 @@ def test_a_source_that_changed_is_served_and_reported(pod):
     pod.write({"m/1/model.py": "overwritten"})
     pod.publish(good)
     assert pod.start_triton() == ["m"]
-    assert pod.agent.page.drifted == [good.models[0].parts["1"]]
+    assert pod.agent.page.drifted == [good.models[0].artifacts["1"]]
 
 
 def test_triton_waits_for_a_version_that_is_gone(pod):
@@ -78,14 +78,14 @@ def test_triton_waits_for_a_version_that_is_gone(pod):
     shutil.rmtree(pod.claim / "m/1")
     pod.publish(good)
     answer = pod.ask_to_start()
-    (problem,) = pod.until(lambda page: page.problems).values()
-    assert ("version 1 of m is gone" in problem.message, answer.exists()) == (True, False)
+    (failure,) = pod.until(lambda page: page.failures).values()
+    assert ("version 1 of m is gone" in failure.message, answer.exists()) == (True, False)
 
 
 def test_another_versions_junk_keeps_no_pod_from_starting(pod):
     pod.write({"m/1/model.py": "", "m/2/model.py": ""})
     good = pod.resolve({"m": FROM_CLAIM["m"] | {"version": 1}})
     (pod.claim / "m/2/link").symlink_to("nowhere")
-    assert f"{URI}/2/link" in pod.survey(FROM_CLAIM).problem.message
+    assert f"{URI}/2/link" in pod.listing_request(FROM_CLAIM).failure.message
     pod.publish(good)
     assert pod.start_triton() == ["m"]

@@ -50,8 +50,8 @@ def test_azure(new_pod, azurite):
         (f"az://{name}/m", {}, "NoCredentials"),
     ):
         pod = new_pod()
-        problem = pod.problem_with(from_bucket(uri, pod.mount_secret(account | secret)))
-        assert (problem.reason, "sig=" in problem.message) == (reason, False)
+        failure = pod.problem_with(from_bucket(uri, pod.mount_secret(account | secret)))
+        assert (failure.reason, "sig=" in failure.message) == (reason, False)
 
 
 def fake_gcs(minio, accepts):
@@ -86,8 +86,8 @@ def test_google_with_a_service_accounts_key(new_pod, minio, bucket):
     with fake_gcs(minio, has_signed) as gcs:
         uri, endpoint = f"gs://{bucket.name}/m", {"STORAGE_EMULATOR_HOST": gcs.url}
         right.serve(from_bucket(uri, right.mount_secret(endpoint | {"key.json": key})))
-        problem = wrong.problem_with(from_bucket(uri, wrong.mount_secret(endpoint | {"key.json": other})))
-    assert (right.files(), problem.reason) == (FILES, "SourceForbidden")
+        failure = wrong.problem_with(from_bucket(uri, wrong.mount_secret(endpoint | {"key.json": other})))
+    assert (right.files(), failure.reason) == (FILES, "SourceForbidden")
 
 
 def test_google_with_an_object_that_it_would_decompress(pod, minio, bucket):
@@ -101,8 +101,8 @@ def test_google_with_an_object_that_it_would_decompress(pod, minio, bucket):
 
     with FakeWeb(answer) as gcs:
         keys = pod.mount_secret({"STORAGE_EMULATOR_HOST": gcs.url, "GOOGLE_SKIP_SIGNATURE": "true"})
-        problem = pod.problem_with(from_bucket(f"gs://{bucket.name}/m", keys))
-    assert (problem.lasting, "Content-Encoding" in problem.message) == (True, True)
+        failure = pod.problem_with(from_bucket(f"gs://{bucket.name}/m", keys))
+    assert (failure.permanent, "Content-Encoding" in failure.message) == (True, True)
 
 
 def test_google_with_workload_identity(pod, minio, bucket, monkeypatch):
@@ -157,16 +157,16 @@ def test_amazon_with_a_role_for_the_service_account(new_pod, minio, bucket, monk
         (tmp_path / "token").write_text("the-pods-token")
         right.serve(from_bucket(f"{bucket.uri}/m", right.mount_secret(secret)))
         (tmp_path / "token").write_text("a-strangers-token")
-        problem = wrong.problem_with(from_bucket(f"{bucket.uri}/m", wrong.mount_secret(secret)))
+        failure = wrong.problem_with(from_bucket(f"{bucket.uri}/m", wrong.mount_secret(secret)))
     assert right.files() == FILES
-    assert (problem.reason, "strangers" in problem.message) == ("NoCredentials", False)
+    assert (failure.reason, "strangers" in failure.message) == ("NoCredentials", False)
 
 
 def test_with_no_identity_only_a_public_bucket_is_read(new_pod, minio, bucket, monkeypatch):
     bucket.put(FILES)
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio.url)
-    problem = new_pod().problem_with(from_bucket(f"{bucket.uri}/m", {}))
-    assert (problem.reason, "Name a Secret in secretRef" in problem.message) == ("NoCredentials", True)
+    failure = new_pod().problem_with(from_bucket(f"{bucket.uri}/m", {}))
+    assert (failure.reason, "Name a Secret in secretRef" in failure.message) == ("NoCredentials", True)
     bucket.make_public()
     assert new_pod().problem_with(from_bucket(f"{bucket.uri}/misspelt", {})).reason == "SourceNotFound"
     (pod := new_pod()).serve(from_bucket(f"{bucket.uri}/m", {}))

@@ -77,7 +77,7 @@ def test_an_ensemble_needs_no_version_folder(pod, bucket, keys, marker):
 def test_a_uri_at_the_wrong_level_is_told_the_right_one(pod, bucket, keys, path, advice):
     bucket.put({"m/2/model.py": "", "other/1/model.py": ""}, prefix="repo/")
     models = from_bucket(bucket.uri + path, keys)
-    (error,) = review(resource(models).spec, pod.survey(models).listings).errors
+    (error,) = review(resource(models).spec, pod.listing_request(models).listings).errors
     assert describe(error).endswith(advice.format(bucket.uri))
 
 
@@ -89,10 +89,10 @@ def test_only_what_is_served_and_not_yet_there_is_fetched(pod, bucket, keys, wir
     assert wire.downloads() == {"m/1/model.py", "m/1/weights", "m/1/tokenizer", "m/labels"}
 
     wire.asked.clear()
-    serving = pod.stamps("m/1")
+    serving = pod.file_versions("m/1")
     second = pod.serve(from_bucket(uri, keys, version=2), first)
     assert wire.downloads() == {"m/2/model.py", "m/2/weights"}
-    assert (pod.files()["2/tokenizer"], pod.stamps("m/1")) == (b"same", serving)
+    assert (pod.files()["2/tokenizer"], pod.file_versions("m/1")) == (b"same", serving)
 
     wire.asked.clear()
     third = pod.serve(from_bucket(uri, keys, version=2, files={"2/model.py": {"inline": "edited"}}), second)
@@ -121,10 +121,10 @@ def test_only_what_is_served_and_not_yet_there_is_fetched(pod, bucket, keys, wir
 def test_what_cannot_pass_is_named_without_a_key(pod, minio, bucket, caplog, uri, change, reason, words):
     bucket.put({"1/model.py": ""})
     secret = minio.keys() | change
-    problem = pod.problem_with(from_bucket(uri.format(bucket.uri), pod.mount_secret(secret)))
-    assert (problem.reason, problem.lasting) == (reason, True)
-    assert words in problem.message
-    assert not [value for value in secret.values() if value and value in problem.message + caplog.text]
+    failure = pod.problem_with(from_bucket(uri.format(bucket.uri), pod.mount_secret(secret)))
+    assert (failure.reason, failure.permanent) == (reason, True)
+    assert words in failure.message
+    assert not [value for value in secret.values() if value and value in failure.message + caplog.text]
 
 
 def test_a_models_name_is_not_taken_for_the_cause(pod, minio, bucket):
@@ -135,15 +135,15 @@ def test_a_models_name_is_not_taken_for_the_cause(pod, minio, bucket):
 def test_a_secret_that_comes_late_or_is_rotated_is_used(pod, minio, bucket):
     bucket.put({"1/model.py": "one", "2/model.py": "two"})
     keys = {"secretRef": {"name": "keys"}}
-    problem = pod.survey(from_bucket(f"{bucket.uri}/m", keys)).problem
-    assert (problem.reason, problem.lasting) == ("NoCredentials", False)
+    failure = pod.listing_request(from_bucket(f"{bucket.uri}/m", keys)).failure
+    assert (failure.reason, failure.permanent) == ("NoCredentials", False)
     pod.mount_secret({name.replace("_URL", ""): f"{value}\n" for name, value in minio.keys().items()})
     pod.until(lambda _: (findings := pod.agent.fetcher.findings) and findings.listings)
 
     good = pod.resolve(from_bucket(f"{bucket.uri}/m", keys))
     pod.mount_secret(minio.keys() | {"AWS_SECRET_ACCESS_KEY": "revoked"})
     pod.publish(good)
-    pod.until(lambda page: any(problem.lasting for problem in page.problems.values()))
+    pod.until(lambda page: any(failure.permanent for failure in page.failures.values()))
     pod.mount_secret(minio.keys())
     assert (pod.start_triton(), pod.files()) == (["m"], {"2/model.py": b"two"})
 
@@ -164,8 +164,8 @@ def test_a_private_authority(new_pod, minio, bucket, authority):
     signed = ("Authorization", "Host", "x-amz-date", "x-amz-content-sha256")
     with FakeWeb(lambda request: relayed(request, minio.url, *signed), authority) as front:
         wary, trusting = new_pod(), new_pod()
-        problem = wary.problem_with(from_bucket(f"{bucket.uri}/m", wary.mount_secret(minio.keys(front.address))))
-        assert (problem.reason, "ca.crt" in problem.message) == ("SourceUnreachable", True)
+        failure = wary.problem_with(from_bucket(f"{bucket.uri}/m", wary.mount_secret(minio.keys(front.address))))
+        assert (failure.reason, "ca.crt" in failure.message) == ("SourceUnreachable", True)
         secret = minio.keys(front.address) | authority.secret
         trusting.serve(from_bucket(f"{bucket.uri}/m", trusting.mount_secret(secret)))
     assert trusting.files() == {"1/model.py": b"code"}
@@ -180,16 +180,16 @@ def test_a_forgotten_checksum_is_not_taken_for_the_file_that_is_there(pod, bucke
     good = pod.serve(models("old"))
     candidate = pod.resolve(models("new"), good)
     pod.publish(good, candidate, prefetch={TEMPLATE: stage_of(candidate).layout.id})
-    (problem,) = pod.until(lambda page: page.problems).values()
-    assert (problem.reason, problem.lasting, sha256(b"new") in problem.message) == ("WrongChecksum", True, True)
+    (failure,) = pod.until(lambda page: page.failures).values()
+    assert (failure.reason, failure.permanent, sha256(b"new") in failure.message) == ("WrongChecksum", True, True)
     assert [path.read_bytes() for path in pod.folders.data.rglob("weights")] == [b"old", b"old"]
 
 
 def test_nothing_is_fetched_without_room(new_pod, minio, bucket, wire):
     pod = new_pod(storage_bytes=2**20)
     bucket.put({"1/model.py": "", "1/weights": noise(2**21)})
-    problem = pod.problem_with(from_bucket(f"{bucket.uri}/m", pod.mount_secret(minio.keys(wire.url))))
-    assert (problem.reason, "version 1 of m needs 2.0 MiB" in problem.message) == ("NoSpace", True)
+    failure = pod.problem_with(from_bucket(f"{bucket.uri}/m", pod.mount_secret(minio.keys(wire.url))))
+    assert (failure.reason, "version 1 of m needs 2.0 MiB" in failure.message) == ("NoSpace", True)
     assert wire.downloads() == set()
 
 
@@ -200,7 +200,7 @@ def begin_download(pod, bucket, keys, wire, files, allowance):
     pod.publish(good)
     answer = pod.ask_to_start()
     progress = pod.until(lambda page: wire.sent >= wire.allowance and page.fetched and page.progress)
-    assert (progress.doing, progress.total) == ("fetching version 1 of m", sum(map(len, files.values())))
+    assert (progress.activity, progress.total) == ("fetching version 1 of m", sum(map(len, files.values())))
     assert (pod.files(), answer.exists()) == ({}, False)
     return answer
 
@@ -210,8 +210,8 @@ def test_a_store_that_dies_in_mid_download_is_waited_for_and_the_download_goes_o
     answer = begin_download(pod, bucket, keys, wire, files, 3 * STREAMS * 2**20)
     pod.until(lambda page: page.progress.done >= 2 * STREAMS * 2**20)
     wire.die()
-    (problem,) = pod.until(lambda page: page.problems).values()
-    assert (problem.reason, problem.lasting, "broke" in problem.message) == ("SourceUnreachable", False, True)
+    (failure,) = pod.until(lambda page: page.failures).values()
+    assert (failure.reason, failure.permanent, "broke" in failure.message) == ("SourceUnreachable", False, True)
 
     wire.asked.clear()
     wire.revive()
@@ -225,7 +225,7 @@ def test_a_large_file_comes_in_pieces_and_outlives_a_killed_worker(pod, bucket, 
     answer = begin_download(pod, bucket, keys, wire, {"1/weights": weights}, 2**23)
     (worker,) = workers()
     os.kill(worker, signal.SIGKILL)
-    assert not any(problem.lasting for problem in pod.until(lambda page: page.problems).values())
+    assert not any(failure.permanent for failure in pod.until(lambda page: page.failures).values())
     wire.revive()
     pod.until(lambda _: answer.exists())
     assert sha256(pod.files()["1/weights"]) == sha256(weights)
@@ -253,7 +253,7 @@ def test_an_overwrite_that_is_undone_in_mid_download_leaves_no_trace(pod, bucket
     answer = begin_download(pod, bucket, keys, wire, old, 2**21)
     bucket.put({path: data.replace(b"o", b"n") for path, data in old.items()})
     wire.hold_after(2 * STREAMS * 2**20)
-    pod.until(lambda page: page.problems or wire.sent >= wire.allowance)
+    pod.until(lambda page: page.failures or wire.sent >= wire.allowance)
     wire.die()
     bucket.put(old)
     wire.revive()
@@ -269,7 +269,7 @@ def test_pinned_files_that_come_back_are_served_from_the_next_start(pod, minio, 
     pod.publish(good)
     pod.start_triton()
     bucket.put(files)
-    pod.until(lambda _: (pod.folders.data / "model-store" / good.models[0].parts["1"] / "weights").exists())
+    pod.until(lambda _: (pod.folders.data / "model-store" / good.models[0].artifacts["1"] / "weights").exists())
     assert (list(pod.files()), len(pod.until(lambda page: page.drifted))) == (["1/model.py"], 1)
     pod.start_triton()
     assert (pod.files(), pod.agent.page.drifted) == (files, [])
@@ -289,7 +289,7 @@ def test_a_token_that_expires_again_and_again_costs_no_progress(pod, minio, buck
     with FakeWeb(expiring) as front:
         pod.publish(pod.resolve(from_bucket(f"{bucket.uri}/m", pod.mount_secret(minio.keys(front.url)))))
         answer = pod.ask_to_start()
-        pod.until(lambda page: answer.exists() or any(problem.lasting for problem in page.problems.values()))
+        pod.until(lambda page: answer.exists() or any(failure.permanent for failure in page.failures.values()))
     assert (pod.files(), next(count) < 70) == (files, True)
 
 

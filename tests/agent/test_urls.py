@@ -31,10 +31,10 @@ def test_a_signed_urls_query_is_only_in_the_secret(new_pod, bucket, caplog):
     pod.serve(from_bucket(url, checksum))
     assert pod.files() == {"1/model.py": b"code"}
 
-    problem = new_pod().problem_with(from_bucket(url.replace("Expires=", "Expires=0"), checksum))
-    assert (problem.reason, "may have expired" in problem.message) == ("SourceForbidden", True)
+    failure = new_pod().problem_with(from_bucket(url.replace("Expires=", "Expires=0"), checksum))
+    assert (failure.reason, "may have expired" in failure.message) == ("SourceForbidden", True)
     on_disk = b"".join(path.read_bytes() for path in pod.folders.data.rglob("*") if path.is_file()).decode()
-    assert "X-Amz" not in json.dumps(pod.data) + on_disk + problem.message + caplog.text
+    assert "X-Amz" not in json.dumps(pod.data) + on_disk + failure.message + caplog.text
 
 
 def test_a_manifest_waits_for_its_queries(pod):
@@ -44,7 +44,7 @@ def test_a_manifest_waits_for_its_queries(pod):
     pod.queries = {}
     pod.project(pod.data)
     pod.agent.tick()
-    assert (pod.agent.page.manifest, pod.agent.page.surveying) == (before, False)
+    assert (pod.agent.page.manifest, pod.agent.page.is_listing) == (before, False)
 
 
 @pytest.mark.parametrize("headers", [TAGGED, {}, {"Content-Length": None}], ids=["tagged", "bare", "chunked"])
@@ -88,8 +88,8 @@ def test_a_redirect_to_plain_http_needs_a_checksum(pod, authority):
         FakeWeb(lambda _: (200, TAGGED, b"weights")) as plain,
         FakeWeb(lambda _: (302, {"Location": f"{plain.url}/blob"}, b""), authority) as web,
     ):
-        problem = pod.problem_with(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret)))
-    assert (problem.lasting, "Give its sha256" in problem.message) == (True, True)
+        failure = pod.problem_with(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret)))
+    assert (failure.permanent, "Give its sha256" in failure.message) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -105,10 +105,10 @@ def test_a_redirect_to_plain_http_needs_a_checksum(pod, authority):
         ((200, {}, b"other"), "WrongChecksum", True),
     ],
 )
-def test_what_may_pass_is_told_from_what_cannot(pod, answer, reason, lasting):
+def test_what_may_pass_is_told_from_what_cannot(pod, answer, reason, permanent):
     with FakeWeb(lambda _: answer) as web:
-        problem = pod.problem_with(with_weights(f"{web.url}/weights?sig=hush", sha256=sha256(b"weights")))
-    assert (problem.reason, problem.lasting, "hush" in problem.message) == (reason, lasting, False)
+        failure = pod.problem_with(with_weights(f"{web.url}/weights?sig=hush", sha256=sha256(b"weights")))
+    assert (failure.reason, failure.permanent, "hush" in failure.message) == (reason, permanent, False)
 
 
 def test_the_hub_gives_files_and_folders_of_one_commit(pod):
@@ -119,13 +119,13 @@ def test_the_hub_gives_files_and_folders_of_one_commit(pod):
     }
     good = pod.serve({"m": model(2, files=model(2)["files"] | files)})
     assert (pod.files()["1/vocab.txt"], sha256(pod.files()["1/weights"])) == (vocabulary, sha256(quantized))
-    (commit,) = {place.commit for place in good.models[0].recipe.places()}
+    (commit,) = {location.commit for location in good.models[0].artifact_spec.locations()}
     assert len(commit) == 40
 
-    (listing,) = pod.survey(with_weights(f"hf://{hub.REPOSITORY}@{commit}/onnx/")).listings.values()
-    assert listing.entries["model_quantized.onnx"].stamp == f"sha256:{sha256(quantized)}"
+    (listing,) = pod.listing_request(with_weights(f"hf://{hub.REPOSITORY}@{commit}/onnx/")).listings.values()
+    assert listing.entries["model_quantized.onnx"].file_version == f"sha256:{sha256(quantized)}"
     for absent in ("@no-such-branch", "/onnx/absent.onnx"):
-        assert pod.survey(with_weights(f"hf://{hub.REPOSITORY}{absent}")).problem.reason == "SourceNotFound"
+        assert pod.listing_request(with_weights(f"hf://{hub.REPOSITORY}{absent}")).failure.reason == "SourceNotFound"
 
 
 def test_a_later_pod_asks_for_the_pinned_commit_with_the_secrets_token(new_pod, authority):
@@ -144,23 +144,23 @@ def test_a_later_pod_asks_for_the_pinned_commit_with_the_secrets_token(new_pod, 
         web.requests.clear()
         later.publish(good)
         later.start_triton()
-        assert {good.models[0].recipe.files["1/weights"].commit in each.path for each in web.requests} == {True}
-        problem = stranger.problem_with(models)
-    assert (problem.reason, "hf_wrong" in problem.message) == ("SourceForbidden", False)
+        assert {good.models[0].artifact_spec.files["1/weights"].commit in each.path for each in web.requests} == {True}
+        failure = stranger.problem_with(models)
+    assert (failure.reason, "hf_wrong" in failure.message) == ("SourceForbidden", False)
 
 
 def test_bytes_with_another_tag_than_was_listed_are_not_taken(pod, authority):
     tags = iter(["1", "1", "2"])
     with FakeWeb(lambda _: (200, {"ETag": next(tags, "1")}, b"any"), authority) as web:
-        problem = pod.problem_with(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret)))
-    assert (problem.reason, problem.lasting) == ("SourceChanging", False)
+        failure = pod.problem_with(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret)))
+    assert (failure.reason, failure.permanent) == ("SourceChanging", False)
 
 
 @pytest.mark.parametrize(("name", "same"), [("X-Amz-Signature", True), ("sig", True), ("id", False)])
 def test_a_new_signature_names_the_same_file_and_another_query_does_not(pod, name, same):
     with FakeWeb(lambda _: (200, {}, b"w")) as web:
         one, other = (pod.resolve(with_weights(f"{web.url}/w?{name}={n}", sha256=sha256(b"w"))) for n in (1, 2))
-    assert (one.models[0].parts == other.models[0].parts) == same
+    assert (one.models[0].artifacts == other.models[0].artifacts) == same
 
 
 def test_a_hub_that_says_nothing_is_unreachable(monkeypatch):

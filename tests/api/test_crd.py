@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from triton_operator.api import crd
-from triton_operator.api.base import pods_of, seconds, size_in_bytes
+from triton_operator.api.base import pod_count, seconds, size_in_bytes
 
 ROOT = Path(__file__).parents[2]
 
@@ -50,4 +50,4 @@ def test_sizes(text, value):
 
 @pytest.mark.parametrize(("count", "total", "pods"), [(2, 9, 2), ("50%", 3, 2), ("1%", 3, 1), ("0%", 3, 0)])
 def test_percentages_round_up(count, total, pods):
-    assert pods_of(count, total) == pods
+    assert pod_count(count, total) == pods

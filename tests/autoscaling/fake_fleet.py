@@ -8,7 +8,7 @@ from triton_operator.api.autoscaling import Autoscaling, ScalingState
 from triton_operator.autoscaling import policy
 from triton_operator.autoscaling.meter import Meter, Reading
 from triton_operator.autoscaling.scene import Member, Scene
-from triton_operator.protocol.served import Usage
+from triton_operator.protocol.server_state import Usage
 
 SERVICE = 0.1
 POD_START = 40

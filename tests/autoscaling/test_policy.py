@@ -9,7 +9,7 @@ from triton_operator.api.autoscaling import Autoscaling, ScaledModel, ScalingSta
 from triton_operator.autoscaling import policy
 from triton_operator.autoscaling.meter import Meter, Reading
 from triton_operator.autoscaling.scene import Member, Scene
-from triton_operator.protocol.served import Usage
+from triton_operator.protocol.server_state import Usage
 
 seeds = pytest.mark.parametrize("seed", range(4))
 

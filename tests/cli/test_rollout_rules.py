@@ -131,7 +131,7 @@ def test_history_is_in_order_and_only_this_resources():
     listed = history.entries(now, [*STORED, stored(9, NEW_PODS, owner="deleted")])
     assert [entry.number for entry in listed] == [1, 2, 3]
     with pytest.raises(CommandError, match="Upgrade tritonctl"):
-        history.entries(now, [stored(1, ONE.but(format=2))])
+        history.entries(now, [stored(1, ONE.replace(format=2))])
 
 
 @pytest.mark.parametrize(

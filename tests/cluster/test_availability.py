@@ -16,7 +16,7 @@ import pytest
 from tests.cluster.fake_front import FakeFront
 from tests.cluster.harness import eventually
 from tests.cluster.models import manifest, model
-from triton_operator.controller.term import TURNS
+from triton_operator.controller.context import WORKERS
 
 pytestmark = pytest.mark.alone
 
@@ -141,7 +141,7 @@ class FakeHungAgents:
 
 
 def test_hung_servers_hold_up_no_other_resource(ns, cluster, client, start, request):
-    agents, count = FakeHungAgents(), 5 * TURNS
+    agents, count = FakeHungAgents(), 5 * WORKERS
     request.addfinalizer(agents.close)
     listed = partial(dict, apiVersion="v1", kind="List")
     hung = ns.apply(listed(items=[manifest({"m": model(2)}, 0, f"hung-{number}") for number in range(count)]))["items"]

@@ -6,7 +6,7 @@ import time
 from kubernetes.aio.client.configuration import Configuration
 
 from tests.cluster.harness import PATIENCE
-from triton_operator.kube.client import Client
+from triton_operator.kube.client import HttpTransport, KubeClient
 from triton_operator.kube.kinds import CONFIG_MAP
 from triton_operator.kube.lease import Election
 
@@ -23,9 +23,9 @@ def test_a_write_waits_until_the_lease_is_ours_again(ns, cluster):
         hand_to("other")
 
     async def run(address):
-        unfenced, leading = Client(Configuration(host=address)), asyncio.Event()
+        unfenced, leading = KubeClient(HttpTransport(Configuration(host=address))), asyncio.Event()
         election = Election(unfenced, ns.name, "lease", "ours", LEASE_SECONDS)
-        fenced = Client(Configuration(host=address), election.fence)
+        fenced = KubeClient(HttpTransport(Configuration(host=address)), election.fence)
 
         async def lead():
             leading.set()

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.agent.pod import swap_in
-from triton_operator.agent.inbox import Inbox
-from triton_operator.agent.memory import State
-from triton_operator.agent.store import Ledger
+from triton_operator.agent.config import ConfigReader
+from triton_operator.agent.state import AgentState
+from triton_operator.agent.store import ArtifactIndex
 from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import digest
 from triton_operator.api.profile import InferenceProfile
@@ -21,9 +21,9 @@ from triton_operator.controller.children import covers
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.results import Results
 from triton_operator.profiler.status import finished
-from triton_operator.protocol.contents import Origin, part_id
-from triton_operator.protocol.page import Page
-from triton_operator.protocol.places import Place
+from triton_operator.protocol.agent_status import AgentStatus
+from triton_operator.protocol.contents import SourceFile, artifact_id
+from triton_operator.protocol.locations import SourceLocation
 from triton_operator.revisions.revision import Revision, checks_id, intent, revision_id
 from triton_operator.rollout.decide import decide
 from triton_operator.rollout.world import World
@@ -38,10 +38,10 @@ def stored(request):
 def test_nothing_is_lost_in_reading(stored):
     resource = InferenceModel.model_validate(stored["inferencemodel"])
     assert covers(resource.status.dump(), stored["inferencemodel"]["status"])
-    records = [(Page, stored["page"]), (State, stored["state"])]
+    records = [(AgentStatus, stored["page"]), (AgentState, stored["state"])]
     records += [(Revision, each) for each in stored["revisions"]]
     records += [(ScalingState, each) for each in stored["autoscaling"]]
-    records += [(Ledger, each) for each in stored["ledgers"].values()]
+    records += [(ArtifactIndex, each) for each in stored["ledgers"].values()]
     for kind, body in records:
         assert covers(kind.model_validate(body).dump(), body), kind
 
@@ -69,19 +69,22 @@ def test_a_new_leader_gives_the_agents_what_they_have(stored, tmp_path):
     revisions = {each["id"]: Revision.model_validate(each) for each in stored["revisions"]}
     plan = decide(World(resource, resource.status.rollout.attempt.progressed_at, AgentImage("newer"), revisions, ()))
     swap_in(tmp_path, stored["volume"])
-    orders = Inbox(tmp_path).read()
+    orders = ConfigReader(tmp_path).read()
 
     assert orders.digest == stored["page"]["manifest"] == digest(stored["volume"]["manifest.json"])
     assert covers(json.loads(plan.config_map["manifest.json"]), json.loads(stored["volume"]["manifest.json"]))
-    assert (plan.queries, orders.assignment.layout) == (orders.queries, Page.model_validate(stored["page"]).layout.id)
+    assert (plan.queries, orders.assignment.layout) == (
+        orders.queries,
+        AgentStatus.model_validate(stored["page"]).layout.id,
+    )
     assert plan.deployment.template.body == stored["revisions"][-1]["template"]["body"]
 
 
 def test_the_controller_and_an_older_agent_name_a_part_alike():
     files = {
-        "inline": Origin(None, "0123.file", 4, ""),
-        "by content": Origin(Place(uri="s3://b/m"), "1/a", 1, "etag:0a"),
-        "by place": Origin(Place(uri="pvc://c/m"), "1/b", 2, "1700000000"),
-        "signed": Origin(Place(uri="https://h/w", query="q", signed=True), "", 3, "url 1"),
+        "inline": SourceFile(None, "0123.file", 4, ""),
+        "by content": SourceFile(SourceLocation(uri="s3://b/m"), "1/a", 1, "etag:0a"),
+        "by place": SourceFile(SourceLocation(uri="pvc://c/m"), "1/b", 2, "1700000000"),
+        "signed": SourceFile(SourceLocation(uri="https://h/w", query="q", signed=True), "", 3, "url 1"),
     }
-    assert part_id("m", "1", files) == "6de87793d1dd45fc"
+    assert artifact_id("m", "1", files) == "6de87793d1dd45fc"

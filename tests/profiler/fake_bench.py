@@ -13,7 +13,7 @@ from triton_operator import modelconfig
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.conclusion import conclude
 from triton_operator.profiler.config import plan as plans
-from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.measurements import Lab
 from triton_operator.profiler.run import search
 from triton_operator.profiler.variants import Loaded, VariantError
 from triton_operator.profiler.windows import PHASES, Window, bucket, timed

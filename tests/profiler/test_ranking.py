@@ -46,17 +46,17 @@ def test_a_tie_goes_to_the_cheaper(points, expected):
 
 
 def test_what_breaks_a_limit_never_wins_and_the_nearest_comes_first():
-    goal = FASTEST.but(limits=[Limit(tag=P99, side="max", value=20)])
+    goal = FASTEST.replace(limits=[Limit(tag=P99, side="max", value=20)])
     slow = [point("default", 900, milliseconds=90), point("near", 500, milliseconds=21)]
     assert order([*slow, point("good", 50)], goal) == "good near default"
     assert (order(slow, goal), ranking.winner(slow, goal)) == ("near default", None)
 
 
 def test_equality_passes_and_what_was_not_measured_does_not():
-    goal = FASTEST.but(limits=[Limit(tag="gpu_used_memory", side="max", value=2.5)])
+    goal = FASTEST.replace(limits=[Limit(tag="gpu_used_memory", side="max", value=2.5)])
     assert [bool(goal.broken({"gpu_used_memory": used})) for used in (2.5, 2.6)] == [False, True]
     assert goal.broken({})
-    assert not FASTEST.but(limits=[Limit(tag=ERRORS, side="max", value=1)]).broken({ERRORS: 0.5})
+    assert not FASTEST.replace(limits=[Limit(tag=ERRORS, side="max", value=1)]).broken({ERRORS: 0.5})
 
 
 def test_equal_weights_order_points_as_throughput_over_latency_does():

@@ -78,7 +78,7 @@ def test_the_page_stands_alone_and_has_the_limits_and_the_reported_variants(tmp_
 
 def test_names_stay_text(tmp_path, outcome):
     text = outcome.model_dump_json().replace('"m"', json.dumps(HOSTILE)).replace('"m_', json.dumps(HOSTILE)[:-1])
-    files = exported(tmp_path, results.Outcome.model_validate_json(text).but(notes=[HOSTILE]))
+    files = exported(tmp_path, results.ModelResult.model_validate_json(text).replace(notes=[HOSTILE]))
     rows = list(csv.reader(files["metrics-model-inference.csv"].splitlines()))
     assert rows[1][0] == f"'{HOSTILE}"
     assert not [cell for row in rows for cell in row if cell.startswith("=")]
@@ -88,7 +88,9 @@ def test_names_stay_text(tmp_path, outcome):
 
 def test_gpu_figures_from_a_fake_metrics_page_reach_a_csv_that_a_later_run_removes(tmp_path, outcome):
     read = gauges.parse(TWO_GPUS)
-    on_gpus = outcome.but(gpus=read.gpus, rows=[row.but(values=row.values | read.values) for row in outcome.rows])
+    on_gpus = outcome.replace(
+        gpus=read.gpus, rows=[row.replace(values=row.values | read.values) for row in outcome.rows]
+    )
     row = next(csv.DictReader(exported(tmp_path, on_gpus)["metrics-model-gpu.csv"].splitlines()))
     columns = "GPU UUID", "GPU Memory Usage (MB)", "GPU Utilization (%)", "GPU Power Usage (W)"
     assert [row[each] for each in columns] == ["GPU-a GPU-b", "3000.0", "37.5", "100.0"]
@@ -99,8 +101,8 @@ def test_gpu_figures_from_a_fake_metrics_page_reach_a_csv_that_a_later_run_remov
 def test_results_that_would_not_fit_a_configmap_lose_their_worst_rows(outcome):
     assert Results.unpacked(Results(outcomes=[outcome]).packed()).outcomes == [outcome]
     chance = random.Random(0)
-    filler = [outcome.rows[-1].but(values={str(n): chance.random() for n in range(20)}) for _ in range(5000)]
-    packed = Results(outcomes=[outcome.but(rows=[*outcome.rows, *filler])]).packed()
+    filler = [outcome.rows[-1].replace(values={str(n): chance.random() for n in range(20)}) for _ in range(5000)]
+    packed = Results(outcomes=[outcome.replace(rows=[*outcome.rows, *filler])]).packed()
     (kept,) = Results.unpacked(packed).outcomes
     assert (len(packed) <= results.LARGEST_PACKED, kept.winner) == (True, outcome.winner)
     assert "Only the best" in kept.notes[-1]

@@ -3,7 +3,7 @@ import pytest
 from tests.cluster.models import check, model
 from tests.revisions.building import resource
 from triton_operator.api.models import Check
-from triton_operator.revisions.checks import Tensor, wrong_answer
+from triton_operator.revisions.checks import OutputTensor, wrong_answer
 from triton_operator.revisions.limits import spec_findings
 
 
@@ -87,5 +87,5 @@ def test_faults_outside_the_configs(settings, rule):
 )
 def test_answers(wanted, got, words):
     asked = Check.model_validate(check(0) | {"outputs": [{"name": "OUT"} | wanted]})
-    wrong = wrong_answer(asked, {"OUT": Tensor([len(got)], got)})
+    wrong = wrong_answer(asked, {"OUT": OutputTensor([len(got)], got)})
     assert wrong is None if words is None else words in wrong

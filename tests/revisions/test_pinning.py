@@ -4,8 +4,8 @@ import pytest
 
 from tests.cluster.models import check, code, config, ensemble, instances, model, warmup
 from tests.revisions.building import resource, revision
-from triton_operator.protocol.contents import HOOKS, Entry, Listing
-from triton_operator.protocol.served import Served, Version
+from triton_operator.protocol.contents import HOOKS, ListedFile, Listing
+from triton_operator.protocol.server_state import ServedVersion, ServerState
 from triton_operator.revisions import layouts, trial
 from triton_operator.revisions.review import describe, review
 from triton_operator.revisions.revision import intent, revision_id
@@ -14,7 +14,7 @@ URI = "pvc://claim/m"
 
 
 def source(*paths, text='backend: "python"', hooks=()):
-    entries = dict.fromkeys(paths, Entry(size=1, stamp="1"))
+    entries = dict.fromkeys(paths, ListedFile(size=1, file_version="1"))
     return {URI: Listing(entries=entries, config=base64.b64encode(text.encode()).decode(), hooks=hooks)}
 
 
@@ -26,7 +26,7 @@ def test_a_policy_is_pinned_to_what_the_source_has(policy, versions):
     listed = source("1/model.py", "2/model.py", "10/model.py", "011/model.py")
     (pinned,) = revision({"m": spec}, sources=listed).models
     assert pinned.parsed.version_policy.specific.versions == versions
-    assert sorted(pinned.parts) == sorted(["", *map(str, versions)])
+    assert sorted(pinned.artifacts) == sorted(["", *map(str, versions)])
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,9 @@ def test_only_a_lower_version_is_kept(old, new, served):
 def test_a_member_keeps_the_version_that_the_serving_ensemble_pins(pinned, ready, next_versions):
     good = revision({"all": ensemble(("a", 1)), "a": model(2, 3, version=1)})
     goal = layouts.stage_of(revision({"all": ensemble(("a", 2)), "a": model(2, 3, version=2)}, good))
-    served = Served("2", {"all": {1: Version("", pins={"a": [pinned]})}, "a": dict.fromkeys(ready, Version(""))})
+    served = ServerState(
+        "2", {"all": {1: ServedVersion("", pins={"a": [pinned]})}, "a": dict.fromkeys(ready, ServedVersion(""))}
+    )
     bridge = layouts.bridge(goal, layouts.stage_of(good).layout, served)
     assert bridge.layout.folder("a").versions == next_versions
 
@@ -128,7 +130,7 @@ def test_a_trial_hides_what_changed_and_uses_what_did_not():
     candidate, serving = revision(models(3), good), layouts.stage_of(good)
     tried = trial.on_serving_pod(resource(models(3)).spec, candidate, good, serving)
 
-    hidden = {folder.stands_for: folder for folder in tried.stage.layout.folders if folder.hidden}
+    hidden = {folder.trial_of: folder for folder in tried.stage.layout.folders if folder.hidden}
     assert tried.stage.layout.folders == [*serving.layout.folders, hidden["a"], hidden["all"]]
     assert tried.unload == [hidden["all"].name, hidden["a"].name]
     assert "model_warmup" not in tried.stage.configs[hidden["a"].config]

@@ -1,7 +1,7 @@
 """A fake Deployment controller, with its ReplicaSets, and a scheduler that has only so many GPUs."""
 
 from tests.rollout.fake_pod import FakePod
-from triton_operator.api.base import pods_of
+from triton_operator.api.base import pod_count
 
 DRAIN = 2
 
@@ -22,8 +22,8 @@ class FakeDeployment:
         self.applied, self._template = spec, template.id
         self._templates[template.id] = template
         pace, before, replicas = spec["strategy"]["rollingUpdate"], self._replicas, spec["replicas"]
-        self._replicas, self._surge = replicas, pods_of(pace["maxSurge"], replicas)
-        self._unavailable = min(replicas, pods_of(pace["maxUnavailable"], replicas))
+        self._replicas, self._surge = replicas, pod_count(pace["maxSurge"], replicas)
+        self._unavailable = min(replicas, pod_count(pace["maxUnavailable"], replicas))
         if replicas != before:
             self._scale(now)
 

@@ -6,8 +6,8 @@ from tests.rollout.fake_triton import Job
 from tests.rollout.wishes import behaviour
 from triton_operator.api.base import seconds
 from triton_operator.api.status import Failure
-from triton_operator.protocol.served import difference
-from triton_operator.rollout import troubles
+from triton_operator.protocol.server_state import difference
+from triton_operator.rollout import pod_status
 from triton_operator.rollout.pods import Outcome, Pod, Work
 
 
@@ -39,8 +39,8 @@ class FakeLink:
             template=pod.template.id,
             ready=pod.ready,
             leaving_since=pod.leaving_since,
-            trouble=troubles.trouble_of(status),
-            last_exit=troubles.last_exit_of(status),
+            trouble=pod_status.trouble_of(status),
+            last_exit=pod_status.last_exit_of(status),
             assignment=pod.assignment,
             **seen,
         )

@@ -6,14 +6,14 @@ from tests.rollout import statuses
 from tests.rollout.fake_triton import CrashError, FakeTriton
 from tests.rollout.wishes import CLAIM, LISTINGS
 from triton_operator.api.base import digest
-from triton_operator.protocol.contents import assemble, part_of
+from triton_operator.protocol.agent_status import AgentStatus, FetchFailure, ListingResult
+from triton_operator.protocol.contents import artifact_files, assemble
 from triton_operator.protocol.manifest import MANIFEST_KEY, Assignment, Layout, Manifest
-from triton_operator.protocol.page import Findings, Page, Problem
 
 SYNC_PERIOD = 20  # the kubelet refreshes a volume this often by itself
 FAILED_PROBES = 4  # before a pod is taken out of the Service
 
-NOT_MOUNTED = Problem(reason="SourceMissing", message="the claim is not mounted")
+NOT_MOUNTED = FetchFailure(reason="SourceMissing", message="the claim is not mounted")
 
 
 @cache
@@ -87,20 +87,24 @@ class FakePod:
             target = start or Layout()
         elif not starting and heard.boot == self._boot and heard.layout != self.layout.id:
             target = manifest.layouts.get(heard.layout)
-        if target and self._store.keys() >= set(target.parts()):
+        if target and self._store.keys() >= set(target.artifacts()):
             self._place(target)
-        self._fetch(manifest, [part for each in (target, start, ahead) if each for part in each.parts()])
+        self._fetch(manifest, [artifact for each in (target, start, ahead) if each for artifact in each.artifacts()])
         if self.triton and (heard.boot != self._boot or heard.layout == self.layout.id):
             self._serial = heard.serial
-        self._survey(manifest.survey if manifest.survey and manifest.survey.id == heard.survey else None)
-        self.page = Page(
+        self._survey(
+            manifest.listing_request
+            if manifest.listing_request and manifest.listing_request.id == heard.listing_request
+            else None
+        )
+        self.page = AgentStatus(
             manifest=manifest_digest,
             serial=self._serial,
             boot=self._boot,
             layout=self.layout,
-            surveyed=self.findings.id if self.findings else "",
+            listed_request=self.findings.id if self.findings else "",
             fetched=len(self._store),
-            problems=self._problems,
+            failures=self._problems,
         )
         return starting and self.triton is not None
 
@@ -108,27 +112,29 @@ class FakePod:
         self._problems = {}
         for key in wanted:
             if key not in self._store:
-                part = manifest.parts[key]
-                recipes = (manifest.recipes[each] for each in part.recipes)
-                recipe = next((each for each in recipes if self._mounted or not each.places()), None)
-                if recipe is None or (self.outage and recipe.places()):
+                artifact = manifest.artifacts[key]
+                artifact_specs = (manifest.artifact_specs[each] for each in artifact.artifact_specs)
+                artifact_spec = next((each for each in artifact_specs if self._mounted or not each.locations()), None)
+                if artifact_spec is None or (self.outage and artifact_spec.locations()):
                     self._problems[key] = self.outage or NOT_MOUNTED
                     continue
-                file = part_of(assemble(recipe, LISTINGS, self.config_map), part.folder).get("model.py")
-                self._store[key] = (file.stamp or self.config_map[file.path]) if file else "nothing"
+                file = artifact_files(assemble(artifact_spec, LISTINGS, self.config_map), artifact.folder).get(
+                    "model.py"
+                )
+                self._store[key] = (file.file_version or self.config_map[file.path]) if file else "nothing"
 
-    def _survey(self, survey):
-        if survey is None:
+    def _survey(self, listing_request):
+        if listing_request is None:
             self.findings = None
         elif self._mounted and not self.outage:
-            self.findings = Findings(id=survey.id, listings=LISTINGS)
+            self.findings = ListingResult(id=listing_request.id, listings=LISTINGS)
         else:
-            self.findings = Findings(id=survey.id, problem=self.outage or NOT_MOUNTED)
+            self.findings = ListingResult(id=listing_request.id, failure=self.outage or NOT_MOUNTED)
 
     def _place(self, layout):
         assert not (self.triton and self.triton.jobs), f"{self.name}'s disk changed under a running load"
         self.layout, self._texts = layout, self.config_map
-        if self.triton and self._required is not None and not layout.closed:
+        if self.triton and self._required is not None and not layout.unready:
             self._required = [model for model in self._required if layout.folder(model)]
         else:
             self._required = None
@@ -144,7 +150,7 @@ class FakePod:
 
     def _probe(self):
         folders = [folder for folder in self.layout.folders if not folder.hidden]
-        if self.triton is None or not folders or self.layout.closed:
+        if self.triton is None or not folders or self.layout.unready:
             return False
         ready = self.triton.ready()
         if all(number in ready.get(folder.name, ()) for folder in folders for number in folder.versions):

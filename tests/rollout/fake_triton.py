@@ -9,7 +9,7 @@ from functools import cache
 
 from tests.rollout.wishes import behaviour
 from triton_operator import modelconfig
-from triton_operator.protocol.served import Served, Version, pins_of
+from triton_operator.protocol.server_state import ServedVersion, ServerState, pins_of
 
 parse = cache(modelconfig.parse)
 
@@ -23,7 +23,7 @@ class CrashError(Exception):
 class Loaded:
     code: str
     config: modelconfig.ModelConfig
-    version: Version
+    version: ServedVersion
 
 
 @dataclass
@@ -69,8 +69,8 @@ class FakeTriton:
             if error := self.load(step.model_name):
                 return error
         for number in folder.versions:
-            code = codes[folder.parts[str(number)]]
-            version = Version(folder.marker, tuple(folder.instances), pins_of(config))
+            code = codes[folder.artifacts[str(number)]]
+            version = ServedVersion(folder.marker, tuple(folder.instances), pins_of(config))
             if number in old and old[number].version.marker == folder.marker:
                 kept = replace(old[number].version, instances=version.instances)
                 new[number] = Loaded(old[number].code, config, kept)
@@ -112,7 +112,7 @@ class FakeTriton:
 
     def served(self):
         models = {name: {n: each.version for n, each in found.items()} for name, found in self.ready().items()}
-        return Served("2.51.0", models)
+        return ServerState("2.51.0", models)
 
 
 def _initialize(code, config):

@@ -35,7 +35,7 @@ def _check_promotion(cluster, status):
 
 
 def check_pod(cluster, pod, was_healthy):
-    assert not (pod.page and pod.page.problems), f"{pod.name} was sent to a claim that it does not mount"
+    assert not (pod.page and pod.page.failures), f"{pod.name} was sent to a claim that it does not mount"
     if pod.triton is None:
         return  # a model that kills Triton takes its pod out until the restart, and nothing can prevent that
     if cluster.status.current_revision:
@@ -83,7 +83,7 @@ def _check_status(cluster, status):
         real = {number for pod in ready for number in pod.triton.ready().get(name, ())}
         assert set(model.versions) <= real, f"no ready pod serves all of {name} {model.versions}"
         assert not name.startswith("trial-")
-    if status.holds("Ready"):
+    if status.is_true("Ready"):
         assert len(ready) == len(cluster.pods) == cluster.wish.replicas, "Ready with pods missing"
         assert all(serves(pod, cluster.wish) for pod in ready), "Ready, but a pod does not serve the spec"
 
@@ -91,10 +91,10 @@ def _check_status(cluster, status):
 def _check_conditions(cluster, status):
     """kstatus takes a resource with neither Reconciling nor Stalled for finished."""
     assert {status.observed_generation, *(c.observed_generation for c in status.conditions)} == {cluster.generation}
-    verdicts = [kind for kind in ("Ready", "Reconciling", "Stalled") if status.holds(kind)]
+    verdicts = [kind for kind in ("Ready", "Reconciling", "Stalled") if status.is_true(kind)]
     assert len(verdicts) == 1 or (cluster.wish.suspend and not verdicts), verdicts
-    assert status.holds("Reconciling") or not status.holds("Paused")
-    assert status.holds("Available") == any(pod.ready for pod in cluster.pods)
+    assert status.is_true("Reconciling") or not status.is_true("Paused")
+    assert status.is_true("Available") == any(pod.ready for pod in cluster.pods)
 
 
 # Every run comes to rest.
@@ -108,12 +108,12 @@ def is_under_way(cluster):
     """Pods of last good that find no GPU are waited for without end, as a Deployment's are."""
     status = cluster.status
     waits_for_gpus = cluster.attempt is None and _lacks_gpus(cluster)
-    return status.holds("Reconciling") and not status.holds("Paused") and not waits_for_gpus
+    return status.is_true("Reconciling") and not status.is_true("Paused") and not waits_for_gpus
 
 
 def check_rest(cluster):
     status = cluster.status
-    if status.holds("Stalled") and status.current_revision and not cluster.wish.suspend:
+    if status.is_true("Stalled") and status.current_revision and not cluster.wish.suspend:
         good = cluster.wish_of(status.current_revision)
         if not _lacks_gpus(cluster):
             assert len(cluster.pods) == cluster.wish.replicas

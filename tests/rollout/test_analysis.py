@@ -2,9 +2,9 @@
 
 import pytest
 
-from triton_operator.api.policy import Analysis
+from triton_operator.api.rollout import Analysis
 from triton_operator.api.status import Counters
-from triton_operator.protocol.served import Served, Version
+from triton_operator.protocol.server_state import ServedVersion, ServerState
 from triton_operator.rollout.analysis import Sample, TooFew, counters, judge, sample
 from triton_operator.rollout.pods import Pod
 
@@ -82,6 +82,6 @@ def test_sample(now, then, expected):
 
 
 def test_counters_add_up_versions_and_skip_what_did_not_answer():
-    versions = {n: Version("", successes=n, failures=2 * n, nanoseconds=3 * n) for n in (1, 2)}
-    pods = [Pod("p", "", served=Served("", {"m": versions, "other": versions})), Pod("silent", "")]
+    versions = {n: ServedVersion("", successes=n, failures=2 * n, nanoseconds=3 * n) for n in (1, 2)}
+    pods = [Pod("p", "", served=ServerState("", {"m": versions, "other": versions})), Pod("silent", "")]
     assert counters(pods, ["m", "absent"]) == [count("p", 3, 6, 9)]

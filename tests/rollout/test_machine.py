@@ -23,7 +23,7 @@ MOMENTS = {
     "holding": lambda cluster: cluster.attempt and cluster.attempt.holding_since,
     "half replaced": lambda cluster: len({pod.template.id for pod in cluster.pods if pod.ready}) > 1,
     "going back": lambda cluster: cluster.attempt and cluster.attempt.failure,
-    "at rest": lambda cluster: not cluster.status.holds("Reconciling"),
+    "at rest": lambda cluster: not cluster.status.is_true("Reconciling"),
 }
 TICKS = one_of([*MOMENTS, "loading", "at rest", 0, 1, 3, 6, 12])
 LONGEST_WAIT = 20
@@ -205,7 +205,7 @@ class Rollouts(RuleBasedStateMachine):
         cluster.retry()
         for _ in range(len(STEPS[-1]) + 1):
             cluster.settle()
-            if not cluster.status.holds("Paused"):
+            if not cluster.status.is_true("Paused"):
                 break
             cluster.promote()
         assert cluster.reason == "Serving", cluster.status.conditions[0].message

@@ -82,7 +82,7 @@ def test_a_pod_leaves_the_service_before_it_tries_a_candidate_under_its_real_nam
 def test_a_pod_that_failed_a_trial_stays_closed_until_it_has_loaded_the_mend():
     cluster = FakeCluster(Wish({"a": Model(inline="wrong 1", checked=True)}))
     assert cluster.settle() == "CheckFailed"
-    next(pod for pod in cluster.pods if pod.layout.closed).silent = 3  # so the other pod has the next trial
+    next(pod for pod in cluster.pods if pod.layout.unready).silent = 3  # so the other pod has the next trial
     cluster.ask(cluster.wish.with_model("a", inline="works 1"))
     assert cluster.settle() == "Serving"
 
@@ -92,7 +92,7 @@ def test_a_pod_that_finds_no_gpu_does_not_hide_a_pause():
     release(cluster, "works 1")
     cluster.ask(replicas=3)
     cluster.run(60)
-    assert (cluster.reason, cluster.status.holds("Paused")) == ("AwaitingPromotion", True)
+    assert (cluster.reason, cluster.status.is_true("Paused")) == ("AwaitingPromotion", True)
 
 
 @pytest.mark.parametrize(("replicas", "replaced"), [(3, 0), (2, 1), (1, 0)])
@@ -185,13 +185,13 @@ def test_a_canary_that_alone_falls_silent_is_given_up():
     release(cluster, "works 1")
     cluster.settle()
     next(pod for pod in cluster.pods if pod.assignment.attempt == cluster.attempt.id).silent = 200
-    cluster.run_until(lambda: cluster.status.holds("Stalled"))
+    cluster.run_until(lambda: cluster.status.is_true("Stalled"))
     assert cluster.reason == "Unreachable"
 
 
 def test_a_rollback_that_cannot_reach_its_pod_does_not_claim_to_be_back():
     cluster = silent_from(Phase.ROLLING_BACK, "fails 1")
-    cluster.run_until(lambda: cluster.status.holds("Stalled"))
+    cluster.run_until(lambda: cluster.status.is_true("Stalled"))
     assert cluster.reason == "LoadFailed"
     assert "RolledBack" not in reasons(cluster)
     cluster.run(200)

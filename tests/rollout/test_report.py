@@ -69,7 +69,7 @@ def test_ready_waits_until_old_pods_have_drained():
 
 def test_ready_waits_until_a_restart_would_come_up_on_the_revision():
     world = serving(replicas=1).observe()
-    behind = replace(world.pods[0], page=world.pods[0].page.but(manifest="earlier"))
+    behind = replace(world.pods[0], page=world.pods[0].page.replace(manifest="earlier"))
     assert decide(replace(world, all_pods=(behind,))).status.condition("Ready").reason == "WaitingForPods"
 
 
@@ -139,7 +139,7 @@ def test_a_template_that_the_api_server_refuses_is_taken_back():
     refused = decide(cluster.observe())
     plan = decide(replace(refused.world, rejection=Failure(reason="Rejected", message="no")))
     assert refused.deployment.template != good == plan.deployment.template
-    assert (plan.status.holds("Stalled"), plan.status.condition("Ready").reason) == (True, "Rejected")
+    assert (plan.status.is_true("Stalled"), plan.status.condition("Ready").reason) == (True, "Rejected")
 
 
 def test_an_unreadable_resource_is_stalled_and_keeps_its_record():

@@ -113,7 +113,7 @@ def test_too_few_requests_is_neither_pass_nor_fail(way_on):
     cluster = serving(rollout=ANALYSED)
     release(cluster, "works 1")
     assert cluster.settle() == "TooFewRequests"
-    assert cluster.status.holds("Paused")
+    assert cluster.status.is_true("Paused")
     assert "0 of the 50 requests" in message(cluster)
     if way_on == "traffic":
         cluster.traffic = 10

@@ -10,7 +10,7 @@ from tests.rollout.scenes import message, release, serving
 from tests.rollout.statuses import crash_looping, ended, restarted, terminated, unscheduled, waiting
 from tests.rollout.wishes import IMAGES, Wish
 from triton_operator.rollout.decide import decide
-from triton_operator.rollout.troubles import eviction_of, last_exit_of, no_pods_of, trouble_of
+from triton_operator.rollout.pod_status import eviction_of, last_exit_of, no_pods_of, trouble_of
 
 INITIALIZING = {"waiting": {"reason": "PodInitializing"}}
 NO_CPU = "0/1 nodes are available: 1 Insufficient cpu. preemption: not eligible due to preemptionPolicy=Never."
@@ -94,7 +94,7 @@ def test_a_picked_pod_that_runs_out_of_memory_stalls_the_rollout(strategy, downt
     cluster.run_until(lambda: any(pod.triton and pod.triton.jobs for pod in cluster.pods))
     cluster.stop_operator(downtime)
     assert cluster.settle() == "OutOfMemory"
-    assert cluster.status.holds("Stalled")
+    assert cluster.status.is_true("Stalled")
     assert "Raise server.resources.limits.memory" in message(cluster)
 
 
@@ -106,7 +106,7 @@ def test_new_pods_that_cannot_run_are_given_up_in_their_time(image, gpus, reason
     cluster = serving(gpus=gpus)
     began, pods = cluster.now, cluster.pods
     cluster.ask(image=image)
-    cluster.run_until(lambda: cluster.status.holds("Stalled"))
+    cluster.run_until(lambda: cluster.status.is_true("Stalled"))
     assert seconds <= cluster.now - began < seconds + 10
     assert cluster.settle() == reason
     assert cluster.pods == pods
@@ -115,7 +115,7 @@ def test_new_pods_that_cannot_run_are_given_up_in_their_time(image, gpus, reason
 def test_a_first_revision_resumes_when_a_gpu_turns_up():
     cluster = FakeCluster(Wish(), gpus=0)
     assert cluster.settle() == "NoSpareGpu"
-    assert cluster.status.holds("Stalled")
+    assert cluster.status.is_true("Stalled")
     cluster.deployment.gpus = 2
     assert cluster.settle() == "Serving"
 
@@ -161,7 +161,7 @@ def test_hung_pods_are_replaced_one_at_a_time():
     cluster = serving(replicas=3, rollout={"steps": [{"pods": "100%"}]})
     pods = set(cluster.pods)
     release(cluster, "hangs 1")
-    cluster.run_until(lambda: cluster.status.ready_replicas < 2 or cluster.status.holds("Stalled"))
+    cluster.run_until(lambda: cluster.status.ready_replicas < 2 or cluster.status.is_true("Stalled"))
     assert cluster.status.ready_replicas >= 2
     assert cluster.settle() == "LoadTimedOut"
     assert not pods & set(cluster.pods)

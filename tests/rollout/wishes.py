@@ -5,7 +5,7 @@ A model's code is one word that says how it behaves in the fake Triton, and a nu
 
 from dataclasses import dataclass, field, replace
 
-from triton_operator.protocol.contents import Entry, Listing
+from triton_operator.protocol.contents import ListedFile, Listing
 
 UNLOADABLE = ("fails", "hangs", "crashes", "hogs", "chokes")  # `chokes` raises in its warm-up
 IMAGES = ("triton:1", "triton:2")
@@ -16,7 +16,9 @@ MEMBER = "a"
 CLAIM = "store"
 URI = f"pvc://{CLAIM}/model"
 ON_CLAIM = {1: "works 91", 2: "works 92", 3: "fails 93", 4: "wrong 94"}
-LISTINGS = {URI: Listing(entries={f"{n}/model.py": Entry(size=1, stamp=code) for n, code in ON_CLAIM.items()})}
+LISTINGS = {
+    URI: Listing(entries={f"{n}/model.py": ListedFile(size=1, file_version=code) for n, code in ON_CLAIM.items()})
+}
 
 _TENSOR = {"data_type": "TYPE_FP32", "dims": [1]}
 _TENSORS = {"max_batch_size": 8, "input": [_TENSOR | {"name": "IN"}], "output": [_TENSOR | {"name": "OUT"}]}

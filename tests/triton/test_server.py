@@ -11,12 +11,12 @@ from tritonclient.grpc import service_pb2
 from tests.cluster.models import code, config, instances
 from tests.profiler.standins import running, write_model, write_tritonserver
 from tests.stores.servers import loopback
-from triton_operator.api.server import Server as ServerSpec
+from triton_operator.api.server import ServerSpec
 from triton_operator.cli.servers.requests import made_up
 from triton_operator.controller import settings
 from triton_operator.triton import tensors
-from triton_operator.triton.health import Health
-from triton_operator.triton.server import Server, TritonError
+from triton_operator.triton.client import TritonClient, TritonError
+from triton_operator.triton.health import HealthClient
 from triton_operator.workloads.flags import ALLOW_PINGS
 
 ROOT = Path(__file__).parents[2]
@@ -27,7 +27,7 @@ def on_a_server(folder, test, *flags, on_load="pass", pings=False):
     repository = write_model(folder / "models", "m", source, config(**instances(2)))
 
     async def run(address):
-        server = Server(address, "", pings=pings)
+        server = TritonClient(address, "", pings=pings)
         try:
             await test(server, address)
         finally:
@@ -46,7 +46,7 @@ def test_the_docs_say_which_calls_are_made():
     }
 
 
-@pytest.mark.parametrize("call", [Server.infer_once, Server.infer], ids=["plain", "stream"])
+@pytest.mark.parametrize("call", [TritonClient.infer_once, TritonClient.infer], ids=["plain", "stream"])
 def test_no_call_passes_a_shut_fence(call):
     class ShutError(Exception):
         pass
@@ -55,7 +55,7 @@ def test_no_call_passes_a_shut_fence(call):
         raise ShutError
 
     async def run(address):
-        server = Server(address, "", fence)
+        server = TritonClient(address, "", fence)
         try:
             await call(server, service_pb2.ModelInferRequest(model_name="m"), 1)
         finally:
@@ -68,7 +68,7 @@ def test_no_call_passes_a_shut_fence(call):
 @pytest.mark.triton
 def test_models_requests_and_shared_memory(tmp_path):
     async def test(server, address):
-        health = Health(address)
+        health = HealthClient(address)
         assert (health.live(), health.ready("m"), await server.ready_versions()) == (True, False, {})
         await server.load("m", 60)
         assert (health.ready("m", 1), await server.ready_versions()) == (True, {"m": [1]})
@@ -77,9 +77,9 @@ def test_models_requests_and_shared_memory(tmp_path):
         for responses in ([await server.infer_once(request, 60)], await server.infer(request, 60)):
             assert tensors.answer_of(responses)["OUT"].data == [2] * 12
         await server.infer_once(request, 60)  # the last one's statistics may still be on their way
-        served = await server.served()
+        served = await server.state()
         usage = served.models["m"][1].usage
-        assert (served.release[:2], usage.instances, usage.requests >= 2) == ("2.", 2, True)
+        assert (served.triton_version[:2], usage.instances, usage.requests >= 2) == ("2.", 2, True)
         assert min(usage.busy, usage.computed) >= 0.04
 
         region = Path("/dev/shm", secrets.token_hex(8))

@@ -42,15 +42,15 @@ class Claims:
             raise UnreadableError(f"{uri} is a link out of the claim. Put the files there.")
         return real
 
-    def items(self, uri: Uri, part: str | None) -> Items:
-        """With `part`, without the other parts of a model's folder."""
+    def items(self, uri: Uri, artifact: str | None) -> Items:
+        """With `artifact`, without the other parts of a model's folder."""
         with reading(uri):
             if (top := self.path(uri)).is_file():
                 return {"": item_of(top)}
-            return tidy(uri, self._walk(uri, "", (), part))
+            return tidy(uri, self._walk(uri, "", (), artifact))
 
     def _walk(
-        self, uri: Uri, below: str, above: tuple[Path, ...], part: str | None = None
+        self, uri: Uri, below: str, above: tuple[Path, ...], artifact: str | None = None
     ) -> Iterator[tuple[str, Item]]:
         if (real := self.path(uri.below(below))) in above:
             raise UnreadableError(f"{uri}: {below} is a link back to itself. Remove it.")
@@ -62,7 +62,7 @@ class Claims:
             if below:
                 yield f"{below}/", FOLDER
             for name in sorted(child.name for child in real.iterdir()):
-                if part not in (None, name if is_version(name) else ""):
+                if artifact not in (None, name if is_version(name) else ""):
                     continue
                 if name.encode(errors="replace").decode() != name:
                     raise UnreadableError(f"{uri}: the name {name!a} is not text. Rename it.")

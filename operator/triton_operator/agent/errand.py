@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from triton_operator.protocol.page import Progress
+from triton_operator.protocol.agent_status import FetchProgress
 
 
 class UnwantedError(Exception):
@@ -14,7 +14,7 @@ class UnwantedError(Exception):
 class Errand:
     queries: Mapping[str, str] = field(default_factory=dict, repr=False)
     cancelled: bool = False
-    progress: Progress | None = None
+    progress: FetchProgress | None = None
     # The most bytes that each step has had, over all tries: doing the same again is no progress.
     furthest: dict[str, int] = field(default_factory=dict)
 
@@ -22,8 +22,8 @@ class Errand:
         if self.cancelled:
             raise UnwantedError
 
-    def advance(self, doing: str, total: int, done: int) -> None:
+    def advance(self, activity: str, total: int, done: int) -> None:
         self.check()
-        self.progress = Progress(doing=doing, done=done, total=total)
-        if done > self.furthest.get(doing, 0):
-            self.furthest = self.furthest | {doing: done}
+        self.progress = FetchProgress(activity=activity, done=done, total=total)
+        if done > self.furthest.get(activity, 0):
+            self.furthest = self.furthest | {activity: done}

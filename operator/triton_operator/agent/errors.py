@@ -11,7 +11,7 @@ class SourceError(Exception):
     """Its message reaches the log, the status and Events, and so must hold no credential."""
 
     reason: str
-    lasting = True  # false for a fault of the environment, which may pass
+    permanent = True  # false for a fault of the environment, which may pass
     spoils = True  # false if the next try can go on from what has been fetched
 
 
@@ -40,19 +40,19 @@ class NoSpaceError(SourceError):
 
 
 class UnreachableError(SourceError):
-    reason, lasting, spoils = "SourceUnreachable", False, False
+    reason, permanent, spoils = "SourceUnreachable", False, False
 
 
 class NoCredentialsError(SourceError):
-    reason, lasting, spoils = "NoCredentials", False, False
+    reason, permanent, spoils = "NoCredentials", False, False
 
 
 class ChangingError(SourceError):
-    reason, lasting = "SourceChanging", False
+    reason, permanent = "SourceChanging", False
 
 
 class UnwritableError(SourceError):
-    reason, lasting = "StoreUnwritable", False
+    reason, permanent = "StoreUnwritable", False
 
 
 def changing(what: object) -> ChangingError:

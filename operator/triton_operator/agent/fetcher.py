@@ -10,14 +10,14 @@ from functools import partial
 from typing import Any
 
 from triton_operator.agent.assembly import Assembler, Order
+from triton_operator.agent.config import AgentConfig
 from triton_operator.agent.errand import Errand, UnwantedError
 from triton_operator.agent.errors import ForbiddenError, SourceError, writing
-from triton_operator.agent.inbox import Orders
 from triton_operator.agent.sources import Sources
 from triton_operator.agent.store import Store
 from triton_operator.agent.survey import Surveyor
-from triton_operator.protocol.manifest import Survey
-from triton_operator.protocol.page import Findings, Problem, Progress
+from triton_operator.protocol.agent_status import FetchFailure, FetchProgress, ListingResult
+from triton_operator.protocol.manifest import ListingRequest
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class _Job:
 
 @dataclass(frozen=True)
 class _Setback:
-    problem: Problem
+    failure: FetchFailure
     tries: int  # since the last progress
     due: float
     furthest: dict[str, int]
@@ -53,7 +53,7 @@ class Fetcher:
         self._wake, self._thread = wake, ThreadPoolExecutor(1)
         self._job: _Job | None = None
         self._setbacks: dict[str, _Setback] = {}
-        self._survey, self._found = "", Findings(id="")
+        self._survey, self._found = "", ListingResult(id="")
         self._earlier_bytes = 0
         self._heal_at: dict[str, float] = {}
 
@@ -66,21 +66,21 @@ class Fetcher:
         return any(time.monotonic() >= moment for moment in self._heal_at.values())
 
     @property
-    def surveying(self) -> bool:
+    def is_listing(self) -> bool:
         return self._job is not None and self._job.key == self._survey
 
     @property
-    def problems(self) -> dict[str, Problem]:
-        return {key: problem for key, problem in self._standing().items() if key != self._survey}
+    def failures(self) -> dict[str, FetchFailure]:
+        return {key: failure for key, failure in self._standing().items() if key != self._survey}
 
     @property
-    def findings(self) -> Findings | None:
-        if problem := self._standing().get(survey := self._survey):
-            return Findings(id=survey, problem=problem)
-        return self._found if survey and self._found.id == survey else None
+    def findings(self) -> ListingResult | None:
+        if failure := self._standing().get(listing_request := self._survey):
+            return ListingResult(id=listing_request, failure=failure)
+        return self._found if listing_request and self._found.id == listing_request else None
 
     @property
-    def progress(self) -> Progress | None:
+    def progress(self) -> FetchProgress | None:
         job = self._job
         return job.errand.progress if job and time.monotonic() > job.began + WORTH_TELLING else None
 
@@ -91,13 +91,15 @@ class Fetcher:
         jobs |= {self._job.key: self._job.errand.furthest} if self._job else {}
         return self._earlier_bytes + sum(sum(steps.values()) for steps in jobs.values())
 
-    def follow(self, orders: Orders, needed: Sequence[str], survey: Survey | None, ahead: Sequence[str]) -> None:
-        self._survey = survey.id if survey else ""
+    def follow(
+        self, orders: AgentConfig, needed: Sequence[str], listing_request: ListingRequest | None, ahead: Sequence[str]
+    ) -> None:
+        self._survey = listing_request.id if listing_request else ""
         if self._job and self._job.future.done():
             self._collect(self._job)
             self._job = None
         if self._found.id != self._survey:
-            self._found = Findings(id="")
+            self._found = ListingResult(id="")
         surveys = [self._survey] if self._found.id != self._survey else []
         wanted = [key for key in (*needed, *surveys, *ahead) if key in surveys or not self._store.has(key)]
         self._setbacks = {key: setback for key, setback in self._setbacks.items() if key in wanted}
@@ -110,40 +112,44 @@ class Fetcher:
             return
         self._assembler.sweep(wanted)
         if key := next(filter(self._is_due, wanted), None):
-            task = partial(self._list, survey) if survey and key == survey.id else self._task(key, orders)
+            task = (
+                partial(self._list, listing_request)
+                if listing_request and key == listing_request.id
+                else self._task(key, orders)
+            )
             self._start(key, task, orders)
         elif not wanted and self.wants_to_heal:
             del self._heal_at[key := min(self._heal_at, key=self._heal_at.__getitem__)]
             self._start(key, self._task(key, orders), orders)
         else:
             self._sources.rest()
-            if not (wanted or survey):
-                self._sources.forget_all_but(orders.manifest.places())
+            if not (wanted or listing_request):
+                self._sources.forget_all_but(orders.manifest.locations())
 
-    def _standing(self) -> dict[str, Problem]:
+    def _standing(self) -> dict[str, FetchFailure]:
         """A problem is over once the next try has got further."""
         job = self._job
         return {
-            key: setback.problem
+            key: setback.failure
             for key, setback in dict(self._setbacks).items()
             if not (job and job.key == key and job.errand.furthest != setback.furthest)
         }
 
     def _is_due(self, key: str) -> bool:
         setback = self._setbacks.get(key)
-        if setback and key == self._survey and setback.problem.lasting:
+        if setback and key == self._survey and setback.failure.permanent:
             return False  # the controller fails the attempt for it
         return setback is None or time.monotonic() >= setback.due
 
-    def _task(self, key: str, orders: Orders) -> Callable[[Errand], None]:
-        part = orders.manifest.parts[key]
-        recipes = [orders.manifest.recipes[recipe] for recipe in part.recipes]
-        return partial(self._assembler.fetch, Order(key, part, recipes, orders.texts))
+    def _task(self, key: str, orders: AgentConfig) -> Callable[[Errand], None]:
+        artifact = orders.manifest.artifacts[key]
+        artifact_specs = [orders.manifest.artifact_specs[artifact_spec] for artifact_spec in artifact.artifact_specs]
+        return partial(self._assembler.fetch, Order(key, artifact, artifact_specs, orders.texts))
 
-    def _list(self, survey: Survey, errand: Errand) -> Findings:
-        return Findings(id=survey.id, listings=self._surveyor.listings(survey, errand))
+    def _list(self, listing_request: ListingRequest, errand: Errand) -> ListingResult:
+        return ListingResult(id=listing_request.id, listings=self._surveyor.listings(listing_request, errand))
 
-    def _start(self, key: str, task: Callable[[Errand], Findings | None], orders: Orders) -> None:
+    def _start(self, key: str, task: Callable[[Errand], ListingResult | None], orders: AgentConfig) -> None:
         setback = self._setbacks.get(key)
         errand = Errand(orders.queries, furthest=setback.furthest if setback else {})
         self._job = _Job(key, errand, self._thread.submit(task, errand), time.monotonic())
@@ -167,12 +173,12 @@ def _setback(job: _Job, error: SourceError, last: _Setback | None) -> _Setback:
     tries = last.tries + 1 if last and last.furthest == furthest else 1
     # A rotated Secret may reach the pod a moment after the manifest does, or in the middle of a download.
     first_refusal = isinstance(error, ForbiddenError) and not (
-        last and tries > 1 and last.problem.reason == error.reason
+        last and tries > 1 and last.failure.reason == error.reason
     )
-    problem = Problem(reason=error.reason, message=str(error), lasting=error.lasting and not first_refusal)
+    failure = FetchFailure(reason=error.reason, message=str(error), permanent=error.permanent and not first_refusal)
     rest = min(FIRST_REST * 2 ** min(tries - 1, 10), LONGEST_REST)
-    if problem.lasting:
+    if failure.permanent:
         rest = max(rest, 10 * (now - job.began))  # such as gigabytes that end in a wrong checksum
-    if last is None or last.problem.message != problem.message:
-        log.warning("%s", problem.message)
-    return _Setback(problem, tries, now + rest, furthest)
+    if last is None or last.failure.message != failure.message:
+        log.warning("%s", failure.message)
+    return _Setback(failure, tries, now + rest, furthest)

@@ -9,19 +9,19 @@ from pathlib import Path
 
 from triton_operator.agent.assembly import Assembler
 from triton_operator.agent.backends import Backends
+from triton_operator.agent.config import AgentConfig, ConfigReader
 from triton_operator.agent.drift import Lookout
 from triton_operator.agent.fetcher import Fetcher
-from triton_operator.agent.inbox import Inbox, Orders
-from triton_operator.agent.memory import Memory
 from triton_operator.agent.readiness import still_required
 from triton_operator.agent.repository import Repository
 from triton_operator.agent.room import Room
 from triton_operator.agent.sources import Sources
+from triton_operator.agent.state import StateFile
 from triton_operator.agent.store import Store
 from triton_operator.agent.survey import Surveyor
 from triton_operator.api import names
+from triton_operator.protocol.agent_status import AgentStatus, FetchFailure
 from triton_operator.protocol.manifest import Layout
-from triton_operator.protocol.page import Page, Problem
 
 log = logging.getLogger(__name__)
 
@@ -44,21 +44,21 @@ class Folders:
 class Agent:
     def __init__(self, template: str, folders: Folders, room: Room, drain: float = 0) -> None:
         self._template, self._start = template, folders.start
-        self._inbox = Inbox(folders.manifest)
+        self._inbox = ConfigReader(folders.manifest)
         self._backends = Backends(folders.start, drain)
         self._wake = threading.Event()
-        self._problems: dict[str, Problem] = {}
-        self._done: tuple[Orders, str] | None = None
+        self._problems: dict[str, FetchFailure] = {}
+        self._done: tuple[AgentConfig, str] | None = None
         self._stirred_at = 0.0
         data = folders.data
         self._store = store = Store(data / names.STORE, data / "ledgers")
         self._lookout = Lookout(store)
-        self.memory = Memory(data / "state.json")
+        self.memory = StateFile(data / "state.json")
         self.repository = Repository(data / names.MODELS, data / "placing", store, self.memory)
         sources = Sources(folders.claims, folders.secrets, data / "unpacked", room)
         assembler = Assembler(store, sources, data / "fetching", room)
         self.fetcher = Fetcher(store, sources, assembler, Surveyor(sources, data / "surveying", room), self._wake)
-        self.page = Page()
+        self.page = AgentStatus()
         self.tick()
 
     def run(self) -> None:
@@ -81,16 +81,16 @@ class Agent:
         finished = bool(orders.digest) and self._follow_or_report(orders, boot)
         self._done = (orders, boot) if finished else None
         state, findings = self.memory.state, self.fetcher.findings
-        self.page = Page(
+        self.page = AgentStatus(
             manifest=orders.digest,
             serial=state.serial,
             boot=state.boot if state.boot == boot else "",
             layout=state.layout,
-            surveying=self.fetcher.surveying,
-            surveyed=findings.id if findings else "",
+            is_listing=self.fetcher.is_listing,
+            listed_request=findings.id if findings else "",
             fetched=self.fetcher.fetched,
             progress=self.fetcher.progress,
-            problems=self.fetcher.problems | self._problems,
+            failures=self.fetcher.failures | self._problems,
             drifted=sorted(filter(self._store.has, {*self._store.drifted(), *state.drifted, *self._lookout.outdated})),
             backend_died=died,
             secret=self._inbox.secret,
@@ -105,41 +105,45 @@ class Agent:
             return ""
         return boot if re.fullmatch(r"[0-9a-f-]{36}", boot) else ""
 
-    def _follow_or_report(self, orders: Orders, boot: str) -> bool:
+    def _follow_or_report(self, orders: AgentConfig, boot: str) -> bool:
         """A disk that fails must not end the agent, which answers the probe of a Triton that still serves."""
         try:
             finished, self._problems = self._follow(orders, boot), {}
         except OSError as error:
-            problem = Problem(reason="LayoutFailed", message=f"cannot lay out /models: {error}")
+            failure = FetchFailure(reason="LayoutFailed", message=f"cannot lay out /models: {error}")
             if not self._problems:
-                log.warning("%s", problem.message)
+                log.warning("%s", failure.message)
             target = self._target(orders, boot) or self.memory.state.layout
-            finished, self._problems = False, dict.fromkeys(target.parts(), problem)
+            finished, self._problems = False, dict.fromkeys(target.artifacts(), failure)
         return finished
 
-    def _follow(self, orders: Orders, boot: str) -> bool:
+    def _follow(self, orders: AgentConfig, boot: str) -> bool:
         """Take what steps can be taken now, and say whether none are left."""
         manifest, assignment = orders.manifest, orders.assignment
         target = self._target(orders, boot)
         start, ahead = (each.get(self._template, "") for each in (manifest.start, manifest.prefetch))
-        needed = manifest.parts_of(target, manifest.layouts.get(start))
-        survey = manifest.survey if manifest.survey and manifest.survey.id == assignment.survey else None
+        needed = manifest.artifacts_of(target, manifest.layouts.get(start))
+        listing_request = (
+            manifest.listing_request
+            if manifest.listing_request and manifest.listing_request.id == assignment.listing_request
+            else None
+        )
 
         with self._store.lock:
-            if target and all(map(self._store.has, target.parts())):
+            if target and all(map(self._store.has, target.artifacts())):
                 self._place(target, orders, boot)
                 target = None
         in_use = [self.memory.state.layout, *manifest.layouts.values()]
         self.repository.prune(in_use)
-        self._store.prune({part for layout in in_use for part in layout.parts()})
-        self.fetcher.follow(orders, needed, survey, manifest.parts_of(manifest.layouts.get(ahead)))
+        self._store.prune({artifact for layout in in_use for artifact in layout.artifacts()})
+        self.fetcher.follow(orders, needed, listing_request, manifest.artifacts_of(manifest.layouts.get(ahead)))
         if boot and self.memory.state.boot == boot:
             self._release_triton(boot)
             if assignment.boot != boot or assignment.layout == self.memory.state.layout.id:
                 self.memory.save(serial=assignment.serial)
         return target is None and self.fetcher.idle and self.memory.state.serial == assignment.serial
 
-    def _target(self, orders: Orders, boot: str) -> Layout | None:
+    def _target(self, orders: AgentConfig, boot: str) -> Layout | None:
         """A new run of Triton gets last good, whatever the pod was assigned: that may be what killed it."""
         manifest, state = orders.manifest, self.memory.state
         if boot and boot != state.boot:
@@ -148,9 +152,9 @@ class Agent:
             return manifest.layouts.get(orders.assignment.layout)
         return None
 
-    def _place(self, layout: Layout, orders: Orders, boot: str) -> None:
+    def _place(self, layout: Layout, orders: AgentConfig, boot: str) -> None:
         self.memory.save(placing=True)
-        self.repository.place(layout, orders.texts)
+        self.repository.lay_out(layout, orders.texts)
         with self.memory.lock:
             state = self.memory.state
             required = still_required(state, layout) if state.boot == boot else None

@@ -36,9 +36,9 @@ def work(template: str, drain: float, storage_bytes: int | None, keep_free: floa
     from triton_operator.agent.room import Room
     from triton_operator.agent.web import Web
     from triton_operator.api import names
-    from triton_operator.triton.health import Health
+    from triton_operator.triton.health import HealthClient
 
     agent = Agent(template, Folders(), Room(Folders().data, storage_bytes, keep_free), drain)
-    web = Web(names.AGENT_PORT, agent, Health(f"127.0.0.1:{names.GRPC_PORT}"))
+    web = Web(names.AGENT_PORT, agent, HealthClient(f"127.0.0.1:{names.GRPC_PORT}"))
     threading.Thread(target=web.serve_forever, daemon=True).start()
     agent.run()

@@ -5,21 +5,21 @@ ready when its whole layout is, and stays so for as long as the models that it h
 load in progress, a failed one, and a model that is being added or removed all leave it ready.
 """
 
-from triton_operator.agent.memory import Memory, State
+from triton_operator.agent.state import AgentState, StateFile
 from triton_operator.protocol.manifest import Layout
-from triton_operator.triton.health import Health
+from triton_operator.triton.health import HealthClient
 
 
-def still_required(state: State, layout: Layout) -> list[str] | None:
-    if state.required is None or layout.closed:
+def still_required(state: AgentState, layout: Layout) -> list[str] | None:
+    if state.required is None or layout.unready:
         return None
     return [model for model in state.required if layout.folder(model)]
 
 
-def is_ready(memory: Memory, health: Health) -> bool:
+def is_ready(memory: StateFile, health: HealthClient) -> bool:
     state = memory.state
     folders = [folder for folder in state.layout.folders if not folder.hidden]
-    if not state.boot or not folders or state.layout.closed:
+    if not state.boot or not folders or state.layout.unready:
         return False
     models = [folder.name for folder in folders]
     if state.required != models and all(health.ready(f.name, version) for f in folders for version in f.versions):

@@ -15,48 +15,48 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from triton_operator.agent.memory import Memory
+from triton_operator.agent.state import StateFile
 from triton_operator.agent.store import Store, discard
 from triton_operator.protocol.contents import CONFIG, SHARED
-from triton_operator.protocol.manifest import Folder, Layout
+from triton_operator.protocol.manifest import Layout, ModelFolder
 
 
 class Repository:
-    def __init__(self, root: Path, scratch: Path, store: Store, memory: Memory) -> None:
+    def __init__(self, root: Path, scratch: Path, store: Store, memory: StateFile) -> None:
         self.root, self._scratch, self._store, self._memory = root, scratch, store, memory
         root.mkdir(parents=True, exist_ok=True)
         scratch.mkdir(parents=True, exist_ok=True)
 
-    def place(self, layout: Layout, texts: Mapping[str, str]) -> None:
+    def lay_out(self, layout: Layout, texts: Mapping[str, str]) -> None:
         drifted = set(self._store.drifted())
         healed = set(self._memory.state.drifted) - drifted
         for folder in layout.folders:
             home = self.root / folder.name
             home.mkdir(exist_ok=True)
-            for number, part in folder.parts.items():
-                if self._memory.state.placed.get(folder.name, {}).get(number) != part or part in healed:
+            for number, artifact in folder.artifacts.items():
+                if self._memory.state.placed.get(folder.name, {}).get(number) != artifact or artifact in healed:
                     self._remove(folder.name, number)
-                    self._link(folder, number, part)
-                    self._note(folder.name, number, part)
+                    self._link(folder, number, artifact)
+                    self._note(folder.name, number, artifact)
             config, text = home / CONFIG, texts[folder.config].encode()
             if not config.exists() or config.read_bytes() != text:
                 (self._scratch / CONFIG).write_bytes(text)
                 (self._scratch / CONFIG).rename(config)
-        placed = {part for parts in self._memory.state.placed.values() for part in parts.values()}
-        self._memory.save(drifted=sorted(placed & (drifted | healed - set(layout.parts()))))
+        placed = {artifact for artifacts in self._memory.state.placed.values() for artifact in artifacts.values()}
+        self._memory.save(drifted=sorted(placed & (drifted | healed - set(layout.artifacts()))))
 
     def prune(self, layouts: Iterable[Layout]) -> None:
-        keep = {(f.name, part) for layout in layouts for f in layout.folders for part in f.parts.values()}
-        for model, parts in self._memory.state.placed.items():
-            for number, part in parts.items():
-                if (model, part) not in keep:
+        keep = {(f.name, artifact) for layout in layouts for f in layout.folders for artifact in f.artifacts.values()}
+        for model, artifacts in self._memory.state.placed.items():
+            for number, artifact in artifacts.items():
+                if (model, artifact) not in keep:
                     self._remove(model, number)
         for home in self.root.iterdir():
             if home.name not in self._memory.state.placed:
                 discard(home, self._scratch / "discarded")
 
-    def _link(self, folder: Folder, number: str, part: str) -> None:
-        source, home, fresh = (self._store.path(part), self.root / folder.name / number, self._scratch / "fresh")
+    def _link(self, folder: ModelFolder, number: str, artifact: str) -> None:
+        source, home, fresh = (self._store.path(artifact), self.root / folder.name / number, self._scratch / "fresh")
         shutil.rmtree(fresh, ignore_errors=True)
         fresh.mkdir()
         for path in sorted(source.rglob("*")):
@@ -80,7 +80,7 @@ class Repository:
             if shared if number == SHARED else path.name == number:
                 discard(path, self._scratch / "discarded")
 
-    def _note(self, model: str, number: str, part: str | None) -> None:
+    def _note(self, model: str, number: str, artifact: str | None) -> None:
         placed = self._memory.state.placed
-        parts = {key: value for key, value in {**placed.get(model, {}), number: part}.items() if value}
-        self._memory.save(placed={key: value for key, value in {**placed, model: parts}.items() if value})
+        artifacts = {key: value for key, value in {**placed.get(model, {}), number: artifact}.items() if value}
+        self._memory.save(placed={key: value for key, value in {**placed, model: artifacts}.items() if value})

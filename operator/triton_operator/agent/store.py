@@ -12,7 +12,7 @@ from triton_operator.api.base import Record
 from triton_operator.protocol import FORMAT
 
 
-class Ledger(Record):
+class ArtifactIndex(Record):
     """What is known of a part's files."""
 
     format: int = FORMAT
@@ -27,21 +27,21 @@ class Store:
         root.mkdir(parents=True, exist_ok=True)
         notes.mkdir(parents=True, exist_ok=True)
 
-    def path(self, part: str) -> Path:
-        return self._root / part
+    def path(self, artifact: str) -> Path:
+        return self._root / artifact
 
-    def has(self, part: str) -> bool:
-        return self.path(part).is_dir()
+    def has(self, artifact: str) -> bool:
+        return self.path(artifact).is_dir()
 
-    def add(self, part: str, folder: Path, ledger: Ledger, *, drifted: bool) -> None:
+    def add(self, artifact: str, folder: Path, ledger: ArtifactIndex, *, drifted: bool) -> None:
         with self.lock:
-            if self.has(part):
-                discard(self.path(part), self._notes.with_name("discarded"))
-            (self._notes / f"{part}.drifted").unlink(missing_ok=True)
-            (self._notes / f"{part}.json").write_text(ledger.model_dump_json(by_alias=True))
+            if self.has(artifact):
+                discard(self.path(artifact), self._notes.with_name("discarded"))
+            (self._notes / f"{artifact}.drifted").unlink(missing_ok=True)
+            (self._notes / f"{artifact}.json").write_text(ledger.model_dump_json(by_alias=True))
             if drifted:
-                (self._notes / f"{part}.drifted").touch()
-            folder.rename(self.path(part))
+                (self._notes / f"{artifact}.drifted").touch()
+            folder.rename(self.path(artifact))
 
     def prune(self, keep: Collection[str]) -> None:
         with self.lock:
@@ -55,8 +55,8 @@ class Store:
     def files(self) -> dict[str, Path]:
         """Every file that need not be downloaded again, by its origin's identity."""
         return {
-            identity: self.path(part) / path
-            for part, ledger in self._ledgers().items()
+            identity: self.path(artifact) / path
+            for artifact, ledger in self._ledgers().items()
             for identity, path in ledger.files.items()
         }
 
@@ -66,13 +66,13 @@ class Store:
 
     def outdated(self) -> list[str]:
         """Parts that link to files on a claim, which have changed since. This may be slow."""
-        return [part for part, ledger in self._ledgers().items() if not all(map(_stands, ledger.links.items()))]
+        return [artifact for artifact, ledger in self._ledgers().items() if not all(map(_stands, ledger.links.items()))]
 
-    def _ledgers(self) -> dict[str, Ledger]:
+    def _ledgers(self) -> dict[str, ArtifactIndex]:
         ledgers = {}
-        for part in sorted(path.name for path in self._root.iterdir()):
+        for artifact in sorted(path.name for path in self._root.iterdir()):
             try:
-                ledgers[part] = Ledger.model_validate_json((self._notes / f"{part}.json").read_bytes())
+                ledgers[artifact] = ArtifactIndex.model_validate_json((self._notes / f"{artifact}.json").read_bytes())
             except (OSError, ValueError):
                 continue  # pruned meanwhile
         return ledgers

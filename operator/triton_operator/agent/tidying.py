@@ -17,7 +17,7 @@ _LITTER = re.compile(
 
 class Item(NamedTuple):
     size: int
-    stamp: str
+    file_version: str
 
 
 FOLDER = Item(0, "")

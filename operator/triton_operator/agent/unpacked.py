@@ -11,7 +11,7 @@ from pathlib import Path
 
 from triton_operator.agent.remote.archives import blob
 from triton_operator.agent.tidying import Item, Items
-from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, Origin
+from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, SourceFile
 
 INDEX = "index.json"
 
@@ -19,23 +19,23 @@ INDEX = "index.json"
 class Unpacked:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self.by_place: dict[str, Origin] = {}  # the archive that each had when it was last listed
+        self.by_place: dict[str, SourceFile] = {}  # the archive that each had when it was last listed
 
-    def folder(self, archive: Origin) -> Path:
+    def folder(self, archive: SourceFile) -> Path:
         return self._root / archive.identity
 
-    def items(self, archive: Origin) -> Items | None:
+    def items(self, archive: SourceFile) -> Items | None:
         return _index(self.folder(archive))
 
-    def record(self, archive: Origin, items: Items) -> None:
+    def record(self, archive: SourceFile, items: Items) -> None:
         folder = self.folder(archive)
         (folder / "draft").write_text(json.dumps(items))
         (folder / "draft").rename(folder / INDEX)
         for name in ("journal", "archive"):
             (folder / name).unlink(missing_ok=True)
 
-    def shrink(self, places: Collection[str]) -> None:
-        self.by_place = {key: archive for key, archive in self.by_place.items() if key in places}
+    def shrink(self, locations: Collection[str]) -> None:
+        self.by_place = {key: archive for key, archive in self.by_place.items() if key in locations}
         named = set(map(self.folder, self.by_place.values()))
         for folder in self._root.glob("*"):
             if folder not in named or (items := _index(folder)) is None:

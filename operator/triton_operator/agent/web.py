@@ -11,15 +11,15 @@ from triton_operator.agent.loop import Agent
 from triton_operator.agent.readiness import is_ready
 from triton_operator.api import names
 from triton_operator.api.base import Record
-from triton_operator.protocol import page
-from triton_operator.triton.health import Health
+from triton_operator.protocol import agent_status
+from triton_operator.triton.health import HealthClient
 
 
 class Web(ThreadingHTTPServer):
     address_family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
     request_queue_size = 64
 
-    def __init__(self, port: int, agent: Agent, health: Health) -> None:
+    def __init__(self, port: int, agent: Agent, health: HealthClient) -> None:
         self.agent, self.health = agent, health
         super().__init__(("", port), _Handler)
 
@@ -38,12 +38,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         agent = self.server.agent
-        if self.path == page.READY_PATH:
+        if self.path == agent_status.READY_PATH:
             ready = not agent.page.backend_died and is_ready(agent.memory, self.server.health)
             self._begin(HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE, 0)
-        elif self.path == page.STATUS_PATH:
+        elif self.path == agent_status.STATUS_PATH:
             self._send(agent.page)
-        elif self.path == page.SURVEY_PATH and (findings := agent.fetcher.findings):
+        elif self.path == agent_status.LISTING_PATH and (findings := agent.fetcher.findings):
             self._send(findings)
         elif file := _warmup_file(agent, self.path):
             self._begin(HTTPStatus.OK, file.stat().st_size, "application/octet-stream")
@@ -68,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _warmup_file(agent: Agent, path: str) -> Path | None:
-    model, _, name = unquote(path).removeprefix(f"{page.WARMUP_PATH}/").partition("/")
+    model, _, name = unquote(path).removeprefix(f"{agent_status.WARMUP_PATH}/").partition("/")
     folder = agent.page.layout.folder(model)
     if folder is None or not folder.marker.endswith(names.ON_TRIAL):
         return None

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from triton_operator.api.base import Described, Duration, Moment, Written
+from triton_operator.api.base import Duration, SchemaRecord, SpecRecord, Timestamp
 from triton_operator.api.models import MAX_MODELS
 
 
-class Autoscaling(Written):
+class Autoscaling(SpecRecord):
     target_queue_time: Duration = "10ms"
     """How long a request may wait for an instance, on average, beyond its batcher's own delay."""
     max_instances: dict[str, Annotated[int, Field(ge=1, le=256)]] = Field(default_factory=dict, max_length=MAX_MODELS)
@@ -19,7 +19,7 @@ class Autoscaling(Written):
     """How long fewer pods or instances must have been enough, before each step down."""
 
 
-class ScaledModel(Described):
+class ScaledModel(SchemaRecord):
     instances: int
     """The count that every pod should have."""
     least: int
@@ -28,11 +28,11 @@ class ScaledModel(Described):
     """The share of the time that instances were busy, when the queue was last too long."""
     ceiling: int | None = None
     """The count beyond which instances did not help, or did not load."""
-    ceiling_until: Moment | None = None
+    ceiling_until: Timestamp | None = None
     """When more may be tried again."""
 
 
-class Growth(Described):
+class ScaleUp(SchemaRecord):
     model: str
     """The model."""
     before: int
@@ -43,7 +43,7 @@ class Growth(Described):
     """The pod that gets it first."""
     boot: str
     """That pod's run of Triton."""
-    since: Moment
+    since: Timestamp
     """When that was decided."""
     execution_seconds: float
     """How long an execution took before; 0 if too few had ended."""
@@ -51,20 +51,20 @@ class Growth(Described):
     """The same time, shared among the requests of its batch."""
 
 
-class ScalingState(Described):
+class ScalingState(SchemaRecord):
     format: int = 1
     """The version of this record's format."""
     replicas: int = 0
     """How many pods there should be, while that is more than `spec.replicas`."""
     models: dict[str, ScaledModel] = Field(default_factory=dict)
     """The models whose queues have been too long."""
-    growth: Growth | None = None
+    growth: ScaleUp | None = None
     """Added instances that have yet to load everywhere, and to prove that they help."""
     revision: str = ""
     """The revision that the ceilings were found on."""
     patience: int = 1
     """The factor on `scaleDownAfter`. It doubles when a step down has to be undone soon."""
-    shrank_at: Moment | None = None
+    shrank_at: Timestamp | None = None
     """When the last step down was, if none up has followed."""
     message: str = ""
     """The last decision, and its reason."""

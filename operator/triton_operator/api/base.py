@@ -20,18 +20,18 @@ class Record(BaseModel):
     def dump(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
-    def but(self, **changes: object) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A changed copy. Unlike `model_copy`, it leaves cached properties behind."""
         return type(self)(**{field: getattr(self, field) for field in type(self).model_fields} | changes)
 
 
-class Described(Record):
+class SchemaRecord(Record):
     """A part of a resource: the docstring under each field is what `kubectl explain` shows."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Written(Described):
+class SpecRecord(SchemaRecord):
     """A part of a resource that people write, where an unknown field is a mistake."""
 
     model_config = ConfigDict(extra="forbid", validate_by_name=False)
@@ -90,7 +90,7 @@ PodCount = Annotated[
 ]
 
 
-def pods_of(count: int | str, total: int) -> int:
+def pod_count(count: int | str, total: int) -> int:
     """A number of pods, or a percentage rounded up."""
     return count if isinstance(count, int) else -(-int(count.removesuffix("%")) * total // 100)
 
@@ -104,7 +104,7 @@ def timestamp(moment: float, precision: str = "microseconds") -> str:
 
 
 # Seconds since the epoch in the code, RFC 3339 in the cluster.
-Moment = Annotated[
+Timestamp = Annotated[
     float,
     BeforeValidator(epoch),
     PlainSerializer(lambda moment: timestamp(moment)),

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from triton_operator import modelconfig
 from triton_operator.api import names
-from triton_operator.api.base import Json, Written, cel
+from triton_operator.api.base import Json, SpecRecord, cel
 from triton_operator.api.profile import PROFILE_NAME, PROFILE_NAME_RULE, InferenceProfile, ProfileSpec, ProfileStatus
 from triton_operator.api.resource import RESOURCE_NAME, RESOURCE_NAME_RULE, InferenceModel, Spec
 from triton_operator.api.status import Status
@@ -74,7 +74,7 @@ def _structural(node: Json, definitions: Json, *, name_defaults: bool) -> Json:
 def _schema_of(kind: type[BaseModel], description: str) -> Json:
     schema = kind.model_json_schema(by_alias=True)
     definitions = schema.pop("$defs")
-    return _structural(schema | {"description": description}, definitions, name_defaults=issubclass(kind, Written))
+    return _structural(schema | {"description": description}, definitions, name_defaults=issubclass(kind, SpecRecord))
 
 
 def _crd(

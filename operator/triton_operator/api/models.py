@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from triton_operator.api import uris
-from triton_operator.api.base import Anything, Json, Written, rule
+from triton_operator.api.base import Anything, Json, SpecRecord, rule
 
 MODEL_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"
 MAX_MODELS = 64
 MAX_INLINE_BYTES = 256 * 1024
 PLAIN_HTTP_RULE = "anybody on the way can change what http:// sends; give its sha256, or use https://"
 
-Uri = Annotated[str, Field(pattern=uris.PATTERN, max_length=4096)]
+UriText = Annotated[str, Field(pattern=uris.PATTERN, max_length=4096)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$", max_length=64)]
 Datatype = Literal[
     "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64",
@@ -28,15 +28,15 @@ def _flat(values: list[Any]) -> list[Any]:
 Data = Annotated[list[Anything], Field(max_length=65536), AfterValidator(_flat)]
 
 
-class SecretRef(Written):
+class SecretRef(SpecRecord):
     name: str = Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)
     """A Secret in the resource's namespace. Only the pods' agents read it."""
 
 
-class Source(Written):
+class Source(SpecRecord):
     model_config = rule("has(self.sha256) || !self.uri.startsWith('http://')", PLAIN_HTTP_RULE)
 
-    uri: Uri
+    uri: UriText
     """A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz, .tgz or .zip of one:
     `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://CLAIM/PATH`, `https://` or `http://`."""
     secret_ref: SecretRef | None = None
@@ -45,10 +45,10 @@ class Source(Written):
     """The archive's checksum."""
 
 
-class File(Written):
+class File(SpecRecord):
     model_config = rule("has(self.uri) != has(self.inline)", "give exactly one of uri and inline")
 
-    uri: Uri | None = None
+    uri: UriText | None = None
     """A file or a folder, in any of the source's schemes. It is taken as it is, never unpacked."""
     secret_ref: SecretRef | None = None
     """The keys, endpoint and CA for `uri`. The source's are not used."""
@@ -58,7 +58,7 @@ class File(Written):
     """The file's text. A resource holds at most 256 KiB of inline text in all."""
 
 
-class Input(Written):
+class Input(SpecRecord):
     name: str
     """The input's name."""
     datatype: Datatype
@@ -69,7 +69,7 @@ class Input(Written):
     """Its values row by row, flat or nested."""
 
 
-class Output(Written):
+class Output(SpecRecord):
     name: str
     """The output's name."""
     shape: Shape | None = None
@@ -78,7 +78,7 @@ class Output(Written):
     """The values that it must have, flat or nested. A streaming model's responses are joined in order."""
 
 
-class Check(Written):
+class Check(SpecRecord):
     name: str = Field(min_length=1, max_length=128)
     """What to call the check when it fails."""
     inputs: list[Input]
@@ -89,7 +89,7 @@ class Check(Written):
     """How far a floating-point value may be off: absolutely up to 1, in proportion above it."""
 
 
-class ModelSpec(Written):
+class ModelSpec(SpecRecord):
     model_config = rule(
         "!has(self.version) || !has(self.config) || !has(self.config.version_policy)",
         "version is short for config.version_policy; give only one of them",

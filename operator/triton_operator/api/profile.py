@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from triton_operator.api.base import Described, Duration, Opaque, Record, Written, rule
+from triton_operator.api.base import Duration, Opaque, Record, SchemaRecord, SpecRecord, rule
 from triton_operator.api.resource import RESOURCE_NAME, Metadata
-from triton_operator.api.status import Conditioned
+from triton_operator.api.status import StatusWithConditions
 
 PROFILE_NAME = r"^[a-z0-9]([-a-z0-9]{0,53}[a-z0-9])?$"
 PROFILE_NAME_RULE = "the name also names a Job: use at most 55 lower-case letters, digits and '-'"
@@ -12,12 +12,12 @@ MAX_CONFIG_LENGTH = 64 * 1024
 MAX_INPUT_BYTES = 512 * 1024
 
 
-class ModelRef(Written):
+class ModelRef(SpecRecord):
     name: str = Field(pattern=RESOURCE_NAME, max_length=63)
     """Its name."""
 
 
-class ProfileSpec(Written):
+class ProfileSpec(SpecRecord):
     model_config = rule("self == oldSelf", "a profile runs once; to run another, create another")
 
     model_ref: ModelRef
@@ -32,7 +32,7 @@ class ProfileSpec(Written):
     """How long the Job may take, waiting for a node included."""
 
 
-class Tuned(Described):
+class TunedModel(SchemaRecord):
     config: Opaque
     """An overlay for `spec.models.NAME.config` of the InferenceModel. It leaves out the version."""
     variant: str
@@ -47,19 +47,19 @@ class Tuned(Described):
     """The latency within which 99% of the requests were answered."""
 
 
-class ProfileStatus(Conditioned):
+class ProfileStatus(StatusWithConditions):
     revision: str | None = None
     """The revision of the InferenceModel that is measured."""
     job: str | None = None
     """The Job, once it has been made."""
-    models: dict[str, Tuned] = Field(default_factory=dict)
+    models: dict[str, TunedModel] = Field(default_factory=dict)
     """The winners, by model."""
     results: str | None = None
     """The ConfigMap with every measurement, which `tritonctl profile --from` reads."""
 
     @property
     def has_ended(self) -> bool:
-        return self.holds("Ready") or self.holds("Stalled")
+        return self.is_true("Ready") or self.is_true("Stalled")
 
     @property
     def message(self) -> str:

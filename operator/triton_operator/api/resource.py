@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from triton_operator.api.autoscaling import Autoscaling
-from triton_operator.api.base import Record, Written, cel
+from triton_operator.api.base import Record, SpecRecord, cel
 from triton_operator.api.models import MAX_MODELS, MODEL_NAME, ModelSpec
-from triton_operator.api.policy import Rollout
-from triton_operator.api.server import Server, Service
+from triton_operator.api.rollout import RolloutSpec
+from triton_operator.api.server import ServerSpec, ServiceSpec
 from triton_operator.api.status import Status
 
 RESOURCE_NAME = r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$"  # it also names a Service
@@ -16,7 +16,7 @@ RESOURCE_NAME_RULE = (
 MODEL_NAME_RULE = "a model's name has at most 128 letters, digits, '_', '.' and '-', and starts with no '.' or '-'"
 
 
-class Spec(Written):
+class Spec(SpecRecord):
     replicas: int = Field(1, ge=0, le=2**31 - 1)
     """How many pods serve the models. Leave it out of the manifest under a HorizontalPodAutoscaler."""
     models: dict[str, ModelSpec] = Field(
@@ -25,11 +25,11 @@ class Spec(Written):
         json_schema_extra=cel(f"self.all(name, name.matches('{MODEL_NAME}'))", MODEL_NAME_RULE),
     )
     """The models on every pod, by Triton's name for them. Each is at /models/NAME."""
-    server: Server
+    server: ServerSpec
     """The pods. Changing anything here but `logging` and `tracing` replaces them."""
-    service: Service = Service()
+    service: ServiceSpec = ServiceSpec()
     """The Service in front of the pods."""
-    rollout: Rollout = Rollout()
+    rollout: RolloutSpec = RolloutSpec()
     """How a change reaches the pods."""
     autoscaling: Autoscaling | None = None
     """Add instances, and then pods, while requests wait too long. It never goes below the rest of the spec."""

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from triton_operator.api.base import Anything, Opaque, Size, Written, rule
+from triton_operator.api.base import Anything, Opaque, Size, SpecRecord, rule
 
 
-class Resources(Written):
+class Resources(SpecRecord):
     limits: dict[str, Anything] = Field(default_factory=dict)
     """The most that Triton's container may use. GPUs and MIG slices go here."""
     requests: dict[str, Anything] = Field(default_factory=dict)
@@ -16,7 +16,7 @@ class Resources(Written):
     """Dynamic resource claims, declared in `podTemplate.spec.resourceClaims`."""
 
 
-class EnvVar(Written):
+class EnvVar(SpecRecord):
     name: str = Field(min_length=1)
     """The variable's name."""
     value: str | None = None
@@ -25,7 +25,7 @@ class EnvVar(Written):
     """Where to take its value from, as in any container."""
 
 
-class Logging(Written):
+class Logging(SpecRecord):
     log_verbose_level: int | None = Field(None, alias="log_verbose_level", ge=0, le=1000)
     """How much verbose logging there is; 0 is none."""
     log_info: bool | None = Field(None, alias="log_info")
@@ -38,7 +38,7 @@ class Logging(Written):
     """The format of a line's time."""
 
 
-class Tracing(Written):
+class Tracing(SpecRecord):
     trace_level: list[Literal["OFF", "TIMESTAMPS", "TENSORS"]] | None = Field(None, alias="trace_level", min_length=1)
     """What to trace. Say where traces go with `--trace-config` in `args`."""
     trace_rate: int | None = Field(None, alias="trace_rate", ge=1)
@@ -47,7 +47,7 @@ class Tracing(Written):
     """Write a trace file after this many traces; 0 writes one file, at exit."""
 
 
-class Server(Written):
+class ServerSpec(SpecRecord):
     image: str = Field(min_length=1)
     """Triton's image, with `tritonserver` and `sh` on its PATH. It has no default, so that upgrading the
     operator never changes Triton."""
@@ -70,7 +70,7 @@ class Server(Written):
     """Triton's trace settings, changed in the running servers."""
 
 
-class Service(Written):
+class ServiceSpec(SpecRecord):
     model_config = rule(
         "!has(self.headless) || !self.headless || !has(self.type) || self.type == 'ClusterIP'",
         "a headless Service has no address to publish; use type ClusterIP",

@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import Field
 
 from triton_operator.api.autoscaling import ScalingState
-from triton_operator.api.base import Described, Moment
+from triton_operator.api.base import SchemaRecord, Timestamp
 
 
-class Condition(Described):
+class Condition(SchemaRecord):
     type: str
     """Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged."""
     status: Literal["True", "False", "Unknown"]
@@ -32,14 +32,14 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
-class Failure(Described):
+class Failure(SchemaRecord):
     reason: str
     """The kind of fault, in one word."""
     message: str
     """The thing, the cause and the mend."""
 
 
-class Counters(Described):
+class Counters(SchemaRecord):
     pod: str
     """The pod."""
     model: str
@@ -52,7 +52,7 @@ class Counters(Described):
     """The time that the answered requests took, together."""
 
 
-class Attempt(Described):
+class Attempt(SchemaRecord):
     id: str
     """Tells this attempt from others at the same revision."""
     revision: str
@@ -69,11 +69,11 @@ class Attempt(Described):
     """Whether the running pods take the change, in steps."""
     step: int = 0
     """The current step, from 0."""
-    holding_since: Moment | None = None
+    holding_since: Timestamp | None = None
     """Since when all of the step's pods have served the candidate."""
-    started_at: Moment | None = None
+    started_at: Timestamp | None = None
     """When the operator first saw the change."""
-    progressed_at: Moment
+    progressed_at: Timestamp
     """When the rollout last made progress."""
     progress: str = ""
     """A digest of how things stood then."""
@@ -85,19 +85,19 @@ class Attempt(Described):
     """What went wrong."""
 
 
-class Keeping(Described):
+class KeptRevision(SchemaRecord):
     revision: str
     """The replaced revision."""
-    until: Moment
+    until: Timestamp
     """When its versions are unloaded."""
 
 
-class RolloutState(Described):
+class RolloutState(SchemaRecord):
     format: int = 1
     """The version of this record's format."""
     attempt: Attempt | None = None
     """The rollout that is under way, or that failed."""
-    keeping: list[Keeping] = Field(default_factory=list)
+    keeping: list[KeptRevision] = Field(default_factory=list)
     """Old versions that stay loaded because of `keepOldVersion`."""
     promoted: str = ""
     """The value of the promote annotation that was last acted on."""
@@ -105,14 +105,14 @@ class RolloutState(Described):
     """The value of the retry annotation that was last acted on."""
 
 
-class ModelStatus(Described):
+class ModelStatus(SchemaRecord):
     versions: list[int]
     """The versions that are ready on any pod."""
     instances: int
     """The instances of each version on a pod; where pods differ, the fewest. An ensemble has none."""
 
 
-class Endpoints(Described):
+class Endpoints(SchemaRecord):
     http: str
     """Host and port for HTTP."""
     grpc: str
@@ -121,14 +121,14 @@ class Endpoints(Described):
     """Host and port for Prometheus metrics."""
 
 
-class Summary(Described):
+class PrinterColumns(SchemaRecord):
     models: str
     """Each model with its versions."""
     pods: str
     """Ready pods out of those wanted."""
 
 
-class Conditioned(Described):
+class StatusWithConditions(SchemaRecord):
     observed_generation: int = -1
     """The generation that this status is about; -1 until the operator has seen the resource."""
     conditions: list[Condition] = Field(
@@ -140,12 +140,12 @@ class Conditioned(Described):
     def condition(self, kind: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == kind), None)
 
-    def holds(self, kind: str) -> bool:
+    def is_true(self, kind: str) -> bool:
         condition = self.condition(kind)
         return condition is not None and condition.status == "True"
 
 
-class Status(Conditioned):
+class Status(StatusWithConditions):
     replicas: int = 0
     """Pods, apart from those that are leaving."""
     ready_replicas: int = 0
@@ -162,7 +162,7 @@ class Status(Conditioned):
     """What the servers say that they serve."""
     endpoints: Endpoints | None = None
     """Where clients in the cluster reach the models."""
-    summary: Summary | None = None
+    summary: PrinterColumns | None = None
     """The columns of `kubectl get`."""
     autoscaling: ScalingState | None = None
     """What the autoscaler has added, and why."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from triton_operator.api.autoscaling import Growth
+from triton_operator.api.autoscaling import ScaleUp
 from triton_operator.autoscaling.meter import MEMORY, Figures
 from triton_operator.autoscaling.scene import Reason, Scene
 
@@ -60,7 +60,7 @@ def _paces(figures: Figures) -> tuple[float, float]:
     return total.busy / total.executions, total.busy / total.requests
 
 
-def _has_helped(growth: Growth, figures: Figures) -> bool:
+def _has_helped(growth: ScaleUp, figures: Figures) -> bool:
     """Queue time cannot tell: instances that share a full device only move the wait into their executions.
 
     Larger batches also make an execution slower, and smaller ones a request, so both must have slowed down.
@@ -115,7 +115,7 @@ def add_instances(scene: Scene) -> Scene | None:
         if (after := _enough(before, figures, _most_instances(scene, model))) > before:
             execution, request = (round(each, 6) for each in _paces(figures))
             boot = next(member.boot for member in scene.members if member.name == first)
-            growth = Growth(
+            growth = ScaleUp(
                 model=model,
                 before=before,
                 after=after,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from triton_operator.protocol.served import Usage
+from triton_operator.protocol.server_state import Usage
 
 INTERVAL = 1.0
 MEMORY = 5.0

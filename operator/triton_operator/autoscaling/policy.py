@@ -42,9 +42,9 @@ def _within_limits(scene: Scene) -> Scene:
         added = state.counts().get(name, 0)
         is_tritons_own = not (added or state.growth) and all(member.settled for member in scene.answering)
         least = scene.configured[name] or min(scene.served(name) if is_tritons_own else (), default=model.least)
-        model = model.but(least=least, instances=max(least, min(added, policy.max_instances.get(name, 0))))
+        model = model.replace(least=least, instances=max(least, min(added, policy.max_instances.get(name, 0))))
         is_current = state.revision == scene.revision and scene.now < (model.ceiling_until or 0)
-        return model if is_current else model.but(ceiling=None, ceiling_until=None)
+        return model if is_current else model.replace(ceiling=None, ceiling_until=None)
 
     models = {name: fitted(name, model) for name, model in state.models.items() if name in scene.configured}
     growth = state.growth

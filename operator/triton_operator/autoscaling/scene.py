@@ -65,10 +65,10 @@ class Scene:
         return self.state.models.get(model) or ScaledModel(instances=count, least=count)
 
     def with_state(self, **changes: object) -> "Scene":
-        return replace(self, state=self.state.but(**changes))
+        return replace(self, state=self.state.replace(**changes))
 
     def with_model(self, model: str, **changes: object) -> "Scene":
-        return self.with_state(models=self.state.models | {model: self.scaled(model).but(**changes)})
+        return self.with_state(models=self.state.models | {model: self.scaled(model).replace(**changes)})
 
     def with_pods(self, count: int) -> "Scene":
         return self.with_state(replicas=count if count > self.least_pods else 0)

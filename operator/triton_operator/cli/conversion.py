@@ -9,11 +9,11 @@ from pydantic import TypeAdapter, ValidationError
 from triton_operator import modelconfig
 from triton_operator.api import names, uris
 from triton_operator.api.base import Json
-from triton_operator.api.models import MAX_INLINE_BYTES, MAX_MODELS, MODEL_NAME, Uri
+from triton_operator.api.models import MAX_INLINE_BYTES, MAX_MODELS, MODEL_NAME, UriText
 from triton_operator.api.resource import MODEL_NAME_RULE
 from triton_operator.cli import files, grouping
 from triton_operator.cli.repository import CONFIG, Entry, Repository
-from triton_operator.documents.notes import Note, UnreadableError
+from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.modelconfig import Severity
 
 _MAX_INLINE_FILES = 256
@@ -31,7 +31,7 @@ class Options:
     gpus: int | None = None
 
 
-def convert(repository: Repository, options: Options) -> tuple[list[Json], list[Note]]:
+def convert(repository: Repository, options: Options) -> tuple[list[Json], list[Diagnostic]]:
     """A resource with faulty configs is still made, to be mended in YAML; one that lacks files is not."""
     notes = [*repository.notes, *_uri_notes(options.uri)]
     groups = grouping.groups({name: entry.model for name, entry in repository.entries.items()})
@@ -44,8 +44,8 @@ def convert(repository: Repository, options: Options) -> tuple[list[Json], list[
         notes += _relevant(repository.check(group, gpus), options)
         try:
             models = _models(entries, options.uri)
-        except UnreadableError as error:
-            notes.append(error.note)
+        except DocumentError as error:
+            notes.append(error.diagnostic)
             continue
         name = grouping.resource_name(options.together or group[0], manifests)
         resources = {"resources": {"limits": {"nvidia.com/gpu": gpus}}} if gpus else {}
@@ -58,19 +58,19 @@ def convert(repository: Repository, options: Options) -> tuple[list[Json], list[
     return list(manifests.values()), notes
 
 
-def _uri_notes(uri: str | None) -> list[Note]:
+def _uri_notes(uri: str | None) -> list[Diagnostic]:
     try:
-        TypeAdapter(Uri | None).validate_python(uri)
+        TypeAdapter(UriText | None).validate_python(uri)
     except ValidationError:
         message = f"the cluster will refuse these manifests. Write {uris.FORMS}."
-        return [Note.warning("--uri", None, "uri", message)]
+        return [Diagnostic.warning("--uri", None, "uri", message)]
     if uri and uris.parse(uri).is_url:
         message = "a URL names one file, not a folder. Make each model's uri name an archive of it."
-        return [Note.warning("--uri", None, "uri", message)]
+        return [Diagnostic.warning("--uri", None, "uri", message)]
     return []
 
 
-def _relevant(notes: list[Note], options: Options) -> Iterator[Note]:
+def _relevant(notes: list[Diagnostic], options: Options) -> Iterator[Diagnostic]:
     for note in notes:
         if note.rule == "no-version" and note.severity is Severity.WARNING:
             continue  # an ensemble's, which the agent creates
@@ -153,5 +153,5 @@ def _text(entry: Entry, path: str) -> str:
     return text
 
 
-def _refusal(entry: Entry, why: str) -> UnreadableError:
-    return UnreadableError(Note.error(entry.folder, None, "import", f"not imported: {why}"))
+def _refusal(entry: Entry, why: str) -> DocumentError:
+    return DocumentError(Diagnostic.error(entry.folder, None, "import", f"not imported: {why}"))

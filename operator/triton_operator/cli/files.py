@@ -5,7 +5,7 @@ import stat
 import sys
 from pathlib import Path
 
-from triton_operator.documents.notes import MAX_FILE_SIZE, Note, UnreadableError
+from triton_operator.documents.diagnostics import MAX_FILE_SIZE, Diagnostic, DocumentError
 
 STDIN = Path("-")
 MAX_ENTRIES = 100_000
@@ -26,7 +26,7 @@ def read(path: Path) -> bytes:
         raise _closed(path, error) from None
     if len(data) > MAX_FILE_SIZE:
         message = "the file is larger than 8 MiB, too much for a config or a manifest. Check the path."
-        raise UnreadableError(Note.error(label(path), None, "too-large", message))
+        raise DocumentError(Diagnostic.error(label(path), None, "too-large", message))
     return data
 
 
@@ -67,6 +67,6 @@ def listing(top: Path) -> dict[str, int] | None:
     return dict(sorted(sizes.items()))
 
 
-def _closed(path: Path, error: OSError) -> UnreadableError:
+def _closed(path: Path, error: OSError) -> DocumentError:
     message = f"it cannot be read: {error.strerror}. Check the path and its permissions."
-    return UnreadableError(Note.error(label(path), None, "unreadable", message))
+    return DocumentError(Diagnostic.error(label(path), None, "unreadable", message))

@@ -32,14 +32,14 @@ def import_repository(
     """
     from triton_operator.cli import conversion, report, repository
     from triton_operator.documents import yaml_writer
-    from triton_operator.documents.notes import UnreadableError, printable
+    from triton_operator.documents.diagnostics import DocumentError, printable
 
     if not image.strip():
         raise typer.BadParameter("name an image, such as the one that serves these models now", param_hint="--image")
     try:
         found = repository.read_folder(path)
-    except UnreadableError as error:
-        found = repository.Repository(notes=[error.note])
+    except DocumentError as error:
+        found = repository.Repository(notes=[error.diagnostic])
     if found is None:
         raise typer.BadParameter(
             f"{printable(str(path))} holds no model. Name a folder of model folders, each with a "

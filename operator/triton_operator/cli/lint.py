@@ -30,7 +30,7 @@ def lint(
     Exits with 1 on errors, and with 0 on warnings unless --strict.
     """
     from triton_operator.cli import report, targets
-    from triton_operator.documents.notes import printable
+    from triton_operator.documents.diagnostics import printable
 
     try:
         notes = [note for path in dict.fromkeys(paths) for note in report.in_order(targets.lint(path))]

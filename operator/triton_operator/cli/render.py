@@ -28,16 +28,16 @@ def render(
 
     from triton_operator.cli import files, report, resources
     from triton_operator.documents import yaml_writer
-    from triton_operator.documents.notes import Note, UnreadableError, printable
+    from triton_operator.documents.diagnostics import Diagnostic, DocumentError, printable
     from triton_operator.revisions.preview import preview
 
     try:
         found = resources.read(files.label(file), files.read(file))
-    except UnreadableError as error:
-        found = resources.Manifests(notes=[error.note])
+    except DocumentError as error:
+        found = resources.Manifests(notes=[error.diagnostic])
     if not found.resources and not report.has_errors(found.notes):
         message = "it has no InferenceModel, so there is nothing to render. Check the path."
-        found.notes.append(Note.error(files.label(file), None, "empty", message))
+        found.notes.append(Diagnostic.error(files.label(file), None, "empty", message))
     report.show(report.in_order(found.notes), err=True)
     if report.has_errors(found.notes):
         raise typer.Exit(1)

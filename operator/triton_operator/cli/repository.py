@@ -8,7 +8,7 @@ from pathlib import Path
 
 from triton_operator import modelconfig
 from triton_operator.cli import files
-from triton_operator.documents.notes import MAX_FILE_SIZE, Note, UnreadableError
+from triton_operator.documents.diagnostics import MAX_FILE_SIZE, Diagnostic, DocumentError
 from triton_operator.modelconfig import ConfigError, Context, Document, Model, ModelConfig
 
 CONFIG = "config.pbtxt"
@@ -30,9 +30,9 @@ class Repository:
     whole: bool = False  # false for a single model, whose ensemble members may be anywhere
     entries: dict[str, Entry] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
 
-    def check(self, names: list[str] | None = None, gpus: int | None = None) -> list[Note]:
+    def check(self, names: list[str] | None = None, gpus: int | None = None) -> list[Diagnostic]:
         """The findings on all models, or on some that are served together."""
         entries = self.entries if names is None else {name: self.entries[name] for name in names}
         # An ensemble should not also be told that its unreadable member is missing.
@@ -45,7 +45,7 @@ class Repository:
                 if entry.document and entry.config_path and (finding.field or entry.model.files is None):
                     path, line = entry.config_path, entry.document.line(finding.field) or 1
                 message = f"{finding.model}: {finding.message}"
-                notes.append(Note(files.label(path), line, finding.severity, finding.rule, message))
+                notes.append(Diagnostic(files.label(path), line, finding.severity, finding.rule, message))
         return notes
 
 
@@ -53,8 +53,8 @@ def read_text(path: Path, data: bytes) -> Repository:
     """A config by itself. Nothing is known of its folder, so it may have any name."""
     try:
         document = _document(path, data)
-    except UnreadableError as error:
-        return Repository(notes=[error.note])
+    except DocumentError as error:
+        return Repository(notes=[error.diagnostic])
     name = document.config.name or "model"
     return Repository(entries={name: Entry(Model(document.config), path, path, document)})
 
@@ -72,9 +72,9 @@ def read_folder(path: Path) -> Repository | None:
                 repository.notes.append(_stray(folder))
             else:
                 repository.entries[name] = _entry(folder)
-        except UnreadableError as error:
+        except DocumentError as error:
             # A volume's lost+found is closed to all but root.
-            repository.notes.append(_stray(folder) if name == "lost+found" else error.note)
+            repository.notes.append(_stray(folder) if name == "lost+found" else error.diagnostic)
             repository.unreadable += [name] if name != "lost+found" else []
     return repository if repository.entries or repository.unreadable else None
 
@@ -101,8 +101,8 @@ def _holds_model(folder: Path, depth: int) -> bool:
     return is_model(folder) or (depth > 0 and any(_holds_model(child, depth - 1) for child in inside))
 
 
-def _stray(folder: Path) -> Note:
-    return Note.warning(
+def _stray(folder: Path) -> Diagnostic:
+    return Diagnostic.warning(
         folder,
         None,
         "stray-folder",
@@ -132,7 +132,7 @@ def _document(path: Path, data: bytes) -> Document:
     try:
         return modelconfig.read(data)
     except ConfigError as error:
-        raise UnreadableError(Note.error(files.label(path), error.line, error.rule, located(error))) from None
+        raise DocumentError(Diagnostic.error(files.label(path), error.line, error.rule, located(error))) from None
 
 
 def located(error: ConfigError) -> str:
@@ -147,8 +147,8 @@ def repeated_key(path: modelconfig.FieldPath) -> str:
     )
 
 
-def _repeated_keys(name: str, entry: Entry) -> Iterator[Note]:
+def _repeated_keys(name: str, entry: Entry) -> Iterator[Diagnostic]:
     if entry.document and entry.config_path:
         for path in entry.document.repeated_keys:
             line, message = entry.document.line(path), f"{name}: {repeated_key(path)}"
-            yield Note.warning(files.label(entry.config_path), line, "key-repeated", message)
+            yield Diagnostic.warning(files.label(entry.config_path), line, "key-repeated", message)

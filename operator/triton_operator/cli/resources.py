@@ -11,7 +11,7 @@ from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
 from triton_operator.cli import repository, validation
 from triton_operator.documents import yaml_reader
-from triton_operator.documents.notes import Note, UnreadableError
+from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.documents.yaml_reader import YamlDocument
 from triton_operator.modelconfig import ConfigError, Context, Document, FieldPath, Finding, Severity
 from triton_operator.revisions.review import Review, context_of, describe, review
@@ -24,7 +24,7 @@ _TEXT_CONFIGS = (("configPbtxt",), ("files", repository.CONFIG, "inline"))
 @dataclass
 class Manifests:
     resources: list[InferenceModel] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
 
 
 def read(label: str, data: bytes) -> Manifests:
@@ -41,11 +41,11 @@ def read(label: str, data: bytes) -> Manifests:
                 judged = _Manifest(label, document, at, manifest)
                 found.notes += [*document.notes, *judged.notes()]
                 found.resources += [judged.resource] if judged.resource else []
-    except UnreadableError as error:
-        found.notes.append(error.note)
+    except DocumentError as error:
+        found.notes.append(error.diagnostic)
     if empty and not found.notes:
         message = "there is nothing in it. Check the path, or the command that wrote it."
-        found.notes.append(Note.warning(label, None, "empty", message))
+        found.notes.append(Diagnostic.warning(label, None, "empty", message))
     return found
 
 
@@ -67,7 +67,7 @@ class _Manifest:
         self._data: Json = validation.without_nulls(manifest)
         self.resource, self._faults = validation.validate(self._data)
 
-    def notes(self) -> Iterator[Note]:
+    def notes(self) -> Iterator[Diagnostic]:
         for key, wanted in (("apiVersion", names.API_VERSION), ("kind", names.KIND)):
             if self._data.get(key) != wanted:
                 message = f'{key} is "{self._data.get(key, "")}", which this release does not know. Write {wanted}.'
@@ -115,26 +115,26 @@ class _Manifest:
                         texts[name] = (*_MODELS, name, *place), error
         return texts
 
-    def _text_notes(self) -> Iterator[Note]:
+    def _text_notes(self) -> Iterator[Diagnostic]:
         for name, (path, text) in self._texts.items():
             if isinstance(text, ConfigError):
                 message = f"{name}: {path[3] if len(path) == 4 else repository.CONFIG}: {text}"
-                yield Note.error(self._label, self._text_line(path, text.line), text.rule, message)
+                yield Diagnostic.error(self._label, self._text_line(path, text.line), text.rule, message)
                 continue
             for key in text.repeated_keys:
                 line, message = self._text_line(path, text.line(key)), repository.repeated_key(key)
-                yield Note.warning(self._label, line, "key-repeated", f"{name}: {message}")
+                yield Diagnostic.warning(self._label, line, "key-repeated", f"{name}: {message}")
 
-    def _dropped_values(self) -> Iterator[Note]:
+    def _dropped_values(self) -> Iterator[Diagnostic]:
         top = (*self._at, *_MODELS)
         for whole, spelling in self._document.unquoted.items():
             path = whole[len(self._at) :]
             inside = whole[: len(top)] == top and (len(path) == 3 or (len(path) > 4 and path[3] == "config"))
             if inside and spelling in ("", "~", "null") and isinstance(path[-1], str):
                 message = f"{path[-1]} has no value, so Kubernetes drops it. Give it one; {{}} will do for a block."
-                yield Note.warning(self._label, self._document.line(whole), "no-value", message)
+                yield Diagnostic.warning(self._label, self._document.line(whole), "no-value", message)
 
-    def _model_note(self, finding: Finding) -> Note:
+    def _model_note(self, finding: Finding) -> Diagnostic:
         """Point into the typed config or into the text, whichever spells out more of the field."""
         model = (*_MODELS, finding.model)
         typed = self._document.nearest((*self._at, *model, "config", *finding.field))[len(self._at) :]
@@ -148,7 +148,7 @@ class _Manifest:
             and finding.field[: max(depth, 0) + 1] in text.lines
         ):
             line = self._text_line(path, text.line(finding.field))
-            return Note(self._label, line, finding.severity, finding.rule, describe(finding))
+            return Diagnostic(self._label, line, finding.severity, finding.rule, describe(finding))
         elif depth < 1:
             typed = model
         return self._note(typed, finding.severity, finding.rule, describe(finding))
@@ -157,12 +157,12 @@ class _Manifest:
         block = self._document.blocks.get((*self._at, *path))
         return block + line if block and line else self._document.line((*self._at, *path))
 
-    def _note(self, path: FieldPath, severity: Severity, rule: str, message: str) -> Note:
+    def _note(self, path: FieldPath, severity: Severity, rule: str, message: str) -> Diagnostic:
         whole = (*self._at, *path)
         spelling = self._document.unquoted.get(whole, "")
         if rule == "schema" and spelling.lower() in ("y", "n", "yes", "no", "on", "off"):
             message += f' kubectl reads an unquoted {spelling} as a boolean: write "{spelling}".'
-        return Note(self._label, self._document.line(whole), severity, rule, message)
+        return Diagnostic(self._label, self._document.line(whole), severity, rule, message)
 
 
 def _is_unreadable(finding: Finding) -> bool:

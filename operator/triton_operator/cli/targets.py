@@ -5,7 +5,7 @@ from pathlib import Path
 
 from triton_operator import modelconfig
 from triton_operator.cli import files, repository
-from triton_operator.documents.notes import Note, UnreadableError
+from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 
 _YAML = (".yaml", ".yml")
 # A model config has `kind:` too, but only in capitals.
@@ -16,14 +16,14 @@ class NothingToLintError(Exception):
     pass
 
 
-def lint(path: Path) -> list[Note]:
+def lint(path: Path) -> list[Diagnostic]:
     try:
         return _folder(path) if path != files.STDIN and path.is_dir() else _file(path)
-    except UnreadableError as error:
-        return [error.note]
+    except DocumentError as error:
+        return [error.diagnostic]
 
 
-def _file(path: Path) -> list[Note]:
+def _file(path: Path) -> list[Diagnostic]:
     if path.name == repository.CONFIG and repository.has_versions(path.parent):
         return _folder(path.parent)
     data = files.read(path)
@@ -44,7 +44,7 @@ def _is_manifest(path: Path, data: bytes) -> bool:
     return bool(_LOOKS_LIKE_MANIFEST.search(modelconfig.decode(data)))
 
 
-def _folder(path: Path) -> list[Note]:
+def _folder(path: Path) -> list[Diagnostic]:
     if found := repository.read_folder(path):
         return found.notes + found.check()
     manifests = [

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +11,14 @@ from triton_operator.api.status import Failure
 from triton_operator.controller import metrics
 from triton_operator.controller.causes import load_cause, says_nothing
 from triton_operator.controller.link import Link
-from triton_operator.protocol.manifest import Folder
-from triton_operator.protocol.served import difference
+from triton_operator.protocol.manifest import ModelFolder
+from triton_operator.protocol.server_state import difference
 from triton_operator.revisions.checks import wrong_answer
 from triton_operator.revisions.trial import Subject
 from triton_operator.rollout.actions import Check, Load
 from triton_operator.rollout.pods import Outcome
 from triton_operator.triton import tensors
-from triton_operator.triton.server import OverdueError, RefusedError, UnreachableError
+from triton_operator.triton.client import DeadlineError, ResponseError, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -58,17 +57,17 @@ class Calls:
             return
         self.link.note(unsure=False)
         if action.counts or self.link.work.hung:
-            self.link.note(outcome=Outcome(action.pod.assignment.serial, time.time(), failure))
+            self.link.note(outcome=Outcome(action.pod.assignment.serial, self.link.clock(), failure))
 
     async def check(self, action: Check) -> None:
-        failure, began = None, time.time()
+        failure, began = None, self.link.clock()
         try:
             for subject in action.subjects:
                 for version in subject.versions[-1:] if subject.checks else ():
                     await self._check(subject, version, await self.link.server.config(subject.loaded_as, version))
         except FailedError as error:
             failure = error.failure
-        except (UnreachableError, OverdueError, RefusedError):
+        except (UnreachableError, DeadlineError, ResponseError):
             await asyncio.sleep(PAUSE_WHEN_CUT_OFF)
             return
         self.link.note(checked=Outcome(action.pod.assignment.serial, began, failure))
@@ -87,26 +86,30 @@ class Calls:
         mend = "Nothing can cancel it, so the pod is replaced. Mend the model, or raise rollout.loadTimeout"
         return FailedError("LoadTimedOut", f"{what} on pod {self.pod} within {self.load_timeout}. {mend}.")
 
-    async def _timed_load(self, folder: Folder) -> None:
-        began, outcome = time.monotonic(), "failed"
+    async def _timed_load(self, folder: ModelFolder) -> None:
+        began, outcome = asyncio.get_running_loop().time(), "failed"
         try:
             await self._load(folder)
             outcome = "succeeded"
         finally:
-            metrics.LOADS.labels(outcome).observe(time.monotonic() - began)
+            metrics.LOADS.labels(outcome).observe(asyncio.get_running_loop().time() - began)
 
-    async def _load(self, folder: Folder) -> None:
-        began, name = time.monotonic(), folder.real_name
+    async def _load(self, folder: ModelFolder) -> None:
+        began, name = asyncio.get_running_loop().time(), folder.real_name
         self._forget(folder.name)
         try:
             await self.link.server.load(folder.name, seconds(self.load_timeout))
-        except OverdueError:
+        except DeadlineError:
             raise await self._hung(f"{name} did not load") from None
-        except RefusedError as error:
-            logged = await self.read_log(int(time.monotonic() - began) + 2) if says_nothing(str(error)) else ""
+        except ResponseError as error:
+            logged = (
+                await self.read_log(int(asyncio.get_running_loop().time() - began) + 2)
+                if says_nothing(str(error))
+                else ""
+            )
             cause = load_cause(folder.name, str(error), logged).replace(folder.name, name)
             raise FailedError("LoadFailed", f"{name} failed to load on pod {self.pod}: {cause}") from None
-        served = await self._read(self.link.server.served())
+        served = await self._read(self.link.server.state())
         if wrong := difference(folder, served.models.get(folder.name, {})):
             raise FailedError("LoadFailed", f"pod {self.pod} said that it loaded {name}, but {wrong}.")
         self.link.note(loaded={**self.link.work.loaded, folder.name: folder.id})
@@ -115,16 +118,16 @@ class Calls:
         self._forget(model)
         try:
             await self.link.server.unload(model, seconds(self.load_timeout))
-        except OverdueError:
+        except DeadlineError:
             raise await self._hung(f"{model} did not unload") from None
-        except RefusedError as error:
+        except ResponseError as error:
             raise FailedError("UnloadFailed", f"{model} failed to unload on pod {self.pod}: {error}") from None
 
     async def _read(self, call: Awaitable[Any]) -> Any:
         """A read that fails says nothing about the candidate."""
         try:
             return await call
-        except (OverdueError, RefusedError) as error:
+        except (DeadlineError, ResponseError) as error:
             raise UnreachableError(str(error)) from error
 
     async def _try(self, subject: Subject) -> None:
@@ -161,9 +164,9 @@ class Calls:
     async def _ask(self, subject: Subject, request: Any, reason: str, what: str, patience: float) -> list[Any]:
         try:
             return await self.link.server.infer(request, patience)
-        except OverdueError:
+        except DeadlineError:
             await self._note_hung()  # an instance that is stuck in a request can never be unloaded
             raise FailedError(reason, f"{what} got no answer on pod {self.pod} within {patience:g}s.") from None
-        except RefusedError as error:
+        except ResponseError as error:
             cause = load_cause(subject.loaded_as, str(error), "").replace(subject.loaded_as, subject.name)
             raise FailedError(reason, f"{what} failed on pod {self.pod}: {cause}") from None

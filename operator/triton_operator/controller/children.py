@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.kube.cache import Cache, Key, key_of
-from triton_operator.kube.client import Client
+from triton_operator.kube.client import KubeClient
 from triton_operator.kube.kinds import DEPLOYMENT, SERVICE, Kind
 from triton_operator.workloads.merge import merge
 
@@ -45,7 +45,7 @@ class Applied(NamedTuple):
 
 
 class Children:
-    def __init__(self, client: Client, cache: Cache, owner: Key, uid: str) -> None:
+    def __init__(self, client: KubeClient, cache: Cache, owner: Key, uid: str) -> None:
         self._client, self._cache, self._owner, self._uid = client, cache, owner, uid
         self._applied: dict[tuple[Kind, str], Applied] = {}
         self.mended: list[str] = []

@@ -10,28 +10,29 @@ from triton_operator.api.resource import InferenceModel
 from triton_operator.api.status import Failure
 from triton_operator.controller.archive import Archive
 from triton_operator.controller.children import Children, TakenError
-from triton_operator.controller.keys import ControlSecret
-from triton_operator.controller.term import Term
+from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.keys import ControlSecret, Seeds
 from triton_operator.kube import kinds
 from triton_operator.kube.cache import Key
 from triton_operator.kube.client import ApiError
-from triton_operator.rollout import troubles
+from triton_operator.rollout import pod_status
 from triton_operator.rollout.decide import Plan, decide
 from triton_operator.workloads import objects
 
 
 class Estate:
-    def __init__(self, term: Term, owner: Key, uid: str) -> None:
-        self._term, self._owner, self._uid = term, owner, uid
-        self._secret = ControlSecret(term.client, owner)
-        self.children = Children(term.client, term.cache, owner, uid)
+    def __init__(self, context: ControllerContext, seeds: Seeds, owner: Key, uid: str) -> None:
+        self._context, self._owner, self._uid = context, owner, uid
+        self._seeds = seeds
+        self._secret = ControlSecret(context.client, owner)
+        self.children = Children(context.client, context.cache, owner, uid)
         self.archive = Archive(self.children)
         self.key = ""  # known once the names are claimed
 
     async def claim_names(self) -> Json | None:
         """Make sure that no name is taken before anything is written. Returns the Deployment."""
         name = self._owner.name
-        self.key = await self._term.seeds.key_of(self._owner, self._uid)
+        self.key = await self._seeds.key_of(self._owner, self._uid)
         await self.children.find(kinds.SERVICE, name)
         await self.children.find(kinds.CONFIG_MAP, names.config_map(name))
         await self.children.find(kinds.DISRUPTION_BUDGET, name)
@@ -40,7 +41,9 @@ class Estate:
     async def apply(self, plan: Plan) -> Plan:
         """A refusal of what the candidate needs fails it. Any other is reported, but stops nothing."""
         resource, children = plan.world.resource, self.children
-        record = self._term.cache.get(kinds.CONFIG_MAP, Key(self._owner.namespace, names.config_map(self._owner.name)))
+        record = self._context.cache.get(
+            kinds.CONFIG_MAP, Key(self._owner.namespace, names.config_map(self._owner.name))
+        )
         refusals = [
             await _refusal(self._secret.ensure(resource, self.key, plan.queries, record, plan.world.pods)),
             await _refusal(self._write_service(resource)),
@@ -80,7 +83,7 @@ def obstacle_of(error: TakenError | ApiError) -> Failure:
     if isinstance(error, TakenError) and not error.passing:
         return Failure(reason="NameTaken", message=str(error))
     if isinstance(error, ApiError) and error.is_refusal:
-        return Failure(reason=troubles.REJECTED, message=f"the API server refused what the spec gives: {error}")
+        return Failure(reason=pod_status.REJECTED, message=f"the API server refused what the spec gives: {error}")
     raise error
 
 

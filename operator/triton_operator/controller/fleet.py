@@ -13,17 +13,17 @@ from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Failure, Phase
 from triton_operator.controller import settings
 from triton_operator.controller.calls import Calls
+from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.link import Link
-from triton_operator.controller.term import Term
 from triton_operator.kube.cache import Key
 from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import POD
 from triton_operator.protocol.manifest import Assignment
-from triton_operator.rollout import troubles
+from triton_operator.rollout import pod_status
 from triton_operator.rollout.actions import Assign, Check, Load, Replace
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.world import Event
-from triton_operator.triton.server import RefusedError, TritonError
+from triton_operator.triton.client import ResponseError, TritonError
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,14 @@ T = TypeVar("T")
 
 
 class Fleet:
-    def __init__(self, term: Term, owner: Key, wake: Callable[[], None]) -> None:
-        self._term, self._client, self._cache, self._owner, self._wake = term, term.client, term.cache, owner, wake
+    def __init__(self, context: ControllerContext, owner: Key, wake: Callable[[], None]) -> None:
+        self._context, self._client, self._cache, self._owner, self._wake = (
+            context,
+            context.client,
+            context.cache,
+            owner,
+            wake,
+        )
         self._bodies: dict[str, Json] = {}
         self._links: dict[str, tuple[tuple[str, ...], Link]] = {}
         self.evictions: dict[str, Failure] = {}
@@ -49,7 +55,7 @@ class Fleet:
         ]
         ended = ("Succeeded", "Failed")
         self._bodies = {b["metadata"]["name"]: b for b in ours if b.get("status", {}).get("phase") not in ended}
-        self.evictions = {_assignment(b["metadata"]).attempt: why for b in ours if (why := troubles.eviction_of(b))}
+        self.evictions = {_assignment(b["metadata"]).attempt: why for b in ours if (why := pod_status.eviction_of(b))}
         await self._connect(key)
         attempt = resource.status.rollout.attempt
         mid_rollout = attempt is not None and attempt.phase is not Phase.FAILED
@@ -59,7 +65,7 @@ class Fleet:
     async def _from_pods(self, calls: Iterable[Awaitable[T]]) -> list[T]:
         if not (begun := list(calls)):
             return []
-        async with self._term.aside():
+        async with self._context.aside():
             return await asyncio.gather(*begun)
 
     async def _connect(self, key: str) -> None:
@@ -72,7 +78,7 @@ class Fleet:
             await self._links.pop(name)[1].close()
         for name, target in wanted.items():
             if name not in self._links:
-                self._links[name] = target, Link(self._term, target[1], key, self._wake)
+                self._links[name] = target, Link(self._context, target[1], key, self._wake)
 
     async def _look(self, body: Json, mid_rollout: bool, scales: bool) -> Pod:
         metadata = body["metadata"]
@@ -83,16 +89,16 @@ class Fleet:
             link = self._links[metadata["name"]][1]
             page, work, served = await link.look(assignment, mid_rollout=mid_rollout)
             served = replace(served, waiting=await link.waiting()) if served and scales else served
-            findings = await link.findings() if page and page.surveyed else None
+            findings = await link.findings() if page and page.listed_request else None
             seen = {"page": page, "work": work, "served": served, "findings": findings}
         return Pod(
             name=metadata["name"],
             template=metadata["labels"].get(names.TEMPLATE, ""),
-            ready=troubles.is_ready(body),
+            ready=pod_status.is_ready(body),
             leaving_since=epoch(deleted) - grace if deleted else None,
-            agent_since=troubles.agent_since(body),
-            trouble=troubles.trouble_of(body),
-            last_exit=troubles.last_exit_of(body),
+            agent_since=pod_status.agent_since(body),
+            trouble=pod_status.trouble_of(body),
+            last_exit=pod_status.last_exit_of(body),
             assignment=assignment,
             **seen,
         )
@@ -129,7 +135,7 @@ class Fleet:
         link, event = self._links[pod.name][1], None
         try:
             await settings.apply(link.server, spec.server)
-        except RefusedError as error:
+        except ResponseError as error:
             event = Event("SettingsRefused", f"Pod {pod.name} refused server.logging or tracing: {error}", True)
         except TritonError:
             return None

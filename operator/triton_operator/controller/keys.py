@@ -8,7 +8,6 @@ Secret it only writes. The seed stays with its namespace, so a reinstalled or an
 import asyncio
 import hmac
 import secrets
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
@@ -18,18 +17,18 @@ from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
 from triton_operator.controller.children import TakenError
 from triton_operator.kube.cache import Cache, Key
-from triton_operator.kube.client import ApiError, Client
+from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import SECRET
 from triton_operator.protocol.manifest import secret_digest
+from triton_operator.rollout.pod_status import CANNOT_START
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.troubles import CANNOT_START
 from triton_operator.workloads import objects
 
 REWRITE_AFTER = 30.0  # a kubelet may show the old Secret for a minute
 
 
 class Seeds:
-    def __init__(self, client: Client, cache: Cache) -> None:
+    def __init__(self, client: KubeClient, cache: Cache) -> None:
         self._client, self._cache = client, cache
         self._known: dict[str, str] = {}
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -56,7 +55,7 @@ class Seeds:
 class ControlSecret:
     """One resource's. The ConfigMap records what was last written, and the pods tell if that is not what they get."""
 
-    def __init__(self, client: Client, owner: Key) -> None:
+    def __init__(self, client: KubeClient, owner: Key) -> None:
         self._client, self._owner, self._name = client, owner, names.control_secret(owner.name)
         self._taken: TakenError | None = None
         self._written_at = -REWRITE_AFTER
@@ -72,11 +71,11 @@ class ControlSecret:
     ) -> None:
         wanted = secret_digest(key, queries)
         recorded = (config_map or {}).get("metadata", {}).get("annotations", {}).get(names.SECRET_ID)
-        rested = time.monotonic() > self._written_at + REWRITE_AFTER
+        rested = asyncio.get_running_loop().time() > self._written_at + REWRITE_AFTER
         if self._taken and not rested:
             raise self._taken.with_traceback(None)
         if self._taken or recorded != wanted or (rested and any(_doubts(pod, self._name, wanted) for pod in pods)):
-            self._written_at, self._taken = time.monotonic(), None
+            self._written_at, self._taken = asyncio.get_running_loop().time(), None
             await self._write(objects.secret(resource, key, queries))
         self.holds = wanted
 

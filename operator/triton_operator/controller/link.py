@@ -2,23 +2,20 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-import aiohttp
-
 from triton_operator.api import names
-from triton_operator.controller.term import Term
-from triton_operator.protocol import page
+from triton_operator.controller.context import ControllerContext
+from triton_operator.protocol import agent_status
+from triton_operator.protocol.agent_status import AgentStatus, ListingResult
 from triton_operator.protocol.manifest import Assignment
-from triton_operator.protocol.page import Findings, Page
-from triton_operator.protocol.served import Served
+from triton_operator.protocol.server_state import ServerState
 from triton_operator.rollout.pods import Work
 from triton_operator.triton.backlog import waiting_in
-from triton_operator.triton.server import Server, TritonError, UnreachableError
+from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +26,15 @@ GLANCES = [0.015] * 20 + [0.05] * 30  # an agent mostly answers in a tenth of a 
 
 
 class Link:
-    def __init__(self, term: Term, address: str, key: str, wake: Callable[[], None]) -> None:
+    def __init__(self, context: ControllerContext, address: str, key: str, wake: Callable[[], None]) -> None:
         host = f"[{address}]" if ":" in address else address
-        self._http, self._agent, self._wake = term.http, f"http://{host}:{names.AGENT_PORT}", wake
+        self._http, self._agent, self._wake = context.http_get, f"http://{host}:{names.AGENT_PORT}", wake
         self._metrics = f"http://{host}:{names.METRICS_PORT}/metrics"
         self._metrics_closed_until = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
         self._glancing: asyncio.Task[None] | None = None
-        self._boot = ""
-        self.server = Server(f"{host}:{names.GRPC_PORT}", key, term.fence, pings=True)
+        self._boot, self.clock = "", context.clock
+        self.server = TritonClient(f"{host}:{names.GRPC_PORT}", key, context.fence, pings=True, dial=context.dial)
         self.work = Work()
         self.settings = ""  # a digest of the log and trace settings that this run of Triton was given
 
@@ -51,16 +48,11 @@ class Link:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _get(self, path: str, seconds: float) -> bytes:
-        try:
-            async with self._http.get(self._agent + path, timeout=aiohttp.ClientTimeout(total=seconds)) as response:
-                response.raise_for_status()
-                return await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnreachableError(f"{path}: {error!r}") from error
+        return await self._http(self._agent + path, seconds)
 
-    async def _page(self) -> Page | None:
+    async def _page(self) -> AgentStatus | None:
         try:
-            return Page.model_validate_json(await self._get(page.STATUS_PATH, PAGE_TIMEOUT))
+            return AgentStatus.model_validate_json(await self._get(agent_status.STATUS_PATH, PAGE_TIMEOUT))
         except (UnreachableError, ValueError):
             return None
 
@@ -75,7 +67,7 @@ class Link:
                 await asyncio.sleep(pause)
                 if (seen := await self._page()) is None:
                     return
-                if (seen.serial, seen.manifest, seen.surveying) == (assignment.serial, assignment.manifest, False):
+                if (seen.serial, seen.manifest, seen.is_listing) == (assignment.serial, assignment.manifest, False):
                     self._wake()
                     return
 
@@ -83,7 +75,9 @@ class Link:
             self._glancing.cancel()
         self._glancing = self._spawn(glance())
 
-    async def look(self, assignment: Assignment, *, mid_rollout: bool) -> tuple[Page | None, Work, Served | None]:
+    async def look(
+        self, assignment: Assignment, *, mid_rollout: bool
+    ) -> tuple[AgentStatus | None, Work, ServerState | None]:
         """`Work` is read first, so that a load which it calls finished shows in the server's answer."""
         if (seen := await self._page()) is None:
             return None, self.work, None
@@ -93,31 +87,30 @@ class Link:
             self.work = Work.on_meeting(seen, assignment, mid_rollout=mid_rollout)
         work = self.work
         try:
-            return seen, work, await self.server.served() if seen.boot else None
+            return seen, work, await self.server.state() if seen.boot else None
         except TritonError as error:
             log.debug("Triton beside %s does not answer: %s", self._agent, error)
             return seen, work, None
 
     async def waiting(self) -> dict[str, int]:
         """Nothing where the metrics are turned off or shut out. Finding that out must not slow every pass."""
-        if time.monotonic() < self._metrics_closed_until:
+        if asyncio.get_running_loop().time() < self._metrics_closed_until:
             return {}
         try:
-            async with self._http.get(self._metrics, timeout=aiohttp.ClientTimeout(total=METRICS_TIMEOUT)) as response:
-                return waiting_in(await response.text(errors="replace"))
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            return waiting_in((await self._http(self._metrics, METRICS_TIMEOUT)).decode(errors="replace"))
+        except (UnreachableError, ValueError) as error:
             log.debug("%s cannot be read: %r", self._metrics, error)
-            self._metrics_closed_until = time.monotonic() + 10 * METRICS_TIMEOUT
+            self._metrics_closed_until = asyncio.get_running_loop().time() + 10 * METRICS_TIMEOUT
             return {}
 
-    async def findings(self) -> Findings | None:
+    async def findings(self) -> ListingResult | None:
         try:
-            return Findings.model_validate_json(await self._get(page.SURVEY_PATH, FILE_TIMEOUT))
+            return ListingResult.model_validate_json(await self._get(agent_status.LISTING_PATH, FILE_TIMEOUT))
         except (UnreachableError, ValueError):
             return None
 
     async def warmup_file(self, model: str, name: str) -> bytes:
-        return await self._get(f"{page.WARMUP_PATH}/{model}/{quote(name)}", FILE_TIMEOUT)
+        return await self._get(f"{agent_status.WARMUP_PATH}/{model}/{quote(name)}", FILE_TIMEOUT)
 
     def note(self, **changes: Any) -> None:
         self.work = replace(self.work, **changes)
@@ -126,12 +119,12 @@ class Link:
         """Run a call beside the reconciler, with `work.<flag>` set until it ends."""
 
         async def run() -> None:
-            began = time.monotonic()
+            began = asyncio.get_running_loop().time()
             try:
                 await call
             except Exception:
                 log.exception("A call to %s failed unexpectedly", self._agent)
-                await asyncio.sleep(max(0, began + PAGE_TIMEOUT - time.monotonic()))
+                await asyncio.sleep(max(0, began + PAGE_TIMEOUT - asyncio.get_running_loop().time()))
             finally:
                 self.note(**{flag: False})
                 self._wake()

@@ -12,10 +12,10 @@ from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from triton_operator.controller import metrics
-from triton_operator.controller.leader import lead
+from triton_operator.controller.manager import lead
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.census import Census
-from triton_operator.kube.client import Client, configuration
+from triton_operator.kube.client import HttpTransport, KubeClient, configuration
 from triton_operator.kube.lease import Election
 from triton_operator.kube.watches import watch
 from triton_operator.workloads.template import AgentImage
@@ -42,9 +42,9 @@ def run(options: Options) -> None:
 
 
 async def _run(options: Options) -> None:
-    for_lease = Client(await configuration())  # so that being told to slow down the work does not cost the Lease
+    for_lease = KubeClient(HttpTransport(await configuration()))
     election = Election(for_lease, options.lease_namespace, options.lease_name, options.identity, options.lease_seconds)
-    client, cache = Client(await configuration(), election.fence), Cache()
+    client, cache = KubeClient(HttpTransport(await configuration()), election.fence), Cache()
     census = Census(client, cache, options.namespaces, options.resync_seconds)
     metrics.LEADER.set_function(lambda: election.leading)
 

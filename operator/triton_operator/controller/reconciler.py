@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -14,13 +13,14 @@ from triton_operator.api.status import Failure, Status
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.archive import NewerFormatError
 from triton_operator.controller.children import TakenError
+from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.estate import Estate, obstacle_of
 from triton_operator.controller.fleet import Fleet
+from triton_operator.controller.keys import Seeds
 from triton_operator.controller.reporter import Reporter
-from triton_operator.controller.term import Term
 from triton_operator.kube.cache import key_of
 from triton_operator.kube.client import ApiError
-from triton_operator.rollout import report, troubles
+from triton_operator.rollout import pod_status, report
 from triton_operator.rollout.actions import Assign, Check, Load, Replace
 from triton_operator.rollout.decide import AT_REST, decide
 from triton_operator.rollout.world import Event, World
@@ -31,12 +31,14 @@ OBSTRUCTED = 5.0  # objects that are not ours are not watched
 
 
 class Reconciler:
-    def __init__(self, term: Term, body: Json, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, context: ControllerContext, seeds: Seeds, since: float, body: Json, wake: Callable[[], None]
+    ) -> None:
         self.uid, owner = body["metadata"]["uid"], key_of(body)
-        self._term = term
-        self._estate = Estate(term, owner, self.uid)
-        self._fleet = Fleet(term, owner, wake)
-        self.reporter = Reporter(term.client, term.cache)
+        self._context, self._since = context, since
+        self._estate = Estate(context, seeds, owner, self.uid)
+        self._fleet = Fleet(context, owner, wake)
+        self.reporter = Reporter(context)
         self._meter = Meter()
 
     async def close(self) -> None:
@@ -47,7 +49,9 @@ class Reconciler:
         try:
             world = await self._observe(InferenceModel.model_validate(body))
         except (ValidationError, NewerFormatError) as error:
-            await self.reporter.tell(body, await self.reporter.save(body, _unreadable(body, error)))
+            await self.reporter.tell(
+                body, await self.reporter.save(body, _unreadable(body, error, self._context.clock()))
+            )
             return None
 
         plan = decide(world)
@@ -77,14 +81,14 @@ class Reconciler:
         pods = await self._fleet.observe(resource, self._estate.key)
         return World(
             resource=resource,
-            now=time.time(),
-            agent=self._term.agent,
+            now=self._context.clock(),
+            agent=self._context.agent_image,
             revisions=revisions,
             all_pods=pods,
             evictions=self._fleet.evictions,
-            leading_since=self._term.since,
+            leading_since=self._since,
             obstacle=obstacle,
-            no_pods=troubles.no_pods_of(deployment or {}),
+            no_pods=pod_status.no_pods_of(deployment or {}),
             meter=self._meter,
         )
 
@@ -105,11 +109,11 @@ class Reconciler:
         return events
 
 
-def _unreadable(body: Json, error: Exception) -> Status:
+def _unreadable(body: Json, error: Exception, now: float) -> Status:
     if isinstance(error, ValidationError):
         cause = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
     else:
         cause = str(error)
     failure = Failure(reason="Unreadable", message=f"{cause}. Mend it, or upgrade the operator to match its CRD.")
     status = Status.model_validate(body.get("status", {}))
-    return report.unreadable(Metadata.model_validate(body["metadata"]), status, failure, time.time())
+    return report.unreadable(Metadata.model_validate(body["metadata"]), status, failure, now)

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from triton_operator.api import names
 from triton_operator.api.base import Json, timestamp
-from triton_operator.api.status import Conditioned
+from triton_operator.api.status import StatusWithConditions
 from triton_operator.controller import metrics
-from triton_operator.kube.cache import Cache
-from triton_operator.kube.client import ApiError, Client
+from triton_operator.controller.context import ControllerContext
+from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import EVENT, INFERENCE_MODEL, Kind
-from triton_operator.rollout.troubles import BACKEND_DIED
+from triton_operator.rollout.pod_status import BACKEND_DIED
 from triton_operator.rollout.world import Event
 
 log = logging.getLogger(__name__)
@@ -20,11 +20,12 @@ LONGEST_MESSAGE = 1024
 
 
 class Reporter:
-    def __init__(self, client: Client, cache: Cache, kind: Kind = INFERENCE_MODEL) -> None:
-        self._client, self._cache, self._kind = client, cache, kind
+    def __init__(self, context: ControllerContext, kind: Kind = INFERENCE_MODEL) -> None:
+        self._client, self._cache, self._kind = context.client, context.cache, kind
+        self._clock = context.clock
         self._last_complaint = ""
 
-    async def save(self, body: Json, status: Conditioned) -> Iterable[Event]:
+    async def save(self, body: Json, status: StatusWithConditions) -> Iterable[Event]:
         """Refused if the resource has changed since `body`. Returns the Events that the change is worth."""
         if status.dump() == body.get("status"):
             return ()
@@ -44,24 +45,24 @@ class Reporter:
             )
             metrics.count(event)
             try:
-                await self._client.create(EVENT, _event(self._kind, body["metadata"], event))
+                await self._client.create(EVENT, _event(self._kind, body["metadata"], event, self._clock()))
             except ApiError as error:
                 log.warning("Cannot post an Event: %s", error)
 
 
-def _entered(old: Conditioned, new: Conditioned) -> Iterable[Event]:
+def _entered(old: StatusWithConditions, new: StatusWithConditions) -> Iterable[Event]:
     """Changes of condition that no step of a rollout has told of."""
     for kind in ("Ready", "Paused", "Stalled", "Suspended", "SourceChanged"):
-        if (condition := new.condition(kind)) and new.holds(kind) and not old.holds(kind):
+        if (condition := new.condition(kind)) and new.is_true(kind) and not old.is_true(kind):
             yield Event(kind, condition.message, warning=kind in ("Stalled", "SourceChanged"))
     was, now = old.condition("Ready"), new.condition("Ready")
-    if now and now.reason == BACKEND_DIED and not new.holds("Stalled") and (was and was.reason) != now.reason:
+    if now and now.reason == BACKEND_DIED and not new.is_true("Stalled") and (was and was.reason) != now.reason:
         yield Event(now.reason, now.message, warning=True)
 
 
-def _event(kind: Kind, metadata: Json, event: Event) -> Json:
+def _event(kind: Kind, metadata: Json, event: Event, at: float) -> Json:
     about = {field: metadata[field] for field in ("namespace", "name", "uid")}
-    now = timestamp(time.time(), "seconds")
+    now = timestamp(at, "seconds")
     return {
         # The name sorts Events of the same second, as client-go's do.
         "metadata": {"namespace": about["namespace"], "name": f"{about['name']}.{time.time_ns():x}"},

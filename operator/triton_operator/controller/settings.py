@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from triton_operator.api.server import Server as ServerSpec
-from triton_operator.triton.server import Server
+from triton_operator.api.server import ServerSpec
+from triton_operator.triton.client import TritonClient
 from triton_operator.workloads import flags
 
 
@@ -31,10 +31,10 @@ def _logging_at_start(arguments: Sequence[str]) -> dict[str, Any]:
 
 def _tracing_at_start(arguments: Sequence[str]) -> dict[str, Any]:
     """Each setting is a part of --trace-config, or has an older flag of its own."""
-    parts = [each.removeprefix("triton,").partition("=") for each in flags.values_of("trace-config", arguments)]
+    artifacts = [each.removeprefix("triton,").partition("=") for each in flags.values_of("trace-config", arguments)]
 
     def given(name: str) -> list[str]:
-        return [value for key, _, value in parts if key == name] or flags.values_of(f"trace-{name}", arguments)
+        return [value for key, _, value in artifacts if key == name] or flags.values_of(f"trace-{name}", arguments)
 
     levels = {"TIMESTAMPS" if each.upper() in ("MIN", "MAX") else each.upper() for each in given("level")}
     return {
@@ -44,7 +44,7 @@ def _tracing_at_start(arguments: Sequence[str]) -> dict[str, Any]:
     }
 
 
-async def apply(server: Server, spec: ServerSpec) -> None:
+async def apply(server: TritonClient, spec: ServerSpec) -> None:
     logging, tracing = wanted(spec)
     if changes := _changes(await server.logging(), logging):
         await server.set_logging(changes)

@@ -13,7 +13,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from triton_operator.documents import yaml_reader, yaml_writer
-from triton_operator.documents.notes import UnreadableError
+from triton_operator.documents.diagnostics import DocumentError
 from triton_operator.documents.yaml_scalars import resolve
 from triton_operator.modelconfig import FieldPath
 
@@ -52,7 +52,7 @@ def edited(text: str, document: int, path: FieldPath, patch: dict[str, Any]) -> 
         for at, value in _differences(old, new, path):
             text = _set(text, document, at, value)
         is_right = _data(text) == wanted
-    except (yaml.YAMLError, UnreadableError, LookupError):
+    except (yaml.YAMLError, DocumentError, LookupError):
         is_right = False
     if not is_right:
         raise EditError("the change would not stay in its place, as happens where anchors share that part")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from triton_operator.documents import yaml_scalars
-from triton_operator.documents.notes import MAX_FILE_SIZE, Note, UnreadableError
+from triton_operator.documents.diagnostics import MAX_FILE_SIZE, Diagnostic, DocumentError
 from triton_operator.modelconfig import FieldPath
 
 MAX_DEPTH = 64
@@ -31,7 +31,7 @@ class YamlDocument:
     lines: dict[FieldPath, int] = field(default_factory=dict)
     blocks: dict[FieldPath, int] = field(default_factory=dict)  # for `|` text, the line before its first
     unquoted: dict[FieldPath, str] = field(default_factory=dict)  # how each non-string was spelt
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
 
     def nearest(self, path: FieldPath) -> FieldPath:
         """The longest start of a path that is written in the document."""
@@ -57,17 +57,17 @@ def documents(label: str, text: str) -> Iterator[YamlDocument]:
     try:
         yield from _Reader(label, text).documents()
     except yaml.MarkedYAMLError as error:
-        raise UnreadableError(_syntax_note(label, text, error)) from None
+        raise DocumentError(_syntax_note(label, text, error)) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         message = "it has a control character, which YAML forbids. Remove it, or check that this is a text file."
-        raise UnreadableError(Note.error(label, line, "yaml", message)) from None
+        raise DocumentError(Diagnostic.error(label, line, "yaml", message)) from None
 
 
-def _syntax_note(label: str, text: str, error: yaml.MarkedYAMLError) -> Note:
+def _syntax_note(label: str, text: str, error: yaml.MarkedYAMLError) -> Diagnostic:
     index, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit of its own
-        return Note.error(label, index + 1, "too-large", _TOO_DEEP)
+        return Diagnostic.error(label, index + 1, "too-large", _TOO_DEEP)
     source = "".join(text.split("\n")[index : index + 1])
     if "\t" in source[: len(source) - len(source.lstrip())]:
         mend = "Indent with spaces: YAML takes no tabs there."
@@ -80,7 +80,7 @@ def _syntax_note(label: str, text: str, error: yaml.MarkedYAMLError) -> Note:
     else:
         mend = "Check the indentation, quotes and brackets here and just above."
     problem = " ".join(filter(None, (error.problem, error.context)))
-    return Note.error(label, index + 1, "yaml", f"column {column + 1}: this is not YAML: {problem}. {mend}")
+    return Diagnostic.error(label, index + 1, "yaml", f"column {column + 1}: this is not YAML: {problem}. {mend}")
 
 
 class _Reader:
@@ -98,8 +98,8 @@ class _Reader:
                 self._document.data = self._value(next(self._events), ())
                 yield self._document
 
-    def _fault(self, event: Any, rule: str, message: str) -> UnreadableError:
-        return UnreadableError(Note.error(self._label, _line(event), rule, message))
+    def _fault(self, event: Any, rule: str, message: str) -> DocumentError:
+        return DocumentError(Diagnostic.error(self._label, _line(event), rule, message))
 
     def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
         self._values += values
@@ -168,7 +168,7 @@ class _Reader:
                 continue
             if key in own:
                 message = f'the key "{key}" is given twice, and kubectl keeps only the last. Remove one.'
-                self._document.notes.append(Note.warning(self._label, _line(event), "key-repeated", message))
+                self._document.notes.append(Diagnostic.warning(self._label, _line(event), "key-repeated", message))
             own[key] = value
         return merged | own
 
@@ -184,7 +184,7 @@ class _Reader:
         meaning = _resolved(event)
         if not isinstance(meaning, str) and (sent := json.dumps(meaning)) != event.value:
             message = f'kubectl reads the unquoted key {event.value} as {sent}. Write "{event.value}".'
-            self._document.notes.append(Note.error(self._label, _line(event), "unquoted", message))
+            self._document.notes.append(Diagnostic.error(self._label, _line(event), "unquoted", message))
         return str(event.value)
 
 

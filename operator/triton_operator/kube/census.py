@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from triton_operator.kube.cache import Cache, Key, key_of, version_of
-from triton_operator.kube.client import ApiError, Client
+from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import WATCHED, Kind
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Awaited(NamedTuple):
 
 
 class Census:
-    def __init__(self, client: Client, cache: Cache, namespaces: Sequence[str], period: float) -> None:
+    def __init__(self, client: KubeClient, cache: Cache, namespaces: Sequence[str], period: float) -> None:
         self._client, self._cache, self._period = client, cache, period
         self._namespaces: Sequence[str | None] = namespaces or [None]
         self._awaited: dict[tuple[Kind, Key], Awaited] = {}

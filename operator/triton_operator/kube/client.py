@@ -4,11 +4,10 @@ import asyncio
 import json
 import os
 import re
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 from urllib.request import getproxies
 
 import aiohttp
@@ -64,17 +63,68 @@ async def configuration() -> Any:
     return loaded
 
 
-class Client:
-    def __init__(self, loaded: Any, fence: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Every write first waits for `fence`."""
-        self._fence, self._quiet_until = fence, 0.0
+class Request(NamedTuple):
+    """One request to the API server."""
+
+    method: str
+    path: str
+    query: Mapping[str, object]
+    headers: Mapping[str, str]
+    body: Json | list[Json] | bytes | None
+
+
+class Response(NamedTuple):
+    """The API server's response to one request."""
+
+    status: int
+    headers: Mapping[str, str]
+    data: bytes
+
+
+class Transport(Protocol):
+    """Carries requests to an API server, and raises ApiError with status 0 if no response comes."""
+
+    async def send(self, request: Request) -> Response: ...
+
+    async def close(self) -> None: ...
+
+
+class HttpTransport:
+    """The transport to a real API server, through the Kubernetes client library."""
+
+    def __init__(self, loaded: Any, user_agent: str = names.MANAGER) -> None:
         # Looking for a proxy and a .netrc, in a thread, is half the cost of a request.
         loaded.client_session_kwargs = {"trust_env": bool(getproxies())}
-        self._api = ApiClient(loaded)
-        self._api.user_agent = names.MANAGER
+        self.api = ApiClient(loaded)
+        self.api.user_agent = user_agent
+
+    async def send(self, request: Request) -> Response:
+        try:
+            serialized = await self.api.param_serialize(
+                request.method,
+                request.path,
+                query_params=list(request.query.items()),
+                header_params=dict(request.headers),
+                body=request.body,
+                auth_settings=["BearerToken"],
+            )
+            response = await self.api.call_api(*serialized, _request_timeout=TIMEOUT)
+            return Response(response.status, response.headers, await response.read())
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"{request.method} {request.path}: {error!r}") from error
 
     async def close(self) -> None:
-        await self._api.close()
+        await self.api.close()
+
+
+class KubeClient:
+    """Reads and writes Kubernetes objects. Every write first waits for `fence`, which checks the Lease."""
+
+    def __init__(self, transport: Transport, fence: Callable[[], Awaitable[None]] | None = None) -> None:
+        self._transport, self._fence, self._quiet_until = transport, fence, 0.0
+
+    async def close(self) -> None:
+        await self._transport.close()
 
     async def _send(
         self,
@@ -84,30 +134,20 @@ class Client:
         query: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        if (quiet := self._quiet_until - time.monotonic()) > 0:
+        now = asyncio.get_running_loop().time
+        if (quiet := self._quiet_until - now()) > 0:
             await asyncio.sleep(quiet)
-        try:
-            request = await self._api.param_serialize(
-                method,
-                path,
-                query_params=[(key, value) for key, value in (query or {}).items() if value],
-                header_params=dict(headers or {}),
-                body=body,
-                auth_settings=["BearerToken"],
-            )
-            if self._fence and method != "GET":
-                await self._fence()
-            response = await self._api.call_api(*request, _request_timeout=TIMEOUT)
-            data: bytes = await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(0, f"{method} {path}: {error!r}") from error
+        if self._fence and method != "GET":
+            await self._fence()
+        query = {key: value for key, value in (query or {}).items() if value}
+        response = await self._transport.send(Request(method, path, query, headers or {}, body))
         if response.status < HTTPStatus.BAD_REQUEST:
-            return data
-        message = data.decode(errors="replace")
+            return response.data
+        message = response.data.decode(errors="replace")
         with suppress(ValueError, KeyError, TypeError):
-            message = json.loads(data)["message"]
+            message = json.loads(response.data)["message"]
         # An overloaded server is spared every request for that long, not only a repeat of this one.
-        self._quiet_until = max(self._quiet_until, time.monotonic() + _retry_after(response.status, response.headers))
+        self._quiet_until = max(self._quiet_until, now() + _retry_after(response.status, response.headers))
         raise ApiError(response.status, message)
 
     async def _json(self, *request: Any, **options: Any) -> Json:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from triton_operator.api.base import Json, timestamp
-from triton_operator.kube.client import ApiError, Client
+from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import LEASE
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ LONGEST_LOOK = 1.0  # seconds; this is the delay after a clean stop
 
 
 class Election:
-    def __init__(self, client: Client, namespace: str, name: str, identity: str, seconds: int) -> None:
+    def __init__(self, client: KubeClient, namespace: str, name: str, identity: str, seconds: int) -> None:
         self._client, self._namespace, self._name = client, namespace, name
         self._identity, self._seconds = identity, seconds
         self._seen: tuple[Json, float] = ({}, 0.0)

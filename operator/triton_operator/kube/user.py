@@ -22,7 +22,7 @@ from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 
 from triton_operator.api.base import Json
-from triton_operator.kube.client import PAGE, TIMEOUT, ApiError, Client
+from triton_operator.kube.client import PAGE, TIMEOUT, ApiError, HttpTransport, KubeClient
 from triton_operator.kube.kinds import POD, Kind
 from triton_operator.kube.tunnel import PROTOCOL, tunnel
 
@@ -41,12 +41,12 @@ class ForwardRefusedError(ApiError):
     pass
 
 
-class UserClient(Client):
+class UserClient(KubeClient):
     def __init__(self, loaded: Any, namespace: str) -> None:
         # Certificates are still verified, but may lack extensions that kubectl does not ask for either.
         loaded.disable_strict_ssl_verification = True
-        super().__init__(loaded)
-        self._api.user_agent = MANAGER
+        super().__init__(transport := HttpTransport(loaded, MANAGER))
+        self._api = transport.api
         self.server: str = loaded.host
         self.namespace = namespace
 

@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.profiler import ranking
-from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.measurements import Lab
 from triton_operator.profiler.ranking import Point
-from triton_operator.profiler.results import Outcome, Row, Tried
+from triton_operator.profiler.results import ModelResult, Row, Tried
 from triton_operator.profiler.search.shapes import Knobs
 from triton_operator.profiler.variants import Variant
 from triton_operator.profiler.windows import SATURATED
 
 
-def conclude(lab: Lab) -> Outcome:
+def conclude(lab: Lab) -> ModelResult:
     goal, points = lab.goal, ranking.ranked(lab.points, lab.goal)
     won = ranking.winner(points, goal)
     places = {variant: place for place, variant in enumerate(dict.fromkeys(point.variant for point in points))}
     rivals = (p for p in points if won and p.variant is not won.variant and not goal.broken(p.values))
-    return Outcome(
+    return ModelResult(
         model=lab.task.model,
         goal=goal,
         error="" if points else _why_nothing(lab),

@@ -8,8 +8,8 @@ from triton_operator.api.models import Check
 from triton_operator.api.profile import MAX_INPUT_BYTES, InferenceProfile
 from triton_operator.api.resource import Spec
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.brief import Brief
 from triton_operator.profiler.config.plan import InvalidPlanError
+from triton_operator.profiler.job_input import JobInput
 from triton_operator.revisions import layouts
 from triton_operator.revisions.review import context_of
 from triton_operator.revisions.revision import Revision
@@ -27,7 +27,7 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: Age
     if sum(len(text.encode()) for text in profile.spec.input_data.values()) > MAX_INPUT_BYTES:
         raise ProfileError("inputData is larger than 512 KiB. Put the files in the model's folder, or on a claim.")
     served = Spec.model_validate(revision.spec, extra="ignore")
-    brief = Brief(
+    brief = JobInput(
         spec=profile.spec,
         revision=revision.id,
         cpu=profile.spec.cpu or context_of(served).gpus == 0,
@@ -48,12 +48,12 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: Age
 
     stage = layouts.stage_of(revision)
     manifest, texts = layouts.catalogue([stage], [revision])
-    data = layouts.config_map_data(manifest.but(start={revision.template.id: stage.layout.id}), texts)
+    data = layouts.config_map_data(manifest.replace(start={revision.template.id: stage.layout.id}), texts)
     needed = dict.fromkeys(flag for task in (first, *others) for flag in task.flags_for([]))
     had = set(map(flags.flag_name, [*revision.template.flags, *served.server.args]))
     added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in had]
     return Launch(
-        profile_job.config_map(profile, data | {profile_job.BRIEF_KEY: json.dumps(brief.dump())}),
+        profile_job.config_map(profile, data | {profile_job.JOB_INPUT_KEY: json.dumps(brief.dump())}),
         profile_job.job(profile, revision.id, revision.template, image, added, first.environment),
     )
 

@@ -41,7 +41,7 @@ class Tried(Record):
     failure: str = ""
 
 
-class Outcome(Record):
+class ModelResult(Record):
     """For one model."""
 
     model: str
@@ -96,7 +96,7 @@ class Outcome(Record):
 
 class Results(Record):
     format: int = FORMAT
-    outcomes: list[Outcome] = Field(default_factory=list)
+    outcomes: list[ModelResult] = Field(default_factory=list)
     error: str = ""  # why no model could be profiled
 
     def packed(self) -> str:
@@ -109,7 +109,9 @@ class Results(Record):
             if (most := most // 2) == 0:
                 return Results(error="the results are too large to store. Profile fewer models at once.").packed()
             note = f"Only the best {most} measurements are kept."
-            results = self.but(outcomes=[o.but(rows=o.rows[:most], notes=[*o.notes, note]) for o in self.outcomes])
+            results = self.replace(
+                outcomes=[o.replace(rows=o.rows[:most], notes=[*o.notes, note]) for o in self.outcomes]
+            )
         return text.decode()
 
     @staticmethod

@@ -18,7 +18,7 @@ from triton_operator.profiler.load.crew import Crew
 from triton_operator.profiler.load.generator import Generator
 from triton_operator.profiler.variants import Loaded, VariantError, base_on_cpu
 from triton_operator.profiler.windows import Effort, Load, Window, pooled
-from triton_operator.triton.server import OverdueError, TritonError
+from triton_operator.triton.client import DeadlineError, TritonError
 
 REMOVAL = 1.0  # the seconds that Triton takes to remove an instance, at least
 _MEMORY = {"gpu_used_memory", "gpu_free_memory", "cpu_used_ram", "cpu_available_ram"}
@@ -69,7 +69,7 @@ class Rig:
         self.gpus = (await gauges.read(host.endpoint.metrics_url)).gpus
         if (fingerprint := host.fingerprint(self.bases)) is None:
             return None
-        server = [await host.endpoint.server.release(), task.server_flags, task.environment, self.gpus]
+        server = [await host.endpoint.server.server_version(), task.server_flags, task.environment, self.gpus]
         sent = [task.flags.model_dump(mode="json", exclude_unset=True), inputs.fingerprint(streams)]
         return digest([fingerprint, loaded.identity, server, sent], 20)
 
@@ -85,7 +85,7 @@ class Rig:
                 cause = await self._cause(error)
                 await self._reset()
                 # Beside the last variant there may have been no room, or its end may have crashed the server.
-                if fresh or isinstance(error, OverdueError):
+                if fresh or isinstance(error, DeadlineError):
                     raise VariantError(cause) from None
 
     def _configs(self, patches: Patches) -> dict[str, ModelConfig]:
@@ -142,7 +142,7 @@ class Rig:
         return windows
 
     async def _cause(self, error: TritonError) -> str:
-        if isinstance(error, OverdueError):
+        if isinstance(error, DeadlineError):
             return f"its load took over {self._patience:g} s. Raise perf_analyzer_timeout, if it is that slow."
         if not await is_live(self._host.endpoint.server):
             return f"the server died while loading it.{self._host.last_words()}"

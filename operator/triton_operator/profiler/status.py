@@ -3,17 +3,17 @@
 from typing import Literal
 
 from triton_operator.api.base import timestamp
-from triton_operator.api.profile import InferenceProfile, ProfileStatus, Tuned
+from triton_operator.api.profile import InferenceProfile, ProfileStatus, TunedModel
 from triton_operator.api.status import Condition
 from triton_operator.profiler.metrics import P99, THROUGHPUT
 from triton_operator.profiler.results import Results
 
 LONGEST_MESSAGE = 4096
 
-State = Literal["Ready", "Reconciling", "Stalled"]
+ProfileState = Literal["Ready", "Reconciling", "Stalled"]
 
 
-def in_state(profile: InferenceProfile, state: State, reason: str, message: str, now: float) -> ProfileStatus:
+def in_state(profile: InferenceProfile, state: ProfileState, reason: str, message: str, now: float) -> ProfileStatus:
     generation = profile.metadata.generation
     since = {(each.type, each.status): each.last_transition_time for each in profile.status.conditions}
 
@@ -29,13 +29,13 @@ def in_state(profile: InferenceProfile, state: State, reason: str, message: str,
         )
 
     conditions = [condition(kind) for kind in dict.fromkeys(("Ready", state))]
-    return profile.status.but(observed_generation=generation, conditions=conditions)
+    return profile.status.replace(observed_generation=generation, conditions=conditions)
 
 
 def finished(profile: InferenceProfile, results: Results, now: float) -> ProfileStatus:
     """Models that have a winner get their overlay, also when another has none."""
     models = {
-        model: Tuned(
+        model: TunedModel(
             config=overlay,
             variant=row.variant,
             concurrency=None if row.by_rate else int(row.level),
@@ -55,4 +55,4 @@ def finished(profile: InferenceProfile, results: Results, now: float) -> Profile
         status = in_state(profile, "Stalled", "ConstraintsNotMet", message, now)
     else:
         status = in_state(profile, "Ready", "Profiled", message, now)
-    return status.but(models=models)
+    return status.replace(models=models)

@@ -12,7 +12,7 @@ from triton_operator.api.base import Json, Record, digest
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.modelconfig.proto import enum_name
 from triton_operator.profiler.config.tasks import Patches
-from triton_operator.protocol.served import instances_of
+from triton_operator.protocol.server_state import instances_of
 from triton_operator.revisions.pinning import copy_of
 
 

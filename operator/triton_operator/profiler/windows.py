@@ -113,10 +113,10 @@ def timed(window: Window, load: Load, elapsed: float) -> Window:
     With a fixed number of clients, the time that each took for its whole requests has no such steps.
     """
     if load.by_rate or not window.requests or window.errors:
-        return window.but(seconds=elapsed)
+        return window.replace(seconds=elapsed)
     cycle = window.client["cycle"]
     slack = cycle / window.requests  # a client that was starved throughout has added nothing to the sum
-    return window.but(seconds=min(max(cycle / load.level, elapsed - slack), elapsed + slack))
+    return window.replace(seconds=min(max(cycle / load.level, elapsed - slack), elapsed + slack))
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from triton_operator.api.base import Record, digest
-from triton_operator.protocol import stamps
-from triton_operator.protocol.places import Place
+from triton_operator.protocol import file_versions
+from triton_operator.protocol.locations import SourceLocation
 
 CONFIG = "config.pbtxt"
 LARGEST_TEXT = 2**20  # of a config.pbtxt, and of a Python file that a survey searches
@@ -24,71 +24,71 @@ HOOKS = ("auto_complete_config", "set_max_batch_size")
 _VERSION = re.compile(r"(0|[1-9][0-9]*)/")
 
 
-class Entry(Record):
+class ListedFile(Record):
     size: int
-    stamp: str  # changes when the file does
+    file_version: str = Field(alias="stamp")  # changes when the file does
 
 
 class Listing(Record):
     """What an agent found at a URI. A lone file has the path "", and a folder's path ends in a slash."""
 
-    entries: dict[str, Entry]
+    entries: dict[str, ListedFile]
     config: str | None = None  # the config.pbtxt at its top, or the lone file if it is one; in base64
     mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote
     hooks: list[str] = Field(default_factory=list)  # those of HOOKS that its Python files have
     commit: str = ""  # of a Hugging Face repository
 
 
-class Recipe(Record):
+class ArtifactSpec(Record):
     """How a model's folder is put together."""
 
-    source: Place | None = None
-    files: dict[str, Place] = Field(default_factory=dict)  # by path
+    source: SourceLocation | None = None
+    files: dict[str, SourceLocation] = Field(default_factory=dict)  # by path
     texts: dict[str, str] = Field(default_factory=dict)  # path -> key in the ConfigMap
 
-    def places(self) -> list[Place]:
+    def locations(self) -> list[SourceLocation]:
         return [*([self.source] if self.source else []), *self.files.values()]
 
-    def pinned(self, listings: Mapping[str, Listing]) -> "Recipe":
-        def pin(place: Place) -> Place:
-            return place.but(commit=listings[place.key].commit)
+    def pinned(self, listings: Mapping[str, Listing]) -> "ArtifactSpec":
+        def pin(location: SourceLocation) -> SourceLocation:
+            return location.replace(commit=listings[location.key].commit)
 
-        files = {path: pin(place) for path, place in self.files.items()}
-        return self.but(source=self.source and pin(self.source), files=files)
+        files = {path: pin(location) for path, location in self.files.items()}
+        return self.replace(source=self.source and pin(self.source), files=files)
 
-    def for_part(self, folder: str) -> "Recipe":
+    def for_artifact(self, folder: str) -> "ArtifactSpec":
         """Without what cannot add to that part, so that fetching it does not depend on those places."""
         number = None if folder == SHARED else int(folder)
-        files = {path: place for path, place in self.files.items() if version_of(f"{path}/") == number}
-        return self.but(files={path: place for path, place in files.items() if path != CONFIG})
+        files = {path: location for path, location in self.files.items() if version_of(f"{path}/") == number}
+        return self.replace(files={path: location for path, location in files.items() if path != CONFIG})
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where one file comes from: `path` below `place`, or with no place, the ConfigMap key `path`."""
+class SourceFile:
+    """Where one file comes from: `path` below `location`, or with no place, the ConfigMap key `path`."""
 
-    place: Place | None
+    location: SourceLocation | None
     path: str
     size: int
-    stamp: str
+    file_version: str
 
     @property
     def identity(self) -> str:
         """Equal for two files only if their bytes are."""
-        if stamps.names_content(self.stamp):
-            return digest([self.size, self.stamp], 32)
-        where = [self.place.uri, "" if self.place.signed else self.place.query] if self.place else None
-        return digest([where, self.path, self.size, self.stamp], 32)
+        if file_versions.names_content(self.file_version):
+            return digest([self.size, self.file_version], 32)
+        where = [self.location.uri, "" if self.location.signed else self.location.query] if self.location else None
+        return digest([where, self.path, self.size, self.file_version], 32)
 
     @property
     def checksum(self) -> str:
         """A stamp that its bytes can be checked against, if there is one."""
-        if self.place and self.place.sha256 and not self.path:
-            return stamps.SHA256 + self.place.sha256
-        return self.stamp if stamps.is_checksum(self.stamp) else ""
+        if self.location and self.location.sha256 and not self.path:
+            return file_versions.SHA256 + self.location.sha256
+        return self.file_version if file_versions.is_checksum(self.file_version) else ""
 
 
-Tree = dict[str, Origin]
+FileTree = dict[str, SourceFile]
 
 
 def version_of(path: str) -> int | None:
@@ -110,20 +110,22 @@ def mentioned(code: str, models: list[str]) -> list[str]:
     return [name for name in models if f'"{name}"' in code or f"'{name}'" in code]
 
 
-def assemble(recipe: Recipe, listings: Mapping[str, Listing], texts: Mapping[str, str]) -> Tree:
+def assemble(artifact_spec: ArtifactSpec, listings: Mapping[str, Listing], texts: Mapping[str, str]) -> FileTree:
     """The source, with each of the other files and folders taking the place of what was at its path."""
 
-    def listed(place: Place, prefix: str) -> Tree:
+    def listed(location: SourceLocation, prefix: str) -> FileTree:
         return {
-            f"{prefix}/{path}".lstrip("/") if path else prefix: Origin(place, path, entry.size, entry.stamp)
-            for path, entry in listings[place.key].entries.items()
+            f"{prefix}/{path}".lstrip("/") if path else prefix: SourceFile(
+                location, path, entry.size, entry.file_version
+            )
+            for path, entry in listings[location.key].entries.items()
         }
 
-    layers = {path: listed(place, path) for path, place in recipe.files.items()}
-    for path, key in recipe.texts.items():
-        layers[path] = {path: Origin(None, key, len(texts[key].encode()), "")}
+    layers = {path: listed(location, path) for path, location in artifact_spec.files.items()}
+    for path, key in artifact_spec.texts.items():
+        layers[path] = {path: SourceFile(None, key, len(texts[key].encode()), "")}
 
-    tree = listed(recipe.source, "") if recipe.source else {}
+    tree = listed(artifact_spec.source, "") if artifact_spec.source else {}
     for top, layer in sorted(layers.items()):
         tree = {
             path: origin
@@ -133,7 +135,7 @@ def assemble(recipe: Recipe, listings: Mapping[str, Listing], texts: Mapping[str
     return tree
 
 
-def part_of(tree: Tree, folder: str) -> Tree:
+def artifact_files(tree: FileTree, folder: str) -> FileTree:
     """The files of a version (`folder` is its number) or the shared ones, by their paths in the part."""
     if folder == SHARED:
         return {path: origin for path, origin in tree.items() if path != CONFIG and not _VERSION.match(path)}
@@ -141,10 +143,10 @@ def part_of(tree: Tree, folder: str) -> Tree:
     return {path[len(prefix) :]: origin for path, origin in tree.items() if path.startswith(prefix)}
 
 
-def part_id(model: str, folder: str, part: Tree) -> str:
+def artifact_id(model: str, folder: str, artifact: FileTree) -> str:
     """Parts are never shared between models or versions.
 
     A second hard link changes a file's ctime, which makes Triton reload whatever already serves it.
     """
-    files = {path: origin.identity for path, origin in part.items() if path and path[-1] != "/"}
+    files = {path: origin.identity for path, origin in artifact.items() if path and path[-1] != "/"}
     return digest([model, folder, files], 16)

@@ -10,10 +10,10 @@ from functools import cached_property
 
 from pydantic import Field
 
-from triton_operator.api.base import Moment, Record, digest
+from triton_operator.api.base import Record, Timestamp, digest
 from triton_operator.protocol import FORMAT
-from triton_operator.protocol.contents import SHARED, Recipe
-from triton_operator.protocol.places import Place
+from triton_operator.protocol.contents import SHARED, ArtifactSpec
+from triton_operator.protocol.locations import SourceLocation
 
 MANIFEST_KEY = "manifest.json"
 ASSIGNMENT_KEY = "assignment.json"
@@ -25,63 +25,67 @@ def secret_digest(key: str, queries: Mapping[str, str]) -> str:
     return digest([key, dict(queries)])
 
 
-class Folder(Record):
+class ModelFolder(Record):
     """One model's folder, and what Triton should say once it has loaded it."""
 
     name: str
     config: str  # a key in the ConfigMap
-    parts: dict[str, str]  # a version's number, or SHARED -> a part's id
+    artifacts: dict[str, str] = Field(alias="parts")  # a version's number, or SHARED -> a part's id
     marker: str
     instances: list[int] = Field(default_factory=list)  # each group's count; 0 leaves it to Triton
-    stands_for: str = ""  # the model whose candidate this is, if it is on trial under a hidden name
+    trial_of: str = Field(
+        "", alias="standsFor"
+    )  # the model whose candidate this is, if it is on trial under a hidden name
 
     @property
     def hidden(self) -> bool:
-        return bool(self.stands_for)
+        return bool(self.trial_of)
 
     @property
     def real_name(self) -> str:
-        return self.stands_for or self.name
+        return self.trial_of or self.name
 
     @property
     def versions(self) -> list[int]:
-        return sorted(int(folder) for folder in self.parts if folder != SHARED)
+        return sorted(int(folder) for folder in self.artifacts if folder != SHARED)
 
     @cached_property
     def id(self) -> str:
-        return digest([self.config, self.parts])
+        return digest([self.config, self.artifacts])
 
 
 class Layout(Record):
     """What /models should hold, with every model after those that it calls."""
 
-    folders: list[Folder] = Field(default_factory=list)
-    closed: bool = False  # the pod must take no traffic
+    folders: list[ModelFolder] = Field(default_factory=list)
+    unready: bool = Field(False, alias="closed")  # the pod must take no traffic
 
     @cached_property
     def id(self) -> str:
-        return digest([[folder.id for folder in self.folders], self.closed])
+        return digest([[folder.id for folder in self.folders], self.unready])
 
-    def parts(self) -> list[str]:
-        return [part for folder in self.folders for part in folder.parts.values()]
+    def artifacts(self) -> list[str]:
+        return [artifact for folder in self.folders for artifact in folder.artifacts.values()]
 
-    def folder(self, name: str) -> Folder | None:
+    def folder(self, name: str) -> ModelFolder | None:
         return next((folder for folder in self.folders if folder.name == name), None)
 
 
-class Part(Record):
+class Artifact(Record):
     """How to fetch a part."""
 
     model: str
     folder: str
-    recipes: list[str]  # keys in `recipes`: one for each revision that has the part, and any will do
+    artifact_specs: list[str] = Field(
+        alias="recipes"
+    )  # keys in `artifact_specs`: one for each revision that has the part, and any will do
 
 
-class Survey(Record):
+class ListingRequest(Record):
     """A request to list sources, so that the controller can resolve a revision."""
 
     id: str
-    places: list[Place]
+    locations: list[SourceLocation] = Field(alias="places")
     models: list[str]
     versions: dict[str, list[int]] = Field(default_factory=dict)  # by place, where the spec names them
 
@@ -89,18 +93,22 @@ class Survey(Record):
 class Manifest(Record):
     format: int = FORMAT
     layouts: dict[str, Layout] = Field(default_factory=dict)
-    parts: dict[str, Part] = Field(default_factory=dict)
-    recipes: dict[str, Recipe] = Field(default_factory=dict)
+    artifacts: dict[str, Artifact] = Field(default_factory=dict, alias="parts")
+    artifact_specs: dict[str, ArtifactSpec] = Field(default_factory=dict, alias="recipes")
     start: dict[str, str] = Field(default_factory=dict)  # pod template -> the layout that Triton starts on
     prefetch: dict[str, str] = Field(default_factory=dict)  # pod template -> a layout to fetch ahead
-    survey: Survey | None = None
+    listing_request: ListingRequest | None = Field(None, alias="survey")
 
-    def parts_of(self, *layouts: Layout | None) -> list[str]:
-        return [part for layout in layouts if layout for part in layout.parts() if part in self.parts]
+    def artifacts_of(self, *layouts: Layout | None) -> list[str]:
+        return [
+            artifact for layout in layouts if layout for artifact in layout.artifacts() if artifact in self.artifacts
+        ]
 
-    def places(self) -> list[Place]:
-        places = [place for recipe in self.recipes.values() for place in recipe.places()]
-        return [*places, *(self.survey.places if self.survey else ())]
+    def locations(self) -> list[SourceLocation]:
+        locations = [
+            location for artifact_spec in self.artifact_specs.values() for location in artifact_spec.locations()
+        ]
+        return [*locations, *(self.listing_request.locations if self.listing_request else ())]
 
 
 class Assignment(Record):
@@ -109,7 +117,7 @@ class Assignment(Record):
     layout: str = ""
     boot: str = ""  # `layout` is only for this run of Triton: a restart goes back to last good
     attempt: str = ""  # the rollout that picked this pod
-    survey: str = ""
+    listing_request: str = Field("", alias="survey")
     manifest: str = ""  # the digest of the manifest that the pod should see
-    nudges: int = 0  # how often this was written again, because the volume was not refreshed
-    at: Moment = 0.0
+    resends: int = Field(0, alias="nudges")  # how often this was written again, because the volume was not refreshed
+    at: Timestamp = 0.0

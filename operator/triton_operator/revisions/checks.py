@@ -12,12 +12,12 @@ _LARGEST = {"FP16": 65504, "BF16": 3.39e38, "FP32": 3.4028235e38, "FP64": sys.fl
 
 
 @dataclass(frozen=True)
-class Tensor:
+class OutputTensor:
     shape: list[int]
     data: list[Any]
 
 
-def input_faults(inputs: Iterable[Input]) -> Iterator[str]:
+def input_errors(inputs: Iterable[Input]) -> Iterator[str]:
     for tensor in inputs:
         if len(tensor.data) != (size := math.prod(tensor.shape)):
             yield f'input "{tensor.name}" has {len(tensor.data)} values; shape {tensor.shape} takes {size}'
@@ -39,12 +39,12 @@ def _fits(value: Any, datatype: str) -> bool:
     return bool(lowest <= value < lowest + 2**bits and value == int(value))
 
 
-def wrong_answer(check: Check, answer: Mapping[str, Tensor]) -> str | None:
+def wrong_answer(check: Check, answer: Mapping[str, OutputTensor]) -> str | None:
     faults = (_wrong_output(output, answer, check.tolerance) for output in check.outputs)
     return next((fault for fault in faults if fault), None)
 
 
-def _wrong_output(wanted: Output, answer: Mapping[str, Tensor], tolerance: float) -> str | None:
+def _wrong_output(wanted: Output, answer: Mapping[str, OutputTensor], tolerance: float) -> str | None:
     output = f'output "{wanted.name}"'
     if (got := answer.get(wanted.name)) is None:
         return f"{output} is missing; the answer has {sorted(answer)}"

@@ -5,21 +5,21 @@ from collections.abc import Collection
 
 from triton_operator.api.uris import Uri
 from triton_operator.protocol.contents import CONFIG, Listing
-from triton_operator.protocol.places import Place
+from triton_operator.protocol.locations import SourceLocation
 
 MOST_NAMED = 3
 _MODEL_BELOW = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
 
 
-def misplaced(model: str, place: Place, listing: Listing, *, has_versions: bool) -> str | None:
+def misplaced(model: str, location: SourceLocation, listing: Listing, *, has_versions: bool) -> str | None:
     """`has_versions` is about the whole model, whose `files` may add what the source lacks."""
-    uri, paths = place.parsed, listing.entries.keys()
+    uri, paths = location.parsed, listing.entries.keys()
     if "" in paths:
         return _lone_file(uri)
     if has_versions:
         return None
     below = _models_below(model, paths)
-    if below and place.unpack and uri.is_archive:
+    if below and location.unpack and uri.is_archive:
         return f"{uri} holds no model at its top, but one in {below[0]}/. Pack that folder alone."
     if below and CONFIG not in paths:
         choices = " or ".join(str(uri.below(folder)) for folder in below[:MOST_NAMED])

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 
 from triton_operator.api import names, uris
-from triton_operator.api.base import Json, pods_of, seconds
+from triton_operator.api.base import Json, pod_count, seconds
 from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, PLAIN_HTTP_RULE, File, ModelSpec, Source
 from triton_operator.api.resource import MODEL_NAME_RULE, Spec
 from triton_operator.modelconfig import FieldPath, Finding, Severity
 from triton_operator.protocol.contents import CONFIG
-from triton_operator.revisions.checks import input_faults
+from triton_operator.revisions.checks import input_errors
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
 from triton_operator.workloads.template import OWN_VOLUMES
@@ -59,7 +59,7 @@ def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
     if model.source:
         yield from _reference(model.source, "source")
     for index, check in enumerate(model.checks):
-        for message in input_faults(check.inputs):
+        for message in input_errors(check.inputs):
             yield "check-data", ("checks", index), f'check "{check.name}": {message}'
 
 
@@ -129,7 +129,7 @@ def _taken_over(field: str, item: Json) -> Iterator[str]:
 
 def _policy(spec: Spec) -> Iterator[Fault]:
     rollout = spec.rollout
-    if not pods_of(rollout.max_surge, 100) and not pods_of(rollout.max_unavailable, 100):
+    if not pod_count(rollout.max_surge, 100) and not pod_count(rollout.max_unavailable, 100):
         yield ("rollout-pace", ("rollout",), "with maxSurge 0 no pod could be replaced; set maxUnavailable to 1")
     for field, value in (("loadTimeout", rollout.load_timeout), ("progressDeadline", rollout.progress_deadline)):
         if not seconds(value):

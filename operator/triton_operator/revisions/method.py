@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from triton_operator.api.base import seconds
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.contents import SHARED
-from triton_operator.revisions.revision import Resolved, Revision
+from triton_operator.revisions.revision import ResolvedModel, Revision
 from triton_operator.workloads.template import shape_of
 
 LLM_BACKENDS = ("vllm", "tensorrtllm")
@@ -19,7 +19,7 @@ class Method:
 
 
 def choose(
-    spec: Spec, models: Sequence[Resolved], flags: Sequence[str], good: Revision | None, *, serving: bool
+    spec: Spec, models: Sequence[ResolvedModel], flags: Sequence[str], good: Revision | None, *, serving: bool
 ) -> Method:
     if good is None:
         return Method(False, "there is no earlier revision")
@@ -33,7 +33,7 @@ def choose(
     return Method(False, reasons[0]) if reasons else Method(True, "the running pods can take the change")
 
 
-def same_interface(one: Resolved, other: Resolved) -> bool:
+def same_interface(one: ResolvedModel, other: ResolvedModel) -> bool:
     """Whether the two take and give the same tensors, as far as their configs say."""
     fields = ("input", "output", "model_transaction_policy")
     return all(getattr(one.parsed, field) == getattr(other.parsed, field) for field in fields)
@@ -51,7 +51,7 @@ def _necessities(spec: Spec, flags: Sequence[str], good: Revision, serving: bool
         yield "no pod is serving"
 
 
-def _untriable(spec: Spec, new: Mapping[str, Resolved], changed: Mapping[str, Resolved]) -> Iterator[str]:
+def _untriable(spec: Spec, new: Mapping[str, ResolvedModel], changed: Mapping[str, ResolvedModel]) -> Iterator[str]:
     """Under a hidden name, a BLS model's calls still reach the serving callee."""
     for name, model in changed.items():
         callees = [callee for callee in model.calls if callee in changed and not model.members]
@@ -60,7 +60,7 @@ def _untriable(spec: Spec, new: Mapping[str, Resolved], changed: Mapping[str, Re
             yield f"{name} calls {callees[0]}, and they can only be tried together on a pod without traffic"
 
 
-def _unsafe_reloads(spec: Spec, changed: Mapping[str, Resolved], good: Revision) -> Iterator[str]:
+def _unsafe_reloads(spec: Spec, changed: Mapping[str, ResolvedModel], good: Revision) -> Iterator[str]:
     for name, model in changed.items():
         if (old := good.model(name)) is None:
             continue
@@ -70,7 +70,7 @@ def _unsafe_reloads(spec: Spec, changed: Mapping[str, Resolved], good: Revision)
             yield f"loading {name} again would break its live sequences"
         if (backend := model.parsed.backend) in LLM_BACKENDS:
             yield f"{name} runs on {backend}, which leaves no GPU memory for a second copy"
-        same_number = (model.parts.keys() & old.parts.keys()) - {SHARED}
+        same_number = (model.artifacts.keys() & old.artifacts.keys()) - {SHARED}
         if reloads and same_number and (model.parsed.response_cache.enable or _cached_above(name, good)):
             yield f"the response cache would go on giving {name}'s old answers"
         elif _cached_above(name, good):
@@ -82,7 +82,9 @@ def _cached_above(name: str, revision: Revision) -> bool:
     return any(model.parsed.response_cache.enable or _cached_above(model.name, revision) for model in above)
 
 
-def _broken_callers(new: Mapping[str, Resolved], changed: Mapping[str, Resolved], good: Revision) -> Iterator[str]:
+def _broken_callers(
+    new: Mapping[str, ResolvedModel], changed: Mapping[str, ResolvedModel], good: Revision
+) -> Iterator[str]:
     """Members load one by one, there and back, so their callers meet every mix of old and new."""
     for caller in good.models:
         callees = [(old, changed[old.name]) for old in good.models if old.name in caller.calls and old.name in changed]
@@ -98,7 +100,7 @@ def _broken_callers(new: Mapping[str, Resolved], changed: Mapping[str, Resolved]
                 yield f"{candidate.name} declares no inputs, so it may not fit the serving {caller.name}"
 
 
-def _wiring(model: Resolved) -> object:
+def _wiring(model: ResolvedModel) -> object:
     steps = model.parsed.ensemble_scheduling.step
     maps = [(step.model_name, dict(step.input_map), dict(step.output_map)) for step in steps]
     return maps, list(model.parsed.input), list(model.parsed.output)

@@ -7,9 +7,9 @@ from triton_operator.api import names
 from triton_operator.api.base import digest
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.protocol.contents import SHARED, Listing, mentioned, part_id, part_of
+from triton_operator.protocol.contents import SHARED, Listing, artifact_files, artifact_id, mentioned
 from triton_operator.revisions.review import Draft, Review
-from triton_operator.revisions.revision import Resolved, Revision
+from triton_operator.revisions.revision import ResolvedModel, Revision
 
 
 def copy_of(config: ModelConfig) -> ModelConfig:
@@ -34,24 +34,24 @@ def versions_of(draft: Draft) -> list[int]:
 
 def pin(
     spec: Spec, reviewed: Review, sources: Mapping[str, Listing], good: Revision | None, history: Sequence[Revision]
-) -> list[Resolved]:
+) -> list[ResolvedModel]:
     """Every model of a review that found no error, each after those that it calls."""
     models = {}
     for name, draft in sorted(reviewed.drafts.items()):
         versions = versions_of(draft)
         folders = [SHARED, *map(str, versions)]
-        parts = {folder: part_id(name, folder, part_of(draft.tree or {}, folder)) for folder in folders}
-        basis = digest([_without_rollable(draft.config), parts[SHARED]])
-        marker = _marker(name, basis, parts, good, history)
+        artifacts = {folder: artifact_id(name, folder, artifact_files(draft.tree or {}, folder)) for folder in folders}
+        basis = digest([_without_rollable(draft.config), artifacts[SHARED]])
+        marker = _marker(name, basis, artifacts, good, history)
         config = with_versions(draft.config, versions)
         config.parameters[names.MARKER].string_value = marker
-        models[name] = Resolved(
+        models[name] = ResolvedModel(
             name=name,
             config=modelconfig.to_text(config),
             marker=marker,
             basis=basis,
-            parts=parts,
-            recipe=draft.recipe.pinned(sources),
+            artifacts=artifacts,
+            artifact_spec=draft.artifact_spec.pinned(sources),
             calls=_calls(name, spec, draft, sources),
         )
     return _callees_first(models)
@@ -65,7 +65,9 @@ def _without_rollable(config: ModelConfig) -> str:
     return modelconfig.to_text(rest)
 
 
-def _marker(name: str, basis: str, parts: Mapping[str, str], good: Revision | None, history: Sequence[Revision]) -> str:
+def _marker(
+    name: str, basis: str, artifacts: Mapping[str, str], good: Revision | None, history: Sequence[Revision]
+) -> str:
     """A new marker reloads every version, so a model keeps its marker for as long as that stays a proof.
 
     It does while no revision has used it for other files under one of these version numbers.
@@ -73,9 +75,13 @@ def _marker(name: str, basis: str, parts: Mapping[str, str], good: Revision | No
     old = good.model(name) if good else None
     if old and old.basis == basis:
         alike = [old, *(m for revision in history if (m := revision.model(name)) and m.marker == old.marker)]
-        if all(model.parts.get(folder, part) == part for model in alike for folder, part in parts.items()):
+        if all(
+            model.artifacts.get(folder, artifact) == artifact
+            for model in alike
+            for folder, artifact in artifacts.items()
+        ):
             return old.marker
-    return digest([basis, parts, old and old.marker])
+    return digest([basis, artifacts, old and old.marker])
 
 
 def _calls(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing]) -> list[str]:
@@ -84,14 +90,14 @@ def _calls(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing]) 
         return sorted({step.model_name for step in draft.config.ensemble_scheduling.step} & set(others))
     code = [file.inline or "" for path, file in spec.models[name].files.items() if path.endswith(".py")]
     called = {callee for text in code for callee in mentioned(text, others)}
-    called |= {callee for place in draft.recipe.places() for callee in sources[place.key].mentions}
+    called |= {callee for location in draft.artifact_spec.locations() for callee in sources[location.key].mentions}
     called |= {parameter.string_value for parameter in draft.config.parameters.values()}
     return sorted(called & set(others))
 
 
-def _callees_first(models: Mapping[str, Resolved]) -> list[Resolved]:
+def _callees_first(models: Mapping[str, ResolvedModel]) -> list[ResolvedModel]:
     """Members always come before their ensembles. A guessed call gives way where it would close a cycle."""
-    ordered: dict[str, Resolved] = {}
+    ordered: dict[str, ResolvedModel] = {}
     while waiting := [model for name, model in models.items() if name not in ordered]:
         free = [model for model in waiting if ordered.keys() >= set(model.calls)]
         free = free or [model for model in waiting if ordered.keys() >= set(model.members)][:1] or waiting

@@ -30,7 +30,7 @@ def preview(resource: InferenceModel, agent_image: str) -> Preview:
         configs = {model.name: model.config for model in revision.models}
         stage, template = stage_of(revision), revision.template
         manifest, texts = catalogue([stage], [revision])
-        data = config_map_data(manifest.but(start={template.id: stage.layout.id}), texts)
+        data = config_map_data(manifest.replace(start={template.id: stage.layout.id}), texts)
     owned = [
         objects.config_map(resource, data),
         objects.deployment(resource, objects.Pods(template), None),

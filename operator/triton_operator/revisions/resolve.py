@@ -9,10 +9,10 @@ from triton_operator.revisions.pinning import pin
 from triton_operator.revisions.review import Review, needed_flags
 from triton_operator.revisions.revision import Revision, revision_id
 from triton_operator.workloads import template
-from triton_operator.workloads.template import AgentImage, Template
+from triton_operator.workloads.template import AgentImage, PodTemplate
 
 
-def new_template(resource: InferenceModel, reviewed: Review, agent: AgentImage, good: Revision | None) -> Template:
+def new_template(resource: InferenceModel, reviewed: Review, agent: AgentImage, good: Revision | None) -> PodTemplate:
     """The template for new pods. Until something is good, candidates share pods: there is nothing to lose."""
     spec = resource.spec
     salt = f"{good.template.id}/{revision_id(spec)}" if good else resource.status.current_revision

@@ -12,8 +12,17 @@ from triton_operator import modelconfig
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ConfigError, Finding, ModelConfig, Severity
-from triton_operator.protocol.contents import CONFIG, HOOKS, Listing, Recipe, Tree, assemble, text_key, version_of
-from triton_operator.protocol.places import place_of, places_of
+from triton_operator.protocol.contents import (
+    CONFIG,
+    HOOKS,
+    ArtifactSpec,
+    FileTree,
+    Listing,
+    assemble,
+    text_key,
+    version_of,
+)
+from triton_operator.protocol.locations import location_of, locations_of
 from triton_operator.revisions.levels import misplaced
 from triton_operator.revisions.limits import spec_findings
 from triton_operator.workloads import flags
@@ -23,8 +32,8 @@ from triton_operator.workloads import flags
 class Draft:
     config: ModelConfig
     whole: bool  # false if the base config is in a source that cannot be seen
-    recipe: Recipe
-    tree: Tree | None  # None if a source cannot be seen
+    artifact_spec: ArtifactSpec
+    tree: FileTree | None  # None if a source cannot be seen
 
 
 @dataclass(frozen=True)
@@ -78,37 +87,39 @@ class _UnreadableError(Exception):
 
 def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft:
     inline = {path: file.inline for path, file in model.files.items() if file.inline is not None}
-    recipe = Recipe(
-        source=place_of(model.source) if model.source else None,
-        files={path: place_of(file) for path, file in model.files.items() if file.uri},
+    artifact_spec = ArtifactSpec(
+        source=location_of(model.source) if model.source else None,
+        files={path: location_of(file) for path, file in model.files.items() if file.uri},
         texts={path: text_key(text) for path, text in inline.items()},
     )
     tree = None
-    if all(place.key in sources for place in recipe.places()):
-        tree = assemble(recipe, sources, {text_key(text): text for text in inline.values()})
-        _check_level(name, recipe, sources, tree)
+    if all(location.key in sources for location in artifact_spec.locations()):
+        tree = assemble(artifact_spec, sources, {text_key(text): text for text in inline.values()})
+        _check_level(name, artifact_spec, sources, tree)
 
-    base = _base(name, model, recipe, sources)
+    base = _base(name, model, artifact_spec, sources)
     patch = model.config
     if model.version is not None:
         patch = patch | {"version_policy": {"specific": {"versions": [model.version]}}}
     try:
         if base is None:
-            return Draft(modelconfig.overlay(ModelConfig(), patch), False, recipe, tree)
-        return Draft(modelconfig.overlay(base, patch, model.config_unset), True, recipe, tree)
+            return Draft(modelconfig.overlay(ModelConfig(), patch), False, artifact_spec, tree)
+        return Draft(modelconfig.overlay(base, patch, model.config_unset), True, artifact_spec, tree)
     except ConfigError as error:
         field = "configUnset" if error.rule == "unset" else "config"
         raise _UnreadableError(name, error.rule, f"{field}: {error}", field, *error.field) from error
 
 
-def _check_level(name: str, recipe: Recipe, sources: Mapping[str, Listing], tree: Tree) -> None:
-    if place := recipe.source:
+def _check_level(name: str, artifact_spec: ArtifactSpec, sources: Mapping[str, Listing], tree: FileTree) -> None:
+    if location := artifact_spec.source:
         has_versions = any(version_of(path) is not None for path in tree)
-        if message := misplaced(name, place, sources[place.key], has_versions=has_versions):
+        if message := misplaced(name, location, sources[location.key], has_versions=has_versions):
             raise _UnreadableError(name, "source-level", message, "source", "uri")
 
 
-def _base(name: str, model: ModelSpec, recipe: Recipe, sources: Mapping[str, Listing]) -> ModelConfig | None:
+def _base(
+    name: str, model: ModelSpec, artifact_spec: ArtifactSpec, sources: Mapping[str, Listing]
+) -> ModelConfig | None:
     def parse(text: str | bytes, where: str, *path: str) -> ModelConfig:
         try:
             return modelconfig.parse(text)
@@ -117,20 +128,20 @@ def _base(name: str, model: ModelSpec, recipe: Recipe, sources: Mapping[str, Lis
 
     if model.config_pbtxt is not None:
         return parse(model.config_pbtxt, "configPbtxt", "configPbtxt")
-    if CONFIG in recipe.texts:
+    if CONFIG in artifact_spec.texts:
         return parse(model.files[CONFIG].inline or "", CONFIG, "files", CONFIG, "inline")
-    place = recipe.files.get(CONFIG, recipe.source)
-    if place is None:
+    location = artifact_spec.files.get(CONFIG, artifact_spec.source)
+    if location is None:
         return ModelConfig()
-    if place.key not in sources:
+    if location.key not in sources:
         return None
-    config = parse(base64.b64decode(sources[place.key].config or ""), f"the {CONFIG} of {place.uri}", "source")
+    config = parse(base64.b64decode(sources[location.key].config or ""), f"the {CONFIG} of {location.uri}", "source")
     if config.name:
         config.name = name  # the resource says what a source is served as
     return config
 
 
-def _sizes(tree: Tree | None) -> dict[str, int] | None:
+def _sizes(tree: FileTree | None) -> dict[str, int] | None:
     if tree is None:
         return None
     folders = {path[: end + 1]: 0 for path in tree for end, char in enumerate(path) if char == "/"}
@@ -140,8 +151,8 @@ def _sizes(tree: Tree | None) -> dict[str, int] | None:
 def _code(model: ModelSpec, sources: Mapping[str, Listing], hopeful: bool) -> str | None:
     """Enough of a model's Python to tell whether it completes its own config."""
     texts = [file.inline or "" for path, file in model.files.items() if path.endswith(".py")]
-    for place in places_of([model]):
-        texts += sources[place.key].hooks if place.key in sources else HOOKS * hopeful
+    for location in locations_of([model]):
+        texts += sources[location.key].hooks if location.key in sources else HOOKS * hopeful
     code = "\n".join(texts)
     return code if HOOKS[0] in code or (texts and not model.uris()) else None
 

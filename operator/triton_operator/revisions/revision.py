@@ -8,22 +8,22 @@ from triton_operator import modelconfig
 from triton_operator.api.base import Json, Record, digest
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
-from triton_operator.protocol.contents import Recipe
-from triton_operator.protocol.places import queries_of
-from triton_operator.workloads.template import Template, users_part
+from triton_operator.protocol.contents import ArtifactSpec
+from triton_operator.protocol.locations import queries_of
+from triton_operator.workloads.template import PodTemplate, users_part
 
 FORMAT = 1
 
 
-class Resolved(Record):
+class ResolvedModel(Record):
     """A model whose versions and files are pinned."""
 
     name: str
     config: str  # the config.pbtxt that Triton reads
     marker: str
     basis: str  # a digest of what all its versions share, apart from their instances
-    parts: dict[str, str]
-    recipe: Recipe
+    artifacts: dict[str, str] = Field(alias="parts")
+    artifact_spec: ArtifactSpec = Field(alias="recipe")
     calls: list[str] = Field(default_factory=list)  # ensemble members, and BLS callees
 
     @cached_property
@@ -38,20 +38,20 @@ class Resolved(Record):
     def members(self) -> list[str]:
         return [step.model_name for step in self.parsed.ensemble_scheduling.step]
 
-    def loads_like(self, other: "Resolved | None") -> bool:
+    def loads_like(self, other: "ResolvedModel | None") -> bool:
         """Whether going from one to the other runs no new code: at most, the instances differ."""
-        return other is not None and (self.marker, self.parts) == (other.marker, other.parts)
+        return other is not None and (self.marker, self.artifacts) == (other.marker, other.artifacts)
 
 
 class Revision(Record):
     format: int = FORMAT
     id: str
     spec: Json  # `models`, `server` and `rollout.drain` as they were written, for undoing
-    models: list[Resolved]  # each after those that it calls
-    template: Template
+    models: list[ResolvedModel]  # each after those that it calls
+    template: PodTemplate
     why: str  # why it was rolled out in place, or by new pods
 
-    def model(self, name: str) -> Resolved | None:
+    def model(self, name: str) -> ResolvedModel | None:
         return next((model for model in self.models if model.name == name), None)
 
     def texts(self) -> dict[str, str]:
@@ -59,7 +59,7 @@ class Revision(Record):
         return {
             key: self.spec["models"][model.name]["files"][path]["inline"]
             for model in self.models
-            for path, key in model.recipe.texts.items()
+            for path, key in model.artifact_spec.texts.items()
         }
 
     @cached_property

@@ -15,7 +15,7 @@ from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.revisions.layouts import Entry, Stage, entries_of, entry, entry_of, staged
 from triton_operator.revisions.pinning import copy_of
-from triton_operator.revisions.revision import Resolved, Revision
+from triton_operator.revisions.revision import ResolvedModel, Revision
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class Trial:
     unload: list[str]  # afterwards, so that the real load finds the memory free
 
 
-def subject(spec: Spec, model: Resolved, loaded_as: str = "") -> Subject:
+def subject(spec: Spec, model: ResolvedModel, loaded_as: str = "") -> Subject:
     checks = spec.models[model.name].checks if model.name in spec.models else []
     return Subject(model.name, loaded_as or model.name, model.versions, model.parsed, checks)
 
 
-def _has_requests(spec: Spec, model: Resolved) -> bool:
+def _has_requests(spec: Spec, model: ResolvedModel) -> bool:
     return bool(model.parsed.model_warmup or subject(spec, model).checks)
 
 
@@ -51,15 +51,15 @@ def on_new_pod(spec: Spec, candidate: Revision) -> Trial | None:
         return None
     warmed = [model.name for model in candidate.models if model.parsed.model_warmup]
     entries = [
-        entry(model.name, _cold(model), model.parts) if model.name in warmed else entry_of(model)
+        entry(model.name, _cold(model), model.artifacts) if model.name in warmed else entry_of(model)
         for model in candidate.models
     ]
-    return Trial(staged(entries, closed=True), subjects, warmed[::-1])
+    return Trial(staged(entries, unready=True), subjects, warmed[::-1])
 
 
 def on_serving_pod(spec: Spec, candidate: Revision, good: Revision, serving: Stage) -> Trial | None:
     """Ensembles are always tried: loading a wrongly mapped one unloads the one that serves."""
-    affected: dict[str, Resolved] = {}
+    affected: dict[str, ResolvedModel] = {}
     for model in candidate.models:
         if not model.loads_like(good.model(model.name)) or affected.keys() & set(model.members):
             affected[model.name] = model
@@ -74,7 +74,7 @@ def on_serving_pod(spec: Spec, candidate: Revision, good: Revision, serving: Sta
     return Trial(staged(entries), subjects, list(hidden.values())[::-1])
 
 
-def _cold(model: Resolved) -> ModelConfig:
+def _cold(model: ResolvedModel) -> ModelConfig:
     config = copy_of(model.parsed)
     config.ClearField("model_warmup")
     config.ClearField("response_cache")  # a retry must not be answered from the last try
@@ -82,7 +82,7 @@ def _cold(model: Resolved) -> ModelConfig:
     return config
 
 
-def _hidden(model: Resolved, hidden: Mapping[str, str]) -> Entry:
+def _hidden(model: ResolvedModel, hidden: Mapping[str, str]) -> Entry:
     config = _cold(model)
     config.ClearField("name")
     for group in config.instance_group:
@@ -91,4 +91,4 @@ def _hidden(model: Resolved, hidden: Mapping[str, str]) -> Entry:
         output.ClearField("label_filename")  # a hidden model's files are links, and labels may not be
     for step in config.ensemble_scheduling.step:
         step.model_name = hidden.get(step.model_name, step.model_name)
-    return entry(hidden[model.name], config, model.parts, stands_for=model.name)
+    return entry(hidden[model.name], config, model.artifacts, trial_of=model.name)

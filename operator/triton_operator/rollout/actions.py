@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from triton_operator.api.base import pods_of
+from triton_operator.api.base import pod_count
 from triton_operator.api.status import Phase
-from triton_operator.protocol.manifest import Assignment, Folder
+from triton_operator.protocol.manifest import Assignment, ModelFolder
 from triton_operator.revisions.layouts import Stage, bridge
 from triton_operator.revisions.trial import Subject, subject
 from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.pod_status import NO_ROOM
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.steps import checks_are_due
-from triton_operator.rollout.troubles import NO_ROOM
 from triton_operator.rollout.world import World
 
 FIRST_NUDGE = 2.0  # then twice as long each time
@@ -29,7 +29,7 @@ class Load:
     """Load folders in order, send requests to those on trial, then unload."""
 
     pod: Pod
-    folders: list[Folder]
+    folders: list[ModelFolder]
     unload: list[str]
     subjects: tuple[Subject, ...] = ()
     counts: bool = True  # false for a mere repeat, which says nothing about the assignment
@@ -57,8 +57,8 @@ def next_stage(goals: Goals, pod: Pod) -> Stage | None:
     stage = bridge(goal, pod.disk, pod.served)
     # Readiness goes by version numbers, so it would take what an earlier trial left for the goal.
     left = (stage.layout.folder(name) for name in pod.served.models)
-    if pod.disk.closed and any(folder is None or pod.differs(folder) for folder in left):
-        return Stage(stage.layout.but(closed=True), stage.configs)
+    if pod.disk.unready and any(folder is None or pod.differs(folder) for folder in left):
+        return Stage(stage.layout.replace(unready=True), stage.configs)
     return stage
 
 
@@ -71,14 +71,14 @@ def for_agent(goals: Goals, pod: Pod, stage: Stage | None, manifest: str) -> Ass
         attempt = world.attempt.id if world.attempt and goals.is_picked(pod) else ""
         asked = old.layout if old.boot == page.boot else page.layout.id
         if asked != stage.layout.id or attempt not in ("", old.attempt):
-            new = new.but(serial=old.serial + 1, layout=stage.layout.id, boot=page.boot, attempt=attempt)
+            new = new.replace(serial=old.serial + 1, layout=stage.layout.id, boot=page.boot, attempt=attempt)
     if world.attempt and pod is goals.surveyor:
-        new = new.but(survey=world.attempt.id)
+        new = new.replace(listing_request=world.attempt.id)
     if new != old or manifest not in (page.manifest, old.manifest):
-        return Assign(pod, new.but(manifest=manifest, nudges=0, at=world.now))
+        return Assign(pod, new.replace(manifest=manifest, resends=0, at=world.now))
     # The kubelet may have refreshed the volume before it knew of the new ConfigMap.
-    if page.manifest != manifest and world.now > old.at + FIRST_NUDGE * 2 ** min(old.nudges, 10):
-        return Assign(pod, old.but(nudges=old.nudges + 1, at=world.now))
+    if page.manifest != manifest and world.now > old.at + FIRST_NUDGE * 2 ** min(old.resends, 10):
+        return Assign(pod, old.replace(resends=old.resends + 1, at=world.now))
     return None
 
 
@@ -88,7 +88,7 @@ def for_server(goals: Goals, pod: Pod, stage: Stage | None) -> Load | Check | Re
         return Replace(pod) if _may_replace(goals, pod) else None
     if not pod.live or pod.work.loading:
         return None
-    if pod.disk.closed and pod.ready:
+    if pod.disk.unready and pod.ready:
         return None  # it takes traffic until several of its probes have failed
     if pod.unsure:
         return Load(pod, pod.disk.folders, [], counts=False)
@@ -112,7 +112,7 @@ def _may_load(world: World, pod: Pod) -> bool:
 def extra_pods(world: World) -> int:
     """A hung pod still serves, so its successor is started before it goes."""
     hung = any(pod.work.hung and pod.ready for pod in world.pods)
-    return int(hung and world.replicas > 0 and pods_of(world.spec.rollout.max_surge, world.replicas) > 0)
+    return int(hung and world.replicas > 0 and pod_count(world.spec.rollout.max_surge, world.replicas) > 0)
 
 
 def _may_replace(goals: Goals, pod: Pod) -> bool:

@@ -6,7 +6,7 @@ Those counters miss error responses and rejected requests, which is why checks a
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from triton_operator.api.policy import Analysis
+from triton_operator.api.rollout import Analysis
 from triton_operator.api.status import Counters, Failure
 from triton_operator.rollout.pods import Pod
 

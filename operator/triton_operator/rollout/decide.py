@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from triton_operator.api.base import digest
 from triton_operator.api.status import Phase, Status
 from triton_operator.autoscaling.meter import INTERVAL
+from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import MANIFEST_KEY
-from triton_operator.protocol.places import queries_of
 from triton_operator.revisions.layouts import Stage, catalogue, config_map_data
 from triton_operator.rollout import actions
 from triton_operator.rollout.actions import Action
 from triton_operator.rollout.faults import idle_for
-from triton_operator.rollout.fetching import survey_of
+from triton_operator.rollout.fetching import listing_request_of
 from triton_operator.rollout.goals import Goals
 from triton_operator.rollout.phases import advance
 from triton_operator.rollout.report import report
@@ -65,11 +65,11 @@ def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:
     revisions = [world.good, candidate, *goals.kept]
     manifest, texts = catalogue(filter(None, stages), filter(None, revisions))
     if world.good and goals.start:
-        manifest = manifest.but(start={world.good.template.id: goals.start.layout.id})
+        manifest = manifest.replace(start={world.good.template.id: goals.start.layout.id})
     if candidate and goals.candidate:
-        manifest = manifest.but(prefetch={candidate.template.id: goals.candidate.layout.id})
+        manifest = manifest.replace(prefetch={candidate.template.id: goals.candidate.layout.id})
     if world.attempt and world.phase is Phase.RESOLVING and world.spec.uris():
-        manifest = manifest.but(survey=survey_of(world.spec, world.attempt.id))
+        manifest = manifest.replace(listing_request=listing_request_of(world.spec, world.attempt.id))
     return config_map_data(manifest, texts)
 
 
@@ -81,7 +81,7 @@ def _queries(goals: Goals) -> dict[str, str]:
 
 
 def _usual_wait(world: World, status: Status) -> float:
-    if not status.holds("Reconciling"):
+    if not status.is_true("Reconciling"):
         return AT_REST if world.all_pods or world.spec.replicas else WITHOUT_PODS
     if any(pod.trouble is None or pod.page for pod in world.all_pods):
         return UNDER_WAY

@@ -7,8 +7,8 @@ from triton_operator.api.base import seconds
 from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.pod_status import BACKEND_DIED, DEADLINE, NOT_STARTED, UNREACHABLE
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.troubles import BACKEND_DIED, DEADLINE, NOT_STARTED, UNREACHABLE
 from triton_operator.rollout.world import World
 
 AGENT_START = 30.0  # an agent that has run for so long has opened its port
@@ -28,14 +28,14 @@ def _faults(goals: Goals, attempt: Attempt) -> Iterator[Failure]:
         if world.was_picked(pod):
             yield from _of_picked(pod)
         if world.candidate:
-            yield from _of_files(pod, own_parts(world))
+            yield from _of_files(pod, own_artifacts(world))
             yield from _of_release(pod, world.candidate)
     for pod in new_pods(goals):
         if pod.trouble and pod.trouble.patience is not None and idle_for(world) >= pod.trouble.patience:
             yield pod.trouble.failure
     if is_overdue(world) and not is_holding(goals, attempt) and not is_cut_off(world):
         cause = hindrance(goals) or _unexplained(goals)
-        yield cause.but(message=f"no progress for {world.spec.rollout.progress_deadline}: {cause.message}")
+        yield cause.replace(message=f"no progress for {world.spec.rollout.progress_deadline}: {cause.message}")
 
 
 def _unexplained(goals: Goals) -> Failure:
@@ -86,29 +86,29 @@ def is_cut_off(world: World) -> bool:
     return any(none_answers or pod.page is None for pod in _silent(world))
 
 
-def own_parts(world: World) -> set[str]:
+def own_artifacts(world: World) -> set[str]:
     """The candidate's parts that last good lacks."""
 
-    def parts(revision: Revision | None) -> set[str]:
-        return {part for model in revision.models for part in model.parts.values()} if revision else set()
+    def artifacts(revision: Revision | None) -> set[str]:
+        return {artifact for model in revision.models for artifact in model.artifacts.values()} if revision else set()
 
-    return parts(world.candidate) - parts(world.good)
+    return artifacts(world.candidate) - artifacts(world.good)
 
 
-def _of_files(pod: Pod, parts: set[str]) -> Iterator[Failure]:
+def _of_files(pod: Pod, artifacts: set[str]) -> Iterator[Failure]:
     if pod.page is None:
         return
-    for part, problem in pod.page.problems.items():
-        if part in parts and problem.lasting:
-            yield Failure(reason=problem.reason, message=f"pod {pod.name}: {problem.message}")
-    if parts.intersection(pod.page.drifted):
+    for artifact, failure in pod.page.failures.items():
+        if artifact in artifacts and failure.permanent:
+            yield Failure(reason=failure.reason, message=f"pod {pod.name}: {failure.message}")
+    if artifacts.intersection(pod.page.drifted):
         message = f"a source changed while pod {pod.name} was fetching it. Finish writing it, then retry."
         yield Failure(reason="SourceChanged", message=message)
 
 
 def _of_release(pod: Pod, candidate: Revision) -> Iterator[Failure]:
     for model in candidate.models if pod.served else ():
-        if pod.served and (messages := modelconfig.too_new(model.parsed, pod.served.release)):
+        if pod.served and (messages := modelconfig.too_new(model.parsed, pod.served.triton_version)):
             yield Failure(reason="TritonTooOld", message=f"{model.name}: {' '.join(messages)}")
 
 
@@ -127,8 +127,8 @@ def hindrance(goals: Goals) -> Failure | None:
     causes = [pod.trouble.failure for pod in pods if pod.trouble] + ([world.no_pods] if world.no_pods else [])
     causes += map(_unreachable, _silent(world))
     for pod in pods:
-        problems = [*(pod.page.problems.values() if pod.page else ()), pod.findings and pod.findings.problem]
-        causes += [Failure(reason=p.reason, message=f"pod {pod.name}: {p.message}") for p in problems if p]
+        failures = [*(pod.page.failures.values() if pod.page else ()), pod.findings and pod.findings.failure]
+        causes += [Failure(reason=p.reason, message=f"pod {pod.name}: {p.message}") for p in failures if p]
         if pod.outcome and pod.outcome.failure and world.phase not in (Phase.TRYING, Phase.ROLLING):
             causes += [pod.outcome.failure] if pod.to_load() and not pod.serves(pod.disk) else []
         causes += _of_backends(pod)

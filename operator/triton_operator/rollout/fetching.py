@@ -4,18 +4,20 @@ from collections.abc import Iterable
 
 from triton_operator.api.base import readable_size
 from triton_operator.api.resource import Spec
-from triton_operator.protocol.manifest import Survey
-from triton_operator.protocol.places import place_of, places_of
+from triton_operator.protocol.locations import location_of, locations_of
+from triton_operator.protocol.manifest import ListingRequest
 from triton_operator.rollout.pods import Pod
 
 
-def survey_of(spec: Spec, attempt: str) -> Survey:
+def listing_request_of(spec: Spec, attempt: str) -> ListingRequest:
     asked: dict[str, list[int | None]] = {}
     for model in spec.models.values():
         for written in model.references():
-            asked.setdefault(place_of(written).key, []).append(model.version if written is model.source else None)
+            asked.setdefault(location_of(written).key, []).append(model.version if written is model.source else None)
     versions = {key: [n for n in numbers if n is not None] for key, numbers in asked.items() if None not in numbers}
-    return Survey(id=attempt, places=places_of(spec.models.values()), models=sorted(spec.models), versions=versions)
+    return ListingRequest(
+        id=attempt, locations=locations_of(spec.models.values()), models=sorted(spec.models), versions=versions
+    )
 
 
 def progress_of(pods: Iterable[Pod]) -> str | None:
@@ -28,7 +30,7 @@ def progress_of(pods: Iterable[Pod]) -> str | None:
     if progress.total:
         amount += f" of {readable_size(progress.total)} ({progress.done * 100 // progress.total}%)"
     others = f" {len(busy)} pods are at it." if len(busy) > 1 else ""
-    return f"pod {name} is {progress.doing}: {amount}.{others}"
+    return f"pod {name} is {progress.activity}: {amount}.{others}"
 
 
 def drift_of(pods: Iterable[Pod]) -> str | None:
@@ -37,7 +39,7 @@ def drift_of(pods: Iterable[Pod]) -> str | None:
         (pod.name, folder.real_name)
         for pod in pods
         for folder in pod.disk.folders
-        if pod.page and set(pod.page.drifted).intersection(folder.parts.values())
+        if pod.page and set(pod.page.drifted).intersection(folder.artifacts.values())
     }
     if not drifted:
         return None

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from triton_operator.api.base import pods_of, seconds
-from triton_operator.api.policy import Step
+from triton_operator.api.base import pod_count, seconds
+from triton_operator.api.rollout import Step
 from triton_operator.api.status import Phase
 from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import Stage, stage_of, with_counts
 from triton_operator.revisions.resolve import new_template
 from triton_operator.revisions.revision import Revision
+from triton_operator.rollout.pod_status import REJECTED
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.troubles import REJECTED
 from triton_operator.rollout.world import World
-from triton_operator.workloads.template import Template
+from triton_operator.workloads.template import PodTemplate
 
 ONE_POD_FIRST = Step.model_validate({"pods": 1})
 
@@ -89,7 +89,7 @@ class Goals:
             return pods
         # The autoscaler's pods count once they serve, or a share of the pods could be all of the traffic.
         total = max(world.spec.replicas, min(world.replicas, sum(pod.ready for pod in world.pods)))
-        return pods[: max(1, pods_of(self.step.pods, total), sum(map(world.was_picked, pods)))]
+        return pods[: max(1, pod_count(self.step.pods, total), sum(map(world.was_picked, pods)))]
 
     def is_picked(self, pod: Pod) -> bool:
         return any(pod is each for each in self.picked)
@@ -104,7 +104,7 @@ class Goals:
         return self.good if world.counts(pod.name) == world.counts() else with_counts(self.good, world.counts(pod.name))
 
     @cached_property
-    def provisional(self) -> Template | None:
+    def provisional(self) -> PodTemplate | None:
         """Pods for listing sources, when no running pod can: most likely, the candidate's own."""
         world = self.world
         if world.offline_review.errors:
@@ -121,11 +121,11 @@ class Goals:
         if world.good and world.good.template.reaches(world.spec):
             able.append(world.good.template.id)
         pods = [pod for pod in world.pods if pod.page and pod.template in able]
-        asked = [pod for pod in pods if world.attempt and pod.assignment.survey == world.attempt.id]
+        asked = [pod for pod in pods if world.attempt and pod.assignment.listing_request == world.attempt.id]
         return next(reversed(asked or [pod for pod in pods if pod.ready] or pods), None)
 
     @cached_property
-    def template(self) -> Template | None:
+    def template(self) -> PodTemplate | None:
         """None leaves the Deployment as it is."""
         world, good = self.world, self.world.good
         if world.advancing and world.candidate:

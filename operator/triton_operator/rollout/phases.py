@@ -12,14 +12,14 @@ from dataclasses import replace
 
 from triton_operator.api import names
 from triton_operator.api.base import digest, seconds
-from triton_operator.api.status import Attempt, Failure, Keeping, Phase
+from triton_operator.api.status import Attempt, Failure, KeptRevision, Phase
 from triton_operator.revisions.layouts import keepable
 from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import Review, describe, review
 from triton_operator.revisions.revision import Revision, checks_id, intent
 from triton_operator.rollout import analysis, faults, steps
 from triton_operator.rollout.goals import Goals
-from triton_operator.rollout.troubles import OUT_OF_REACH, PASSING
+from triton_operator.rollout.pod_status import OUT_OF_REACH, PASSING
 from triton_operator.rollout.world import World
 
 MOST_TRANSITIONS = 64  # two for each of 20 steps, and the phases around them
@@ -130,8 +130,8 @@ def _resolve(goals: Goals, attempt: Attempt) -> World | None:
         findings = goals.surveyor.findings if goals.surveyor else None
         if findings is None or findings.id != attempt.id:
             return None
-        if problem := findings.problem:
-            return _fail(world, Failure(reason=problem.reason, message=problem.message)) if problem.lasting else None
+        if failure := findings.failure:
+            return _fail(world, Failure(reason=failure.reason, message=failure.message)) if failure.permanent else None
         reviewed, sources = review(world.spec, findings.listings), findings.listings
         if reviewed.errors:
             return _fail(world, _invalid(reviewed))
@@ -200,7 +200,7 @@ def _promote(world: World, candidate: Revision) -> World:
     keeping = [each for each in world.state.keeping if each.revision != candidate.id]
     keep_for = seconds(world.spec.rollout.keep_old_version)
     if world.good and keep_for and keepable(world.good, candidate):
-        keeping.append(Keeping(revision=world.good.id, until=world.now + keep_for))
+        keeping.append(KeptRevision(revision=world.good.id, until=world.now + keep_for))
     world = world.noting("RolloutSucceeded", f"Last good is now {_named(candidate)}.", ends_attempt=True)
     return world.with_state(attempt=None, keeping=keeping).with_status(current_revision=candidate.id)
 
@@ -215,8 +215,8 @@ def _go_back(world: World, failure: Failure | None) -> World:
 
 def _is_back(goals: Goals, attempt: Attempt) -> bool:
     world = goals.world
-    parts = faults.own_parts(world)
-    if any(pod.page and parts & {*pod.page.problems, *pod.page.drifted} for pod in world.pods):
+    artifacts = faults.own_artifacts(world)
+    if any(pod.page and artifacts & {*pod.page.failures, *pod.page.drifted} for pod in world.pods):
         return False  # or a retry would fail on what is left of this attempt
     if goals.good is None:
         return not any(pod.work.loading or pod.work.hung for pod in world.pods)

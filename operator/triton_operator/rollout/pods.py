@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from triton_operator.api.status import Failure
-from triton_operator.protocol.manifest import Assignment, Folder, Layout
-from triton_operator.protocol.page import Findings, Page
-from triton_operator.protocol.served import Served, difference
+from triton_operator.protocol.agent_status import AgentStatus, ListingResult
+from triton_operator.protocol.manifest import Assignment, Layout, ModelFolder
+from triton_operator.protocol.server_state import ServerState, difference
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Work:
     checked: Outcome | None = None
 
     @staticmethod
-    def on_meeting(page: Page, assignment: Assignment, *, mid_rollout: bool) -> "Work":
+    def on_meeting(page: AgentStatus, assignment: Assignment, *, mid_rollout: bool) -> "Work":
         """A load cannot be cancelled, so one that an earlier leader may have begun is repeated."""
         loaded = {folder.name: folder.id for folder in page.layout.folders}
         if not assignment.layout or assignment.boot != page.boot:
@@ -59,9 +59,9 @@ class Pod:
     trouble: Trouble | None = None
     last_exit: Failure | None = None
     assignment: Assignment = field(default_factory=Assignment)
-    page: Page | None = None  # None if the agent did not answer
-    findings: Findings | None = None
-    served: Served | None = None  # None if Triton did not answer
+    page: AgentStatus | None = None  # None if the agent did not answer
+    findings: ListingResult | None = None
+    served: ServerState | None = None  # None if Triton did not answer
     work: Work = field(default_factory=Work)
 
     @property
@@ -109,10 +109,10 @@ class Pod:
     def _current(self, outcome: Outcome | None) -> Outcome | None:
         return outcome if outcome and outcome.serial == self.assignment.serial else None
 
-    def differs(self, folder: Folder) -> bool:
+    def differs(self, folder: ModelFolder) -> bool:
         return self.served is None or bool(difference(folder, self.served.models.get(folder.name, {})))
 
-    def to_load(self) -> list[Folder]:
+    def to_load(self) -> list[ModelFolder]:
         """Some changes cannot be read back, such as a count left to Triton, so new folders count too."""
         return [f for f in self.disk.folders if self.differs(f) or self.work.loaded.get(f.name) != f.id]
 
@@ -121,7 +121,7 @@ class Pod:
 
     def serves_but_for_counts(self, layout: Layout) -> bool:
         served = self.served.models if self.served else {}
-        alike = (not difference(f.but(instances=[]), served.get(f.name, {})) for f in layout.folders)
+        alike = (not difference(f.replace(instances=[]), served.get(f.name, {})) for f in layout.folders)
         return len(served) == len(layout.folders) and all(alike)
 
     def serves(self, layout: Layout) -> bool:

@@ -10,12 +10,21 @@ from typing import Literal
 from triton_operator.api import names
 from triton_operator.api.base import seconds, timestamp
 from triton_operator.api.resource import Metadata
-from triton_operator.api.status import Attempt, Condition, Endpoints, Failure, ModelStatus, Phase, Status, Summary
+from triton_operator.api.status import (
+    Attempt,
+    Condition,
+    Endpoints,
+    Failure,
+    ModelStatus,
+    Phase,
+    PrinterColumns,
+    Status,
+)
 from triton_operator.revisions.limits import spec_findings
 from triton_operator.rollout import faults, fetching, steps
 from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.pod_status import OUT_OF_REACH
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.troubles import OUT_OF_REACH
 from triton_operator.rollout.world import World
 from triton_operator.workloads.template import PORTS
 
@@ -36,7 +45,7 @@ def report(goals: Goals, manifest: str) -> Status:
     models = _models(ready)
     listed = " ".join(f"{name}:{','.join(map(str, model.versions))}" for name, model in models.items())
     hosts = {name: f"{metadata.name}.{metadata.namespace}.svc:{port}" for name, port in PORTS.items()}
-    return world.resource.status.but(
+    return world.resource.status.replace(
         observed_generation=metadata.generation,
         conditions=_conditions(world, _standing(goals, manifest), len(ready)),
         replicas=len(world.pods),
@@ -46,7 +55,7 @@ def report(goals: Goals, manifest: str) -> Status:
         update_revision=world.wanted,
         models=models,
         endpoints=None if world.obstacle else Endpoints(**hosts),
-        summary=Summary(models=_cut(listed, LONGEST_COLUMN), pods=f"{len(ready)}/{world.replicas}"),
+        summary=PrinterColumns(models=_cut(listed, LONGEST_COLUMN), pods=f"{len(ready)}/{world.replicas}"),
     )
 
 
@@ -54,8 +63,8 @@ def unreadable(metadata: Metadata, old: Status, failure: Failure, now: float) ->
     """For a resource that this operator cannot read at all."""
     rows = [("Ready", False, failure.reason, failure.message), ("Stalled", True, failure.reason, failure.message)]
     if available := old.condition("Available"):
-        rows.append((available.type, old.holds(available.type), available.reason, available.message))
-    return old.but(observed_generation=metadata.generation, conditions=_stamped(rows, metadata, old, now))
+        rows.append((available.type, old.is_true(available.type), available.reason, available.message))
+    return old.replace(observed_generation=metadata.generation, conditions=_stamped(rows, metadata, old, now))
 
 
 def _standing(goals: Goals, manifest: str) -> Standing:
@@ -146,7 +155,7 @@ def _are_enough(world: World, serving: list[Pod]) -> bool:
 
 def _is_only_scaling(world: World) -> bool:
     status = world.resource.status
-    was_ready = status.holds("Ready") and status.observed_generation == world.resource.metadata.generation
+    was_ready = status.is_true("Ready") and status.observed_generation == world.resource.metadata.generation
     return world.scaling is not None and was_ready
 
 
@@ -194,7 +203,7 @@ def _conditions(world: World, standing: Standing, ready: int) -> list[Condition]
 def _stamped(rows: list[Row], metadata: Metadata, old: Status, now: float) -> list[Condition]:
     def since(kind: str, holds: bool) -> str:
         before = old.condition(kind)
-        return before.last_transition_time if before and old.holds(kind) == holds else timestamp(now, "seconds")
+        return before.last_transition_time if before and old.is_true(kind) == holds else timestamp(now, "seconds")
 
     return [
         Condition(

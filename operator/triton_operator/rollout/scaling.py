@@ -7,11 +7,11 @@ from triton_operator.api.autoscaling import ScalingState
 from triton_operator.autoscaling import policy
 from triton_operator.autoscaling.meter import Meter, Reading
 from triton_operator.autoscaling.scene import Member, Scene
-from triton_operator.protocol.served import Usage
+from triton_operator.protocol.server_state import Usage
 from triton_operator.revisions.layouts import Stage
 from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.pod_status import NO_ROOM, OUT_OF_MEMORY
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.troubles import NO_ROOM, OUT_OF_MEMORY
 from triton_operator.rollout.world import World
 
 _WARNINGS = ("InstancesFailed", "InstancesDidNotHelp", "ScalingLimited")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from triton_operator.api.base import seconds
-from triton_operator.api.policy import Step
+from triton_operator.api.rollout import Step
 from triton_operator.api.status import Attempt, Failure
 from triton_operator.rollout import analysis
 from triton_operator.rollout.goals import Goals
@@ -55,8 +55,8 @@ def analysed_models(world: World) -> list[str]:
     good, candidate = world.good, world.candidate
     if not (world.spec.rollout.analysis and world.in_place and good and candidate):
         return []
-    before = {model.name: (model.config, model.parts) for model in good.models}
-    return [model.name for model in candidate.models if before.get(model.name) != (model.config, model.parts)]
+    before = {model.name: (model.config, model.artifacts) for model in good.models}
+    return [model.name for model in candidate.models if before.get(model.name) != (model.config, model.artifacts)]
 
 
 def _analyse(goals: Goals, attempt: Attempt, step: Step, *, held: bool) -> list[Failure | analysis.TooFew | None]:

@@ -119,14 +119,14 @@ class World:
         return self.resource.metadata.annotations.get(annotation, "")
 
     def with_status(self, **changes: object) -> "World":
-        return replace(self, resource=self.resource.but(status=self.resource.status.but(**changes)))
+        return replace(self, resource=self.resource.replace(status=self.resource.status.replace(**changes)))
 
     def with_state(self, **changes: object) -> "World":
-        return self.with_status(rollout=self.state.but(**changes))
+        return self.with_status(rollout=self.state.replace(**changes))
 
     def with_attempt(self, **changes: object) -> "World":
         assert self.attempt is not None
-        return self.with_state(attempt=self.attempt.but(**changes))
+        return self.with_state(attempt=self.attempt.replace(**changes))
 
     def noting(self, reason: str, message: str, *, warning: bool = False, ends_attempt: bool = False) -> "World":
         since = self.attempt.started_at if self.attempt and ends_attempt else None

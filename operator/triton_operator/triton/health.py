@@ -20,7 +20,7 @@ def model_ready_request(name: str, version: str) -> bytes:
     return field(1, name.encode()) + field(2, version.encode())
 
 
-class Health:
+class HealthClient:
     def __init__(self, address: str) -> None:
         self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
 

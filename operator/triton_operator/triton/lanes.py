@@ -7,7 +7,7 @@ import grpc
 from tritonclient.grpc import service_pb2 as pb
 
 from triton_operator.triton import CHANNEL_OPTIONS
-from triton_operator.triton.server import RefusedError, UnreachableError
+from triton_operator.triton.client import ResponseError, UnreachableError
 
 _SERVICE = "/inference.GRPCInferenceService"
 _OPTIONS = (*(each for each in CHANNEL_OPTIONS if "message" not in each[0]), ("grpc.max_receive_message_length", -1))
@@ -43,7 +43,7 @@ class Lane:
             return await (self._on_stream(request) if self._streaming else self._by_itself(request))
         except grpc.aio.AioRpcError as error:
             self._stream = None
-            raise RefusedError(error.details() or error.code().name) from None
+            raise ResponseError(error.details() or error.code().name) from None
 
     async def _by_itself(self, request: bytes) -> float:
         began = time.perf_counter()
@@ -66,7 +66,7 @@ class Lane:
             handling += time.perf_counter() - received
             if message.error_message:
                 await self.close()  # more responses to this request may follow
-                raise RefusedError(message.error_message)
+                raise ResponseError(message.error_message)
             parameters = message.infer_response.parameters
             if "triton_final_response" not in parameters or parameters["triton_final_response"].bool_param:
                 return handling

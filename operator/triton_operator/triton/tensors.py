@@ -11,7 +11,7 @@ from tritonclient import utils
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from triton_operator.api.models import Check
-from triton_operator.revisions.checks import Tensor
+from triton_operator.revisions.checks import OutputTensor
 
 LARGEST_SAMPLE = 128 * 2**20
 
@@ -121,13 +121,13 @@ def _item(given: Any, datatype: str, size: int, files: Mapping[str, bytes]) -> b
     return random.randbytes(size) if given.random_data and datatype != "BYTES" else bytes(size)
 
 
-def answer_of(responses: Iterable[Any]) -> dict[str, Tensor]:
+def answer_of(responses: Iterable[Any]) -> dict[str, OutputTensor]:
     """A stream's outputs are joined in order, and have the shape of the last of them."""
-    answer: dict[str, Tensor] = {}
+    answer: dict[str, OutputTensor] = {}
     for response in responses:
         for output, data in zip(response.outputs, response.raw_output_contents, strict=False):
             earlier = answer[output.name].data if output.name in answer else []
-            answer[output.name] = Tensor(list(output.shape), earlier + _values(output.datatype, data))
+            answer[output.name] = OutputTensor(list(output.shape), earlier + _values(output.datatype, data))
     return answer
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.api.resource import Spec
-from triton_operator.protocol.places import places_of
+from triton_operator.protocol.locations import locations_of
 
 CLAIM = "claim"
 SECRET = "secret"
@@ -37,6 +37,6 @@ class Mount:
 
 
 def mounts_of(spec: Spec) -> list[Mount]:
-    places = places_of(spec.models.values())
-    claims = {Mount(CLAIM, place.claim) for place in places if place.claim}
-    return sorted(claims | {Mount(SECRET, place.secret) for place in places if place.secret})
+    locations = locations_of(spec.models.values())
+    claims = {Mount(CLAIM, location.pvc) for location in locations if location.pvc}
+    return sorted(claims | {Mount(SECRET, location.secret) for location in locations if location.secret})

@@ -10,14 +10,14 @@ from triton_operator.api.base import Json, digest
 from triton_operator.api.resource import InferenceModel, Metadata
 from triton_operator.protocol.manifest import CONTROL_KEY, QUERIES_KEY
 from triton_operator.workloads.merge import merge
-from triton_operator.workloads.template import PORTS, Template
+from triton_operator.workloads.template import PORTS, PodTemplate
 
 
 @dataclass(frozen=True)
 class Pods:
     """What a rollout asks of the Deployment."""
 
-    template: Template
+    template: PodTemplate
     serving: bool = True  # if not, there is nothing to protect, and old pods must not keep GPUs from new ones
     extra: int = 0
 

@@ -12,9 +12,9 @@ from triton_operator.api.profile import InferenceProfile
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.objects import owned
-from triton_operator.workloads.template import AWAIT_MODELS, CONFINED, LEFT_BY_A_KILL, AgentImage, Template
+from triton_operator.workloads.template import AWAIT_MODELS, CONFINED, LEFT_BY_A_KILL, AgentImage, PodTemplate
 
-BRIEF_KEY = "brief.json"
+JOB_INPUT_KEY = "brief.json"
 RESULTS_KEY = "results"
 CHECKPOINTS = "/checkpoints"
 RESTART_FILE = f"{names.START}/restart"  # the profiler makes it, and it goes when the old Triton has
@@ -52,7 +52,7 @@ def config_map(profile: InferenceProfile, data: Mapping[str, str]) -> Json:
 def job(
     profile: InferenceProfile,
     revision: str,
-    template: Template,
+    template: PodTemplate,
     image: AgentImage,
     server_flags: Sequence[str],
     environment: Mapping[str, str],

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from triton_operator.api import names
 from triton_operator.api.base import SIZE, Json, Record, digest, seconds, size_in_bytes
 from triton_operator.api.resource import Spec
-from triton_operator.api.server import Server
+from triton_operator.api.server import ServerSpec
+from triton_operator.protocol.agent_status import READY_PATH
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, CONTROL_KEY, QUERIES_KEY
-from triton_operator.protocol.page import READY_PATH
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.mounts import CLAIM, Mount, mounts_of
@@ -63,7 +63,7 @@ class AgentImage:
     pull_policy: str = "IfNotPresent"
 
 
-class Template(Record):
+class PodTemplate(Record):
     id: str  # pods carry it as a label
     shape: str  # a digest of the user's part
     mounts: list[str]  # claims and Secrets, as KIND/NAME
@@ -85,7 +85,7 @@ def shape_of(spec: Spec) -> str:
     return digest([users_part(spec), list(map(str, mounts_of(spec)))])
 
 
-def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str], salt: str) -> Template:
+def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str], salt: str) -> PodTemplate:
     """`salt` makes a template differ from an otherwise equal one, which is how new pods are asked for."""
     server, mounts, drain = spec.server, mounts_of(spec), seconds(spec.rollout.drain)
     template_id = digest([shape_of(spec), needed_flags, salt])
@@ -108,12 +108,12 @@ def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str],
     }
     labels = {"metadata": {"labels": {names.NAME: name, names.TEMPLATE: template_id}}}
     body = merge(merge(pod, server.pod_template), labels)
-    return Template(
+    return PodTemplate(
         id=template_id, shape=shape_of(spec), mounts=list(map(str, mounts)), flags=list(needed_flags), body=body
     )
 
 
-def _storage_bytes(server: Server) -> int | None:
+def _storage_bytes(server: ServerSpec) -> int | None:
     """Model files also count against the pod's ephemeral storage, as do its logs and /tmp."""
     limits = [size_in_bytes(server.storage_size)] if server.storage_size else []
     if re.fullmatch(SIZE, ephemeral := str(server.resources.limits.get("ephemeral-storage"))):

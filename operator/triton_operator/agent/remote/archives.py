@@ -36,7 +36,7 @@ from triton_operator.agent.tidying import (
     too_many,
     unwrapped,
 )
-from triton_operator.protocol import stamps
+from triton_operator.protocol import file_versions
 
 BLOCK = 4096
 MOST_GROWTH = 100  # times the archive's own size,
@@ -71,7 +71,7 @@ class Allowance:
 
 
 def blob(folder: Path, item: Item) -> Path:
-    return folder / item.stamp.removeprefix(stamps.SHA256)
+    return folder / item.file_version.removeprefix(file_versions.SHA256)
 
 
 def unpack(archive: Path, what: str, folder: Path, room: Allowance, meter: Meter) -> Items:
@@ -134,7 +134,7 @@ def _keep(opener: Callable[[], IO[bytes]], expected: int, folder: Path, meter: M
                 size += writer.write(chunk)
             meter.add(len(chunk))
         writer.truncate()
-    item = Item(size, stamps.SHA256 + hasher.hexdigest())
+    item = Item(size, file_versions.SHA256 + hasher.hexdigest())
     draft.rename(blob(folder, item))
     return item
 

@@ -36,14 +36,14 @@ class Found:
 class Remote(Protocol):
     """Paths are below the URI, and failures are SourceErrors."""
 
-    def look(self, part: str | None) -> Found:
-        """With `part`, it may leave out the other parts of a model's folder."""
+    def look(self, artifact: str | None) -> Found:
+        """With `artifact`, it may leave out the other parts of a model's folder."""
         ...
 
     def takes_spans(self, path: str) -> bool: ...
 
-    def read(self, path: str, span: Span | None, stamp: str | None) -> Iterator[bytes]:
-        """With `stamp`, only from a file that still has it."""
+    def read(self, path: str, span: Span | None, file_version: str | None) -> Iterator[bytes]:
+        """With `file_version`, only from a file that still has it."""
         ...
 
 

@@ -33,7 +33,7 @@ from triton_operator.agent.remote.base import (
 )
 from triton_operator.agent.tidying import Item, is_version, tidy
 from triton_operator.api.uris import Uri
-from triton_operator.protocol import stamps
+from triton_operator.protocol import file_versions
 
 _KINDS: dict[str, Any] = {
     "s3": (S3Store, settings.s3),
@@ -59,10 +59,10 @@ def _without_names(said: str, what: Uri) -> str:
 
 def _item(meta: Any) -> Item:
     if meta["size"] == 0:
-        return Item(0, f"{stamps.ETAG}empty")
+        return Item(0, f"{file_versions.ETAG}empty")
     tag = (meta["e_tag"] or "").removeprefix("W/").strip('"')
     if re.fullmatch(r"(?!0{32})[0-9a-f]{32}(-[0-9]+)?", tag):
-        return Item(meta["size"], stamps.ETAG + tag)
+        return Item(meta["size"], file_versions.ETAG + tag)
     return Item(meta["size"], f"{tag} {int(meta['last_modified'].timestamp())}")  # as Azure's, which name no content
 
 
@@ -87,31 +87,31 @@ class Bucket:
         except (exceptions.BaseError, ValueError):
             raise settings.SettingsError("a key or ca.crt is malformed, or the image has no CA certificates") from None
 
-    def look(self, part: str | None) -> Found:
+    def look(self, artifact: str | None) -> Found:
         try:
-            return self._look(part)
+            return self._look(artifact)
         except NoCredentialsError as error:
             if settings.CREDENTIALS & self._settings.keys():
                 raise
             # With no identity, the bucket may still be public.
             signed, self._store = self._store, self._open(self._settings | {"skip_signature": True})
             try:
-                return self._look(part)
+                return self._look(artifact)
             except SourceError as unsigned:
                 self._store = signed
                 raise (unsigned if isinstance(unsigned, NotFoundError) else error) from None
 
-    def _look(self, part: str | None) -> Found:
+    def _look(self, artifact: str | None) -> Found:
         prefix = f"{self._uri.path}/" if self._uri.path else ""
         try:
             with self._asking(self._uri):
-                objects = (meta for meta in self._objects(part) if meta["path"].startswith(prefix))
+                objects = (meta for meta in self._objects(artifact) if meta["path"].startswith(prefix))
                 items = tidy(self._uri, ((meta["path"].removeprefix(prefix), _item(meta)) for meta in objects))
         except ForbiddenError:
             with suppress(SourceError):
                 return self._lone_file()  # which takes no right to list
             raise
-        return Found(items) if items or part else self._lone_file()
+        return Found(items) if items or artifact else self._lone_file()
 
     def _lone_file(self) -> Found:
         if not self._uri.path:
@@ -119,9 +119,9 @@ class Bucket:
         with self._asking(self._uri):
             return Found({"": _item(self._store.head(self._uri.path))})
 
-    def _objects(self, part: str | None) -> Iterator[Any]:
-        folders = [self._uri.below(part or "").path]
-        if part == "":
+    def _objects(self, artifact: str | None) -> Iterator[Any]:
+        folders = [self._uri.below(artifact or "").path]
+        if artifact == "":
             top = self._store.list_with_delimiter(self._uri.path or None)
             folders = [folder for folder in top["common_prefixes"] if not is_version(folder.rpartition("/")[2])]
             yield from top["objects"]
@@ -133,11 +133,11 @@ class Bucket:
     def takes_spans(self, path: str) -> bool:
         return True
 
-    def read(self, path: str, span: Span | None, stamp: str | None) -> Iterator[bytes]:
+    def read(self, path: str, span: Span | None, file_version: str | None) -> Iterator[bytes]:
         file = self._uri.below(path)
         with self._asking(file):
             answer = self._store.get(file.path, options={"range": span} if span else {})
-            if stamp not in (None, _item(answer.meta).stamp):
+            if file_version not in (None, _item(answer.meta).file_version):
                 raise changing(file)
             yield from answer.stream(CHUNK)
 

@@ -17,7 +17,7 @@ from triton_operator.agent.remote import settings
 from triton_operator.agent.remote.base import Access, Found, Span, refusal
 from triton_operator.agent.remote.web import Browser
 from triton_operator.agent.tidying import Item, Items, tidy
-from triton_operator.protocol import stamps
+from triton_operator.protocol import file_versions
 
 
 class Hub:
@@ -28,7 +28,7 @@ class Hub:
         self._api = huggingface_hub.HfApi(endpoint=given.get("endpoint"), token=token)
         self._browser = Browser(access, {"Authorization": f"Bearer {token}"} if token else {})
 
-    def look(self, part: str | None) -> Found:
+    def look(self, artifact: str | None) -> Found:
         # The library has one client for the whole process, and it must trust this Secret's authorities.
         huggingface_hub.set_client_factory(lambda: Browser(self._access, {}).client)
         try:
@@ -51,8 +51,10 @@ class Hub:
             tree = self._api.list_repo_tree(self._uri.top, folder, revision=commit, recursive=recursive)
             for file in tree:
                 if isinstance(file, RepoFile):
-                    stamp = stamps.SHA256 + file.lfs.sha256 if file.lfs else stamps.GIT + file.blob_id
-                    yield file.path, Item(file.size, stamp)
+                    file_version = (
+                        file_versions.SHA256 + file.lfs.sha256 if file.lfs else file_versions.GIT + file.blob_id
+                    )
+                    yield file.path, Item(file.size, file_version)
         except RemoteEntryNotFoundError:
             return
 
@@ -72,5 +74,5 @@ class Hub:
     def takes_spans(self, path: str) -> bool:
         return self._browser.takes_spans(self._url(path), self._uri.below(path))
 
-    def read(self, path: str, span: Span | None, stamp: str | None) -> Iterator[bytes]:
+    def read(self, path: str, span: Span | None, file_version: str | None) -> Iterator[bytes]:
         return self._browser.read(self._url(path), self._uri.below(path), span)

@@ -20,7 +20,7 @@ class Transfer:
     access: Access
     path: str
     size: int
-    stamp: str | None  # None if the bytes are checked afterwards
+    file_version: str | None  # None if the bytes are checked afterwards
     target: Path  # it exists, with its full size
 
 
@@ -51,8 +51,8 @@ def _open(access: Access) -> Remote:
     return Bucket(access)
 
 
-def look(access: Access, part: str | None, meter: Meter) -> Found:
-    return _remote(access).look(part)
+def look(access: Access, artifact: str | None, meter: Meter) -> Found:
+    return _remote(access).look(artifact)
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _fetch(piece: _Piece, meter: Meter) -> None:
     span = piece.span if left < transfer.size else None
     with transfer.target.open("r+b") as file:
         file.seek(piece.span[0])
-        for chunk in piece.remote.read(transfer.path, span, transfer.stamp):
+        for chunk in piece.remote.read(transfer.path, span, transfer.file_version):
             if (left := left - len(chunk)) < 0:
                 break
             meter.add(file.write(chunk))

@@ -12,7 +12,7 @@ from triton_operator.agent.remote import settings
 from triton_operator.agent.remote.base import CONNECT_SECONDS, SILENT_SECONDS, Access, Found, Span, refusal, unreachable
 from triton_operator.agent.tidying import Item
 from triton_operator.api.uris import Uri
-from triton_operator.protocol import stamps
+from triton_operator.protocol import file_versions
 
 MOST_UNDESCRIBED = 2**30
 
@@ -59,9 +59,9 @@ class Browser:
         with self.get(url, what, (0, 1)) as response:
             return response.status_code == 206
 
-    def read(self, url: str, what: Uri, span: Span | None, stamp: str | None = None) -> Iterator[bytes]:
+    def read(self, url: str, what: Uri, span: Span | None, file_version: str | None = None) -> Iterator[bytes]:
         with self.get(url, what, span) as response:
-            if stamp not in (None, _stamp(response)):
+            if file_version not in (None, _stamp(response)):
                 raise changing(what)
             yield from response.iter_raw()
 
@@ -72,7 +72,7 @@ class Url:
         self._url = f"{access.uri}?{access.uri.query}" if access.uri.query else str(access.uri)
         self._browser = Browser(access, settings.web_headers(access.secret))
 
-    def look(self, part: str | None) -> Found:
+    def look(self, artifact: str | None) -> Found:
         """With a GET that is dropped, since a URL is signed for one method."""
         with self._browser.get(self._url, self._uri) as response:
             if not self._sha256 and any(each.url.scheme != "https" for each in (*response.history, response)):
@@ -91,10 +91,10 @@ class Url:
                     f"{self._uri} is over 1 GiB, so its server must send a Content-Length, and an ETag or a "
                     "Last-Modified unless you give sha256."
                 )
-        return Item(size, stamps.SHA256 + hasher.hexdigest())
+        return Item(size, file_versions.SHA256 + hasher.hexdigest())
 
     def takes_spans(self, path: str) -> bool:
         return self._browser.takes_spans(self._url, self._uri)
 
-    def read(self, path: str, span: Span | None, stamp: str | None) -> Iterator[bytes]:
-        return self._browser.read(self._url, self._uri, span, stamp)
+    def read(self, path: str, span: Span | None, file_version: str | None) -> Iterator[bytes]:
+        return self._browser.read(self._url, self._uri, span, file_version)

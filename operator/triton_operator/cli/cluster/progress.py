@@ -29,11 +29,11 @@ def judge(now: Snapshot | None, uid: str) -> Progress:
     if ready is None or not now.is_observed:
         message = f"The operator has not seen generation {now.metadata.generation} yet."
         return Progress("waiting", "Pending", message)
-    if now.status.holds("Ready"):
+    if now.status.is_true("Ready"):
         return Progress("ready", "Ready", ready.message)
-    if not now.status.holds("Stalled"):
+    if not now.status.is_true("Stalled"):
         # A pause's message says how to promote.
-        return Progress("waiting", "Paused" if now.status.holds("Paused") else ready.reason, ready.message)
+        return Progress("waiting", "Paused" if now.status.is_true("Paused") else ready.reason, ready.message)
     if _awaits_retry(now, ready.reason):
         why = "spec.suspend is true" if now.is_suspended else "the operator has not seen it yet"
         return Progress("waiting", "Pending", f"A retry was asked for, but {why}.")

@@ -12,7 +12,7 @@ import typer
 
 from triton_operator.api.base import Json
 from triton_operator.documents import yaml_writer
-from triton_operator.documents.notes import printable
+from triton_operator.documents.diagnostics import printable
 
 
 def plain(text: str) -> str:

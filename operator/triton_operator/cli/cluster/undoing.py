@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from triton_operator.api.base import Json
-from triton_operator.api.policy import Rollout
+from triton_operator.api.rollout import RolloutSpec
 from triton_operator.cli.cluster.history import Entry, by_id
 from triton_operator.cli.cluster.snapshot import CommandError, Snapshot
 from triton_operator.revisions.revision import Revision
@@ -56,7 +56,7 @@ def _default(now: Snapshot, history: Sequence[Entry]) -> Entry:
             "unclear what to undo. Try again shortly, or name a revision with --to-revision."
         )
     good = by_id(history, status.current_revision)
-    if good and (status.update_revision != status.current_revision or status.holds("Stalled")):
+    if good and (status.update_revision != status.current_revision or status.is_true("Stalled")):
         return good
     earlier = [entry for entry in history if entry.outcome == "Succeeded" and entry is not good]
     if not earlier:
@@ -79,8 +79,8 @@ def _with_commits(revision: Revision) -> Json:
     spec = copy.deepcopy(revision.spec)
     for model in revision.models:
         written = spec["models"][model.name]
-        references = [(written["files"][path], place) for path, place in model.recipe.files.items()]
-        references += [(written["source"], model.recipe.source)] if model.recipe.source else []
+        references = [(written["files"][path], place) for path, place in model.artifact_spec.files.items()]
+        references += [(written["source"], model.artifact_spec.source)] if model.artifact_spec.source else []
         for reference, place in references:
             if place.commit:
                 reference["uri"] = str(replace(place.parsed, revision=place.commit))
@@ -111,7 +111,7 @@ def _restored(spec: Json, old: Json, pins: dict[str, list[int]]) -> Json:
     server |= {key: value for key, value in spec["server"].items() if key in _LIVE}
     restored = spec | {"models": models, "server": server}
     rollout = spec.get("rollout", {})
-    if rollout.get("drain", Rollout().drain) != old["rollout"]["drain"]:
+    if rollout.get("drain", RolloutSpec().drain) != old["rollout"]["drain"]:
         restored["rollout"] = rollout | old["rollout"]
     return restored
 

@@ -17,8 +17,8 @@ from triton_operator.cli.profiling import display
 from triton_operator.kube import kinds
 from triton_operator.kube.client import ApiError
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.config.plan import Plan
-from triton_operator.profiler.lab import Step
+from triton_operator.profiler.config.plan import ProfilePlan
+from triton_operator.profiler.measurements import ProfileProgress
 from triton_operator.profiler.results import Results
 from triton_operator.workloads.profile_job import RESULTS_KEY
 
@@ -27,7 +27,7 @@ OUTAGE = 120.0  # how long the API server may be away
 
 
 def measure(
-    plan: Plan, text: str, model: str, namespace: str | None, context: str | None, kubeconfig: Path | None
+    plan: ProfilePlan, text: str, model: str, namespace: str | None, context: str | None, kubeconfig: Path | None
 ) -> Results:
     if len(text) > MAX_CONFIG_LENGTH:
         raise ProfileError("the config is longer than 64 KiB, which is all that an InferenceProfile holds. Split it.")
@@ -51,7 +51,7 @@ def fetch(
     return Remote(name, namespace, context, kubeconfig).run(lambda remote: _results(remote, name))
 
 
-def _input_data(plan: Plan) -> dict[str, str]:
+def _input_data(plan: ProfilePlan) -> dict[str, str]:
     """An absolute path that leads nowhere here may lead somewhere in the pod."""
     paths = {path for model in plan.config.profile_models or [""] for path in plan.task(model).flags.data_paths}
     here = sorted(path for path in paths if Path(path).exists() or not Path(path).is_absolute())
@@ -100,5 +100,5 @@ async def _follow(remote: Remote, name: str) -> InferenceProfile:
                 if profile.status.has_ended:
                     return profile
                 if profile.status.message != last:
-                    watch(Step(name, (last := profile.status.message) or "waiting for the operator"))
+                    watch(ProfileProgress(name, (last := profile.status.message) or "waiting for the operator"))
             await asyncio.sleep(POLL)

@@ -9,11 +9,11 @@ from triton_operator.cli import files, report
 from triton_operator.cli.cluster import terminal
 from triton_operator.cli.profiling import display
 from triton_operator.cli.profiling.manifest import Manifest
-from triton_operator.documents.notes import UnreadableError
+from triton_operator.documents.diagnostics import DocumentError
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config import plan as plans
 from triton_operator.profiler.config import summary
-from triton_operator.profiler.config.plan import InvalidPlanError, Plan
+from triton_operator.profiler.config.plan import InvalidPlanError, ProfilePlan
 from triton_operator.profiler.reports import export
 from triton_operator.profiler.results import Results
 
@@ -37,8 +37,8 @@ def carry_out(request: Request) -> bool:
         return _carry_out(request)
     except InvalidPlanError as error:
         report.show(error.notes, err=True)
-    except UnreadableError as error:
-        report.show([error.note], err=True)
+    except DocumentError as error:
+        report.show([error.diagnostic], err=True)
     except ProfileError as error:
         terminal.complain(str(error))
     except OSError as error:
@@ -85,13 +85,13 @@ def _carry_out(request: Request) -> bool:
     return _hand_over(here.measure(plan, fresh=request.fresh), plan, manifest)
 
 
-def _make_room(plan: Plan) -> None:
+def _make_room(plan: ProfilePlan) -> None:
     folder = export.folder(plan.config)
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
 
 
-def _hand_over(results: Results, plan: Plan, manifest: Manifest | None) -> bool:
+def _hand_over(results: Results, plan: ProfilePlan, manifest: Manifest | None) -> bool:
     for outcome in results.outcomes:
         display.show(outcome, plan.config)
     if any(outcome.rows for outcome in results.outcomes):  # or earlier results would be lost for nothing

@@ -9,22 +9,22 @@ import typer
 from triton_operator.cli.cluster import terminal
 from triton_operator.cli.profiling import display
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.config.plan import Plan
-from triton_operator.profiler.hosts.local import Local
-from triton_operator.profiler.hosts.remote import Remote
-from triton_operator.profiler.results import Outcome, Results
-from triton_operator.profiler.run import Run
+from triton_operator.profiler.config.plan import ProfilePlan
+from triton_operator.profiler.hosts.local import LocalHost
+from triton_operator.profiler.hosts.remote import RemoteHost
+from triton_operator.profiler.results import ModelResult, Results
+from triton_operator.profiler.run import ProfileRun
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def measure(plan: Plan, *, fresh: bool) -> Results:
+def measure(plan: ProfilePlan, *, fresh: bool) -> Results:
     config = plan.config
-    host = Remote(config) if config.triton_launch_mode == "remote" else Local(config)
-    outcomes: list[Outcome] = []
+    host = RemoteHost(config) if config.triton_launch_mode == "remote" else LocalHost(config)
+    outcomes: list[ModelResult] = []
     signals: list[int] = []
 
-    async def collect(run: Run) -> None:
+    async def collect(run: ProfileRun) -> None:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
 
         def stop(number: int) -> None:
@@ -43,7 +43,7 @@ def measure(plan: Plan, *, fresh: bool) -> Results:
 
     try:
         with display.progress() as watch:
-            asyncio.run(collect(Run(plan, host, Path(config.checkpoint_directory).expanduser(), watch, fresh)))
+            asyncio.run(collect(ProfileRun(plan, host, Path(config.checkpoint_directory).expanduser(), watch, fresh)))
     except asyncio.CancelledError:
         terminal.say("Interrupted. The same command goes on from here.", err=True)
         raise typer.Exit(128 + signals[0]) from None

@@ -17,7 +17,7 @@ from triton_operator.cli.resources import ours
 from triton_operator.documents import yaml_editor, yaml_reader
 from triton_operator.modelconfig import ConfigError, FieldPath, ModelConfig
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.results import Outcome
+from triton_operator.profiler.results import ModelResult
 
 # Each keeps the mark as a character, so that it is written back.
 _MARKED = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -40,7 +40,7 @@ class Manifest:
         if cpu and any(_has_gpus(body) for _, _, body in [self._place(text, model) for model in models] or resources):
             raise ProfileError(f"{self._path} asks for GPUs, and --cpu would move its models off them. Leave one out.")
 
-    def write(self, outcomes: Sequence[Outcome]) -> str:
+    def write(self, outcomes: Sequence[ModelResult]) -> str:
         """Returns what was done, in words."""
         whole, encoding = self._read()
         text = old = whole.removeprefix(_MARK)
@@ -58,7 +58,7 @@ class Manifest:
             draft.replace(target)
         return f"Changed {self._path}"
 
-    def _overlay(self, text: str, model: str, outcome: Outcome, winner: ModelConfig) -> Json:
+    def _overlay(self, text: str, model: str, outcome: ModelResult, winner: ModelConfig) -> Json:
         overlay = {} if outcome.is_unchanged else outcome.overlays.get(model, {})
         if not overlay and not any(model in body["spec"]["models"] for _, _, body in self._resources(text)):
             return {}

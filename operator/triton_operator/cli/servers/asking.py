@@ -14,7 +14,7 @@ from triton_operator.cli.cluster.remote import Remote
 from triton_operator.cli.cluster.snapshot import CommandError
 from triton_operator.cli.servers import reaching, requests
 from triton_operator.triton import tensors
-from triton_operator.triton.server import OverdueError, RefusedError, Server, TritonError
+from triton_operator.triton.client import DeadlineError, ResponseError, TritonClient, TritonError
 
 MOST_SHOWN = 16
 
@@ -38,9 +38,9 @@ async def ask(remote: Remote, wanted_pod: str | None, question: Question, *, as_
             async for response in _responses(server, request, config, question):
                 _show(response, as_json=as_json)
             took = f"{(time.monotonic() - began) * 1000:.0f} ms"
-    except OverdueError:
+    except DeadlineError:
         raise CommandError(f"{question.model} did not answer in time on pod {pod}. Raise --timeout.") from None
-    except RefusedError as error:
+    except ResponseError as error:
         mend = "" if question.request else "\nThe inputs were made up: give --shape, or a request with --file."
         raise CommandError(f"{question.model} on pod {pod}: {error}{mend}") from None
     except TritonError as error:
@@ -48,8 +48,8 @@ async def ask(remote: Remote, wanted_pod: str | None, question: Question, *, as_
     terminal.say(f"Version {request.model_version} on pod {pod} took {took}, with the way there and back.", err=True)
 
 
-async def _request(server: Server, pod: str, question: Question) -> tuple[Any, Any]:
-    model, served = question.model, (await server.served(controlled=False)).models
+async def _request(server: TritonClient, pod: str, question: Question) -> tuple[Any, Any]:
+    model, served = question.model, (await server.state(controlled=False)).models
     if model not in served:
         raise CommandError(f"pod {pod} does not serve {model}. It has: {', '.join(served) or 'no models'}.")
     version = max(served[model]) if question.version is None else question.version
@@ -62,7 +62,7 @@ async def _request(server: Server, pod: str, question: Question) -> tuple[Any, A
     return requests.made_up(await server.metadata(model, version), question.shapes, version, config), config
 
 
-async def _responses(server: Server, request: Any, config: Any, question: Question) -> AsyncIterator[Any]:
+async def _responses(server: TritonClient, request: Any, config: Any, question: Question) -> AsyncIterator[Any]:
     if not (question.stream or config.model_transaction_policy.decoupled):
         yield await server.infer_once(request, question.patience)
         return

@@ -8,8 +8,8 @@ from triton_operator.cli.cluster.remote import Remote
 from triton_operator.cli.cluster.snapshot import Snapshot
 from triton_operator.cli.servers import reaching
 from triton_operator.kube.client import ApiError
-from triton_operator.protocol.served import Usage, Version
-from triton_operator.triton.server import Server, TritonError
+from triton_operator.protocol.server_state import ServedVersion, Usage
+from triton_operator.triton.client import TritonClient, TritonError
 
 WINDOW = 1.0  # rates are the difference of two readings
 AT_ONCE = 32
@@ -67,20 +67,20 @@ async def _pod(remote: Remote, pod: Json, key: str) -> Json:
         return found | {"error": f"Triton does not answer: {error}"}
 
 
-async def _figures(server: Server) -> Json:
-    await server.release()  # the connection is made before the clock starts
-    began, before = time.monotonic(), await server.served(controlled=False)
+async def _figures(server: TritonClient) -> Json:
+    await server.server_version()  # the connection is made before the clock starts
+    began, before = time.monotonic(), await server.state(controlled=False)
     await asyncio.sleep(began + WINDOW - time.monotonic())
-    seconds, after = time.monotonic() - began, await server.served(controlled=False)
+    seconds, after = time.monotonic() - began, await server.state(controlled=False)
     models = [
         _model(name, number, version, before.models.get(name, {}).get(number, version), seconds)
         for name, versions in after.models.items()
         for number, version in sorted(versions.items())
     ]
-    return {"triton": after.release, "models": models}
+    return {"triton": after.triton_version, "models": models}
 
 
-def _model(name: str, number: int, new: Version, old: Version, seconds: float) -> Json:
+def _model(name: str, number: int, new: ServedVersion, old: ServedVersion, seconds: float) -> Json:
     rise: Usage = new.usage.since(old.usage)
 
     def mean(total: float) -> float | None:

@@ -10,8 +10,8 @@ from triton_operator.cli.cluster.remote import Remote
 from triton_operator.cli.cluster.snapshot import CommandError
 from triton_operator.kube import kinds
 from triton_operator.kube.client import ApiError
-from triton_operator.rollout.troubles import is_ready
-from triton_operator.triton.server import Server
+from triton_operator.rollout.pod_status import is_ready
+from triton_operator.triton.client import TritonClient
 from triton_operator.workloads.objects import key_in
 
 
@@ -45,9 +45,9 @@ async def control_key(remote: Remote, resource: str) -> str:
 
 
 @asynccontextmanager
-async def server_on(remote: Remote, pod: str, key: str = "") -> AsyncIterator[Server]:
+async def server_on(remote: Remote, pod: str, key: str = "") -> AsyncIterator[TritonClient]:
     async with remote.forward(pod, names.GRPC_PORT) as address:
-        server = Server(address, key)
+        server = TritonClient(address, key)
         try:
             yield server
         finally:

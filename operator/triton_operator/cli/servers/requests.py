@@ -13,8 +13,8 @@ from triton_operator import modelconfig
 from triton_operator.api.models import Input
 from triton_operator.cli import files
 from triton_operator.cli.cluster.snapshot import CommandError
-from triton_operator.documents.notes import UnreadableError
-from triton_operator.revisions.checks import input_faults
+from triton_operator.documents.diagnostics import DocumentError
+from triton_operator.revisions.checks import input_errors
 from triton_operator.triton import tensors
 
 MOST_VALUES = 2**24
@@ -50,13 +50,13 @@ def read(path: Path) -> Request:
     label = files.label(path)
     try:
         request = Request.model_validate_json(modelconfig.decode(files.read(path)))
-    except UnreadableError as error:
-        raise CommandError(f"{label}: {error.note.message}") from None
+    except DocumentError as error:
+        raise CommandError(f"{label}: {error.diagnostic.message}") from None
     except ValidationError as error:
         first = error.errors()[0]
         where = f" at {'.'.join(map(str, first['loc']))}" if first["loc"] else ""
         raise CommandError(f"{label} is no request{where}: {first['msg']}. Write it like {_FORM}.") from None
-    if fault := next(input_faults(request.inputs), None):
+    if fault := next(input_errors(request.inputs), None):
         raise CommandError(f"{label}: {fault}.")
     return request
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from triton_operator.documents import yaml_reader, yaml_writer
-from triton_operator.documents.notes import Note, UnreadableError
+from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.documents.yaml_reader import YamlDocument
 from triton_operator.modelconfig import ConfigError, FieldPath
 from triton_operator.profiler.config.base import comma_list
@@ -23,13 +23,13 @@ _NOT_IN_A_POD = ("model_repository", "triton_launch_mode", "checkpoint_directory
 
 
 class InvalidPlanError(Exception):
-    def __init__(self, notes: list[Note]) -> None:
-        super().__init__(" ".join(f"{note.place}: {note.message}" for note in notes))
+    def __init__(self, notes: list[Diagnostic]) -> None:
+        super().__init__(" ".join(f"{note.position}: {note.message}" for note in notes))
         self.notes = notes
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProfilePlan:
     config: AnalyzerConfig
     cpu: bool
     ignored: dict[str, str]  # key -> why
@@ -40,7 +40,7 @@ class Plan:
 
 def read(
     label: str, text: str, overrides: Mapping[str, object] | None = None, *, cpu: bool = False, in_pod: bool = False
-) -> Plan:
+) -> ProfilePlan:
     """`overrides` come from the command line."""
     document = _document(label, text)
     ignored: dict[str, str] = {}
@@ -55,7 +55,7 @@ def read(
         raise InvalidPlanError([_note(label, document, error.field, error.message)]) from None
     ignored |= _out_of_place(config, in_pod=in_pod)
     ignored |= columns.unknown([*config.inference_output_fields, *config.gpu_output_fields])
-    return Plan(config, cpu, ignored)
+    return ProfilePlan(config, cpu, ignored)
 
 
 def narrowed(label: str, text: str, models: str) -> str:
@@ -69,16 +69,16 @@ def narrowed(label: str, text: str, models: str) -> str:
 def _document(label: str, text: str) -> YamlDocument:
     try:
         documents = [each for each in yaml_reader.documents(label, text) if each.data is not None]
-    except UnreadableError as error:
-        raise InvalidPlanError([error.note]) from None
+    except DocumentError as error:
+        raise InvalidPlanError([error.diagnostic]) from None
     if not documents:
         return YamlDocument()
     if len(documents) > 1 or not isinstance(documents[0].data, dict):
         message = "this is not a Model Analyzer config, which is one mapping with keys such as profile_models."
-        raise InvalidPlanError([Note.error(label, documents[-1].line(()), "schema", message)])
+        raise InvalidPlanError([Diagnostic.error(label, documents[-1].line(()), "schema", message)])
     if repeated := [note for note in documents[0].notes if note.rule == "key-repeated"]:
         message = "this key is given twice, so one of its values would be lost. Remove one."
-        raise InvalidPlanError([Note.error(label, note.line, note.rule, message) for note in repeated])
+        raise InvalidPlanError([Diagnostic.error(label, note.line, note.rule, message) for note in repeated])
     return documents[0]
 
 
@@ -106,7 +106,7 @@ def _explained(detail: ErrorDetails) -> tuple[FieldPath, str]:
     return path, f"{where} cannot be {str(detail['input'])[:60]}. {advice}."
 
 
-def _note(label: str, document: YamlDocument, path: FieldPath, message: str) -> Note:
+def _note(label: str, document: YamlDocument, path: FieldPath, message: str) -> Diagnostic:
     """Models may be written as a list or a map, so places are compared by their keys alone."""
     wanted = [part for part in path if isinstance(part, str)]
     found: dict[int, int] = {}
@@ -114,4 +114,4 @@ def _note(label: str, document: YamlDocument, path: FieldPath, message: str) -> 
         keys = [part for part in place if isinstance(part, str)]
         if keys and keys == wanted[: len(keys)]:
             found.setdefault(len(keys), line)
-    return Note.error(label, found[max(found)] if found else None, "schema", message)
+    return Diagnostic.error(label, found[max(found)] if found else None, "schema", message)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from triton_operator.profiler.config.plan import Plan
+from triton_operator.profiler.config.plan import ProfilePlan
 from triton_operator.profiler.config.tasks import Search, Task
 from triton_operator.profiler.variants import as_on_cpu, in_words, variant_name
 
 
-def remarks(plan: Plan) -> Iterator[str]:
+def remarks(plan: ProfilePlan) -> Iterator[str]:
     """What will not be done as the file says."""
     mode = plan.config.triton_launch_mode
     if mode in ("docker", "c_api") and "triton_launch_mode" not in plan.ignored:
@@ -19,7 +19,7 @@ def remarks(plan: Plan) -> Iterator[str]:
         yield f"ignored {', '.join(keys)}: {reason}"
 
 
-def outline(plan: Plan) -> Iterator[str]:
+def outline(plan: ProfilePlan) -> Iterator[str]:
     for model in plan.config.profile_models or ["MODEL"]:
         yield f"{model}:" if plan.config.profile_models else "Each MODEL that no other calls:"
         yield from (f"  {line}" for line in _outline(plan.task(model)))

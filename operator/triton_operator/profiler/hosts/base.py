@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler.config.tasks import Task
-from triton_operator.triton.server import Server, TritonError
+from triton_operator.triton.client import TritonClient, TritonError
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    server: Server
+    server: TritonClient
     address: str
     metrics_url: str | None
 
@@ -54,15 +54,15 @@ class Host(ABC):
         return ""
 
 
-async def is_live(server: Server) -> bool:
+async def is_live(server: TritonClient) -> bool:
     try:
-        await server.release()
+        await server.server_version()
     except TritonError:
         return False
     return True
 
 
-async def comes_up(server: Server, seconds: float, is_hopeless: Callable[[], bool] = lambda: False) -> bool:
+async def comes_up(server: TritonClient, seconds: float, is_hopeless: Callable[[], bool] = lambda: False) -> bool:
     deadline = time.monotonic() + seconds
     while not await is_live(server):
         if time.monotonic() > deadline or is_hopeless():

@@ -22,7 +22,7 @@ from triton_operator.profiler.hosts.base import Endpoint, Host, comes_up
 from triton_operator.profiler.hosts.repository import Repository
 from triton_operator.profiler.load.generator import SHARED_MEMORY
 from triton_operator.protocol.contents import HOOKS
-from triton_operator.triton.server import Server
+from triton_operator.triton.client import TritonClient
 from triton_operator.workloads import flags
 
 START_PATIENCE = 120.0
@@ -31,7 +31,7 @@ START_PATIENCE = 120.0
 _TETHERED = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-'
 
 
-class Local(Host):
+class LocalHost(Host):
     def __init__(self, config: AnalyzerConfig) -> None:
         if not config.model_repository:
             raise ProfileError("model_repository is not set. Add it to the file, or give --model-repository.")
@@ -101,7 +101,7 @@ class Local(Host):
                 start_new_session=True,
             )
         address = f"127.0.0.1:{grpc}"
-        self.endpoint = Endpoint(Server(address, ""), address, f"http://127.0.0.1:{metrics}/metrics")
+        self.endpoint = Endpoint(TritonClient(address, ""), address, f"http://127.0.0.1:{metrics}/metrics")
         if not await comes_up(self.endpoint.server, START_PATIENCE, lambda: process.returncode is not None):
             said = self.last_words() or f" It said: {' '.join(self._log_lines()[-2:])[-400:] or 'nothing'}"
             raise ProfileError(f"{self._program} did not start. Check it, and triton_server_flags.{said}")

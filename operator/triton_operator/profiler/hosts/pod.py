@@ -15,8 +15,8 @@ from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.tasks import Task
 from triton_operator.profiler.hosts.base import Endpoint, Host, comes_up
 from triton_operator.profiler.hosts.repository import Repository
-from triton_operator.protocol.page import STATUS_PATH, Page
-from triton_operator.triton.server import Server
+from triton_operator.protocol.agent_status import STATUS_PATH, AgentStatus
+from triton_operator.triton.client import TritonClient
 from triton_operator.workloads import flags
 from triton_operator.workloads.profile_job import ENDED_FILE, RESTART_FILE
 
@@ -27,27 +27,27 @@ class Pod(Host):
     def __init__(self, revision: str) -> None:
         self._revision, self._repository = revision, Repository(Path("/", names.MODELS))
         address = f"127.0.0.1:{names.GRPC_PORT}"
-        server = Server(address, os.environ[flags.KEY_VARIABLE])
+        server = TritonClient(address, os.environ[flags.KEY_VARIABLE])
         self.endpoint = Endpoint(server, address, f"http://127.0.0.1:{names.METRICS_PORT}/metrics")
 
     async def await_files(self, patience: float, tell: Callable[[str], None]) -> None:
         """For as long as the agent gets on with them."""
-        page, deadline = Page(), time.monotonic() + patience
+        page, deadline = AgentStatus(), time.monotonic() + patience
         async with aiohttp.ClientSession(f"http://127.0.0.1:{names.AGENT_PORT}") as http:
             while not page.boot:
                 await asyncio.sleep(0.2)
                 fetched = page.fetched
                 with suppress(aiohttp.ClientError, TimeoutError):
                     async with http.get(STATUS_PATH, raise_for_status=True) as answer:
-                        page = Page.model_validate_json(await answer.read())
+                        page = AgentStatus.model_validate_json(await answer.read())
                 if page.fetched != fetched:
                     deadline = time.monotonic() + patience
-                problems = sorted(page.problems.values(), key=lambda problem: not problem.lasting)
-                if (problems and problems[0].lasting) or time.monotonic() > deadline:
-                    cause = problems[0].message if problems else "see the log of the pod's agent."
+                failures = sorted(page.failures.values(), key=lambda failure: not failure.permanent)
+                if (failures and failures[0].permanent) or time.monotonic() > deadline:
+                    cause = failures[0].message if failures else "see the log of the pod's agent."
                     raise ProfileError(f"the models' files did not arrive: {cause}")
                 if page.progress:
-                    tell(page.progress.doing)
+                    tell(page.progress.activity)
 
     def uncalled_models(self) -> list[str]:
         return self._repository.uncalled()

@@ -14,7 +14,7 @@ from triton_operator.profiler.config.tasks import Task
 from triton_operator.profiler.hosts.base import Endpoint, Host, comes_up
 from triton_operator.profiler.hosts.repository import Repository, members_of
 from triton_operator.revisions.pinning import copy_of, with_versions
-from triton_operator.triton.server import Server, TritonError
+from triton_operator.triton.client import TritonClient, TritonError
 
 RESTART_PATIENCE = 60.0
 
@@ -25,7 +25,7 @@ class _Found:
     was_loaded: bool
 
 
-class Remote(Host):
+class RemoteHost(Host):
     def __init__(self, config: AnalyzerConfig) -> None:
         self._address = config.triton_grpc_endpoint or "localhost:8001"
         self._metrics_url = config.triton_metrics_url
@@ -43,7 +43,7 @@ class Remote(Host):
 
     async def config(self, model: str) -> ModelConfig:
         if self._before is None:
-            self.endpoint = Endpoint(Server(self._address, ""), self._address, self._metrics_url)
+            self.endpoint = Endpoint(TritonClient(self._address, ""), self._address, self._metrics_url)
         server = self.endpoint.server
         try:
             if self._before is None:

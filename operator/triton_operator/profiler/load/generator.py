@@ -19,7 +19,7 @@ from triton_operator.profiler.load.orders import Order
 from triton_operator.profiler.load.requests import Region, serialized
 from triton_operator.profiler.windows import PHASES, SATURATED, Effort, Load, Window, pooled, timed
 from triton_operator.triton import tensors
-from triton_operator.triton.server import Server, TritonError
+from triton_operator.triton.client import TritonClient, TritonError
 
 SHARED_MEMORY = Path("/dev/shm")
 MOST_IN_FLIGHT = 1024  # under a request rate; more wait their turn, and that counts as latency
@@ -94,7 +94,7 @@ class _Watch:
             after = await self._counters()
             rise = {key: after[key] - before[key] for key in after.keys() & before.keys()}
             windows.append(
-                window.but(
+                window.replace(
                     server={name: value for (model, name), value in rise.items() if not model},
                     waits={model: value for (model, _), value in rise.items() if model},
                 )
@@ -103,7 +103,7 @@ class _Watch:
             if window.errors or (may_grow and window.busy >= SATURATED):
                 break
         readings = await gauges.read(self._endpoint.metrics_url)
-        return [window.but(gauges=readings.values) for window in windows[-effort.windows :]]
+        return [window.replace(gauges=readings.values) for window in windows[-effort.windows :]]
 
     async def _window(self, seconds: float, requests: int) -> Window:
         began, cuts = time.monotonic(), []
@@ -117,7 +117,7 @@ class _Watch:
         by_worker = list(zip(*cuts, strict=True))
         elapsed = sum(part.seconds for part in by_worker[0])
         busy = max(sum(part.busy * part.seconds for part in parts) for parts in by_worker) / elapsed
-        return timed(whole, self._load, elapsed).but(busy=busy)
+        return timed(whole, self._load, elapsed).replace(busy=busy)
 
     async def _counters(self) -> dict[tuple[str, str], float]:
         """By ("", name) for the whole, and by (model, "queue"). An ensemble's times are those of its members."""
@@ -136,7 +136,7 @@ class _Watch:
 
 
 @asynccontextmanager
-async def _shared(server: Server, region: Region | None) -> AsyncIterator[None]:
+async def _shared(server: TritonClient, region: Region | None) -> AsyncIterator[None]:
     if region is None:
         yield
         return

@@ -13,8 +13,8 @@ from contextlib import suppress
 
 from triton_operator.profiler.load.orders import Ask, Order, framed, receive
 from triton_operator.profiler.windows import Window, bucket
+from triton_operator.triton.client import TritonError
 from triton_operator.triton.lanes import Lane, Road, sequence_marks
-from triton_operator.triton.server import TritonError
 
 AFTER_AN_ERROR = 0.01
 

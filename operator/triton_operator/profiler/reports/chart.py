@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from triton_operator.profiler.metrics import LATENCIES, METRICS, P99, THROUGHPUT
 from triton_operator.profiler.reports.markup import tag
-from triton_operator.profiler.results import Outcome, Row
+from triton_operator.profiler.results import ModelResult, Row
 
 WIDTH, HEIGHT = 920, 420
 LEFT, RIGHT, TOP, BOTTOM = 64.0, WIDTH - 24.0, 16.0, HEIGHT - 48.0
@@ -39,7 +39,7 @@ def colour(place: int) -> str:
     return f"c{place % COLOURS}"
 
 
-def chart(outcome: Outcome, reported: Sequence[str]) -> Element:
+def chart(outcome: ModelResult, reported: Sequence[str]) -> Element:
     """The reported variants are lines, and other points are grey. A latency limit picks the percentile."""
     limits = outcome.goal.limits
     latency = next((limit.tag for limit in limits if limit.tag in LATENCIES), P99)
@@ -88,7 +88,7 @@ def _frame(x: _Axis, y: _Axis, latency: str) -> Iterator[Element]:
     yield tag("text", METRICS[latency].header, transform=turned, text_anchor="middle")
 
 
-def _limits(outcome: Outcome, x: _Axis, y: _Axis, latency: str) -> Iterator[Element]:
+def _limits(outcome: ModelResult, x: _Axis, y: _Axis, latency: str) -> Iterator[Element]:
     """The side that breaks a limit is shaded."""
     for limit in outcome.goal.limits:
         if limit.tag == THROUGHPUT:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.reports import columns, page, tables
-from triton_operator.profiler.results import Outcome
+from triton_operator.profiler.results import ModelResult
 
 REPORT = "report.html"
 
@@ -14,7 +14,7 @@ def folder(config: AnalyzerConfig) -> Path:
     return Path(config.export_path).expanduser() / "results"
 
 
-def export(outcomes: Sequence[Outcome], config: AnalyzerConfig) -> list[Path]:
+def export(outcomes: Sequence[ModelResult], config: AnalyzerConfig) -> list[Path]:
     """A file that this run has no content for is removed, so that an earlier run's does not pass for it."""
     on_gpus = [outcome for outcome in outcomes if outcome.gpus]
     texts = {

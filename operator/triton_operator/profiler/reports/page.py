@@ -11,7 +11,7 @@ from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.metrics import METRICS, P99, THROUGHPUT
 from triton_operator.profiler.reports.chart import chart, colour
 from triton_operator.profiler.reports.markup import Child, tag
-from triton_operator.profiler.results import Outcome, Row
+from triton_operator.profiler.results import ModelResult, Row
 from triton_operator.profiler.windows import PHASES
 
 _DETAILS = (
@@ -21,14 +21,14 @@ _DETAILS = (
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def reported(outcome: Outcome, config: AnalyzerConfig) -> list[str]:
+def reported(outcome: ModelResult, config: AnalyzerConfig) -> list[str]:
     """The best few, the config as it is, and those that the file asks for."""
     ranked = list(outcome.best_rows())
     chosen = {*ranked[: config.num_configs_per_model], *config.report_model_configs, *list(outcome.variants)[:1]}
     return [variant for variant in ranked if variant in chosen]
 
 
-def as_html(outcomes: Sequence[Outcome], config: AnalyzerConfig) -> str:
+def as_html(outcomes: Sequence[ModelResult], config: AnalyzerConfig) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -42,7 +42,7 @@ def as_html(outcomes: Sequence[Outcome], config: AnalyzerConfig) -> str:
     return f"<!doctype html>\n{tostring(page, 'unicode', method='html')}\n"
 
 
-def _model(outcome: Outcome, config: AnalyzerConfig, anchor: str) -> Iterator[Element]:
+def _model(outcome: ModelResult, config: AnalyzerConfig, anchor: str) -> Iterator[Element]:
     yield tag("h2", outcome.model)
     effort = f"{len(outcome.rows)} measurements of {len(outcome.best_rows())} variants, in {outcome.seconds:.0f} s"
     yield tag("p", f"Goal: {outcome.goal}. {effort}.", class_="soft")
@@ -73,7 +73,7 @@ def _key(variant: str, shown: Sequence[str]) -> Element:
 
 
 def _table(
-    outcome: Outcome, headers: Iterable[str], rows: Iterable[tuple[Row, list[Child]]], kind: str = ""
+    outcome: ModelResult, headers: Iterable[str], rows: Iterable[tuple[Row, list[Child]]], kind: str = ""
 ) -> Element:
     def line(row: Row, cells: list[Child]) -> Element:
         passes = tag("td", "Yes") if row.passes else tag("td", "No", class_="bad")
@@ -87,7 +87,7 @@ def _figures(row: Row, tags: Iterable[str]) -> list[Child]:
     return [f"{row.values[each]:,.1f}" if each in row.values else "" for each in tags]
 
 
-def _ranking(outcome: Outcome, shown: Sequence[str], links: dict[str, str]) -> Element:
+def _ranking(outcome: ModelResult, shown: Sequence[str], links: dict[str, str]) -> Element:
     tags = list(dict.fromkeys([THROUGHPUT, P99, *sorted(outcome.goal.tags())]))
 
     def cells(variant: str, row: Row) -> list[Child]:
@@ -99,7 +99,7 @@ def _ranking(outcome: Outcome, shown: Sequence[str], links: dict[str, str]) -> E
     return _table(outcome, headers, ((row, cells(name, row)) for name, row in outcome.best_rows().items()), "words")
 
 
-def _variant(outcome: Outcome, variant: str, key: Element) -> Iterator[Element]:
+def _variant(outcome: ModelResult, variant: str, key: Element) -> Iterator[Element]:
     rows = sorted((row for row in outcome.rows if row.variant == variant), key=lambda row: (row.items, row.level))
     tags = [each for each in (*_DETAILS, metrics.ERRORS) if any(row.values.get(each) for row in rows)]
     yield tag("h3", key, variant)

@@ -10,10 +10,10 @@ from triton_operator.api.base import Json
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler.metrics import OLD_TAGS, P99, THROUGHPUT
 from triton_operator.profiler.reports import columns
-from triton_operator.profiler.results import Outcome, Row
+from triton_operator.profiler.results import ModelResult, Row
 
 
-def as_csv(outcomes: Sequence[Outcome], asked: Sequence[str], usual: Sequence[str]) -> str:
+def as_csv(outcomes: Sequence[ModelResult], asked: Sequence[str], usual: Sequence[str]) -> str:
     fields = [field for field in asked if columns.header(field) is not None] or list(usual)
     if "concurrency" in fields and "request_rate" not in fields:
         kinds = {row.by_rate for outcome in outcomes for row in outcome.rows}
@@ -32,7 +32,7 @@ def _as_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _cell(outcome: Outcome, row: Row, field: str) -> str:
+def _cell(outcome: ModelResult, row: Row, field: str) -> str:
     if field.startswith(columns.PARAMETER):
         parameters = outcome.configs(row.variant)[outcome.model].parameters
         return _as_text(parameters[field.removeprefix(columns.PARAMETER)].string_value)
@@ -57,13 +57,13 @@ def _number(level: float) -> float:
     return int(level) if level == int(level) else level
 
 
-def best_json(outcomes: Sequence[Outcome]) -> str:
+def best_json(outcomes: Sequence[ModelResult]) -> str:
     """A model with no winner is left out, so that no program applies a config that breaks the constraints."""
     best = {outcome.model: _best(outcome, outcome.winner) for outcome in outcomes if outcome.winner}
     return json.dumps(best, indent=2) + "\n"
 
 
-def _best(outcome: Outcome, row: Row) -> Json:
+def _best(outcome: ModelResult, row: Row) -> Json:
     configs: dict[str, ModelConfig] = outcome.configs(row.variant)
     members = {model: modelconfig.to_dict(config) for model, config in configs.items() if model != outcome.model}
     return {

@@ -1,7 +1,7 @@
 """How long a batch takes, by its size. The client sends whole batches, so that one variant serves for all sizes."""
 
 from triton_operator.profiler.config.tasks import Span
-from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.measurements import Lab
 from triton_operator.profiler.metrics import LATENCIES, MEDIAN, QUEUE
 from triton_operator.profiler.ranking import TIE
 from triton_operator.profiler.search.shapes import Knobs, Shape

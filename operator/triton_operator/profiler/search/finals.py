@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.measurements import Lab
 from triton_operator.profiler.ranking import SCREENING_NOISE, finalists
 
 MOST_BOUTS = 6

@@ -11,7 +11,7 @@ from functools import partial
 from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.config.tasks import Span
 from triton_operator.profiler.goal import Goal
-from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.measurements import Lab
 from triton_operator.profiler.metrics import BATCH, THROUGHPUT, Values
 from triton_operator.profiler.ranking import SCREENING_NOISE, TIE, Point, leaders, winner
 from triton_operator.profiler.search import finals, loads

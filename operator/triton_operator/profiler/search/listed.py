@@ -2,7 +2,7 @@
 
 from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.config.tasks import Patches
-from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.measurements import Lab
 from triton_operator.profiler.ranking import leaders
 from triton_operator.profiler.search import finals, loads
 from triton_operator.profiler.search.shapes import Knobs, Shape

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from triton_operator.profiler.goal import Goal
-from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.measurements import Lab
 from triton_operator.profiler.metrics import MEAN, SHORTFALL, THROUGHPUT
 from triton_operator.profiler.ranking import TIE, Point
 from triton_operator.profiler.variants import Variant

@@ -1,7 +1,7 @@
 """The search for an ensemble, or a model that calls others: relieve the member in whose queue requests wait."""
 
 from triton_operator.profiler.config.schema import AnalyzerConfig
-from triton_operator.profiler.lab import Lab
+from triton_operator.profiler.measurements import Lab
 from triton_operator.profiler.ranking import TIE, Point, leaders
 from triton_operator.profiler.search import finals, loads
 from triton_operator.profiler.search.shapes import Knobs, Shape

@@ -5,9 +5,9 @@ GIT = "git:"  # a blob's id
 ETAG = "etag:"  # from S3 or GCS. Equal ones mean equal bytes, but with encryption it is no MD5.
 
 
-def names_content(stamp: str) -> bool:
-    return stamp.startswith((SHA256, GIT, ETAG))
+def names_content(file_version: str) -> bool:
+    return file_version.startswith((SHA256, GIT, ETAG))
 
 
-def is_checksum(stamp: str) -> bool:
-    return stamp.startswith((SHA256, GIT))
+def is_checksum(file_version: str) -> bool:
+    return file_version.startswith((SHA256, GIT))

@@ -4,13 +4,13 @@ from tests.revisions.building import resource
 from triton_operator.api import uris
 from triton_operator.api.models import Source
 from triton_operator.protocol.contents import Listing
-from triton_operator.protocol.places import place_of
+from triton_operator.protocol.locations import location_of
 from triton_operator.revisions.levels import misplaced
 from triton_operator.workloads.template import AgentImage, build
 
 
 @pytest.mark.parametrize(
-    ("text", "parts", "shown", "is_archive"),
+    ("text", "fields", "shown", "is_archive"),
     [
         ("s3://b", ("b", "", "", ""), "s3://b", False),
         ("gs://b/a?b#c/", ("b", "a?b#c", "", ""), "gs://b/a?b#c", False),
@@ -25,9 +25,9 @@ from triton_operator.workloads.template import AgentImage, build
         ("https://h/model.onnx", ("h", "model.onnx", "", ""), "https://h/model.onnx", False),
     ],
 )
-def test_uris(text, parts, shown, is_archive):
+def test_uris(text, fields, shown, is_archive):
     uri = uris.parse(Source(uri=text).uri)
-    assert ((uri.top, uri.path, uri.revision, uri.query), str(uri), uri.is_archive) == (parts, shown, is_archive)
+    assert ((uri.top, uri.path, uri.revision, uri.query), str(uri), uri.is_archive) == (fields, shown, is_archive)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_uris(text, parts, shown, is_archive):
 )
 def test_the_right_level_is_named(uri, paths, words):
     listing = Listing(entries={path: {"size": 1, "stamp": ""} for path in paths})
-    message = misplaced("m", place_of(Source(uri=uri)), listing, has_versions=False)
+    message = misplaced("m", location_of(Source(uri=uri)), listing, has_versions=False)
     assert words in message if words else message is None
 
 

@@ -8,7 +8,7 @@ MAX_FILE_SIZE = 8 << 20
 
 
 @dataclass(frozen=True)
-class Note:
+class Diagnostic:
     path: str
     line: int | None  # None for a folder, or for a field that is absent
     severity: Severity
@@ -16,22 +16,22 @@ class Note:
     message: str
 
     @staticmethod
-    def error(path: object, line: int | None, rule: str, message: str) -> "Note":
-        return Note(str(path), line, Severity.ERROR, rule, message)
+    def error(path: object, line: int | None, rule: str, message: str) -> "Diagnostic":
+        return Diagnostic(str(path), line, Severity.ERROR, rule, message)
 
     @staticmethod
-    def warning(path: object, line: int | None, rule: str, message: str) -> "Note":
-        return Note(str(path), line, Severity.WARNING, rule, message)
+    def warning(path: object, line: int | None, rule: str, message: str) -> "Diagnostic":
+        return Diagnostic(str(path), line, Severity.WARNING, rule, message)
 
     @property
-    def place(self) -> str:
+    def position(self) -> str:
         return self.path if self.line is None else f"{self.path}:{self.line}"
 
 
-class UnreadableError(Exception):
-    def __init__(self, note: Note) -> None:
+class DocumentError(Exception):
+    def __init__(self, note: Diagnostic) -> None:
         super().__init__(note.message)
-        self.note = note
+        self.diagnostic = note
 
 
 def printable(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from tritonclient.grpc import service_pb2_grpc
 
 from triton_operator import modelconfig
 from triton_operator.api import names
-from triton_operator.protocol.served import Served, Usage, Version, instances_of, pins_of
+from triton_operator.protocol.server_state import ServedVersion, ServerState, Usage, instances_of, pins_of
 from triton_operator.triton import CHANNEL_OPTIONS
 
 READ_TIMEOUT = 5.0
@@ -27,6 +27,9 @@ _PINGS = (
 )
 _LOG_TYPES = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
+Dial = Callable[[str, Sequence[tuple[str, Any]]], Any]  # opens a channel to an address, with options
+dial_grpc: Dial = grpc.aio.insecure_channel
+
 
 class TritonError(Exception):
     pass
@@ -36,11 +39,11 @@ class UnreachableError(TritonError):
     """The call may or may not have had its effect."""
 
 
-class OverdueError(TritonError):
+class DeadlineError(TritonError):
     """The call goes on inside Triton: a deadline cancels nothing."""
 
 
-class RefusedError(TritonError):
+class ResponseError(TritonError):
     """Triton answered, with this reason."""
 
 
@@ -51,10 +54,10 @@ def _translated() -> Iterator[None]:
     except grpc.aio.AioRpcError as error:
         details = error.details() or error.code().name
         if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-            raise OverdueError(details) from None
+            raise DeadlineError(details) from None
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             raise UnreachableError(details) from None
-        raise RefusedError(details) from None
+        raise ResponseError(details) from None
 
 
 def _usage(config: Any, statistics: Any) -> Usage:
@@ -74,13 +77,19 @@ def _usage(config: Any, statistics: Any) -> Usage:
     )
 
 
-class Server:
+class TritonClient:
     def __init__(
-        self, address: str, key: str, fence: Callable[[], Awaitable[None]] | None = None, *, pings: bool = False
+        self,
+        address: str,
+        key: str,
+        fence: Callable[[], Awaitable[None]] | None = None,
+        *,
+        pings: bool = False,
+        dial: Dial = dial_grpc,
     ) -> None:
         """Every call first waits for `fence`. A server without the operator's flags hangs up on `pings`."""
         self._fence = fence
-        self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS + (_PINGS if pings else ()))
+        self._channel = dial(address, CHANNEL_OPTIONS + (_PINGS if pings else ()))
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self._metadata = ((f"triton-grpc-protocol-{names.CONTROL_HEADER}", key),)
 
@@ -96,7 +105,7 @@ class Server:
         with _translated():
             return await getattr(self._stub, method)(request, metadata=self._metadata, timeout=seconds)
 
-    async def served(self, *, controlled: bool = True) -> Served:
+    async def state(self, *, controlled: bool = True) -> ServerState:
         """The index has no counters, and omits a loaded model whose folder is gone; statistics have both.
 
         The index takes the control key, so without `controlled` there are only statistics.
@@ -105,23 +114,23 @@ class Server:
         async def index() -> dict[str, list[int]]:
             return await self.ready_versions() if controlled else {}
 
-        release, indexed, statistics = await asyncio.gather(self.release(), index(), self.statistics())
+        release, indexed, statistics = await asyncio.gather(self.server_version(), index(), self.statistics())
         counted = {(model.name, model.version): model for model in statistics.model_stats}
         keys = sorted({(name, str(number)) for name, numbers in indexed.items() for number in numbers} | counted.keys())
         versions = await asyncio.gather(*(self._version(name, n, counted.get((name, n))) for name, n in keys))
-        models: dict[str, dict[int, Version]] = {}
+        models: dict[str, dict[int, ServedVersion]] = {}
         for (name, number), version in zip(keys, versions, strict=True):
             if version is not None:
                 models.setdefault(name, {})[int(number)] = version
-        return Served(release, models)
+        return ServerState(release, models)
 
     async def statistics(self) -> Any:
         try:
             return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
-        except (RefusedError, UnreachableError):  # also when a version goes while Triton is listing them
+        except (ResponseError, UnreachableError):  # also when a version goes while Triton is listing them
             return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
 
-    async def _version(self, name: str, number: str, statistics: Any) -> Version | None:
+    async def _version(self, name: str, number: str, statistics: Any) -> ServedVersion | None:
         try:
             config = await self.config(name, int(number))
         except TritonError:
@@ -130,7 +139,7 @@ class Server:
             return None  # unloaded since it was listed
         statistics = statistics or pb.ModelStatistics()
         counters = statistics.inference_stats
-        version = Version(
+        version = ServedVersion(
             marker=config.parameters[names.MARKER].string_value,
             instances=tuple(group.count for group in config.instance_group),
             pins=pins_of(config),
@@ -144,7 +153,7 @@ class Server:
     async def is_ready(self, model: str, version: str = "") -> bool:
         return bool((await self._call("ModelReady", pb.ModelReadyRequest(name=model, version=version))).ready)
 
-    async def release(self) -> str:
+    async def server_version(self) -> str:
         """Triton's own version."""
         return str((await self._call("ServerMetadata", pb.ServerMetadataRequest())).version)
 
@@ -180,7 +189,7 @@ class Server:
             if not any(each.name == model and each.state == "UNLOADING" for each in index.models):
                 return
             await asyncio.sleep(0.1)
-        raise OverdueError(f"{model} is still unloading")
+        raise DeadlineError(f"{model} is still unloading")
 
     async def infer_once(self, request: Any, seconds: float) -> Any:
         return await self._call("ModelInfer", request, seconds)
@@ -199,7 +208,7 @@ class Server:
                 if not (error := error or message.error_message):
                     yield message.infer_response
         if error:
-            raise RefusedError(error)
+            raise ResponseError(error)
 
     async def shared_memory(self) -> list[dict[str, Any]]:
         """The regions that clients have registered."""

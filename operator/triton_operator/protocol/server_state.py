@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from triton_operator.protocol.manifest import Folder
+from triton_operator.protocol.manifest import ModelFolder
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Usage:
         return replace(self, **(rises if min(rises.values()) >= 0 else dict.fromkeys(rises, 0)))
 
     @staticmethod
-    def total(parts: Iterable["Usage"]) -> "Usage":
-        usages = list(parts)
+    def total(artifacts: Iterable["Usage"]) -> "Usage":
+        usages = list(artifacts)
         sums = {name: sum(getattr(each, name) for each in usages) for name in _COUNTERS}
         return replace(max(usages, key=lambda each: each.instances), **sums)
 
@@ -35,7 +35,7 @@ _COUNTERS = ("requests", "queued", "computed", "executions", "busy")
 
 
 @dataclass(frozen=True)
-class Version:
+class ServedVersion:
     """One ready version, from ModelConfig and ModelStatistics."""
 
     marker: str
@@ -47,17 +47,17 @@ class Version:
     usage: Usage = Usage()
 
 
-Versions = Mapping[int, Version]
+Versions = Mapping[int, ServedVersion]
 
 
 @dataclass(frozen=True)
-class Served:
-    release: str  # Triton's own version
+class ServerState:
+    triton_version: str
     models: Mapping[str, Versions]
     waiting: Mapping[str, int] = field(default_factory=dict)  # requests, by model; read only for the autoscaler
 
 
-def difference(folder: Folder, versions: Versions) -> str | None:
+def difference(folder: ModelFolder, versions: Versions) -> str | None:
     """How a served model differs from its folder. A load can answer OK and still leave it different."""
     if sorted(versions) != folder.versions:
         return f"versions {sorted(versions)} are ready, not {folder.versions}"

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Orders:
+class AgentConfig:
     manifest: Manifest = field(default_factory=Manifest)
     digest: str = ""  # empty until a manifest has been read
     assignment: Assignment = field(default_factory=Assignment)
@@ -30,14 +30,14 @@ class Orders:
     queries: dict[str, str] = field(default_factory=dict, repr=False)
 
 
-class Inbox:
+class ConfigReader:
     def __init__(self, volume: Path) -> None:
         self._volume = volume
         self._seen: Path | None = None
-        self._orders = Orders()
+        self._orders = AgentConfig()
         self.secret: str | None = None  # the operator cannot read its Secret, so it hears of damage from here
 
-    def read(self) -> Orders:
+    def read(self) -> AgentConfig:
         """The latest orders that were whole: a ConfigMap that somebody has edited changes nothing."""
         try:
             target = (self._volume / "..data").readlink()
@@ -60,17 +60,17 @@ def _secret_digest(files: dict[str, bytes]) -> str:
         return ""
 
 
-def _parse(files: dict[str, bytes]) -> Orders:
+def _parse(files: dict[str, bytes]) -> AgentConfig:
     manifest = Manifest.model_validate_json(files[MANIFEST_KEY])
     if manifest.format != FORMAT:
         raise ValueError(f"it has format {manifest.format}, and this agent reads format {FORMAT}")
     keys = {folder.config for layout in manifest.layouts.values() for folder in layout.folders}
-    keys |= {key for recipe in manifest.recipes.values() for key in recipe.texts.values()}
+    keys |= {key for artifact_spec in manifest.artifact_specs.values() for key in artifact_spec.texts.values()}
     texts = {key: files[key].decode() for key in keys}
     if edited := [key for key, text in texts.items() if not is_text_of(key, text)]:
         raise ValueError(f"{edited[0]} was edited")
     queries = json.loads(files.get(QUERIES_KEY) or "{}")
-    if any(place.query and place.query not in queries for place in manifest.places()):
+    if any(location.query and location.query not in queries for location in manifest.locations()):
         raise ValueError("a URL's query has not arrived in the Secret")
     assignment = Assignment.model_validate_json(files.get(ASSIGNMENT_KEY) or "{}")
-    return Orders(manifest, digest(files[MANIFEST_KEY].decode()), assignment, texts, queries)
+    return AgentConfig(manifest, digest(files[MANIFEST_KEY].decode()), assignment, texts, queries)

@@ -5,26 +5,24 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-import aiohttp
-
-from triton_operator.controller.keys import Seeds
 from triton_operator.kube.cache import Cache
-from triton_operator.kube.client import Client
+from triton_operator.kube.client import KubeClient
+from triton_operator.triton.client import Dial
 from triton_operator.workloads.template import AgentImage
 
-TURNS = 8  # passes at a time; each has a request or two at the API server
+WORKERS = 8  # passes at a time; each has a request or two at the API server
 
 
 @dataclass(frozen=True)
-class Term:
-    client: Client
+class ControllerContext:
+    client: KubeClient
     cache: Cache
-    http: aiohttp.ClientSession
-    seeds: Seeds
-    agent: AgentImage
+    agent_image: AgentImage
     fence: Callable[[], Awaitable[None]]
-    since: float
-    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(TURNS))
+    clock: Callable[[], float]
+    http_get: Callable[[str, float], Awaitable[bytes]]
+    dial: Dial
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(WORKERS))
 
     @asynccontextmanager
     async def aside(self) -> AsyncIterator[None]:

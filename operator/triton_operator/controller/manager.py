@@ -13,33 +13,44 @@ from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.controller import metrics
 from triton_operator.controller.children import TakenError
+from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.keys import Seeds
 from triton_operator.controller.profiles import ProfileReconciler
 from triton_operator.controller.reconciler import Reconciler
-from triton_operator.controller.term import Term
 from triton_operator.kube.cache import Cache, Key, owner_of
-from triton_operator.kube.client import ApiError, Client
+from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE
 from triton_operator.kube.queue import Queue
+from triton_operator.triton.client import UnreachableError, dial_grpc
 from triton_operator.workloads.template import AgentImage
 
 log = logging.getLogger(__name__)
 
 
-async def lead(client: Client, cache: Cache, agent: AgentImage, fence: Callable[[], Awaitable[None]]) -> None:
+async def lead(client: KubeClient, cache: Cache, agent: AgentImage, fence: Callable[[], Awaitable[None]]) -> None:
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+
+        async def http_get(url: str, seconds: float) -> bytes:
+            try:
+                async with http.get(url, timeout=aiohttp.ClientTimeout(total=seconds)) as response:
+                    response.raise_for_status()
+                    return await response.read()
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise UnreachableError(f"{url}: {error!r}") from error
+
         with metrics.of_resources(cache):
-            await Leader(Term(client, cache, http, Seeds(client, cache), agent, fence, time.time())).run()
+            await Manager(ControllerContext(client, cache, agent, fence, time.time, http_get, dial_grpc)).run()
 
 
-class Leader:
-    def __init__(self, term: Term) -> None:
-        self._term = term
+class Manager:
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._seeds, self._since = Seeds(context.client, context.cache), context.clock()
         self._queue: Queue[Key] = Queue()
         self._reconcilers: dict[Key, Reconciler | ProfileReconciler] = {}
 
     async def run(self) -> None:
-        cache = self._term.cache
+        cache = self._context.cache
         cache.on_change = self._note_change
         metrics.WAITING.set_function(self._queue.__len__)
         for kind in (INFERENCE_MODEL, INFERENCE_PROFILE):
@@ -48,7 +59,7 @@ class Leader:
         try:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    await self._term.turns.acquire()
+                    await self._context.turns.acquire()
                     group.create_task(self._work(await self._queue.take()))
                     await asyncio.sleep(0)  # passes that are under way go first, or a start would open them all at once
         finally:
@@ -73,17 +84,17 @@ class Leader:
         else:
             self._queue.done(key, again)
         finally:
-            self._term.turns.release()
+            self._context.turns.release()
 
     def _resource(self, key: Key) -> Json | None:
         if profile := names.profile_of(key.name):
-            return self._term.cache.get(INFERENCE_PROFILE, Key(key.namespace, profile))
-        return self._term.cache.get(INFERENCE_MODEL, key)
+            return self._context.cache.get(INFERENCE_PROFILE, Key(key.namespace, profile))
+        return self._context.cache.get(INFERENCE_MODEL, key)
 
     def _reconciler(self, key: Key, body: Json) -> Reconciler | ProfileReconciler:
         if names.profile_of(key.name):
-            return ProfileReconciler(self._term, body)
-        return Reconciler(self._term, body, lambda: self._queue.add(key))
+            return ProfileReconciler(self._context, body)
+        return Reconciler(self._context, self._seeds, self._since, body, lambda: self._queue.add(key))
 
     async def _pass(self, key: Key) -> float | None:
         body = self._resource(key)

@@ -11,7 +11,7 @@ from triton_operator.api.base import Record, digest
 from triton_operator.api.models import File, ModelSpec, Source
 
 
-class Place(Record):
+class SourceLocation(Record):
     uri: str  # without its query
     query: str = ""  # a digest
     signed: bool = False
@@ -31,14 +31,14 @@ class Place(Record):
         return f"{self.uri}#{digest(terms)}" if any(terms) else self.uri
 
     @property
-    def claim(self) -> str | None:
+    def pvc(self) -> str | None:
         return self.parsed.top if self.parsed.scheme == "pvc" else None
 
 
-def place_of(written: Source | File) -> Place:
+def location_of(written: Source | File) -> SourceLocation:
     assert written.uri is not None
     uri = uris.parse(written.uri)
-    return Place(
+    return SourceLocation(
         uri=str(uri),
         query=_query_key(uri.query) if uri.query else "",
         signed=uri.is_signed,
@@ -48,9 +48,9 @@ def place_of(written: Source | File) -> Place:
     )
 
 
-def places_of(models: Iterable[ModelSpec]) -> list[Place]:
-    places = (place_of(written) for model in models for written in model.references())
-    return [place for _, place in sorted({place.key: place for place in places}.items())]
+def locations_of(models: Iterable[ModelSpec]) -> list[SourceLocation]:
+    locations = (location_of(written) for model in models for written in model.references())
+    return [location for _, location in sorted({location.key: location for location in locations}.items())]
 
 
 def queries_of(models: Iterable[ModelSpec]) -> dict[str, str]:

@@ -26,15 +26,17 @@ class Bench(Protocol):
 
 
 @dataclass(frozen=True)
-class Step:
+class ProfileProgress:
     model: str
-    doing: str
+    activity: str
     done: int = 0
     expected: int = 0  # a search does not know its length, so this is a guess that grows
 
 
 class Lab:
-    def __init__(self, task: Task, bench: Bench, checkpoint: Checkpoint, watch: Callable[[Step], None]) -> None:
+    def __init__(
+        self, task: Task, bench: Bench, checkpoint: Checkpoint, watch: Callable[[ProfileProgress], None]
+    ) -> None:
         self.task, self.goal, self.bench = task, task.goal, bench
         self.default = Variant(variant_name(task.model, None), {})
         self.variants = [self.default]
@@ -103,8 +105,8 @@ class Lab:
         if variant.failure:
             return None
         self._done += 1
-        doing = f"{variant.name} ({in_words(self.task.model, variant.patches)}) at {load}"
-        self._watch(Step(self.task.model, doing, self._done - 1, max(self._expected, self._done)))
+        activity = f"{variant.name} ({in_words(self.task.model, variant.patches)}) at {load}"
+        self._watch(ProfileProgress(self.task.model, activity, self._done - 1, max(self._expected, self._done)))
         try:
             variant.loaded = loaded = variant.loaded or await self._loaded(variant)
             if load.items > max(loaded.max_batch_size, 1):

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from triton_operator.api.base import Duration, PodCount, Written, rule
+from triton_operator.api.base import Duration, PodCount, SpecRecord, rule
 
 
-class Step(Written):
+class Step(SpecRecord):
     pods: PodCount
     """How many pods serve the candidate in this step: a number, or a percentage rounded up. At least 1."""
     hold: Duration = "0s"
@@ -16,7 +16,7 @@ class Step(Written):
     """Stay until promoted."""
 
 
-class Analysis(Written):
+class Analysis(SpecRecord):
     max_error_rate: float = Field(0.01, ge=0, le=1)
     """By how much the candidate's share of failed requests may exceed the last good revision's."""
     max_latency_ratio: float = Field(1.5, gt=0)
@@ -25,7 +25,7 @@ class Analysis(Written):
     """How many requests each side needs before a changed model is judged."""
 
 
-class Rollout(Written):
+class RolloutSpec(SpecRecord):
     model_config = rule(
         "!has(self.maxSurge) || !(string(self.maxSurge) in ['0', '0%'])"
         " || has(self.maxUnavailable) && !(string(self.maxUnavailable) in ['0', '0%'])",

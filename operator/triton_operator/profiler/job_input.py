@@ -14,7 +14,7 @@ STEP_LINE = "step: "
 RESULTS_LINE = "results: "
 
 
-class Brief(Record):
+class JobInput(Record):
     format: int = FORMAT
     spec: ProfileSpec
     revision: str
@@ -22,7 +22,7 @@ class Brief(Record):
     patience: float  # seconds without progress, for the models' files
     examples: dict[str, str] = Field(default_factory=dict)  # by model: the inputs of its first check, in JSON
 
-    def plan(self) -> plan.Plan:
+    def plan(self) -> plan.ProfilePlan:
         return plan.read("analyzerConfig", self.spec.analyzer_config, cpu=self.cpu, in_pod=True)
 
 

@@ -10,7 +10,7 @@ from triton_operator.protocol import FORMAT
 from triton_operator.protocol.manifest import Layout
 
 
-class State(Record):
+class AgentState(Record):
     format: int = FORMAT
     boot: str = ""
     serial: int = 0
@@ -21,15 +21,15 @@ class State(Record):
     required: list[str] | None = None  # the models that must stay ready; None until the pod first was
 
 
-class Memory:
+class StateFile:
     def __init__(self, file: Path) -> None:
         self._file = file
         self.lock = threading.RLock()
-        self.state = State.model_validate_json(file.read_bytes()) if file.exists() else State()
+        self.state = AgentState.model_validate_json(file.read_bytes()) if file.exists() else AgentState()
 
     def save(self, **changes: object) -> None:
         with self.lock:
-            if (state := self.state.but(**changes)) != self.state:
+            if (state := self.state.replace(**changes)) != self.state:
                 draft = self._file.with_suffix(".new")
                 draft.write_text(state.model_dump_json(by_alias=True))
                 draft.rename(self._file)
