@@ -11,12 +11,11 @@ import yaml
 from tests.profiler.standins import config
 from triton_operator import modelconfig
 from triton_operator.profiler.checkpoint import Checkpoint
-from triton_operator.profiler.conclusion import conclude
 from triton_operator.profiler.config import plan as plans
-from triton_operator.profiler.measurements import Lab
-from triton_operator.profiler.run import search
-from triton_operator.profiler.variants import Loaded, VariantError
-from triton_operator.profiler.windows import PHASES, Window, bucket, timed
+from triton_operator.profiler.measurements import MeasurementCache
+from triton_operator.profiler.run import search, summarize
+from triton_operator.profiler.variants import LoadedVariant, VariantError
+from triton_operator.profiler.windows import PHASES, Window, bucket, with_duration
 
 OVERHEAD = 0.001  # the server's, for each batch
 TURNAROUND = 0.0002  # the client's, for each request
@@ -68,7 +67,7 @@ def simulate(curve, settings, load, requests, tail=1):
         due=round(load.level * (now - began)) if load.by_rate else 0,
         server=server | dict.fromkeys(PHASES, 0),
     )
-    return timed(window, load, now - began)
+    return with_duration(window, load, now - began)
 
 
 class FakeBench:
@@ -78,29 +77,29 @@ class FakeBench:
         self.loads, self.measurements, self._tail = [], 0, tail
         self._curve, self._noise, self._fits, self._random = curve, noise, fits, random.Random(seed)
 
-    def holds(self, patches):
+    def is_loaded(self, patches):
         return self.loads[-1:] == [patches]
 
-    async def load(self, patches):
+    async def load_variant(self, patches):
         settings = modelconfig.overlay(self.bases["m"], patches.get("m", {}))
         if not self._fits(settings):
             raise VariantError("out of memory.")
         self._settings = settings
         self.loads.append(patches)
-        return Loaded.of("m", {"m": settings}, {"m": [1]})
+        return LoadedVariant.of("m", {"m": settings}, {"m": [1]})
 
-    async def measure(self, load, effort):
+    async def measure(self, load, policy):
         self.measurements += 1
-        requests = max(effort.requests, 100 if load.by_rate else 3 * int(load.level))
-        return [simulate(self._disturbed(), self._settings, load, requests, self._tail) for _ in range(effort.windows)]
+        requests = max(policy.requests, 100 if load.by_rate else 3 * int(load.level))
+        return [simulate(self._disturbed(), self._settings, load, requests, self._tail) for _ in range(policy.windows)]
 
     def _disturbed(self):
         curve, slower = self._curve, 1 + abs(self._random.gauss(0, self._noise))
         return type(curve)(curve.fixed * slower, curve.per_item * slower, curve.one_device)
 
 
-def tune(bench, checkpoint=None, **job):
+def tune(measurer, checkpoint=None, **job):
     plan = plans.read("job", yaml.safe_dump(job))
-    lab = Lab(plan.task("m"), bench, checkpoint or Checkpoint(None), lambda step: None)
-    asyncio.run(search(lab, plan))
-    return conclude(lab)
+    cache = MeasurementCache(plan.task("m"), measurer, checkpoint or Checkpoint(None), lambda step: None)
+    asyncio.run(search(cache, plan))
+    return summarize(cache)

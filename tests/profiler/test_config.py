@@ -6,7 +6,7 @@ import yaml
 from tests.cli import corpus
 from tests.cli.commands import lint, tritonctl
 from triton_operator.profiler.config import plan, sweeps
-from triton_operator.profiler.config.tasks import Search
+from triton_operator.profiler.config.tasks import SearchMode
 
 
 def task(text, model="m", **options):
@@ -44,12 +44,12 @@ def test_loads(text, by_rate, loads):
 @pytest.mark.parametrize(
     ("text", "search"),
     [
-        ("", Search.GUIDED),
-        ("run_config_search_mode: quick", Search.GUIDED),
-        ("run_config_search_mode: optuna", Search.GUIDED),
-        ("run_config_search_mode: brute", Search.BRUTE),
-        ("run_config_search_disable: true", Search.LISTED),
-        ("profile_models: {m: {model_config_parameters: {max_batch_size: 4}}}", Search.LISTED),
+        ("", SearchMode.GUIDED),
+        ("run_config_search_mode: quick", SearchMode.GUIDED),
+        ("run_config_search_mode: optuna", SearchMode.GUIDED),
+        ("run_config_search_mode: brute", SearchMode.BRUTE),
+        ("run_config_search_disable: true", SearchMode.LISTED),
+        ("profile_models: {m: {model_config_parameters: {max_batch_size: 4}}}", SearchMode.LISTED),
     ],
 )
 def test_which_search(text, search):
@@ -96,7 +96,7 @@ def test_a_models_block_replaces_the_shared_one_and_a_budget_loosens_no_limit():
           m: {constraints: {perf_latency: {max: 2.9}}, perf_analyzer_flags: {shape: "in:0:3,4"}}
     """
     own, other = task(text), task(text, "other")
-    assert list(map(str, own.goal.limits)) == ["p99 Latency at most 2.9 ms", "p99 Latency at most 50 ms"]
+    assert list(map(str, own.goal.constraints)) == ["p99 Latency at most 2.9 ms", "p99 Latency at most 50 ms"]
     assert own.goal.weights == {"perf_throughput": 0.7, "perf_latency_p99": 0.3}
     assert (own.flags.percentile, own.flags.shape) == (None, {"in:0": [3, 4]})
     assert (other.flags.percentile, other.goal.tags()) == (95, {"perf_throughput", "perf_latency_p99"})

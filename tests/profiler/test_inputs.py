@@ -7,19 +7,18 @@ from tests.cluster.models import tensor
 from tests.profiler.standins import config
 from triton_operator import modelconfig
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.config.flags import Flags
-from triton_operator.profiler.load.crew import shares
-from triton_operator.profiler.load.inputs import streams_for
-from triton_operator.profiler.load.orders import Order
+from triton_operator.profiler.config.schema import PerfFlags
+from triton_operator.profiler.load.inputs import input_streams
+from triton_operator.profiler.load.pool import LoadSpec, split_load
 
 WARMUP = {"name": "w", "inputs": {"x": {"data_type": "TYPE_INT32", "dims": [3], "zero_data": True}}}
 
 
 def sent(flags, data=None, example=None, **more):
     settings = config(input=[tensor("x", "TYPE_INT32", [-1]), tensor("extra") | {"optional": True}], **more)
-    flags = Flags.model_validate(flags | ({"input-data": "d.json"} if data else {}))
+    flags = PerfFlags.model_validate(flags | ({"input-data": "d.json"} if data else {}))
     given = {"d.json": data if isinstance(data, str) else json.dumps({"data": data})}
-    streams = streams_for(modelconfig.overlay(modelconfig.ModelConfig(), settings), flags, given, example)
+    streams = input_streams(modelconfig.overlay(modelconfig.ModelConfig(), settings), flags, given, example)
     assert all(list(item) == ["x"] for stream in streams for item in stream)
     return [[np.frombuffer(item["x"].data, np.int32).tolist() for item in stream] for stream in streams]
 
@@ -58,6 +57,6 @@ def test_data_that_does_not_fit_is_refused_before_a_request(flags, data, words):
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 8])
 def test_processes_share_a_load_and_no_sequence_id(workers):
-    parts = shares(Order("", [], streaming=False, lanes=5, rate=90, sequence_ids=range(1, 30)), workers)
-    assert (sum(part.lanes for part in parts), sum(part.rate for part in parts)) == (5, 90)
+    parts = split_load(LoadSpec("", [], streaming=False, concurrency=5, rate=90, sequence_ids=range(1, 30)), workers)
+    assert (sum(part.concurrency for part in parts), sum(part.rate for part in parts)) == (5, 90)
     assert sorted(number for part in parts for number in part.sequence_ids) == list(range(1, 30))

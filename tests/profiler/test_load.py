@@ -7,8 +7,8 @@ import pytest
 from tests.cli.commands import tritonctl
 from tests.cluster.models import tensor
 from tests.profiler.standins import Curve, config
-from triton_operator.profiler import conclusion
-from triton_operator.profiler.load import crew, generator
+from triton_operator.profiler import run
+from triton_operator.profiler.load import generator, pool
 
 pytestmark = pytest.mark.triton
 
@@ -47,8 +47,8 @@ def measure(desk, **models):
 
 
 def flags(**more):
-    brief = {"shape": "spec:80,1", "measurement-request-count": 10, "max-trials": 3}
-    return {"perf_analyzer_flags": brief | {key.replace("_", "-"): value for key, value in more.items()}}
+    job_input = {"shape": "spec:80,1", "measurement-request-count": 10, "max-trials": 3}
+    return {"perf_analyzer_flags": job_input | {key.replace("_", "-"): value for key, value in more.items()}}
 
 
 def test_the_figures_fit_each_other_under_every_kind_of_load(desk):
@@ -100,8 +100,8 @@ def test_the_users_data_arrives_in_requests_shared_memory_and_sequences(desk):
 def test_a_generator_that_is_the_limit_adds_processes_and_then_says_so(desk, monkeypatch):
     """The threshold is lowered, since on two cores the server leaves no process enough to reach it."""
     shared = []
-    monkeypatch.setattr(generator, "shares", lambda *args: shared.append(crew.shares(*args)) or shared[-1])
-    for module in (generator, conclusion):
+    monkeypatch.setattr(generator, "split_load", lambda *args: shared.append(pool.split_load(*args)) or shared[-1])
+    for module in (generator, run):
         monkeypatch.setattr(module, "SATURATED", 1e-6)
     monkeypatch.chdir(desk.folder)
     desk.model("m", Curve(20, 0).code())
@@ -110,6 +110,6 @@ def test_a_generator_that_is_the_limit_adds_processes_and_then_says_so(desk, mon
 
     assert "The load generator was itself the limit" in tritonctl("profile", "-f", "job.yaml").stderr
 
-    assert [[order.lanes for order in orders] for orders in shared[:3]] == [[4], [2, 2], [2, 1, 1]]
+    assert [[spec.concurrency for spec in specs] for specs in shared[:3]] == [[4], [2, 2], [2, 1, 1]]
     (row,) = desk.rows()
     assert float(row["Throughput (infer/sec)"]) * float(row["Avg Latency (ms)"]) == pytest.approx(4000, rel=0.2)

@@ -5,12 +5,12 @@ from collections import Counter
 import pytest
 
 from triton_operator.profiler import ranking
-from triton_operator.profiler.goal import Goal, Limit
 from triton_operator.profiler.metrics import ERRORS, P99, THROUGHPUT
-from triton_operator.profiler.variants import Loaded, Variant
-from triton_operator.profiler.windows import Effort, Load, Window, bucket, pooled
+from triton_operator.profiler.ranking import Constraint, Goal
+from triton_operator.profiler.variants import LoadedVariant, Variant
+from triton_operator.profiler.windows import ClientLoad, Window, WindowPolicy, bucket, pooled
 
-FASTEST = Goal(weights={THROUGHPUT: 1}, limits=[])
+FASTEST = Goal(weights={THROUGHPUT: 1}, constraints=[])
 
 
 def window(rate, milliseconds=10, errors=0):
@@ -18,10 +18,14 @@ def window(rate, milliseconds=10, errors=0):
     return Window(seconds=1, latencies={bucket(milliseconds / 1000): rate}, client=client, errors=errors)
 
 
-def point(name, *rates, instances=1, milliseconds=10, errors=0, final=True):
-    loaded = Loaded(identity=name, instances=instances, instance_group="", max_batch_size=8, largest_batch=1, delay=0)
+def point(name, *rates, instances=1, milliseconds=10, errors=0, confirmed=True):
+    loaded = LoadedVariant(
+        identity=name, instances=instances, instance_group="", max_batch_size=8, largest_batch=1, delay=0
+    )
     variant = Variant(name, {} if name == "default" else {"m": {}}, loaded)
-    return ranking.Point(variant, Load(1), [window(rate, milliseconds, errors) for rate in rates], final=final)
+    return ranking.MeasuredPoint(
+        variant, ClientLoad(1), [window(rate, milliseconds, errors) for rate in rates], confirmed=confirmed
+    )
 
 
 def order(points, goal=FASTEST):
@@ -37,7 +41,7 @@ def order(points, goal=FASTEST):
         ([point("one", 100), point("two", 104, instances=2)], "two one"),
         ([point("one", 90, 100, 110), point("two", 96, 106, 116, instances=2)], "one two"),
         ([point("default", 100), point("other", 101)], "default other"),
-        ([point("sure", 100), point("lucky", 120, final=False)], "sure lucky"),
+        ([point("sure", 100), point("lucky", 120, confirmed=False)], "sure lucky"),
         ([point("sound", 100), point("failing", 900, errors=1)], "sound failing"),
     ],
 )
@@ -46,27 +50,27 @@ def test_a_tie_goes_to_the_cheaper(points, expected):
 
 
 def test_what_breaks_a_limit_never_wins_and_the_nearest_comes_first():
-    goal = FASTEST.replace(limits=[Limit(tag=P99, side="max", value=20)])
+    goal = FASTEST.replace(constraints=[Constraint(tag=P99, side="max", value=20)])
     slow = [point("default", 900, milliseconds=90), point("near", 500, milliseconds=21)]
     assert order([*slow, point("good", 50)], goal) == "good near default"
     assert (order(slow, goal), ranking.winner(slow, goal)) == ("near default", None)
 
 
 def test_equality_passes_and_what_was_not_measured_does_not():
-    goal = FASTEST.replace(limits=[Limit(tag="gpu_used_memory", side="max", value=2.5)])
-    assert [bool(goal.broken({"gpu_used_memory": used})) for used in (2.5, 2.6)] == [False, True]
-    assert goal.broken({})
-    assert not FASTEST.replace(limits=[Limit(tag=ERRORS, side="max", value=1)]).broken({ERRORS: 0.5})
+    goal = FASTEST.replace(constraints=[Constraint(tag="gpu_used_memory", side="max", value=2.5)])
+    assert [bool(goal.violated({"gpu_used_memory": used})) for used in (2.5, 2.6)] == [False, True]
+    assert goal.violated({})
+    assert not FASTEST.replace(constraints=[Constraint(tag=ERRORS, side="max", value=1)]).violated({ERRORS: 0.5})
 
 
 def test_equal_weights_order_points_as_throughput_over_latency_does():
-    chance, goal = random.Random(1), Goal(weights={THROUGHPUT: 1, P99: 1}, limits=[])
+    chance, goal = random.Random(1), Goal(weights={THROUGHPUT: 1, P99: 1}, constraints=[])
     values = [{THROUGHPUT: chance.uniform(1, 999), P99: chance.uniform(1, 99)} for _ in range(200)]
     assert sorted(values, key=goal.score) == sorted(values, key=lambda each: each[THROUGHPUT] / each[P99])
 
 
 def test_a_gpu_objective_counts():
-    goal = Goal(weights={"gpu_used_memory": 1}, limits=[])
+    goal = Goal(weights={"gpu_used_memory": 1}, constraints=[])
     assert goal.score({"gpu_used_memory": 1000}) > goal.score({"gpu_used_memory": 9000})
 
 
@@ -89,4 +93,4 @@ def test_pooled_percentiles_are_those_of_all_the_requests():
     ],
 )
 def test_the_last_three_windows_must_agree(windows, stable):
-    assert Effort(1, 1, windows=3, tolerance=0.1).is_stable(windows) is stable
+    assert WindowPolicy(1, 1, windows=3, tolerance=0.1).is_stable(windows) is stable

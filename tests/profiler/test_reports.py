@@ -29,13 +29,13 @@ nv_inference_count{model="m",version="1"} 3
 
 
 @pytest.fixture(scope="module")
-def outcome():
+def result():
     return tune(FakeBench(Curve()), latency_budget=30, min_throughput=100, run_config_search_max_instance_count=2)
 
 
-def exported(folder, outcome, **job):
+def exported(folder, result, **job):
     (folder / "results").mkdir(exist_ok=True)
-    paths = export([outcome], plan.read("", json.dumps(job | {"export_path": str(folder)})).config)
+    paths = export([result], plan.read("", json.dumps(job | {"export_path": str(folder)})).config)
     return {path.name: path.read_text() for path in paths}
 
 
@@ -52,8 +52,8 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
-def test_the_csv_and_best_json_lead_with_the_winner(tmp_path, outcome):
-    files = exported(tmp_path, outcome)
+def test_the_csv_and_best_json_lead_with_the_winner(tmp_path, result):
+    files = exported(tmp_path, result)
     lines = files["metrics-model-inference.csv"].splitlines()
     assert lines[0] == (
         "Model,Batch,Concurrency,Model Config Path,Instance Group,Max Batch Size,Satisfies Constraints,"
@@ -67,17 +67,17 @@ def test_the_csv_and_best_json_lead_with_the_winner(tmp_path, outcome):
     assert best["config"]["instance_group"][0]["count"] == 2
 
 
-def test_the_page_stands_alone_and_has_the_limits_and_the_reported_variants(tmp_path, outcome):
-    ranked = list(outcome.best_rows())
-    page = Page(exported(tmp_path, outcome, num_configs_per_model=1, report_model_configs=ranked[1])["report.html"])
+def test_the_page_stands_alone_and_has_the_limits_and_the_reported_variants(tmp_path, result):
+    ranked = list(result.best_rows())
+    page = Page(exported(tmp_path, result, num_configs_per_model=1, report_model_configs=ranked[1])["report.html"])
     assert sum(tag == "section" and "id" in attributes for tag, attributes in page.tags) == 3
-    assert sum(tag == "circle" for tag, _ in page.tags) == len(outcome.rows) + 1
+    assert sum(tag == "circle" for tag, _ in page.tags) == len(result.rows) + 1
     assert {"p99 Latency at most 30 ms", "Throughput at least 100 infer/sec"} <= set(page.texts)
     assert not [each for _, each in page.tags if "src" in each or each.get("href", "#")[0] != "#"]
 
 
-def test_names_stay_text(tmp_path, outcome):
-    text = outcome.model_dump_json().replace('"m"', json.dumps(HOSTILE)).replace('"m_', json.dumps(HOSTILE)[:-1])
+def test_names_stay_text(tmp_path, result):
+    text = result.model_dump_json().replace('"m"', json.dumps(HOSTILE)).replace('"m_', json.dumps(HOSTILE)[:-1])
     files = exported(tmp_path, results.ModelResult.model_validate_json(text).replace(notes=[HOSTILE]))
     rows = list(csv.reader(files["metrics-model-inference.csv"].splitlines()))
     assert rows[1][0] == f"'{HOSTILE}"
@@ -86,23 +86,21 @@ def test_names_stay_text(tmp_path, outcome):
     assert ("script" in dict(page.tags), HOSTILE in page.texts) == (False, True)
 
 
-def test_gpu_figures_from_a_fake_metrics_page_reach_a_csv_that_a_later_run_removes(tmp_path, outcome):
+def test_gpu_figures_from_a_fake_metrics_page_reach_a_csv_that_a_later_run_removes(tmp_path, result):
     read = gauges.parse(TWO_GPUS)
-    on_gpus = outcome.replace(
-        gpus=read.gpus, rows=[row.replace(values=row.values | read.values) for row in outcome.rows]
-    )
+    on_gpus = result.replace(gpus=read.gpus, rows=[row.replace(values=row.values | read.values) for row in result.rows])
     row = next(csv.DictReader(exported(tmp_path, on_gpus)["metrics-model-gpu.csv"].splitlines()))
     columns = "GPU UUID", "GPU Memory Usage (MB)", "GPU Utilization (%)", "GPU Power Usage (W)"
     assert [row[each] for each in columns] == ["GPU-a GPU-b", "3000.0", "37.5", "100.0"]
-    exported(tmp_path, outcome)
+    exported(tmp_path, result)
     assert not (tmp_path / "results/metrics-model-gpu.csv").exists()
 
 
-def test_results_that_would_not_fit_a_configmap_lose_their_worst_rows(outcome):
-    assert Results.unpacked(Results(outcomes=[outcome]).packed()).outcomes == [outcome]
+def test_results_that_would_not_fit_a_configmap_lose_their_worst_rows(result):
+    assert Results.unpacked(Results(outcomes=[result]).packed()).outcomes == [result]
     chance = random.Random(0)
-    filler = [outcome.rows[-1].replace(values={str(n): chance.random() for n in range(20)}) for _ in range(5000)]
-    packed = Results(outcomes=[outcome.replace(rows=[*outcome.rows, *filler])]).packed()
+    filler = [result.rows[-1].replace(values={str(n): chance.random() for n in range(20)}) for _ in range(5000)]
+    packed = Results(outcomes=[result.replace(rows=[*result.rows, *filler])]).packed()
     (kept,) = Results.unpacked(packed).outcomes
-    assert (len(packed) <= results.LARGEST_PACKED, kept.winner) == (True, outcome.winner)
+    assert (len(packed) <= results.MAX_PACKED_BYTES, kept.winner) == (True, result.winner)
     assert "Only the best" in kept.notes[-1]

@@ -9,7 +9,7 @@ from tests.profiler.standins import Curve
 from triton_operator import modelconfig
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.metrics import P99, THROUGHPUT
-from triton_operator.profiler.windows import Load
+from triton_operator.profiler.windows import ClientLoad
 
 BOUNDS = {
     "run_config_search_max_instance_count": 4,
@@ -23,7 +23,7 @@ CURVES = [
 
 
 def undisturbed(curve, settings, clients):
-    return simulate(curve, settings, Load(clients), 6 * clients + 60).values(Load(clients))
+    return simulate(curve, settings, ClientLoad(clients), 6 * clients + 60).values(ClientLoad(clients))
 
 
 def true_best(curve, budget):
@@ -37,8 +37,8 @@ def true_best(curve, budget):
     return max(values[THROUGHPUT] for values in every() if values[P99] <= budget)
 
 
-def instances(outcome):
-    return outcome.variants[outcome.winner.variant].loaded.instances
+def instances(result):
+    return result.variants[result.winner.variant].loaded.instances
 
 
 @pytest.mark.parametrize("slack", [None, 2.7])
@@ -47,18 +47,18 @@ def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack)
     budget = slack and slack * curve.milliseconds(1) + 2
     best = true_best(curve, budget or 10**6)
     for seed in range(3):
-        bench = FakeBench(curve, noise=0.01, seed=seed)
-        outcome = tune(bench, latency_budget=budget, **BOUNDS)
-        real = undisturbed(curve, outcome.configs(outcome.winner.variant)["m"], int(outcome.winner.level))
+        measurer = FakeBench(curve, noise=0.01, seed=seed)
+        result = tune(measurer, latency_budget=budget, **BOUNDS)
+        real = undisturbed(curve, result.configs(result.winner.variant)["m"], int(result.winner.level))
         assert real[THROUGHPUT] >= 0.95 * best
         assert real[P99] <= (budget or 10**6)
-        assert (bench.measurements < 35, len(bench.loads) < 15) == (True, True)
+        assert (measurer.measurements < 35, len(measurer.loads) < 15) == (True, True)
 
 
 @pytest.mark.parametrize("tail", [1.3, 1.6, 2])
 def test_a_heavy_tail_leads_to_smaller_batches_and_not_to_giving_up(tail):
-    outcome = tune(FakeBench(Curve(10, 1), tail=tail), latency_budget=30, min_throughput=200, **BOUNDS)
-    assert outcome.winner.values[THROUGHPUT] >= 0.85 * true_best(Curve(10, 1), 30 / tail)
+    result = tune(FakeBench(Curve(10, 1), tail=tail), latency_budget=30, min_throughput=200, **BOUNDS)
+    assert result.winner.values[THROUGHPUT] >= 0.85 * true_best(Curve(10, 1), 30 / tail)
 
 
 def test_instances_that_gain_nothing_are_not_kept():
@@ -66,15 +66,15 @@ def test_instances_that_gain_nothing_are_not_kept():
 
 
 def test_a_latency_objective_with_a_least_throughput():
-    outcome = tune(FakeBench(Curve(10, 1)), objectives=[P99], min_throughput=500, **BOUNDS)
-    assert outcome.winner.values[THROUGHPUT] >= 500
-    assert outcome.winner.values[P99] < 15  # four batches of two
+    result = tune(FakeBench(Curve(10, 1)), objectives=[P99], min_throughput=500, **BOUNDS)
+    assert result.winner.values[THROUGHPUT] >= 500
+    assert result.winner.values[P99] < 15  # four batches of two
 
 
 def test_the_search_stays_below_what_does_not_load():
-    outcome = tune(FakeBench(Curve(10, 1), fits=lambda settings: settings.instance_group[0].count < 3), **BOUNDS)
-    assert instances(outcome) == 2
-    assert [each.failure for each in outcome.variants.values() if each.failure] == ["out of memory."]
+    result = tune(FakeBench(Curve(10, 1), fits=lambda settings: settings.instance_group[0].count < 3), **BOUNDS)
+    assert instances(result) == 2
+    assert [each.failure for each in result.variants.values() if each.failure] == ["out of memory."]
 
 
 def test_max_batch_size_grows_as_far_as_it_loads_and_is_never_lowered():
@@ -85,28 +85,28 @@ def test_max_batch_size_grows_as_far_as_it_loads_and_is_never_lowered():
 
 
 def test_a_request_rate_is_searched_up_to_the_budget():
-    outcome = tune(FakeBench(Curve(10, 1)), request_rate_search_enable=True, latency_budget=25, **BOUNDS)
-    assert all(row.by_rate for row in outcome.rows)
-    assert outcome.winner.values[THROUGHPUT] > 900
+    result = tune(FakeBench(Curve(10, 1)), request_rate_search_enable=True, latency_budget=25, **BOUNDS)
+    assert all(row.by_rate for row in result.rows)
+    assert result.winner.values[THROUGHPUT] > 900
 
 
 def test_a_rate_that_is_not_kept_up_with_does_not_pass():
-    outcome = tune(FakeBench(Curve(10, 1)), run_config_search_disable=True, request_rate=[40, 70, 120])
-    assert [(row.level, row.passes) for row in outcome.rows] == [(70, True), (40, True), (120, False)]
+    result = tune(FakeBench(Curve(10, 1)), run_config_search_disable=True, request_rate=[40, 70, 120])
+    assert [(row.level, row.passes) for row in result.rows] == [(70, True), (40, True), (120, False)]
 
 
 def test_brute_tries_the_whole_grid():
-    outcome = tune(FakeBench(Curve(10, 1)), run_config_search_mode="brute", **BOUNDS)
-    grid = [(each.loaded.instances, each.loaded.max_batch_size) for each in list(outcome.variants.values())[1:]]
+    result = tune(FakeBench(Curve(10, 1)), run_config_search_mode="brute", **BOUNDS)
+    grid = [(each.loaded.instances, each.loaded.max_batch_size) for each in list(result.variants.values())[1:]]
     assert sorted(grid) == list(itertools.product((1, 2, 3, 4), (1, 2, 4, 8)))
-    assert outcome.overlays["m"] == {"instance_group": [{"kind": "KIND_CPU", "count": 4}], "dynamic_batching": {}}
+    assert result.overlays["m"] == {"instance_group": [{"kind": "KIND_CPU", "count": 4}], "dynamic_batching": {}}
 
 
 def test_only_the_listed_loads_are_reported_and_equal_variants_are_measured_once():
     sweep = {"model_config_parameters": {"version_policy": {"specific": {"versions": [[1]]}}}}
-    outcome = tune(FakeBench(Curve(), noise=0.1), concurrency=[1, 3], profile_models={"m": sweep})
-    default, pinned = ({row.level: row.values for row in outcome.rows if row.variant == n} for n in outcome.variants)
-    assert (default, outcome.is_unchanged, outcome.ties) == (pinned, True, ["m_config_0"])
+    result = tune(FakeBench(Curve(), noise=0.1), concurrency=[1, 3], profile_models={"m": sweep})
+    default, pinned = ({row.level: row.values for row in result.rows if row.variant == n} for n in result.variants)
+    assert (default, result.is_unchanged, result.ties) == (pinned, True, ["m_config_0"])
     assert {row.level for row in tune(FakeBench(Curve()), concurrency=[3, 5]).rows} == {3, 5}
 
 
@@ -116,7 +116,7 @@ def test_a_run_resumes_from_any_byte_of_its_checkpoint(tmp_path):
     saved, needed = file.read_bytes(), []
     for length in (0, len(saved) // 3, len(saved) - 1, len(saved)):
         file.write_bytes(saved[:length])
-        bench = FakeBench(Curve())
-        assert tune(bench, Checkpoint(file), **BOUNDS) == whole
-        needed.append(bench.measurements)
+        measurer = FakeBench(Curve())
+        assert tune(measurer, Checkpoint(file), **BOUNDS) == whole
+        needed.append(measurer.measurements)
     assert first.measurements == needed[0] > needed[1] > needed[2] > needed[3] == 0

@@ -10,16 +10,16 @@ from pydantic import Field, ValidationError
 
 from triton_operator.api.base import Record
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.variants import Loaded
+from triton_operator.profiler.variants import LoadedVariant
 from triton_operator.profiler.windows import Window
 
 FORMAT = 1
 
 
-class Entry(Record):
+class CheckpointEntry(Record):
     format: int = FORMAT
     key: str
-    loaded: Loaded | None = None
+    loaded: LoadedVariant | None = None
     windows: list[Window] = Field(default_factory=list)
 
 
@@ -27,24 +27,24 @@ class Checkpoint:
     def __init__(self, path: Path | None, *, fresh: bool = False) -> None:
         """With no path, it is kept only in memory."""
         self._path = path
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, CheckpointEntry] = {}
         if path and fresh:
             path.unlink(missing_ok=True)
         if path and path.exists():
             for line in path.read_bytes().splitlines():
                 with suppress(ValidationError):  # a line that a kill has cut short
-                    if (entry := Entry.model_validate_json(line)).format == FORMAT:
+                    if (entry := CheckpointEntry.model_validate_json(line)).format == FORMAT:
                         self._entries[entry.key] = entry
         self._earlier = {key for key, entry in self._entries.items() if entry.windows}
         self.reused = 0
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> CheckpointEntry | None:
         if key in self._earlier:
             self._earlier.remove(key)
             self.reused += 1
         return self._entries.get(key)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: CheckpointEntry) -> None:
         self._entries[entry.key] = entry
         if self._path is None:
             return
@@ -53,5 +53,5 @@ class Checkpoint:
             with self._path.open("a", encoding="utf-8") as file:
                 file.write("\n" + entry.model_dump_json(by_alias=True, exclude_none=True))
         except OSError as error:
-            mend = "Set checkpoint_directory to a folder that can be written"
-            raise ProfileError(f"{self._path} cannot be written: {error.strerror}. {mend}.") from None
+            fix = "Set checkpoint_directory to a folder that can be written"
+            raise ProfileError(f"{self._path} cannot be written: {error.strerror}. {fix}.") from None

@@ -19,7 +19,7 @@ class JobInput(Record):
     spec: ProfileSpec
     revision: str
     cpu: bool
-    patience: float  # seconds without progress, for the models' files
+    fetch_timeout: float = Field(alias="patience")  # seconds that the download may go without progress
     examples: dict[str, str] = Field(default_factory=dict)  # by model: the inputs of its first check, in JSON
 
     def plan(self) -> plan.ProfilePlan:

@@ -17,25 +17,25 @@ from triton_operator.workloads import flags, profile_job
 from triton_operator.workloads.template import AgentImage
 
 
-class Launch(NamedTuple):
+class JobObjects(NamedTuple):
     config_map: Json
     job: Json
 
 
-def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: AgentImage) -> Launch:
+def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: AgentImage) -> JobObjects:
     """`spec` is the InferenceModel's as it is now, which may be ahead of the revision."""
     if sum(len(text.encode()) for text in profile.spec.input_data.values()) > MAX_INPUT_BYTES:
         raise ProfileError("inputData is larger than 512 KiB. Put the files in the model's folder, or on a claim.")
     served = Spec.model_validate(revision.spec, extra="ignore")
-    brief = JobInput(
+    job_input = JobInput(
         spec=profile.spec,
         revision=revision.id,
         cpu=profile.spec.cpu or context_of(served).gpus == 0,
-        patience=seconds(spec.rollout.progress_deadline),
+        fetch_timeout=seconds(spec.rollout.progress_deadline),
         examples={name: _example(model.checks[0]) for name, model in served.models.items() if model.checks},
     )
     try:
-        plan = brief.plan()
+        plan = job_input.plan()
     except InvalidPlanError as error:
         raise ProfileError(str(error)) from None
     known = [model.name for model in revision.models]
@@ -49,11 +49,11 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: Age
     stage = layouts.stage_of(revision)
     manifest, texts = layouts.catalogue([stage], [revision])
     data = layouts.config_map_data(manifest.replace(start={revision.template.id: stage.layout.id}), texts)
-    needed = dict.fromkeys(flag for task in (first, *others) for flag in task.flags_for([]))
+    needed = dict.fromkeys(flag for task in (first, *others) for flag in task.triton_flags([]))
     had = set(map(flags.flag_name, [*revision.template.flags, *served.server.args]))
     added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in had]
-    return Launch(
-        profile_job.config_map(profile, data | {profile_job.JOB_INPUT_KEY: json.dumps(brief.dump())}),
+    return JobObjects(
+        profile_job.config_map(profile, data | {profile_job.JOB_INPUT_KEY: json.dumps(job_input.dump())}),
         profile_job.job(profile, revision.id, revision.template, image, added, first.environment),
     )
 

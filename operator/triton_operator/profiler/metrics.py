@@ -1,6 +1,7 @@
 """What is measured, under Model Analyzer's tags and headers."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 Values = Mapping[str, float]
@@ -54,3 +55,44 @@ METRICS = {
 }
 OLD_TAGS = {"perf_latency": P99}
 TOKEN_TAGS = ("output_token_throughput", "time_to_first_token_", "inter_token_latency_")
+
+
+PARAMETER_COLUMN = "backend_parameter/"
+
+_HEADERS = {
+    "model_name": "Model",
+    "gpu_uuid": "GPU UUID",
+    "batch_size": "Batch",
+    "concurrency": "Concurrency",
+    "request_rate": "Request Rate",
+    "model_config_path": "Model Config Path",
+    "instance_group": "Instance Group",
+    "max_batch_size": "Max Batch Size",
+    "satisfies_constraints": "Satisfies Constraints",
+    **{tag: metric.header for tag, metric in METRICS.items()},
+    **{old: METRICS[tag].header for old, tag in OLD_TAGS.items()},
+}
+
+_VARIANT_COLUMNS = ["batch_size", "concurrency", "model_config_path", "instance_group"]
+INFERENCE_COLUMNS = ["model_name", *_VARIANT_COLUMNS, "max_batch_size", "satisfies_constraints", THROUGHPUT, P99]
+GPU_COLUMNS = [
+    "model_name",
+    "gpu_uuid",
+    *_VARIANT_COLUMNS,
+    "satisfies_constraints",
+    "gpu_used_memory",
+    "gpu_utilization",
+    "gpu_power_usage",
+]
+
+
+def column_header(field: str) -> str | None:
+    return field.removeprefix(PARAMETER_COLUMN) if field.startswith(PARAMETER_COLUMN) else _HEADERS.get(field)
+
+
+def unknown_columns(fields: Iterable[str]) -> dict[str, str]:
+    def why(field: str) -> str:
+        close = difflib.get_close_matches(field[:100], _HEADERS, n=1, cutoff=0.8)
+        return f"there is no such column; did you mean {close[0]}?" if close else "there is no such column"
+
+    return {field: why(field) for field in fields if column_header(field) is None}

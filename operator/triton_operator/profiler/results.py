@@ -8,36 +8,36 @@ from pydantic import Field
 from triton_operator import modelconfig
 from triton_operator.api.base import Json, Record
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.profiler.goal import Goal
 from triton_operator.profiler.metrics import P99, THROUGHPUT
-from triton_operator.profiler.variants import Loaded, in_words
-from triton_operator.profiler.windows import Load
+from triton_operator.profiler.ranking import Goal
+from triton_operator.profiler.variants import LoadedVariant, describe
+from triton_operator.profiler.windows import ClientLoad
 
 FORMAT = 1
-LARGEST_PACKED = 700_000  # a ConfigMap holds 1 MiB
-_LARGEST_UNPACKED = 2**27
+MAX_PACKED_BYTES = 700_000  # a ConfigMap holds 1 MiB
+_MAX_UNPACKED_BYTES = 2**27
 
 
-class Row(Record):
+class ResultRow(Record):
     variant: str
     level: float
     items: int
     by_rate: bool
     values: dict[str, float]
     passes: bool
-    final: bool
+    confirmed: bool = Field(alias="final")
 
     @property
-    def load(self) -> Load:
-        return Load(self.level, self.items, self.by_rate)
+    def load(self) -> ClientLoad:
+        return ClientLoad(self.level, self.items, self.by_rate)
 
     def __str__(self) -> str:
         return f"{self.values[THROUGHPUT]:.1f} infer/sec with a p99 of {self.values[P99]:.1f} ms, at {self.load}"
 
 
-class Tried(Record):
+class VariantResult(Record):
     patches: dict[str, Json]
-    loaded: Loaded | None = None
+    loaded: LoadedVariant | None = None
     failure: str = ""
 
 
@@ -48,8 +48,8 @@ class ModelResult(Record):
     goal: Goal
     error: str = ""
     bases: dict[str, str] = Field(default_factory=dict)  # config.pbtxt, of it and its members
-    variants: dict[str, Tried] = Field(default_factory=dict)
-    rows: list[Row] = Field(default_factory=list)  # by variant, the best first
+    variants: dict[str, VariantResult] = Field(default_factory=dict)
+    rows: list[ResultRow] = Field(default_factory=list)  # by variant, the best first
     ties: list[str] = Field(default_factory=list)  # variants that cannot be told from the winner
     overlays: dict[str, Json] = Field(default_factory=dict)  # the winner's, to commit
     notes: list[str] = Field(default_factory=list)
@@ -57,21 +57,21 @@ class ModelResult(Record):
     seconds: float = 0
 
     @property
-    def winner(self) -> Row | None:
+    def winner(self) -> ResultRow | None:
         return self.rows[0] if self.rows and self.rows[0].passes else None
 
     @property
     def is_unchanged(self) -> bool:
         return self.winner is not None and not self.variants[self.winner.variant].patches
 
-    def best_rows(self) -> dict[str, Row]:
-        best: dict[str, Row] = {}
+    def best_rows(self) -> dict[str, ResultRow]:
+        best: dict[str, ResultRow] = {}
         for row in self.rows:
             best.setdefault(row.variant, row)
         return best
 
     def settings(self, variant: str) -> str:
-        return in_words(self.model, self.variants[variant].patches)
+        return describe(self.model, self.variants[variant].patches)
 
     def configs(self, variant: str) -> dict[str, ModelConfig]:
         patches = self.variants[variant].patches
@@ -84,14 +84,16 @@ class ModelResult(Record):
         first, default = self.rows[0], self.best_rows().get(next(iter(self.variants)))
         named = f"{first.variant} ({self.settings(first.variant)})"
         if not first.passes:
-            broken = " and ".join(map(str, self.goal.broken(first.values)))
-            return [f"No variant meets the constraints. The nearest is {named}: {first}. It misses {broken}."]
-        said = [f"Its own config is the best: {first}." if self.is_unchanged else f"The best is {named}: {first}."]
+            violated = " and ".join(map(str, self.goal.violated(first.values)))
+            return [f"No variant meets the constraints. The nearest is {named}: {first}. It misses {violated}."]
+        sentences = [f"Its own config is the best: {first}." if self.is_unchanged else f"The best is {named}: {first}."]
         if self.ties:
-            said.append(f"It ties with {', '.join(self.ties[:5])}, and is the cheapest of them.")
+            sentences.append(f"It ties with {', '.join(self.ties[:5])}, and is the cheapest of them.")
         if default and not self.is_unchanged:
-            said.append(f"Its own config gives {default}{'' if default.passes else ', and breaks the constraints'}.")
-        return said
+            sentences.append(
+                f"Its own config gives {default}{'' if default.passes else ', and breaks the constraints'}."
+            )
+        return sentences
 
 
 class Results(Record):
@@ -101,10 +103,10 @@ class Results(Record):
 
     def packed(self) -> str:
         """Short enough for a line of a log, and for a ConfigMap: if need be, without the worst rows."""
-        results, most = self, max((len(outcome.rows) for outcome in self.outcomes), default=0)
+        results, most = self, max((len(result.rows) for result in self.outcomes), default=0)
         while (
             len(text := base64.b64encode(zlib.compress(results.model_dump_json(by_alias=True).encode())))
-            > LARGEST_PACKED
+            > MAX_PACKED_BYTES
         ):
             if (most := most // 2) == 0:
                 return Results(error="the results are too large to store. Profile fewer models at once.").packed()
@@ -118,7 +120,7 @@ class Results(Record):
     def unpacked(text: str) -> "Results":
         """Raises ValueError."""
         try:
-            data = zlib.decompressobj().decompress(base64.b64decode(text), _LARGEST_UNPACKED)
+            data = zlib.decompressobj().decompress(base64.b64decode(text), _MAX_UNPACKED_BYTES)
         except zlib.error as error:
             raise ValueError(str(error)) from None
         results = Results.model_validate_json(data)

@@ -8,7 +8,7 @@ from triton_operator.api.status import Condition
 from triton_operator.profiler.metrics import P99, THROUGHPUT
 from triton_operator.profiler.results import Results
 
-LONGEST_MESSAGE = 4096
+MAX_MESSAGE_LENGTH = 4096
 
 ProfileState = Literal["Ready", "Reconciling", "Stalled"]
 
@@ -23,7 +23,7 @@ def in_state(profile: InferenceProfile, state: ProfileState, reason: str, messag
             type=kind,
             status=status,
             reason=reason,
-            message=message[:LONGEST_MESSAGE],
+            message=message[:MAX_MESSAGE_LENGTH],
             last_transition_time=since.get((kind, status), timestamp(now, "seconds")),
             observed_generation=generation,
         )
@@ -43,15 +43,17 @@ def finished(profile: InferenceProfile, results: Results, now: float) -> Profile
             throughput=round(row.values[THROUGHPUT], 1),
             latency_p99_ms=round(row.values[P99], 2),
         )
-        for outcome in results.outcomes
-        if (row := outcome.winner)
-        for model, overlay in outcome.overlays.items()
+        for result in results.outcomes
+        if (row := result.winner)
+        for model, overlay in result.overlays.items()
     }
-    lost = [outcome for outcome in results.outcomes if not outcome.winner]
-    message = " ".join([results.error, *(f"{o.model}: {o.verdict()[0]}" for o in lost or results.outcomes)]).strip()
-    if results.error or any(outcome.error for outcome in lost):
+    without_winner = [result for result in results.outcomes if not result.winner]
+    message = " ".join(
+        [results.error, *(f"{o.model}: {o.verdict()[0]}" for o in without_winner or results.outcomes)]
+    ).strip()
+    if results.error or any(result.error for result in without_winner):
         status = in_state(profile, "Stalled", "ProfileFailed", message, now)
-    elif lost:
+    elif without_winner:
         status = in_state(profile, "Stalled", "ConstraintsNotMet", message, now)
     else:
         status = in_state(profile, "Ready", "Profiled", message, now)

@@ -11,16 +11,17 @@ from triton_operator.api import names
 from triton_operator.api.base import Json, Record, digest
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.modelconfig.proto import enum_name
-from triton_operator.profiler.config.tasks import Patches
 from triton_operator.protocol.server_state import instances_of
 from triton_operator.revisions.pinning import copy_of
+
+Patches = dict[str, Json]  # by model: a variant of an ensemble changes its members
 
 
 class VariantError(Exception):
     """This variant cannot be used. Others may be."""
 
 
-class Loaded(Record):
+class LoadedVariant(Record):
     """What a server said of a variant that it had loaded."""
 
     identity: str  # equal for variants that are written differently, and come to the same
@@ -32,11 +33,13 @@ class Loaded(Record):
     versions: list[int] = Field(default_factory=list)
 
     @staticmethod
-    def of(model: str, configs: Mapping[str, ModelConfig], versions: Mapping[str, list[int]]) -> "Loaded":
+    def of(model: str, configs: Mapping[str, ModelConfig], versions: Mapping[str, list[int]]) -> "LoadedVariant":
         groups = [group for config in configs.values() for group in config.instance_group]
         batchers = [config.dynamic_batching for config in configs.values()]
-        return Loaded(
-            identity=digest({name: [_essence(config), versions.get(name)] for name, config in configs.items()}, 16),
+        return LoadedVariant(
+            identity=digest(
+                {name: [_comparable_text(config), versions.get(name)] for name, config in configs.items()}, 16
+            ),
             instances=sum(map(instances_of, configs.values())),
             instance_group=" + ".join(f"{g.count}:{enum_name(g, 'kind').removeprefix('KIND_')}" for g in groups),
             max_batch_size=configs[model].max_batch_size,
@@ -50,7 +53,7 @@ class Loaded(Record):
 class Variant:
     name: str
     patches: Patches
-    loaded: Loaded | None = None
+    loaded: LoadedVariant | None = None
     failure: str = ""
 
     @property
@@ -64,7 +67,7 @@ def variant_name(model: str, number: int | None) -> str:
     return f"{model}_config_{'default' if number is None else number}"
 
 
-def _essence(config: ModelConfig) -> str:
+def _comparable_text(config: ModelConfig) -> str:
     rest = copy_of(config)
     rest.ClearField("version_policy")
     rest.parameters.pop(names.MARKER, None)
@@ -73,7 +76,7 @@ def _essence(config: ModelConfig) -> str:
     return modelconfig.to_text(rest)
 
 
-def as_on_cpu(patches: Patches, models: list[str] | None) -> Patches:
+def patches_on_cpu(patches: Patches, models: list[str] | None) -> Patches:
     """With the instance groups of these models, or with None of all, moved to the CPU."""
 
     def moved(group: Json) -> Json:
@@ -89,14 +92,14 @@ def as_on_cpu(patches: Patches, models: list[str] | None) -> Patches:
     }
 
 
-def base_on_cpu(config: ModelConfig) -> ModelConfig:
+def config_on_cpu(config: ModelConfig) -> ModelConfig:
     if config.HasField("ensemble_scheduling"):
         return config
     groups = {"instance_group": modelconfig.to_dict(config).get("instance_group", [])}
-    return modelconfig.overlay(config, as_on_cpu({"": groups}, None)[""])
+    return modelconfig.overlay(config, patches_on_cpu({"": groups}, None)[""])
 
 
-def in_words(model: str, patches: Patches) -> str:
+def describe(model: str, patches: Patches) -> str:
     parts = []
     for name, patch in patches.items():
         settings = ", ".join(_settings(patch, ""))

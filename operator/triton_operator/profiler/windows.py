@@ -10,7 +10,7 @@ from pydantic import Field
 
 from triton_operator.api.base import Record
 from triton_operator.profiler import metrics
-from triton_operator.profiler.config.flags import Flags
+from triton_operator.profiler.config.schema import PerfFlags
 
 K = TypeVar("K")
 
@@ -22,7 +22,7 @@ _STEP = math.log(1.004)  # so a percentile is within 0.2% of a request's real la
 _PEAKS = ("gpu_used_memory", "cpu_used_ram")
 
 
-class Load(NamedTuple):
+class ClientLoad(NamedTuple):
     level: float  # requests in flight, or requests a second
     items: int = 1  # in each request
     by_rate: bool = False
@@ -59,7 +59,7 @@ class Window(Record):
                 return math.exp(number * _STEP)
         return 0
 
-    def values(self, load: Load) -> dict[str, float]:
+    def values(self, load: ClientLoad) -> dict[str, float]:
         """Only for a window in which something was answered."""
         each = 1000 / self.requests
         values = {
@@ -107,7 +107,7 @@ def pooled(windows: Sequence[Window]) -> Window:
     )
 
 
-def timed(window: Window, load: Load, elapsed: float) -> Window:
+def with_duration(window: Window, load: ClientLoad, elapsed: float) -> Window:
     """Answers come in batches, so a short window holds one batch more or less by chance.
 
     With a fixed number of clients, the time that each took for its whole requests has no such steps.
@@ -120,22 +120,22 @@ def timed(window: Window, load: Load, elapsed: float) -> Window:
 
 
 @dataclass(frozen=True)
-class Effort:
+class WindowPolicy:
     seconds: float  # a window takes at least this long, and has at least this many requests
     requests: int
     windows: int = 1  # this many in a row must agree
-    most_windows: int = 1
+    max_windows: int = 1
     tolerance: float = 0
     percentile: int | None = None
 
     @staticmethod
-    def steady(flags: Flags) -> "Effort":
+    def stable(flags: PerfFlags) -> "WindowPolicy":
         by_time = flags.measurement_mode == "time_windows"
-        return Effort(
+        return WindowPolicy(
             seconds=(flags.measurement_interval or (5000 if by_time else 250)) / 1000,
             requests=1 if by_time else flags.measurement_request_count,
             windows=min(STABLE_WINDOWS, flags.max_trials),
-            most_windows=flags.max_trials,
+            max_windows=flags.max_trials,
             tolerance=flags.stability_percentage / 100,
             percentile=flags.percentile,
         )
@@ -151,5 +151,5 @@ class Effort:
         return all(max(each) <= min(each) * (1 + self.tolerance) for each in (rates, latencies))
 
 
-PROBE = Effort(seconds=0.05, requests=3)
-SCREEN = Effort(seconds=0.25, requests=8)
+PROBE = WindowPolicy(seconds=0.05, requests=3)
+SCREENING = WindowPolicy(seconds=0.25, requests=8)

@@ -7,20 +7,20 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
 
-MOST_LOADS = 1024
+MAX_LOADS = 1024
 
 
 def unknown_key(key: str, known: Iterable[str], what: str = "key") -> PydanticCustomError:
     known = sorted(known)
     close = difflib.get_close_matches(key[:100], known, n=1)
-    mend = f"Did you mean {close[0]}?" if close else "Remove it."
+    fix = f"Did you mean {close[0]}?" if close else "Remove it."
     if not close and len(known) < 25:
-        mend = f"Use one of: {', '.join(known)}."
-    message = f'there is no {what} "{key[:100]}". {mend}'
+        fix = f"Use one of: {', '.join(known)}."
+    message = f'there is no {what} "{key[:100]}". {fix}'
     return PydanticCustomError("unknown", "{message}", {"key": key, "message": message})
 
 
-class Block(BaseModel):
+class ConfigBlock(BaseModel):
     """Validation takes a dict as its context, and collects in it the keys that were ignored."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True, allow_inf_nan=False)
@@ -51,13 +51,13 @@ def comma_list(given: Any) -> list[Any]:
 def _numbers(given: Any) -> list[Any]:
     if not isinstance(given, dict):
         return comma_list(given)
-    if stray := given.keys() - {"start", "stop", "step"}:
-        raise unknown_key(min(stray), ("start", "stop", "step"))
+    if unknown := given.keys() - {"start", "stop", "step"}:
+        raise unknown_key(min(unknown), ("start", "stop", "step"))
     start, stop, step = given.get("start"), given.get("stop"), given.get("step", 1)
     if not (isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and start <= stop and step > 0):
         raise ValueError("a range needs whole numbers, with start <= stop and step > 0")
-    if (stop - start) // step >= MOST_LOADS:
-        raise ValueError(f"a range may have {MOST_LOADS} values. Use a larger step")
+    if (stop - start) // step >= MAX_LOADS:
+        raise ValueError(f"a range may have {MAX_LOADS} values. Use a larger step")
     return list(range(start, stop + 1, step))
 
 
@@ -77,8 +77,8 @@ def _ascending(numbers: list[Any]) -> list[Any]:
 
 Count = Annotated[int, Field(ge=1, le=65536)]
 Rate = Annotated[float, Field(gt=0, le=10**6)]
-Counts = Annotated[list[Count], Field(max_length=MOST_LOADS), BeforeValidator(_numbers), AfterValidator(_ascending)]
-Rates = Annotated[list[Rate], Field(max_length=MOST_LOADS), BeforeValidator(_numbers), AfterValidator(_ascending)]
+Counts = Annotated[list[Count], Field(max_length=MAX_LOADS), BeforeValidator(_numbers), AfterValidator(_ascending)]
+Rates = Annotated[list[Rate], Field(max_length=MAX_LOADS), BeforeValidator(_numbers), AfterValidator(_ascending)]
 CountRange = Annotated[Counts, BeforeValidator(_colon_range)]
 RateRange = Annotated[Rates, BeforeValidator(_colon_range)]
 Names = Annotated[list[str], BeforeValidator(comma_list)]

@@ -13,8 +13,8 @@ from triton_operator.documents.yaml_reader import YamlDocument
 from triton_operator.modelconfig import ConfigError, FieldPath
 from triton_operator.profiler.config.base import comma_list
 from triton_operator.profiler.config.schema import AnalyzerConfig, by_name
-from triton_operator.profiler.config.tasks import Task, task_for
-from triton_operator.profiler.reports import columns
+from triton_operator.profiler.config.tasks import ProfileTask, task_for
+from triton_operator.profiler.metrics import unknown_columns
 
 _ONLY_REMOTE = ("triton_grpc_endpoint", "triton_metrics_url")
 _ONLY_OWN = ("triton_server_flags", "triton_server_environment")
@@ -24,7 +24,7 @@ _NOT_IN_A_POD = ("model_repository", "triton_launch_mode", "checkpoint_directory
 
 class InvalidPlanError(Exception):
     def __init__(self, notes: list[Diagnostic]) -> None:
-        super().__init__(" ".join(f"{note.position}: {note.message}" for note in notes))
+        super().__init__(" ".join(f"{each.position}: {each.message}" for each in notes))
         self.notes = notes
 
 
@@ -34,7 +34,7 @@ class ProfilePlan:
     cpu: bool
     ignored: dict[str, str]  # key -> why
 
-    def task(self, model: str) -> Task:
+    def task(self, model: str) -> ProfileTask:
         return task_for(model, self.config, {}, cpu=self.cpu)
 
 
@@ -49,12 +49,12 @@ def read(
         for model in config.profile_models or ["each model"]:
             task_for(model, config, ignored, cpu=cpu)
     except ValidationError as error:
-        faults = dict(map(_explained, error.errors()))
-        raise InvalidPlanError([_note(label, document, *fault) for fault in faults.items()][:10]) from None
+        errors = dict(map(_explain, error.errors()))
+        raise InvalidPlanError([_diagnostic(label, document, *each) for each in errors.items()][:10]) from None
     except ConfigError as error:
-        raise InvalidPlanError([_note(label, document, error.field, error.message)]) from None
-    ignored |= _out_of_place(config, in_pod=in_pod)
-    ignored |= columns.unknown([*config.inference_output_fields, *config.gpu_output_fields])
+        raise InvalidPlanError([_diagnostic(label, document, error.field, error.message)]) from None
+    ignored |= _unused_keys(config, in_pod=in_pod)
+    ignored |= unknown_columns([*config.inference_output_fields, *config.gpu_output_fields])
     return ProfilePlan(config, cpu, ignored)
 
 
@@ -76,13 +76,13 @@ def _document(label: str, text: str) -> YamlDocument:
     if len(documents) > 1 or not isinstance(documents[0].data, dict):
         message = "this is not a Model Analyzer config, which is one mapping with keys such as profile_models."
         raise InvalidPlanError([Diagnostic.error(label, documents[-1].line(()), "schema", message)])
-    if repeated := [note for note in documents[0].notes if note.rule == "key-repeated"]:
+    if repeated := [each for each in documents[0].notes if each.rule == "key-repeated"]:
         message = "this key is given twice, so one of its values would be lost. Remove one."
-        raise InvalidPlanError([Diagnostic.error(label, note.line, note.rule, message) for note in repeated])
+        raise InvalidPlanError([Diagnostic.error(label, each.line, each.rule, message) for each in repeated])
     return documents[0]
 
 
-def _out_of_place(config: AnalyzerConfig, *, in_pod: bool) -> dict[str, str]:
+def _unused_keys(config: AnalyzerConfig, *, in_pod: bool) -> dict[str, str]:
     keys: tuple[str, ...]
     if in_pod:
         keys, why = _NOT_IN_A_POD, "the InferenceModel decides the pod and its models"
@@ -94,7 +94,7 @@ def _out_of_place(config: AnalyzerConfig, *, in_pod: bool) -> dict[str, str]:
     return {key: why for key in keys if key in given}
 
 
-def _explained(detail: ErrorDetails) -> tuple[FieldPath, str]:
+def _explain(detail: ErrorDetails) -> tuple[FieldPath, str]:
     """pydantic appends the names of a union's members to the location."""
     path = tuple(part for part in detail["loc"] if not re.fullmatch(r"bool|int|str|list\[str\]|\[key\]", str(part)))
     where = ".".join(part for part in path if isinstance(part, str))
@@ -106,12 +106,12 @@ def _explained(detail: ErrorDetails) -> tuple[FieldPath, str]:
     return path, f"{where} cannot be {str(detail['input'])[:60]}. {advice}."
 
 
-def _note(label: str, document: YamlDocument, path: FieldPath, message: str) -> Diagnostic:
+def _diagnostic(label: str, document: YamlDocument, path: FieldPath, message: str) -> Diagnostic:
     """Models may be written as a list or a map, so places are compared by their keys alone."""
     wanted = [part for part in path if isinstance(part, str)]
     found: dict[int, int] = {}
-    for place, line in document.lines.items():
-        keys = [part for part in place if isinstance(part, str)]
+    for key_path, line in document.lines.items():
+        keys = [part for part in key_path if isinstance(part, str)]
         if keys and keys == wanted[: len(keys)]:
             found.setdefault(len(keys), line)
     return Diagnostic.error(label, found[max(found)] if found else None, "schema", message)

@@ -3,12 +3,75 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from triton_operator.profiler.config import ignored
-from triton_operator.profiler.config.base import Block, Count, Counts, Names, Rate, Rates, comma_list, unknown_key
-from triton_operator.profiler.config.flags import Flags
+from triton_operator.profiler.config.base import (
+    ConfigBlock,
+    Count,
+    CountRange,
+    Counts,
+    Names,
+    Rate,
+    RateRange,
+    Rates,
+    comma_list,
+    listed,
+    unknown_key,
+)
 from triton_operator.profiler.metrics import LATENCIES, METRICS, OLD_TAGS, THROUGHPUT, TOKEN_TAGS
+
+
+def _shapes(given: Any) -> dict[str, list[int]]:
+    shapes = {}
+    for text in map(str, listed(given)):
+        name, _, dims = text.rpartition(":")  # a tensor's name may have colons too
+        if not name or not re.fullmatch(r"[0-9]{1,9}(,[0-9]{1,9})*", dims.replace(" ", "")):
+            raise ValueError(f'"{text[:100]}" is no shape. Write "NAME:80,140" in quotes, without the batch dimension')
+        shapes[name] = [int(dim) for dim in dims.split(",")]
+    return shapes
+
+
+def _id_range(given: Any) -> tuple[int, int]:
+    found = re.fullmatch(r"([1-9][0-9]{0,17})(?::([0-9]{1,18}))?", str(given))
+    if not found or int(found[2] or 2**63) <= int(found[1]):
+        raise ValueError("write START or START:END, with 0 < START < END")
+    return int(found[1]), int(found[2] or int(found[1]) + 2**30)
+
+
+class PerfFlags(ConfigBlock):
+    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
+    ignored = ignored.FLAGS
+
+    model_version: int | None = Field(None, ge=0)
+    shape: Annotated[dict[str, list[int]], BeforeValidator(_shapes)] = Field(default_factory=dict)
+    input_data: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    string_length: int = Field(128, ge=0, le=2**24)
+    string_data: str | None = None
+    streaming: bool = False
+    shared_memory: Literal["none", "system", "cuda"] = "none"
+    output_shared_memory_size: int = Field(102400, ge=1, le=2**32)
+    sequence_length: Count = 20
+    num_of_sequences: Count = 4
+    sequence_id_range: Annotated[tuple[int, int], BeforeValidator(_id_range)] = (1, 2**30)
+
+    batch_size: Count | None = None
+    concurrency_range: CountRange = Field(default_factory=list)
+    request_rate_range: RateRange = Field(default_factory=list)
+    request_distribution: Literal["constant", "poisson"] = "constant"
+    max_threads: Count | None = None
+
+    measurement_mode: Literal["count_windows", "time_windows"] = "count_windows"
+    measurement_interval: int | None = Field(None, ge=1)
+    measurement_request_count: int = Field(50, ge=1)
+    stability_percentage: float = Field(10, gt=0)
+    max_trials: int = Field(10, ge=1, le=1000)
+    percentile: int | None = Field(None, ge=1, le=99)
+
+    @property
+    def data_paths(self) -> list[str]:
+        return [each for each in self.input_data if each not in ("zero", "random")]
+
 
 _POSITIVE = r"latency_budget|run_config_search_m(in|ax)_(concurrency|request_rate|instance_count|model_batch_size)"
 
@@ -47,12 +110,12 @@ def _file_name(name: str) -> str:
     return name
 
 
-class Bound(Block):
+class MetricBounds(ConfigBlock):
     min: float | None = Field(None, ge=0)
     max: float | None = Field(None, ge=0)
 
 
-def _right_way_round(bounds: dict[str, Bound]) -> dict[str, Bound]:
+def _check_direction(bounds: dict[str, MetricBounds]) -> dict[str, MetricBounds]:
     for tag, bound in bounds.items():
         if (tag == THROUGHPUT and bound.max is not None) or (tag in LATENCIES and bound.min is not None):
             raise ValueError(f"this would rule out the best {tag}. Swap min and max")
@@ -60,40 +123,40 @@ def _right_way_round(bounds: dict[str, Bound]) -> dict[str, Bound]:
 
 
 Objectives = Annotated[dict[str, Annotated[float, Field(ge=0)]], BeforeValidator(_weights)]
-Constraints = Annotated[dict[str, Bound], BeforeValidator(_by_metric), AfterValidator(_right_way_round)]
+Constraints = Annotated[dict[str, MetricBounds], BeforeValidator(_by_metric), AfterValidator(_check_direction)]
 ServerFlags = dict[Annotated[str, Field(pattern=r"^[a-z][-_a-z0-9]*$")], bool | int | str | list[str]]
 Environment = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], bool | str]
 FileName = Annotated[str, AfterValidator(_file_name)]
 
 
-class Loads(Block):
+class LoadParameters(ConfigBlock):
     batch_sizes: Counts = Field(default_factory=list)
     concurrency: Counts = Field(default_factory=list)
     request_rate: Rates = Field(default_factory=list)
 
 
-class Overridable(Block):
+class OverridableKeys(ConfigBlock):
     """A model's block replaces the top-level one whole."""
 
     objectives: Objectives | None = None
     constraints: Constraints | None = None
-    perf_analyzer_flags: Flags | None = None
+    perf_analyzer_flags: PerfFlags | None = None
     triton_server_flags: ServerFlags | None = None
     triton_server_environment: Environment | None = None
 
 
-class ModelBlock(Overridable):
+class ModelBlock(OverridableKeys):
     ignored = ignored.MODEL
 
     cpu_only: bool = False
-    parameters: Loads = Field(default_factory=Loads)
+    parameters: LoadParameters = Field(default_factory=LoadParameters)
     model_config_parameters: dict[str, Any] = Field(default_factory=dict)
 
 
 Models = Annotated[dict[str, ModelBlock], BeforeValidator(by_name)]
 
 
-class AnalyzerConfig(Overridable, Loads):
+class AnalyzerConfig(OverridableKeys, LoadParameters):
     ignored = ignored.TOP
 
     @model_validator(mode="before")

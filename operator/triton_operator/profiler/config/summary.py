@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from triton_operator.profiler.config.plan import ProfilePlan
-from triton_operator.profiler.config.tasks import Search, Task
-from triton_operator.profiler.variants import as_on_cpu, in_words, variant_name
+from triton_operator.profiler.config.tasks import ProfileTask, SearchMode
+from triton_operator.profiler.variants import describe, patches_on_cpu, variant_name
 
 
 def remarks(plan: ProfilePlan) -> Iterator[str]:
@@ -25,14 +25,14 @@ def outline(plan: ProfilePlan) -> Iterator[str]:
         yield from (f"  {line}" for line in _outline(plan.task(model)))
 
 
-def _outline(task: Task) -> Iterator[str]:
+def _outline(task: ProfileTask) -> Iterator[str]:
     yield f"goal: {task.goal}"
-    loads = ", ".join(f"{load:g}" for load in task.loads) or f"searched from {task.load_span}"
+    loads = ", ".join(f"{load:g}" for load in task.loads) or f"searched from {task.load_range}"
     yield f"{'request rate' if task.by_rate else 'concurrency'}: {loads}"
     yield f"items in a request: {', '.join(map(str, task.batch_sizes))}"
-    if task.search is not Search.LISTED and not task.swept:
-        yield f"{task.search} search: {task.instance_span} instances, batches of {task.batch_span}"
+    if task.search is not SearchMode.LISTED and not task.swept:
+        yield f"{task.search} search: {task.instance_range} instances, batches of {task.batch_range}"
         return
     yield f"{variant_name(task.model, None)}: its config as it is"
     for number, patches in enumerate(task.variants(list(task.swept))):
-        yield f"{variant_name(task.model, number)}: {in_words(task.model, as_on_cpu(patches, task.on_cpu))}"
+        yield f"{variant_name(task.model, number)}: {describe(task.model, patches_on_cpu(patches, task.on_cpu))}"

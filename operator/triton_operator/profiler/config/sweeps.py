@@ -13,7 +13,7 @@ from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.modelconfig import ConfigError, FieldPath, ModelConfig, proto
 
-MOST_VARIANTS = 1000
+MAX_VARIANTS = 1000
 
 
 def expand(parameters: Json) -> list[Json]:
@@ -26,20 +26,20 @@ def expand(parameters: Json) -> list[Json]:
 
 
 def product(choices: Sequence[Sequence[Any]], path: FieldPath = ()) -> list[tuple[Any, ...]]:
-    _limit(math.prod(map(len, choices)), path)
+    _check_count(math.prod(map(len, choices)), path)
     return list(itertools.product(*choices))
 
 
-def _limit(count: int, path: FieldPath) -> None:
-    if count > MOST_VARIANTS:
-        message = f"these lists make more than {MOST_VARIANTS:,} variants. Shorten them, or let the search choose."
+def _check_count(count: int, path: FieldPath) -> None:
+    if count > MAX_VARIANTS:
+        message = f"these lists make more than {MAX_VARIANTS:,} variants. Shorten them, or let the search choose."
         raise ConfigError(message, field=path)
 
 
-def _either(choices: Sequence[list[Any]], path: FieldPath) -> list[Any]:
+def _alternatives(choices: Sequence[list[Any]], path: FieldPath) -> list[Any]:
     if not choices:
         raise ConfigError(f"{modelconfig.dotted(path)} is an empty list. Give it a value, or remove it.", field=path)
-    _limit(sum(map(len, choices)), path)
+    _check_count(sum(map(len, choices)), path)
     return [each for choice in choices for each in choice]
 
 
@@ -63,7 +63,7 @@ def _mappings(choices: dict[str, list[Any]], path: FieldPath) -> list[Any]:
 def _field(field: proto.Field, given: Any, path: FieldPath) -> list[Any]:
     if proto.is_map(field):
         if isinstance(given, list):
-            return _either([_field(field, each, path) for each in given], path)
+            return _alternatives([_field(field, each, path) for each in given], path)
         if not isinstance(given, dict):
             return [given]
         return _mappings({key: _one(proto.map_value(field), each, (*path, key)) for key, each in given.items()}, path)
@@ -72,13 +72,13 @@ def _field(field: proto.Field, given: Any, path: FieldPath) -> list[Any]:
     if not isinstance(given, list):
         return [given] if field.message_type else [[each] for each in _one(field, given, path)]
     if given and all(isinstance(each, list) for each in given):
-        return _either([_field(field, each, path) for each in given], path)
+        return _alternatives([_field(field, each, path) for each in given], path)
     return [list(each) for each in product([_one(field, item, (*path, n)) for n, item in enumerate(given)], path)]
 
 
 def _one(field: proto.Field, given: Any, path: FieldPath) -> list[Any]:
     if isinstance(given, list):
-        return _either([_one(field, each, path) for each in given], path)
+        return _alternatives([_one(field, each, path) for each in given], path)
     if field.message_type:
         return _messages(field.message_type, given, path)
     if field.type == field.TYPE_STRING and isinstance(given, int | float):

@@ -9,90 +9,88 @@ from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.modelconfig import ConfigError, ModelConfig
 from triton_operator.profiler.config import sweeps
-from triton_operator.profiler.config.flags import Flags
-from triton_operator.profiler.config.schema import AnalyzerConfig, ModelBlock, ServerFlags
-from triton_operator.profiler.goal import Goal, Limit
+from triton_operator.profiler.config.schema import AnalyzerConfig, ModelBlock, PerfFlags, ServerFlags
 from triton_operator.profiler.metrics import P99, THROUGHPUT
+from triton_operator.profiler.ranking import Constraint, Goal
+from triton_operator.profiler.variants import Patches
 from triton_operator.workloads import flags as server_flags
 
-Patches = dict[str, Json]  # by model: an ensemble's variant changes its members
-
-MOST_POINTS = 10_000
+MAX_MEASUREMENTS = 10_000
 _OWN_FLAGS = tuple(flag.partition("=")[0] for flag in server_flags.FOR_PROFILING)
 
 
-class Search(StrEnum):
+class SearchMode(StrEnum):
     LISTED = "listed"
     BRUTE = "brute"
     GUIDED = "guided"
 
 
-class Span(NamedTuple):
-    least: int
-    most: int
+class SearchRange(NamedTuple):
+    low: int
+    high: int
 
     def doublings(self, start: int = 0) -> list[int]:
-        first = min(max(start, self.least), self.most)
-        return sorted({min(first << step, self.most) for step in range(self.most.bit_length() + 1)})
+        first = min(max(start, self.low), self.high)
+        return sorted({min(first << step, self.high) for step in range(self.high.bit_length() + 1)})
 
-    def ladder(self) -> list[int]:
+    def steps(self) -> list[int]:
         """Every number up to 8, and from there, two for each doubling."""
-        rungs = {*range(1, 8), *(base << step for base in (8, 12) for step in range(14))}
-        return sorted({self.clip(rung) for rung in rungs})
+        steps = {*range(1, 8), *(base << step for base in (8, 12) for step in range(14))}
+        return sorted({self.clip(step) for step in steps})
 
     def clip(self, number: int) -> int:
-        return min(max(number, self.least), self.most)
+        return min(max(number, self.low), self.high)
 
     def __str__(self) -> str:
-        return str(self.least) if self.least == self.most else f"{self.least} to {self.most}"
+        return str(self.low) if self.low == self.high else f"{self.low} to {self.high}"
 
 
 @dataclass(frozen=True)
-class Task:
+class ProfileTask:
     model: str
-    search: Search
+    search: SearchMode
     swept: dict[str, list[Json]]  # the listed overlays, of the model and of what may be its members
     callees: list[str]  # models that its Python code calls, to be tuned with it
     on_cpu: list[str] | None  # None for every model
     goal: Goal
-    flags: Flags
+    flags: PerfFlags
     batch_sizes: list[int]  # items in a request
     by_rate: bool  # loads are requests a second, not requests in flight
-    loads: list[float]  # empty if they are searched for, within `load_span`
-    load_span: Span
-    instance_span: Span
-    batch_span: Span
+    loads: list[float]  # empty if they are searched for, within `load_range`
+    load_range: SearchRange
+    instance_range: SearchRange
+    batch_range: SearchRange
     server_flags: list[str]
     environment: dict[str, str]
 
-    def flags_for(self, configs: Iterable[ModelConfig]) -> list[str]:
+    def triton_flags(self, configs: Iterable[ModelConfig]) -> list[str]:
         """The file's flags for Triton, and those without which it would ignore a part of some config."""
         listed = (modelconfig.overlay(ModelConfig(), patch) for patches in self.swept.values() for patch in patches)
         given = set(map(server_flags.flag_name, self.server_flags))
         needed = modelconfig.server_flags([*configs, *listed])
         return [*self.server_flags, *(flag for flag in needed if server_flags.flag_name(flag) not in given)]
 
-    def admits(self, level: float, items: int, by_rate: bool) -> bool:
-        within = level in self.loads if self.loads else self.load_span.least <= level <= self.load_span.most
+    def allows(self, level: float, items: int, by_rate: bool) -> bool:
+        within = level in self.loads if self.loads else self.load_range.low <= level <= self.load_range.high
         return within and items in self.batch_sizes and by_rate == self.by_rate
 
-    def variants(self, family: list[str]) -> list[Patches]:
-        swept = {model: patches for model, patches in self.swept.items() if model in family}
+    def variants(self, models: list[str]) -> list[Patches]:
+        swept = {model: patches for model, patches in self.swept.items() if model in models}
         unique = {repr(each): dict(zip(swept, each, strict=True)) for each in sweeps.product(list(swept.values()))}
         return list(unique.values()) if swept else []
 
 
-def task_for(name: str, config: AnalyzerConfig, ignored: dict[str, str], *, cpu: bool) -> Task:
+def task_for(name: str, config: AnalyzerConfig, ignored: dict[str, str], *, cpu: bool) -> ProfileTask:
     """Raises ConfigError for keys that contradict each other, and adds to `ignored`."""
     own = config.profile_models.get(name) or ModelBlock()
-    flags = own.perf_analyzer_flags or config.perf_analyzer_flags or Flags()
+    flags = own.perf_analyzer_flags or config.perf_analyzer_flags or PerfFlags()
     if flags.shared_memory == "cuda":
         ignored["shared-memory"] = "CUDA shared memory is not used: tensors travel in the requests"
     blocks = {**config.ensemble_composing_models, **config.bls_composing_models, name: own}
     by_rate, loads = _loads(name, config, own, flags)
     on_cpu = [*config.cpu_only_composing_models, *(model for model, block in blocks.items() if block.cpu_only)]
-    environment = _either(own.triton_server_environment, config.triton_server_environment)
-    task = Task(
+    environment = _own_or_shared(own.triton_server_environment, config.triton_server_environment)
+    task = ProfileTask(
         model=name,
         search=_search(config, own),
         swept={model: _swept(model, block, config) for model, block in blocks.items() if block.model_config_parameters},
@@ -103,26 +101,26 @@ def task_for(name: str, config: AnalyzerConfig, ignored: dict[str, str], *, cpu:
         batch_sizes=[flags.batch_size] if flags.batch_size else own.parameters.batch_sizes or config.batch_sizes or [1],
         by_rate=by_rate,
         loads=loads,
-        load_span=_span(config, "request_rate" if by_rate else "concurrency"),
-        instance_span=_span(config, "instance_count"),
-        batch_span=_span(config, "model_batch_size"),
-        server_flags=_server_flags(_either(own.triton_server_flags, config.triton_server_flags), ignored),
+        load_range=_search_range(config, "request_rate" if by_rate else "concurrency"),
+        instance_range=_search_range(config, "instance_count"),
+        batch_range=_search_range(config, "model_batch_size"),
+        server_flags=_server_flags(_own_or_shared(own.triton_server_flags, config.triton_server_flags), ignored),
         environment={key: str(value) for key, value in environment.items()},
     )
-    if (len(task.variants(list(task.swept))) + 1) * len(task.batch_sizes) * len(loads) > MOST_POINTS:
-        message = f"{name}: its variants and loads make more than {MOST_POINTS:,} measurements. List fewer."
+    if (len(task.variants(list(task.swept))) + 1) * len(task.batch_sizes) * len(loads) > MAX_MEASUREMENTS:
+        message = f"{name}: its variants and loads make more than {MAX_MEASUREMENTS:,} measurements. List fewer."
         raise ConfigError(message, field=("profile_models", name))
     return task
 
 
-def _either(own: Json | None, shared: Json | None) -> Json:
+def _own_or_shared(own: Json | None, shared: Json | None) -> Json:
     return (shared or {}) if own is None else own
 
 
-def _search(config: AnalyzerConfig, own: ModelBlock) -> Search:
+def _search(config: AnalyzerConfig, own: ModelBlock) -> SearchMode:
     if own.model_config_parameters or config.run_config_search_disable:
-        return Search.LISTED
-    return Search.BRUTE if config.run_config_search_mode == "brute" else Search.GUIDED
+        return SearchMode.LISTED
+    return SearchMode.BRUTE if config.run_config_search_mode == "brute" else SearchMode.GUIDED
 
 
 def _swept(model: str, block: ModelBlock, config: AnalyzerConfig) -> list[Json]:
@@ -135,7 +133,7 @@ def _swept(model: str, block: ModelBlock, config: AnalyzerConfig) -> list[Json]:
         raise ConfigError(f"{model}: model_config_parameters: {error.message}", field=at) from None
 
 
-def _loads(name: str, config: AnalyzerConfig, own: ModelBlock, flags: Flags) -> tuple[bool, list[float]]:
+def _loads(name: str, config: AnalyzerConfig, own: ModelBlock, flags: PerfFlags) -> tuple[bool, list[float]]:
     for concurrency, rates in (
         (flags.concurrency_range, flags.request_rate_range),
         (own.parameters.concurrency, own.parameters.request_rate),
@@ -151,28 +149,28 @@ def _loads(name: str, config: AnalyzerConfig, own: ModelBlock, flags: Flags) -> 
     return config.request_rate_search_enable, []
 
 
-def _span(config: AnalyzerConfig, what: str) -> Span:
+def _search_range(config: AnalyzerConfig, what: str) -> SearchRange:
     """A bound that is given moves a default that is in its way."""
     keys = f"run_config_search_min_{what}", f"run_config_search_max_{what}"
-    least, most = (max(round(getattr(config, key)), 1) for key in keys)
-    if least <= most:
-        return Span(least, most)
+    low, high = (max(round(getattr(config, key)), 1) for key in keys)
+    if low <= high:
+        return SearchRange(low, high)
     if config.model_fields_set.issuperset(keys):
-        raise ConfigError(f"{keys[0]} is {least}, above the maximum of {most}. Swap them.", field=keys[:1])
-    return Span(least, least) if keys[0] in config.model_fields_set else Span(most, most)
+        raise ConfigError(f"{keys[0]} is {low}, above the maximum of {high}. Swap them.", field=keys[:1])
+    return SearchRange(low, low) if keys[0] in config.model_fields_set else SearchRange(high, high)
 
 
 def _goal(config: AnalyzerConfig, own: ModelBlock, ignored: dict[str, str], *, cpu: bool) -> Goal:
     weights = {tag: weight for tag, weight in (own.objectives or config.objectives or {}).items() if weight}
-    bounds = _either(own.constraints, config.constraints)
+    bounds = _own_or_shared(own.constraints, config.constraints)
     given = [(tag, side, getattr(bound, side)) for tag, bound in bounds.items() for side in ("min", "max")]
     given += [(P99, "max", config.latency_budget), (THROUGHPUT, "min", config.min_throughput)]
-    limits = [Limit(tag=tag, side=side, value=value) for tag, side, value in given if value is not None]
+    constraints = [Constraint(tag=tag, side=side, value=value) for tag, side, value in given if value is not None]
     absent = {tag for tag in (*weights, *bounds) if cpu and tag.startswith("gpu_")}
     ignored |= dict.fromkeys(sorted(absent), "no GPU is used")
     return Goal(
         weights={tag: weight for tag, weight in weights.items() if tag not in absent} or {THROUGHPUT: 1},
-        limits=[limit for limit in limits if limit.tag not in absent],
+        constraints=[constraint for constraint in constraints if constraint.tag not in absent],
     )
 
 

@@ -7,22 +7,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.profiler.config.tasks import Task
+from triton_operator.profiler.config.tasks import ProfileTask
 from triton_operator.triton.client import TritonClient, TritonError
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class TritonEndpoint:
     server: TritonClient
     address: str
     metrics_url: str | None
 
 
 class Host(ABC):
-    endpoint: Endpoint
+    endpoint: TritonEndpoint
 
     @abstractmethod
-    def uncalled_models(self) -> list[str]:
+    def top_level_models(self) -> list[str]:
         """What to profile when the file names nothing."""
 
     @abstractmethod
@@ -34,11 +34,11 @@ class Host(ABC):
         """The models that its Python code seems to call."""
 
     @abstractmethod
-    def fingerprint(self, family: Mapping[str, ModelConfig]) -> str | None:
+    def fingerprint(self, models: Mapping[str, ModelConfig]) -> str | None:
         """Changes with these models' files and with the machine. None if the files cannot be seen."""
 
     @abstractmethod
-    async def prepare(self, task: Task, family: Mapping[str, ModelConfig]) -> None:
+    async def prepare(self, task: ProfileTask, models: Mapping[str, ModelConfig]) -> None:
         """Afterwards, `endpoint` can load these models."""
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Host(ABC):
     async def release(self) -> None:
         """The work on a model has ended, in whatever way."""
 
-    def last_words(self) -> str:
+    def log_hint(self) -> str:
         """What the server's log says of a fault, as a sentence to append."""
         return ""
 
@@ -62,10 +62,10 @@ async def is_live(server: TritonClient) -> bool:
     return True
 
 
-async def comes_up(server: TritonClient, seconds: float, is_hopeless: Callable[[], bool] = lambda: False) -> bool:
+async def wait_until_live(server: TritonClient, seconds: float, has_exited: Callable[[], bool] = lambda: False) -> bool:
     deadline = time.monotonic() + seconds
     while not await is_live(server):
-        if time.monotonic() > deadline or is_hopeless():
+        if time.monotonic() > deadline or has_exited():
             return False
         await asyncio.sleep(0.02)
     return True

@@ -17,18 +17,18 @@ from triton_operator.api.base import digest
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import AnalyzerConfig
-from triton_operator.profiler.config.tasks import Task
-from triton_operator.profiler.hosts.base import Endpoint, Host, comes_up
-from triton_operator.profiler.hosts.repository import Repository
+from triton_operator.profiler.config.tasks import ProfileTask
+from triton_operator.profiler.hosts.base import Host, TritonEndpoint, wait_until_live
+from triton_operator.profiler.hosts.repository import LocalRepository
 from triton_operator.profiler.load.generator import SHARED_MEMORY
 from triton_operator.protocol.contents import HOOKS
 from triton_operator.triton.client import TritonClient
 from triton_operator.workloads import flags
 
-START_PATIENCE = 120.0
+START_TIMEOUT = 120.0
 
 # However the profiler ends, its end of this pipe closes, and the server must not stay behind on a GPU.
-_TETHERED = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-'
+_KILL_WITH_PARENT = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-'
 
 
 class LocalHost(Host):
@@ -37,16 +37,16 @@ class LocalHost(Host):
             raise ProfileError("model_repository is not set. Add it to the file, or give --model-repository.")
         program = shutil.which(os.path.expanduser(config.triton_server_path))  # noqa: PTH111
         if not program:
-            mend = "Put it on PATH, set triton_server_path, or use --in-cluster"
-            raise ProfileError(f"there is no program {config.triton_server_path}, and no Docker is used. {mend}.")
+            fix = "Put it on PATH, set triton_server_path, or use --in-cluster"
+            raise ProfileError(f"there is no program {config.triton_server_path}, and no Docker is used. {fix}.")
         self._config, self._program = config, program
-        self._repository = Repository(Path(config.model_repository).expanduser())
+        self._repository = LocalRepository(Path(config.model_repository).expanduser())
         self._process: asyncio.subprocess.Process | None = None
         self._scratch: Path | None = None
-        self._regions = f"tritonctl_{secrets.token_hex(6)}_"
+        self._shm_prefix = f"tritonctl_{secrets.token_hex(6)}_"
 
-    def uncalled_models(self) -> list[str]:
-        return self._repository.uncalled()
+    def top_level_models(self) -> list[str]:
+        return self._repository.top_level_models()
 
     async def config(self, model: str) -> ModelConfig:
         return self._repository.config(model)
@@ -54,28 +54,28 @@ class LocalHost(Host):
     def callees(self, model: str) -> list[str]:
         return self._repository.callees(model)
 
-    def fingerprint(self, family: Mapping[str, ModelConfig]) -> str:
+    def fingerprint(self, models: Mapping[str, ModelConfig]) -> str:
         machine = [platform.node(), os.cpu_count(), self._config.gpus]
-        return digest([self._repository.fingerprint(family), machine], 32)
+        return digest([self._repository.fingerprint(models), machine], 32)
 
-    async def prepare(self, task: Task, family: Mapping[str, ModelConfig]) -> None:
+    async def prepare(self, task: ProfileTask, models: Mapping[str, ModelConfig]) -> None:
         self._scratch = Path(tempfile.mkdtemp(prefix="tritonctl-profile-"))
-        for model, config in family.items():
+        for model, config in models.items():
             self._repository.mirror(model, config, self._scratch / "models")
         self._log = Path(self._config.triton_output_path or self._scratch / "triton.log")
         self._arguments = [
-            *task.flags_for(family.values()),
-            *(["--disable-auto-complete-config"] if self._is_complete(family) else []),
+            *task.triton_flags(models.values()),
+            *(["--disable-auto-complete-config"] if self._is_complete(models) else []),
             f"--model-repository={self._scratch / 'models'}",
             "--model-control-mode=explicit",
-            f"--backend-config=python,shm-region-prefix-name={self._regions}",
+            f"--backend-config=python,shm-region-prefix-name={self._shm_prefix}",
             *flags.FOR_PROFILING,
         ]
         gpus = {} if self._config.gpus in ([], ["all"]) else {"CUDA_VISIBLE_DEVICES": ",".join(self._config.gpus)}
         self._environment = {**os.environ, **gpus, **task.environment}
         await self._start()
 
-    def _is_complete(self, family: Mapping[str, ModelConfig]) -> bool:
+    def _is_complete(self, models: Mapping[str, ModelConfig]) -> bool:
         """The Python backend takes over a second of each load to find that a model completes nothing."""
         return all(
             config.platform == "ensemble"
@@ -83,17 +83,17 @@ class LocalHost(Host):
                 (config.backend == "python" and not config.platform and config.input and config.output)
                 and not any(hook in self._repository.code(model) for hook in HOOKS)
             )
-            for model, config in family.items()
+            for model, config in models.items()
         )
 
     async def _start(self) -> None:
-        with ExitStack() as held:
-            grpc, metrics = (held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in "12")
+        with ExitStack() as stack:
+            grpc, metrics = (stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in "12")
         command = [self._program, *self._arguments, f"--grpc-port={grpc}", f"--metrics-port={metrics}"]
         with self._log.open("ab") as log:
             self._log_start = log.tell()
             self._process = process = await asyncio.create_subprocess_exec(
-                *("sh", "-c", _TETHERED, "sh", *command),
+                *("sh", "-c", _KILL_WITH_PARENT, "sh", *command),
                 env=self._environment,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=log,
@@ -101,10 +101,10 @@ class LocalHost(Host):
                 start_new_session=True,
             )
         address = f"127.0.0.1:{grpc}"
-        self.endpoint = Endpoint(TritonClient(address, ""), address, f"http://127.0.0.1:{metrics}/metrics")
-        if not await comes_up(self.endpoint.server, START_PATIENCE, lambda: process.returncode is not None):
-            said = self.last_words() or f" It said: {' '.join(self._log_lines()[-2:])[-400:] or 'nothing'}"
-            raise ProfileError(f"{self._program} did not start. Check it, and triton_server_flags.{said}")
+        self.endpoint = TritonEndpoint(TritonClient(address, ""), address, f"http://127.0.0.1:{metrics}/metrics")
+        if not await wait_until_live(self.endpoint.server, START_TIMEOUT, lambda: process.returncode is not None):
+            hint = self.log_hint() or f" It said: {' '.join(self._log_lines()[-2:])[-400:] or 'nothing'}"
+            raise ProfileError(f"{self._program} did not start. Check it, and triton_server_flags.{hint}")
 
     async def _stop(self) -> None:
         """Triton takes seconds to stop by itself, and has nothing to save."""
@@ -115,7 +115,7 @@ class LocalHost(Host):
             process.stdin.close()
             await process.wait()
             await self.endpoint.server.close()
-            for region in SHARED_MEMORY.glob(f"{self._regions}*"):
+            for region in SHARED_MEMORY.glob(f"{self._shm_prefix}*"):
                 region.unlink(missing_ok=True)
 
     async def reset(self) -> None:
@@ -127,10 +127,10 @@ class LocalHost(Host):
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def last_words(self) -> str:
+    def log_hint(self) -> str:
         pattern = r"E[0-9]{4} [^\]]*\] (.*)|(Signal \(.*|.*unrecognized option.*|[Ee]rror: .*)"
-        faults = [found[1] or found[2] for line in self._log_lines() if (found := re.match(pattern, line))]
-        return f" Its log says: {faults[-1][:400]}" if faults else ""
+        errors = [found[1] or found[2] for line in self._log_lines() if (found := re.match(pattern, line))]
+        return f" Its log says: {errors[-1][:400]}" if errors else ""
 
     def _log_lines(self) -> list[str]:
         with self._log.open("rb") as log:

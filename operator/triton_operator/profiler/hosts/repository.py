@@ -13,15 +13,15 @@ from triton_operator.modelconfig import ConfigError, ModelConfig
 from triton_operator.profiler import ProfileError
 from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, mentioned
 
-SMALL = 16 * 2**20
-MOST_FILES = 100_000
+SMALL_FILE_BYTES = 16 * 2**20
+MAX_FILES = 100_000
 
 
 def members_of(config: ModelConfig) -> list[str]:
     return list(dict.fromkeys(step.model_name for step in config.ensemble_scheduling.step))
 
 
-class Repository:
+class LocalRepository:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
 
@@ -29,11 +29,11 @@ class Repository:
         try:
             folders = sorted(path for path in self.folder.iterdir() if path.is_dir() and path.name[0] != ".")
         except OSError as error:
-            mend = "Mend it, or give --model-repository; a relative path starts at the working directory"
-            raise ProfileError(f"model_repository {self.folder} cannot be read: {error.strerror}. {mend}.") from None
+            fix = "Mend it, or give --model-repository; a relative path starts at the working directory"
+            raise ProfileError(f"model_repository {self.folder} cannot be read: {error.strerror}. {fix}.") from None
         return [each.name for each in folders if (each / CONFIG).exists() or any(each.glob("[0-9]*/"))]
 
-    def uncalled(self) -> list[str]:
+    def top_level_models(self) -> list[str]:
         names = self.names()
         called = {other for name in names for other in (*members_of(self.config(name)), *self.callees(name))}
         return [name for name in names if name not in called] or names
@@ -41,8 +41,8 @@ class Repository:
     def config(self, model: str) -> ModelConfig:
         if model not in (names := self.names()):
             close = difflib.get_close_matches(model, names, n=1)
-            mend = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(names[:20]) or 'none'}."
-            raise ProfileError(f"there is no model {model} in {self.folder}. {mend}")
+            fix = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(names[:20]) or 'none'}."
+            raise ProfileError(f"there is no model {model} in {self.folder}. {fix}")
         path = self.folder / model / CONFIG
         try:
             return modelconfig.parse(path.read_bytes()) if path.exists() else ModelConfig()
@@ -61,27 +61,27 @@ class Repository:
     def fingerprint(self, models: Iterable[str]) -> str:
         """Weights are known by their size and time, so that resuming does not wait for gigabytes to be read."""
 
-        def stamp(path: Path) -> object:
+        def file_version(path: Path) -> object:
             status = path.stat()
-            if status.st_size > SMALL:
+            if status.st_size > SMALL_FILE_BYTES:
                 return status.st_size, status.st_mtime_ns
             return hashlib.sha256(path.read_bytes()).hexdigest()
 
         files = (path for model in models for path in self._files(model))
-        return digest({ascii(path.relative_to(self.folder)): stamp(path) for path in files}, 32)
+        return digest({ascii(path.relative_to(self.folder)): file_version(path) for path in files}, 32)
 
     def mirror(self, model: str, config: ModelConfig, target: Path) -> None:
         """Python would write __pycache__ beside the code, and make every load a full one. A file stops it.
 
         Small files are copied, since newer Tritons refuse labels that lead outside the model's folder.
         """
-        home = self.folder / model
-        for folder in (home, *home.glob("[0-9]*/")):  # an ensemble's version folder is empty
-            (target / model / folder.relative_to(home)).mkdir(parents=True, exist_ok=True)
+        model_folder = self.folder / model
+        for folder in (model_folder, *model_folder.glob("[0-9]*/")):  # an ensemble's version folder is empty
+            (target / model / folder.relative_to(model_folder)).mkdir(parents=True, exist_ok=True)
         for path in self._files(model):
-            copy = target / model / path.relative_to(home)
+            copy = target / model / path.relative_to(model_folder)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            if path.stat().st_size > SMALL:
+            if path.stat().st_size > SMALL_FILE_BYTES:
                 copy.symlink_to(path)
             else:
                 shutil.copyfile(path, copy)
@@ -96,7 +96,7 @@ class Repository:
             here = Path(folder).resolve()
             inner = (name for name in children if not here.is_relative_to(Path(folder, name).resolve()))
             children[:] = sorted(name for name in inner if name != "__pycache__")
-            if (count := count + len(children) + len(files)) > MOST_FILES:
-                raise ProfileError(f"{self.folder / model} has more than {MOST_FILES:,} files. Pack them.")
+            if (count := count + len(children) + len(files)) > MAX_FILES:
+                raise ProfileError(f"{self.folder / model} has more than {MAX_FILES:,} files. Pack them.")
             paths = (Path(folder, name) for name in sorted(files) if name != "__pycache__")
             yield from filter(Path.is_file, paths)

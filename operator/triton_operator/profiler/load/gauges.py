@@ -16,9 +16,9 @@ class Gauges:
     gpus: list[str] = field(default_factory=list)
 
 
-def parse(page: str) -> Gauges:
+def parse(text: str) -> Gauges:
     """Memory and power are added up over the GPUs, and their use is averaged."""
-    wanted = "\n".join(line for line in page.splitlines() if line.startswith(("nv_gpu_", "nv_cpu_memory_")))
+    wanted = "\n".join(line for line in text.splitlines() if line.startswith(("nv_gpu_", "nv_cpu_memory_")))
     samples = [sample for family in text_string_to_metric_families(wanted) for sample in family.samples]
     gpus = sorted({sample.labels["gpu_uuid"] for sample in samples if "gpu_uuid" in sample.labels})
     sums: dict[str, float] = {}
@@ -46,8 +46,8 @@ async def read(url: str | None) -> Gauges:
     """Nothing, if the server has no such page."""
 
     def fetch(url: str) -> str:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=2) as page:
-            return str(page.read(2**24).decode(errors="replace"))
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=2) as response:
+            return str(response.read(2**24).decode(errors="replace"))
 
     try:
         return parse(await asyncio.to_thread(fetch, url)) if url else Gauges()

@@ -7,68 +7,77 @@ import math
 import string
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tritonclient.grpc import service_pb2
 
 from triton_operator import modelconfig
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.config.flags import Flags
+from triton_operator.profiler.config.schema import PerfFlags
+from triton_operator.profiler.variants import VariantError
 from triton_operator.triton import tensors
 
-LARGEST = 512 * 2**20  # of a file, and of all the requests of a measurement together
+MAX_DATA_BYTES = 512 * 2**20  # of a file, and of all the requests of a measurement together
 
-_FORM = 'Write {"data": [{"INPUT": [1, 2, 3]}]}, or for a shape of its own, {"INPUT": {"content": ..., "shape": ...}}'
+_FORMAT_HINT = (
+    'Write {"data": [{"INPUT": [1, 2, 3]}]}, or for a shape of its own, {"INPUT": {"content": ..., "shape": ...}}'
+)
 
 
-class Tensor(NamedTuple):
+class InputTensor(NamedTuple):
     datatype: str
     shape: list[int]  # without the batch dimension
     data: bytes
 
 
-Item = dict[str, Tensor]
+Item = dict[str, InputTensor]
 Streams = list[list[Item]]  # for a model with sequences, each is one sequence; otherwise they are only joined
 
 
-def streams_for(config: ModelConfig, flags: Flags, given: Mapping[str, str], example: str | None = None) -> Streams:
+def input_streams(
+    config: ModelConfig, flags: PerfFlags, given: Mapping[str, str], example: str | None = None
+) -> Streams:
     """`given` holds files that came as text, by their paths. An `example` serves where the flags say nothing."""
-    if stray := flags.shape.keys() - {each.name for each in config.input}:
+    if unknown := flags.shape.keys() - {each.name for each in config.input}:
         known = ", ".join(each.name for each in config.input)
-        raise ProfileError(f"perf_analyzer_flags has a shape for {min(stray)}, which is no input. Use one of: {known}.")
-    maker = _Maker(config, flags)
+        raise ProfileError(
+            f"perf_analyzer_flags has a shape for {min(unknown)}, which is no input. Use one of: {known}."
+        )
+    builder = _InputBuilder(config, flags)
     if example and not (flags.input_data or flags.shape or flags.string_data):
         with suppress(ValueError, ProfileError):
-            return [[maker.from_request(json.loads(example))]]
+            return [[builder.from_request(json.loads(example))]]
     streams: Streams = []
     for name in flags.data_paths:
         try:
             if name not in given and Path(name).is_dir():
-                streams.append([maker.from_folder(Path(name))])
+                streams.append([builder.from_folder(Path(name))])
             else:
-                streams += maker.from_json(json.loads(given.get(name) or modelconfig.decode(read(Path(name)))))
+                streams += builder.from_json(json.loads(given.get(name) or modelconfig.decode(read(Path(name)))))
         except OSError as error:
             raise ProfileError(f"input-data {error.filename} cannot be read: {error.strerror}. Check it.") from None
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise ProfileError(f"input-data {name} cannot be used: {error}.") from None
-    return streams or [[maker.made_up()]]
+    return streams or [[builder.generate()]]
 
 
 def read(path: Path) -> bytes:
     with path.open("rb") as file:
-        data = file.read(LARGEST + 1)
-    if len(data) > LARGEST:
+        data = file.read(MAX_DATA_BYTES + 1)
+    if len(data) > MAX_DATA_BYTES:
         raise ProfileError(f"input-data {path} is larger than 512 MiB. Give fewer samples.")
     return data
 
 
-class _Maker:
-    def __init__(self, config: ModelConfig, flags: Flags) -> None:
+class _InputBuilder:
+    def __init__(self, config: ModelConfig, flags: PerfFlags) -> None:
         self._config, self._flags = config, flags
         self._inputs = {each.name: each for each in config.input}
-        self._random = np.random.default_rng(0)
+        self._rng = np.random.default_rng(0)
 
     def _shape(self, name: str, given: list[int] | None = None) -> list[int]:
         dims = list(self._inputs[name].dims)
@@ -76,37 +85,37 @@ class _Maker:
         shape = given or self._flags.shape.get(name) or (next(samples, dims) if -1 in dims else dims)
         if -1 in shape:
             example = ",".join(str(dim if dim > 0 else 16) for dim in dims)
-            mend = f'Give its usual size in perf_analyzer_flags, as in shape: ["{name}:{example}"]'
-            raise ProfileError(f"input {name} has the variable dims {dims}. {mend}.")
+            fix = f'Give its usual size in perf_analyzer_flags, as in shape: ["{name}:{example}"]'
+            raise ProfileError(f"input {name} has the variable dims {dims}. {fix}.")
         if len(shape) != len(dims) or any(dim not in (-1, size) for dim, size in zip(dims, shape, strict=True)):
-            mend = "Give a shape that fits, without the batch dimension"
-            raise ProfileError(f"input {name} has the dims {dims}, so its shape cannot be {shape}. {mend}.")
+            fix = "Give a shape that fits, without the batch dimension"
+            raise ProfileError(f"input {name} has the dims {dims}, so its shape cannot be {shape}. {fix}.")
         return shape
 
-    def made_up(self) -> Item:
+    def generate(self) -> Item:
         return {
-            name: self._made_up(name, tensors.datatype_of(each.data_type))
+            name: self._generate(name, tensors.datatype_of(each.data_type))
             for name, each in self._inputs.items()
             if not each.optional or name in self._flags.shape
         }
 
-    def _made_up(self, name: str, datatype: str) -> Tensor:
+    def _generate(self, name: str, datatype: str) -> InputTensor:
         """Integers are 0 or 1, since they mostly index or mask something."""
         shape, flags = self._shape(name), self._flags
         count = math.prod(shape)
-        if count * (tensors.item_size(datatype) + flags.string_length * (datatype == "BYTES")) > LARGEST:
+        if count * (tensors.item_size(datatype) + flags.string_length * (datatype == "BYTES")) > MAX_DATA_BYTES:
             raise ProfileError(f"input {name} takes more than 512 MiB with the shape {shape}. Give a smaller one.")
         values: Any
         if datatype == "BYTES":
-            letters = self._random.choice(list(string.ascii_letters), flags.string_length)
+            letters = self._rng.choice(list(string.ascii_letters), flags.string_length)
             values = ["".join(letters) if flags.string_data is None else flags.string_data] * count
         elif "zero" in flags.input_data:
             values = np.zeros(count, np.int8)
         elif datatype in ("FP16", "BF16", "FP32", "FP64"):
-            values = self._random.random(count, np.float32)
+            values = self._rng.random(count, np.float32)
         else:
-            values = self._random.integers(0, 2, count, np.int8)
-        return Tensor(datatype, shape, tensors.raw(datatype, values))
+            values = self._rng.integers(0, 2, count, np.int8)
+        return InputTensor(datatype, shape, tensors.raw(datatype, values))
 
     def from_folder(self, folder: Path) -> Item:
         """A file for each input: its bytes, or for strings, one to a line."""
@@ -130,20 +139,20 @@ class _Maker:
     def from_json(self, document: Any) -> Streams:
         data = document.get("data") if isinstance(document, dict) else None
         if not data or not isinstance(data, list) or not all(data):
-            raise ValueError(f"it has no data. {_FORM}")
+            raise ValueError(f"it has no data. {_FORMAT_HINT}")
         streams = data if all(isinstance(each, list) for each in data) else [data]
         return [[self._from_step(step) for step in stream] for stream in streams]
 
     def _from_step(self, step: Any) -> Item:
         if not isinstance(step, dict):
-            raise ValueError(f"a step is not an object. {_FORM}")
+            raise ValueError(f"a step is not an object. {_FORMAT_HINT}")
         required = {name for name, each in self._inputs.items() if not each.optional}
         if wrong := (step.keys() - self._inputs.keys()) or (required - step.keys()):
-            fault = "has" if min(wrong) in step else "lacks"
-            raise ValueError(f"a step {fault} {min(wrong)}, and the model's inputs are {', '.join(self._inputs)}")
+            verb = "has" if min(wrong) in step else "lacks"
+            raise ValueError(f"a step {verb} {min(wrong)}, and the model's inputs are {', '.join(self._inputs)}")
         return {name: self._from_value(name, value) for name, value in step.items()}
 
-    def _from_value(self, name: str, value: Any) -> Tensor:
+    def _from_value(self, name: str, value: Any) -> InputTensor:
         shape, content = (value.get("shape"), value.get("content", value)) if isinstance(value, dict) else (None, value)
         if isinstance(content, dict):
             return self._checked(name, shape, base64.b64decode(content.get("b64", ""), validate=True))
@@ -152,17 +161,17 @@ class _Maker:
             name, shape, [base64.b64decode(v.get("b64", "")) if isinstance(v, dict) else v for v in values]
         )
 
-    def _checked(self, name: str, given: list[int] | None, content: bytes | list[Any]) -> Tensor:
+    def _checked(self, name: str, given: list[int] | None, content: bytes | list[Any]) -> InputTensor:
         datatype, shape = tensors.datatype_of(self._inputs[name].data_type), self._shape(name, given)
         if isinstance(content, bytes) and datatype == "BYTES":  # serialized already, or one string
             whole = int.from_bytes(content[:4], "little") == len(content) - 4 or math.prod(shape) > 1
-            return Tensor(datatype, shape, content if whole else tensors.raw(datatype, [content]))
+            return InputTensor(datatype, shape, content if whole else tensors.raw(datatype, [content]))
         count = len(content) / tensors.item_size(datatype) if isinstance(content, bytes) else len(content)
         if count != math.prod(shape):
             raise ValueError(f"{name} has {count:g} values, and its shape {shape} takes {math.prod(shape)}")
         if isinstance(content, list) and any(isinstance(v, str | bytes) != (datatype == "BYTES") for v in content):
             raise ValueError(f"{name} has values that are not of its type, {datatype}")
-        return Tensor(datatype, shape, content if isinstance(content, bytes) else tensors.raw(datatype, content))
+        return InputTensor(datatype, shape, content if isinstance(content, bytes) else tensors.raw(datatype, content))
 
 
 def fingerprint(streams: Streams) -> str:
@@ -171,3 +180,58 @@ def fingerprint(streams: Streams) -> str:
         for name, (_, shape, data) in (each for item in stream for each in item.items()):
             whole.update(repr((number, name, shape, len(data))).encode() + data)
     return whole.hexdigest()
+
+
+_ALIGNMENT = 64
+
+
+@dataclass
+class SharedMemoryRegion:
+    """The contents of a shared-memory region. As in perf_analyzer, all requests write their outputs to one place."""
+
+    name: str
+    data: bytearray = field(default_factory=bytearray)
+
+    def add(self, tensor: Any, data: bytes) -> None:
+        tensor.parameters["shared_memory_region"].string_param = self.name
+        tensor.parameters["shared_memory_offset"].int64_param = len(self.data)
+        tensor.parameters["shared_memory_byte_size"].int64_param = len(data)
+        self.data += data + bytes(-len(data) % _ALIGNMENT)
+
+
+def serialize_requests(
+    config: ModelConfig, flags: PerfFlags, streams: Streams, items: int, region: SharedMemoryRegion | None
+) -> list[list[bytes]]:
+    """A request of several items repeats one, since those of a batch must have the same shape."""
+    size = sum(len(tensor.data) for stream in streams for item in stream for tensor in item.values())
+    if size * items > MAX_DATA_BYTES:
+        raise VariantError(f"requests of {items} items take more than 512 MiB. Give less input-data, or fewer items.")
+    common = service_pb2.ModelInferRequest(model_name=config.name)
+    if flags.model_version is not None:
+        common.model_version = str(flags.model_version)
+    common.parameters["triton_enable_empty_final_response"].bool_param = True
+    if region:
+        for output in config.output:
+            region.add(common.outputs.add(name=output.name), bytes(_output_size(output, flags) * items))
+    return [[_request(common, config, item, items, region) for item in stream] for stream in streams]
+
+
+def _output_size(output: Any, flags: PerfFlags) -> int:
+    datatype = tensors.datatype_of(output.data_type)
+    if -1 in output.dims or datatype == "BYTES":
+        return flags.output_shared_memory_size
+    return int(math.prod(output.dims)) * tensors.item_size(datatype)
+
+
+def _request(common: Any, config: ModelConfig, item: Item, items: int, region: SharedMemoryRegion | None) -> bytes:
+    request = service_pb2.ModelInferRequest()
+    request.CopyFrom(common)
+    shapes = {each.name for each in config.input if each.is_shape_tensor}
+    for name, (datatype, shape, data) in item.items():
+        batch = [items] if config.max_batch_size and name not in shapes else []
+        tensor = request.inputs.add(name=name, datatype=datatype, shape=[*batch, *shape])
+        if region:
+            region.add(tensor, data * math.prod(batch))
+        else:
+            request.raw_input_contents.append(data * math.prod(batch))
+    return bytes(request.SerializeToString())

@@ -8,22 +8,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from triton_operator.profiler.metrics import ERRORS, LATENCIES, MEAN, MEDIAN, SHORTFALL, THROUGHPUT, Values
-from triton_operator.profiler.search.shapes import Shape
-from triton_operator.profiler.windows import Load
+from triton_operator.profiler.config.tasks import SearchRange
+from triton_operator.profiler.measurements import MeasurementCache
+from triton_operator.profiler.metrics import ERRORS, LATENCIES, MEAN, MEDIAN, QUEUE, SHORTFALL, THROUGHPUT, Values
+from triton_operator.profiler.ranking import TIE_MARGIN
+from triton_operator.profiler.search.space import ModelSettings, SearchSpace
+from triton_operator.profiler.variants import Variant
+from triton_operator.profiler.windows import PROBE, ClientLoad
 
-FORESEEN = (THROUGHPUT, *LATENCIES)
+FORECAST_METRICS = (THROUGHPUT, *LATENCIES)
 
-_WITH_A_BACKLOG = 1.04  # no instance then waits for its clients to come back
-_OVERLOADED = 20  # latency under a rate that is not kept up with, in batches
-
-
-class Trial(NamedTuple):
-    shape: Shape
-    load: Load
+_BACKLOG_GAIN = 1.04  # no instance then waits for its clients to come back
+_OVERLOAD_LATENCY = 20  # latency under a rate that is not kept up with, in batches
 
 
-def _between(table: Mapping[int, float], at: float) -> float:
+class RunConfig(NamedTuple):
+    settings: ModelSettings
+    load: ClientLoad
+
+
+def _interpolate(table: Mapping[int, float], at: float) -> float:
     low = max((key for key in table if key <= at), default=min(table))
     high = min((key for key in table if key >= at), default=max(table))
     return table[low] if low == high else table[low] + (table[high] - table[low]) * (at - low) / (high - low)
@@ -34,80 +38,115 @@ class Forecast:
     curve: Mapping[int, float]  # items in one request -> milliseconds on an idle server
     per_request: float = 0  # what each further request in a batch adds to that
     speedups: Mapping[int, float] | None = None  # instances -> the work of so many lone ones; None is hope
-    seen: Sequence[tuple[Trial, Values]] = ()
+    seen: Sequence[tuple[RunConfig, Values]] = ()
 
     def batch_time(self, requests: float, items: int) -> float:
-        return _between(self.curve, requests * items) + self.per_request * (requests - 1)
+        return _interpolate(self.curve, requests * items) + self.per_request * (requests - 1)
 
-    def calibrated(self, trial: Trial, executed: float, throughput: float) -> "Forecast":
+    def calibrated(self, run: RunConfig, executed: float, throughput: float) -> "Forecast":
         """A model that loops over its requests is fast on one request of many items, and slow on many of one."""
-        requests = executed / trial.load.items
+        requests = executed / run.load.items
         if requests < 1.5:
             return self
-        real = 1000 * executed * trial.shape.instances / throughput
-        return replace(self, per_request=max(real - _between(self.curve, executed), 0) / (requests - 1))
+        real = 1000 * executed * run.settings.instances / throughput
+        return replace(self, per_request=max(real - _interpolate(self.curve, executed), 0) / (requests - 1))
 
-    def capacity(self, shape: Shape, items: int) -> float:
+    def capacity(self, settings: ModelSettings, items: int) -> float:
         """Requests a second."""
-        most = max(shape.batch // items, 1)
-        return 1000 * most * shape.instances / self._service(shape.instances, most, items)
+        most = max(settings.batch // items, 1)
+        return 1000 * most * settings.instances / self._service_time(settings.instances, most, items)
 
-    def _service(self, busy: float, requests: float, items: int) -> float:
-        speedup = _between({1: 1, **self.speedups}, busy) if self.speedups else busy
+    def _service_time(self, busy: float, requests: float, items: int) -> float:
+        speedup = _interpolate({1: 1, **self.speedups}, busy) if self.speedups else busy
         return self.batch_time(requests, items) * busy / speedup
 
-    def values(self, trial: Trial) -> dict[str, float]:
+    def values(self, run: RunConfig) -> dict[str, float]:
         """The ideal, corrected by how far off it was at the nearest points that were measured."""
-        ideal = self._ideal(trial)
-        weighted = [(1 / (_distance(trial, other) + 0.01) ** 2, self._ideal(other), real) for other, real in self.seen]
+        ideal = self._ideal(run)
+        weighted = [(1 / (_distance(run, other) + 0.01) ** 2, self._ideal(other), real) for other, real in self.seen]
         values = ideal | {ERRORS: 0}
-        if trial.load.by_rate:
-            values[SHORTFALL] = max(100 - 100 * ideal[THROUGHPUT] / (trial.load.level * trial.load.items), 0)
+        if run.load.by_rate:
+            values[SHORTFALL] = max(100 - 100 * ideal[THROUGHPUT] / (run.load.level * run.load.items), 0)
         for tag in {tag for _, real in self.seen for tag in real} - {ERRORS, SHORTFALL}:
-            known = [(weight, hoped, real[tag]) for weight, hoped, real in weighted if tag in real]
+            known = [(weight, predicted, real[tag]) for weight, predicted, real in weighted if tag in real]
             total = sum(weight for weight, _, _ in known)
             if tag in ideal:
-                errors = sum(weight * math.log(real / hoped[tag]) for weight, hoped, real in known)
+                errors = sum(weight * math.log(real / predicted[tag]) for weight, predicted, real in known)
                 values[tag] = ideal[tag] * math.exp(errors / (total + 1))
             else:
                 values[tag] = sum(weight * real for weight, _, real in known) / total
         return values
 
-    def _ideal(self, trial: Trial) -> dict[str, float]:
-        rate, mean, tail = self._at_a_rate(*trial) if trial.load.by_rate else self._with_clients(*trial)
+    def _ideal(self, run: RunConfig) -> dict[str, float]:
+        rate, mean, tail = self._at_request_rate(*run) if run.load.by_rate else self._at_concurrency(*run)
         return dict.fromkeys(LATENCIES, max(tail, mean)) | {
-            THROUGHPUT: rate * trial.load.items,
+            THROUGHPUT: rate * run.load.items,
             MEAN: mean,
             MEDIAN: mean,
         }
 
-    def _with_clients(self, shape: Shape, load: Load) -> tuple[float, float, float]:
-        clients, most, wait = load.level, max(shape.batch // load.items, 1), 0.0
-        if shape.delay:
+    def _at_concurrency(self, settings: ModelSettings, load: ClientLoad) -> tuple[float, float, float]:
+        clients, most, wait = load.level, max(settings.batch // load.items, 1), 0.0
+        if settings.delay:
             size = min(most, clients)
-            wait = shape.delay / 1000 if clients < most else 0
+            wait = settings.delay / 1000 if clients < most else 0
         else:  # an idle instance starts with what there is, so batches fill only with one to spare
-            size = min(most, max(clients / (shape.instances + 1), 1))
-        busy = min(shape.instances, max(clients / size, 1))
-        service = self._service(busy, size, load.items) + wait
-        backlog = clients >= (busy + 1) * size and (size == most or shape.delay)
-        rate = 1000 * busy * size / service * (_WITH_A_BACKLOG if backlog else 1)
+            size = min(most, max(clients / (settings.instances + 1), 1))
+        busy = min(settings.instances, max(clients / size, 1))
+        service = self._service_time(busy, size, load.items) + wait
+        backlog = clients >= (busy + 1) * size and (size == most or settings.delay)
+        rate = 1000 * busy * size / service * (_BACKLOG_GAIN if backlog else 1)
         return rate, 1000 * clients / rate, service * math.ceil(clients / (busy * size) - 1e-9)
 
-    def _at_a_rate(self, shape: Shape, load: Load) -> tuple[float, float, float]:
-        most = max(shape.batch // load.items, 1)
+    def _at_request_rate(self, settings: ModelSettings, load: ClientLoad) -> tuple[float, float, float]:
+        most = max(settings.batch // load.items, 1)
         for size in range(1, most + 1):
-            service = self._service(shape.instances, size, load.items)
-            if (use := load.level * service / (1000 * shape.instances * size)) < 0.98:
-                wait = shape.delay / 1000 + service * (use**4 if size == 1 else 1) / shape.instances
+            service = self._service_time(settings.instances, size, load.items)
+            if (utilization := load.level * service / (1000 * settings.instances * size)) < 0.98:
+                wait = settings.delay / 1000 + service * (utilization**4 if size == 1 else 1) / settings.instances
                 return load.level, service + wait / 2, service + wait
-        return self.capacity(shape, load.items), service * _OVERLOADED, service * _OVERLOADED
+        return self.capacity(settings, load.items), service * _OVERLOAD_LATENCY, service * _OVERLOAD_LATENCY
 
 
-def _distance(a: Trial, b: Trial) -> float:
-    def place(trial: Trial) -> tuple[float, ...]:
-        shape, load = trial
-        fill = load.level * load.items / (shape.instances * shape.batch)
-        return math.log2(shape.instances), math.log2(shape.batch), 2 * math.log2(fill), bool(shape.delay)
+def _distance(a: RunConfig, b: RunConfig) -> float:
+    def coordinates(run: RunConfig) -> tuple[float, ...]:
+        settings, load = run
+        fill = load.level * load.items / (settings.instances * settings.batch)
+        return math.log2(settings.instances), math.log2(settings.batch), 2 * math.log2(fill), bool(settings.delay)
 
-    return math.dist(place(a), place(b)) ** 2
+    return math.dist(coordinates(a), coordinates(b)) ** 2
+
+
+async def measure_batch_times(cache: MeasurementCache, space: SearchSpace) -> dict[int, float]:
+    """Items -> milliseconds, up to the size that fails, gains nothing more, or is too slow. Empty if none works."""
+    task, own = cache.task, max(space.completed.max_batch_size, 1)
+    budget = min(
+        (x.value for x in cache.goal.constraints if x.tag in LATENCIES and x.side == "max"), default=float("inf")
+    )
+    needed = max(task.batch_range.low, *task.batch_sizes)
+    most = max(task.batch_range.high, needed) if space.can_batch else 1
+    variant, curve = cache.default, dict[int, float]()
+    for size in sorted({*SearchRange(1, most).doublings(), min(own, most)}):
+        if size > own and variant is cache.default:
+            variant = await _variant_with_largest_batch(cache, space, most)
+        if (window := await cache.probe(variant, ClientLoad(1, size), PROBE)) is None:
+            break
+        values = window.values(ClientLoad(1, size))
+        curve[size] = max(values[MEDIAN] - values.get(QUEUE, 0), values[MEDIAN] / 10)
+        earlier = max((each for each in curve if each * 4 <= size), default=0)
+        is_flat = earlier and curve[size] / size > curve[earlier] / earlier * (1 - TIE_MARGIN)
+        if size >= needed and (is_flat or curve[size] > budget):
+            break
+    return curve
+
+
+async def _variant_with_largest_batch(cache: MeasurementCache, space: SearchSpace, most: int) -> Variant:
+    """A variant with the largest max_batch_size that loads. An engine may have been built for less."""
+    while most > space.completed.max_batch_size:
+        variant = cache.variant(
+            {cache.task.model: space.patch(ModelSettings(cache.task.instance_range.low, most), most)}
+        )
+        if await cache.probe(variant, ClientLoad(1), PROBE):
+            return variant
+        most //= 2
+    return cache.default

@@ -10,62 +10,64 @@ from triton_operator.api import names
 from triton_operator.api.base import digest
 from triton_operator.modelconfig import ConfigError, Context, Model, ModelConfig, Severity
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.config.tasks import Patches, Task
+from triton_operator.profiler.config.tasks import ProfileTask
 from triton_operator.profiler.hosts.base import Host, is_live
 from triton_operator.profiler.hosts.repository import members_of
 from triton_operator.profiler.load import gauges, inputs
-from triton_operator.profiler.load.crew import Crew
-from triton_operator.profiler.load.generator import Generator
-from triton_operator.profiler.variants import Loaded, VariantError, base_on_cpu
-from triton_operator.profiler.windows import Effort, Load, Window, pooled
+from triton_operator.profiler.load.generator import LoadGenerator
+from triton_operator.profiler.load.pool import WorkerPool
+from triton_operator.profiler.variants import LoadedVariant, Patches, VariantError, config_on_cpu
+from triton_operator.profiler.windows import ClientLoad, Window, WindowPolicy, pooled
 from triton_operator.triton.client import DeadlineError, TritonError
 
-REMOVAL = 1.0  # the seconds that Triton takes to remove an instance, at least
-_MEMORY = {"gpu_used_memory", "gpu_free_memory", "cpu_used_ram", "cpu_available_ram"}
+INSTANCE_REMOVAL_SECONDS = 1.0  # the seconds that Triton takes to remove an instance, at least
+_MEMORY_METRICS = {"gpu_used_memory", "gpu_free_memory", "cpu_used_ram", "cpu_available_ram"}
 
 
-async def family_of(task: Task, host: Host) -> dict[str, ModelConfig]:
+async def base_configs(task: ProfileTask, host: Host) -> dict[str, ModelConfig]:
     """The model's config and those of all that it calls, each after its own callees."""
-    family: dict[str, ModelConfig] = {}
+    models: dict[str, ModelConfig] = {}
 
-    async def add(model: str, above: tuple[str, ...]) -> None:
+    async def add(model: str, callers: tuple[str, ...]) -> None:
         config = await host.config(model)
-        for other in (*members_of(config), *host.callees(model), *(() if above else task.callees)):
-            if other not in family and other not in (*above, model):
-                await add(other, (*above, model))
+        for other in (*members_of(config), *host.callees(model), *(() if callers else task.callees)):
+            if other not in models and other not in (*callers, model):
+                await add(other, (*callers, model))
         if config.backend == "python" and " " in model:
             raise ProfileError(f"Triton's Python backend hangs on the space in the name {model!r}. Rename its folder.")
         config.name = model
-        family[model] = base_on_cpu(config) if task.on_cpu is None or model in task.on_cpu else config
+        models[model] = config_on_cpu(config) if task.on_cpu is None or model in task.on_cpu else config
 
     await add(task.model, ())
-    return family
+    return models
 
 
-class Rig:
-    def __init__(self, task: Task, host: Host, crew: Crew, bases: Mapping[str, ModelConfig], patience: float) -> None:
+class ModelRunner:
+    def __init__(
+        self, task: ProfileTask, host: Host, pool: WorkerPool, bases: Mapping[str, ModelConfig], timeout: float
+    ) -> None:
         self.bases = bases
         self.completed: Mapping[str, ModelConfig] = {}  # the bases, as the server has filled them in
         self.gpus: list[str] = []
-        self._task, self._host, self._crew, self._patience = task, host, crew, patience
+        self._task, self._host, self._pool, self._timeout = task, host, pool, timeout
         self._sent: dict[str, ModelConfig] = {}
         self._in_use: dict[str, ModelConfig] = {}
         self._first_load: dict[str, float] = {}  # seconds
         self._reloads: Counter[str] = Counter()
-        self._known_faults = _faults(bases)
+        self._known_errors = _lint_errors(bases)
 
     async def open(self, files: Mapping[str, str], example: str | None) -> str | None:
         """Load the config as it is. Returns a key for measurements here, if the models' files can be seen."""
         task, host = self._task, self._host
         await host.prepare(task, self.bases)
         try:
-            loaded = await self.load({})
+            loaded = await self.load_variant({})
         except VariantError as error:
-            without = "" if task.on_cpu is None or "GPU" not in str(error) else " With no GPU here, give --cpu."
-            raise ProfileError(f"its own config does not load: {error}{without}") from None
+            hint = "" if task.on_cpu is None or "GPU" not in str(error) else " With no GPU here, give --cpu."
+            raise ProfileError(f"its own config does not load: {error}{hint}") from None
         self.completed = self._in_use
-        streams = inputs.streams_for(self.completed[task.model], task.flags, files, example)
-        self._generator = Generator(self._crew, task.flags, streams, self._patience)
+        streams = inputs.input_streams(self.completed[task.model], task.flags, files, example)
+        self._generator = LoadGenerator(self._pool, task.flags, streams, self._timeout)
         self.gpus = (await gauges.read(host.endpoint.metrics_url)).gpus
         if (fingerprint := host.fingerprint(self.bases)) is None:
             return None
@@ -73,9 +75,9 @@ class Rig:
         sent = [task.flags.model_dump(mode="json", exclude_unset=True), inputs.fingerprint(streams)]
         return digest([fingerprint, loaded.identity, server, sent], 20)
 
-    async def load(self, patches: Patches) -> Loaded:
+    async def load_variant(self, patches: Patches) -> LoadedVariant:
         configs = self._configs(patches)
-        if self._sent and self._sent != configs and _MEMORY & self._task.goal.tags():
+        if self._sent and self._sent != configs and _MEMORY_METRICS & self._task.goal.tags():
             await self._reset()  # a backend need not give back the memory of the last variant
         while True:
             fresh = not self._sent
@@ -93,16 +95,16 @@ class Rig:
             configs = {name: modelconfig.overlay(base, patches.get(name, {})) for name, base in self.bases.items()}
         except ConfigError as error:
             raise VariantError(error.message) from None
-        if faults := _faults(configs) - self._known_faults:
-            raise VariantError(min(faults))
+        if errors := _lint_errors(configs) - self._known_errors:
+            raise VariantError(min(errors))
         return configs
 
-    async def _load(self, configs: Mapping[str, ModelConfig]) -> Loaded:
+    async def _load(self, configs: Mapping[str, ModelConfig]) -> LoadedVariant:
         server = self._host.endpoint.server
         for model, config in configs.items():
             if self._sent.get(model) != config:
                 began = time.monotonic()
-                await server.load_as(model, self._stamped(model, config), self._patience)
+                await server.load_as(model, self._with_reload_marker(model, config), self._timeout)
                 self._first_load.setdefault(model, time.monotonic() - began)
                 self._sent[model] = config
         ready = await server.ready_versions()
@@ -113,52 +115,52 @@ class Rig:
         if version is not None and version not in ready[model]:
             raise VariantError(f"it does not serve version {version}, which model-version asks for.")
         self._in_use = {name: await server.config(name, ready[name][-1]) for name in configs}
-        return Loaded.of(model, self._in_use, ready)
+        return LoadedVariant.of(model, self._in_use, ready)
 
-    def _stamped(self, model: str, config: ModelConfig) -> ModelConfig:
+    def _with_reload_marker(self, model: str, config: ModelConfig) -> ModelConfig:
         """A new parameter makes the load a full one, which for a small model is quicker than removing instances."""
         before, after = (sum(g.count or 1 for g in c.instance_group) for c in (self._sent.get(model, config), config))
-        self._reloads[model] += (before - after) * REMOVAL > self._first_load.get(model, 0) * after
-        stamp = {"parameters": {names.MARKER: {"string_value": str(self._reloads[model])}}}
-        return modelconfig.overlay(config, stamp) if self._reloads[model] else config
+        self._reloads[model] += (before - after) * INSTANCE_REMOVAL_SECONDS > self._first_load.get(model, 0) * after
+        marker = {"parameters": {names.MARKER: {"string_value": str(self._reloads[model])}}}
+        return modelconfig.overlay(config, marker) if self._reloads[model] else config
 
-    async def measure(self, load: Load, effort: Effort) -> list[Window]:
+    async def measure(self, load: ClientLoad, policy: WindowPolicy) -> list[Window]:
         """Of the variant that was loaded last."""
         try:
-            async with asyncio.timeout(self._patience):
-                windows = await self._generator.measure(self._host.endpoint, self._in_use, load, effort)
+            async with asyncio.timeout(self._timeout):
+                windows = await self._generator.measure(self._host.endpoint, self._in_use, load, policy)
         except TimeoutError:
-            await self._crew.dismiss()
+            await self._pool.kill()
             await self._reset()
-            mend = "Raise perf_analyzer_timeout, if the model is that slow"
-            raise VariantError(f"at {load}, the measurement took over {self._patience:g} s. {mend}.") from None
-        if (whole := pooled(windows)).errors:
-            alive, said = await is_live(self._host.endpoint.server), self._host.last_words()
+            fix = "Raise perf_analyzer_timeout, if the model is that slow"
+            raise VariantError(f"at {load}, the measurement took over {self._timeout:g} s. {fix}.") from None
+        if (total := pooled(windows)).errors:
+            alive, hint = await is_live(self._host.endpoint.server), self._host.log_hint()
             await self._reset()
             if not alive:
-                raise VariantError(f"at {load}, the server died.{said}")
-            if not whole.requests:
-                raise VariantError(f"at {load}, every request failed: {_sentence(whole.error)}")
+                raise VariantError(f"at {load}, the server died.{hint}")
+            if not total.requests:
+                raise VariantError(f"at {load}, every request failed: {_sentence(total.error)}")
         return windows
 
     async def _cause(self, error: TritonError) -> str:
         if isinstance(error, DeadlineError):
-            return f"its load took over {self._patience:g} s. Raise perf_analyzer_timeout, if it is that slow."
+            return f"its load took over {self._timeout:g} s. Raise perf_analyzer_timeout, if it is that slow."
         if not await is_live(self._host.endpoint.server):
-            return f"the server died while loading it.{self._host.last_words()}"
-        return _sentence(str(error)) + (self._host.last_words() if "failed to poll" in str(error) else "")
+            return f"the server died while loading it.{self._host.log_hint()}"
+        return _sentence(str(error)) + (self._host.log_hint() if "failed to poll" in str(error) else "")
 
     async def _reset(self) -> None:
         self._sent.clear()
         await self._host.reset()
 
-    def holds(self, patches: Patches) -> bool:
+    def is_loaded(self, patches: Patches) -> bool:
         return all(
             self._sent.get(name) == modelconfig.overlay(b, patches.get(name, {})) for name, b in self.bases.items()
         )
 
 
-def _faults(configs: Mapping[str, ModelConfig]) -> set[str]:
+def _lint_errors(configs: Mapping[str, ModelConfig]) -> set[str]:
     """Triton gives no cause for most of these, and crashes on some."""
     findings = modelconfig.check({name: Model(config) for name, config in configs.items()}, Context())
     return {finding.message for finding in findings if finding.severity is Severity.ERROR}

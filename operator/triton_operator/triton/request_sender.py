@@ -13,14 +13,14 @@ _SERVICE = "/inference.GRPCInferenceService"
 _OPTIONS = (*(each for each in CHANNEL_OPTIONS if "message" not in each[0]), ("grpc.max_receive_message_length", -1))
 
 
-def sequence_marks(identity: int | str, *, start: bool, end: bool) -> bytes:
+def sequence_parameters(sequence_id: int | str, *, start: bool, end: bool) -> bytes:
     """To be appended to a request: protobuf merges messages that follow each other."""
-    named = {"string_param" if isinstance(identity, str) else "int64_param": identity}
-    marks = {"sequence_id": named, "sequence_start": {"bool_param": start}, "sequence_end": {"bool_param": end}}
-    return bytes(pb.ModelInferRequest(parameters=marks).SerializeToString())
+    value = {"string_param" if isinstance(sequence_id, str) else "int64_param": sequence_id}
+    parameters = {"sequence_id": value, "sequence_start": {"bool_param": start}, "sequence_end": {"bool_param": end}}
+    return bytes(pb.ModelInferRequest(parameters=parameters).SerializeToString())
 
 
-class Road:
+class InferenceChannel:
     """One connection, which any number of lanes share."""
 
     def __init__(self, address: str) -> None:
@@ -32,32 +32,32 @@ class Road:
         await self._channel.close()
 
 
-class Lane:
-    def __init__(self, road: Road, *, streaming: bool) -> None:
-        self._road, self._streaming = road, streaming
+class RequestSender:
+    def __init__(self, channel: InferenceChannel, *, streaming: bool) -> None:
+        self._channel, self._streaming = channel, streaming
         self._stream: Any = None
 
-    async def exchange(self, request: bytes) -> float:
+    async def send(self, request: bytes) -> float:
         """Waits for the last response. Returns the seconds that went into sending and parsing."""
         try:
-            return await (self._on_stream(request) if self._streaming else self._by_itself(request))
+            return await (self._send_on_stream(request) if self._streaming else self._send_unary(request))
         except grpc.aio.AioRpcError as error:
             self._stream = None
             raise ResponseError(error.details() or error.code().name) from None
 
-    async def _by_itself(self, request: bytes) -> float:
+    async def _send_unary(self, request: bytes) -> float:
         began = time.perf_counter()
-        call = self._road.unary(request)
+        call = self._channel.unary(request)
         sent = time.perf_counter()
         response = await call
         received = time.perf_counter()
         pb.ModelInferResponse.FromString(response)
         return sent - began + time.perf_counter() - received
 
-    async def _on_stream(self, request: bytes) -> float:
+    async def _send_on_stream(self, request: bytes) -> float:
         began = time.perf_counter()
         if self._stream is None or self._stream.done():
-            self._stream = self._road.stream()
+            self._stream = self._channel.stream()
         await self._stream.write(request)
         handling = time.perf_counter() - began
         while (response := await self._stream.read()) is not grpc.aio.EOF:
