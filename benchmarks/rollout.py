@@ -144,7 +144,7 @@ def measure(contenders, client):
         version = 2 - turn % 2
         for title, contender in contenders.items():
             with Traffic(client, f"{contender.name}.{contender.ns.name}.svc", "m") as traffic:
-                traffic.next(20)
+                traffic.next_replies(20)
                 results[title]["seconds"].append(contender.change(version))
                 eventually(lambda t=traffic, v=version: t.answers() == {FACTORS[v]}, f"{title} to answer anew")
             results[title]["sent"] += len(traffic.replies)

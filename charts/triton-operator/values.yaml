@@ -7,16 +7,16 @@ image:
 
 imagePullSecrets: []
 
-# One replica leads, chosen by a Lease; the others stand by.
+# One replica is elected leader through a Lease. The others are standbys.
 replicas: 2
-# A standby takes over within this time after the leader has fallen silent.
+# A standby takes over within this time after the leader stops renewing the Lease.
 leaseSeconds: 15
 
 # The namespaces to watch, each of which must exist. Empty means all of them.
 watchNamespaces: []
 
 crds:
-  # Install and upgrade the CRDs with the chart. They stay when it is removed.
+  # Install and upgrade the CRDs with the chart. They are kept when the release is uninstalled.
   install: true
   # Also take over CRDs that something else installed. Needs Helm's --take-ownership.
   adopt: false
@@ -29,14 +29,15 @@ logLevel: info
 logFormat: json  # or text
 
 monitoring:
-  # PodMonitors and a PrometheusRule, which need prometheus-operator.
+  # A PodMonitor for the operator, one for the Triton pods, and a PrometheusRule. They need prometheus-operator.
   operator: false
   servers: false
   alerts: false
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
+  # How often the PodMonitors scrape.
   interval: 30s
-  # For all four, such as the label by which your Prometheus selects its monitors.
+  # Labels for all four objects, such as the one by which your Prometheus selects its monitors.
   labels: {}
 
 resources:

@@ -10,7 +10,7 @@ local function holds(kind)
   return conditions[kind] ~= nil and conditions[kind].status == "True"
 end
 
--- An annotation makes no new generation, so only `retried` tells the old failure from a new one.
+-- An annotation does not change the generation, so only `retried` shows whether a failure is from before the retry.
 local function awaits_retry()
   local request = (obj.metadata.annotations or {})["triton-operator.dev/retry"]
   local rollout = status.rollout or {}

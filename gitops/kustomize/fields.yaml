@@ -1,4 +1,4 @@
-# Where an InferenceModel holds an image, a replica count, or the name of another object.
+# The fields of an InferenceModel that contain an image, a replica count, or the name of another object.
 # kustomize finds the images of podTemplate's containers by itself.
 images:
   - {kind: InferenceModel, path: spec/server/image}

@@ -1,8 +1,8 @@
 """Folders in the cache that are filled once, by one process at a time.
 
-An entry is named after what goes into it, so a changed pin makes a new folder and never disturbs
-pods that use the old one. It is filled in place, because environments record their own path, and
-it counts only once its marker exists, so an interrupted download starts again.
+An entry is named after a digest of its inputs, so a changed version makes a new folder and never disturbs pods that use
+the old one. It is filled in place, because environments record their own path. It is used only once its marker file
+exists, so an interrupted download starts again.
 """
 
 import fcntl
@@ -23,7 +23,7 @@ def entries_folder() -> Path:
 
 
 def entry(name: str, inputs: Iterable[str], fill: Callable[[Path], None]) -> Path:
-    """The folder for these inputs, filled now if it never was."""
+    """Return the folder for these inputs, and call `fill` on it first if it is not complete."""
     folder = entries_folder() / f"{name}-{fingerprint(inputs)}"
     marker = folder / ".complete"
     if marker.exists():
@@ -45,7 +45,7 @@ def fingerprint(inputs: Iterable[str]) -> str:
 
 @contextmanager
 def lock(name: str) -> Iterator[None]:
-    """Exclude other processes. The kernel lets go when the holder dies, so no lock goes stale."""
+    """Exclude other processes. The kernel releases the lock when its process dies, so no lock goes stale."""
     path = cache_folder() / "locks" / name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

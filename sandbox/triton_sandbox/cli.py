@@ -23,9 +23,9 @@ app = typer.Typer(
 
 @app.command()
 def up(operator: Annotated[bool, typer.Option(help="Install the operator with its chart.")] = True) -> None:
-    """Start the cluster. Run it again to roll the operator to the code as it is now."""
+    """Start the cluster. Run it again to redeploy the operator after you edit its code."""
     triton_sandbox.up(operator=operator)
-    report(f"up. Its {triton_sandbox.GPUS} GPUs are only a number; CPU and memory limits are not enforced.")
+    report(f"up. Its {triton_sandbox.GPUS} GPUs are fake, and CPU and memory limits are not enforced.")
     report(f'for kubectl and helm, run: eval "$({shlex.quote(sys.argv[0])} env)"')
 
 
@@ -52,17 +52,17 @@ def env() -> None:
 
 @app.command("exec", context_settings={"allow_interspersed_args": False})
 def exec_(command: Annotated[list[str], typer.Argument(help="The command and its arguments.")]) -> None:
-    """Run a command where pod and Service addresses are reachable, and nothing else is."""
-    _become(triton_sandbox.current().command(command))
+    """Run a command on the cluster's network. It can reach pods and Services, but not the host's network."""
+    _exec(triton_sandbox.current().command(command))
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
 def tritonserver(context: typer.Context) -> None:
     """Run Triton with these arguments, with no cluster."""
-    _become(triton_sandbox.tritonserver_command(context.args))
+    _exec(triton_sandbox.tritonserver_command(context.args))
 
 
-def _become(command: Command) -> NoReturn:
+def _exec(command: Command) -> NoReturn:
     """Replace this process, so that signals, stdin and the exit code are the command's own."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited
     try:

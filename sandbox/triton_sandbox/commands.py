@@ -1,6 +1,6 @@
-"""Running other programs and waiting for them, with failures that show what they printed.
+"""Runs other programs and waits for them, with errors that show what they printed.
 
-Nothing here writes to stdout: that belongs to Triton, to `exec`'s command and to `env`'s exports.
+Nothing here writes to stdout, which is reserved for Triton, for `exec`'s command and for `env`'s exports.
 """
 
 import shlex
@@ -19,7 +19,7 @@ READABLE_UMASK = 0o022
 
 @dataclass(frozen=True)
 class Command:
-    """What to pass to `subprocess.Popen(command.argv, env=command.env)`."""
+    """A command line with its environment, for `subprocess.Popen(command.argv, env=command.env)`."""
 
     argv: list[str]
     env: dict[str, str]
@@ -53,7 +53,7 @@ def run(
 
 
 def tail(output: str, lines: int = 25) -> str:
-    """The end of a program's output, indented to stand under a message."""
+    """The end of a program's output, indented for printing below a message."""
     return "\n".join(f"    {line}" for line in output.strip().splitlines()[-lines:])
 
 
@@ -61,5 +61,5 @@ def wait_until(condition: Callable[[], bool], what: str, timeout: float) -> None
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
-            raise SandboxError(f"Gave up after {timeout:.0f} s of waiting for {what}.")
+            raise SandboxError(f"Timed out after {timeout:.0f} s while waiting for {what}.")
         time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""Failures that a user can act on. The command line prints them with no traceback."""
+"""Errors that a user can act on. The command line prints them with no traceback."""
 
 
 class SandboxError(Exception):
@@ -6,4 +6,4 @@ class SandboxError(Exception):
 
 
 class PrerequisiteError(SandboxError):
-    """This machine cannot run the sandbox as it is; the message names the mend."""
+    """This machine cannot run the sandbox as it is; the message names the fix."""

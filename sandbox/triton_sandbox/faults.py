@@ -1,6 +1,10 @@
-"""What kubectl cannot do to a cluster: kill or freeze a container, cut a pod off, stop the API server."""
+"""Faults that kubectl cannot inject: kill or freeze a container, drop a pod's packets, or stop the API server."""
 
+import json
+import secrets
 import signal
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,20 +13,27 @@ from typing import Any
 from triton_sandbox import triton
 from triton_sandbox.commands import wait_until
 from triton_sandbox.errors import SandboxError
+from triton_sandbox.images.catalog import TRITON_IMAGE
 from triton_sandbox.node.control_plane import ETCD_URL
 from triton_sandbox.node.launch import CTR, on_node
-from triton_sandbox.routing import await_routing
 from triton_sandbox.sandbox import Sandbox
 
 Pod = Mapping[str, Any]
 
+PROBE_NAMESPACE = "kube-system"
+PROBE_PORT = 8000
+LISTEN = f"import socket, time; listener = socket.create_server(('', {PROBE_PORT})); time.sleep(600)"
+CONNECT = f"import socket, sys; socket.create_connection((sys.argv[1], {PROBE_PORT}), 1)"
+
 
 @dataclass(frozen=True)
 class Faults:
+    """A fault injector for one sandbox."""
+
     sandbox: Sandbox
 
     def signal(self, pod: Pod, container: str, number: signal.Signals) -> None:
-        """To the container's first process, which cannot be killed or stopped from inside."""
+        """Send a signal to the container's first process, which cannot be killed or stopped from inside."""
         on_node(self.sandbox, *CTR, "tasks", "kill", f"--signal={number.value}", _container_id(pod, container))
 
     @contextmanager
@@ -35,7 +46,7 @@ class Faults:
 
     @contextmanager
     def cut_off(self, pods: Sequence[Pod], strangers: Sequence[Pod]) -> Iterator[None]:
-        """The pods drop all that they would send to the strangers, who get silence as under a NetworkPolicy."""
+        """Drop every packet from `pods` to `strangers`, whose calls then time out as they do under a NetworkPolicy."""
         tasks = dict(line.split()[:2] for line in on_node(self.sandbox, *CTR, "tasks", "list").splitlines())
 
         def routes(verb: str) -> None:
@@ -52,20 +63,23 @@ class Faults:
 
     @contextmanager
     def api_server_down(self) -> Iterator[None]:
-        """It ends when the rest of the cluster has found the API server again, which can take a minute more."""
+        """Stop the API server. On exit, restart it and wait until Services work again, which can take a minute."""
         state = self.sandbox.state
-        state.api_server_hold.touch()
+        state.api_server_outage_marker.touch()
         try:
             on_node(self.sandbox, "sh", "-c", 'kill -9 "$0"', state.api_server_pid.read_text())
             wait_until(lambda: not self._api_server_is_ready(), "the API server to end", timeout=60)
             yield
         finally:
-            state.api_server_hold.unlink()
+            state.api_server_outage_marker.unlink()
             wait_until(self._api_server_is_ready, "the API server to be back", timeout=180)
-            await_routing(self.sandbox)
+            _await_routing(self.sandbox)
 
     def erase(self, path: str) -> None:
-        """Delete an object, such as configmaps/NAMESPACE/NAME, from etcd. With the API server down, no watch hears."""
+        """Delete an object, such as configmaps/NAMESPACE/NAME, from etcd.
+
+        If the API server is down meanwhile, no watch reports the deletion.
+        """
         if on_node(self.sandbox, "etcdctl", f"--endpoints={ETCD_URL}", "del", f"/registry/{path}").strip() != "1":
             raise SandboxError(f"etcd has no {path}.")
 
@@ -77,7 +91,7 @@ class Faults:
 
 @dataclass(frozen=True)
 class NodeClient:
-    """A place for traffic to come from that, unlike `kubectl exec`, outlives the API server."""
+    """A traffic client on the node's network. Unlike `kubectl exec`, it keeps running while the API server is down."""
 
     sandbox: Sandbox
 
@@ -87,6 +101,33 @@ class NodeClient:
 
     def python(self, code: str, *arguments: str) -> list[str]:
         return self.sandbox.command([str(triton.environment() / "bin/python3"), "-c", code, *arguments]).argv
+
+
+def _await_routing(sandbox: Sandbox) -> None:
+    """Wait until a connection to the name of a new Service reaches a new pod.
+
+    Kubernetes' components back off while the API server is down, and reconnect up to a minute after it is ready. Until
+    then a new Service has no DNS name or drops every packet, and an old one still points at deleted pods.
+    """
+    name = f"routing-{secrets.token_hex(4)}"
+    metadata = {"name": name, "namespace": PROBE_NAMESPACE, "labels": {"app": name}}
+    container = {"name": "listener", "image": TRITON_IMAGE, "command": ["python3", "-c", LISTEN]}
+    specs = {
+        "Service": {"selector": metadata["labels"], "ports": [{"port": PROBE_PORT}]},
+        "Pod": {"containers": [container], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False},
+    }
+    items = [{"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec} for kind, spec in specs.items()]
+    manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+    connect = sandbox.command([sys.executable, "-I", "-c", CONNECT, f"{name}.{PROBE_NAMESPACE}.svc"])
+
+    def connects() -> bool:
+        return subprocess.run(connect.argv, env=connect.env, capture_output=True).returncode == 0
+
+    sandbox.kubectl("create", "--filename=-", stdin=manifest)
+    try:
+        wait_until(connects, "a new Service to reach its pod", timeout=300)
+    finally:
+        sandbox.kubectl("delete", "--filename=-", "--wait=false", stdin=manifest)
 
 
 def _container_id(pod: Pod, name: str) -> str:

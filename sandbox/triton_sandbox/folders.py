@@ -1,4 +1,4 @@
-"""The only two places on the host that the sandbox writes to.
+"""The only two folders on the host that the sandbox writes to.
 
 Neither depends on where the checkout is, so that every clone shares one set of downloads.
 """

@@ -1,4 +1,4 @@
-"""Bringing the sandbox up and down. Both are safe to repeat, and to call from several processes at once."""
+"""Starts and stops the sandbox. Both are safe to repeat, and to call from several processes at once."""
 
 from contextlib import AbstractContextManager
 
@@ -7,17 +7,17 @@ from triton_sandbox.fetch import environments
 from triton_sandbox.folders import state_folder
 from triton_sandbox.images.catalog import fixed_images
 from triton_sandbox.node import launch
-from triton_sandbox.node.state import State
-from triton_sandbox.origin import Origin
+from triton_sandbox.node.state import StateFolder
 from triton_sandbox.prerequisites import check_prerequisites
 from triton_sandbox.sandbox import Sandbox
+from triton_sandbox.source import OperatorSource
 
 
 def up(*, operator: bool = True) -> Sandbox:
-    """Start the cluster unless it runs already, then roll the operator to the code as it is now."""
-    state = State(state_folder())
+    """Start the cluster unless it runs already, then deploy the operator from its current code."""
+    state = StateFolder(state_folder())
     sandbox = Sandbox(state)
-    origin = Origin.find() if operator else None
+    source = OperatorSource.find() if operator else None
     if not is_up():
         check_prerequisites()
     environments.clients()
@@ -28,14 +28,14 @@ def up(*, operator: bool = True) -> Sandbox:
         launch.await_schedulable(sandbox)
         for name, image in images.items():
             launch.import_image(sandbox, image.archive(name))
-        if origin:
-            release.install(sandbox, origin)
+        if source:
+            release.install(sandbox, source)
     return sandbox
 
 
 def down() -> None:
     """End every process of the cluster and delete its state. The cache stays."""
-    state = State(state_folder())
+    state = StateFolder(state_folder())
     if not state.folder.exists():
         return
     with _exclusive(state):
@@ -45,15 +45,15 @@ def down() -> None:
 
 
 def is_up() -> bool:
-    return State(state_folder()).running_init() is not None
+    return StateFolder(state_folder()).running_init() is not None
 
 
 def current() -> Sandbox:
-    """The sandbox that is already up, or SandboxError."""
-    sandbox = Sandbox(State(state_folder()))
+    """Return the sandbox that is already up, or raise SandboxError."""
+    sandbox = Sandbox(StateFolder(state_folder()))
     sandbox.require_init()
     return sandbox
 
 
-def _exclusive(state: State) -> AbstractContextManager[None]:
+def _exclusive(state: StateFolder) -> AbstractContextManager[None]:
     return cache.lock(f"cluster-{cache.fingerprint([str(state.folder)])}")

@@ -1,4 +1,4 @@
-"""What the host must offer, checked before anything is fetched or started."""
+"""Checks that the host can run the sandbox, before anything is downloaded or started."""
 
 import os
 import platform
@@ -57,7 +57,7 @@ def check_namespaces() -> None:
         run("unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "true")
     except SandboxError as error:
         raise PrerequisiteError(
-            f"This user may not make the namespaces that the node runs in: {error}\n"
+            f"This user may not create the Linux namespaces that the node runs in: {error}\n"
             "Ubuntu 24.04 and later allow them only to root, or with the sysctl "
             "kernel.apparmor_restrict_unprivileged_userns=0. Elsewhere, user.max_user_namespaces must be "
             "above 0, and a container must be privileged."

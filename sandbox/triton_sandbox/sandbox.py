@@ -14,10 +14,10 @@ from triton_sandbox.errors import SandboxError
 from triton_sandbox.fetch import environments
 from triton_sandbox.node.namespaces import Process
 from triton_sandbox.node.network import NODE_ADDRESS
-from triton_sandbox.node.state import State
+from triton_sandbox.node.state import StateFolder
 
 WITH_CLUSTER_DNS = 'mount --no-mtab --bind "$0" /etc/resolv.conf && exec "$@"'
-HAND_OVER = """
+SEND_LISTENER = """
 import socket, sys
 listener = socket.create_server((sys.argv[1], 0))
 socket.send_fds(socket.socket(fileno=0), [b"."], [listener.fileno()])
@@ -26,7 +26,9 @@ socket.send_fds(socket.socket(fileno=0), [b"."], [listener.fileno()])
 
 @dataclass(frozen=True)
 class Sandbox:
-    state: State
+    """A running sandbox cluster."""
+
+    state: StateFolder
 
     @property
     def kubeconfig(self) -> Path:
@@ -65,12 +67,12 @@ class Sandbox:
         """A listening socket on the node's address, so that a server outside the cluster can answer pods."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            inside = self.command([sys.executable, "-c", HAND_OVER, NODE_ADDRESS])
+            inside = self.command([sys.executable, "-c", SEND_LISTENER, NODE_ADDRESS])
             subprocess.run(inside.argv, env=inside.env, stdin=theirs.fileno(), check=True)
             return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
     def kubectl(self, *args: str, stdin: str = "") -> str:
-        """Run kubectl and return what it printed, or raise SandboxError with that."""
+        """Run kubectl and return what it printed, or raise SandboxError with its output."""
         return run("kubectl", *args, env=self.env, stdin=stdin.encode())
 
     def helm(self, *args: str) -> str:

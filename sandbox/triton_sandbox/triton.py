@@ -1,6 +1,6 @@
 """A real Triton without NVIDIA's image.
 
-The nvidia-pytriton wheel holds a `tritonserver` (2.51) with the Python backend and the local response
+The nvidia-pytriton wheel contains a `tritonserver` (2.51) with the Python backend and the local response
 cache, and needs no GPU. It pins an old numpy, so it gets an environment of its own.
 """
 

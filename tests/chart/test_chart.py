@@ -14,6 +14,8 @@ import triton_sandbox
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/triton-operator"
 
+pytestmark = pytest.mark.download  # Helm
+
 Manifest = dict[str, Any]
 
 
@@ -106,7 +108,7 @@ def test_the_default_image_is_this_version() -> None:
         ({"logLevel": "loud"}, "/logLevel"),
     ],
 )
-def test_the_schema_refuses(values: dict[str, object], named: str) -> None:
+def test_the_schema_refuses_bad_values(values: dict[str, object], named: str) -> None:
     done = helm("template", **values)
     assert done.returncode == 1
     assert "schema" in done.stderr
@@ -121,7 +123,7 @@ def test_the_schema_refuses(values: dict[str, object], named: str) -> None:
         (["ops"], {"ops": CONTROLLER | LEASE}),
     ],
 )
-def test_the_operator_may_do_exactly_this(watched: list[str], expected: object) -> None:
+def test_the_operator_has_exactly_these_permissions(watched: list[str], expected: object) -> None:
     assert grants(render(watchNamespaces=watched)) == expected
 
 
@@ -187,14 +189,14 @@ def test_the_pod_is_restricted_and_read_only() -> None:
     }
 
 
-def test_the_kubelet_asks_the_operators_own_health_pages() -> None:
+def test_the_probes_use_the_operators_health_endpoints() -> None:
     (container,) = pod_of(render())["spec"]["containers"]
     asked = {kind: container[f"{kind}Probe"]["httpGet"] for kind in ("liveness", "readiness")}
     assert asked == {"liveness": {"path": "/healthz", "port": "http"}, "readiness": {"path": "/readyz", "port": "http"}}
     assert f"--port={container['ports'][0]['containerPort']}" in container["args"]
 
 
-def test_a_drain_takes_one_replica_at_a_time_and_a_lone_one_has_no_budget() -> None:
+def test_the_disruption_budget_allows_one_eviction_and_is_omitted_for_one_replica() -> None:
     manifests = render()
     (budget,), (deployment,) = of_kind(manifests, "PodDisruptionBudget"), of_kind(manifests, "Deployment")
     assert (budget["spec"]["maxUnavailable"], budget["spec"]["selector"]) == (1, deployment["spec"]["selector"])

@@ -234,8 +234,8 @@ class Model:
         events = self.ns.get("events", "--field-selector", "involvedObject.kind=InferenceModel")["items"]
         return [(each["reason"], each["message"]) for each in events if each["involvedObject"]["name"] == self.name]
 
-    def traffic(self, model="m", version="", interval=0.05, crowd=0):
-        return Traffic(self.ns.client, self.host, model, version, interval, crowd)
+    def traffic(self, model="m", version="", interval=0.05, extra_clients=0):
+        return Traffic(self.ns.client, self.host, model, version, interval, extra_clients)
 
     def _ask_each(self, model, output):
         return self.ns.python(ASK_EACH, model, output, *(pod["status"]["podIP"] for pod in self.pods()))

@@ -45,15 +45,15 @@ def test_a_step_in_load_brings_instances_then_pods_and_then_it_all_goes(ns):
     first, lives = web.processes(), web.lives()
 
     with web.traffic(interval=0.5) as trickle:
-        with web.traffic(interval=0, crowd=4) as crowd:
+        with web.traffic(interval=0, extra_clients=4) as load:
             web.until(lambda state: size(state) == (1, 2), "another instance")
-            assert first < {reply.who for reply in crowd.next(5)}
+            assert first < {reply.who for reply in load.next_replies(5)}
             web.until(lambda state: size(state) >= (2, 2), "more pods")
             eventually(lambda: queue_time(ns) < 120, "short queues")
         web.from_now_on()
-        assert not crowd.failures
+        assert not load.failures
         web.until(lambda state: size(state)[0] == 1, "the pods to go")
-        trickle.next(3)
+        trickle.next_replies(3)
     assert not trickle.failures
     web.until(lambda state: size(state) == (1, 1), "the instance to go")
 
@@ -68,10 +68,10 @@ def test_a_step_in_load_brings_instances_then_pods_and_then_it_all_goes(ns):
 def test_instances_that_do_not_help_give_way_to_a_pod(ns):
     settings = scaling(maxInstances={"m": 4}, maxReplicas=2)
     web = serve(ns, manifest({"m": model(code(2, on_request=ONE_DEVICE), config=config(**instances(1)))}, **settings))
-    with web.traffic(interval=0, crowd=3) as crowd:
+    with web.traffic(interval=0, extra_clients=3) as load:
         web.until(lambda state: size(state) == (2, 1), "a second pod")
         web.until(lambda state: "Raise maxInstances" in state["status"]["autoscaling"]["limited"], "its limits")
-    assert (decisions(web), crowd.failures) == (["InstancesAdded", "InstancesDidNotHelp", "PodsAdded"], [])
+    assert (decisions(web), load.failures) == (["InstancesAdded", "InstancesDidNotHelp", "PodsAdded"], [])
 
     web.patch(autoscaling=None).ready()
     assert (len(web.pods()), "autoscaling" in web.status()) == (1, False)
@@ -80,9 +80,9 @@ def test_instances_that_do_not_help_give_way_to_a_pod(ns):
 def test_a_count_that_fails_is_taken_back_and_the_rest_outlasts_a_rollout_and_a_restart(ns):
     versions = model(code(2, ROOM_FOR_TWO, SLEEP), code(3, on_request=SLEEP), version=1)
     web = serve(ns, manifest({"m": versions}, **scaling(maxInstances={"m": 3})))
-    with web.traffic(interval=0, crowd=4) as crowd:
+    with web.traffic(interval=0, extra_clients=4) as load:
         web.until(lambda state: state["status"]["autoscaling"]["limited"], "its limits")
-    assert (decisions(web), crowd.failures) == (["InstancesAdded", "InstancesFailed"], [])
+    assert (decisions(web), load.failures) == (["InstancesAdded", "InstancesFailed"], [])
     assert "no room" in web.status()["autoscaling"]["message"]
 
     web.patch(models={"m": {"version": 2}}).ready()
@@ -100,7 +100,7 @@ def test_added_pods_neither_widen_a_canary_nor_keep_the_spare_gpu_from_a_rollout
     rollout = {"drain": "1s", "steps": [{"pods": "50%", "pause": True}]}
     versions = model(*(code(factor, on_request=SLEEP) for factor in (2, 3)), version=1)
     web = serve(ns, manifest({"m": versions}, server=server, rollout=rollout, **scaling(maxReplicas=4)))
-    with web.traffic(interval=0, crowd=6):
+    with web.traffic(interval=0, extra_clients=6):
         web.until(lambda state: "finds no node" in state["status"]["autoscaling"]["limited"], "pods without GPUs")
 
     assert ": 1 of " in web.patch(models={"m": {"version": 2}}).paused()["message"]
@@ -112,7 +112,7 @@ def test_added_pods_neither_widen_a_canary_nor_keep_the_spare_gpu_from_a_rollout
 def test_a_queue_in_which_nothing_ends_gets_an_instance(ns):
     first_hangs = "os.path.exists('/tmp/hung') or (open('/tmp/hung', 'w'), time.sleep(600))"
     web = serve(ns, manifest({"m": model(code(2, on_request=first_hangs))}, **scaling(maxInstances={"m": 2})))
-    with web.traffic(crowd=2):  # it waits for answers
+    with web.traffic(extra_clients=2):  # it waits for answers
         web.until(lambda state: size(state) == (1, 2), "another instance")
 
 

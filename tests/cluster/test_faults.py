@@ -105,7 +105,7 @@ def test_without_the_operator_a_deleted_pod_and_a_killed_triton_come_back_on_las
             eventually(lambda: sorted(web.lives().values()) == [[0, 0], [0, 1]], "a restart")
             await_pods(ns, web)
             assert web.answers() == [3, 3]
-            traffic.next(2)
+            traffic.next_replies(2)
             lost = traffic.failures
         assert web.stalled()["reason"] == "Crashed"
         assert traffic.answers() == {3}
@@ -140,7 +140,7 @@ def test_the_api_server_restarts_in_mid_rollout_and_children_vanish_meanwhile(ns
         with faults.api_server_down():
             faults.erase(f"configmaps/{ns.name}/web-config")
             faults.erase(f"poddisruptionbudgets/{ns.name}/web")
-            traffic.next(900)  # for longer than a leader's Lease lasts, and nearly as long as a node's usually does
+            traffic.next_replies(900)  # These 45 s outlast the leader's Lease and three liveness probes.
         eventually(
             lambda: ns.kubectl("get", "cm/web-config", "pdb/web", "--ignore-not-found").count("web") == 2, "both"
         )
@@ -161,7 +161,7 @@ def test_an_operator_that_is_cut_off_says_so_and_rolls_nothing_back(ns, operator
         with faults.cut_off(web.pods(), operator.pods()):
             open_up(web, "load")
             assert "NetworkPolicies" in web.reason("Unreachable")["message"]
-            traffic.next(800)  # for over twice as long as either time allows
+            traffic.next_replies(800)  # for over twice as long as either time allows
             assert condition({"status": web.status()}, "Ready")["reason"] == "Unreachable"
             assert web.answers() == [2, 3]
         web.ready()
@@ -196,12 +196,12 @@ def test_a_killed_python_process_is_mended_by_its_pod_and_costs_other_models_not
     victim, before = web.pods()[0], web.processes()
     (process,) = (who.rpartition("/")[2] for who in before if who.startswith(victim["metadata"]["name"]))
     with web.traffic("other") as others, web.traffic() as traffic:
-        traffic.next(120)
+        traffic.next_replies(120)
         assert (traffic.failures, list(web.lives().values())) == ([], [[0, 0]] * 2)
         web.in_pod(victim, f"kill -9 {process}")
         eventually(lambda: sorted(web.lives().values()) == [[0, 0], [0, 1]], "Triton to start again")
         await_pods(ns, web)
-        traffic.next(2)
+        traffic.next_replies(2)
         lost = traffic.failures
         assert (web.answers(), traffic.answers()) == ([2, 2], {2})
     assert (others.failures, traffic.failures) == ([], lost)

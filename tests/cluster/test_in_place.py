@@ -11,7 +11,7 @@ def test_apply_wait_and_infer(ns):
     ns.kubectl("wait", "im/web", "--for=condition=Ready", "--timeout=180s")
 
     with web.traffic() as traffic:
-        assert {(reply.protocol, reply.answer) for reply in traffic.next(3)} == {("grpc", 2), ("http", 2)}
+        assert {(reply.protocol, reply.answer) for reply in traffic.next_replies(3)} == {("grpc", 2), ("http", 2)}
     header, row = (line.split() for line in ns.kubectl("get", "im").splitlines())
     assert header == ["NAME", "READY", "MODELS", "PODS", "REASON", "AGE"]
     assert row[:5] == ["web", "True", "m:1", "1/1", "Serving"]
@@ -76,9 +76,9 @@ def test_instances_left_to_triton_reload_nothing(ns):
 
 def test_instances_are_added_to_a_model_whose_queue_is_never_empty(ns):
     web = ns.serve(manifest({"m": model(code(2, on_request="time.sleep(0.2)"))}))
-    with web.traffic(interval=0, crowd=4) as crowd:
+    with web.traffic(interval=0, extra_clients=4) as load:
         assert web.patch(models={"m": {"config": instances(2)}}).ready()["models"]["m"]["instances"] == 2
-    assert not crowd.failures
+    assert not load.failures
 
 
 def test_models_are_added_and_removed_beside_one_that_serves(ns):
@@ -89,7 +89,7 @@ def test_models_are_added_and_removed_beside_one_that_serves(ns):
         assert set(web.patch(models={"old": None, "new": slow}).ready()["models"]) == {"m", "new"}
         assert web.answers("new") == [5]
         with web.traffic("old") as gone:
-            assert all(reply.error for reply in gone.next(1))
+            assert all(reply.error for reply in gone.next_replies(1))
     assert traffic.failures == []
     assert len({reply.who for reply in traffic.replies}) == 1
     assert all(state["status"]["readyReplicas"] == 1 for state in web.states())
@@ -106,7 +106,7 @@ def test_an_old_version_is_kept_for_clients_that_pin_it(ns):
         assert len({reply.who for reply in pinned.replies}) == 1
 
         web.until(lambda state: state["status"]["models"]["m"]["versions"] == [2], "version 1 to go")
-        assert all(reply.error for reply in pinned.next(1))
+        assert all(reply.error for reply in pinned.next_replies(1))
     assert unpinned.failures == []
 
 

@@ -21,7 +21,7 @@ def test_an_image_and_a_model_change_together_and_replicas_go_up_and_down(ns):
             assert web.from_now_on().ready()["currentRevision"] == revision
             assert web.answers() == [3] * replicas
         eventually(lambda: len(ns.get("pods")["items"]) == 2, "the others to be gone", every=1)
-        traffic.next(5)
+        traffic.next_replies(5)
     assert traffic.failures == []
 
 

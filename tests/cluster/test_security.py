@@ -143,7 +143,7 @@ def test_the_namespaces_of_the_operator_and_the_servers_enforce_the_restricted_l
 
 
 def test_the_documented_network_policy_is_valid_and_selects_the_servers(ns):
-    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/security.md").read_text()
     (text,) = re.findall(r"```yaml\n(apiVersion: networking.*?)```", page, re.DOTALL)
     policy = json.loads(ns.kubectl("apply", "--dry-run=server", "-o=json", "-f=-", stdin=text))["spec"]
     ns.serve(manifest({"m": model(2)}, replicas=0))

@@ -69,7 +69,7 @@ def test_status(ns, tmp_path):
         found = status()
         return all(pod["models"][1]["computeMs"] for pod in found["pods"]) and found
 
-    with web.traffic(interval=0, crowd=2):
+    with web.traffic(interval=0, extra_clients=2):
         found = eventually(while_all_work, "requests on every pod")
     for pod in found["pods"]:
         assert (pod["state"], pod["triton"][:2], pod["error"]) == ("Ready", "2.", None)

@@ -33,7 +33,7 @@ def test_analysis_stops_a_slow_or_failing_version_at_the_first_step(ns):
 def test_one_replica_is_compared_with_its_past_and_too_few_requests_wait(ns):
     web = ns.serve(manifest({"m": model(STEADY, SLOW, AS_FAST, version=1)}, rollout={"analysis": ANALYSIS}))
     with web.traffic() as traffic:
-        traffic.next(20)
+        traffic.next_replies(20)
         assert web.patch(models={"m": {"version": 2}}).stalled()["reason"] == "LatencyTooHigh"
     assert traffic.failures == []
 

@@ -16,12 +16,12 @@ from tests.cluster.models import check, code, config, ensemble, instances, manif
 from tests.cluster.test_stores import CONFIG, set_secret
 from tests.cluster.volumes import Claim
 from triton_sandbox import release
-from triton_sandbox.origin import Origin
+from triton_sandbox.source import OperatorSource
 
 pytestmark = pytest.mark.alone
 
 ROOT = Path(__file__).parents[2]
-CHECKOUT = Origin.in_checkout(ROOT)
+CHECKOUT = OperatorSource.in_checkout(ROOT)
 LOADS_ONCE_FIXED = code(3, on_load="open('/tmp/fixed')")
 PRINT_CODE_DIGEST = f"""
 import hashlib, triton_operator
@@ -33,7 +33,7 @@ print(code_digest(triton_operator.__path__[0]), end="")
 
 @pytest.fixture
 def released(tmp_path):
-    return Origin.in_checkout(first_release.find(ROOT, tmp_path))
+    return OperatorSource.in_checkout(first_release.find(ROOT, tmp_path))
 
 
 @pytest.fixture

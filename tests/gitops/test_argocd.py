@@ -1,4 +1,4 @@
-"""The health script on tables. tests/cluster/test_gitops.py gives it a real resource's states."""
+"""The health script on made-up statuses. tests/cluster/test_gitops.py gives it a real resource's states."""
 
 import pytest
 
@@ -55,7 +55,7 @@ def test_health_follows_the_conditions_and_quotes_ready(state, expected):
         resource("Stalled", retry="abc123@2", retried="abc123@1"),
     ],
 )
-def test_a_status_from_before_the_change_is_not_believed(state):
+def test_a_stale_status_is_progressing(state):
     verdict = health(state)
     assert verdict["status"] == "Progressing"
     assert "has not seen" in verdict["message"]

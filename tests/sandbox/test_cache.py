@@ -14,7 +14,7 @@ def empty_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("TRITON_SANDBOX_CACHE", str(tmp_path / "cache"))
 
 
-def test_callers_that_arrive_together_fill_an_entry_once() -> None:
+def test_concurrent_callers_fill_an_entry_once() -> None:
     fills: list[Path] = []
     together = Barrier(8)
 
@@ -27,7 +27,7 @@ def test_callers_that_arrive_together_fill_an_entry_once() -> None:
     assert fills == list(folders)
 
 
-def test_a_new_pin_leaves_the_old_entry() -> None:
+def test_a_new_version_keeps_the_old_entry() -> None:
     old, new = (cache.entry("tool", [pin], lambda folder: (folder / "bin").touch()) for pin in ("1", "2"))
     assert old != new
     assert (old / "bin").exists()
@@ -44,7 +44,7 @@ def test_an_interrupted_fill_starts_again_from_nothing() -> None:
     assert [path.name for path in folder.glob("[!.]*")] == ["whole"]
 
 
-def test_a_cache_that_cannot_be_written(tmp_path: Path) -> None:
+def test_an_unwritable_cache_names_the_variable_to_set(tmp_path: Path) -> None:
     (tmp_path / "cache").touch()
     with pytest.raises(PrerequisiteError, match="Set TRITON_SANDBOX_CACHE"):
         cache.entry("tool", [], Path.touch)
@@ -59,7 +59,9 @@ def test_a_cache_that_cannot_be_written(tmp_path: Path) -> None:
         ("~/own", "", "/ada/own"),
     ],
 )
-def test_where_the_cache_is(monkeypatch: pytest.MonkeyPatch, own: str, xdg: str, expected: str) -> None:
+def test_the_cache_folder_follows_the_environment(
+    monkeypatch: pytest.MonkeyPatch, own: str, xdg: str, expected: str
+) -> None:
     for name, value in {"HOME": "/ada", "TRITON_SANDBOX_CACHE": own, "XDG_CACHE_HOME": xdg}.items():
         monkeypatch.setenv(name, value)
     assert cache_folder() == Path(expected)

@@ -1,4 +1,4 @@
-"""A machine that cannot run the sandbox is told what to change, before anything is fetched."""
+"""On a machine that cannot run the sandbox, the error says what to change, before anything is fetched."""
 
 import os
 import subprocess
@@ -40,7 +40,7 @@ def test_down_with_nothing_up_succeeds_and_writes_nothing(tmp_path: Path) -> Non
     assert list(tmp_path.iterdir()) == []
 
 
-def test_down_spares_a_folder_that_is_not_the_sandboxes(tmp_path: Path) -> None:
+def test_down_does_not_delete_a_folder_with_other_files(tmp_path: Path) -> None:
     thesis = tmp_path / "state/thesis.tex"
     thesis.parent.mkdir()
     thesis.write_text("three years")
@@ -50,7 +50,7 @@ def test_down_spares_a_folder_that_is_not_the_sandboxes(tmp_path: Path) -> None:
     assert thesis.read_text() == "three years"
 
 
-def test_a_kernel_that_refuses_namespaces(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_refused_namespaces_name_the_sysctl(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     unshare = tmp_path / "unshare"
     unshare.write_text("#!/bin/sh\necho 'unshare: Operation not permitted' >&2\nexit 1\n")
     unshare.chmod(0o755)
@@ -60,7 +60,7 @@ def test_a_kernel_that_refuses_namespaces(tmp_path: Path, monkeypatch: pytest.Mo
 
 
 @pytest.mark.parametrize("folder", ["/var/lib/jenkins/.cache", "/run/user/1000/state", "/var/log"])
-def test_folders_that_the_node_would_hide(folder: str) -> None:
+def test_folders_that_the_node_mounts_over_are_refused(folder: str) -> None:
     with pytest.raises(PrerequisiteError, match="Set VARIABLE to a folder elsewhere"):
         check_folder(Path(folder), "VARIABLE")
 

@@ -1,4 +1,4 @@
-"""Telling what is alive, what has failed, and how Triton is to be started."""
+"""Detecting a dead process and a failed pod, and building Triton's command line."""
 
 import subprocess
 import sys
@@ -40,7 +40,9 @@ def test_a_reused_pid_is_not_the_recorded_process() -> None:
         ({"waiting": {"reason": "ErrImageNeverPull"}}, 0, False, True),
     ],
 )
-def test_when_up_stops_waiting(state: dict[str, object], restarts: int, ready: bool, failed: bool) -> None:
+def test_a_pod_has_failed_if_it_crashed_or_cannot_start(
+    state: dict[str, object], restarts: int, ready: bool, failed: bool
+) -> None:
     status = {"state": state, "restartCount": restarts, "ready": ready}
     assert has_failed({"status": {"containerStatuses": [status]}}) is failed
 

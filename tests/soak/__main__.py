@@ -93,7 +93,7 @@ def episode(scene, traffic, change, mishap):
 
     replies = traffic.replies[first:]
     failed = [reply for reply in replies if reply.error]
-    assert {reply.answer for reply in traffic.next(3)} == {scene.version}
+    assert {reply.answer for reply in traffic.next_replies(3)} == {scene.version}
     assert not failed or mishap in mishaps.COST_REQUESTS, failed[:3]
     assert {reply.answer for reply in replies if not reply.error} <= answers | {scene.version}, "a bad version answered"
     assert change in changes.OF_PODS or mishap in mishaps.COST_PODS or scene.web.lives() == lives, "a pod was disturbed"

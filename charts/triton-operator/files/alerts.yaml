@@ -6,14 +6,14 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No operator leads. Servers go on serving, but nothing is rolled out or scaled.
-          description: See the operator's pods and their logs.
+          summary: No operator pod is the leader. Models are still served, but nothing is rolled out or scaled.
+          description: Check that the operator's pods are running, and read their logs.
       - alert: TritonOperatorPassesFail
         expr: sum(increase(triton_operator_reconcile_errors_total[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The operator keeps failing on some resource.
+          summary: Reconciles of at least one resource have been failing for 15 minutes.
           description: See `kubectl get events -A --field-selector reason=ReconcileFailed`.
   - name: triton-inferencemodels
     rules:
@@ -24,21 +24,21 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No pod of {{ $labels.resource }} takes traffic.
+          summary: InferenceModel {{ $labels.resource }} has no ready pod, so its requests fail.
           description: See `tritonctl status {{ $labels.resource }} -n {{ $labels.resource_namespace }}`.
       - alert: InferenceModelStalled
         expr: triton_operator_resource_condition{condition="Stalled"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The spec of {{ $labels.resource }} is invalid, or was rolled back.
+          summary: InferenceModel {{ $labels.resource }} is stalled. Its spec cannot be applied, or its rollout failed.
           description: See `tritonctl status {{ $labels.resource }} -n {{ $labels.resource_namespace }}`.
       - alert: InferenceModelCannotScale
         expr: avg_over_time(triton_operator_resource_scaling_limited[10m]) > 0.5
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Requests for {{ $labels.resource }} wait too long, and nothing can be added.
+          summary: Requests for {{ $labels.resource }} queue for too long, and the autoscaler cannot add instances or pods.
           description: See `tritonctl status {{ $labels.resource }} -n {{ $labels.resource_namespace }}`.
       - alert: InferenceModelQueueStuck
         expr: |
@@ -47,7 +47,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Requests wait for {{ $labels.model }} on pod {{ $labels.pod }}, and none has ended for minutes.
+          summary: Model {{ $labels.model }} on pod {{ $labels.pod }} has queued requests, and has finished none for 5 minutes.
           description: See the pod's log, and delete the pod if the model hangs.
       - alert: InferenceModelRequestsFail
         expr: |

@@ -53,7 +53,7 @@ panels:
         expr: >-
           sum by (resource, model) (rate(nv_inference_compute_infer_duration_us{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
           / sum by (resource, model) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
-  - title: Waiting requests
+  - title: Queued requests
     type: timeseries
     datasource: *source
     gridPos: {x: 0, "y": 9, w: 8, h: 8}
@@ -63,7 +63,7 @@ panels:
         legendFormat: "{{resource}}/{{model}}"
         expr: >-
           sum by (resource, model) (nv_inference_pending_request_count{resource_namespace=~"$namespace", resource=~"$resource"})
-  - title: Items in a batch
+  - title: Batch size
     type: timeseries
     datasource: *source
     gridPos: {x: 8, "y": 9, w: 8, h: 8}
@@ -74,7 +74,7 @@ panels:
         expr: >-
           sum by (resource, model) (rate(nv_inference_count{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
           / sum by (resource, model) (rate(nv_inference_exec_count{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
-  - title: Failures that Triton counts
+  - title: Failed requests, as counted by Triton
     type: timeseries
     datasource: *source
     gridPos: {x: 16, "y": 9, w: 8, h: 8}
@@ -126,7 +126,7 @@ panels:
         legendFormat: "{{outcome}}"
         expr: >-
           sum by (outcome) (increase(triton_operator_rollout_seconds_count[1h]))
-  - title: Rollouts and loads, p90 over an hour
+  - title: Rollout and load duration, p90 over an hour
     type: timeseries
     datasource: *source
     gridPos: {x: 8, "y": 27, w: 8, h: 8}
@@ -150,7 +150,7 @@ panels:
         legendFormat: "{{reason}}"
         expr: >-
           sum by (reason) (increase(triton_operator_scalings_total[1h]))
-  - title: Passes
+  - title: Reconciles
     type: timeseries
     datasource: *source
     gridPos: {x: 0, "y": 35, w: 8, h: 8}
@@ -164,7 +164,7 @@ panels:
         legendFormat: "failed"
         expr: >-
           sum(rate(triton_operator_reconcile_errors_total[$__rate_interval]))
-  - title: Time of a pass, p95
+  - title: Reconcile duration, p95
     type: timeseries
     datasource: *source
     gridPos: {x: 8, "y": 35, w: 8, h: 8}
@@ -174,7 +174,7 @@ panels:
         legendFormat: "p95"
         expr: >-
           histogram_quantile(0.95, sum by (le) (rate(triton_operator_reconcile_seconds_bucket[$__rate_interval])))
-  - title: Resources that wait for a pass
+  - title: Work queue depth
     type: timeseries
     datasource: *source
     gridPos: {x: 16, "y": 35, w: 8, h: 8}

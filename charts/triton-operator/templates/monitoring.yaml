@@ -36,7 +36,7 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.monitoring.interval }}
-      # The names by which the operator's own metrics know a resource.
+      # Add the labels that identify a resource in the operator's own metrics.
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_namespace], targetLabel: resource_namespace}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_triton_operator_dev_name], targetLabel: resource}

@@ -11,14 +11,14 @@ metadata:
   {{- end }}
   labels: {{- include "triton-operator.labels" $ | nindent 4 }}
 rules:
-  # Git stays the truth: of a resource, the operator can write only the status.
+  # The operator can write only a resource's status, so it never conflicts with GitOps over the spec.
   - apiGroups: [triton-operator.dev]
     resources: [inferencemodels, inferenceprofiles]
     verbs: [list, watch]
   - apiGroups: [triton-operator.dev]
     resources: [inferencemodels/status, inferenceprofiles/status]
     verbs: [patch]
-  # What a resource owns. The garbage collector deletes these, so the operator need not.
+  # The objects that a resource owns. The garbage collector deletes them, so the operator does not have to.
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list, watch, create, patch]
@@ -31,7 +31,8 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, patch]
-  # It reads one Secret, from which it derives the keys, and only writes the others. A patch would be a read.
+  # The operator reads only the seed Secret, from which it derives control keys. It may not patch the others,
+  # because the answer to a patch contains the Secret.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [triton-operator-seed]
@@ -39,15 +40,15 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, update]
-  # A Service must be made anew to become headless, or to stop being so.
+  # A Service must be recreated to become headless, or to stop being so.
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, patch, delete]
-  # History, which is pruned.
+  # The revision history, from which old entries are deleted.
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [get, list, watch, create, patch, delete]
-  # A pod's annotation says what it should serve; its log says why it does not, or what a profile found.
+  # A pod's annotation assigns what it serves. Its log has the cause of a crash, or the results of a profile.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]

@@ -1,1 +1,1 @@
-"""Filling the cache from conda-forge, PyPI and the distribution's own packages."""
+"""Fills the cache from conda-forge, PyPI and the distribution's own packages."""

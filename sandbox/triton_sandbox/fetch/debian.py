@@ -1,4 +1,4 @@
-"""containerd, nft and ip, which conda-forge does not have.
+"""Fetches containerd, nft and ip, which conda-forge does not have.
 
 They come from the distribution, in the version it carries. The packages are only unpacked into the
 cache, with apt's lists kept there too, so this needs no root and starts no service.
@@ -70,7 +70,7 @@ def _unpack(packages: list[str], folder: Path) -> None:
 
 
 def _write_launchers(folder: Path) -> None:
-    """Scripts that show nft and ip their unpacked libraries, and hide those from every other program."""
+    """Write scripts that run nft and ip with their unpacked libraries, which no other program should load."""
     libraries = shlex.quote(f"{folder}/usr/lib/x86_64-linux-gnu:{folder}/lib/x86_64-linux-gnu")
     unpacked = ":".join(f"{folder}/{part}" for part in ("usr/bin", "bin", "usr/sbin", "sbin"))
     (folder / "launchers").mkdir()

@@ -11,20 +11,26 @@ from pathlib import PurePosixPath
 
 @dataclass(frozen=True)
 class Link:
+    """A symbolic link in an image."""
+
     target: str
 
 
 @dataclass(frozen=True)
 class Folder:
+    """An empty folder in an image."""
+
     mode: int = 0o755
 
 
-Entry = bytes | Link | Folder
+TarEntry = bytes | Link | Folder
 
 
 @dataclass(frozen=True)
 class Image:
-    files: Mapping[str, Entry]
+    """A container image: its files by path, and its run settings."""
+
+    files: Mapping[str, TarEntry]
     env: Mapping[str, str] = field(default_factory=dict)
     entrypoint: Sequence[str] = ()
     user: str = ""
@@ -50,10 +56,10 @@ class Image:
         return json.dumps(config).encode()
 
 
-def tar(files: Mapping[str, Entry]) -> bytes:
+def tar(files: Mapping[str, TarEntry]) -> bytes:
     """An archive of these entries and their parent folders, which anyone may read and run."""
     parents = {str(parent): Folder() for name in files for parent in PurePosixPath(name).parents[:-1]}
-    entries: dict[str, Entry] = {**parents, **files}
+    entries: dict[str, TarEntry] = {**parents, **files}
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name in sorted(entries):

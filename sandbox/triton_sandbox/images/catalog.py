@@ -1,4 +1,4 @@
-"""What is in each image.
+"""Defines the contents of each image.
 
 Every container has the host's /usr and the cache's programs mounted read-only under /host, so these
 images are mostly links into there and take a moment to make. Other images keep their own /usr.
@@ -15,8 +15,8 @@ from triton_sandbox.fetch import environments
 from triton_sandbox.fetch.environments import SITE_PACKAGES
 from triton_sandbox.folders import cache_folder
 from triton_sandbox.images import pause
-from triton_sandbox.images.archive import Entry, Folder, Image, Link
-from triton_sandbox.origin import Origin
+from triton_sandbox.images.archive import Folder, Image, Link, TarEntry
+from triton_sandbox.source import OperatorSource
 
 PAUSE_IMAGE = "localhost/pause:sandbox"
 TRITON_IMAGE = "localhost/tritonserver:sandbox"
@@ -26,7 +26,7 @@ OPERATOR_REPOSITORY = "localhost/triton-operator"
 PROGRAMS = "/host/programs"
 VENV = "opt/venv"
 
-SYSTEM: dict[str, Entry] = {
+SYSTEM: dict[str, TarEntry] = {
     "usr": Link("host/usr"),
     **{name: Link(f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")},
     "tmp": Folder(0o1777),
@@ -43,7 +43,7 @@ sys.exit(main())
 
 
 def host_mounts() -> dict[str, Path]:
-    """The host's folders, by where every container sees them."""
+    """The host's folders that every container mounts, by mount point."""
     return {"/host/usr": Path("/usr"), PROGRAMS: cache.entries_folder()}
 
 
@@ -57,17 +57,17 @@ def fixed_images() -> dict[str, Image]:
     }
 
 
-def operator_image(origin: Origin) -> Image:
+def operator_image(source: OperatorSource) -> Image:
     """The operator's code as it is now, with the user and the entrypoint that the Dockerfile gives it."""
-    dependencies = environments.virtualenv("operator", origin.requirements)
+    dependencies = environments.virtualenv("operator", source.requirements)
     files = {
         **SYSTEM,
         **_virtualenv(dependencies),
-        **_compiled(origin.package),
+        **_compiled(source.package),
         "etc/ssl/certs/ca-certificates.crt": Link(f"{_in_container(dependencies)}/{SITE_PACKAGES}/certifi/cacert.pem"),
         f"{VENV}/bin/triton-operator": OPERATOR_LAUNCHER.encode(),
     }
-    # This kubelet evicts nothing for want of disk, so the agent need keep none free.
+    # This kubelet evicts no pod under disk pressure, so the agent does not have to keep any of the disk free.
     env = {"PATH": f"/{VENV}/bin:/usr/bin", "PYTHONUNBUFFERED": "1", "KEEP_FREE_PERCENT": "0"}
     return Image(files, env, entrypoint=["triton-operator"], user="65532:65532")
 
@@ -82,7 +82,7 @@ def _triton_image() -> Image:
     return Image({**SYSTEM, **_virtualenv(environment), **links}, env)
 
 
-def _virtualenv(environment: Path) -> dict[str, Entry]:
+def _virtualenv(environment: Path) -> dict[str, TarEntry]:
     """A virtual environment that has the packages of one in the cache, whose own paths are the host's."""
     home = f"{_in_container(environments.python())}/bin"
     return {
@@ -93,8 +93,8 @@ def _virtualenv(environment: Path) -> dict[str, Entry]:
     }
 
 
-def _compiled(package: Path) -> dict[str, Entry]:
-    """A package's files and their bytecode, which a pod with a read-only root could not keep."""
+def _compiled(package: Path) -> dict[str, TarEntry]:
+    """A package's files with their bytecode, which a pod with a read-only root cannot write itself."""
     installed = f"{VENV}/{SITE_PACKAGES}/{package.name}"
     with tempfile.TemporaryDirectory(prefix="image-", dir=cache_folder()) as scratch:
         copy = Path(scratch, package.name)

@@ -1,4 +1,4 @@
-"""The program that holds a pod's namespaces open.
+"""The program of the pause container, which keeps a pod's namespaces open.
 
 Kubernetes' own is in a registry, and this container alone gets none of the host's folders, so it has
 to be a static executable. One that only sleeps is small enough to write out here.

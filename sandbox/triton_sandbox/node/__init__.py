@@ -1,1 +1,1 @@
-"""The one node: its namespaces, its keys, its programs, and the process that runs them."""
+"""The one node: its namespaces, its certificates, its programs, and the process that runs them."""

@@ -1,12 +1,12 @@
 """The command lines of etcd and the Kubernetes control plane."""
 
 from triton_sandbox.node import network
-from triton_sandbox.node.state import State
+from triton_sandbox.node.state import StateFolder
 
 ETCD_URL = "http://127.0.0.1:2379"
 
 
-def etcd(state: State) -> list[str]:
+def etcd(state: StateFolder) -> list[str]:
     return [
         "etcd",
         f"--data-dir={state.folder / 'etcd'}",
@@ -18,7 +18,7 @@ def etcd(state: State) -> list[str]:
     ]
 
 
-def api_server(state: State, port: int) -> list[str]:
+def api_server(state: StateFolder, port: int) -> list[str]:
     pki = state.pki
     return [
         "kube-apiserver",
@@ -42,24 +42,24 @@ def api_server(state: State, port: int) -> list[str]:
     ]
 
 
-def controller_manager(state: State) -> list[str]:
+def controller_manager(state: StateFolder) -> list[str]:
     return [
-        *_sole_instance(state, "kube-controller-manager"),
+        *_without_leader_election(state, "kube-controller-manager"),
         "--use-service-account-credentials",
         f"--service-account-private-key-file={state.pki / 'service-accounts.key'}",
         f"--root-ca-file={state.pki / 'ca.crt'}",
         "--kube-api-qps=200",  # at the default of 20, a thousand Deployments take many minutes
         "--kube-api-burst=400",
-        # With leader election it would exit in an outage of the API server, and start afresh. Without, its cache stays
-        # behind for a minute after one: it misses the kubelet's heartbeats, and takes every pod out of its Service.
+        # With leader election it would exit in an outage of the API server, and restart. Without, its cache is stale
+        # for a minute afterwards: it would miss the kubelet's heartbeats, and take every pod out of its Service.
         "--node-monitor-grace-period=24h",
         "--flex-volume-plugin-dir=/var/lib/flex-volumes",
     ]
 
 
-def scheduler(state: State) -> list[str]:
-    return _sole_instance(state, "kube-scheduler")
+def scheduler(state: StateFolder) -> list[str]:
+    return _without_leader_election(state, "kube-scheduler")
 
 
-def _sole_instance(state: State, name: str) -> list[str]:
+def _without_leader_election(state: StateFolder, name: str) -> list[str]:
     return [name, f"--kubeconfig={state.kubeconfig_of(name)}", "--leader-elect=false", "--secure-port=0"]

@@ -1,4 +1,4 @@
-"""Which of the host's users stand behind the node's.
+"""Maps the node's user and group ids to the host's.
 
 Pods run as many users, so one id is not enough: root keeps every id that it has, and anyone else
 borrows the subordinate range that the system set aside for them.
@@ -15,10 +15,12 @@ from triton_sandbox.errors import PrerequisiteError
 IDS_NEEDED = 65535  # up to "nobody"
 
 # Kubernetes allows no higher id. The kubelet would also take a map of all 2**32 ids for the host's own.
-MOST_IDS = 2**31
+MAX_IDS = 2**31
 
 
 class IdRange(NamedTuple):
+    """One line of a uid_map or gid_map."""
+
     inside: int
     outside: int
     length: int
@@ -39,7 +41,7 @@ def id_maps() -> dict[str, list[IdRange]]:
 def identity(own_map: str) -> list[IdRange]:
     """Every id of our own namespace, mapped to itself."""
     rows = (line.split() for line in own_map.splitlines())
-    return [IdRange(int(first), int(first), min(int(length), MOST_IDS)) for first, _, length in rows]
+    return [IdRange(int(first), int(first), min(int(length), MAX_IDS)) for first, _, length in rows]
 
 
 def subordinate(table: Path, user: str, uid: int) -> IdRange:

@@ -1,8 +1,8 @@
 """PID 1 of the node: `python -m triton_sandbox.node.init LISTENER_FD CNI_PLUGINS`.
 
-It arranges the namespaces, starts every component, and reaps orphans. When a component ends, so does
-the node: a cluster that is plainly down misleads less than one that is half up. Only the API server can be
-stopped on purpose.
+It sets up the namespaces, starts every component, and reaps orphans. When a component exits, the whole node stops,
+because a cluster that is half up is harder to debug than one that is down. Only the API server can be stopped on
+purpose.
 """
 
 import os
@@ -18,16 +18,18 @@ from triton_sandbox.commands import tail, wait_until
 from triton_sandbox.errors import SandboxError
 from triton_sandbox.folders import state_folder
 from triton_sandbox.node import control_plane, isolation, network, relay, worker
-from triton_sandbox.node.state import State
+from triton_sandbox.node.state import StateFolder
 
 
-class ComponentEndedError(SandboxError):
+class ComponentExitedError(SandboxError):
     def __init__(self, name: str, pid: int, code: int, output: str) -> None:
         super().__init__(f"{name} exited with {code}:\n{output}")
         self.pid = pid
 
 
 class Components:
+    """The node's child processes, each with a log file."""
+
     def __init__(self, logs: Path) -> None:
         self._logs = logs
         self._running: dict[str, subprocess.Popen[bytes]] = {}
@@ -43,13 +45,13 @@ class Components:
         for name, process in self._running.items():
             if process.pid == pid:
                 output = tail(self._log(name).read_text(errors="replace"))
-                raise ComponentEndedError(name, pid, os.waitstatus_to_exitcode(status), output)
+                raise ComponentExitedError(name, pid, os.waitstatus_to_exitcode(status), output)
 
     def _log(self, name: str) -> Path:
         return self._logs / f"{name}.log"
 
 
-def run_node(state: State, listener: socket.socket, cni_plugins: Path) -> None:
+def run_node(state: StateFolder, listener: socket.socket, cni_plugins: Path) -> None:
     # The API server takes the listener's port number, so that one kubeconfig works inside and outside.
     port = listener.getsockname()[1]
     socket.sethostname(network.NODE_NAME)
@@ -78,14 +80,16 @@ def run_node(state: State, listener: socket.socket, cni_plugins: Path) -> None:
     while True:
         try:
             components.reap(block=True)
-        except ComponentEndedError as ended:
-            if ended.pid != int(state.api_server_pid.read_text()) or not state.api_server_hold.exists():
+        except ComponentExitedError as ended:
+            if ended.pid != int(state.api_server_pid.read_text()) or not state.api_server_outage_marker.exists():
                 raise
-            wait_until(lambda: not state.api_server_hold.exists(), "leave to restart the API server", timeout=600)
+            wait_until(
+                lambda: not state.api_server_outage_marker.exists(), "the API server's outage to be ended", timeout=600
+            )
             start_api_server()
 
 
-def _is_ready(state: State, port: int) -> bool:
+def _is_ready(state: StateFolder, port: int) -> bool:
     context = ssl.create_default_context(cafile=state.pki / "ca.crt")
     try:
         with closing(HTTPSConnection("127.0.0.1", port, timeout=5, context=context)) as connection:
@@ -100,7 +104,7 @@ def main() -> None:
         sys.exit("This program rearranges mounts and networks, so only `triton-sandbox up` may start it.")
     print(Path("/proc/self").readlink(), flush=True)  # /proc is still the host's, and so is this pid
     try:
-        run_node(State(state_folder()), socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]))
+        run_node(StateFolder(state_folder()), socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]))
     except SandboxError as error:
         sys.exit(str(error))
 

@@ -8,7 +8,7 @@ from triton_sandbox.commands import run
 REPLACED_FOLDERS = ("/run", "/var/lib", "/var/log")
 
 # The kubelet insists on these values. They are global to the machine, and a user namespace does not
-# protect them from the host's root, so the kubelet is shown files that already say what it wants.
+# protect them from the host's root, so files that already have these values are mounted over the real ones.
 KUBELET_SYSCTLS = {
     "vm/overcommit_memory": 1,
     "vm/panic_on_oom": 0,
@@ -44,10 +44,10 @@ def _protect_sysctls() -> None:
     _bind(sysctls / "net", sysctls / "net")  # stays writable: it belongs to our network namespace
     _make_read_only(sysctls)
     for name, value in KUBELET_SYSCTLS.items():
-        decoy = Path("/run/sysctl", name)
-        decoy.parent.mkdir(parents=True, exist_ok=True)
-        decoy.write_text(f"{value}\n")
-        _bind(decoy, sysctls / name)
+        replacement = Path("/run/sysctl", name)
+        replacement.parent.mkdir(parents=True, exist_ok=True)
+        replacement.write_text(f"{value}\n")
+        _bind(replacement, sysctls / name)
 
 
 def _bind(source: Path, target: Path) -> None:

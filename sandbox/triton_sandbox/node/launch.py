@@ -1,4 +1,4 @@
-"""Starting the node from the host, and waiting until it can take pods."""
+"""Starts the node from the host, and waits until it can run pods."""
 
 import json
 import os
@@ -14,14 +14,14 @@ from triton_sandbox.folders import CACHE_VARIABLE, STATE_VARIABLE, cache_folder
 from triton_sandbox.node import network, pki
 from triton_sandbox.node.namespaces import start_init
 from triton_sandbox.node.network import NODE_NAME
-from triton_sandbox.node.state import State
+from triton_sandbox.node.state import StateFolder
 from triton_sandbox.sandbox import Sandbox
 
 GPUS = 6
 CTR = ("ctr", "--namespace=k8s.io")
 
 
-def start(state: State) -> None:
+def start(state: StateFolder) -> None:
     env = node_env(state)
     report("starting the cluster")
     state.create()
@@ -33,7 +33,7 @@ def start(state: State) -> None:
         state.record_init(start_init(command, env, state.logs / "init.log", listener.fileno()))
 
 
-def node_env(state: State) -> dict[str, str]:
+def node_env(state: StateFolder) -> dict[str, str]:
     """The environment of the node's programs. The caller's proxies and credentials stay out of it."""
     return {
         "PATH": f"{environments.servers() / 'bin'}:{debian.search_path()}",

@@ -1,4 +1,4 @@
-"""Making the node's namespaces, entering them, and ending them.
+"""Creates, enters and destroys the node's Linux namespaces.
 
 Even root gets a user namespace. The node then makes no cgroup, and all that it has (processes, mounts,
 interfaces, firewall rules) disappears with its first process.
@@ -25,17 +25,17 @@ DETACH_AS_INIT = ("unshare", "--net", "--mount", "--pid", "--uts", "--ipc", "--c
 
 @dataclass(frozen=True)
 class Process:
-    """A pid, with enough beside it that a later process with that number is never taken for it."""
+    """A process, identified by its pid and its start time (`birth`), so that a reused pid is not mistaken for it."""
 
     pid: int
     birth: str | None
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        return cls(pid, _birth(pid))
+        return cls(pid, _start_time(pid))
 
     def is_alive(self) -> bool:
-        return self.birth is not None and _birth(self.pid) == self.birth
+        return self.birth is not None and _start_time(self.pid) == self.birth
 
     def kill(self) -> None:
         """Kill it and wait. For a PID 1, that means every process of its namespace."""
@@ -64,7 +64,7 @@ def start_init(command: Sequence[str], env: Mapping[str, str], log: Path, pass_f
 
 
 def run_as_mapped_root(*command: str | Path) -> None:
-    """Run a command with power over the files of the node's users, who are strangers on the host."""
+    """Run a command as root of the node's user namespace, so that it may change files that the node's users own."""
     with _spawn(command, subprocess.STDOUT) as process:
         assert process.stdout
         output = process.stdout.read()
@@ -95,7 +95,7 @@ def _spawn(
     return process
 
 
-def _birth(pid: int) -> str | None:
+def _start_time(pid: int) -> str | None:
     """The boot and the clock tick in which a process started, or None if it has ended."""
     try:
         stat = Path(f"/proc/{pid}/stat").read_text()

@@ -16,7 +16,7 @@ BRIDGE = "cni0"
 def set_up(api_port: int) -> None:
     """Give the namespace a bridge for pods and a route for Services. There is no default route."""
     run("ip", "link", "set", "lo", "up")
-    # Left alone, a bridge changes its MAC address as pods come and go, which strands their ARP caches.
+    # By default a bridge changes its MAC address as pods come and go, which makes their ARP caches stale.
     run("ip", "link", "add", BRIDGE, "address", "02:00:00:00:00:01", "type", "bridge")
     run("ip", "address", "add", f"{NODE_ADDRESS}/24", "dev", BRIDGE)
     run("ip", "link", "set", BRIDGE, "up")
@@ -31,5 +31,5 @@ def set_up(api_port: int) -> None:
 
 
 def resolv_conf() -> str:
-    """Name resolution for commands beside the pods: the same as a pod in `default` has."""
+    """The resolv.conf for commands on the cluster's network. It is the same as that of a pod in `default`."""
     return f"nameserver {NODE_ADDRESS}\nsearch default.svc.{DOMAIN} svc.{DOMAIN} {DOMAIN}\noptions ndots:5\n"

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from triton_sandbox.node import network
-from triton_sandbox.node.state import State
+from triton_sandbox.node.state import StateFolder
 
 # component: (user, group)
 IDENTITIES = {
@@ -31,7 +31,7 @@ IDENTITIES = {
 AUTHORITY = "CN=triton-sandbox"
 
 
-def write(state: State, api_port: int) -> None:
+def write(state: StateFolder, api_port: int) -> None:
     authority = _Authority(state.pki)
     addresses = ("127.0.0.1", network.NODE_ADDRESS, network.API_SERVICE_ADDRESS)
     hosts = ("kubernetes.default.svc", f"kubernetes.default.svc.{network.DOMAIN}")
@@ -105,7 +105,7 @@ def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def _kubeconfig(state: State, api_port: int, token: str) -> str:
+def _kubeconfig(state: StateFolder, api_port: int, token: str) -> str:
     cluster = {
         "server": f"https://127.0.0.1:{api_port}",
         "certificate-authority-data": b64encode((state.pki / "ca.crt").read_bytes()).decode(),

@@ -1,4 +1,4 @@
-"""The only way into the node: the API server's port on the host's loopback.
+"""Forwards a port on the host's loopback to the API server, which is the only way into the node's network.
 
 A socket stays in the network namespace that made it. The listener is made on the host and handed to the
 node, which accepts there and connects onward inside, so no process has to stay behind on the host.

@@ -1,4 +1,4 @@
-"""The state folder: where each file of a cluster lives, and whether that cluster still runs."""
+"""The layout of the state folder, which lets any process find a running cluster or clean up after a stopped one."""
 
 import json
 import shutil
@@ -11,7 +11,9 @@ from triton_sandbox.node.namespaces import Process, run_as_mapped_root
 
 
 @dataclass(frozen=True)
-class State:
+class StateFolder:
+    """The folder with one cluster's certificates, configuration, data and logs."""
+
     folder: Path
 
     @property
@@ -39,12 +41,12 @@ class State:
 
     @property
     def api_server_pid(self) -> Path:
-        """As the node sees it."""
+        """The file with the API server's pid, as numbered in the node's pid namespace."""
         return self.folder / "api-server.pid"
 
     @property
-    def api_server_hold(self) -> Path:
-        """While this exists the API server may end, and it is started again when this goes."""
+    def api_server_outage_marker(self) -> Path:
+        """While this file exists the API server may be down. It is started again when the file is deleted."""
         return self.folder / "api-server.hold"
 
     @property
@@ -52,21 +54,21 @@ class State:
         return self.folder / ".triton-sandbox"
 
     @property
-    def _record(self) -> Path:
+    def _init_file(self) -> Path:
         return self.folder / "init.json"
 
     def running_init(self) -> Process | None:
         """The node's first process, if it is alive."""
         try:
-            init = Process(**json.loads(self._record.read_text()))
+            init = Process(**json.loads(self._init_file.read_text()))
         except (FileNotFoundError, NotADirectoryError):
             return None
         return init if init.is_alive() else None
 
     def record_init(self, init: Process) -> None:
-        draft = self._record.with_suffix(".draft")
+        draft = self._init_file.with_suffix(".draft")
         draft.write_text(json.dumps(asdict(init)))
-        draft.replace(self._record)
+        draft.replace(self._init_file)
 
     def create(self) -> None:
         """Start from an empty folder, whatever an earlier cluster left in it."""
@@ -87,8 +89,8 @@ class State:
             return
         if not self._marker.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
             raise PrerequisiteError(
-                f"{self.folder} holds files that are not the sandbox's, and its state folder gets deleted. "
-                f"Set {STATE_VARIABLE} to a new folder."
+                f"{self.folder} contains files that are not the sandbox's, so it cannot be the state folder, which is "
+                f"deleted with the cluster. Set {STATE_VARIABLE} to a new folder."
             )
         # The marker goes last, so that an interrupted deletion can be repeated.
         contents = [path for path in self.folder.iterdir() if path != self._marker]

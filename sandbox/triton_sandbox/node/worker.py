@@ -6,7 +6,7 @@ from pathlib import Path
 from triton_sandbox.commands import run
 from triton_sandbox.images.catalog import PAUSE_IMAGE, host_mounts
 from triton_sandbox.node import network
-from triton_sandbox.node.state import State
+from triton_sandbox.node.state import StateFolder
 
 CONTAINERD = """\
 version = 2
@@ -38,7 +38,7 @@ COREFILE = """\
 """
 
 
-def containerd(state: State, cni_plugins: Path) -> list[str]:
+def containerd(state: StateFolder, cni_plugins: Path) -> list[str]:
     paths = {
         "cni_plugins": cni_plugins,
         "cni_config": _write_json(state.config / "cni/pods.conflist", _pod_network()).parent,
@@ -50,7 +50,7 @@ def containerd(state: State, cni_plugins: Path) -> list[str]:
     return ["containerd", f"--config={config}"]
 
 
-def kubelet(state: State) -> list[str]:
+def kubelet(state: StateFolder) -> list[str]:
     config = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -85,7 +85,7 @@ def kubelet(state: State) -> list[str]:
     ]
 
 
-def kube_proxy(state: State) -> list[str]:
+def kube_proxy(state: StateFolder) -> list[str]:
     config = {
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
@@ -100,7 +100,7 @@ def kube_proxy(state: State) -> list[str]:
     return ["kube-proxy", f"--config={_write_json(state.config / 'kube-proxy.json', config)}"]
 
 
-def coredns(state: State) -> list[str]:
+def coredns(state: StateFolder) -> list[str]:
     corefile = state.config / "Corefile"
     corefile.write_text(COREFILE.format(domain=network.DOMAIN, kubeconfig=state.kubeconfig_of("coredns")))
     return ["coredns", f"-conf={corefile}"]

@@ -20,6 +20,8 @@ CLIENT = Path(__file__).with_name("client.py")
 
 @dataclass(frozen=True)
 class Reply:
+    """The result of one request: its latency, and either an error or the answer and the process that gave it."""
+
     protocol: str
     seconds: float
     answer: float | None = None
@@ -42,6 +44,8 @@ def client_pod(name: str, image: str) -> dict[str, Any]:
 
 
 class Client(Protocol):
+    """Somewhere on the cluster's network that can run Python code."""
+
     @property
     def env(self) -> Mapping[str, str]: ...
 
@@ -50,6 +54,8 @@ class Client(Protocol):
 
 @dataclass(frozen=True)
 class ClientPod:
+    """A running pod in which client code is started with `kubectl exec`."""
+
     namespace: str
     name: str
     env: Mapping[str, str]  # with kubectl on PATH, and KUBECONFIG
@@ -60,20 +66,20 @@ class ClientPod:
 
 
 class Traffic:
-    """A context manager. `replies` grows while it is open, by one gRPC and one HTTP reply each interval."""
+    """A context manager that sends one gRPC and one HTTP request each interval, and collects the `replies`."""
 
     def __init__(
-        self, pod: Client, host: str, model: str, version: str = "", interval: float = 0.05, crowd: int = 0
+        self, pod: Client, host: str, model: str, version: str = "", interval: float = 0.05, extra_clients: int = 0
     ) -> None:
-        """`crowd` adds so many more HTTP clients."""
-        command = pod.python(CLIENT.read_text(), host, model, version, str(interval), str(crowd))
+        """`extra_clients` is the number of HTTP clients to run besides the first."""
+        command = pod.python(CLIENT.read_text(), host, model, version, str(interval), str(extra_clients))
         self.replies: list[Reply] = []
         self._process = subprocess.Popen(command, env=pod.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     def __enter__(self) -> Self:
-        self.next(2)
+        self.next_replies(2)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -94,20 +100,20 @@ class Traffic:
         return [reply for reply in self.replies if reply.error]
 
     def answers(self) -> set[float | None]:
-        """What the next few requests are answered with."""
-        return {reply.answer for reply in self.next(15)}
+        """The distinct answers to the next few requests."""
+        return {reply.answer for reply in self.next_replies(15)}
 
-    def next(self, count: int) -> list[Reply]:
-        """Wait for `count` fresh replies on each protocol, passing over one that may be under way."""
+    def next_replies(self, count: int) -> list[Reply]:
+        """Wait for `count` fresh replies on each protocol. The first is skipped, as it may have been in flight."""
         start = len(self.replies)
 
         def fresh() -> list[list[Reply]]:
             return [[r for r in self.replies[start:] if r.protocol == each][1:] for each in ("grpc", "http")]
 
-        def have_come() -> bool:
+        def have_arrived() -> bool:
             if self._process.poll() is not None:
                 raise SandboxError(f"The traffic client ended with code {self._process.returncode}.")
             return all(len(replies) >= count for replies in fresh())
 
-        wait_until(have_come, "replies to the traffic client", timeout=120)
+        wait_until(have_arrived, "replies to the traffic client", timeout=120)
         return [reply for replies in fresh() for reply in replies]

@@ -16,12 +16,12 @@ import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 
-LONGEST_RUN = 3 * 3600
-PATIENCE = 20
-ROUTE_PATIENCE = 90
+MAX_RUN_SECONDS = 3 * 3600
+REQUEST_TIMEOUT = 20
+ROUTE_TIMEOUT = 90
 
 
-def ask(library: Any, client: Any, model: str, version: str, **options: Any) -> dict[str, Any]:
+def infer(library: Any, client: Any, model: str, version: str, **options: Any) -> dict[str, Any]:
     tensor = library.InferInput("IN", [1, 4], "FP32")
     tensor.set_data_from_numpy(np.ones((1, 4), np.float32))
     result = client.infer(model, [tensor], model_version=version, **options)
@@ -36,10 +36,10 @@ def send(protocol: str, host: str, model: str, version: str, interval: float, lo
         began = time.monotonic()
         try:
             if channel:
-                line = ask(tritonclient.grpc, channel, model, version, client_timeout=PATIENCE)
+                line = infer(tritonclient.grpc, channel, model, version, client_timeout=REQUEST_TIMEOUT)
             else:
-                with tritonclient.http.InferenceServerClient(f"{host}:8000", network_timeout=PATIENCE) as client:
-                    line = ask(tritonclient.http, client, model, version)
+                with tritonclient.http.InferenceServerClient(f"{host}:8000", network_timeout=REQUEST_TIMEOUT) as client:
+                    line = infer(tritonclient.http, client, model, version)
         except Exception as error:
             line = {"error": repr(error) + str(error)}
         took = time.monotonic() - began
@@ -49,8 +49,8 @@ def send(protocol: str, host: str, model: str, version: str, interval: float, lo
 
 
 def await_route(host: str) -> None:
-    """kube-proxy hears that a pod is ready a moment after the operator does. If it never does, the requests say so."""
-    deadline = time.monotonic() + ROUTE_PATIENCE
+    """Wait for kube-proxy, which sees a ready pod a moment after the operator. After a timeout the requests fail."""
+    deadline = time.monotonic() + ROUTE_TIMEOUT
     while time.monotonic() < deadline:
         try:
             socket.create_connection((host, 8000), timeout=1).close()
@@ -59,13 +59,13 @@ def await_route(host: str) -> None:
             time.sleep(0.1)
 
 
-def main(host: str, model: str, version: str, interval: str, crowd: str) -> None:
+def main(host: str, model: str, version: str, interval: str, extra_clients: str) -> None:
     await_route(host)
     lock = threading.Lock()
-    for protocol in ("grpc", *["http"] * (1 + int(crowd))):
+    for protocol in ("grpc", *["http"] * (1 + int(extra_clients))):
         arguments = (protocol, host, model, version, float(interval), lock)
         threading.Thread(target=send, args=arguments, daemon=True).start()
-    threading.Timer(LONGEST_RUN, os._exit, [1]).start()
+    threading.Timer(MAX_RUN_SECONDS, os._exit, [1]).start()
     sys.stdin.read()
     with lock:
         os._exit(0)
