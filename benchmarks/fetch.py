@@ -1,6 +1,6 @@
 """Fetching 2 GiB from MinIO, as one file and as 2,000: a server pod's agent against rclone, taking turns.
 
-Ours is timed from `kubectl patch` until the files are in /models, so it includes the controller's and the
+The agent is timed from `kubectl patch` until the files are in /models, which includes the controller's and the
 kubelet's part. Run it on a quiet machine with 10 GiB of free disk: `make bench`.
 """
 
@@ -25,11 +25,11 @@ from triton_sandbox.node.network import NODE_ADDRESS
 
 RCLONE = "rclone==1.73.3"
 SIZE = 2 * 2**30
-SHAPES = {2: 1, 3: 2000}  # version -> files
+FILE_COUNTS = {2: 1, 3: 2000}  # version -> files
 ROUNDS = 5
-WANTED_RATIO = 1.25
-WANTED_PEAK = 150
-WANTED_IDLE = 80
+TARGET_RATIO = 1.25
+TARGET_PEAK_MB = 150
+TARGET_IDLE_MB = 80
 
 
 class Store:
@@ -37,12 +37,12 @@ class Store:
 
     def __init__(self, sandbox, folder, cleanup):
         self._sandbox, self.folder = sandbox, folder
-        self.keys = {
+        self.credentials = {
             "AWS_ACCESS_KEY_ID": "bench",
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
             "AWS_ENDPOINT_URL": f"http://{NODE_ADDRESS}:9000",
         }
-        user, password, url = self.keys.values()
+        user, password, url = self.credentials.values()
         self._env = {"HOME": str(folder), "MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CI_CD": "on"}
         self._env |= {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "AWS_CA_BUNDLE": ""}
         remote = {
@@ -74,7 +74,7 @@ class Store:
         block = random.Random(version).randbytes(2**20)
         for number in range(count):
             with (draft / f"weights-{number}").open("wb") as file:
-                file.write(b"%08d" % number)  # or the agent would know them for one file
+                file.write(b"%08d" % number)  # Identical files would be downloaded only once.
                 while (left := SIZE // count - file.tell()) > 0:
                     file.write(block[:left])
         self.copy(draft, f"store:models/m/{version}")
@@ -90,8 +90,10 @@ class Store:
 
 
 class Agent:
-    def __init__(self, ns, keys):
-        ns.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "stringData": keys})
+    """The agent of one server pod, whose downloads are timed and whose memory is read from the host."""
+
+    def __init__(self, ns, credentials):
+        ns.set_secret("keys", credentials)
         source = {"uri": "s3://models/m", "secretRef": {"name": "keys"}}
         self._ns, self._model = ns, ns.serve(manifest({"m": {"source": source, "config": config(), "version": 1}}))
         (self._pod,) = self._model.pods()
@@ -100,7 +102,7 @@ class Agent:
         self.peak = 0
 
     def megabytes(self, field="VmRSS"):
-        """Over all its processes, so that pages which they share count more than once."""
+        """The sum over all its processes, so memory pages that they share count more than once."""
         total, waiting = 0, [self._top]
         while waiting:
             home = Path(f"/proc/{waiting.pop()}")
@@ -120,12 +122,12 @@ class Agent:
         os.sync()
         began = time.time()
         try:
-            self._model.patch(models={"m": {"version": version}}).ready()
+            self._model.patch(models={"m": {"version": version}}).wait_ready()
         finally:
             done.set()
         log = self._ns.kubectl("logs", self._pod["metadata"]["name"], "-c", "agent", "--timestamps", "--tail=1")
         assert log.strip().endswith(f"Laid out m [{version}]"), log
-        self._model.patch(models={"m": {"version": 1}}).ready()
+        self._model.patch(models={"m": {"version": 1}}).wait_ready()
         return datetime.fromisoformat(log.split()[0]).timestamp() - began
 
 
@@ -140,21 +142,21 @@ def verdict(figure, most):
 
 
 def measure(store, agent, version):
-    contenders = {
+    methods = {
         "ours": lambda: agent.time_fetch(version),
         "rclone": lambda: store.time_rclone(version),
         "rclone, no checksums": lambda: store.time_rclone(version, "--ignore-checksum", "--transfers=8"),
     }
-    seconds = {title: [] for title in contenders}
+    seconds = {title: [] for title in methods}
     for _ in range(ROUNDS):
-        for title, run in contenders.items():
+        for title, run in methods.items():
             seconds[title].append(run())
-    print(f"\n2 GiB in {SHAPES[version]} file(s), {ROUNDS} times, {os.cpu_count()} cores")
+    print(f"\n2 GiB in {FILE_COUNTS[version]} file(s), {ROUNDS} times, {os.cpu_count()} cores")
     print(f"{'':24}{'median':>8}{'least':>8}{'most':>8}")
     for title, each in seconds.items():
         print(f"{title:24}" + "".join(f"{figure:7.2f}s" for figure in (statistics.median(each), min(each), max(each))))
     ratio = statistics.median(seconds["ours"]) / statistics.median(seconds["rclone"])
-    print(f"ours takes {ratio:.2f}x rclone's time ({verdict(ratio, WANTED_RATIO)})", flush=True)
+    print(f"ours takes {ratio:.2f}x rclone's time ({verdict(ratio, TARGET_RATIO)})", flush=True)
 
 
 def main():
@@ -164,16 +166,16 @@ def main():
         sandbox = triton_sandbox.up()
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir=sandbox.state.folder))
         store = Store(sandbox, Path(folder), cleanup)
-        for version, count in {1: 0, **SHAPES}.items():
+        for version, count in {1: 0, **FILE_COUNTS}.items():
             store.upload(version, count)
         ns = Namespace(Cluster(sandbox.env), f"bench-{secrets.token_hex(3)}", None)
         cleanup.callback(ns.close)
-        agent = Agent(ns, store.keys)
-        for version in SHAPES:
+        agent = Agent(ns, store.credentials)
+        for version in FILE_COUNTS:
             measure(store, agent, version)
         time.sleep(2)
-        print(f"\nthe agent's memory at most: {agent.peak:.0f} MB ({verdict(agent.peak, WANTED_PEAK)})")
-        print(f"and idle afterwards: {agent.megabytes():.0f} MB ({verdict(agent.megabytes(), WANTED_IDLE)})")
+        print(f"\nthe agent's memory at most: {agent.peak:.0f} MB ({verdict(agent.peak, TARGET_PEAK_MB)})")
+        print(f"and idle afterwards: {agent.megabytes():.0f} MB ({verdict(agent.megabytes(), TARGET_IDLE_MB)})")
 
 
 if __name__ == "__main__":

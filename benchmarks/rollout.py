@@ -14,15 +14,15 @@ from contextlib import ExitStack
 import triton_sandbox
 from tests.cluster.harness import Cluster, Namespace, eventually
 from tests.cluster.models import IMAGE, code, config, manifest, model
-from tests.cluster.volumes import Claim
+from tests.cluster.pvc import Pvc
 from triton_operator import modelconfig
 from triton_sandbox.traffic import ClientPod, Traffic, client_pod
 
 PODS = 3
 ROUNDS = 6
 FACTORS = {1: 2, 2: 3}
-WANTED_SPEEDUP = 2.5
-WANTED_OVERHEAD = 2.0
+TARGET_SPEEDUP = 2.5
+TARGET_OVERHEAD = 2.0
 
 # One pod and then the other two, as the operator's default steps go.
 BARE_CALLS = """
@@ -48,7 +48,7 @@ def timed(*steps):
     return time.monotonic() - began
 
 
-class Ours:
+class OperatorRollout:
     """From `kubectl patch` until `kubectl wait` sees Ready."""
 
     def __init__(self, ns, name, spec):
@@ -62,7 +62,7 @@ class Ours:
         )
 
 
-class Stock:
+class DeploymentRollout:
     """A hand-kept Deployment with Kubernetes' defaults, and a readiness probe every second.
 
     From `kubectl patch` until `kubectl rollout status` ends.
@@ -78,7 +78,7 @@ class Stock:
         ns.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": files})
         ns.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": self._spec()})
         ns.kubectl("expose", f"deployment/{name}")
-        self._rolled()
+        self._wait_rolled_out()
 
     def _spec(self):
         copy = "for v in 1 2; do mkdir -p /models/m/$v; cp /files/$v.py /models/m/$v/model.py; done"
@@ -116,7 +116,7 @@ class Stock:
             "template": {"metadata": {"labels": labels}, "spec": pod},
         }
 
-    def _rolled(self):
+    def _wait_rolled_out(self):
         self.ns.kubectl("rollout", "status", f"deployment/{self.name}", "--timeout=180s")
 
     def pods(self):
@@ -125,12 +125,12 @@ class Stock:
     def change(self, version):
         variable = {"name": "fetch", "env": [{"name": "VERSION", "value": str(version)}]}
         patch = json.dumps({"spec": {"template": {"spec": {"initContainers": [variable]}}}})
-        took = timed(lambda: self.ns.kubectl("patch", f"deployment/{self.name}", "-p", patch), self._rolled)
+        took = timed(lambda: self.ns.kubectl("patch", f"deployment/{self.name}", "-p", patch), self._wait_rolled_out)
         eventually(lambda: len(self.pods()) == PODS, "the old pods to go", every=1)
         return took
 
 
-class Bare(Stock):
+class BareLoadCalls(DeploymentRollout):
     """The load calls alone, on pods that already have both versions' files: the least that it can take."""
 
     def change(self, version):
@@ -138,18 +138,18 @@ class Bare(Stock):
         return self.ns.python(BARE_CALLS, json.dumps(pinned(version)), *addresses)
 
 
-def measure(contenders, client):
-    results = {title: {"seconds": [], "sent": 0, "failed": 0} for title in contenders}
-    for turn in range(ROUNDS):
-        version = 2 - turn % 2
-        for title, contender in contenders.items():
-            with Traffic(client, f"{contender.name}.{contender.ns.name}.svc", "m") as traffic:
+def measure(methods, client):
+    results = {title: {"seconds": [], "sent": 0, "failed": 0} for title in methods}
+    for round_number in range(ROUNDS):
+        version = 2 - round_number % 2
+        for title, method in methods.items():
+            with Traffic(client, f"{method.name}.{method.ns.name}.svc", "m") as traffic:
                 traffic.next_replies(20)
-                results[title]["seconds"].append(contender.change(version))
+                results[title]["seconds"].append(method.change(version))
                 eventually(lambda t=traffic, v=version: t.answers() == {FACTORS[v]}, f"{title} to answer anew")
             results[title]["sent"] += len(traffic.replies)
             results[title]["failed"] += len(traffic.failures)
-        print(f"round {turn + 1} of {ROUNDS}", flush=True)
+        print(f"round {round_number + 1} of {ROUNDS}", flush=True)
     return results
 
 
@@ -165,9 +165,9 @@ def show(results):
         speedup, overhead = (median["rolling update"] / median[title], median[title] - median["bare load calls"])
         print(
             f"\n{title}: {speedup:.2f}x as fast as the rolling update"
-            f" (target {WANTED_SPEEDUP}x: {'met' if speedup >= WANTED_SPEEDUP else 'MISSED'}),"
+            f" (target {TARGET_SPEEDUP}x: {'met' if speedup >= TARGET_SPEEDUP else 'MISSED'}),"
             f"\n  and {overhead:.2f} s behind the bare calls"
-            f" (target {WANTED_OVERHEAD:g} s: {'met' if overhead <= WANTED_OVERHEAD else 'MISSED'})"
+            f" (target {TARGET_OVERHEAD:g} s: {'met' if overhead <= TARGET_OVERHEAD else 'MISSED'})"
         )
 
 
@@ -180,16 +180,16 @@ def main():
         ns = Namespace(cluster, name, client)
         cleanup.callback(ns.close)
         ns.apply(client_pod("client", IMAGE))
-        claim = Claim(ns)
-        cleanup.callback(claim.close)
-        claim.write({f"m/{version}/model.py": code(factor) for version, factor in FACTORS.items()})
-        contenders = {
-            "ours, inline files": Ours(ns, "inline", model(*FACTORS.values(), version=1)),
-            "ours, from a claim": Ours(ns, "claim", model(source={"uri": "pvc://models/m"}, version=1)),
-            "rolling update": Stock(ns, "stock"),
-            "bare load calls": Bare(ns, "bare"),
+        pvc = Pvc(ns)
+        cleanup.callback(pvc.close)
+        pvc.write({f"m/{version}/model.py": code(factor) for version, factor in FACTORS.items()})
+        methods = {
+            "ours, inline files": OperatorRollout(ns, "inline", model(*FACTORS.values(), version=1)),
+            "ours, from a PVC": OperatorRollout(ns, "pvc", model(source={"uri": "pvc://models/m"}, version=1)),
+            "rolling update": DeploymentRollout(ns, "stock"),
+            "bare load calls": BareLoadCalls(ns, "bare"),
         }
-        show(measure(contenders, client))
+        show(measure(methods, client))
 
 
 if __name__ == "__main__":

@@ -12,15 +12,15 @@ from tests.cluster.harness import Cluster, Namespace, eventually
 from tests.cluster.models import IMAGE, code, manifest, model
 from triton_sandbox.traffic import ClientPod, client_pod
 
-SERVICE = 0.1
+SERVICE_SECONDS = 0.1
 RATE = 12  # one instance can do 10, so one more instance or one more pod is enough
 TARGET = 0.1
 SECONDS = 40
-CALM = 3
+RECOVERY_WINDOW = 3
 ROUNDS = 3
-WANTED_SPEEDUP = 2
-WANTED_REACTION = 10
-WAYS = {"instances": {"maxInstances": {"m": 2}}, "pods alone": {"maxReplicas": 2}}
+TARGET_SPEEDUP = 2
+TARGET_REACTION = 10
+SCENARIOS = {"instances": {"maxInstances": {"m": 2}}, "pods alone": {"maxReplicas": 2}}
 
 # Requests leave on time whatever the answers do, each on a new connection.
 STEP = """
@@ -42,17 +42,18 @@ print(json.dumps([began, [(due, took, who(outputs)) for due, took, outputs in (e
 
 
 def recovery(replies):
-    """When the first stretch of CALM seconds begins, in which requests wait less than the target on average."""
+    """The start of the first window in which requests wait less than the target on average."""
 
-    def is_calm(start):
-        return statistics.mean(took - SERVICE for due, took, _ in replies if start <= due < start + CALM) <= TARGET
+    def has_recovered(start):
+        waits = [took - SERVICE_SECONDS for due, took, _ in replies if start <= due < start + RECOVERY_WINDOW]
+        return statistics.mean(waits) <= TARGET
 
-    return next(due for due, _, _ in replies if due <= SECONDS - CALM and is_calm(due))
+    return next(due for due, _, _ in replies if due <= SECONDS - RECOVERY_WINDOW and has_recovered(due))
 
 
 def step(ns, name, limits):
     """Seconds until the decision, until the new instance's first answer, and until the queue is short."""
-    sleeper = model(code(2, on_request=f"time.sleep({SERVICE})"))
+    sleeper = model(code(2, on_request=f"time.sleep({SERVICE_SECONDS})"))
     served = ns.serve(manifest({"m": sleeper}, name=name, autoscaling={"targetQueueTime": f"{TARGET}s", **limits}))
     began, replies = ns.python(STEP, f"http://{served.host}:8000/v2/models/m/infer", str(RATE), str(SECONDS))
     events = ns.get("events", "--field-selector", f"involvedObject.name={name}")["items"]
@@ -76,20 +77,22 @@ def main():
         cleanup.callback(ns.close)
         ns.apply(client_pod("client", IMAGE))
         rounds = [
-            [step(ns, f"web-{turn}-{number}", limits) for number, limits in enumerate(WAYS.values())]
-            for turn in range(ROUNDS)
+            [step(ns, f"web-{round_number}-{number}", limits) for number, limits in enumerate(SCENARIOS.values())]
+            for round_number in range(ROUNDS)
         ]
     medians = []
-    for way, runs in zip(WAYS, zip(*rounds, strict=True), strict=True):
+    for scenario, runs in zip(SCENARIOS, zip(*rounds, strict=True), strict=True):
         medians.append([statistics.median(each) for each in zip(*runs, strict=True)])
         times = ", ".join(f"{run[2]:.1f}" for run in runs)
         print(
-            "{}: decided after {:.1f} s, answering after {:.1f} s, recovered after {:.1f} s".format(way, *medians[-1]),
+            "{}: decided after {:.1f} s, answering after {:.1f} s, recovered after {:.1f} s".format(
+                scenario, *medians[-1]
+            ),
             f"({times})",
         )
     (_, answered, ours), (_, _, theirs) = medians
-    print(f"more instances within {WANTED_REACTION} s: {'met' if answered <= WANTED_REACTION else 'MISSED'}")
-    print(f"{theirs / ours:.1f}x sooner: {'met' if theirs / ours >= WANTED_SPEEDUP else 'MISSED'}")
+    print(f"more instances within {TARGET_REACTION} s: {'met' if answered <= TARGET_REACTION else 'MISSED'}")
+    print(f"{theirs / ours:.1f}x sooner: {'met' if theirs / ours >= TARGET_SPEEDUP else 'MISSED'}")
 
 
 if __name__ == "__main__":

@@ -5,17 +5,17 @@ from contextlib import ExitStack, contextmanager
 
 import triton_sandbox
 from benchmarks.capacity import pods, resources
-from benchmarks.capacity.rig import Api, Measured
+from benchmarks.capacity.measuring import ApiClient, MeasuredOperator
 from tests.cluster import harness
 from tests.cluster.harness import Cluster, Namespace
 
 COUNTS = (100, 1000)
-MOST_MEGABYTES, MOST_IDLE, LONGEST_EDIT = 200, 0.03, 0.1
-MOST_GROWTH = 1.2  # of the cost of one more resource, from the first hundred to the next nine hundred
-FLEET = 5000
+MAX_MEGABYTES, MAX_IDLE_CPU, MAX_EDIT_SECONDS = 200, 0.03, 0.1
+MAX_GROWTH = 1.2  # of the cost of one more resource, from the first hundred to the next nine hundred
+PROJECTED_PODS = 5000
 
 
-harness.PATIENCE = 900  # a thousand resources take minutes on two cores
+harness.TIMEOUT = 900  # a thousand resources take minutes on two cores
 
 
 def verdict(target, met):
@@ -28,10 +28,10 @@ def fresh_cluster():
     with ExitStack() as cleanup:
         cleanup.callback(triton_sandbox.down)
         cluster = Cluster(triton_sandbox.up().env)
-        yield Api(cleanup.enter_context(cluster.proxy())), Measured(cluster)
+        yield ApiClient(cleanup.enter_context(cluster.proxy())), MeasuredOperator(cluster)
 
 
-def of_resources():
+def measure_resources():
     costs = []
     for count in COUNTS:
         with fresh_cluster() as (api, operator):
@@ -50,14 +50,14 @@ def of_resources():
     for what, base in (("first_start", start), ("restart", start), ("peak", empty.peak)):
         early = (getattr(few, what) - base) / COUNTS[0]
         late = (getattr(many, what) - getattr(few, what)) / (COUNTS[1] - COUNTS[0])
-        verdict(f"linear {what}, {early:.4f} and then {late:.4f} each", late <= early * MOST_GROWTH)
-    verdict(f"under {MOST_MEGABYTES} MB", many.peak < MOST_MEGABYTES)
-    verdict(f"under {MOST_IDLE:.0%} of a core", many.idle < MOST_IDLE)
+        verdict(f"linear {what}, {early:.4f} and then {late:.4f} each", late <= early * MAX_GROWTH)
+    verdict(f"under {MAX_MEGABYTES} MB", many.peak < MAX_MEGABYTES)
+    verdict(f"under {MAX_IDLE_CPU:.0%} of a core", many.idle < MAX_IDLE_CPU)
     verdict("no writes", many.writes_after_restart == many.writes_when_idle == 0)
-    verdict(f"edits within {LONGEST_EDIT * 1e3:.0f} ms at p95", many.edits[94] <= LONGEST_EDIT)
+    verdict(f"edits within {MAX_EDIT_SECONDS * 1e3:.0f} ms at p95", many.edits[94] <= MAX_EDIT_SECONDS)
 
 
-def of_pods():
+def measure_pods():
     def cost(count):
         operator.restart()
         share, writes, reading = operator.idle()
@@ -73,12 +73,13 @@ def of_pods():
     share, megabytes = ((b - a) / (count - pods.RESOURCES) for a, b in zip(few, many, strict=True))
     first = (few[0] - none[0]) / pods.RESOURCES
     print(f"A resource with one pod: {first:.4%} of a core. Each further pod: {share:.4%} and {megabytes * 1e3:.0f} kB")
-    cores = none[0] + COUNTS[1] * first + (FLEET - COUNTS[1]) * share
-    print(f"{FLEET} pods of {COUNTS[1]} resources: {cores:.0%} of a core, and {FLEET * megabytes:.0f} MB more")
+    cores = none[0] + COUNTS[1] * first + (PROJECTED_PODS - COUNTS[1]) * share
+    memory = PROJECTED_PODS * megabytes
+    print(f"{PROJECTED_PODS} pods of {COUNTS[1]} resources: {cores:.0%} of a core, and {memory:.0f} MB more")
 
 
 if __name__ == "__main__":
     if triton_sandbox.is_up():
         sys.exit("This needs a sandbox of its own, and deletes it. Run `triton-sandbox down` first.")
     for part in sys.argv[1:] or ("resources", "pods"):
-        {"resources": of_resources, "pods": of_pods}[part]()
+        {"resources": measure_resources, "pods": measure_pods}[part]()

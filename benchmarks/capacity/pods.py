@@ -4,7 +4,7 @@ Each resource has one real pod. Its others are fakes, which no node runs: they h
 so the operator has its own connections to each, and gets a real agent's and a real Triton's answers.
 """
 
-from benchmarks.capacity.rig import each
+from benchmarks.capacity.measuring import in_parallel
 from tests.cluster.harness import eventually
 from tests.cluster.models import manifest, model
 from triton_operator.api import names
@@ -27,7 +27,7 @@ def serve(api, ns):
         name = pod["metadata"]["name"]
         binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": NODE_NAME}}
         api.send("POST", f"{POD.path(ns.name, name)}/binding", binding)
-        web.ready()
+        web.wait_ready()
     return served
 
 
@@ -42,6 +42,6 @@ def multiply(api, ns, served):
         api.send("PATCH", path, {"metadata": {"annotations": like["metadata"]["annotations"]}})
         api.send("PATCH", f"{path}/status", {"status": like["status"]})
 
-    each(fake, [pod for pod in _pods(api, ns.name) if "nodeName" not in pod["spec"]])
+    in_parallel(fake, [pod for pod in _pods(api, ns.name) if "nodeName" not in pod["spec"]])
     for web in served:
-        web.ready()
+        web.wait_ready()

@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 from random import Random
 
-from benchmarks.capacity.rig import each
-from tests.cluster.harness import eventually, holds
+from benchmarks.capacity.measuring import in_parallel
+from tests.cluster.harness import eventually, is_true
 from tests.cluster.models import manifest, model
 from triton_operator.api import names
 from triton_operator.api.resource import InferenceModel
@@ -26,6 +26,8 @@ EDITS = 200
 
 @dataclass(frozen=True)
 class Cost:
+    """What the operator used for one number of resources."""
+
     first_start: float  # CPU seconds
     restart: float
     writes_after_restart: float
@@ -50,10 +52,10 @@ def _create(api, namespace, number):
 
 def _edit_times(api, namespace, count):
     """From sending an edit of the spec, until a watch shows the Deployment changed."""
-    chance, times = Random(0), []
+    random, times = Random(0), []
     with api.watch(DEPLOYMENT.path(namespace)) as deployments:
         for surge in range(2, EDITS + 2):
-            name, began = f"web-{chance.randrange(count)}", time.monotonic()
+            name, began = f"web-{random.randrange(count)}", time.monotonic()
             api.send("PATCH", INFERENCE_MODEL.path(namespace, name), {"spec": {"rollout": {"maxSurge": surge}}})
             next(d for d in deployments if d["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == surge)
             times.append(time.monotonic() - began)
@@ -62,14 +64,14 @@ def _edit_times(api, namespace, count):
 
 
 def measure(api, operator, namespace, count):
-    with operator.down():
-        each(lambda number: _create(api, namespace, number), range(count))
+    with operator.stopped():
+        in_parallel(lambda number: _create(api, namespace, number), range(count))
 
     def are_ready():
-        return all(holds(body, "Ready") for body in api.send("GET", INFERENCE_MODEL.path(namespace))["items"])
+        return all(is_true(body, "Ready") for body in api.send("GET", INFERENCE_MODEL.path(namespace))["items"])
 
     eventually(are_ready, "all to be ready", every=10)
-    first = operator.await_quiet()
+    first = operator.wait_until_idle()
     restart, writes_after_restart = operator.restarts()
     idle, writes_when_idle, _ = operator.idle()
     edits = _edit_times(api, namespace, count)

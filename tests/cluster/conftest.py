@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+from contextlib import closing
 
 import pytest
 
@@ -10,33 +11,34 @@ import triton_sandbox
 from tests.cluster.harness import Cluster, Namespace
 from tests.cluster.models import CLIENT_IMAGE
 from tests.cluster.operator import Operator
+from tests.cluster.pvc import Pvc
 from tests.stores.fakes import FakeWire
 from triton_sandbox.faults import Faults
 from triton_sandbox.traffic import ClientPod, client_pod
 
 
 @pytest.fixture(scope="session")
-def locks(tmp_path_factory):
+def shared_folder(tmp_path_factory):
     """A folder that all workers of this run share."""
     folder = tmp_path_factory.getbasetemp()
     return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
 
 
 @pytest.fixture(scope="session")
-def cluster(locks):
+def cluster(shared_folder):
     if kubeconfig := os.environ.get("TRITON_TEST_KUBECONFIG"):
         path = os.pathsep.join([str(triton_sandbox.clients()), os.environ["PATH"]])
         return Cluster({**os.environ, "KUBECONFIG": kubeconfig, "PATH": path})
-    with (locks / "cluster-lock").open("w") as lock:
+    with (shared_folder / "startup-lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (locks / "cluster-ready").exists():
+        if not (shared_folder / "cluster-ready").exists():
             try:
                 triton_sandbox.up()
             except triton_sandbox.PrerequisiteError as error:
                 if os.environ.get("CI"):
                     raise
                 pytest.skip(f"NO CLUSTER TEST HAS RUN, since the sandbox cannot: {error}")
-            (locks / "cluster-ready").touch()
+            (shared_folder / "cluster-ready").touch()
     return Cluster(triton_sandbox.current().env)
 
 
@@ -51,45 +53,51 @@ def client(cluster):
 
 
 @pytest.fixture
-def turn(request, locks):
-    """Shared, or exclusive for a test marked `alone`. The turnstile keeps those from waiting for ever."""
+def cluster_lock(request, shared_folder):
+    """A lock that is shared, or exclusive for a test marked `alone`. Tests get it in order, so that none starves."""
     alone = request.node.get_closest_marker("alone")
-    with (locks / "room").open("w") as room:
-        with (locks / "turnstile").open("w") as turnstile:
-            fcntl.flock(turnstile, fcntl.LOCK_EX)
-            fcntl.flock(room, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+    with (shared_folder / "tests-lock").open("w") as lock:
+        with (shared_folder / "queue-lock").open("w") as queue:
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
 
 
 @pytest.fixture
-def gpus(cluster, locks):
-    """Every GPU of the cluster, for this test alone. Ask for it before `ns`, whose pods then go first."""
-    with (locks / "gpus").open("w") as lock:
+def gpus(cluster, shared_folder):
+    """Every GPU of the cluster, for this test alone. Request it before `ns`, so that its pods are deleted first."""
+    with (shared_folder / "gpus").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         nodes = cluster.get("nodes")["items"]
         count = sum(int(node["status"]["allocatable"].get("nvidia.com/gpu", 0)) for node in nodes)
         if not count or count % 3:
-            pytest.skip(f"three pods cannot hold all of this cluster's {count} GPUs")
+            pytest.skip(f"this cluster's {count} GPUs cannot be divided among three pods")
         yield count
 
 
 @pytest.fixture
-def ns(cluster, client, turn):
+def ns(cluster, client, cluster_lock):
     """A namespace of this test's own, which enforces the restricted Pod Security level."""
     namespace = Namespace(cluster, f"test-{secrets.token_hex(4)}", client)
     yield namespace
     try:
-        print(namespace.evidence())  # pytest shows it only if the test failed
+        print(namespace.diagnostics())  # pytest shows it only if the test failed
     finally:
         namespace.close()
-    namespace.assert_conditions_were_always_sound()
+    namespace.assert_status_invariants()
 
 
 @pytest.fixture
-def operator(cluster, turn):
+def pvc(ns):
+    with closing(Pvc(ns)) as pvc:
+        yield pvc
+
+
+@pytest.fixture
+def operator(cluster, cluster_lock):
     operator = Operator(cluster)
     yield operator
-    print(operator.evidence())
+    print(operator.diagnostics())
 
 
 @pytest.fixture
@@ -110,9 +118,10 @@ def listener(sandbox):
 
 
 @pytest.fixture
-def wire(minio, listener):
-    with FakeWire(minio.port, listener) as wire:
-        yield wire
+def minio_proxy(minio, listener):
+    """The pods' route to MinIO, which a test can block or break."""
+    with FakeWire(minio.port, listener) as minio_proxy:
+        yield minio_proxy
 
 
 @pytest.hookimpl(tryfirst=True)

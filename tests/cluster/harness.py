@@ -1,4 +1,4 @@
-"""Drive a cluster as a user would, through kubectl."""
+"""Drives a cluster through kubectl, as a user would, so that the tests work on any cluster."""
 
 import json
 import os
@@ -12,14 +12,18 @@ from pathlib import Path
 
 from triton_sandbox.traffic import Traffic
 
-# Never a measure of speed: only how long a broken test takes to fail.
-PATIENCE = int(os.environ.get("TRITON_TEST_PATIENCE", "180"))
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+OWNED_KINDS = "deployments,services,configmaps,secrets,poddisruptionbudgets,controllerrevisions"
+
+# No test measures speed. This only decides how long a broken test takes to fail.
+TIMEOUT = int(os.environ.get("TRITON_TEST_PATIENCE", "180"))
 TRITONCTL = str(Path(sysconfig.get_path("scripts")) / "tritonctl")
 INTERRUPTIBLE = ("env", "--default-signal=INT", TRITONCTL)  # a shell's background job ignores Ctrl-C
 
 
 def eventually(probe, what, every=0.2):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(every)
@@ -30,12 +34,14 @@ def condition(resource, kind):
     return next((each for each in resource["status"].get("conditions", []) if each["type"] == kind), {})
 
 
-def holds(resource, kind):
+def is_true(resource, kind):
     return condition(resource, kind).get("status") == "True"
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """A cluster, reached with the kubeconfig and the kubectl that `env` names."""
+
     env: dict
 
     def run(self, *command, stdin=None, check=True):
@@ -54,7 +60,7 @@ class Cluster:
 
     @contextmanager
     def proxy(self):
-        """The address of an API that asks for no credentials."""
+        """Run `kubectl proxy`, and yield its URL."""
         with subprocess.Popen(["kubectl", "proxy", "--port=0"], env=self.env, stdout=subprocess.PIPE) as process:
             try:
                 yield f"http://{process.stdout.readline().decode().split()[-1]}"
@@ -64,15 +70,15 @@ class Cluster:
     def create_namespace(self, name):
         metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-        self.kubectl("wait", "--for=create", "serviceaccount/default", "-n", name, f"--timeout={PATIENCE}s")
+        self.kubectl("wait", "--for=create", "serviceaccount/default", "-n", name, f"--timeout={TIMEOUT}s")
 
 
 class Namespace:
-    """Records every state that its InferenceModels go through."""
+    """A new namespace, with a watch that records every state of its InferenceModels in `history`."""
 
     def __init__(self, cluster, name, client):
         self.cluster, self.name, self.client = cluster, name, client
-        self.seen = []
+        self.history = []
         cluster.create_namespace(name)
         self._closed, self._watch = threading.Event(), self._start_watch()
         self._reader = threading.Thread(target=self._record, daemon=True)
@@ -92,7 +98,7 @@ class Namespace:
                 events = (json.loads(line) for line in watch.stdout if line.endswith(b"\n"))
                 for event in events:
                     if event["type"] != "ERROR":
-                        self.seen.append(event["object"])
+                        self.history.append(event["object"])
             if self._closed.wait(0.5):
                 return
             self._watch = self._start_watch()
@@ -115,37 +121,50 @@ class Namespace:
     def tritonctl(self, *args, check=True):
         return self.cluster.run(TRITONCTL, *args, "-n", self.name, check=check)
 
+    def tritonctl_error(self, *args):
+        """Run a tritonctl command that must fail without a traceback, and return its error message."""
+        done = self.tritonctl(*args, check=False)
+        assert (done.returncode, "Traceback" in done.stderr) == (1, False), done
+        return done.stderr
+
     def apply(self, body):
         return self.cluster.apply(body, "-n", self.name)
+
+    def set_secret(self, name, data):
+        self.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+
+    def owned_by(self, name):
+        """The objects that the operator has created for an InferenceModel, by kind."""
+        return {each["kind"]: each for each in self.get(OWNED_KINDS, "-l", f"triton-operator.dev/name={name}")["items"]}
 
     def serve(self, manifest):
         """Apply a manifest, and wait until it is Ready."""
         model = self.model(manifest)
-        model.ready()
+        model.wait_ready()
         return model
 
     def model(self, manifest):
-        return Model(self, self.apply(manifest))
+        return ModelHandle(self, self.apply(manifest))
 
     def python(self, code, *args):
         """Run code in the client pod, and return the JSON that it prints."""
         return json.loads(self.cluster.run(*self.client.python(code, *args), stdin="").stdout)
 
-    def evidence(self):
+    def diagnostics(self):
         return self.kubectl("get", "inferencemodels,pods", "-o", "wide") + self.kubectl("events")
 
-    def assert_conditions_were_always_sound(self):
-        """What kstatus (Flux, Helm) relies on, for every state that was ever stored."""
-        for resource in self.seen:
+    def assert_status_invariants(self):
+        """Check what kstatus (Flux, Helm) relies on, in every status that was ever stored."""
+        for resource in self.history:
             status = resource["status"]
             assert -1 <= status["observedGeneration"] <= resource["metadata"]["generation"]
             assert not resource["metadata"].get("finalizers")
             if status["observedGeneration"] == -1:
                 continue
-            states = [kind for kind in ("Ready", "Reconciling", "Stalled") if holds(resource, kind)]
-            assert len(states) == 1 or (not states and holds(resource, "Suspended")), status
-            assert not holds(resource, "Paused") or states == ["Reconciling"], status
-            assert holds(resource, "Available") == (status["readyReplicas"] > 0), status
+            states = [kind for kind in ("Ready", "Reconciling", "Stalled") if is_true(resource, kind)]
+            assert len(states) == 1 or (not states and is_true(resource, "Suspended")), status
+            assert not is_true(resource, "Paused") or states == ["Reconciling"], status
+            assert is_true(resource, "Available") == (status["readyReplicas"] > 0), status
             assert {each["observedGeneration"] for each in status["conditions"]} == {status["observedGeneration"]}
             if states == ["Ready"] and status["observedGeneration"] == resource["metadata"]["generation"]:
                 if "autoscaling" in status:
@@ -157,8 +176,8 @@ class Namespace:
                 assert not status["replicas"] or status["currentRevision"] == status["updateRevision"], status
 
 
-class Model:
-    """One InferenceModel. Waits look only at states from the last change on."""
+class ModelHandle:
+    """A test's handle on one InferenceModel. Its waits look only at the states since the last change."""
 
     def __init__(self, ns, applied):
         self.ns, self.name = ns, applied["metadata"]["name"]
@@ -175,7 +194,7 @@ class Model:
         return self
 
     def from_now_on(self):
-        """After a change that was made some other way."""
+        """Make later waits ignore earlier states. Call it after a change that was not made through this handle."""
         self._changed = self.ns.get("im", self.name)
         return self
 
@@ -183,44 +202,44 @@ class Model:
         since = self._changed["metadata"]
         return [
             each
-            for each in list(self.ns.seen)
+            for each in list(self.ns.history)
             if each["metadata"]["uid"] == since["uid"]
             and int(each["metadata"]["resourceVersion"]) >= int(since["resourceVersion"])
             and each["status"]["observedGeneration"] >= since["generation"]
         ]
 
-    def until(self, test, what):
-        """The first state that passes the test."""
+    def wait_until(self, test, what):
+        """Wait for the first state that passes the test, and return it."""
         return eventually(lambda: next(filter(test, self.states()), None), f"{self.name}: {what}", every=0.05)
 
-    def _settled(self, kind, others):
-        state = self.until(lambda each: any(holds(each, k) for k in (kind, *others)), kind)
-        assert holds(state, kind), f"not {kind}: {condition(state, 'Ready')}"
+    def _wait_for_condition(self, kind, others):
+        state = self.wait_until(lambda each: any(is_true(each, k) for k in (kind, *others)), kind)
+        assert is_true(state, kind), f"not {kind}: {condition(state, 'Ready')}"
         return state
 
-    def ready(self):
-        return self._settled("Ready", ["Stalled"])["status"]
+    def wait_ready(self):
+        return self._wait_for_condition("Ready", ["Stalled"])["status"]
 
-    def stalled(self):
-        return condition(self._settled("Stalled", ["Ready"]), "Stalled")
+    def wait_stalled(self):
+        return condition(self._wait_for_condition("Stalled", ["Ready"]), "Stalled")
 
-    def paused(self):
-        return condition(self._settled("Paused", ["Ready", "Stalled"]), "Paused")
+    def wait_paused(self):
+        return condition(self._wait_for_condition("Paused", ["Ready", "Stalled"]), "Paused")
 
-    def reason(self, reason):
-        state = self.until(lambda each: condition(each, "Ready")["reason"] == reason, reason)
+    def wait_for_reason(self, reason):
+        state = self.wait_until(lambda each: condition(each, "Ready")["reason"] == reason, reason)
         return condition(state, "Ready")
 
     def status(self):
         return self.ns.get("im", self.name)["status"]
 
     def pods(self):
-        """Those that are not leaving."""
+        """The server pods that are not terminating."""
         pods = self.ns.get("pods", "-l", f"triton-operator.dev/name={self.name}")["items"]
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
-    def lives(self):
-        """Each pod's restarts. It is equal before and after only if no pod was replaced or restarted."""
+    def restart_counts(self):
+        """The containers' restart counts by pod UID. They stay equal only if no pod is replaced or restarted."""
         return {
             pod["metadata"]["uid"]: [
                 each["restartCount"]
@@ -237,47 +256,49 @@ class Model:
     def traffic(self, model="m", version="", interval=0.05, extra_clients=0):
         return Traffic(self.ns.client, self.host, model, version, interval, extra_clients)
 
-    def _ask_each(self, model, output):
-        return self.ns.python(ASK_EACH, model, output, *(pod["status"]["podIP"] for pod in self.pods()))
+    def _infer_on_each_pod(self, model, output):
+        return self.ns.python(INFER_ON_EACH_POD, model, output, *(pod["status"]["podIP"] for pod in self.pods()))
 
     def answers(self, model="m"):
-        """What each pod answers, asked at its own address."""
-        return self._ask_each(model, "OUT")
+        """Send an input of 1 to each pod's own address, and return the sorted outputs."""
+        return self._infer_on_each_pod(model, "OUT")
 
     def processes(self, model="m"):
-        """Every process that serves the model: each pod is asked often enough to meet all its instances."""
-        return set(self._ask_each(model, "WHO"))
+        """Every process that serves the model: each pod is called until all its instances have answered."""
+        return set(self._infer_on_each_pod(model, "WHO"))
 
-    def in_pod(self, pod, script, container="triton"):
+    def shell(self, pod, script, container="triton"):
         return self.ns.kubectl("exec", pod["metadata"]["name"], "-c", container, "--", "sh", "-c", script)
 
     def pod_that_answers(self, answer):
         return next(
-            pod for pod in self.pods() if self.ns.python(ASK_EACH, "m", "OUT", pod["status"]["podIP"]) == [answer]
+            pod
+            for pod in self.pods()
+            if self.ns.python(INFER_ON_EACH_POD, "m", "OUT", pod["status"]["podIP"]) == [answer]
         )
 
     def annotate(self, request, value):
         self.ns.kubectl("annotate", "im", self.name, f"triton-operator.dev/{request}={value}", "--overwrite")
         handled = {"promote": "promoted", "retry": "retried"}[request]
-        self._changed = self.until(lambda each: each["status"]["rollout"][handled] == value, f"its {request}")
+        self._changed = self.wait_until(lambda each: each["status"]["rollout"][handled] == value, f"its {request}")
         return self
 
 
-ASK_EACH = """
+INFER_ON_EACH_POD = """
 import json, sys, urllib.request
 body = json.dumps({"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}]}).encode()
-def ask(address):
+def infer(address):
     with urllib.request.urlopen(f"http://{address}:8000/v2/models/{sys.argv[1]}/infer", body, 20) as reply:
         return next(each["data"][0] for each in json.load(reply)["outputs"] if each["name"] == sys.argv[2])
-def everyone(address):
-    # Triton takes the instance that has done least, so an old one may have to be waited for.
+def all_instances(address):
+    # Triton picks the instance that has run least, so it can take many requests to reach an old one.
     config = json.load(urllib.request.urlopen(f"http://{address}:8000/v2/models/{sys.argv[1]}/config"))
-    met, groups = set(), config["instance_group"]
+    found, groups = set(), config["instance_group"]
     for number in range(3000):
-        met.add(ask(address))
-        if number >= 20 and len(met) >= sum(group["count"] for group in groups):
+        found.add(infer(address))
+        if number >= 20 and len(found) >= sum(group["count"] for group in groups):
             break
-    return met
-answers = [everyone(address) if sys.argv[2] == "WHO" else [ask(address)] for address in sys.argv[3:]]
+    return found
+answers = [all_instances(address) if sys.argv[2] == "WHO" else [infer(address)] for address in sys.argv[3:]]
 print(json.dumps(sorted(each for some in answers for each in some)))
 """

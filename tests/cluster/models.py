@@ -1,8 +1,10 @@
-"""Small Python models for tests. Each takes IN, and gives OUT = IN * factor and WHO answered."""
+"""Small Python models for tests. Each takes IN, and returns OUT = IN * factor and, in WHO, its pod and process id."""
 
 import os
+from random import Random
 
 import triton_sandbox
+from triton_operator import modelconfig
 
 IMAGE = os.environ.get("TRITON_TEST_IMAGE", triton_sandbox.TRITON_IMAGE)
 NEXT_IMAGE = os.environ.get("TRITON_TEST_NEXT_IMAGE", triton_sandbox.NEXT_TRITON_IMAGE)
@@ -50,6 +52,13 @@ def config(**more):
     }
 
 
+CONFIG_PBTXT = modelconfig.to_text(modelconfig.overlay(modelconfig.ModelConfig(), config()))
+
+
+def random_bytes(size):
+    return Random(size).randbytes(size)
+
+
 def model(*versions, **fields):
     """Each of `versions` is a factor or Python code; the first is version 1."""
     texts = [each if isinstance(each, str) else code(each) for each in versions]
@@ -75,7 +84,7 @@ def check(answer, name="answers"):
 
 
 def ensemble(*steps, **fields):
-    """A chain. Each step is a member's name, or its name and a pinned version."""
+    """An ensemble that runs its steps in a chain. Each step is a member's name, or its name and a pinned version."""
     chain = [(step, -1) if isinstance(step, str) else step for step in steps]
     tensors = ["IN", *(f"between{n}" for n in range(len(chain) - 1)), "OUT"]
     wired = [
@@ -95,7 +104,31 @@ def manifest(models, replicas=1, name="web", server=None, **spec):
     }
 
 
-# Scripts for a pod's containers.
+# Shell commands for a server pod's containers.
 FIND_TRITON = "triton=$(grep -lx tritonserver /proc/[0-9]*/comm | cut -d/ -f3)"
 KILL_AGENT = "read child </proc/1/task/1/children; kill -9 $child"
 KILL_BACKEND = "kill -9 $(grep -l '(triton_python_b) [^Z]' /proc/[0-9]*/stat | cut -d/ -f3)"
+
+# A script for the client pod. It tries each call that controls a server, with the key if it is given one.
+CONTROL_CALLS = """
+import json, sys, tritonclient.grpc as grpc, tritonclient.http as http
+results = {}
+for library, port, header in ((grpc, 8001, "triton-grpc-protocol-operator-key"), (http, 8000, "operator-key")):
+    client = library.InferenceServerClient(f"{sys.argv[1]}:{port}")
+    key = {"headers": {header: sys.argv[2]} if sys.argv[2:] else None}
+    calls = {
+        "load": lambda: client.load_model("m", **key),
+        "upload": lambda: client.load_model("new", config="{}", files={"file:1/model.py": b"pass"}, **key),
+        "unload": lambda: client.unload_model("new", **key),
+        "logging": lambda: client.update_log_settings({"log_info": True}, **key),
+        "tracing": lambda: client.update_trace_settings(settings={"trace_rate": "1000"}, **key),
+        "shared memory": lambda: client.get_system_shared_memory_status(**key),
+    }
+    for name, call in calls.items():
+        try:
+            call()
+            results[f"{port} {name}"] = "allowed"
+        except Exception as error:
+            results[f"{port} {name}"] = str(error)
+print(json.dumps(results))
+"""

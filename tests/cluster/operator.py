@@ -1,19 +1,20 @@
-"""The installed operator, as its administrator sees it."""
+"""Inspects, reconfigures and stops the installed operator, as its administrator would."""
 
 import json
 import signal
 import socket
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
-from tests.cluster.harness import eventually
+from tests.cluster.harness import ROOT, eventually
 
-CHART = Path(__file__).parents[2] / "charts/triton-operator"
+CHART = ROOT / "charts/triton-operator"
 SELECTOR = "--selector=app.kubernetes.io/name=triton-operator"
 
 
 class Operator:
+    """The operator's Deployment and Helm release."""
+
     def __init__(self, cluster):
         self.cluster = cluster
         (self.deployment,) = cluster.get("deployments", "-A", SELECTOR)["items"]
@@ -37,25 +38,25 @@ class Operator:
     def pods(self):
         return self.cluster.get("-n", self.namespace, "pods", SELECTOR)["items"]
 
-    def evidence(self):
+    def diagnostics(self):
         asked = ("get", "pods,leases", "-o=wide"), ("logs", SELECTOR, "--tail=30", "--prefix")
         return "".join(self.cluster.run("kubectl", "-n", self.namespace, *each, check=False).stdout for each in asked)
 
-    def holder(self):
+    def lease_holder(self):
         return self.kubectl("get", "lease", self.name, "-o=jsonpath={.spec.holderIdentity}")
 
     def shorten_lease(self):
-        """So that a holder that has gone without letting go is not waited for."""
+        """Make the Lease expire soon, in case its holder ended without releasing it."""
         self.kubectl("patch", "lease", self.name, "--type=merge", "-p", '{"spec": {"leaseDurationSeconds": 15}}')
 
     def leader(self):
-        def holding():
-            holder = self.holder()
+        def leader_pod():
+            holder = self.lease_holder()
             return next((pod for pod in self.pods() if pod["metadata"]["name"] == holder), None)
 
-        return eventually(holding, "a leader")
+        return eventually(leader_pod, "a leader")
 
-    def settle(self):
+    def wait_rolled_out(self):
         self.kubectl("rollout", "status", "deployment", self.name, "--timeout=180s")
         replicas = int(self.kubectl("get", "deployment", self.name, "-o=jsonpath={.spec.replicas}"))
         eventually(lambda: len(self.pods()) == replicas, f"{replicas} operator pods")
@@ -64,11 +65,11 @@ class Operator:
         changes = {"/spec/replicas": replicas, "/spec/template/spec/containers/0/args": args}
         patch = [{"op": "replace", "path": path, "value": value} for path, value in changes.items()]
         self.kubectl("patch", "deployment", self.name, "--type=json", "-p", json.dumps(patch))
-        self.settle()
+        self.wait_rolled_out()
 
     @contextmanager
     def running(self, replicas, *args):
-        """With more arguments, and afterwards as it was."""
+        """Run the operator with this many replicas and these extra arguments, and restore it afterwards."""
         spec = self.cluster.get("-n", self.namespace, "deployment", self.name)["spec"]
         before = spec["template"]["spec"]["containers"][0]["args"]
         try:
@@ -77,15 +78,15 @@ class Operator:
         finally:
             self._run(spec["replicas"], before)
 
-    def down(self):
+    def stopped(self):
         return self.running(0)
 
     def kill_leader(self, faults):
-        """With no last words, and for good. Returns once another leads."""
+        """Kill the leader so that it cannot release the Lease, and wait until another pod is the leader."""
         pod = self.leader()
         faults.signal(pod, "operator", signal.SIGSTOP)  # or the kubelet would restart it under the same name
         self.kubectl("delete", "pod", pod["metadata"]["name"], "--grace-period=1", "--wait=false")
-        eventually(lambda: self.holder() not in ("", pod["metadata"]["name"]), "another leader")
+        eventually(lambda: self.lease_holder() not in ("", pod["metadata"]["name"]), "another leader")
 
     def metric(self, pod, name):
         path = f"/api/v1/namespaces/{self.namespace}/pods/{pod['metadata']['name']}:8080/proxy/metrics"
@@ -93,19 +94,19 @@ class Operator:
         return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
     def connections(self, pod, address, port):
-        """The near ends of the established ones, as the kernel lists them over IPv4 or mapped into IPv6."""
+        """The local addresses of the pod's established connections to an address, over IPv4 or mapped into IPv6."""
         remote = f"{int.from_bytes(socket.inet_aton(address), sys.byteorder):08X}:{port:04X} 01 "
         table = self.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", "cat /proc/net/tcp*")
         return {line.split()[1] for line in table.splitlines() if remote in line}
 
-    def may(self, *what):
+    def can_i(self, *what):
         return (
             self.cluster.run("kubectl", "auth", "can-i", *what, f"--as={self.account}", check=False).stdout == "yes\n"
         )
 
 
-def writes(cluster):
-    """Every write that the API server has had of a kind that, at rest, only the operator writes; no-ops too."""
+def count_writes(cluster):
+    """Count the API server's writes, no-ops included, to the kinds that only the operator writes in an idle cluster."""
     verbs = {
         "inferencemodels": ("PATCH",),
         "secrets": ("POST", "PUT"),

@@ -3,12 +3,12 @@
 import itertools
 import json
 
-from tests.cluster.harness import condition, eventually, holds
+from tests.cluster.harness import condition, eventually, is_true
 from tests.cluster.models import code, config, instances, manifest, model
 
 SLEEP = "time.sleep(0.2)"
 ONE_DEVICE = "import fcntl; lock = open('/tmp/device', 'w'); fcntl.flock(lock, fcntl.LOCK_EX); time.sleep(0.2)"
-ROOM_FOR_TWO = (
+AT_MOST_TWO_INSTANCES = (
     "import glob; open(f'/tmp/instance{os.getpid()}', 'w');"
     " assert sum(os.path.exists('/proc/' + f[13:]) for f in glob.glob('/tmp/instance*')) < 3, 'no room'"
 )
@@ -39,81 +39,81 @@ def queue_time(ns):
     )
 
 
-def test_a_step_in_load_brings_instances_then_pods_and_then_it_all_goes(ns):
+def test_more_load_adds_instances_then_pods_and_less_load_removes_them(ns):
     settings = scaling(maxInstances={"m": 2}, maxReplicas=3, scaleDownAfter="2s")
     web = serve(ns, manifest({"m": model(code(2, on_request=SLEEP))}, **settings))
-    first, lives = web.processes(), web.lives()
+    first, restarts = web.processes(), web.restart_counts()
 
     with web.traffic(interval=0.5) as trickle:
         with web.traffic(interval=0, extra_clients=4) as load:
-            web.until(lambda state: size(state) == (1, 2), "another instance")
+            web.wait_until(lambda state: size(state) == (1, 2), "another instance")
             assert first < {reply.who for reply in load.next_replies(5)}
-            web.until(lambda state: size(state) >= (2, 2), "more pods")
+            web.wait_until(lambda state: size(state) >= (2, 2), "more pods")
             eventually(lambda: queue_time(ns) < 120, "short queues")
         web.from_now_on()
         assert not load.failures
-        web.until(lambda state: size(state)[0] == 1, "the pods to go")
+        web.wait_until(lambda state: size(state)[0] == 1, "the pods to go")
         trickle.next_replies(3)
     assert not trickle.failures
-    web.until(lambda state: size(state) == (1, 1), "the instance to go")
+    web.wait_until(lambda state: size(state) == (1, 1), "the instance to go")
 
     assert (decisions(web)[:2], decisions(web)[-1]) == (["InstancesAdded", "PodsAdded"], "InstancesRemoved")
     assert "instances of m go from 2 to 1" in web.status()["autoscaling"]["message"]
-    since_ready = list(itertools.dropwhile(lambda state: not holds(state, "Ready"), ns.seen))
+    since_ready = list(itertools.dropwhile(lambda state: not is_true(state, "Ready"), ns.history))
     assert {state["metadata"]["generation"] for state in since_ready} == {1}
     assert {condition(state, "Ready")["reason"] for state in since_ready} - {"Unreachable"} == {"Serving"}
-    assert [*web.lives().values()] == [*lives.values()]
+    assert [*web.restart_counts().values()] == [*restarts.values()]
 
 
-def test_instances_that_do_not_help_give_way_to_a_pod(ns):
+def test_instances_that_do_not_help_are_replaced_by_a_pod(ns):
     settings = scaling(maxInstances={"m": 4}, maxReplicas=2)
     web = serve(ns, manifest({"m": model(code(2, on_request=ONE_DEVICE), config=config(**instances(1)))}, **settings))
     with web.traffic(interval=0, extra_clients=3) as load:
-        web.until(lambda state: size(state) == (2, 1), "a second pod")
-        web.until(lambda state: "Raise maxInstances" in state["status"]["autoscaling"]["limited"], "its limits")
+        web.wait_until(lambda state: size(state) == (2, 1), "a second pod")
+        web.wait_until(lambda state: "Raise maxInstances" in state["status"]["autoscaling"]["limited"], "its limits")
     assert (decisions(web), load.failures) == (["InstancesAdded", "InstancesDidNotHelp", "PodsAdded"], [])
 
-    web.patch(autoscaling=None).ready()
+    web.patch(autoscaling=None).wait_ready()
     assert (len(web.pods()), "autoscaling" in web.status()) == (1, False)
 
 
-def test_a_count_that_fails_is_taken_back_and_the_rest_outlasts_a_rollout_and_a_restart(ns):
-    versions = model(code(2, ROOM_FOR_TWO, SLEEP), code(3, on_request=SLEEP), version=1)
+def test_a_failed_instance_count_is_reverted_and_the_last_one_survives_a_rollout_and_a_restart(ns):
+    versions = model(code(2, AT_MOST_TWO_INSTANCES, SLEEP), code(3, on_request=SLEEP), version=1)
     web = serve(ns, manifest({"m": versions}, **scaling(maxInstances={"m": 3})))
     with web.traffic(interval=0, extra_clients=4) as load:
-        web.until(lambda state: state["status"]["autoscaling"]["limited"], "its limits")
+        web.wait_until(lambda state: state["status"]["autoscaling"]["limited"], "its limits")
     assert (decisions(web), load.failures) == (["InstancesAdded", "InstancesFailed"], [])
     assert "no room" in web.status()["autoscaling"]["message"]
 
-    web.patch(models={"m": {"version": 2}}).ready()
+    web.patch(models={"m": {"version": 2}}).wait_ready()
     assert {size(state) for state in web.states() if state["status"]["models"]} == {(1, 2)}
     assert (web.answers(), len(web.processes())) == ([3], 2)
 
     (pod,) = web.pods()
-    web.from_now_on().in_pod(pod, "kill 1")
-    eventually(lambda: web.lives()[pod["metadata"]["uid"]] == [0, 1], "a restart")
-    web.from_now_on().until(lambda state: holds(state, "Ready") and size(state) == (1, 2), "its instances again")
+    web.from_now_on().shell(pod, "kill 1")
+    eventually(lambda: web.restart_counts()[pod["metadata"]["uid"]] == [0, 1], "a restart")
+    web.from_now_on().wait_until(lambda state: is_true(state, "Ready") and size(state) == (1, 2), "its instances again")
 
 
-def test_added_pods_neither_widen_a_canary_nor_keep_the_spare_gpu_from_a_rollout(gpus, ns):
+def test_unschedulable_autoscaled_pods_neither_widen_a_canary_nor_block_a_rollout(gpus, ns):
     server = {"resources": {"limits": {"nvidia.com/gpu": gpus // 2}}}
     rollout = {"drain": "1s", "steps": [{"pods": "50%", "pause": True}]}
     versions = model(*(code(factor, on_request=SLEEP) for factor in (2, 3)), version=1)
     web = serve(ns, manifest({"m": versions}, server=server, rollout=rollout, **scaling(maxReplicas=4)))
     with web.traffic(interval=0, extra_clients=6):
-        web.until(lambda state: "finds no node" in state["status"]["autoscaling"]["limited"], "pods without GPUs")
+        web.wait_until(lambda state: "finds no node" in state["status"]["autoscaling"]["limited"], "pods without GPUs")
 
-    assert ": 1 of " in web.patch(models={"m": {"version": 2}}).paused()["message"]
+    assert ": 1 of " in web.patch(models={"m": {"version": 2}}).wait_paused()["message"]
 
-    web.patch(server={"env": [{"name": "A", "value": "1"}]}).ready()
+    web.patch(server={"env": [{"name": "A", "value": "1"}]}).wait_ready()
     assert (web.answers(), web.status()["autoscaling"]["limited"]) == ([3], "")
 
 
-def test_a_queue_in_which_nothing_ends_gets_an_instance(ns):
+def test_a_model_that_finishes_no_request_gets_another_instance(ns):
     first_hangs = "os.path.exists('/tmp/hung') or (open('/tmp/hung', 'w'), time.sleep(600))"
     web = serve(ns, manifest({"m": model(code(2, on_request=first_hangs))}, **scaling(maxInstances={"m": 2})))
     with web.traffic(extra_clients=2):  # it waits for answers
-        web.until(lambda state: size(state) == (1, 2), "another instance")
+        web.wait_until(lambda state: size(state) == (1, 2), "another instance")
 
 
 def test_a_horizontal_pod_autoscaler_sees_and_sets_the_pods(ns):
@@ -125,12 +125,12 @@ def test_a_horizontal_pod_autoscaler_sees_and_sets_the_pods(ns):
         {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec}
     )
 
-    web.until(lambda state: holds(state, "Ready") and size(state)[0] == 2, "the autoscaler's minimum")
+    web.wait_until(lambda state: is_true(state, "Ready") and size(state)[0] == 2, "the autoscaler's minimum")
 
     scale = ns.get("im", "web", "--subresource=scale")
     selected = ns.get("pods", "-l", scale["status"]["selector"])["items"]
     assert (scale["spec"]["replicas"], scale["status"]["replicas"]) == (2, 2)
-    assert {pod["metadata"]["uid"] for pod in selected} == web.lives().keys()
+    assert {pod["metadata"]["uid"] for pod in selected} == web.restart_counts().keys()
 
     def conditions():
         status = ns.get("hpa", "web")["status"]

@@ -1,6 +1,6 @@
 """A leader that freezes, a watch that dies, an API server that is overloaded, and servers that hang.
 
-The operators here are real processes on the real API server, behind a fake front that brings the fault.
+The operators here are real processes on the real API server, behind a proxy that injects the fault.
 """
 
 import json
@@ -13,35 +13,35 @@ from functools import partial
 
 import pytest
 
-from tests.cluster.fake_front import FakeFront
+from tests.cluster.fake_api_proxy import FakeApiProxy
 from tests.cluster.harness import eventually
 from tests.cluster.models import manifest, model
 from triton_operator.controller.context import WORKERS
 
 pytestmark = pytest.mark.alone
 
-IDLE = manifest({"m": model(2)}, replicas=0)
+NO_PODS = manifest({"m": model(2)}, replicas=0)
 
 
 @pytest.fixture
-def front(cluster, operator):
-    with operator.down(), cluster.proxy() as real, FakeFront(real) as front:
-        yield front
+def proxy(cluster, operator):
+    with operator.stopped(), cluster.proxy() as upstream, FakeApiProxy(upstream) as proxy:
+        yield proxy
 
 
 @pytest.fixture
-def start(ns, tmp_path, front):
+def start(ns, tmp_path, proxy):
     with ExitStack() as stack:
-        yield lambda name, *args, at=front: stack.enter_context(at.operator(tmp_path, ns.name, name, *args))
+        yield lambda name, *args, at=proxy: stack.enter_context(at.operator(tmp_path, ns.name, name, *args))
 
 
 def surge(ns):
     return ns.get("deployment", "web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"]
 
 
-def test_a_leader_that_is_frozen_in_mid_pass_writes_nothing_when_it_wakes(ns, front, start):
+def test_a_leader_frozen_during_a_reconcile_writes_nothing_when_it_resumes(ns, proxy, start):
     first = start("first", "--lease-seconds=5")
-    web = ns.serve(IDLE)
+    web = ns.serve(NO_PODS)
     frozen = threading.Event()
 
     def freeze(request):
@@ -49,49 +49,47 @@ def test_a_leader_that_is_frozen_in_mid_pass_writes_nothing_when_it_wakes(ns, fr
             first.process.send_signal(signal.SIGSTOP)  # the answer then waits in its socket
             frozen.set()
 
-    with FakeFront(front.real) as other:
+    with FakeApiProxy(proxy.upstream) as other:
         second = start("second", "--lease-seconds=5", at=other)
-        assert (first.leads, second.leads) == (True, False)
-        front.before_each_piece = freeze
+        assert (first.is_leader, second.is_leader) == (True, False)
+        proxy.before_each_chunk = freeze
         web.patch(service={"annotations": {"a": "b"}}, rollout={"maxSurge": 2})
         eventually(frozen.is_set, "its first write")
-        web.patch(rollout={"maxSurge": 3}).ready()
-        assert second.leads
+        web.patch(rollout={"maxSurge": 3}).wait_ready()
+        assert second.is_leader
 
-        asleep = len(front.requests)
+        asleep = len(proxy.requests)
         first.process.send_signal(signal.SIGCONT)
-        eventually(lambda: sum("/leases/" in each.path for each in front.requests[asleep:]) > 5, "it to stand by")
-        assert [each for each in front.requests[asleep:] if each.method != "GET"] == []
-        assert (first.leads, surge(ns)) == (False, 3)
+        eventually(lambda: sum("/leases/" in each.path for each in proxy.requests[asleep:]) > 5, "it to stand by")
+        assert [each for each in proxy.requests[asleep:] if each.method != "GET"] == []
+        assert (first.is_leader, surge(ns)) == (False, 3)
 
         second.process.kill()
-        web.patch(rollout={"maxSurge": 4}).ready()
-        assert (first.leads, surge(ns)) == (True, 4)
+        web.patch(rollout={"maxSurge": 4}).wait_ready()
+        assert (first.is_leader, surge(ns)) == (True, 4)
 
 
-def test_liveness_fails_for_a_dead_watch_and_not_for_a_dead_api_server(ns, front, start):
+def test_liveness_fails_for_a_dead_watch_and_not_for_a_dead_api_server(ns, proxy, start):
     running, revived = start("only", "--resync-seconds=2"), threading.Event()
-    web = ns.serve(IDLE)
-    assert running.page("/healthz") == "ok"
+    web = ns.serve(NO_PODS)
+    assert running.get("/healthz") == "ok"
 
-    front.before_each_piece = lambda request: "inferencemodels?watch" in request.path and revived.wait(600)
+    proxy.before_each_chunk = lambda request: "inferencemodels?watch" in request.path and revived.wait(600)
     web.patch(rollout={"maxSurge": 2})
-    eventually(
-        lambda: running.page("/healthz") == "503changes no longer arrive for inferencemodels", "it to be noticed"
-    )
+    eventually(lambda: running.get("/healthz") == "503changes no longer arrive for inferencemodels", "it to be noticed")
     assert surge(ns) == 1
 
-    front.instead = lambda _: (503, {})
-    eventually(lambda: running.page("/healthz") == "ok", "a restart to be of no use")
-    front.instead = lambda _: None
+    proxy.override = lambda _: (503, {})
+    eventually(lambda: running.get("/healthz") == "ok", "a restart to be of no use")
+    proxy.override = lambda _: None
     revived.set()
-    web.ready()
+    web.wait_ready()
     assert surge(ns) == 2
 
 
-def test_retry_after_holds_back_every_resource_but_not_the_lease(ns, front, start):
+def test_retry_after_delays_every_request_except_lease_renewals(ns, proxy, start):
     running, refused = start("only", "--lease-seconds=5"), []
-    web = ns.serve(IDLE)
+    web = ns.serve(NO_PODS)
 
     def refuse_once(request):
         if request.method == "PATCH" and not refused:
@@ -99,16 +97,16 @@ def test_retry_after_holds_back_every_resource_but_not_the_lease(ns, front, star
             return 429, {"Retry-After": "6"}
         return None
 
-    front.instead = refuse_once
+    proxy.override = refuse_once
     web.patch(rollout={"maxSurge": 2})
     (refusal,) = eventually(lambda: refused, "a write")
     other = ns.model(manifest({"m": model(2)}, replicas=0, name="other"))
-    web.ready()
-    other.ready()
-    meanwhile = [each for each in front.requests if refusal.at < each.at < refusal.at + 6]
-    assert [each for each in meanwhile if each.is_work] == []
+    web.wait_ready()
+    other.wait_ready()
+    meanwhile = [each for each in proxy.requests if refusal.at < each.at < refusal.at + 6]
+    assert [each for each in meanwhile if each.is_reconcile_request] == []
     assert any(each.method == "PUT" and "/leases/" in each.path for each in meanwhile)
-    assert (running.leads, surge(ns), "ReconcileFailed" in dict(web.events())) == (True, 2, False)
+    assert (running.is_leader, surge(ns), "ReconcileFailed" in dict(web.events())) == (True, 2, False)
 
 
 class FakeHungAgents:
@@ -140,7 +138,7 @@ class FakeHungAgents:
         return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": spec}
 
 
-def test_hung_servers_hold_up_no_other_resource(ns, cluster, client, start, request):
+def test_hung_servers_do_not_block_other_resources(ns, cluster, client, start, request):
     agents, count = FakeHungAgents(), 5 * WORKERS
     request.addfinalizer(agents.close)
     listed = partial(dict, apiVersion="v1", kind="List")
@@ -152,5 +150,5 @@ def test_hung_servers_hold_up_no_other_resource(ns, cluster, client, start, requ
 
     start("only")
     eventually(lambda: agents.waiting() == count, "every one to be waited for at once", every=0.05)
-    ns.serve(IDLE).patch(rollout={"maxSurge": 2}).ready()
+    ns.serve(NO_PODS).patch(rollout={"maxSurge": 2}).wait_ready()
     assert surge(ns) == 2

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.harness import condition, eventually, holds
+from tests.cluster.harness import condition, eventually, is_true
 from tests.cluster.models import IMAGE, check, code, config, ensemble, manifest, model, tensor, warmup
 
 GOOD = model(2)
@@ -23,38 +23,38 @@ BAD = [
 ]
 
 
-def test_bad_models_stall_and_last_good_serves(ns):
+def test_bad_models_stall_and_the_last_good_revision_keeps_serving(ns):
     web = ns.serve(manifest({"m": GOOD}, replicas=2))
-    lives, good = web.lives(), web.status()["currentRevision"]
+    restarts, good = web.restart_counts(), web.status()["currentRevision"]
     with web.traffic() as traffic:
         for bad, reason, cause in BAD:
-            stalled = web.apply(manifest({"m": bad}, replicas=2)).stalled()
+            stalled = web.apply(manifest({"m": bad}, replicas=2)).wait_stalled()
             assert (stalled["reason"], cause in stalled["message"]) == (reason, True), stalled
             assert web.answers() == [2, 2]
             status = web.status()
             assert (status["currentRevision"], status["models"]["m"]["versions"]) == (good, [1])
         assert {reply.answer for reply in traffic.replies} == {2}
 
-        web.apply(manifest({"m": with_version_2(3, checks=[check(3)])}, replicas=2)).ready()
+        web.apply(manifest({"m": with_version_2(3, checks=[check(3)])}, replicas=2)).wait_ready()
         assert web.answers() == [3, 3]
     assert traffic.failures == []
-    assert web.lives() == lives
+    assert web.restart_counts() == restarts
     assert "Stalled" not in {each["type"] for each in web.status()["conditions"]}
 
 
 def test_a_warmup_that_raises_never_crashes_triton(ns):
     """Inside Triton, such a warm-up ends in a segmentation fault about one time in four."""
     web = ns.serve(manifest({"m": GOOD}))
-    lives = web.lives()
+    restarts = web.restart_counts()
     raises = with_version_2(code(3, on_request="raise ValueError('cold')"), config=config(**warmup()))
     with web.traffic() as traffic:
-        stalls = [web.apply(manifest({"m": raises})).stalled()]
+        stalls = [web.apply(manifest({"m": raises})).wait_stalled()]
         revision = web.status()["updateRevision"]
-        stalls += [web.annotate("retry", f"{revision}@{n}").stalled() for n in range(19)]
+        stalls += [web.annotate("retry", f"{revision}@{n}").wait_stalled() for n in range(19)]
     assert [(each["reason"], "cold" in each["message"]) for each in stalls] == [("WarmupFailed", True)] * 20
     assert [reason for reason, _ in web.events()].count("WarmupFailed") == 20
     assert traffic.failures == []
-    assert web.lives() == lives
+    assert web.restart_counts() == restarts
 
 
 def test_a_warmup_runs_count_times_before_the_first_client(ns):
@@ -72,48 +72,48 @@ def test_a_warmup_runs_count_times_before_the_first_client(ns):
           name: "sample" batch_size: 256
           inputs { key: "IN" value { data_type: TYPE_FP32 dims: [1, 4] zero_data: true } }
         }"""
-    stalled = web.apply(manifest({"m": model(2, config={}, configPbtxt=text)})).stalled()
+    stalled = web.apply(manifest({"m": model(2, config={}, configPbtxt=text)})).wait_stalled()
     assert (stalled["reason"], "count: 256" in stalled["message"]) == ("InvalidSpec", True)
     assert web.answers() == [257]  # the same process, which nothing else has asked
     assert [reason for reason, _ in web.events()].count("RolloutStarted") == 1
 
 
-def test_a_load_that_hangs_is_given_up_and_its_pod_replaced(ns):
+def test_a_hung_load_times_out_and_its_pod_is_replaced(ns):
     settings = {"server": {"args": ["--exit-timeout-secs=1"]}}
     web = ns.serve(manifest({"m": GOOD}, **settings))
-    before = set(web.lives())
+    before = set(web.restart_counts())
     with web.traffic() as traffic:
         hangs = with_version_2(code(3, on_load="time.sleep(600)"))
-        stalled = web.apply(manifest({"m": hangs}, rollout={"loadTimeout": "5s"}, **settings)).stalled()
+        stalled = web.apply(manifest({"m": hangs}, rollout={"loadTimeout": "5s"}, **settings)).wait_stalled()
         assert stalled["reason"] == "LoadTimedOut"
-        assert not before & set(web.lives())
-        assert all(holds(state, "Available") for state in web.states())
+        assert not before & set(web.restart_counts())
+        assert all(is_true(state, "Available") for state in web.states())
 
-        web.apply(manifest({"m": with_version_2(3)}, **settings)).ready()
+        web.apply(manifest({"m": with_version_2(3)}, **settings)).wait_ready()
         assert web.answers() == [3]
     assert traffic.failures == []
 
 
-def test_a_candidate_that_kills_triton_leaves_it_on_last_good(ns):
+def test_triton_restarts_on_the_last_good_revision_after_a_candidate_kills_it(ns):
     web = ns.serve(manifest({"m": GOOD}))
-    (uid,) = web.lives()
+    (uid,) = web.restart_counts()
     kills = with_version_2(code(3, on_load="os.kill(os.getppid(), 9); time.sleep(60)"))
-    assert web.apply(manifest({"m": kills})).stalled()["reason"] == "Crashed"
+    assert web.apply(manifest({"m": kills})).wait_stalled()["reason"] == "Crashed"
     eventually(lambda: web.status()["readyReplicas"] == 1, "the pod to serve again")
     assert web.answers() == [2]
-    assert web.lives() == {uid: [0, 1]}
+    assert web.restart_counts() == {uid: [0, 1]}
 
 
-def test_a_first_revision_that_is_bad_can_be_mended(ns):
+def test_a_bad_first_revision_can_be_fixed(ns):
     web = ns.model(manifest({"m": model(2, version=7)}))
-    assert web.stalled()["reason"] == "InvalidSpec"
+    assert web.wait_stalled()["reason"] == "InvalidSpec"
     assert web.pods() == []
 
-    assert web.apply(manifest({"m": model(3, checks=[check(2)])})).stalled()["reason"] == "CheckFailed"
-    assert web.apply(manifest({"m": model("import nonesuch")})).stalled()["reason"] == "LoadFailed"
-    assert not any(holds(state, "Available") for state in ns.seen)
+    assert web.apply(manifest({"m": model(3, checks=[check(2)])})).wait_stalled()["reason"] == "CheckFailed"
+    assert web.apply(manifest({"m": model("import nonesuch")})).wait_stalled()["reason"] == "LoadFailed"
+    assert not any(is_true(state, "Available") for state in ns.history)
 
-    web.apply(manifest({"m": model(2, checks=[check(2)])})).ready()
+    web.apply(manifest({"m": model(2, checks=[check(2)])})).wait_ready()
     assert web.answers() == [2]
 
 
@@ -123,16 +123,16 @@ def test_a_first_revision_that_starts_too_slowly_resumes_by_itself(ns):
     slow |= {"securityContext": confined, "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}]}
     server = {"podTemplate": {"spec": {"initContainers": [slow]}}}
     web = ns.model(manifest({"m": GOOD}, server=server, rollout={"progressDeadline": "12s"}))
-    assert web.stalled()["reason"] == "PodsNotStarted"
-    web.in_pod(web.pods()[0], "touch /tmp/go", container="slow")
-    web.reason("Serving")
+    assert web.wait_stalled()["reason"] == "PodsNotStarted"
+    web.shell(web.pods()[0], "touch /tmp/go", container="slow")
+    web.wait_for_reason("Serving")
 
 
 def test_scaling_neither_retries_nor_clears_a_stall(ns):
     web = ns.serve(manifest({"m": GOOD}))
-    web.apply(manifest({"m": with_version_2("import nonesuch")})).stalled()
+    web.apply(manifest({"m": with_version_2("import nonesuch")})).wait_stalled()
     ns.kubectl("scale", "im/web", "--replicas=2")
-    web.from_now_on().until(lambda state: state["status"]["readyReplicas"] == 2, "a second pod")
+    web.from_now_on().wait_until(lambda state: state["status"]["readyReplicas"] == 2, "a second pod")
     assert {condition(state, "Stalled")["reason"] for state in web.states()} == {"LoadFailed"}
     assert web.answers() == [2, 2]
     assert [reason for reason, _ in web.events()].count("LoadFailed") == 1
@@ -153,7 +153,7 @@ class TritonPythonModel:
 
 
 @pytest.mark.parametrize("name", ["m", "all"], ids=["decoupled", "ensemble"])
-def test_streaming_models_are_tried(ns, name):
+def test_checks_run_on_streaming_models(ns, name):
     def streams(*factors):
         decoupled = config(output=[tensor("OUT")], model_transaction_policy={"decoupled": True}, **warmup())
         models = {"m": model(STREAM.format(factors=factors), config=decoupled), "all": ensemble("m")}
@@ -161,10 +161,10 @@ def test_streaming_models_are_tried(ns, name):
         return manifest(models)
 
     web = ns.serve(streams(1, 2))
-    stalled = web.apply(streams(1, 2, 3)).stalled()
+    stalled = web.apply(streams(1, 2, 3)).wait_stalled()
     assert f'{name}: check "answers"' in stalled["message"]
     assert "has 12 values, not 8" in stalled["message"]
-    web.apply(streams(1.0, 2.0)).ready()
+    web.apply(streams(1.0, 2.0)).wait_ready()
     assert [reason for reason, _ in web.events()].count("TrialPassed") == 2
 
 
@@ -175,7 +175,7 @@ def test_a_field_that_triton_is_too_old_for_is_named(ns):
     release = ns.python(RELEASE, web.host)
     if tuple(map(int, release.split(".")[:2])) > (2, 51):
         pytest.skip(f"Triton {release} may know model_metrics")
-    stalled = web.stalled()
+    stalled = web.wait_stalled()
     assert (stalled["reason"], "model_metrics" in stalled["message"]) == ("TritonTooOld", True)
 
 

@@ -1,11 +1,11 @@
-"""What a leader had begun before it froze. The end of its term cancels that too, but only some steps later."""
+"""A write that a leader began before it froze must wait for the Lease, since losing the Lease cancels it too late."""
 
 import asyncio
 import time
 
 from kubernetes.aio.client.configuration import Configuration
 
-from tests.cluster.harness import PATIENCE
+from tests.cluster.harness import TIMEOUT
 from triton_operator.kube.client import HttpTransport, KubeClient
 from triton_operator.kube.kinds import CONFIG_MAP
 from triton_operator.kube.lease import Election
@@ -46,4 +46,4 @@ def test_a_write_waits_until_the_lease_is_ours_again(ns, cluster):
             await asyncio.gather(fenced.close(), unfenced.close())
 
     with cluster.proxy() as address:
-        asyncio.run(asyncio.wait_for(run(address), PATIENCE))
+        asyncio.run(asyncio.wait_for(run(address), TIMEOUT))

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import yaml
 
-from tests.cluster.harness import Model
+from tests.cluster.harness import ModelHandle
 from tests.cluster.models import IMAGE
 from tests.gitops.argocd import KEYS, ROOT, SCRIPT, health
 
@@ -24,7 +24,7 @@ def test_helm_waits_and_argo_cd_agrees(ns):
         assert "deadline exceeded" not in done.stderr
 
     assert_failed_on_the_check(helm("install", "--set=factor=3"))
-    web = Model(ns, ns.get("im", "web"))
+    web = ModelHandle(ns, ns.get("im", "web"))
 
     done = helm("upgrade", "--set=factor=2")
     assert done.returncode == 0, done.stderr
@@ -33,16 +33,16 @@ def test_helm_waits_and_argo_cd_agrees(ns):
     assert_failed_on_the_check(helm("upgrade", "--set=factor=4"))
     assert web.answers("doubler") == [2]
     assert "Helm manages it" in ns.tritonctl("rollout", "undo", "web").stderr
-    web.from_now_on().ready()
+    web.from_now_on().wait_ready()
     assert 'conflict with "kubectl-triton"' in helm("upgrade", "--set=factor=5").stderr
     assert helm("upgrade", "--set=factor=2", "--force-conflicts").returncode == 0
 
     more = {"doubler": {"config": {"instance_group": [{"kind": "KIND_CPU", "count": 2}]}}}
-    web.patch(models=more, rollout={"steps": [{"pods": 1, "pause": True}]}).paused()
-    web.patch(suspend=True).reason("Suspended")
-    web.patch(suspend=False, rollout=None).ready()
+    web.patch(models=more, rollout={"steps": [{"pods": 1, "pause": True}]}).wait_paused()
+    web.patch(suspend=True).wait_for_reason("Suspended")
+    web.patch(suspend=False, rollout=None).wait_ready()
 
-    verdicts = [health(state) for state in list(ns.seen)]
+    verdicts = [health(state) for state in list(ns.history)]
     settled = ["Degraded", "Healthy", "Degraded", "Healthy", "Suspended", "Suspended", "Healthy"]
     assert [status for status, _ in groupby(each["status"] for each in verdicts)] == [
         status for end in settled for status in ("Progressing", end)
@@ -53,7 +53,7 @@ def test_helm_waits_and_argo_cd_agrees(ns):
 def test_helm_installs_a_good_model(ns):
     ns.cluster.run("helm", "install", "web", CHART, "-n", ns.name, "--wait", f"--set=image={IMAGE}")
 
-    assert Model(ns, ns.get("im", "web")).answers("doubler") == [2]
+    assert ModelHandle(ns, ns.get("im", "web")).answers("doubler") == [2]
 
 
 def test_the_overlays_are_accepted_and_one_serves(ns):

@@ -25,15 +25,15 @@ def test_apply_wait_and_infer(ns):
     )
 
 
-def test_every_kind_of_change_on_pods_that_hold_every_gpu(gpus, ns):
+def test_every_kind_of_change_works_without_a_spare_gpu(gpus, ns):
     scaled = code('2 * float(self.config["parameters"].get("scale", {}).get("string_value", 1))')
     server = {"resources": {"limits": {"nvidia.com/gpu": gpus // 3}}}
     spec = model(scaled, 3, version=1, config=config(**instances(1)))
     web = ns.serve(manifest({"m": spec}, replicas=3, server=server))
-    lives = web.lives()
+    restarts = web.restart_counts()
 
     def change(**fields):
-        return web.patch(models={"m": fields}).ready()["models"]["m"]
+        return web.patch(models={"m": fields}).wait_ready()["models"]["m"]
 
     with web.traffic() as traffic:
         assert traffic.answers() == {2}
@@ -62,50 +62,50 @@ def test_every_kind_of_change_on_pods_that_hold_every_gpu(gpus, ns):
         assert traffic.answers() == {10}
 
     assert traffic.failures == []
-    assert web.lives() == lives
+    assert web.restart_counts() == restarts
 
 
-def test_instances_left_to_triton_reload_nothing(ns):
+def test_adding_and_removing_instance_group_reloads_nothing(ns):
     web = ns.serve(manifest({"m": model(2)}))
     before = web.processes()
-    assert web.patch(models={"m": {"config": instances(2)}}).ready()["models"]["m"]["instances"] == 2
+    assert web.patch(models={"m": {"config": instances(2)}}).wait_ready()["models"]["m"]["instances"] == 2
     doubled = web.processes()
-    assert web.patch(models={"m": {"config": {"instance_group": None}}}).ready()["models"]["m"]["instances"] == 1
+    assert web.patch(models={"m": {"config": {"instance_group": None}}}).wait_ready()["models"]["m"]["instances"] == 1
     assert before < doubled > web.processes()
 
 
 def test_instances_are_added_to_a_model_whose_queue_is_never_empty(ns):
     web = ns.serve(manifest({"m": model(code(2, on_request="time.sleep(0.2)"))}))
     with web.traffic(interval=0, extra_clients=4) as load:
-        assert web.patch(models={"m": {"config": instances(2)}}).ready()["models"]["m"]["instances"] == 2
+        assert web.patch(models={"m": {"config": instances(2)}}).wait_ready()["models"]["m"]["instances"] == 2
     assert not load.failures
 
 
 def test_models_are_added_and_removed_beside_one_that_serves(ns):
     web = ns.serve(manifest({"m": model(2), "old": model(3)}))
-    lives = web.lives()
+    restarts = web.restart_counts()
     with web.traffic() as traffic:
         slow = model(code(5, on_load="time.sleep(6)"))  # longer than the probe would forgive
-        assert set(web.patch(models={"old": None, "new": slow}).ready()["models"]) == {"m", "new"}
+        assert set(web.patch(models={"old": None, "new": slow}).wait_ready()["models"]) == {"m", "new"}
         assert web.answers("new") == [5]
         with web.traffic("old") as gone:
             assert all(reply.error for reply in gone.next_replies(1))
     assert traffic.failures == []
     assert len({reply.who for reply in traffic.replies}) == 1
     assert all(state["status"]["readyReplicas"] == 1 for state in web.states())
-    assert web.lives() == lives
+    assert web.restart_counts() == restarts
 
 
 def test_an_old_version_is_kept_for_clients_that_pin_it(ns):
     web = ns.serve(manifest({"m": model(2, 3, version=1)}, rollout={"keepOldVersion": "20s"}))
     with web.traffic(version="1") as pinned, web.traffic() as unpinned:
-        assert web.patch(models={"m": {"version": 2}}).ready()["models"]["m"]["versions"] == [1, 2]
+        assert web.patch(models={"m": {"version": 2}}).wait_ready()["models"]["m"]["versions"] == [1, 2]
         assert pinned.answers() == {2}
         assert unpinned.answers() == {3}
         assert pinned.failures == []
         assert len({reply.who for reply in pinned.replies}) == 1
 
-        web.until(lambda state: state["status"]["models"]["m"]["versions"] == [2], "version 1 to go")
+        web.wait_until(lambda state: state["status"]["models"]["m"]["versions"] == [2], "version 1 to go")
         assert all(reply.error for reply in pinned.next_replies(1))
     assert unpinned.failures == []
 
@@ -131,14 +131,14 @@ print(json.dumps([ask(key) for key in range(first, last + 1)]))
 def test_scaling_instances_breaks_no_live_sequence(ns):
     batching = {"max_sequence_idle_microseconds": 600_000_000, "oldest": {"max_candidate_sequences": 2}}
     web = ns.serve(manifest({"m": model(COUNTER, config=config(sequence_batching=batching, **instances(1)))}))
-    lives = web.lives()
+    restarts = web.restart_counts()
     assert ns.python(SEQUENCES, web.host, "1", "2", "start") == [1, 1]
-    web.patch(models={"m": {"config": instances(2)}}).ready()
+    web.patch(models={"m": {"config": instances(2)}}).wait_ready()
     assert ns.python(SEQUENCES, web.host, "3", "4", "start") == [1, 1]
     assert ns.python(SEQUENCES, web.host, "1", "4", "go on") == [2, 2, 2, 2]
-    web.patch(models={"m": {"config": instances(1)}}).ready()
+    web.patch(models={"m": {"config": instances(1)}}).wait_ready()
     assert ns.python(SEQUENCES, web.host, "1", "4", "go on") == [3, 3, 3, 3]
-    assert web.lives() == lives
+    assert web.restart_counts() == restarts
 
 
 SETTINGS = """
@@ -158,23 +158,23 @@ def test_log_and_trace_settings_are_applied_live_and_after_a_restart_and_reset(n
     revision, (pod,) = web.status()["currentRevision"], web.pods()
     key = base64.b64decode(ns.get("secret", "web-control")["data"]["key"]).decode()
 
-    def reach(*wanted):
+    def wait_for_settings(*wanted):
         eventually(lambda: ns.python(SETTINGS, pod["status"]["podIP"], key) == list(wanted), f"the settings {wanted}")
 
     tracing = {"trace_level": ["TIMESTAMPS"], "trace_rate": 1, "log_frequency": 1}
     assert (
-        web.patch(server={"logging": {"log_verbose_level": 1}, "tracing": tracing}).ready()["currentRevision"]
+        web.patch(server={"logging": {"log_verbose_level": 1}, "tracing": tracing}).wait_ready()["currentRevision"]
         == revision
     )
-    reach(1, ["TIMESTAMPS"])
+    wait_for_settings(1, ["TIMESTAMPS"])
     web.answers()
-    eventually(lambda: "REQUEST_START" in web.in_pod(pod, "cat /tmp/trace.json* || true"), "a trace")
+    eventually(lambda: "REQUEST_START" in web.shell(pod, "cat /tmp/trace.json* || true"), "a trace")
     assert "ModelReady" in ns.kubectl("logs", pod["metadata"]["name"], "-c", "triton")
 
-    web.in_pod(pod, "kill 1")
-    eventually(lambda: web.lives()[pod["metadata"]["uid"]] == [0, 1], "a restart")
-    reach(1, ["TIMESTAMPS"])
+    web.shell(pod, "kill 1")
+    eventually(lambda: web.restart_counts()[pod["metadata"]["uid"]] == [0, 1], "a restart")
+    wait_for_settings(1, ["TIMESTAMPS"])
 
     web.patch(server={"logging": None, "tracing": None})
-    reach(0, ["OFF"])
-    assert web.lives() == {pod["metadata"]["uid"]: [0, 1]}
+    wait_for_settings(0, ["OFF"])
+    assert web.restart_counts() == {pod["metadata"]["uid"]: [0, 1]}

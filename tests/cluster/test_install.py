@@ -64,7 +64,7 @@ def test_the_real_image_is_installed_upgraded_removed_and_installed_again(built,
         values = json.dumps({"image": {"pullPolicy": "Never", **image}} if "tag" in image else before)
         upgrade = ("upgrade", "--install", operator.release, str(CHART), "-n", operator.namespace, "--force-conflicts")
         ns.cluster.run("helm", *upgrade, "--values=-", "--wait", stdin=values)
-        operator.settle()
+        operator.wait_rolled_out()
         return {pod["spec"]["containers"][0]["image"] for pod in operator.pods()}
 
     # The sandbox's kubelet evicts nothing, so the agent need keep no share of the disk free.
@@ -73,18 +73,18 @@ def test_the_real_image_is_installed_upgraded_removed_and_installed_again(built,
     try:
         assert install({"repository": REPOSITORY, "tag": "one"}) == {f"{REPOSITORY}:one"}
         web = ns.serve(manifest({"m": model(2, 3, 4, version=1)}, 2, server=server))
-        lives = web.lives()
+        restarts = web.restart_counts()
         with web.traffic() as traffic:
             assert install({"repository": REPOSITORY, "tag": "two"}) == {f"{REPOSITORY}:two"}
-            web.patch(models={"m": {"version": 2}}).ready()
+            web.patch(models={"m": {"version": 2}}).wait_ready()
 
             operator.helm("uninstall", "--wait")
             eventually(lambda: not operator.pods(), "the operator to go")
             web.patch(models={"m": {"version": 3}})
             assert web.answers() == [3, 3]
             install({"repository": REPOSITORY, "tag": "two"})
-            web.ready()
-        assert (web.answers(), web.lives(), traffic.failures) == ([4, 4], lives, [])
+            web.wait_ready()
+        assert (web.answers(), web.restart_counts(), traffic.failures) == ([4, 4], restarts, [])
         assert {pod["spec"]["initContainers"][0]["image"] for pod in web.pods()} == {f"{REPOSITORY}:one"}
     finally:
         install({})
@@ -102,7 +102,7 @@ def committed(folder):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_package_starts_a_sandbox_and_serves_with_no_checkout(way, sandbox, turn, tmp_path):
+def test_an_installed_package_starts_a_sandbox_and_serves_with_no_checkout(way, sandbox, cluster_lock, tmp_path):
     source, scripts = committed(tmp_path / "source"), tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", scripts.parent)
     wanted = f"triton-operator[sandbox] @ git+file://localhost{source}"

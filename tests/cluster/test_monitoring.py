@@ -84,7 +84,7 @@ def prometheus(ns, chart, operator_pod, tmp_path):
 
 def test_prometheus_scrapes_both_and_every_query_finds_its_metrics(ns, chart, prometheus, operator_pod):
     web = ns.serve(manifest({"m": model(2, code(3, on_load="1 / 0"), version=1)}))
-    web.patch(models={"m": {"version": 2}}).stalled()
+    web.patch(models={"m": {"version": 2}}).wait_stalled()
     (dashboard,) = map(json.loads, of_kind(chart, "ConfigMap")[0]["data"].values())
     panels = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])]
     keda = yaml.safe_load((ROOT / "examples/scaling/keda.yaml").read_text())["spec"]["triggers"][0]["metadata"]["query"]

@@ -6,13 +6,13 @@ import json
 import yaml
 
 from tests.cli import corpus
-from tests.cluster.harness import condition, eventually, holds
+from tests.cluster.harness import condition, eventually, is_true
 from tests.cluster.models import check, code, manifest, model
 from tests.gitops.argocd import health
 from tests.profiler.standins import Curve, config
 from tests.profiler.test_local import MANUAL, MANUAL_HEADER
 
-BRIEF = {"measurement-request-count": 5, "measurement-interval": 50, "max-trials": 3}
+QUICK_FLAGS = {"measurement-request-count": 5, "measurement-interval": 50, "max-trials": 3}
 
 
 def profile(name, job, of="web", **spec):
@@ -25,7 +25,7 @@ def profile(name, job, of="web", **spec):
     }
 
 
-def until(ns, name, test):
+def wait_for_profile(ns, name, test):
     def probe():
         found = ns.get("inferenceprofile", name)
         return found if test(found) else None
@@ -33,8 +33,8 @@ def until(ns, name, test):
     return eventually(probe, f"profile {name}", every=0.5)
 
 
-def ended(ns, name):
-    return until(ns, name, lambda found: holds(found, "Ready") or holds(found, "Stalled"))
+def wait_until_finished(ns, name):
+    return wait_for_profile(ns, name, lambda found: is_true(found, "Ready") or is_true(found, "Stalled"))
 
 
 def requests_served(web, name):
@@ -43,10 +43,10 @@ def requests_served(web, name):
     return stats["inference_count"]
 
 
-def test_nvidias_manual_example_leaves_the_serving_pods_alone(ns, tmp_path):
+def test_profiling_nvidias_manual_example_leaves_the_serving_pods_alone(ns, tmp_path):
     job = corpus.folder("analyzer") / MANUAL
     web = ns.serve(manifest({"hifigan": {"config": config(), "files": {"1/model.py": {"inline": Curve(2, 0).code()}}}}))
-    before = web.lives(), web.status()
+    before = web.restart_counts(), web.status()
 
     ns.tritonctl("profile", "-f", job, "--cpu", "--in-cluster", "web", "-e", tmp_path)
 
@@ -58,9 +58,9 @@ def test_nvidias_manual_example_leaves_the_serving_pods_alone(ns, tmp_path):
     (done,) = ns.get("inferenceprofiles")["items"]
     overlay = done["status"]["models"]["hifigan"]["config"]
     assert list(overlay) == ["instance_group"]
-    assert ((web.lives(), web.status()), requests_served(web, "hifigan")) == (before, 0)
-    web.patch(models={"hifigan": {"config": overlay}}).ready()
-    assert web.lives() == before[0]
+    assert ((web.restart_counts(), web.status()), requests_served(web, "hifigan")) == (before, 0)
+    web.patch(models={"hifigan": {"config": overlay}}).wait_ready()
+    assert web.restart_counts() == before[0]
 
 
 def test_a_profile_waits_survives_a_crash_and_its_result_applies_in_place(ns, tmp_path):
@@ -68,14 +68,18 @@ def test_a_profile_waits_survives_a_crash_and_its_result_applies_in_place(ns, tm
     resource = manifest({"m": model(code(2, on_request=f"assert (x == 1).all(); {deadly}"), checks=[check(2)])})
     modes = {"mode": {"string_value": ["deadly", "fine"]}}
     sweep = {"instance_group": [{"kind": "KIND_GPU", "count": 2}], "parameters": modes}
-    job = {"profile_models": {"m": {"model_config_parameters": sweep}}, "concurrency": 4, "perf_analyzer_flags": BRIEF}
+    job = {
+        "profile_models": {"m": {"model_config_parameters": sweep}},
+        "concurrency": 4,
+        "perf_analyzer_flags": QUICK_FLAGS,
+    }
     ns.apply(profile("tune", job))
-    waiting = until(ns, "tune", lambda found: condition(found, "Ready").get("reason") == "WaitingForModel")
+    waiting = wait_for_profile(ns, "tune", lambda found: condition(found, "Ready").get("reason") == "WaitingForModel")
     assert health(waiting)["status"] == "Progressing"
 
     web = ns.serve(resource)
-    lives = web.lives()
-    done = ended(ns, "tune")
+    restarts = web.restart_counts()
+    done = wait_until_finished(ns, "tune")
 
     assert health(done)["status"] == "Healthy", done["status"]
     assert done["status"]["revision"] == web.status()["currentRevision"]
@@ -88,10 +92,10 @@ def test_a_profile_waits_survives_a_crash_and_its_result_applies_in_place(ns, tm
     file = tmp_path / "web.json"
     file.write_text(json.dumps(resource))
     ns.kubectl("delete", "job", "tune-profile")  # the results outlive it
-    said = ns.tritonctl("profile", "--from", "tune", "-e", tmp_path, "--write", file)
-    assert "the server died" in said.stderr
-    web.apply(json.loads(file.read_text())).ready()
-    assert (len(web.processes()), web.lives()) == (2, lives)
+    result = ns.tritonctl("profile", "--from", "tune", "-e", tmp_path, "--write", file)
+    assert "the server died" in result.stderr
+    web.apply(json.loads(file.read_text())).wait_ready()
+    assert (len(web.processes()), web.restart_counts()) == (2, restarts)
 
     ns.kubectl("delete", "inferenceprofile", "tune")
     eventually(lambda: "tune-profile" not in ns.kubectl("get", "configmaps,jobs,pods"), "what it owned to go")
@@ -99,7 +103,7 @@ def test_a_profile_waits_survives_a_crash_and_its_result_applies_in_place(ns, tm
 
 def test_a_profile_that_cannot_succeed_says_why(ns):
     ns.serve(manifest({"m": model(2)}))
-    once = {"run_config_search_disable": True, "perf_analyzer_flags": BRIEF}
+    once = {"run_config_search_disable": True, "perf_analyzer_flags": QUICK_FLAGS}
     cases = {
         "typo": (profile("typo", {"concurency": 1}), "InvalidConfig", "Did you mean concurrency?"),
         "other": (profile("other", {"profile_models": "n"}), "InvalidConfig", "which web does not serve. Use: m."),
@@ -110,7 +114,7 @@ def test_a_profile_that_cannot_succeed_says_why(ns):
         ns.apply(body)
 
     for name, (_, reason, words) in cases.items():
-        found = ended(ns, name)
+        found = wait_until_finished(ns, name)
         assert (condition(found, "Stalled").get("reason"), health(found)["status"]) == (reason, "Degraded"), found
         assert words in condition(found, "Stalled")["message"]
         assert not found["status"].get("models")

@@ -40,8 +40,8 @@ def dry_run(cluster, manifests: str) -> tuple[list[dict], str]:
 
 def assert_round_trip(cluster, folder: Path, texts: dict[str, str | bytes]) -> None:
     write(folder, {f"{name}/config.pbtxt": text for name, text in texts.items()})
-    stored, refusals = dry_run(cluster, tritonctl("import", folder, "--image=t", "--uri=pvc://c").stdout)
-    assert refusals == ""
+    stored, errors = dry_run(cluster, tritonctl("import", folder, "--image=t", "--uri=pvc://c").stdout)
+    assert errors == ""
     rendered = {
         name: to_text(draft.config)
         for resource in stored
@@ -54,8 +54,8 @@ def fill(message, choice: int):
     """Give every field a value; of each oneof, the member with this number."""
     message.SetInParent()
     for field in message.DESCRIPTOR.fields:
-        rivals = field.containing_oneof.fields if field.containing_oneof else [field]
-        if field != rivals[choice % len(rivals)]:
+        alternatives = field.containing_oneof.fields if field.containing_oneof else [field]
+        if field != alternatives[choice % len(alternatives)]:
             continue
         target = getattr(message, field.name)
         if is_map(field) and map_value(field).message_type:
@@ -139,13 +139,13 @@ ACCEPTED = [
 ]
 
 
-def test_apply_refuses_with_the_mend_and_lint_agrees(cluster):
+def test_apply_refuses_a_bad_config_with_its_fix_and_lint_agrees(cluster):
     manifests = {f"wrong-{number}": text for number, text in enumerate(REFUSED)}
-    stored, refusals = dry_run(cluster, "".join(manifest(*each) for each in manifests.items()))
+    stored, errors = dry_run(cluster, "".join(manifest(*each) for each in manifests.items()))
     assert stored == []
     for name, text in manifests.items():
-        assert REFUSED[text] in refusals.partition(f'"{name}"')[2].partition('"wrong-')[0], refusals
-        assert any(note["severity"] == "error" for note in lint(stdin=manifest(name, text))), text
+        assert REFUSED[text] in errors.partition(f'"{name}"')[2].partition('"wrong-')[0], errors
+        assert any(diagnostic["severity"] == "error" for diagnostic in lint(stdin=manifest(name, text))), text
 
 
 @pytest.mark.parametrize(
@@ -164,12 +164,12 @@ def test_apply_refuses_with_the_mend_and_lint_agrees(cluster):
 )
 def test_apply_and_lint_agree_on_sources(cluster, source, accepted):
     text = manifest("web", "{}").replace(json.dumps({"uri": "pvc://c/m"}), json.dumps(source))
-    errors = [note for note in lint(stdin=text) if note["severity"] == "error"]
+    errors = [diagnostic for diagnostic in lint(stdin=text) if diagnostic["severity"] == "error"]
     assert (bool(dry_run(cluster, text)[0]), not errors, "hush" in str(errors)) == (accepted, accepted, False)
 
 
-def test_apply_accepts_what_the_base_config_may_make_right(cluster):
+def test_apply_accepts_an_overlay_that_a_base_config_could_make_valid(cluster):
     manifests = "".join(manifest(f"right-{number}", text) for number, text in enumerate(ACCEPTED))
-    stored, refusals = dry_run(cluster, manifests)
-    assert (len(stored), refusals) == (len(ACCEPTED), "")
-    assert [note for note in lint(stdin=manifests) if note["severity"] == "error"] == []
+    stored, errors = dry_run(cluster, manifests)
+    assert (len(stored), errors) == (len(ACCEPTED), "")
+    assert [diagnostic for diagnostic in lint(stdin=manifests) if diagnostic["severity"] == "error"] == []

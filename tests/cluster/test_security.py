@@ -1,39 +1,14 @@
-"""Only the operator controls a server, it reads nobody's Secrets, and a spec's text stays text."""
+"""Only the operator controls a server, it cannot read users' Secrets, and text in a spec is never executed."""
 
 import base64
 import json
 import re
-from pathlib import Path
 
 import pytest
 
-from tests.cluster.harness import eventually
-from tests.cluster.models import FIND_TRITON, config, manifest, model, tensor
+from tests.cluster.harness import ROOT, eventually
+from tests.cluster.models import CONTROL_CALLS, FIND_TRITON, config, manifest, model, tensor
 from tests.cluster.operator import Operator
-from tests.cluster.test_stores import set_secret
-
-CONTROL = """
-import json, sys, tritonclient.grpc as grpc, tritonclient.http as http
-said = {}
-for library, port, header in ((grpc, 8001, "triton-grpc-protocol-operator-key"), (http, 8000, "operator-key")):
-    client = library.InferenceServerClient(f"{sys.argv[1]}:{port}")
-    key = {"headers": {header: sys.argv[2]} if sys.argv[2:] else None}
-    calls = {
-        "load": lambda: client.load_model("m", **key),
-        "upload": lambda: client.load_model("new", config="{}", files={"file:1/model.py": b"pass"}, **key),
-        "unload": lambda: client.unload_model("new", **key),
-        "logging": lambda: client.update_log_settings({"log_info": True}, **key),
-        "tracing": lambda: client.update_trace_settings(settings={"trace_rate": "1000"}, **key),
-        "shared memory": lambda: client.get_system_shared_memory_status(**key),
-    }
-    for name, call in calls.items():
-        try:
-            call()
-            said[f"{port} {name}"] = "allowed"
-        except Exception as error:
-            said[f"{port} {name}"] = str(error)
-print(json.dumps(said))
-"""
 
 
 def key_in(ns, secret):
@@ -44,60 +19,64 @@ def test_only_its_own_key_controls_a_server(ns):
     web = ns.serve(manifest({"m": model(2)}))
     ns.serve(manifest({"m": model(2)}, replicas=0, name="other"))
 
-    def refusals(*key):
-        said = ns.python(CONTROL, web.host, *key)
-        assert len(said) == 12
-        return sum("restricted" in answer for answer in said.values())
+    def refused_calls(*key):
+        results = ns.python(CONTROL_CALLS, web.host, *key)
+        assert len(results) == 12
+        return sum("restricted" in answer for answer in results.values())
 
-    assert [refusals(), refusals(key_in(ns, "other-control")), refusals(key_in(ns, "triton-operator-seed"))] == [12] * 3
+    assert [
+        refused_calls(),
+        refused_calls(key_in(ns, "other-control")),
+        refused_calls(key_in(ns, "triton-operator-seed")),
+    ] == [12] * 3
     assert web.answers() == [2]
-    assert refusals(key_in(ns, "web-control")) == 0
+    assert refused_calls(key_in(ns, "web-control")) == 0
     (pod,) = web.pods()
-    assert web.in_pod(pod, "touch /models/m/1/x 2>&1 || true").count("Read-only") == 1
-    assert web.in_pod(pod, "ls /var/run/secrets 2>/dev/null || true", container="agent") == ""
+    assert web.shell(pod, "touch /models/m/1/x 2>&1 || true").count("Read-only") == 1
+    assert web.shell(pod, "ls /var/run/secrets 2>/dev/null || true", container="agent") == ""
 
 
-def test_the_operator_reads_one_secret_and_leaves_a_users_alone(ns, cluster):
+def test_the_operator_can_read_only_the_seed_and_never_overwrites_a_users_secret(ns, cluster):
     operator = Operator(cluster)
-    set_secret(ns, "web-control", {"password": "theirs"})
+    ns.set_secret("web-control", {"password": "theirs"})
     before = ns.get("secret", "web-control")
     for verb in ("get", "list", "watch", "patch", "delete"):
         for what in ("secrets", "secrets/web-control"):
-            assert not operator.may(verb, what, "-n", ns.name), (verb, what)
-            assert not operator.may(verb, what, "-n", operator.namespace), (verb, what)
-    assert not operator.may("create", "pods", "--subresource=exec", "-n", ns.name)
-    assert operator.may("get", "secrets/triton-operator-seed", "-n", ns.name)
+            assert not operator.can_i(verb, what, "-n", ns.name), (verb, what)
+            assert not operator.can_i(verb, what, "-n", operator.namespace), (verb, what)
+    assert not operator.can_i("create", "pods", "--subresource=exec", "-n", ns.name)
+    assert operator.can_i("get", "secrets/triton-operator-seed", "-n", ns.name)
 
     web = ns.model(manifest({"m": model(2)}, replicas=0))
-    stalled = web.stalled()
+    stalled = web.wait_stalled()
     assert (stalled["reason"], "Secret web-control already exists" in stalled["message"]) == ("NameTaken", True)
     assert "theirs" not in stalled["message"]
     assert (ns.get("secret", "web-control"), ns.get("deployments,services")["items"]) == (before, [])
     ns.kubectl("delete", "secret", "web-control")
-    web.reason("ScaledToZero")
+    web.wait_for_reason("ScaledToZero")
 
 
 def test_secrets_that_are_deleted_or_edited_come_back_and_a_new_seed_changes_the_key(ns):
     web = ns.serve(manifest({"m": model(2)}, rollout={"drain": "1s"}))
-    lives, (pod,), secrets = web.lives(), web.pods(), ("web-control", "triton-operator-seed")
+    restarts, (pod,), secrets = web.restart_counts(), web.pods(), ("web-control", "triton-operator-seed")
     keys = [key_in(ns, each) for each in secrets]
 
-    def are_back():
-        # Or the kubelet and the operator would each take their time to look.
-        ns.kubectl("annotate", "pod", pod["metadata"]["name"], "--overwrite", f"look={len(looks)}")
-        looks.append(found := ns.get("secrets")["items"])
+    def are_restored():
+        # Changing an annotation makes the kubelet refresh the volume, and the operator reconcile, at once.
+        ns.kubectl("annotate", "pod", pod["metadata"]["name"], "--overwrite", f"look={len(polls)}")
+        polls.append(found := ns.get("secrets")["items"])
         return len(found) == 2 and [key_in(ns, each) for each in secrets] == keys
 
-    looks = []
+    polls = []
     ns.kubectl("delete", "secrets", *secrets)
-    eventually(are_back, "both", every=1)
+    eventually(are_restored, "both", every=1)
     ns.kubectl("patch", "secret", "web-control", "-p", json.dumps({"stringData": {"key": "edited"}}))
-    eventually(are_back, "the key", every=1)
-    assert web.lives() == lives
+    eventually(are_restored, "the key", every=1)
+    assert web.restart_counts() == restarts
 
     ns.kubectl("patch", "secret", "triton-operator-seed", "-p", json.dumps({"stringData": {"key": "another1"}}))
-    eventually(lambda: (now := web.lives()) and not now.keys() & lives.keys(), "new pods")
-    web.patch(models={"m": model(3)}).ready()
+    eventually(lambda: (now := web.restart_counts()) and not now.keys() & restarts.keys(), "new pods")
+    web.patch(models={"m": model(3)}).wait_ready()
     assert (web.answers(), key_in(ns, "web-control") == keys[0]) == ([3], False)
 
 
@@ -109,8 +88,8 @@ def test_arguments_and_file_names_are_never_shell_syntax(ns):
     server = {"args": [f"--id={text}"]}
     web = ns.serve(manifest({"m": spec}, server=server))
     (pod,) = web.pods()
-    assert web.in_pod(pod, f"{FIND_TRITON}; cat /proc/$triton/cmdline").split("\0")[-2:] == [f"--id={text}", ""]
-    assert web.in_pod(pod, "ls /models/m; ls /tmp/run 2>/dev/null; true").splitlines() == [name, "1", "config.pbtxt"]
+    assert web.shell(pod, f"{FIND_TRITON}; cat /proc/$triton/cmdline").split("\0")[-2:] == [f"--id={text}", ""]
+    assert web.shell(pod, "ls /models/m; ls /tmp/run 2>/dev/null; true").splitlines() == [name, "1", "config.pbtxt"]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +111,7 @@ def test_a_name_or_path_that_would_leave_the_repository_reaches_no_pod(ns, model
     if applied.returncode:
         assert "is invalid" in applied.stderr
     else:
-        assert ns.model(manifest(models)).stalled()["reason"] == "InvalidSpec"
+        assert ns.model(manifest(models)).wait_stalled()["reason"] == "InvalidSpec"
     assert ns.get("deployments")["items"] == []
 
 
@@ -143,8 +122,8 @@ def test_the_namespaces_of_the_operator_and_the_servers_enforce_the_restricted_l
 
 
 def test_the_documented_network_policy_is_valid_and_selects_the_servers(ns):
-    page = (Path(__file__).parents[2] / "docs/reference/security.md").read_text()
-    (text,) = re.findall(r"```yaml\n(apiVersion: networking.*?)```", page, re.DOTALL)
+    docs = (ROOT / "docs/reference/security.md").read_text()
+    (text,) = re.findall(r"```yaml\n(apiVersion: networking.*?)```", docs, re.DOTALL)
     policy = json.loads(ns.kubectl("apply", "--dry-run=server", "-o=json", "-f=-", stdin=text))["spec"]
     ns.serve(manifest({"m": model(2)}, replicas=0))
     (selector,) = policy["podSelector"]["matchExpressions"]

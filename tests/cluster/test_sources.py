@@ -1,15 +1,11 @@
 """Models on a PersistentVolumeClaim, and the examples."""
 
-from pathlib import Path
-
 import pytest
 import yaml
 
-from tests.cluster.harness import holds
+from tests.cluster.harness import EXAMPLES, is_true
 from tests.cluster.models import IMAGE, code, instances, manifest, model
-from tests.cluster.volumes import Claim
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 FROM_STORES = {EXAMPLES / "embeddings.yaml", EXAMPLES / "s3.yaml"}  # which test_stores.py serves
 
 CONFIG = """
@@ -27,62 +23,55 @@ READS_BESIDE = 'float(open(os.path.join(os.path.dirname(__file__), "..", "factor
 SEES_SAMPLE = "assert self.calls > 1 or x.tobytes() == b'sixteen bytes...' * len(x), x"
 
 
-@pytest.fixture
-def claim(ns):
-    claim = Claim(ns)
-    yield claim
-    claim.close()
-
-
-def test_a_source_is_resolved_once_for_each_revision(ns, claim):
+def test_a_source_is_resolved_once_for_each_revision(ns, pvc):
     files = {"config.pbtxt": CONFIG, "labels.txt": "a\nb\nc\nd\n", "warmup/sample": "sixteen bytes...", "factor": "3"}
     files |= {"1/model.py": code(2), "2/model.py": code(READS_BESIDE, on_request=SEES_SAMPLE)}
-    claim.write({f"repository/m/{path}": text for path, text in files.items()})
+    pvc.write({f"repository/m/{path}": text for path, text in files.items()})
     web = ns.serve(manifest({"m": {"source": {"uri": "pvc://models/repository/m"}}}))
     assert (web.status()["models"]["m"]["versions"], web.answers()) == ([2], [3])
 
-    claim.write({"repository/m/3/model.py": code(4), "factors/five": "5"})
-    web.patch(replicas=2).ready()
+    pvc.write({"repository/m/3/model.py": code(4), "factors/five": "5"})
+    web.patch(replicas=2).wait_ready()
     assert web.answers() == [3, 3]
 
-    lives = web.lives()
+    restarts = web.restart_counts()
     with web.traffic() as traffic:
-        web.patch(models={"m": {"configUnset": ["dynamic_batching"]}}).ready()
+        web.patch(models={"m": {"configUnset": ["dynamic_batching"]}}).wait_ready()
         assert web.answers() == [4, 4]
-        assert "dynamic_batching" not in web.in_pod(web.pods()[0], "cat /models/m/config.pbtxt")
+        assert "dynamic_batching" not in web.shell(web.pods()[0], "cat /models/m/config.pbtxt")
 
-        web.patch(models={"m": {"version": 2, "files": {"factor": {"uri": "pvc://models/factors/five"}}}}).ready()
+        web.patch(models={"m": {"version": 2, "files": {"factor": {"uri": "pvc://models/factors/five"}}}}).wait_ready()
         assert web.answers() == [5, 5]
         before = web.processes()
-        web.patch(models={"m": {"config": instances(2)}}).ready()
+        web.patch(models={"m": {"config": instances(2)}}).wait_ready()
         assert before < web.processes()
 
-        assert web.patch(models={"m": {"version": 4}}).stalled()["reason"] == "InvalidSpec"
-        claim.write({"repository/m/4/model.py": code(6)})
-        web.annotate("retry", web.status()["updateRevision"]).ready()
+        assert web.patch(models={"m": {"version": 4}}).wait_stalled()["reason"] == "InvalidSpec"
+        pvc.write({"repository/m/4/model.py": code(6)})
+        web.annotate("retry", web.status()["updateRevision"]).wait_ready()
         assert web.answers() == [6, 6]
 
-        stalled = web.patch(models={"m": {"source": {"uri": "pvc://models/repository/n"}}}).stalled()
+        stalled = web.patch(models={"m": {"source": {"uri": "pvc://models/repository/n"}}}).wait_stalled()
         assert (stalled["reason"], "pvc://models/repository/n" in stalled["message"]) == ("SourceNotFound", True)
-    assert (traffic.failures, web.lives()) == ([], lives)
+    assert (traffic.failures, web.restart_counts()) == ([], restarts)
 
 
-def test_a_first_claim_brings_new_pods_and_only_what_is_copied_needs_room(ns, claim):
+def test_adding_a_pvc_needs_new_pods_and_only_copied_files_count_against_storage_size(ns, pvc):
     size = 'os.path.getsize(os.path.join(os.path.dirname(__file__), "weights")) / 1e6'
-    claim.write({"m/1/model.py": code(size), "m/1/weights": "0" * 3_000_000, "m/2/model.py": "#" * 3_000_000})
+    pvc.write({"m/1/model.py": code(size), "m/1/weights": "0" * 3_000_000, "m/2/model.py": "#" * 3_000_000})
     settings = {"server": {"storageSize": "2Mi"}, "rollout": {"drain": "1s"}}
     web = ns.serve(manifest({"m": model(2)}, **settings))
-    on_claim = model(source={"uri": "pvc://models/m"}, version=1)
-    web.apply(manifest({"m": on_claim}, **settings)).ready()
-    lives = web.lives()
+    on_pvc = model(source={"uri": "pvc://models/m"}, version=1)
+    web.apply(manifest({"m": on_pvc}, **settings)).wait_ready()
+    restarts = web.restart_counts()
     assert web.answers() == [3]
 
-    stalled = web.patch(models={"m": {"version": 2}}).stalled()
+    stalled = web.patch(models={"m": {"version": 2}}).wait_stalled()
     assert (stalled["reason"], "storageSize" in stalled["message"]) == ("NoSpace", True)
-    assert (web.answers(), web.lives()) == ([3], lives)
+    assert (web.answers(), web.restart_counts()) == ([3], restarts)
 
-    claim.write({"m/1/weights": "0" * 4_000_000})
-    web.until(lambda each: holds(each, "SourceChanged"), "weights that have changed under it")
+    pvc.write({"m/1/weights": "0" * 4_000_000})
+    web.wait_until(lambda each: is_true(each, "SourceChanged"), "weights that have changed under it")
 
 
 MAKE_ONNX = """
@@ -104,7 +93,7 @@ def test_an_example_serves(request, ns, path):
     example = yaml.safe_load(path.read_text())
     example["spec"]["server"]["image"] = IMAGE
     if "pvc://" in path.read_text():
-        request.getfixturevalue("claim").python(MAKE_ONNX)
+        request.getfixturevalue("pvc").python(MAKE_ONNX)
     served = ns.serve(example)
     assert set(served.status()["models"]) == set(example["spec"]["models"])
     assert served.answers(next(iter(example["spec"]["models"]))) == [2] * example["spec"].get("replicas", 1)

@@ -8,83 +8,81 @@ import tokenizers
 import yaml
 
 import triton_sandbox
-from tests.agent.test_s3 import noise
-from tests.cluster.harness import condition, eventually, holds
-from tests.cluster.models import code, config, manifest
-from tests.cluster.test_sources import EXAMPLES
+from tests.cluster.harness import EXAMPLES, condition, eventually, is_true
+from tests.cluster.models import CONFIG_PBTXT, code, manifest, random_bytes
 from tests.stores import hub
 from tests.stores.fakes import FakeWeb, relayed
 from tests.stores.packing import sha256, tgz
-from triton_operator import modelconfig
 
-CONFIG = modelconfig.to_text(modelconfig.overlay(modelconfig.ModelConfig(), config()))
 WRONG = {"AWS_SECRET_ACCESS_KEY": "a-wrong-password"}
 
 
-def set_secret(ns, name, keys):
-    ns.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": keys})
-
-
-def told(ns, web):
-    """All that the operator and the agents have said, or stored in the open."""
+def visible_text(ns, web):
+    """The logs of the operator and the pods, and everything that the operator has stored outside Secrets."""
     logs = [ns.kubectl("logs", pod["metadata"]["name"], "--all-containers") for pod in web.pods()]
     operator = ("-n", triton_sandbox.OPERATOR_NAMESPACE, "deployment/triton-operator")
     stored = ns.kubectl("get", "configmaps,events,deployments,pods", "-o", "json")
-    return "\n".join([*logs, ns.cluster.kubectl("logs", *operator), stored, json.dumps([s["status"] for s in ns.seen])])
+    return "\n".join(
+        [*logs, ns.cluster.kubectl("logs", *operator), stored, json.dumps([s["status"] for s in ns.history])]
+    )
 
 
-def test_a_bucket_through_a_new_version_a_wrong_key_a_wrong_checksum_and_an_outage(ns, minio, bucket, wire):
-    bucket.put({"config.pbtxt": CONFIG, **{f"{n}/model.py": code(n + 1) for n in (1, 2, 3, 4)}})
-    bucket.put({"4/weights": noise(2**25)})
-    set_secret(ns, "s3-keys", minio.keys(wire.url))
+def test_an_s3_source_with_a_new_version_wrong_credentials_a_wrong_checksum_and_an_outage(
+    ns, minio, bucket, minio_proxy
+):
+    bucket.put({"config.pbtxt": CONFIG_PBTXT, **{f"{n}/model.py": code(n + 1) for n in (1, 2, 3, 4)}})
+    bucket.put({"4/weights": random_bytes(2**25)})
+    ns.set_secret("s3-keys", minio.keys(minio_proxy.url))
     example = (EXAMPLES / "s3.yaml").read_text().replace("s3://models", bucket.uri)
     web = ns.serve(yaml.safe_load(example))
-    lives = web.lives()
+    restarts = web.restart_counts()
     assert web.answers() == [2, 2]
-    assert web.in_pod(web.pods()[0], "ls /secrets 2>/dev/null; env | grep AWS; true") == ""
+    assert web.shell(web.pods()[0], "ls /secrets 2>/dev/null; env | grep AWS; true") == ""
 
     with web.traffic() as traffic:
-        web.patch(models={"m": {"version": 2}}).ready()
+        web.patch(models={"m": {"version": 2}}).wait_ready()
         assert web.answers() == [3, 3]
 
-        set_secret(ns, "s3-keys", minio.keys(wire.url) | WRONG)
-        stalled = web.patch(models={"m": {"version": 3}}).stalled()
+        ns.set_secret("s3-keys", minio.keys(minio_proxy.url) | WRONG)
+        stalled = web.patch(models={"m": {"version": 3}}).wait_stalled()
         assert (stalled["reason"], "Secret s3-keys" in stalled["message"]) == ("SourceForbidden", True)
         assert web.answers() == [3, 3]
-        set_secret(ns, "s3-keys", minio.keys(wire.url))
-        web.annotate("retry", web.status()["updateRevision"]).ready()
+        ns.set_secret("s3-keys", minio.keys(minio_proxy.url))
+        web.annotate("retry", web.status()["updateRevision"]).wait_ready()
         assert web.answers() == [4, 4]
 
         other = {"uri": f"{bucket.uri}/m/1/model.py", "secretRef": {"name": "s3-keys"}, "sha256": "0" * 64}
-        assert web.patch(models={"m": {"files": {"3/model.py": other}}}).stalled()["reason"] == "WrongChecksum"
+        assert web.patch(models={"m": {"files": {"3/model.py": other}}}).wait_stalled()["reason"] == "WrongChecksum"
         assert web.answers() == [4, 4]
 
-        wire.hold_after(2**24)
+        minio_proxy.hold_after(2**24)
         web.patch(models={"m": {"version": 4, "files": None}})
-        assert "is fetching version 4 of m" in web.reason("Fetching")["message"]
-        eventually(lambda: wire.sent >= wire.allowance, "half of a download")
-        wire.die()
-        web.reason("SourceUnreachable")
+        assert "is fetching version 4 of m" in web.wait_for_reason("Fetching")["message"]
+        eventually(lambda: minio_proxy.sent >= minio_proxy.allowance, "half of a download")
+        minio_proxy.die()
+        web.wait_for_reason("SourceUnreachable")
         assert web.answers() == [4, 4]
-        wire.revive()
-        web.ready()
+        minio_proxy.revive()
+        web.wait_ready()
         assert web.answers() == [5, 5]
-    assert (traffic.failures, web.lives()) == ([], lives)
-    everything = told(ns, web)
+    assert (traffic.failures, web.restart_counts()) == ([], restarts)
+    everything = visible_text(ns, web)
     assert [key for key in (minio.user, minio.password, *WRONG.values()) if key in everything] == []
 
 
-def test_a_pod_that_gets_other_bytes_than_its_revision_pinned_is_named(ns, minio, bucket, wire):
-    bucket.put({"config.pbtxt": CONFIG, "1/model.py": code(2)})
+def test_a_pod_that_downloads_changed_files_is_reported(ns, minio, bucket, minio_proxy):
+    bucket.put({"config.pbtxt": CONFIG_PBTXT, "1/model.py": code(2)})
     web = ns.model(manifest({"m": {"source": {"uri": f"{bucket.uri}/m", "secretRef": {"name": "late"}}}}))
-    assert "Secret late does not exist" in web.reason("NoCredentials")["message"]
-    set_secret(ns, "late", minio.keys(wire.url))
+    assert "Secret late does not exist" in web.wait_for_reason("NoCredentials")["message"]
+    ns.set_secret("late", minio.keys(minio_proxy.url))
     (first,) = web.pods()
     ns.kubectl("annotate", "pod", first["metadata"]["name"], "refresh=now")  # or the kubelet takes a minute
-    web.ready()
+    web.wait_ready()
 
     bucket.put({"1/model.py": code(3)})
-    state = web.patch(replicas=2).until(lambda each: holds(each, "SourceChanged") and holds(each, "Ready"), "drift")
+    state = web.patch(replicas=2).wait_until(
+        lambda each: is_true(each, "SourceChanged") and is_true(each, "Ready"), "drift"
+    )
     named = [
         pod["metadata"]["name"] in condition(state, "SourceChanged")["message"]
         for pod in (first, web.pod_that_answers(3))
@@ -95,7 +93,7 @@ def test_a_pod_that_gets_other_bytes_than_its_revision_pinned_is_named(ns, minio
 
 def test_signed_urls_serve_and_their_queries_stay_hidden(ns, listener):
     packed = {
-        f"/{n}.tgz?signature=hush{n}": tgz({"m/config.pbtxt": CONFIG.encode(), "m/1/model.py": code(n).encode()})
+        f"/{n}.tgz?signature=hush{n}": tgz({"m/config.pbtxt": CONFIG_PBTXT.encode(), "m/1/model.py": code(n).encode()})
         for n in (2, 3)
     }
 
@@ -105,13 +103,13 @@ def test_signed_urls_serve_and_their_queries_stay_hidden(ns, listener):
     with FakeWeb(answer, listener=listener) as store:
         first, second = ({"uri": store.url + path, "sha256": sha256(data)} for path, data in packed.items())
         web = ns.serve(manifest({"m": {"source": first}}, rollout={"drain": "1s"}))
-        lives = web.lives()
-        web.patch(models={"m": {"source": second}}).ready()
-        assert (web.answers(), web.lives()) == ([3], lives)
+        restarts = web.restart_counts()
+        web.patch(models={"m": {"source": second}}).wait_ready()
+        assert (web.answers(), web.restart_counts()) == ([3], restarts)
 
         expired = second | {"uri": second["uri"].replace("hush", "hushed")}
-        assert web.patch(models={"m": {"source": expired}}).stalled()["reason"] == "SourceForbidden"
-        assert "hush" not in told(ns, web)
+        assert web.patch(models={"m": {"source": expired}}).wait_stalled()["reason"] == "SourceForbidden"
+        assert "hush" not in visible_text(ns, web)
         ns.kubectl("delete", "pod", web.pods()[0]["metadata"]["name"])
         ns.kubectl("rollout", "status", "deployment/web", "--timeout=180s")
         assert web.answers() == [3]

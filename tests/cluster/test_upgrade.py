@@ -5,22 +5,17 @@ to read the status and the revisions that the released controller stored.
 """
 
 import inspect
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from tests.cluster import first_release
-from tests.cluster.harness import condition
-from tests.cluster.models import check, code, config, ensemble, instances, manifest, model, warmup
-from tests.cluster.test_stores import CONFIG, set_secret
-from tests.cluster.volumes import Claim
+from tests.cluster.harness import ROOT, is_true
+from tests.cluster.models import CONFIG_PBTXT, check, code, config, ensemble, instances, manifest, model, warmup
 from triton_sandbox import release
 from triton_sandbox.source import OperatorSource
 
 pytestmark = pytest.mark.alone
 
-ROOT = Path(__file__).parents[2]
 CHECKOUT = OperatorSource.in_checkout(ROOT)
 LOADS_ONCE_FIXED = code(3, on_load="open('/tmp/fixed')")
 PRINT_CODE_DIGEST = f"""
@@ -46,12 +41,6 @@ def old_operator(released, sandbox, operator):
         release.install(sandbox, CHECKOUT)
 
 
-@pytest.fixture
-def pvc(ns):
-    with closing(Claim(ns)) as pvc:
-        yield pvc
-
-
 def running_code(cluster, pods, container):
     """The digests of the operator's code in this container of each pod."""
     places = [("-n", pod["metadata"]["namespace"], pod["metadata"]["name"], "-c", container) for pod in pods]
@@ -62,7 +51,7 @@ def upgrade(operator, sandbox):
     """Upgrade as the install guide says, without the flags that force Helm, and wait until the new pod leads."""
     tag = release.build_image(sandbox, CHECKOUT)
     operator.helm("upgrade", str(CHECKOUT.chart), "--reset-then-reuse-values", f"--set-string=image.tag={tag}")
-    operator.settle()
+    operator.wait_rolled_out()
     return operator.leader()
 
 
@@ -85,11 +74,11 @@ def stored_objects(ns):
 
 
 def test_an_upgrade_from_the_first_release_disturbs_nothing_and_rollouts_go_on(
-    old_operator, ns, cluster, sandbox, minio, bucket, wire, pvc
+    old_operator, ns, cluster, sandbox, minio, bucket, minio_proxy, pvc
 ):
     # The first release serves three resources: from a bucket, from a PVC, and from inline files.
-    bucket.put({"config.pbtxt": CONFIG, "1/model.py": code(2), "2/model.py": code(3)})
-    set_secret(ns, "credentials", minio.keys(wire.url))
+    bucket.put({"config.pbtxt": CONFIG_PBTXT, "1/model.py": code(2), "2/model.py": code(3)})
+    ns.set_secret("credentials", minio.keys(minio_proxy.url))
     pvc.write({"m/1/model.py": code(2), "m/2/model.py": LOADS_ONCE_FIXED})
     source = {"uri": f"{bucket.uri}/m", "secretRef": {"name": "credentials"}}
     in_bucket = {"source": source, "version": 1, "config": warmup(), "checks": [check(2)]}
@@ -99,14 +88,14 @@ def test_an_upgrade_from_the_first_release_disturbs_nothing_and_rollouts_go_on(
         ns.model(manifest({"m": on_pvc}, name="stalled")),
         ns.model(manifest({"m": ensemble("member"), "member": model(2, 3, version=1)}, name="idle")),
     )
-    first_revisions = [each.ready()["currentRevision"] for each in resources]
-    restarts = [each.lives() for each in resources]
+    first_revisions = [each.wait_ready()["currentRevision"] for each in resources]
+    restarts = [each.restart_counts() for each in resources]
     assert running_code(cluster, old_operator.pods(), "operator") == {first_release.CODE_DIGEST}
 
     with paused.traffic() as first, stalled.traffic() as second, idle.traffic() as third:
         canary = {"steps": [{"pods": 1, "pause": True}]}
-        paused.patch(models={"m": {"version": 2, "checks": [check(3)]}}, rollout=canary).paused()
-        assert stalled.patch(models={"m": {"version": 2}}).stalled()["reason"] == "LoadFailed"
+        paused.patch(models={"m": {"version": 2, "checks": [check(3)]}}, rollout=canary).wait_paused()
+        assert stalled.patch(models={"m": {"version": 2}}).wait_stalled()["reason"] == "LoadFailed"
         candidates = [each.status()["updateRevision"] for each in (paused, stalled)]
         assert [each.answers() for each in resources] == [[2, 3], [2], [2]]
         before = [rollout_state(each) for each in resources], stored_objects(ns)
@@ -118,17 +107,17 @@ def test_an_upgrade_from_the_first_release_disturbs_nothing_and_rollouts_go_on(
         # A new generation that starts no rollout shows when the new controller has reconciled a resource.
         for each in resources:
             each.patch(service={"annotations": {"upgraded": "yes"}})
-        paused.paused()
-        assert stalled.stalled()["reason"] == "LoadFailed"
-        idle.ready()
+        paused.wait_paused()
+        assert stalled.wait_stalled()["reason"] == "LoadFailed"
+        idle.wait_ready()
         assert ([rollout_state(each) for each in resources], stored_objects(ns)) == before
 
         # Both rollouts go on, and end on the revisions that the first release computed.
         ns.tritonctl("rollout", "promote", "paused")
-        stalled.in_pod(stalled.pods()[0], "touch /tmp/fixed")
+        stalled.shell(stalled.pods()[0], "touch /tmp/fixed")
         stalled.annotate("retry", candidates[1])
-        paused.until(lambda state: condition(state, "Ready")["status"] == "True", "Ready")
-        assert [paused.status()["currentRevision"], stalled.ready()["currentRevision"]] == candidates
+        paused.wait_until(lambda state: is_true(state, "Ready"), "Ready")
+        assert [paused.status()["currentRevision"], stalled.wait_ready()["currentRevision"]] == candidates
         assert (paused.answers(), stalled.answers()) == ([3, 3], [3])
 
         # The old agents list and fetch files that did not exist before the upgrade, and stage trials of them.
@@ -137,23 +126,23 @@ def test_an_upgrade_from_the_first_release_disturbs_nothing_and_rollouts_go_on(
         paused.patch(models={"m": {"version": 3, "checks": [check(4)]}}, rollout=None)
         stalled.patch(models={"m": {"version": 3, "config": instances(2)}})
         idle.patch(models={"member": {"version": 2}})
-        good, pvc_status, _ = (each.ready() for each in resources)
+        good, pvc_status, _ = (each.wait_ready() for each in resources)
         assert pvc_status["models"]["m"] == {"versions": [3], "instances": 2}
         assert [each.answers() for each in resources] == [[4, 4], [4], [3]]
 
         # A bad change stalls on the last good revision, and both ways back work: an undo, and the earlier spec.
         bucket.put({"4/model.py": code(5)})
-        assert paused.patch(models={"m": {"version": 4}}).stalled()["reason"] == "CheckFailed"
+        assert paused.patch(models={"m": {"version": 4}}).wait_stalled()["reason"] == "CheckFailed"
         assert (paused.status()["currentRevision"], paused.answers()) == (good["currentRevision"], [4, 4])
         paused.patch(models={"m": {"version": 1, "checks": [check(2)]}})
         ns.tritonctl("rollout", "undo", "stalled", "--to-revision=1")
         stalled.from_now_on()
         idle.patch(models={"member": {"version": 1}})
-        assert [each.ready()["currentRevision"] for each in resources] == first_revisions
+        assert [each.wait_ready()["currentRevision"] for each in resources] == first_revisions
         assert [traffic.answers() for traffic in (first, second, third)] == [{2}] * 3
 
     assert first.failures + second.failures + third.failures == []
     assert 5 not in {reply.answer for reply in first.replies}
-    assert [each.lives() for each in resources] == restarts
+    assert [each.restart_counts() for each in resources] == restarts
     pods = [pod for each in resources for pod in each.pods()]
     assert running_code(cluster, pods, "agent") == {first_release.CODE_DIGEST}

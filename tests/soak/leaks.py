@@ -1,4 +1,4 @@
-"""What must not grow, read from processes that live through the whole run."""
+"""Detects leaks of memory, file descriptors and disk in the processes that run for the whole soak."""
 
 import statistics
 
@@ -10,21 +10,21 @@ _OF_TRITON = (
     f"{FIND_TRITON}; {_OF_PROCESS.format('$triton')}; du -skc /dev/shm /tmp /run/triton-operator | tail -1 | cut -f1"
 )
 
-# By how much the last third of the readings may lie above the first: a share, and an amount.
-LEEWAY = {"memory kB": (0.05, 2048), "descriptors": (0, 4), "disk kB": (0.05, 2048)}
+# By how much the last third of the readings may exceed the first: a fraction plus an absolute amount.
+TOLERANCE = {"memory kB": (0.05, 2048), "descriptors": (0, 4), "disk kB": (0.05, 2048)}
 
 
-def read(scene, leader, pod):
-    of_operator = scene.operator.kubectl("exec", leader["metadata"]["name"], "--", "sh", "-c", _OF_PROCESS.format(1))
+def read(state, leader, pod):
+    of_operator = state.operator.kubectl("exec", leader["metadata"]["name"], "--", "sh", "-c", _OF_PROCESS.format(1))
     texts = {
         "operator": of_operator,
-        "agent": scene.web.in_pod(pod, _OF_AGENT, container="agent"),
-        "Triton": scene.web.in_pod(pod, _OF_TRITON),
+        "agent": state.web.shell(pod, _OF_AGENT, container="agent"),
+        "Triton": state.web.shell(pod, _OF_TRITON),
     }
     return {
         (process, gauge): int(value)
         for process, text in texts.items()
-        for gauge, value in zip(LEEWAY, text.split(), strict=False)
+        for gauge, value in zip(TOLERANCE, text.split(), strict=False)
     }
 
 
@@ -35,5 +35,5 @@ def trends(readings):
         early, late = (
             statistics.median(each[process, gauge] for each in part) for part in (readings[:third], readings[-third:])
         )
-        share, amount = LEEWAY[gauge]
+        share, amount = TOLERANCE[gauge]
         yield f"{process}, {gauge}", early, late, late > early * (1 + share) + amount

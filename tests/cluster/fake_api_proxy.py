@@ -1,4 +1,4 @@
-"""A fake front for the real API server. It records requests, and can answer one itself or sit on it."""
+"""Injects faults between a real operator process and the real API server."""
 
 import json
 import subprocess
@@ -22,19 +22,21 @@ class Request:
     at: float
 
     @property
-    def is_work(self):
+    def is_reconcile_request(self):
         return "/leases" not in self.path and "watch=true" not in self.path
 
 
-class FakeFront(ThreadingHTTPServer):
+class FakeApiProxy(ThreadingHTTPServer):
+    """A proxy for the API server that records requests, and can answer one itself or delay the real answer."""
+
     request_queue_size = 256
 
-    def __init__(self, real):
+    def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests = []
-        self.instead = lambda _: None  # a status and headers to answer with
-        self.before_each_piece = lambda _: None  # of the real answer
-        self.real = real
+        self.override = lambda _: None  # It may return a status and headers to answer with.
+        self.before_each_chunk = lambda _: None  # It is called before each chunk of the real answer is sent.
+        self.upstream = upstream
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
@@ -43,7 +45,7 @@ class FakeFront(ThreadingHTTPServer):
 
     @contextmanager
     def operator(self, folder, namespace, name, *args):
-        """A real operator in a process of its own, behind this front."""
+        """Run a real operator in a process of its own, which reaches the API server through this proxy."""
         kubeconfig = {
             "current-context": "c",
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
@@ -57,43 +59,48 @@ class FakeFront(ThreadingHTTPServer):
         command = [sys.executable, "-m", "triton_operator", "--agent-image=none", *where, *args]
         with subprocess.Popen(command, env={"KUBECONFIG": str(folder / name), "POD_NAME": name}) as process:
             try:
-                running = Running(process, port)
-                eventually(lambda: running.page("/readyz").startswith("ok"), f"{name} to be ready")
+                running = OperatorProcess(process, port)
+                eventually(lambda: running.get("/readyz").startswith("ok"), f"{name} to be ready")
                 yield running
             finally:
                 process.kill()
 
 
 @dataclass(frozen=True)
-class Running:
+class OperatorProcess:
+    """An operator that runs on the host."""
+
     process: subprocess.Popen
     port: int
 
-    def page(self, path):
+    def get(self, path):
+        """The body of one of its HTTP endpoints, preceded by the status code unless that is 200."""
         with suppress(urllib3.exceptions.HTTPError):
             answer = urllib3.request("GET", f"http://127.0.0.1:{self.port}{path}", retries=False)
             return f"{'' if answer.status == 200 else answer.status}{answer.data.decode()}"
         return ""
 
     @property
-    def leads(self):
-        return "\ntriton_operator_leader 1" in self.page("/metrics")
+    def is_leader(self):
+        return "\ntriton_operator_leader 1" in self.get("/metrics")
 
 
 class _Handler(BaseHTTPRequestHandler):
     def _answer(self):
-        front, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        front.requests.append(request := Request(self.command, self.path, time.monotonic()))
-        if made_up := front.instead(request):
-            self._begin(*made_up)
+        proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy.requests.append(request := Request(self.command, self.path, time.monotonic()))
+        if answer := proxy.override(request):
+            self._begin(*answer)
             return
         headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
         with suppress(OSError, urllib3.exceptions.HTTPError), urllib3.PoolManager(retries=False) as pool:
-            real = pool.request(self.command, front.real + self.path, body=body, headers=headers, preload_content=False)
-            self._begin(real.status, {"Content-Type": real.headers["Content-Type"]})
-            while piece := real.read1():
-                front.before_each_piece(request)
-                self.wfile.write(piece)
+            response = pool.request(
+                self.command, proxy.upstream + self.path, body=body, headers=headers, preload_content=False
+            )
+            self._begin(response.status, {"Content-Type": response.headers["Content-Type"]})
+            while chunk := response.read1():
+                proxy.before_each_chunk(request)
+                self.wfile.write(chunk)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _answer  # noqa: N815
 

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 import urllib3
 
 from tests.cluster.harness import eventually
-from tests.cluster.operator import Operator, writes
+from tests.cluster.operator import Operator, count_writes
 
-IDLE = 120  # seconds: two censuses, and four looks at every server
+IDLE = 120  # These seconds cover two resyncs, and four polls of every server.
 RESTARTS = 5
 
 
-class Api:
-    """Through `kubectl proxy`, since a kubectl for each request would take longer than what is measured."""
+class ApiClient:
+    """A client that uses `kubectl proxy`, since a kubectl for each request would take longer than what is measured."""
 
     def __init__(self, root):
         self._root, self._pool = root, urllib3.PoolManager(maxsize=8)
@@ -38,53 +38,57 @@ class Api:
             yield (json.loads(line)["object"] for line in stream)
 
 
-def each(work, items):
+def in_parallel(work, items):
     with ThreadPoolExecutor(4) as threads:
         return list(threads.map(work, items))
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProcessUsage:
+    """A process's CPU seconds and memory at one moment."""
+
     at: float
     cpu: float
     megabytes: float
     peak: float
 
 
-class Measured(Operator):
+class MeasuredOperator(Operator):
+    """The installed operator, with readings of its CPU time, memory and writes."""
+
     def read(self):
         stat, *status = self.kubectl(
             "exec", f"deployment/{self.name}", "--", "cat", "/proc/1/stat", "/proc/1/status"
         ).splitlines()
         ticks = sum(map(int, stat.rpartition(")")[2].split()[11:13]))
         sizes = {line.split(":")[0]: int(line.split()[1]) * 1024 / 1e6 for line in status if line.startswith("Vm")}
-        return Reading(time.monotonic(), ticks / os.sysconf("SC_CLK_TCK"), sizes["VmRSS"], sizes["VmHWM"])
+        return ProcessUsage(time.monotonic(), ticks / os.sysconf("SC_CLK_TCK"), sizes["VmRSS"], sizes["VmHWM"])
 
-    def await_quiet(self):
-        def is_quiet():
+    def wait_until_idle(self):
+        def is_idle():
             before = self.read()
             time.sleep(3)
             return self.read().cpu - before.cpu < 0.1
 
         self.leader()
-        eventually(is_quiet, "the operator to come to rest")
+        eventually(is_idle, "the operator to be idle")
         return self.read()
 
     def restart(self):
-        """The new process once it is at rest, and the writes that it has made."""
-        before = writes(self.cluster)
+        """Restart it, and return the new process's usage once it is idle, and the number of its writes."""
+        before = count_writes(self.cluster)
         self.kubectl("delete", "pod", self.leader()["metadata"]["name"])
-        self.settle()
-        return self.await_quiet(), writes(self.cluster) - before
+        self.wait_rolled_out()
+        return self.wait_until_idle(), count_writes(self.cluster) - before
 
     def restarts(self):
-        """The median CPU seconds of several, which vary by as much as 100 resources cost; and all their writes."""
+        """The median CPU seconds of several restarts, and all their writes. Single restarts vary too much."""
         readings, written = zip(*(self.restart() for _ in range(RESTARTS)), strict=True)
         return statistics.median(reading.cpu for reading in readings), sum(written)
 
     def idle(self):
         """Its share of a core, its writes, and its last reading."""
-        before, first = writes(self.cluster), self.read()
+        before, first = count_writes(self.cluster), self.read()
         time.sleep(IDLE)
         last = self.read()
-        return (last.cpu - first.cpu) / (last.at - first.at), writes(self.cluster) - before, last
+        return (last.cpu - first.cpu) / (last.at - first.at), count_writes(self.cluster) - before, last

@@ -13,8 +13,8 @@ for name, text in json.load(sys.stdin).items():
 """
 
 
-class Claim:
-    """From the default StorageClass; on a cluster without one, such as the sandbox, a folder on the node."""
+class Pvc:
+    """A PVC with a pod that writes to it. Without a StorageClass, as in the sandbox, it is a folder on the node."""
 
     def __init__(self, ns, name="models"):
         self.ns, self.name, self._volume = ns, name, None

@@ -6,9 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.cluster.harness import INTERRUPTIBLE, PATIENCE, TRITONCTL, eventually
+from tests.cluster.harness import INTERRUPTIBLE, TIMEOUT, TRITONCTL, eventually
 from tests.cluster.models import code, config, ensemble, instances, manifest, model, tensor
-from tests.cluster.test_tritonctl import refusal
 
 WORDS = """\
 import numpy as np, triton_python_backend_utils as pb
@@ -81,13 +80,15 @@ def test_status(ns, tmp_path):
 
     assert [(len(pod["models"]), pod["sharedMemory"]) for pod in status(forwarder)["pods"]] == [(2, None)] * 2
     assert all("pods/portforward" in pod["error"] for pod in status(viewer)["pods"])
-    assert "pods/portforward" in refusal(ns, "infer", "web", "m", viewer)
+    assert "pods/portforward" in ns.tritonctl_error("infer", "web", "m", viewer)
 
-    command = ["timeout", str(PATIENCE), *INTERRUPTIBLE, "status", "-n", ns.name, "--watch", "-o", "json"]
+    command = ["timeout", str(TIMEOUT), *INTERRUPTIBLE, "status", "-n", ns.name, "--watch", "-o", "json"]
     with subprocess.Popen(command, env=ns.cluster.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as watching:
         readings = (json.loads(line)["items"][0] for line in watching.stdout)
         assert next(readings)["rollout"] is None
-        web.patch(models={"m": {"version": 2}}, rollout={"steps": [{"pods": 1, "pause": True}, {"pods": 2}]}).paused()
+        web.patch(
+            models={"m": {"version": 2}}, rollout={"steps": [{"pods": 1, "pause": True}, {"pods": 2}]}
+        ).wait_paused()
         next(each for each in readings if [p["models"][-1]["version"] for p in each["pods"] if p["models"]] == [2, 1])
         watching.send_signal(signal.SIGINT)
         assert b"Traceback" not in watching.communicate()[1]
@@ -128,15 +129,15 @@ def test_infer_and_completion(ns, tmp_path):
     (tmp_path / "top.json").write_text(json.dumps(top))
     assert infer("m", "-f", tmp_path / "top.json") == [["6.000000:1"]]
     (tmp_path / "huge.json").write_text(json.dumps({"inputs": [given | {"data": [1, 1e300]}]}))
-    assert "1e+300, which is no FP32" in refusal(ns, "infer", "web", "m", "-f", tmp_path / "huge.json")
+    assert "1e+300, which is no FP32" in ns.tritonctl_error("infer", "web", "m", "-f", tmp_path / "huge.json")
 
-    assert "It has: m, words" in refusal(ns, "infer", "web", "n")
-    assert "It has: 1, 2" in refusal(ns, "infer", "web", "m", "--version=7")
-    assert "too much" in refusal(ns, "infer", "web", "m", "--shape=IN:4,300000")
+    assert "It has: m, words" in ns.tritonctl_error("infer", "web", "n")
+    assert "It has: 1, 2" in ns.tritonctl_error("infer", "web", "m", "--version=7")
+    assert "too much" in ns.tritonctl_error("infer", "web", "m", "--shape=IN:4,300000")
     (tmp_path / "short.json").write_text(
         '{"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 2], "data": [1]}]}'
     )
-    assert "shape [1, 2] takes 2" in refusal(ns, "infer", "web", "m", "-f", tmp_path / "short.json")
+    assert "shape [1, 2] takes 2" in ns.tritonctl_error("infer", "web", "m", "-f", tmp_path / "short.json")
 
     def kubectl(*args):
         env = ns.cluster.env | {"PATH": f"{Path(TRITONCTL).parent}{os.pathsep}{ns.cluster.env['PATH']}"}

@@ -14,23 +14,17 @@ def history(ns):
     return json.loads(ns.tritonctl("rollout", "history", "web", "-o", "json").stdout)
 
 
-def refusal(ns, *args):
-    done = ns.tritonctl(*args, check=False)
-    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done
-    return done.stderr
-
-
 def test_wait_retry_promote_and_undo(ns):
-    assert "there is no InferenceModel web" in refusal(ns, "wait", "web")
+    assert "there is no InferenceModel web" in ns.tritonctl_error("wait", "web")
     web = ns.model(manifest({"m": model(2)}))
     assert ns.tritonctl("wait", "im/web").stdout.splitlines()[-1].startswith("Ready: 1 of 1 pods serve")
-    lives = web.lives()
-    assert "nothing to promote" in refusal(ns, "rollout", "promote", "web")
-    assert "nothing to retry" in refusal(ns, "rollout", "retry", "web")
+    restarts = web.restart_counts()
+    assert "nothing to promote" in ns.tritonctl_error("rollout", "promote", "web")
+    assert "nothing to retry" in ns.tritonctl_error("rollout", "retry", "web")
 
-    # A failure, which a retry mends.
+    # A failure, which a retry fixes.
     web.apply(manifest({"m": model(code(3, on_load=FAILS_ONCE))}))
-    assert "ZeroDivisionError" in refusal(ns, "wait", "web")
+    assert "ZeroDivisionError" in ns.tritonctl_error("wait", "web")
     assert "ZeroDivisionError" in history(ns)[-1]["cause"]
     ns.tritonctl("rollout", "retry", "web")
     ns.tritonctl("wait", "web")
@@ -49,7 +43,7 @@ def test_wait_retry_promote_and_undo(ns):
             assert f"past step {step}" in ns.tritonctl("rollout", "promote", "web").stdout
         assert waiting.stdout.readlines()[-1].startswith("Ready:")
     assert waiting.returncode == 0
-    web.patch(rollout={"steps": None, "loadTimeout": "5m"}).ready()
+    web.patch(rollout={"steps": None, "loadTimeout": "5m"}).wait_ready()
 
     # Undoing drops the added model, and keeps what belongs to no revision.
     before = ns.get("im", "web")["spec"]
@@ -62,19 +56,19 @@ def test_wait_retry_promote_and_undo(ns):
 
     first = history(ns)[0]
     ns.tritonctl("rollout", "undo", "web", "--to-revision=1")
-    assert web.from_now_on().ready()["currentRevision"] == first["id"]
+    assert web.from_now_on().wait_ready()["currentRevision"] == first["id"]
     assert web.answers() == [2]
-    assert web.lives() == lives
+    assert web.restart_counts() == restarts
 
 
-def test_history_keeps_ten_and_always_last_good(ns):
+def test_history_keeps_ten_revisions_and_always_the_last_good_one(ns):
     def version(number):
         return model(2, config=config(parameters={"n": {"string_value": str(number)}}))
 
     web = ns.serve(manifest({"m": version(1)}))
-    good = web.apply(manifest({"m": version(2)})).ready()["currentRevision"]
+    good = web.apply(manifest({"m": version(2)})).wait_ready()["currentRevision"]
     for number in range(3, 13):
-        web.apply(manifest({"m": model(f"raise ValueError('number {number}')")})).stalled()
+        web.apply(manifest({"m": model(f"raise ValueError('number {number}')")})).wait_stalled()
 
     kept = history(ns)
     assert [each["number"] for each in kept] == [2, *range(4, 13)]
@@ -83,7 +77,7 @@ def test_history_keeps_ten_and_always_last_good(ns):
     header, *rows = ns.tritonctl("rollout", "history", "web").stdout.splitlines()
     assert header.split() == ["REVISION", "ID", "CREATED", "OUTCOME", "MODELS", "NOTE"]
     assert [row.split()[3] for row in rows] == ["Succeeded", *["Failed"] * 9]
-    assert "has no revision 1" in refusal(ns, "rollout", "undo", "web", "--to-revision=1")
+    assert "has no revision 1" in ns.tritonctl_error("rollout", "undo", "web", "--to-revision=1")
 
     ns.tritonctl("rollout", "undo", "web")
-    assert web.from_now_on().ready()["currentRevision"] == good
+    assert web.from_now_on().wait_ready()["currentRevision"] == good
