@@ -7,6 +7,8 @@ import pytest
 import triton_sandbox
 from tests.stores.servers import Minio
 
+pytest.register_assert_rewrite("tests.fakes")
+
 WAS_UP = pytest.StashKey[bool]()
 
 

@@ -1,0 +1,157 @@
+"""A fake agent. It follows the real protocol, but its disk is a dictionary and a model's files are one line of code."""
+
+import json
+from functools import lru_cache
+from typing import NamedTuple
+
+from tests.fakes.specs import LISTINGS
+from triton_operator.api.base import digest
+from triton_operator.protocol.agent_status import LISTING_PATH, STATUS_PATH, AgentStatus, FetchFailure, ListingResult
+from triton_operator.protocol.contents import artifact_files, assemble
+from triton_operator.protocol.manifest import (
+    CONTROL_KEY,
+    MANIFEST_KEY,
+    QUERIES_KEY,
+    Assignment,
+    Layout,
+    Manifest,
+    secret_digest,
+)
+
+FETCH_TIME = 0.02
+RETRY_TIME = 1
+
+NOT_MOUNTED = FetchFailure(reason="SourceMissing", message="the PVC is not mounted")
+
+
+class Volume(NamedTuple):
+    """The contents of the pod's projected volume."""
+
+    files: dict
+    secret: dict
+    assignment: Assignment
+
+
+@lru_cache(maxsize=64)
+def _parse_manifest(text):
+    return Manifest.model_validate_json(text), digest(text)
+
+
+class FakeAgent:
+    """One pod's sidecar, which lays out /models, lists sources and answers the readiness probe."""
+
+    def __init__(self, pod_name, template_id, pvcs):
+        self._pod_name, self._template_id, self._pvcs = pod_name, template_id, pvcs
+        self.outage = None  # A test sets this to a FetchFailure, to make the sources unavailable.
+        self.volume, self.layout = Volume({}, {}, Assignment()), Layout()
+        self.boot, self.serial, self.failures = "", 0, {}
+        self._manifest, self._manifest_digest, self._secret_digest = Manifest(), "", None
+        self._store, self._configs, self._listing, self._required = {}, {}, None, None
+        self._status = b""
+
+    def read(self, volume):
+        """A ConfigMap that someone has damaged is ignored."""
+        key, queries = volume.secret.get(CONTROL_KEY), json.loads(volume.secret.get(QUERIES_KEY, "{}"))
+        self._secret_digest = secret_digest(key, queries) if key else ""
+        try:
+            self._manifest, self._manifest_digest = _parse_manifest(volume.files[MANIFEST_KEY])
+        except (KeyError, ValueError):
+            return
+        self.volume = volume
+
+    def prepare_start(self, boot):
+        """Lays out the last good revision for a new run of Triton, if its files are there."""
+        layout = self._layout_in(self._manifest.start) or Layout()
+        if not self._manifest_digest or not self._has(layout):
+            return False
+        self.boot, self._required = boot, None
+        self._place(layout)
+        return True
+
+    def follow(self, triton):
+        """Does what the volume asks for. Returns the seconds after which to go on, or None if all is done."""
+        assignment, target = self.volume.assignment, None
+        if triton and assignment.boot == self.boot and assignment.layout != self.layout.id:
+            target = self._manifest.layouts.get(assignment.layout)
+        if target and self._has(target):
+            assert not triton.jobs, f"the disk of {self._pod_name} changed during a load"
+            self._place(target)
+        stored = len(self._store)
+        self._fetch([target, self._layout_in(self._manifest.start), self._layout_in(self._manifest.prefetch)])
+        self._list_sources()
+        if triton and (assignment.boot != self.boot or assignment.layout == self.layout.id):
+            self.serial = assignment.serial
+        self._publish_status()
+        if self.failures or (self._listing and self._listing.failure):
+            return RETRY_TIME
+        return FETCH_TIME if len(self._store) > stored else None
+
+    def get(self, path):
+        """The body of the response, or None for 404."""
+        if path == LISTING_PATH and self._listing:
+            return self._listing.model_dump_json(by_alias=True).encode()
+        return self._status if path == STATUS_PATH else None
+
+    def read_model(self, name):
+        """What Triton finds on the disk: the model's folder, the text of its config, and the code of each artifact."""
+        folder = self.layout.folder(name)
+        return folder, folder and self._configs[folder.config], self._store
+
+    def is_ready(self, triton):
+        """A pod becomes ready with its whole layout, and stays ready while the models that it had then are."""
+        folders = [folder for folder in self.layout.folders if not folder.hidden]
+        if triton is None or not folders or self.layout.unready:
+            return False
+        ready = triton.ready_models()
+        if all(number in ready.get(folder.name, ()) for folder in folders for number in folder.versions):
+            self._required = [folder.name for folder in folders]
+        return self._required is not None and all(model in ready for model in self._required)
+
+    def _layout_in(self, by_template):
+        return self._manifest.layouts.get(by_template.get(self._template_id))
+
+    def _has(self, layout):
+        return self._store.keys() >= set(layout.artifacts())
+
+    def _place(self, layout):
+        self.layout, self._configs = layout, self.volume.files
+        if self._required is not None:
+            self._required = None if layout.unready else [model for model in self._required if layout.folder(model)]
+
+    def _failure_of(self, locations):
+        if any(location.pvc not in self._pvcs for location in locations):
+            return NOT_MOUNTED
+        return self.outage if locations else None
+
+    def _fetch(self, layouts):
+        self.failures = {}
+        for key in (key for layout in layouts if layout for key in layout.artifacts() if key not in self._store):
+            artifact = self._manifest.artifacts[key]
+            specs = [self._manifest.artifact_specs[each] for each in artifact.artifact_specs]
+            if spec := next((each for each in specs if not self._failure_of(each.locations())), None):
+                file = artifact_files(assemble(spec, LISTINGS, self.volume.files), artifact.folder).get("model.py")
+                self._store[key] = (file.file_version or self.volume.files[file.path]) if file else "nothing"
+            else:
+                self.failures[key] = self.outage or NOT_MOUNTED
+
+    def _list_sources(self):
+        request = self._manifest.listing_request
+        if request is None or request.id != self.volume.assignment.listing_request:
+            self._listing = None
+        elif failure := self._failure_of(request.locations):
+            self._listing = ListingResult(id=request.id, failure=failure)
+        else:
+            self._listing = ListingResult(id=request.id, listings=LISTINGS)
+
+    def _publish_status(self):
+        status = AgentStatus(
+            manifest=self._manifest_digest,
+            serial=self.serial,
+            boot=self.boot,
+            layout=self.layout,
+            listed_request=self._listing.id if self._listing else "",
+            fetched=len(self._store),
+            failures=self.failures,
+            secret=self._secret_digest,
+        )
+        self._status = status.model_dump_json(by_alias=True).encode()

@@ -1,0 +1,244 @@
+"""The project's promises, judged by what the fake servers really serve and by what the user really asked for."""
+
+import json
+import math
+from typing import NamedTuple
+
+from tests.fakes.agent import NOT_MOUNTED
+from tests.fakes.specs import ENSEMBLE, MODEL, Spec, behavior_of
+from triton_operator.api import names
+from triton_operator.api.base import pod_count
+from triton_operator.kube.kinds import CONFIG_MAP, CONTROLLER_REVISION
+from triton_operator.protocol.manifest import MANIFEST_KEY
+
+MAX_STATUS_AGE = 15  # How long the status may lag behind the pods, while nothing hinders the operator.
+
+
+class ServedModel(NamedTuple):
+    """A ready model on one pod. The code and the instances are those of its highest version."""
+
+    versions: tuple
+    code: str
+    instances: int
+
+
+class PodSnapshot(NamedTuple):
+    """One pod at one moment. `boot` and `models` are empty while Triton does not run."""
+
+    image: str
+    boot: str
+    healthy: bool
+    ready: bool
+    models: dict
+
+    @staticmethod
+    def of(pod):
+        models = {
+            name: ServedModel(tuple(versions), pod.triton.code_of(name), versions[max(versions)].instances)
+            for name, versions in (pod.triton.ready_models() if pod.triton else {}).items()
+        }
+        return PodSnapshot(pod.image, pod.agent.boot if pod.triton else "", pod.healthy, pod.ready, models)
+
+    def serves(self, spec):
+        """Lower versions may be there too, for clients that pin them, and more instances, from the autoscaler."""
+        if self.models.keys() != {*spec.models, *[ENSEMBLE] * bool(spec.ensemble)} or self.image != spec.image:
+            return False
+        if spec.ensemble and self.models[ENSEMBLE].code != spec.models[MODEL].code:
+            return False
+        served = [(self.models[name], model) for name, model in spec.models.items()]
+        return all(
+            (max(found.versions), found.code) == (model.version, model.code)
+            and (found.instances >= model.instances if spec.autoscaling else found.instances == model.instances)
+            for found, model in served
+        )
+
+
+class Snapshot(NamedTuple):
+    """A resource's spec, and the PodSnapshots of its pods that are not terminating, by name."""
+
+    spec: Spec
+    pods: dict
+
+    @property
+    def ready(self):
+        return [pod for pod in self.pods.values() if pod.ready]
+
+
+class Invariants:
+    """Checks one InferenceModel after every event in the cluster, and after every write of the operator's."""
+
+    def __init__(self, cluster, resource):
+        self._cluster, self._resource = cluster, resource
+        self._history = [(-math.inf, Snapshot(resource.spec, {}))]
+        self._specs = {}  # by revision
+        self._last_good, self._start_revisions, self._min_ready = "", {""}, 0
+        self._unchecked_code, self._next_status_check = set(), None
+
+    def allow_wrong_answers(self, code):
+        self._unchecked_code.add(code)
+
+    def _recent(self, since=None):
+        """The states that the operator may have seen. Unless something has held it up, that is only the present."""
+        self.check_pods()
+        since = (self._cluster.operator.observing_since if since is None else since) - self._cluster.api.watch_delay
+        ends = [*(began for began, _ in self._history[1:]), math.inf]
+        return [snapshot for (_, snapshot), ended in zip(self._history, ends, strict=True) if ended >= since - 1e-6]
+
+    def check_pods(self):
+        spec, pods, before = self._resource.spec, self._resource.pods, self._history[-1][1]
+        for pod in pods:
+            assert not (pod.agent and NOT_MOUNTED in pod.agent.failures.values()), f"{pod} needs a PVC that it lacks"
+        self._unchecked_code |= {model.code for name, model in spec.models.items() if not spec.is_checked(name)}
+        if (snapshot := Snapshot(spec, {pod.name: PodSnapshot.of(pod) for pod in pods})) == before:
+            return
+        self._history.append((self._cluster.now, snapshot))
+        for pod in pods:
+            self._check_pod(pod, before.pods.get(pod.name), snapshot.pods[pod.name])
+        self._next_status_check = self._next_status_check or self._cluster.clock.call_later(
+            MAX_STATUS_AGE, self._check_status_is_recent
+        )
+
+    def check_write(self, write):
+        resource = self._resource
+        match write.kind, write.verb:
+            case names.KIND, _ if write.name == resource.name:
+                self._check_new_status(resource.status)
+            case "ConfigMap", _ if write.name == names.config_map(resource.name):
+                # It is written before the status, so it may already name a candidate that has just succeeded.
+                attempt = resource.attempt
+                self._start_revisions = {self._last_good, *([attempt.revision] if attempt else ())}
+            case "Deployment", _ if write.name == resource.name:
+                self._min_ready = min(_min_ready(snapshot.spec) for snapshot in self._recent())
+            case "Pod" | "Triton", _:
+                for pod in resource.all_pods:
+                    if pod.name == write.name:
+                        self._check_pod_write(pod, write)
+
+    # A change costs no request, and a bad change never replaces a good one.
+
+    def _check_pod(self, pod, before, now):
+        if not now.boot:
+            return  # A model that kills Triton takes its pod out until the restart, and nothing can prevent that.
+        if before is None or before.boot != now.boot:
+            self._check_start(pod, now)
+        elif self._last_good:
+            assert now.healthy or not before.healthy, f"the operator made {pod} unready"
+        for name, model in now.models.items() if now.ready else ():
+            is_preventable = behavior_of(model.code) == "wrong" and model.code not in self._unchecked_code
+            assert not is_preventable or name.startswith("trial-"), f"clients of {pod} get wrong answers from {name}"
+
+    def check_rolling_update(self):
+        if self._last_good:
+            assert sum(pod.ready for pod in self._resource.pods) >= self._min_ready, "too few pods are left"
+
+    def _check_pod_write(self, pod, write):
+        continues_a_load = write.kind == "Triton" and pod.triton.job_ended_at is not None
+        if not (continues_a_load and pod.triton.job_ended_at >= self._cluster.operator.observing_since):
+            assert not all(each.spec.suspend for each in self._recent()), f"{write}, though the resource is suspended"
+        if write.verb == "delete":
+            # Only a restart ends a hung load. That may cost one pod beyond maxUnavailable, but never two.
+            is_stuck = any(behavior_of(code) == "stuck" for code in self._code_ever_on(pod))
+            assert pod.triton is None or pod.triton.jobs or is_stuck, f"{pod} was deleted, though nothing hangs on it"
+            others = [each for each in self._resource.all_pods if each.is_terminating and each is not pod]
+            assert not (pod.ready and others), f"{pod} was deleted while it was ready and {others} were terminating"
+
+    def _code_ever_on(self, pod):
+        seen = (snapshot.pods[pod.name] for _, snapshot in self._history if pod.name in snapshot.pods)
+        return {model.code for each in seen for model in each.models.values()}
+
+    def _check_success(self, revision):
+        spec = self._resource.spec
+        assert revision == self._resource.status.update_revision, "the new last good revision is not the spec's"
+        assert not spec.faults(), f"a bad revision became the last good one: {spec.faults()}"
+        pods = [pod for snapshot in self._recent() for pod in snapshot.pods.values()]
+        assert any(pod.serves(spec) for pod in pods), "no pod serves the new last good revision"
+
+    # Serving does not need the operator.
+
+    def _check_start(self, pod, snapshot):
+        api, name, namespace = self._cluster.api, self._resource.name, self._resource.namespace
+        config_map = api.get(CONFIG_MAP, names.config_map(name), namespace)
+        if config_map is None or pod.agent.volume.files != config_map["data"]:
+            return  # It starts on an earlier last good revision, and the fake has checked that this loads.
+
+        def is_start_on(revision):
+            stored = api.get(CONTROLLER_REVISION, names.controller_revision(name, revision), namespace)
+            if stored is None and pod.template_id in json.loads(config_map["data"][MANIFEST_KEY])["start"]:
+                return revision in self._specs and snapshot.serves(self._specs[revision])
+            if stored and stored["data"]["template"]["id"] == pod.template_id:
+                return snapshot.serves(self._specs[revision]) and snapshot.healthy
+            return not snapshot.models
+
+        assert any(map(is_start_on, self._start_revisions)), f"{pod} did not start on the last good revision"
+
+    # The status is what the servers said.
+
+    def _check_new_status(self, status):
+        self._check_conditions(status)
+        if status.condition("Ready").reason == "Unreadable":
+            return  # The rest of the status is left as it was.
+        self._specs[status.update_revision] = self._resource.spec
+        if status.current_revision != self._last_good:
+            self._check_success(status.current_revision)
+            self._last_good = status.current_revision
+        if not (self._resource.spec.suspend or self._cluster.api.has_faults):
+            self._start_revisions = {self._last_good}
+        _check_status(status, self._resource.spec, self._recent())
+
+    def _check_conditions(self, status):
+        """kstatus takes a resource with neither Reconciling nor Stalled for finished."""
+        generations = {status.observed_generation, *(each.observed_generation for each in status.conditions)}
+        assert generations == {self._resource.generation}
+        verdicts = [kind for kind in ("Ready", "Reconciling", "Stalled") if status.is_true(kind)]
+        assert len(verdicts) == 1 or (self._resource.spec.suspend and not verdicts), verdicts
+        assert status.is_true("Reconciling") or not status.is_true("Paused")
+
+    def _check_status_is_recent(self):
+        self._next_status_check, cluster, since = None, self._cluster, self._cluster.now - MAX_STATUS_AGE
+        if max(cluster.operator.active_since, cluster.api.last_fault_at, cluster.operator.waiting_until) < since:
+            self._check_stored_status(self._recent(since))
+
+    def _check_stored_status(self, snapshots):
+        resource = self._resource
+        if resource.is_observed and resource.reason != "Unreadable":
+            _check_status(resource.status, resource.spec, snapshots)
+
+    # Every run ends in an idle state.
+
+    def check_idle(self):
+        resource, status = self._resource, self._resource.status
+        assert resource.is_observed, "the operator has not seen the latest spec"
+        self._check_stored_status(self._recent())
+        attempt, lacks_gpus = resource.attempt, not all(pod.is_scheduled for pod in resource.pods)
+        if attempt and attempt.failure and status.current_revision and not (resource.spec.suspend or lacks_gpus):
+            pods, good = self._history[-1][1].pods.values(), self._specs[status.current_revision]
+            assert _is_enough(len(pods), resource.spec)
+            assert all(pod.ready and pod.serves(good) for pod in pods), "stalled, but not on the last good revision"
+
+
+def _min_ready(spec):
+    return spec.replicas - pod_count(spec.rollout.get("maxUnavailable", 0), spec.replicas)
+
+
+def _is_enough(count, spec):
+    return count >= spec.replicas if spec.autoscaling else count == spec.replicas
+
+
+def _check_status(status, spec, snapshots):
+    """Each claim of the status must be true of one of the snapshots."""
+    counts = [(len(snapshot.pods), len(snapshot.ready)) for snapshot in snapshots]
+    assert (status.replicas, status.ready_replicas) in counts, f"the status miscounts the pods, which were {counts}"
+    assert status.is_true("Available") == (status.ready_replicas > 0)
+    ready = [pod for snapshot in snapshots for pod in snapshot.ready]
+    for name, model in status.models.items():
+        served = {number for pod in ready if name in pod.models for number in pod.models[name].versions}
+        assert set(model.versions) <= served, f"the status has {name} {model.versions}, and ready pods serve {served}"
+        assert not name.startswith("trial-")
+    if status.is_true("Ready"):
+        assert any(_is_served(spec, snapshot) for snapshot in snapshots), "Ready, but the pods do not serve the spec"
+
+
+def _is_served(spec, snapshot):
+    """The autoscaler's pods may come and go meanwhile."""
+    is_complete = _is_enough(len(snapshot.ready), spec) and (spec.autoscaling or len(snapshot.pods) == spec.replicas)
+    return is_complete and all(pod.serves(spec) for pod in snapshot.ready)

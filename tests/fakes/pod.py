@@ -1,0 +1,229 @@
+"""A fake server pod and its kubelet, which starts the containers, refreshes the volume late, and probes readiness."""
+
+import base64
+
+from tests.fakes.agent import FakeAgent, Volume
+from tests.fakes.triton import FakeTriton
+from triton_operator.api import names
+from triton_operator.api.base import seconds, timestamp
+from triton_operator.kube.kinds import CONFIG_MAP, POD, SECRET
+from triton_operator.protocol.manifest import CONTROL_KEY, Assignment
+
+# Delays in seconds. Where there are several, a cluster with a seed chooses among them.
+START_DELAYS = (0.5, 1, 2)  # of a container
+SYNC_DELAYS = (0.01, 0.01, 0.01, 1, 3)  # from a change of the pod's annotations to its volume
+SYNC_PERIOD = 20
+STALE_SYNCS = (False, False, False, False, True)  # whether a sync still finds the ConfigMap of the last one
+READY_DELAYS = (0, 0.2, 1)
+UNREADY_DELAY = 4  # Several probes must fail.
+
+NO_GPU = (
+    "0/3 nodes are available: 3 Insufficient nvidia.com/gpu. preemption: 0/3 nodes are available:"
+    " 3 No preemption victims found for incoming pod."
+)
+
+
+class FakePod:
+    """One pod of a Deployment. `agent` and `triton` are None while those containers do not run."""
+
+    def __init__(self, api, clock, body, replica_set, address):
+        self._api, self._clock = api, clock
+        self.body, self.replica_set, self.address = body, replica_set, address
+        metadata, container = body["metadata"], body["spec"]["containers"][0]
+        self.name, self.namespace, self.labels = metadata["name"], metadata["namespace"], metadata["labels"]
+        self.image, self.template_id = container["image"], self.labels[names.TEMPLATE]
+        self.agent = self.triton = None
+        self.is_scheduled = self.is_evicted = self.is_terminating = False
+        self.healthy = False  # whether a readiness probe would pass now
+        self.ready = False  # whether the pod takes traffic
+        self.silent_until = {}  # by port
+        self._timers, self._annotations, self._volume_held_until = {}, metadata.get("annotations"), 0
+        self._boots, self._last_exit, self._agent_started_at = 0, None, None
+        self._container_state = {"waiting": {"reason": "PodInitializing"}}
+
+    def __repr__(self):
+        return f"<pod {self.name}>"
+
+    @property
+    def is_active(self):
+        return not (self.is_terminating or self.is_evicted)
+
+    @property
+    def uses_gpu(self):
+        return self.is_scheduled and not self.is_evicted
+
+    @property
+    def assignment(self):
+        return Assignment.model_validate_json((self._annotations or {}).get(names.ASSIGNMENT, "{}"))
+
+    # Faults that a test can inject.
+
+    def delete(self):
+        self._api.delete(POD, self.name, self.namespace)
+
+    def evict(self, message="The node was low on resource: memory."):
+        self.is_evicted = True
+        self._stop()
+        self._set_status({"phase": "Failed", "reason": "Evicted", "message": message})
+
+    def kill_triton(self, reason="Error"):
+        if self.triton:
+            self.triton.kill()
+            self._exit(reason)
+            self._after("triton", self._clock.choose(START_DELAYS), self._start_triton)
+
+    def silence(self, duration, ports=(names.GRPC_PORT,)):
+        """The operator's calls to these ports wait for so long, or time out. The kubelet's probes still pass."""
+        self.silent_until |= dict.fromkeys(ports, self._clock.now + duration)
+
+    def hold_volume(self, duration):
+        """The kubelet refreshes the volume only after so many seconds."""
+        self._volume_held_until = self._clock.now + duration
+
+    # The scheduler and the kubelet.
+
+    def schedule(self, *, fits):
+        if fits:
+            self.is_scheduled = True
+            self._after("volume", self._clock.choose(START_DELAYS), self._sync_volume)
+            self._report()
+        else:
+            condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": NO_GPU}
+            self._set_status({"phase": "Pending", "conditions": [condition]})
+
+    def on_update(self, body):
+        self.body = body
+        if body is None:
+            self.is_terminating = True
+            self._stop()
+        elif "deletionTimestamp" in body["metadata"] and not self.is_terminating:
+            self.is_terminating = True
+            self._after("delete", self._drain(), lambda: self._api.delete(POD, self.name, self.namespace, force=True))
+        elif (annotations := body["metadata"].get("annotations")) != self._annotations:
+            self._annotations = annotations
+            if self.agent:
+                self._after("volume", self._clock.choose(SYNC_DELAYS), self._sync_volume)
+
+    def _drain(self):
+        command = self.body["spec"]["initContainers"][0]["command"]
+        return next(seconds(f"{each.partition('=')[2]}s") for each in command if each.startswith("--drain="))
+
+    def _after(self, name, delay, callback):
+        """There is one timer of each name, and the earlier one wins."""
+        if timer := self._timers.get(name):
+            if timer.when <= self._clock.now + delay:
+                return
+            timer.cancel()
+
+        def fire():
+            del self._timers[name]
+            callback()
+
+        self._timers[name] = self._clock.call_later(delay, fire)
+
+    def _cancel(self, name):
+        if timer := self._timers.pop(name, None):
+            timer.cancel()
+
+    def _stop(self):
+        for name in list(self._timers):
+            self._cancel(name)
+        if self.triton:
+            self.triton.kill()
+        self.agent = self.triton = None
+        self.ready = self.healthy = False
+
+    def _read_secret(self):
+        secret = self._api.get(SECRET, names.control_secret(self.labels[names.NAME]), self.namespace) or {}
+        return {key: base64.b64decode(value).decode() for key, value in secret.get("data", {}).items()}
+
+    def _sync_volume(self):
+        if (held := self._volume_held_until - self._clock.now) > 1e-6:
+            self._after("volume", held, self._sync_volume)
+            return
+        config_map = self._api.get(CONFIG_MAP, names.config_map(self.labels[names.NAME]), self.namespace)
+        self._after("volume", SYNC_PERIOD if config_map else 1, self._sync_volume)
+        if config_map is None:
+            return
+        is_stale = self.agent and self._clock.choose(STALE_SYNCS)
+        if self.agent is None:
+            self._start_agent()
+        files = self.agent.volume.files if is_stale else config_map["data"]
+        self.agent.read(Volume(files, self._read_secret(), self.assignment))
+        self._follow()
+
+    def _start_agent(self):
+        volumes = self.body["spec"]["volumes"]
+        pvcs = {each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each}
+        self.agent = FakeAgent(self.name, self.template_id, pvcs)
+        self._agent_started_at = timestamp(self._clock.wall_time(), "seconds")
+        self._after("triton", self._clock.choose(START_DELAYS), self._start_triton)
+
+    def _start_triton(self):
+        key, boot = self._read_secret().get(CONTROL_KEY), f"boot-{self._boots + 1}"
+        if self.image == "missing":
+            self._set_waiting("ImagePullBackOff", "not found")
+        elif self.image == "exits":
+            self._exit("Error")
+            self._set_waiting("CrashLoopBackOff", "back-off 20s restarting failed container=triton")
+        elif key is None:
+            secret = names.control_secret(self.labels[names.NAME])
+            self._set_waiting("CreateContainerConfigError", f'secret "{secret}" not found')
+            self._after("triton", 1, self._start_triton)
+        elif not self.agent.prepare_start(boot):
+            self._after("triton", 1, self._start_triton)
+        else:
+            self._boots += 1
+            self.triton = FakeTriton(self._clock, self.agent.read_model, key, self._probe, self.kill_triton, self._log)
+            errors = [self.triton.load(folder.name) for folder in self.agent.layout.folders]
+            assert not any(errors), f"{self.name} started on models that do not load: {errors}"
+            self._container_state = {"running": {"startedAt": timestamp(self._clock.wall_time(), "seconds")}}
+            self._follow()
+
+    def _set_waiting(self, reason, message):
+        self._container_state = {"waiting": {"reason": reason, "message": message}}
+        self._report()
+
+    def _exit(self, reason):
+        self._last_exit = {"terminated": {"exitCode": 137 if reason == "OOMKilled" else 1, "reason": reason}}
+        self.triton, self._container_state = None, self._last_exit
+        self.ready = self.healthy = False
+        self._cancel("probe")
+        self._report()
+
+    def _log(self, line):
+        self._api.logs[self.name] = f"{self._api.logs.get(self.name, '')}{line}\n"
+
+    def _follow(self):
+        if (again := self.agent.follow(self.triton)) is not None:
+            self._after("agent", again, self._follow)
+        self._probe()
+
+    def _probe(self):
+        self.healthy = self.agent.is_ready(self.triton)
+        if self.healthy == self.ready:
+            self._cancel("probe")
+        else:
+            self._after("probe", self._clock.choose(READY_DELAYS) if self.healthy else UNREADY_DELAY, self._set_ready)
+        self._report()
+
+    def _set_ready(self):
+        self.ready = self.healthy
+        self._report()
+
+    def _report(self):
+        agent_state = {"running": {"startedAt": self._agent_started_at}} if self.agent else self._container_state
+        last_state = self._last_exit if self._last_exit and self._last_exit is not self._container_state else {}
+        triton = {"name": names.TRITON, "image": self.image, "state": self._container_state, "lastState": last_state}
+        status = {
+            "phase": "Running" if self._boots else "Pending",
+            "podIP": self.address,
+            "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": str(self.ready)}],
+            "initContainerStatuses": [{"name": names.AGENT, "image": "agent", "state": agent_state}],
+            "containerStatuses": [triton | {"restartCount": max(self._boots - 1, 0)}],
+        }
+        self._set_status(status)
+
+    def _set_status(self, status):
+        if status != self.body["status"]:
+            self._api.update(POD, self.body | {"status": status})

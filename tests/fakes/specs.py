@@ -1,0 +1,121 @@
+"""A short form of an InferenceModel's spec, from which a test can tell what is right without asking the operator.
+
+A model's code is a word that says how it behaves in the fake Triton, and a number that tells edits apart:
+
+    works          answers correctly in 1 ms
+    slow, heavy    answers correctly in 5 ms, or in 100 ms
+    wrong          gives answers that a check rejects
+    raises         passes its checks, and fails every client's request
+    stuck          loads, and never answers a request
+    fails          does not load
+    misconfigured  does not load, and only Triton's log says why
+    hangs          never finishes loading
+    crashes, hogs  kills Triton while it loads, with an error or by running out of memory
+    chokes         has a warm-up, and fails in it
+"""
+
+from dataclasses import dataclass, field, replace
+
+from tests.fakes.patches import merge_patch
+from triton_operator.protocol.contents import ListedFile, Listing
+
+UNLOADABLE = ("fails", "misconfigured", "hangs", "crashes", "hogs", "chokes")
+IMAGES = ("triton:1", "triton:2")
+BAD_IMAGES = ("missing", "exits")
+MODEL = "a"
+ENSEMBLE = "chain"  # It has one step, which calls MODEL.
+
+PVC = "store"
+URI = f"pvc://{PVC}/model"
+ON_PVC = {1: "works 91", 2: "works 92", 3: "fails 93", 4: "wrong 94"}  # the code of each version
+LISTINGS = {URI: Listing(entries={f"{n}/model.py": ListedFile(size=1, file_version=c) for n, c in ON_PVC.items()})}
+
+PAUSE = {"steps": [{"pods": 1, "pause": True}]}
+
+_TENSOR = {"data_type": "TYPE_FP32", "dims": [1]}
+_TENSORS = {"max_batch_size": 8, "input": [_TENSOR | {"name": "IN"}], "output": [_TENSOR | {"name": "OUT"}]}
+_WARMUP = {"name": "sample", "batch_size": 1, "inputs": {"IN": _TENSOR | {"zero_data": True}}}
+_CHECK = {
+    "name": "echo",
+    "inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 1], "data": [1]}],
+    "outputs": [{"name": "OUT", "data": [1]}],
+}
+
+
+def behavior_of(code):
+    return code.split()[0]
+
+
+@dataclass(frozen=True)
+class Model:
+    """One entry of `spec.models`."""
+
+    version: int = 1
+    inline: str | None = "works 0"  # With None, the version comes from the PVC.
+    instances: int = 1
+    checked: bool = False
+    warmed: bool = False
+    config: dict = field(default_factory=dict)  # a merge patch for the config
+
+    @property
+    def code(self):
+        return self.inline or ON_PVC.get(self.version, "fails because it is not there")
+
+    def to_json(self):
+        config = _TENSORS | {"backend": "python", "instance_group": [{"kind": "KIND_CPU", "count": self.instances}]}
+        if self.warmed or behavior_of(self.code) == "chokes":
+            config["model_warmup"] = [_WARMUP]
+        files = {"files": {f"{self.version}/model.py": {"inline": self.inline}}}
+        origin = files if self.inline else {"source": {"uri": URI}}
+        config = merge_patch(config, self.config)
+        return origin | {"version": self.version, "config": config, "checks": [_CHECK] * self.checked}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An InferenceModel's spec, with short timeouts."""
+
+    models: dict = field(default_factory=lambda: {MODEL: Model()})
+    ensemble: str | None = None  # "pinned" to its member's version, or "floating"
+    ensemble_checked: bool = False
+    image: str = IMAGES[0]
+    replicas: int = 2
+    rollout: dict = field(default_factory=dict)
+    autoscaling: dict | None = None
+    suspend: bool = False
+    patch: dict = field(default_factory=dict)  # a merge patch for any other field of the real spec
+
+    def with_model(self, name, **changes):
+        return replace(self, models=self.models | {name: replace(self.models.get(name, Model()), **changes)})
+
+    def is_checked(self, name):
+        return self.models[name].checked or bool(name == MODEL and self.ensemble and self.ensemble_checked)
+
+    def faults(self):
+        """The reasons why this spec must never become the last good revision."""
+        found = [self.image] if self.image in BAD_IMAGES else []
+        for name, model in self.models.items():
+            behavior = behavior_of(model.code)
+            if behavior in UNLOADABLE or (behavior in ("wrong", "stuck") and self.is_checked(name)):
+                found.append(f"{name} {behavior}")
+        return found
+
+    def to_json(self):
+        models = {name: model.to_json() for name, model in self.models.items()}
+        if self.ensemble:
+            step = {
+                "model_name": MODEL,
+                "model_version": self.models[MODEL].version if self.ensemble == "pinned" else -1,
+                "input_map": {"IN": "IN"},
+                "output_map": {"OUT": "OUT"},
+            }
+            config = _TENSORS | {"platform": "ensemble", "ensemble_scheduling": {"step": [step]}}
+            models[ENSEMBLE] = {"config": config, "checks": [_CHECK] * self.ensemble_checked}
+        spec = {
+            "replicas": self.replicas,
+            "models": models,
+            "server": {"image": self.image},
+            "rollout": {"drain": "2s", "loadTimeout": "10s", "progressDeadline": "40s"} | self.rollout,
+            "suspend": self.suspend,
+        }
+        return merge_patch(spec, {"autoscaling": self.autoscaling} | self.patch)
