@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import text_format
 
 from tests.cli import corpus
-from tests.cli.commands import CODE, lint, tritonctl, verdicts, write
+from tests.cli.commands import CODE, lint, severities_and_rules, tritonctl, write
 from triton_operator.modelconfig import ConfigError, ModelConfig, parse, to_text
 
 # The rule and the words that match each conformance case's reason, by the start of its name.
@@ -53,18 +53,18 @@ REASONS = {
 def test_real_configs() -> None:
     for row in corpus.rows("configs"):
         path = corpus.folder("configs") / row["file"]
-        notes = {note["rule"]: note for note in lint(path)}
+        diagnostics = {diagnostic["rule"]: diagnostic for diagnostic in lint(path)}
         if row["class"] == "parses":
-            assert not notes.keys() & {"syntax", "template"}, path
+            assert not diagnostics.keys() & {"syntax", "template"}, path
             by_protobuf = text_format.Parse(path.read_text(), ModelConfig())
             assert text_format.Parse(to_text(parse(path.read_bytes())), ModelConfig()) == by_protobuf, path
         elif row["class"] == "template":
             placeholders = re.findall(r"\$\{\w+\}", re.sub("#.*", "", path.read_text()))
-            assert all(each in notes["template"]["message"] for each in placeholders), path
-            assert "template" in notes, path
+            assert all(each in diagnostics["template"]["message"] for each in placeholders), path
+            assert "template" in diagnostics, path
         else:
-            assert notes["syntax"]["line"], path
-            assert notes["syntax"]["message"].startswith("column "), path
+            assert diagnostics["syntax"]["line"], path
+            assert diagnostics["syntax"]["message"].startswith("column "), path
 
 
 def test_conformance_cases_are_refused_for_their_reason(tmp_path: Path) -> None:
@@ -74,8 +74,11 @@ def test_conformance_cases_are_refused_for_their_reason(tmp_path: Path) -> None:
             write(version, {"model.py": CODE})
         reason = next(reason for start, reason in REASONS.items() if row["case"].startswith(start))
         rule, words = reason.split(": ")
-        errors = [note for note in lint(repository) if note["severity"] == "error"]
-        assert any(note["rule"] == rule and words in note["message"] for note in errors), (row, errors)
+        errors = [diagnostic for diagnostic in lint(repository) if diagnostic["severity"] == "error"]
+        assert any(diagnostic["rule"] == rule and words in diagnostic["message"] for diagnostic in errors), (
+            row,
+            errors,
+        )
 
 
 def test_whatever_either_parser_reads_is_read() -> None:
@@ -90,7 +93,7 @@ def test_whatever_either_parser_reads_is_read() -> None:
 
 
 @pytest.mark.parametrize(
-    ("mistake", "verdict", "words"),
+    ("mistake", "severity_and_rule", "words"),
     [
         ("warmup-batch-size-meant-count", "error warmup-batch-size", "batch_size: 1 and count: 256"),
         ("warmup-batch-size-zero", "warning warmup-skipped", "skips"),
@@ -103,10 +106,10 @@ def test_whatever_either_parser_reads_is_read() -> None:
         ("stray-folder-stops-server", "warning stray-folder", "notes/"),
     ],
 )
-def test_reported_mistakes(mistake: str, verdict: str, words: str) -> None:
+def test_reported_mistakes(mistake: str, severity_and_rule: str, words: str) -> None:
     folder = corpus.folder("mistakes") / mistake
-    notes = lint(folder / "wrong")
-    assert verdicts(notes) == [verdict]
-    assert words in notes[0]["message"]
+    diagnostics = lint(folder / "wrong")
+    assert severities_and_rules(diagnostics) == [severity_and_rule]
+    assert words in diagnostics[0]["message"]
     assert lint(folder / "mended") == []
     assert lint(stdin=tritonctl("import", folder / "mended", "--image", "triton").stdout) == []

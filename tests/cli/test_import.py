@@ -1,4 +1,4 @@
-"""tritonctl import, render and crds."""
+"""`tritonctl import`."""
 
 from pathlib import Path
 
@@ -6,10 +6,8 @@ import pytest
 import yaml
 
 from tests.cli.commands import CODE, CONFIG, ensemble, lint, model, tritonctl, write
-from triton_operator.api.crd import crds
-from triton_operator.modelconfig import parse
 
-CLAIM = ("--uri", "pvc://models/all/")
+PVC_URI = ("--uri", "pvc://models/all/")
 
 
 def imported(folder: Path, files: dict, *flags: str) -> dict[str, dict]:
@@ -65,7 +63,7 @@ def test_other_models_need_a_uri(tmp_path: Path, content: bytes) -> None:
 
 
 def test_with_a_uri_the_manifest_is_the_whole_config(tmp_path: Path) -> None:
-    (spec,) = imported(tmp_path, {"m/config.pbtxt": 'backend: "tensorrt" dynamic_batching {}'}, *CLAIM).values()
+    (spec,) = imported(tmp_path, {"m/config.pbtxt": 'backend: "tensorrt" dynamic_batching {}'}, *PVC_URI).values()
     assert spec["server"] == {"image": "triton", "resources": {"limits": {"nvidia.com/gpu": 1}}}
     assert spec["models"]["m"] == {
         "source": {"uri": "pvc://models/all/m"},
@@ -84,44 +82,16 @@ def test_a_prefix_that_cannot_work_is_printed_with_a_warning(tmp_path, prefix, w
     assert (warning in result.stderr, bool(result.stderr)) == (True, bool(warning))
 
 
-def test_faults_are_reported_at_their_source(tmp_path: Path) -> None:
+def test_errors_point_to_the_files_in_the_repository(tmp_path: Path) -> None:
     files = model("wrong", CONFIG + "max_batch_size: -1") | model("broken", "input {") | model("no name")
     result = tritonctl("import", write(tmp_path, files), "--image", "triton")
     assert result.exit_code == 1
-    for place in ("wrong/config.pbtxt:4: error", "broken/config.pbtxt:1: error", "no name: error"):
-        assert place in result.stderr
+    for position in ("wrong/config.pbtxt:4: error", "broken/config.pbtxt:1: error", "no name: error"):
+        assert position in result.stderr
     assert [each["metadata"]["name"] for each in yaml.safe_load_all(result.stdout)] == ["wrong"]
 
 
-def test_wrong_use(tmp_path: Path) -> None:
+def test_usage_errors_exit_with_2(tmp_path: Path) -> None:
     assert tritonctl("import", tmp_path, "--image", "triton").exit_code == 2
     assert tritonctl("import", write(tmp_path, model("m"))).exit_code == 2
     assert tritonctl("render", tmp_path).exit_code == 2
-
-
-@pytest.mark.parametrize("idle", [5, 2**64 - 1])
-def test_render_gives_back_the_imported_config(tmp_path: Path, idle: int) -> None:
-    config = CONFIG + f"sequence_batching {{ max_sequence_idle_microseconds: {idle} }}"
-    manifest = tritonctl("import", write(tmp_path, model("m", config)), "--image", "triton", *CLAIM).stdout
-    assert parse(tritonctl("render", "--config", "m", "-", stdin=manifest).stdout) == parse(config)
-    assert tritonctl("render", "--config", "absent", "-", stdin=manifest).exit_code == 2
-
-
-def test_render_prints_configs_and_objects(tmp_path: Path) -> None:
-    write(tmp_path, model("m", CONFIG + "response_cache { enable: true }"))
-    output = tritonctl("render", "-", stdin=tritonctl("import", tmp_path, "--image", "triton").stdout).stdout
-    objects = {each["kind"]: each for each in yaml.safe_load_all(output)}
-    assert objects.keys() == {"ConfigMap", "Deployment", "Service", "PodDisruptionBudget"}
-    assert "# m: /models/m/config.pbtxt\n" in output
-    assert "--cache-config=local" in str(objects["Deployment"])
-
-
-def test_render_prints_nothing_for_a_manifest_with_errors() -> None:
-    for text in ("kind: InferenceModel", "kind: Service"):
-        result = tritonctl("render", "-", stdin=text)
-        assert (result.exit_code, result.stdout) == (1, "")
-        assert "error" in result.stderr
-
-
-def test_crds() -> None:
-    assert list(yaml.safe_load_all(tritonctl("crds").stdout)) == crds()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commands import CODE, CONFIG, ensemble, lint, model, tritonctl, verdicts, write
+from tests.cli.commands import CODE, CONFIG, ensemble, lint, model, severities_and_rules, tritonctl, write
 
 WARNING = CONFIG + "dynamic_batching {}\n"
 ERROR = CONFIG + "max_batch_size: -1\n"
@@ -27,16 +27,16 @@ def test_exit_status(config: str, flags: list[str], status: int) -> None:
     assert tritonctl("lint", *flags, "-", stdin=config).exit_code == status
 
 
-def test_a_path_with_nothing_to_lint_is_wrong_use(tmp_path: Path) -> None:
+def test_a_path_with_nothing_to_lint_is_a_usage_error(tmp_path: Path) -> None:
     assert tritonctl("lint").exit_code == 2
     assert tritonctl("lint", tmp_path / "absent").exit_code == 2
     result = tritonctl("lint", write(tmp_path, {"notes/readme.txt": ""}))
     assert result.exit_code == 2
-    assert "holds no model" in result.stderr
+    assert "contains no model" in result.stderr
 
 
 @pytest.mark.parametrize("target", [".", "m", "m/config.pbtxt"])
-def test_a_finding_has_file_line_severity_rule_and_mend(tmp_path: Path, target: str) -> None:
+def test_a_diagnostic_has_file_line_severity_rule_and_fix(tmp_path: Path, target: str) -> None:
     write(tmp_path, model("m", ERROR))
     assert lint(tmp_path / target) == [
         {
@@ -64,15 +64,15 @@ def test_a_finding_has_file_line_severity_rule_and_mend(tmp_path: Path, target: 
     ],
 )
 def test_repositories(tmp_path: Path, files: dict[str, str], wanted: list[str]) -> None:
-    assert verdicts(lint(write(tmp_path, files))) == wanted
+    assert severities_and_rules(lint(write(tmp_path, files))) == wanted
 
 
-def test_one_model_is_not_blamed_for_what_cannot_be_seen(tmp_path: Path) -> None:
+def test_a_lone_model_is_not_checked_against_a_repository(tmp_path: Path) -> None:
     write(tmp_path, ensemble("e", "elsewhere") | {"e/1/.keep": "", "x/config.pbtxt": 'name: "y"'})
     assert lint(tmp_path / "e") == lint(tmp_path / "x/config.pbtxt") == []
 
 
-def test_links_and_pipes_do_not_trap_it(tmp_path: Path) -> None:
+def test_circular_links_and_pipes_are_skipped(tmp_path: Path) -> None:
     write(tmp_path, model("m"))
     (tmp_path / "m/1/circle").symlink_to(tmp_path / "m")
     (tmp_path / "m/broken").symlink_to("nowhere")
@@ -81,10 +81,10 @@ def test_links_and_pipes_do_not_trap_it(tmp_path: Path) -> None:
 
 
 def test_a_huge_file_is_refused() -> None:
-    assert verdicts(lint(stdin=b" " * (9 << 20))) == ["error too-large"]
+    assert severities_and_rules(lint(stdin=b" " * (9 << 20))) == ["error too-large"]
 
 
-def test_what_users_wrote_stays_text() -> None:
+def test_control_characters_in_a_config_are_escaped() -> None:
     result = tritonctl("lint", "-", stdin=r'metric_tags { key: "[red]\033[2J\n" }')
     assert result.stdout.count("\n") == 2
     assert r'"[red]\x1b[2J\n"' in result.stdout
@@ -94,7 +94,7 @@ def test_the_real_command_lints_a_repository_without_the_heavy_imports(tmp_path:
     write(tmp_path, model("größe", ERROR))
     command = [sys.executable, "-X", "importtime", "-c", "from triton_operator.cli.main import main; main()"]
     done = subprocess.run(
-        [*command, "lint", tmp_path], capture_output=True, env={"PYTHONIOENCODING": "ascii"}, timeout=60
+        [*command, "lint", tmp_path], capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}, timeout=60
     )
     assert done.returncode == 1
     assert "größe/config.pbtxt:4: error" in done.stdout.decode()

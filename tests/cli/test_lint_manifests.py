@@ -9,8 +9,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.cli.commands import lint, tritonctl, verdicts, write
-from triton_operator.documents.yaml_scalars import resolve
+from tests.cli.commands import lint, severities_and_rules, tritonctl, write
 
 HEAD = """\
 apiVersion: triton-operator.dev/v1alpha1
@@ -34,7 +33,7 @@ WARMUP = manifest(f"{SOURCE}config:\n  max_batch_size: 0\n  model_warmup:\n    -
 
 
 @pytest.mark.parametrize(
-    ("text", "line", "verdict", "words"),
+    ("text", "line", "severity_and_rule", "words"),
     [
         (WARMUP, 13, "error warmup-batch-size", "count: 256"),
         (manifest(f"{INLINE}configPbtxt: |\n  name: 'm'\n  max_batch_size: -1"), 11, "error max-batch-size", "m: "),
@@ -67,49 +66,52 @@ WARMUP = manifest(f"{SOURCE}config:\n  max_batch_size: 0\n  model_warmup:\n    -
         (manifest("source: *absent"), 8, "error yaml", "&absent"),
         (manifest("source: \x07"), 8, "error yaml", "control character"),
         (manifest(SOURCE).replace("kind: ", "kind:\xa0"), 3, "error yaml", "no-break space"),
-        ("", None, "warning empty", "nothing in it"),
+        ("", None, "warning empty", "is empty"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else None,
 )
-def test_finding(text: str, line: int | None, verdict: str, words: str) -> None:
-    notes = lint(stdin=text)
-    assert verdicts(notes) == [verdict]
-    assert notes[0]["line"] == line
-    assert words in notes[0]["message"]
+def test_finding(text: str, line: int | None, severity_and_rule: str, words: str) -> None:
+    diagnostics = lint(stdin=text)
+    assert severities_and_rules(diagnostics) == [severity_and_rule]
+    assert diagnostics[0]["line"] == line
+    assert words in diagnostics[0]["message"]
 
 
 def test_a_gpu_number_is_an_error_in_a_resource_with_fewer() -> None:
     text = manifest(f"{INLINE}config: {{instance_group: [{{gpus: [5]}}]}}")
     limits = "image: triton, resources: {limits: {nvidia.com/gpu: %d}}"
-    assert verdicts(lint(stdin=text.replace("image: triton", limits % 1))) == ["error gpu-number"]
+    assert severities_and_rules(lint(stdin=text.replace("image: triton", limits % 1))) == ["error gpu-number"]
     assert lint(stdin=text.replace("image: triton", limits % 6)) == []
 
 
-def test_what_the_source_may_mend_is_no_finding() -> None:
+def test_an_error_that_the_sources_config_may_fix_is_not_reported() -> None:
     assert lint(stdin=WARMUP.replace("max_batch_size: 0", "backend: python")) == []
 
 
 def test_documents_lists_and_other_kinds() -> None:
     other = "apiVersion: inference.networking.x-k8s.io/v1alpha2\nkind: InferenceModel\nspec: {y: n}\n"
     listed = "apiVersion: v1\nkind: List\nitems:\n- " + textwrap.indent(WARMUP, "  ").lstrip()
-    notes = lint(stdin=f"---\n{other}---\n---\n{WARMUP}---\n{listed}")
-    assert [(note["line"], note["rule"]) for note in notes] == [(19, "warmup-batch-size"), (36, "warmup-batch-size")]
+    diagnostics = lint(stdin=f"---\n{other}---\n---\n{WARMUP}---\n{listed}")
+    assert [(diagnostic["line"], diagnostic["rule"]) for diagnostic in diagnostics] == [
+        (19, "warmup-batch-size"),
+        (36, "warmup-batch-size"),
+    ]
 
 
 def test_anchors_merge_keys_and_json() -> None:
     shared = WARMUP.replace("    m:", "    m: &m") + "    copy: {<<: *m, version: 1}\n"
-    assert [note["message"].split(":")[0] for note in lint(stdin=shared)] == ["m", "copy"]
+    assert [diagnostic["message"].split(":")[0] for diagnostic in lint(stdin=shared)] == ["m", "copy"]
     as_json = json.dumps(yaml.safe_load(WARMUP.replace("größe", "🔥")), indent="\t")
-    assert verdicts(lint(stdin=as_json)) == ["error warmup-batch-size"]
+    assert severities_and_rules(lint(stdin=as_json)) == ["error warmup-batch-size"]
 
 
 def test_a_folder_of_manifests(tmp_path: Path) -> None:
     write(tmp_path, {"apps/a.yaml": WARMUP, "b.yml": manifest(SOURCE), ".github/c.yaml": "{{"})
-    assert [note["path"] for note in lint(tmp_path)] == [str(tmp_path / "apps/a.yaml")]
+    assert [diagnostic["path"] for diagnostic in lint(tmp_path)] == [str(tmp_path / "apps/a.yaml")]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
-def test_files_as_people_save_them_read_like_clean_ones(encoding: str) -> None:
+def test_other_encodings_and_line_endings_give_the_same_diagnostics(encoding: str) -> None:
     assert lint(stdin=WARMUP.replace("\n", "\r\n").encode(encoding)) == lint(stdin=WARMUP)
 
 
@@ -123,15 +125,8 @@ def aliases(first: str, count: int, width: int) -> str:
     [aliases("x", 30, 10), aliases("x" * 100_000, 4, 10), aliases("x", 300, 1), "a: " + "[" * 200_000],
     ids=["many values", "long values", "deep aliases", "deep brackets"],
 )
-def test_yaml_that_would_explode_is_refused(text: str) -> None:
-    assert verdicts(lint(stdin=f"---\n{text}")) == ["error too-large"]
-
-
-def test_scalars_are_read_as_kubectl_reads_them() -> None:
-    meanings = {"y": True, "Off": False, "~": None, "1e5": 100_000, "010": 8, "0x1f": 31, "1_0": 10, ".5": 0.5}
-    assert {text: resolve(text) for text in meanings} == meanings
-    for text in ("yEs", "1:30", "2024-01-01", "1.2.3", "_1", "0x"):
-        assert resolve(text) == text
+def test_yaml_that_expands_beyond_the_limits_is_refused(text: str) -> None:
+    assert severities_and_rules(lint(stdin=f"---\n{text}")) == ["error too-large"]
 
 
 FULL = yaml.safe_load(WARMUP.replace("256", "1"))
@@ -156,5 +151,5 @@ def test_junk_anywhere_gives_findings_and_no_traceback(data: st.DataObject) -> N
             key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
     node[key] = data.draw(st.sampled_from(JUNK))
     text = json.dumps(document)
-    refused = any(note["severity"] == "error" for note in lint(stdin=text))
+    refused = any(diagnostic["severity"] == "error" for diagnostic in lint(stdin=text))
     assert tritonctl("render", "-", stdin=text).exit_code == refused

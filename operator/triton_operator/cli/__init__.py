@@ -1,1 +1,6 @@
-"""tritonctl: one module for each command, beside the readers and writers that they share."""
+"""tritonctl, with one module or package for each command.
+
+A package's `command.py` declares the flags, and imports the rest only when it runs, so that `tritonctl lint`
+and shell completion do not load Kubernetes or gRPC. The commands share `options`, `connection`, `pods`,
+`files` and `output`.
+"""

@@ -1,1 +1,1 @@
-"""YAML as people write it, and notes about places in their files. Pure."""
+"""Reads, writes and edits YAML as kubectl understands it, and reports diagnostics by line. It does no I/O."""

@@ -1,5 +1,6 @@
-"""A finding with its place in a file. What users wrote is only ever text."""
+"""Diagnostics, which are how tritonctl and the profiler report what is wrong in a user's file."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from triton_operator.modelconfig import Severity
@@ -9,8 +10,10 @@ MAX_FILE_SIZE = 8 << 20
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """A finding with its file and line."""
+
     path: str
-    line: int | None  # None for a folder, or for a field that is absent
+    line: int | None  # This is None for a folder, or for a field that is absent.
     severity: Severity
     rule: str
     message: str
@@ -29,11 +32,22 @@ class Diagnostic:
 
 
 class DocumentError(Exception):
-    def __init__(self, note: Diagnostic) -> None:
-        super().__init__(note.message)
-        self.diagnostic = note
+    """An error that stops the reading of a file or a folder."""
+
+    def __init__(self, path: object, line: int | None, rule: str, message: str) -> None:
+        super().__init__(message)
+        self.diagnostic = Diagnostic.error(path, line, rule, message)
+
+
+def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
+    return any(each.severity is Severity.ERROR for each in diagnostics)
+
+
+def in_file_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Sorts by file and line, and drops duplicates."""
+    return sorted(dict.fromkeys(diagnostics), key=lambda each: (each.path, each.line or 0))
 
 
 def printable(text: str) -> str:
-    """Spell out line breaks and terminal escapes, so that a name in a config cannot forge a finding."""
+    """Escapes line breaks and control characters, so that a name in a config cannot forge a finding."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

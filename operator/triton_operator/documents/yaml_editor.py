@@ -1,7 +1,7 @@
-"""Lay values over a part of a YAML text, and leave every other character as it is.
+"""Merges values into one part of a YAML text, and leaves every other character as it is.
 
-A round-trip library would keep comments, but indent and fold the rest in its own way, and the change is for a
-review in Git. Each edit replaces or inserts one value; the text is then parsed again to find the next.
+A round-trip library would keep comments, but would indent and fold the rest in its own way, which spoils the
+diff in Git. Each edit replaces or inserts one value; the text is then parsed again to find the next.
 """
 
 import json
@@ -14,16 +14,15 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from triton_operator.documents import yaml_reader, yaml_writer
 from triton_operator.documents.diagnostics import DocumentError
-from triton_operator.documents.yaml_scalars import resolve
 from triton_operator.modelconfig import FieldPath
 
 
 class EditError(Exception):
-    pass
+    """An edit that cannot be made without changing other values."""
 
 
 class _Composer(yaml.SafeLoader):
-    """An alias stays a leaf in its own place."""
+    """A loader that keeps each alias as a leaf node, with its own position in the text."""
 
     def compose_node(self, parent: Node | None, index: Any) -> Node:
         if self.check_event(yaml.AliasEvent):
@@ -33,7 +32,7 @@ class _Composer(yaml.SafeLoader):
 
 
 def merged(old: Any, new: Any) -> Any:
-    """Maps merge, and all else replaces."""
+    """Mappings are merged, and any other value is replaced."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
     return old | {key: merged(old.get(key), value) for key, value in new.items()}
@@ -42,30 +41,30 @@ def merged(old: Any, new: Any) -> Any:
 def edited(text: str, document: int, path: FieldPath, patch: dict[str, Any]) -> str:
     """`document` counts from 0, and `path` leads to a mapping in it."""
     wanted = _data(text)
-    *above, last = (document, *path)
+    *parents, last = (document, *path)
     parent: Any = wanted
-    for key in above:
+    for key in parents:
         parent = parent[key]
     old = parent[last]
     parent[last] = new = merged(old, patch)
     try:
         for at, value in _differences(old, new, path):
             text = _set(text, document, at, value)
-        is_right = _data(text) == wanted
+        is_exact = _data(text) == wanted
     except (yaml.YAMLError, DocumentError, LookupError):
-        is_right = False
-    if not is_right:
-        raise EditError("the change would not stay in its place, as happens where anchors share that part")
+        is_exact = False
+    if not is_exact:
+        raise EditError("the edit would change other values too, as happens when YAML anchors share that part")
     return text
 
 
 def _data(text: str) -> list[Any]:
-    """With aliases made into copies."""
+    """Returns each document's data, with aliases expanded into copies."""
     return list(json.loads(json.dumps([each.data for each in yaml_reader.documents("", text)])))
 
 
 def _differences(old: Any, new: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
-    """The smallest parts to write, so that the comments between them stay."""
+    """Yields the smallest parts to write, so that the comments between them are kept."""
     if isinstance(old, dict) and isinstance(new, dict) and old and old.keys() <= new.keys():
         for key, value in new.items():
             yield from _differences(old.get(key), value, (*path, key))
@@ -85,7 +84,7 @@ def _child(node: Node, key: str | int) -> tuple[Node | None, Node] | None:
 
 
 def _set(text: str, document: int, path: FieldPath, value: Any) -> str:
-    parent: Node = list(yaml.compose_all(text.replace("\t", " "), _Composer))[document]  # it refuses legal tabs
+    parent: Node = list(yaml.compose_all(text.replace("\t", " "), _Composer))[document]  # PyYAML refuses legal tabs.
     for key in path[:-1]:
         if (found := _child(parent, key)) is None:
             raise KeyError(key)
@@ -115,7 +114,7 @@ def _inserted(text: str, mapping: Node, entry: dict[Any, Any], in_flow: str, new
     indent = " " * mapping.value[0][0].start_mark.column
     lines = "".join(f"{indent}{line}{newline}" for line in yaml_writer.dump([entry]).splitlines()[1:])
     after = text.find("\n", end - 1) + 1
-    if not after:  # a line break at the very end would become part of a block of text
+    if not after:  # A line break at the very end would become part of a block of text.
         after = text.rfind("\n", 0, mapping.value[-1][0].start_mark.index) + 1
     return f"{text[:after]}{lines}{text[after:]}"
 
@@ -125,7 +124,7 @@ def _is_block(node: Node) -> bool:
 
 
 def _end(node: Node) -> int:
-    """A block's own end mark lies after the comments and blank lines that follow it."""
+    """A block's own end mark comes after the comments and blank lines that follow it."""
     if not _is_block(node):
         return int(node.end_mark.index)
     return _end(node.value[-1][1] if isinstance(node, MappingNode) else node.value[-1])
@@ -140,5 +139,5 @@ def _as_flow(value: Any) -> str:
         return "{" + ", ".join(f"{_as_flow(key)}: {_as_flow(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_as_flow, value))}]"
-    is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.-]*", value) and resolve(value) == value
-    return value if is_word else _as_json(value)
+    is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.-]*", value)
+    return value if is_word and yaml_reader.parse_scalar(value) == value else _as_json(value)

@@ -1,10 +1,10 @@
-"""YAML that people like to read, and that kubectl reads back unchanged."""
+"""Writes YAML that is easy for people to read, and that kubectl reads back unchanged."""
 
 from collections.abc import Iterable
 
 import yaml
 
-from triton_operator.documents import yaml_scalars
+from triton_operator.documents.yaml_reader import parse_scalar
 
 
 class _Dumper(yaml.SafeDumper):
@@ -15,23 +15,23 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, indentless=False)
 
 
-def _string(dumper: _Dumper, text: str) -> yaml.Node:
+def _represent_string(dumper: _Dumper, text: str) -> yaml.Node:
     style = None
-    if not text.replace("\n", "").isprintable() or not isinstance(yaml_scalars.resolve(text), str):
+    if not text.replace("\n", "").isprintable() or not isinstance(parse_scalar(text), str):
         style = '"'
     elif "\n" in text:
         style = "|"
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-def _list(dumper: _Dumper, items: list[object]) -> yaml.Node:
+def _represent_list(dumper: _Dumper, items: list[object]) -> yaml.Node:
     numbers = all(isinstance(item, int | float) for item in items)
     return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=numbers)
 
 
-_Dumper.add_representer(str, _string)
-_Dumper.add_representer(list, _list)
-_Dumper.add_multi_representer(str, lambda dumper, text: _string(dumper, str(text)))
+_Dumper.add_representer(str, _represent_string)
+_Dumper.add_representer(list, _represent_list)
+_Dumper.add_multi_representer(str, lambda dumper, text: _represent_string(dumper, str(text)))
 
 
 def dump(documents: Iterable[object]) -> str:

@@ -1,0 +1,185 @@
+"""Converts a model repository on the local disk to InferenceModel manifests."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from pydantic import TypeAdapter, ValidationError
+
+from triton_operator import modelconfig
+from triton_operator.api import names, uris
+from triton_operator.api.base import Json
+from triton_operator.api.models import MAX_INLINE_BYTES, MAX_MODELS, MODEL_NAME, UriText
+from triton_operator.api.resource import MODEL_NAME_RULE
+from triton_operator.cli import files
+from triton_operator.cli.lint.repository import CONFIG, LocalModel, LocalRepository
+from triton_operator.documents.diagnostics import Diagnostic, DocumentError
+from triton_operator.modelconfig import Model, Severity
+from triton_operator.protocol.contents import mentioned
+
+_MAX_INLINE_FILES = 256
+_IGNORED_FILES = re.compile(r"(^|/)(__pycache__|\.ipynb_checkpoints|\.git|\.DS_Store|\.keep|\.gitkeep)(/|$)")
+_MISSING_FILE_RULES = ("model-file", "no-version", "version-missing", "label-file")
+_USE_A_URI = "Copy the repository to a bucket or a PVC, and pass --uri."
+
+
+def convert(
+    repository: LocalRepository, image: str, uri: str | None, gpus: int | None, single_name: str | None
+) -> tuple[list[Json], list[Diagnostic]]:
+    """With `single_name`, all models go into one resource of that name.
+
+    A resource with config errors is still returned, to be fixed in YAML. One that would lack files is left out.
+    """
+    diagnostics = [*repository.diagnostics, *_check_uri(uri)]
+    groups = _group_by_calls({name: local.model for name, local in repository.models.items()})
+    if single_name is not None and groups:
+        groups = [[name for group in groups for name in group]]
+    manifests: dict[str, Json] = {}
+    for group in groups:
+        models = {name: repository.models[name] for name in group}
+        gpu_count = _required_gpus(models) if gpus is None else gpus
+        diagnostics += _relevant(repository.check(group, gpu_count), has_uri=bool(uri))
+        try:
+            specs = _model_specs(models, uri)
+        except DocumentError as error:
+            diagnostics.append(error.diagnostic)
+            continue
+        name = _resource_name(single_name or group[0], manifests)
+        resources = {"resources": {"limits": {"nvidia.com/gpu": gpu_count}}} if gpu_count else {}
+        manifests[name] = {
+            "apiVersion": names.API_VERSION,
+            "kind": names.KIND,
+            "metadata": {"name": name},
+            "spec": {"server": {"image": image, **resources}, "models": specs},
+        }
+    return list(manifests.values()), diagnostics
+
+
+def _check_uri(uri: str | None) -> Iterator[Diagnostic]:
+    try:
+        TypeAdapter(UriText | None).validate_python(uri)
+    except ValidationError:
+        message = f"this is not a source URI, so the cluster will refuse these manifests. Write {uris.FORMS}."
+        yield Diagnostic.warning("--uri", None, "uri", message)
+        return
+    if uri and uris.parse(uri).is_url:
+        message = "a URL names one file, not a folder. Change each model's uri to that of an archive of the model."
+        yield Diagnostic.warning("--uri", None, "uri", message)
+
+
+def _group_by_calls(models: Mapping[str, Model]) -> list[list[str]]:
+    """Groups the models that call each other, directly or not. In each group, the one that nothing calls is first."""
+    calls = {name: _callees(name, model, list(models)) for name, model in models.items()}
+    group_of = {name: {name} for name in models}
+    for caller, callees in calls.items():
+        joined = group_of[caller].union(*(group_of[callee] for callee in callees))
+        group_of |= dict.fromkeys(joined, joined)
+    called = set().union(*calls.values())
+    ordered = {tuple(sorted(group, key=lambda name: (name in called, name))) for group in group_of.values()}
+    return sorted(map(list, ordered))
+
+
+def _callees(name: str, model: Model, known: list[str]) -> set[str]:
+    """Returns an ensemble's members, and the models that Python code names itself or through a parameter."""
+    callees = {step.model_name for step in model.config.ensemble_scheduling.step}
+    if model.code and "InferenceRequest" in model.code:
+        callees.update(mentioned(model.code, known))
+        callees.update(parameter.string_value for parameter in model.config.parameters.values())
+    return callees.intersection(known) - {name}
+
+
+def _resource_name(wanted: str, taken: Collection[str]) -> str:
+    """Returns the closest free name that is valid for a Service."""
+    ascii_only = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
+    stem = re.sub(r"[^a-z0-9]+", "-", ascii_only.lower()).strip("-")
+    if not stem[:1].isalpha():
+        stem = f"model-{stem}"
+    name, number = stem[:63].rstrip("-"), 1
+    while name in taken:
+        number += 1
+        name = f"{stem[: 62 - len(str(number))].rstrip('-')}-{number}"
+    return name
+
+
+def _relevant(diagnostics: list[Diagnostic], *, has_uri: bool) -> Iterator[Diagnostic]:
+    """With --uri, a missing file is only a warning: pods use the store, and a checkout often has only the configs."""
+    for each in diagnostics:
+        if each.rule == "no-version" and each.severity is Severity.WARNING:
+            continue  # The agent creates an ensemble's version folder.
+        yield replace(each, severity=Severity.WARNING) if has_uri and each.rule in _MISSING_FILE_RULES else each
+
+
+def _required_gpus(models: dict[str, LocalModel]) -> int:
+    listed: set[int] = set()
+    needs_gpu = False
+    for local in models.values():
+        config = local.model.config
+        needs_gpu |= config.backend == "tensorrt" or config.platform == "tensorrt_plan"
+        needs_gpu |= any(path.endswith("/model.plan") for path in local.model.files or ())
+        for group in config.instance_group:
+            needs_gpu |= group.kind == group.KIND_GPU
+            listed.update(group.gpus)
+    return max(len(listed), int(needs_gpu))
+
+
+def _model_specs(models: dict[str, LocalModel], uri: str | None) -> Json:
+    if len(models) > MAX_MODELS:
+        cause = f"{len(models)} models would share one InferenceModel, and the limit is {MAX_MODELS}."
+        raise _not_imported(next(iter(models.values())), f"{cause} Import fewer together.")
+    specs, bytes_left = {}, MAX_INLINE_BYTES
+    for name, local in models.items():
+        if not re.fullmatch(MODEL_NAME, name):
+            raise _not_imported(local, f"{MODEL_NAME_RULE}. Rename the folder.")
+        if uri:
+            specs[name] = {"source": {"uri": f"{uri.rstrip('/')}/{name}"}, **_config_fields(local, has_source=True)}
+            continue
+        texts = _inline_files(local, bytes_left)
+        bytes_left -= sum(len(text.encode()) for text in texts.values())
+        inline = {"files": {path: {"inline": text} for path, text in texts.items()}} if texts else {}
+        specs[name] = _config_fields(local, has_source=False) | inline
+    return specs
+
+
+def _config_fields(local: LocalModel, *, has_source: bool) -> Json:
+    config = local.model.config
+    if local.document is None:
+        return {}
+    if any(modelconfig.beyond_limits(config)):
+        return {"configPbtxt": modelconfig.to_text(config)}
+    typed = modelconfig.to_dict(config)
+    if ("max_batch_size",) in local.document.lines:
+        # A written 0 is kept, for the reader and for the API server's rules.
+        typed["max_batch_size"] = config.max_batch_size
+        typed = {field.name: typed[field.name] for field in config.DESCRIPTOR.fields if field.name in typed}
+    # The empty configPbtxt replaces the source's config, so a field that is deleted from the manifest stays deleted.
+    return {"configPbtxt": "", "config": typed} if has_source else {"config": typed}
+
+
+def _inline_files(local: LocalModel, bytes_left: int) -> dict[str, str]:
+    tree = local.model.files
+    sizes = {
+        path: size
+        for path, size in (tree or {}).items()
+        if path != CONFIG and not path.endswith("/") and not _IGNORED_FILES.search(path)
+    }
+    if tree is None or len(sizes) > _MAX_INLINE_FILES or sum(sizes.values()) > bytes_left:
+        limits = f"{MAX_INLINE_BYTES >> 10} KiB for each InferenceModel and {_MAX_INLINE_FILES} files for each model"
+        raise _not_imported(local, f"its files do not fit in a manifest, where the limits are {limits}. {_USE_A_URI}")
+    texts = {path: _read_text(local, path) for path in sizes}
+    versions = modelconfig.versions_in(tree)
+    agent_creates_folder = local.model.config.HasField("ensemble_scheduling") and versions == [1]
+    empty = [] if agent_creates_folder else sorted(set(versions) - set(modelconfig.versions_in(texts)))
+    return texts | {f"{version}/.keep": "" for version in empty}
+
+
+def _read_text(local: LocalModel, path: str) -> str:
+    data = files.read(local.folder / path)
+    text = data.decode("utf-8", "replace")
+    if "\0" in text or text.encode() != data or not path.isprintable():
+        raise _not_imported(local, f"{path} is not UTF-8 text, so it cannot go in a manifest. {_USE_A_URI}")
+    return text
+
+
+def _not_imported(local: LocalModel, cause: str) -> DocumentError:
+    return DocumentError(local.folder, None, "import", f"not imported: {cause}")

@@ -1,0 +1,111 @@
+"""Sends the request of `tritonctl infer` to one pod, and prints the responses."""
+
+import json
+import math
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from triton_operator.cli import output
+from triton_operator.cli.connection import Connection
+from triton_operator.cli.infer.request import generate_request, read_request, to_grpc
+from triton_operator.cli.output import CommandError
+from triton_operator.cli.pods import forward_to_triton, list_pods, pod_state
+from triton_operator.triton import tensors
+from triton_operator.triton.client import DeadlineError, ResponseError, TritonClient, TritonError
+
+MAX_VALUES_SHOWN = 16
+
+
+@dataclass(frozen=True)
+class InferOptions:
+    """The parsed flags of `tritonctl infer`."""
+
+    model: str
+    version: int | None
+    pod: str | None
+    file: Path | None
+    shapes: Mapping[str, list[int]]
+    stream: bool
+    timeout: float
+
+
+async def send(connection: Connection, options: InferOptions, *, as_json: bool) -> None:
+    from_file = read_request(options.file) if options.file else None
+    model, pod = options.model, await _choose_pod(connection, options.pod)
+    try:
+        async with forward_to_triton(connection, pod) as triton:
+            version = await _choose_version(triton, pod, model, options.version)
+            config = await triton.config(model, version)
+            if from_file:
+                request = to_grpc(from_file, version, config)
+            else:
+                request = generate_request(await triton.metadata(model, version), options.shapes, version, config)
+            start = time.monotonic()
+            async for response in _responses(triton, request, config, options):
+                _print_response(response, as_json=as_json)
+            milliseconds = (time.monotonic() - start) * 1000
+    except DeadlineError:
+        raise CommandError(f"{model} did not answer in time on pod {pod}. Raise --timeout.") from None
+    except ResponseError as error:
+        fix = "" if from_file else "\nThe inputs were generated. Set their --shape, or send a real request with --file."
+        raise CommandError(f"{model} on pod {pod}: {error}{fix}") from None
+    except TritonError as error:
+        raise CommandError(f"Triton on pod {pod} did not answer: {error}. See `tritonctl status`.") from None
+    output.info(f"Version {version} on pod {pod} answered in {milliseconds:.0f} ms, network included.", err=True)
+
+
+async def _choose_pod(connection: Connection, wanted: str | None) -> str:
+    states = {pod["metadata"]["name"]: pod_state(pod) for pod in await list_pods(connection, await connection.read())}
+    if wanted and wanted not in states:
+        raise CommandError(f"{connection.name} has no pod {wanted}. It has: {', '.join(states) or 'none'}.")
+    if chosen := wanted or next((name for name, state in states.items() if state == "Ready"), None):
+        return chosen
+    raise CommandError(f"no pod of {connection.name} is ready. See `tritonctl status {connection.name}`.")
+
+
+async def _choose_version(triton: TritonClient, pod: str, model: str, wanted: int | None) -> int:
+    served = (await triton.state(controlled=False)).models
+    if model not in served:
+        raise CommandError(f"pod {pod} does not serve {model}. It has: {', '.join(served) or 'no models'}.")
+    version = max(served[model]) if wanted is None else wanted
+    if version not in served[model]:
+        others = ", ".join(map(str, served[model]))
+        raise CommandError(f"pod {pod} does not serve version {version} of {model}. It has: {others}.")
+    return version
+
+
+async def _responses(triton: TritonClient, request: Any, config: Any, options: InferOptions) -> AsyncIterator[Any]:
+    if not (options.stream or config.model_transaction_policy.decoupled):
+        yield await triton.infer_once(request, options.timeout)
+        return
+    async for response in triton.stream(request, options.timeout):
+        if response.outputs:
+            yield response
+
+
+def _print_response(response: Any, *, as_json: bool) -> None:
+    decoded = tensors.answer_of([response])
+    outputs = [(tensor, decoded[tensor.name].data) for tensor in response.outputs if tensor.name in decoded]
+    if as_json:
+        header = {"model_name": response.model_name, "model_version": response.model_version, "id": response.id}
+        typer.echo(json.dumps(header | {"outputs": [_as_json(tensor, data) for tensor, data in outputs]}))
+        return
+    for tensor, data in outputs:
+        shown = ", ".join(map(_as_text, data[:MAX_VALUES_SHOWN]))
+        more = f" and {rest:,} more" if (rest := len(data) - MAX_VALUES_SHOWN) > 0 else ""
+        output.info(f"{tensor.name} {tensor.datatype} {list(tensor.shape)}: {shown}{more}")
+
+
+def _as_json(tensor: Any, data: Sequence[Any]) -> dict[str, Any]:
+    """JSON has no NaN and no infinity, so they become strings."""
+    values = [str(value) if isinstance(value, float) and not math.isfinite(value) else value for value in data]
+    return {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape), "data": values}
+
+
+def _as_text(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

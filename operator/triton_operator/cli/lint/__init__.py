@@ -1,0 +1,1 @@
+"""`tritonctl lint`. Other commands also read repositories and manifests with these modules."""

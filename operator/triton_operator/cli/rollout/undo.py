@@ -1,0 +1,165 @@
+"""Chooses the revision to go back to, and writes the spec that leads there.
+
+The operator never writes a spec, so an undo is an ordinary edit by the user, and is rolled out like any other.
+"""
+
+import copy
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import typer
+
+from triton_operator.api.base import Json
+from triton_operator.api.rollout import RolloutSpec
+from triton_operator.cli import output
+from triton_operator.cli.connection import Connection, Snapshot
+from triton_operator.cli.output import CommandError
+from triton_operator.cli.rollout.history import HistoryEntry, find_revision, read_history
+from triton_operator.documents import yaml_writer
+from triton_operator.documents.diagnostics import printable
+from triton_operator.kube.kinds import INFERENCE_MODEL
+from triton_operator.revisions.revision import Revision
+
+_LIVE_SETTINGS = ("logging", "tracing")  # These fields of spec.server belong to no revision.
+
+# A warning for each tool, with the labels, annotations and field managers that reveal it. Helm comes last,
+# because Flux and Argo CD may run it.
+_GITOPS_TOOLS = {
+    "Argo CD manages it, and its next sync restores the spec from Git": (
+        "argocd.argoproj.io/tracking-id",
+        "argocd.argoproj.io/instance",
+        "argocd-controller",
+    ),
+    "Flux manages it, and will restore the spec from Git": (
+        "kustomize.toolkit.fluxcd.io/name",
+        "helm.toolkit.fluxcd.io/name",
+    ),
+    "Helm manages it, and its next upgrade restores the chart's spec or stops at a conflict": (
+        "meta.helm.sh/release-name",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class UndoPlan:
+    target: HistoryEntry
+    spec: Json
+    warnings: list[str]
+
+
+async def restore_revision(
+    connection: Connection, resource: Snapshot, to_revision: str | None, dry_run: bool, show_diff: bool
+) -> tuple[Json, str]:
+    plan = plan_undo(resource, await read_history(connection, resource), to_revision)
+    body = await connection.client.update(INFERENCE_MODEL, resource.body | {"spec": plan.spec}, dry_run=dry_run)
+    for warning in plan.warnings:
+        output.warning(warning)
+    if body["spec"] == resource.spec:
+        return body, f"{resource.name} already has the spec of {plan.target}."
+    if not dry_run:
+        return body, f"{resource.name}: going back to {plan.target}."
+    if show_diff:
+        _print_diff(resource.spec, body["spec"])
+    return body, f"{resource.name} would go back to {plan.target}. Nothing was written."
+
+
+def plan_undo(resource: Snapshot, history: Sequence[HistoryEntry], to_revision: str | None) -> UndoPlan:
+    target = _default_target(resource, history) if to_revision is None else _named(resource, history, to_revision)
+    # The last good revision is never resolved again, so it needs no pins, and they would make a new revision of it.
+    is_last_good = target.revision.id == resource.status.current_revision
+    pins = {} if is_last_good else _versions_to_pin(target.revision)
+    old_spec = target.revision.spec if is_last_good else _with_pinned_commits(target.revision)
+    return UndoPlan(target, _restored_spec(resource.spec, old_spec, pins), list(_warnings(resource, target, pins)))
+
+
+def _default_target(resource: Snapshot, history: Sequence[HistoryEntry]) -> HistoryEntry:
+    status = resource.status
+    if not resource.is_observed:
+        raise CommandError(
+            f"the operator has not seen generation {resource.metadata.generation} of {resource.name} yet, so it is "
+            "unclear what to undo. Try again shortly, or name a revision with --to-revision."
+        )
+    last_good = find_revision(history, status.current_revision)
+    if last_good and (status.update_revision != status.current_revision or status.is_true("Stalled")):
+        return last_good
+    earlier = [entry for entry in history if entry.outcome == "Succeeded" and entry is not last_good]
+    if not earlier:
+        raise CommandError(f"{resource.name} has no earlier revision that succeeded. Change the spec instead.")
+    return earlier[-1]
+
+
+def _named(resource: Snapshot, history: Sequence[HistoryEntry], number_or_id: str) -> HistoryEntry:
+    for entry in history:
+        if number_or_id in (entry.revision.id, str(entry.number)):
+            return entry
+    numbers = ", ".join(str(entry.number) for entry in history) or "none"
+    raise CommandError(
+        f"{resource.name} has no revision {number_or_id}. It has: {numbers}. "
+        f"See `tritonctl rollout history {resource.name}`."
+    )
+
+
+def _with_pinned_commits(revision: Revision) -> Json:
+    """Returns its spec, with each Hugging Face branch replaced by the commit that was served."""
+    spec = copy.deepcopy(revision.spec)
+    for model in revision.models:
+        written, resolved = spec["models"][model.name], model.artifact_spec
+        sources = [(written["files"][path], location) for path, location in resolved.files.items()]
+        sources += [(written["source"], resolved.source)] if resolved.source else []
+        for source, location in sources:
+            if location.commit:
+                source["uri"] = str(replace(location.parsed, revision=location.commit))
+    return spec
+
+
+def _versions_to_pin(revision: Revision) -> dict[str, list[int]]:
+    """Returns the served versions of each model that left the choice to its source, which may have newer ones now."""
+
+    def follows_source(model: Json) -> bool:
+        policy = model.get("config", {}).get("version_policy", {})
+        return "source" in model and "version" not in model and "specific" not in policy
+
+    written = revision.spec["models"]
+    return {model.name: model.versions for model in revision.models if follows_source(written[model.name])}
+
+
+def _pinned(model: Json, versions: list[int]) -> Json:
+    config = model.get("config", {})
+    if len(versions) == 1 and "version_policy" not in config:
+        return model | {"version": versions[0]}
+    return model | {"config": config | {"version_policy": {"specific": {"versions": versions}}}}
+
+
+def _restored_spec(spec: Json, old: Json, pins: dict[str, list[int]]) -> Json:
+    models = old["models"] | {name: _pinned(old["models"][name], versions) for name, versions in pins.items()}
+    server = {key: value for key, value in old["server"].items() if key not in _LIVE_SETTINGS}
+    server |= {key: value for key, value in spec["server"].items() if key in _LIVE_SETTINGS}
+    restored = spec | {"models": models, "server": server}
+    rollout = spec.get("rollout", {})
+    if rollout.get("drain", RolloutSpec().drain) != old["rollout"]["drain"]:
+        restored["rollout"] = rollout | old["rollout"]
+    return restored
+
+
+def _warnings(resource: Snapshot, target: HistoryEntry, pins: dict[str, list[int]]) -> Iterator[str]:
+    if target.outcome == "Failed":
+        yield f"{target} failed before: {target.cause}"
+    for name, versions in pins.items():
+        yield (
+            f"{name} is pinned to version {', '.join(map(str, versions))}, because its source may have newer "
+            "versions by now. To follow the source again, remove the model's version or version_policy."
+        )
+    if resource.is_suspended:
+        yield f"{resource.name} is suspended: nothing changes until spec.suspend is false."
+    metadata = resource.body["metadata"]
+    keys = {*metadata.get("labels", {}), *metadata.get("annotations", {})}
+    keys |= {entry.get("manager") for entry in metadata.get("managedFields", [])}
+    if warning := next((text for text, tool_keys in _GITOPS_TOOLS.items() if keys.intersection(tool_keys)), None):
+        yield f"{resource.name}: {warning}. Revert the change there too."
+
+
+def _print_diff(before: Json, after: Json) -> None:
+    old, new = (yaml_writer.dump([{"spec": spec}]).splitlines() for spec in (before, after))
+    for line in difflib.unified_diff(old, new, "now", "after", lineterm=""):
+        typer.secho(printable(line), fg={"-": "red", "+": "green"}.get(line[:1]))

@@ -1,1 +1,0 @@
-"""Commands that speak to the servers themselves, through the API server."""

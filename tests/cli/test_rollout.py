@@ -1,0 +1,193 @@
+"""`tritonctl rollout history`, `promote`, `retry` and `undo`."""
+
+import pytest
+
+from tests.cli.commands import run
+from tests.cli.fake_api_server import CONFLICT
+from tests.cli.resources import (
+    FAILED,
+    NEW_PODS,
+    ONE,
+    READY,
+    ROLLING,
+    STALLED,
+    STORED,
+    THREE,
+    TWO,
+    resolved,
+    resource,
+    spec,
+    stored,
+)
+from triton_operator.api import names
+from triton_operator.api.resource import InferenceModel, Spec
+from triton_operator.cli.connection import Snapshot
+from triton_operator.cli.output import CommandError
+from triton_operator.cli.rollout.history import parse_history
+from triton_operator.cli.rollout.promote_retry import attempt_to_promote, attempt_to_retry
+from triton_operator.cli.rollout.undo import plan_undo
+from triton_operator.protocol.contents import Listing
+from triton_operator.revisions.resolve import resolve
+from triton_operator.revisions.review import review
+from triton_operator.revisions.revision import revision_id
+from triton_operator.workloads.template import AgentImage
+
+
+def undo(body, to_revision=None, bodies=STORED):
+    snapshot = Snapshot(body)
+    return plan_undo(snapshot, parse_history(snapshot, bodies), to_revision)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (resource("Ready"), "no rollout is under way"),
+        (resource(attempt={"phase": "RollingBack"}), "no rollout is under way"),
+        (resource("Stalled", attempt=FAILED), "rollout retry web"),
+        (resource(attempt={"resolved": False}), "still being prepared"),
+        (resource(attempt={"phase": "Rolling"}, wanted=NEW_PODS), "new pods, because the pod template changed"),
+        (resource(attempt={"phase": "Rolling", "step": 1}), "past its last step"),
+        (resource(attempt={"phase": "Rolling"}, generation=6), "has not seen generation 6"),
+        (resource(attempt={"phase": "Rolling"}, written=spec() | {"suspend": True}), "is suspended"),
+    ],
+)
+def test_a_promotion_that_would_do_nothing_is_refused(body, message):
+    snapshot = Snapshot(body)
+    with pytest.raises(CommandError, match=message):
+        attempt_to_promote(snapshot, parse_history(snapshot, [*STORED, stored(4, NEW_PODS)]))
+
+
+def test_only_a_failure_can_be_retried_even_while_it_rolls_back():
+    going_back = resource("Reconciling", attempt=FAILED | {"phase": "RollingBack"})
+    assert attempt_to_retry(Snapshot(going_back)).revision == THREE.id
+    for body in (resource("Ready"), resource("Reconciling", attempt={}), resource("Stalled")):
+        with pytest.raises(CommandError, match="nothing to retry"):
+            attempt_to_retry(Snapshot(body))
+
+
+def test_history_is_sorted_and_omits_other_owners():
+    snapshot = Snapshot(resource("Ready"))
+    listed = parse_history(snapshot, [*STORED, stored(9, NEW_PODS, owner="deleted")])
+    assert [entry.number for entry in listed] == [1, 2, 3]
+    with pytest.raises(CommandError, match="Upgrade tritonctl"):
+        parse_history(snapshot, [stored(1, ONE.replace(format=2))])
+
+
+@pytest.mark.parametrize(
+    ("body", "to_revision", "target"),
+    [
+        (resource("Stalled", attempt=FAILED), None, TWO),
+        (resource("Reconciling", attempt={}), None, TWO),
+        (resource("Ready"), None, ONE),
+        (resource("Ready"), "3", THREE),
+        (resource("Ready", generation=6), ONE.id, ONE),
+    ],
+)
+def test_undo_leads_to_its_target(body, to_revision, target):
+    assert revision_id(Spec.model_validate(undo(body, to_revision).spec)) == target.id
+
+
+@pytest.mark.parametrize(
+    ("body", "to_revision", "message"),
+    [
+        (resource("Ready"), None, "no earlier revision that succeeded"),
+        (resource("Ready"), "1", "no revision 1. It has: 2, 3"),
+        (resource("Ready", generation=6), None, "--to-revision"),
+    ],
+)
+def test_undo_without_a_target_is_refused(body, to_revision, message):
+    with pytest.raises(CommandError, match=message):
+        undo(body, to_revision, [STORED[0], STORED[2]])
+
+
+def test_undo_replaces_the_revisions_part_and_keeps_the_rest():
+    old = spec(version=1)
+    old["server"]["tracing"] = {"trace_rate": 1}
+    kept = {"replicas": 7, "service": {"headless": True}, "fromANewerOperator": 1}
+    written = kept | {
+        "models": {"m": {"version": 2, "configUnset": ["x"]}, "extra": {}},
+        "server": {"image": "triton:2", "args": ["--x"], "logging": {"log_info": False}},
+        "rollout": {"drain": "20s", "maxSurge": 3},
+    }
+
+    assert undo(resource("Ready", written=written), "1", [stored(1, resolved(old))]).spec == kept | {
+        "models": old["models"],
+        "server": {"image": "triton:1", "logging": {"log_info": False}},
+        "rollout": {"drain": "8s", "maxSurge": 3},
+    }
+
+
+@pytest.mark.parametrize(
+    ("model", "versions", "pinned"),
+    [
+        ({}, [3], True),
+        ({"config": {"version_policy": {"latest": {"num_versions": 1}}}}, [3], True),
+        ({"config": {"version_policy": {"all": {}}}}, [1, 2, 3], True),
+        ({"configPbtxt": "version_policy { latest { num_versions: 2 } }"}, [2, 3], True),
+        ({"config": {"version_policy": {"specific": {"versions": [1, 2]}}}}, [1, 2], False),
+        ({"version": 1}, [1], False),
+    ],
+)
+def test_undo_serves_the_old_versions_though_the_source_has_grown(model, versions, pinned):
+    plan = undo(resource("Ready"), "1", [stored(1, resolved(spec(**model)))])
+
+    assert resolved(plan.spec, available=range(1, 9)).model("m").versions == versions
+    assert not {"version", "version_policy"} <= {*(m := plan.spec["models"]["m"]), *m.get("config", {})}
+    assert any("m is pinned" in warning for warning in plan.warnings) == pinned
+
+
+def test_undo_goes_to_the_commit_that_was_served():
+    written = spec(version=1, source={"uri": "hf://org/repo@main/m"})
+    sources = {"hf://org/repo@main/m": Listing(entries={"1/model.onnx": {"size": 1, "stamp": "a"}}, commit="c0ffee")}
+    parsed = InferenceModel.model_validate({"metadata": {"name": "web"}, "spec": written})
+    old = resolve(parsed, review(parsed.spec, sources), sources, AgentImage("agent"))
+    plan = undo(resource("Ready"), "1", [stored(1, old)])
+    assert plan.spec["models"]["m"]["source"] == {"uri": "hf://org/repo@c0ffee/m"}
+
+
+def test_undo_to_the_last_good_revision_makes_no_new_revision():
+    good = resolved(spec())
+    body = resource("Stalled", attempt=FAILED)
+    body["status"]["currentRevision"] = good.id
+    assert revision_id(Spec.model_validate(undo(body, None, [stored(1, good)]).spec)) == good.id
+
+
+@pytest.mark.parametrize(
+    ("metadata", "tool"),
+    [
+        ({"annotations": {"argocd.argoproj.io/tracking-id": "x"}}, "Argo CD"),
+        ({"managedFields": [{"manager": "argocd-controller"}]}, "Argo CD"),
+        ({"labels": {"kustomize.toolkit.fluxcd.io/name": "x"}}, "Flux"),
+        ({"labels": {"helm.toolkit.fluxcd.io/name": "x"}, "annotations": {"meta.helm.sh/release-name": "x"}}, "Flux"),
+        ({"annotations": {"meta.helm.sh/release-name": "x"}}, "Helm"),
+        ({"labels": {"app.kubernetes.io/instance": "x"}}, None),
+    ],
+)
+def test_undo_warns_when_a_gitops_tool_manages_the_resource(metadata, tool):
+    warnings = undo(resource("Ready", **metadata)).warnings
+    assert [warning.partition(" manages it")[0] for warning in warnings] == ([f"web: {tool}"] if tool else [])
+
+
+@pytest.mark.parametrize(
+    ("verb", "state", "key"), [("promote", ROLLING, names.PROMOTE), ("retry", STALLED, names.RETRY)]
+)
+def test_each_request_sets_a_new_annotation_value(api, verb, state, key):
+    api.script = [state]
+    run("rollout", verb, "im/web")
+    run("rollout", verb, "InferenceModel.triton-operator.dev/web")
+    values = {request.body["metadata"]["annotations"][key] for request in api.writes}
+    assert [names.names_revision(value, THREE.id) for value in values] == [True, True]
+
+
+def test_undo_tries_again_after_a_new_status(api):
+    api.script = [STALLED, CONFLICT, resource("Stalled", attempt=FAILED, resourceVersion="8"), READY]
+    assert "going back to revision 2" in run("rollout", "undo", "web").stdout
+    assert [each.body["metadata"]["resourceVersion"] for each in api.writes] == ["7", "8"]
+    assert api.writes[-1].body["spec"] == TWO.spec
+    assert api.writes[-1].headers["User-Agent"] == "kubectl-triton"
+
+
+def test_undo_leaves_someone_elses_new_spec_alone(api):
+    api.script = [STALLED, CONFLICT, resource("Stalled", attempt=FAILED, generation=6)]
+    assert "changed while this command ran" in run("rollout", "undo", "web", "--to-revision=1", exit_code=1).stderr
+    assert len(api.writes) == 1
