@@ -114,7 +114,7 @@ def test_analysis_pauses_on_too_few_requests(env, ended_by):
     assert "Paused" in web.conditions
     assert "0 of the 50" in web.message
     if ended_by == "traffic":
-        web.traffic = 20
+        web.traffic = 100
     else:
         web.promote()
     assert web.settle() == "Serving"

@@ -8,6 +8,7 @@ from tests.fakes.resource import Resource
 from tests.fakes.specs import MODEL, Model, Spec
 
 QUIET_TIME = 35  # longer than any of the operator's own timers
+PAUSED_QUIET_TIME = 3  # A paused rollout is reconciled every second, which makes a long wait costly.
 TIMEOUT = 500
 
 
@@ -81,7 +82,9 @@ class FakeCluster:
             if any(resource.is_progressing for resource in self.resources):
                 busy_at = self.now
             written_at = self.writes[-1].at if self.writes else 0
-            return self.now >= max(busy_at, written_at, self.operator.active_since) + QUIET_TIME
+            is_paused = all(each.is_observed and each.status.is_true("Paused") for each in self.resources)
+            quiet_time = PAUSED_QUIET_TIME if is_paused and self.resources else QUIET_TIME
+            return self.now >= max(busy_at, written_at, self.operator.active_since) + quiet_time
 
         self.run_until(is_idle)
         for resource in self.resources:
