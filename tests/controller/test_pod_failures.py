@@ -96,3 +96,15 @@ def test_hung_pods_are_replaced_one_at_a_time(env):
     assert web.status.ready_replicas >= 2
     assert web.settle() == "LoadTimedOut"
     assert not pods & set(web.pods)
+
+
+@pytest.mark.parametrize(("replicas", "replaced"), [(3, False), (2, True), (1, False)])
+def test_a_hung_pod_is_replaced_only_when_there_is_exactly_one_pod_to_spare(env, replicas, replaced):
+    web = env.serve(replicas=3, rollout=SHORT_LOAD_TIMEOUT)
+    web.release("hangs 1")
+    env.run_until(lambda: web.is_loading)
+    (hung,) = web.selected_pods
+    env.deployments.set_paused(True)
+    web.update(replicas=replicas)
+    env.run(6)
+    assert [write.name for write in env.writes if write.verb == "delete"] == [hung.name] * replaced

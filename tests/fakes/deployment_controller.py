@@ -24,7 +24,7 @@ class FakeDeploymentController:
         self._api, self._clock, self._gpus, self._on_rolling_update = api, clock, gpus, on_rolling_update
         self._replica_sets = defaultdict(dict)  # by the Deployment's uid, and then by a digest of the template
         self._replicas, self._created, self._is_queued = {}, 0, False
-        self._quota = None
+        self._quota, self._is_paused = None, False
         self.pods = []  # with those that are terminating
         api.watchers.append(self._on_change)
 
@@ -35,6 +35,11 @@ class FakeDeploymentController:
     def set_pod_quota(self, count):
         """No pod is created while there are so many. None is no limit."""
         self._quota = count
+        self._queue_sync()
+
+    def set_paused(self, is_paused):
+        """While it is paused, changes to Deployments have no effect on their pods."""
+        self._is_paused = is_paused
         self._queue_sync()
 
     def _on_change(self, kind, old, new):
@@ -54,7 +59,7 @@ class FakeDeploymentController:
     def _sync_all(self):
         self._is_queued = False
         for deployment in self._api.list(DEPLOYMENT):
-            if "template" in deployment["spec"]:
+            if "template" in deployment["spec"] and not self._is_paused:
                 self._sync(deployment)
         for pod in self.pods:
             if pod.is_active and not pod.is_scheduled:

@@ -69,6 +69,10 @@ class Operator:
         """Restarts it right after that many more writes. The last of them lands, but its response is lost."""
         self._kill_plan = len(self.writes) + writes, downtime
 
+    @property
+    def will_be_killed(self):
+        return self._kill_plan is not None
+
     def freeze(self, duration):
         """Suspends the process, which then finds all that has happened meanwhile at once."""
         if self._process:
