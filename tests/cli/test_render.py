@@ -35,4 +35,4 @@ def test_render_prints_nothing_for_a_manifest_with_errors() -> None:
 
 
 def test_crds() -> None:
-    assert list(yaml.safe_load_all(tritonctl("crds").stdout)) == crds()
+    assert list(yaml.load_all(tritonctl("crds").stdout, yaml.CSafeLoader)) == crds()

@@ -32,7 +32,7 @@ def import_repository(
     """
     from triton_operator.cli import output
     from triton_operator.cli.import_.convert import convert
-    from triton_operator.cli.lint.repository import LocalRepository, read_folder
+    from triton_operator.cli.lint.repository import DiskRepository, read_folder
     from triton_operator.documents import yaml_writer
     from triton_operator.documents.diagnostics import DocumentError, has_errors, in_file_order, printable
 
@@ -41,7 +41,7 @@ def import_repository(
     try:
         repository = read_folder(path)
     except DocumentError as error:
-        repository = LocalRepository(diagnostics=[error.diagnostic])
+        repository = DiskRepository(diagnostics=[error.diagnostic])
     if repository is None:
         raise typer.BadParameter(
             f"{printable(str(path))} contains no model. Give a folder of model folders, each with a "

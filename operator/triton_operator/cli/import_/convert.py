@@ -13,7 +13,7 @@ from triton_operator.api.base import Json
 from triton_operator.api.models import MAX_INLINE_BYTES, MAX_MODELS, MODEL_NAME, UriText
 from triton_operator.api.resource import MODEL_NAME_RULE
 from triton_operator.cli import files
-from triton_operator.cli.lint.repository import CONFIG, LocalModel, LocalRepository
+from triton_operator.cli.lint.repository import CONFIG, DiskModel, DiskRepository
 from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.modelconfig import Model, Severity
 from triton_operator.protocol.contents import mentioned
@@ -25,14 +25,14 @@ _USE_A_URI = "Copy the repository to a bucket or a PVC, and pass --uri."
 
 
 def convert(
-    repository: LocalRepository, image: str, uri: str | None, gpus: int | None, single_name: str | None
+    repository: DiskRepository, image: str, uri: str | None, gpus: int | None, single_name: str | None
 ) -> tuple[list[Json], list[Diagnostic]]:
     """With `single_name`, all models go into one resource of that name.
 
     A resource with config errors is still returned, to be fixed in YAML. One that would lack files is left out.
     """
     diagnostics = [*repository.diagnostics, *_check_uri(uri)]
-    groups = _group_by_calls({name: local.model for name, local in repository.models.items()})
+    groups = _group_by_calls({name: on_disk.model for name, on_disk in repository.models.items()})
     if single_name is not None and groups:
         groups = [[name for group in groups for name in group]]
     manifests: dict[str, Json] = {}
@@ -110,45 +110,45 @@ def _relevant(diagnostics: list[Diagnostic], *, has_uri: bool) -> Iterator[Diagn
         yield replace(each, severity=Severity.WARNING) if has_uri and each.rule in _MISSING_FILE_RULES else each
 
 
-def _required_gpus(models: dict[str, LocalModel]) -> int:
+def _required_gpus(models: dict[str, DiskModel]) -> int:
     listed: set[int] = set()
     needs_gpu = False
-    for local in models.values():
-        config = local.model.config
+    for on_disk in models.values():
+        config = on_disk.model.config
         needs_gpu |= config.backend == "tensorrt" or config.platform == "tensorrt_plan"
-        needs_gpu |= any(path.endswith("/model.plan") for path in local.model.files or ())
+        needs_gpu |= any(path.endswith("/model.plan") for path in on_disk.model.files or ())
         for group in config.instance_group:
             needs_gpu |= group.kind == group.KIND_GPU
             listed.update(group.gpus)
     return max(len(listed), int(needs_gpu))
 
 
-def _model_specs(models: dict[str, LocalModel], uri: str | None) -> Json:
+def _model_specs(models: dict[str, DiskModel], uri: str | None) -> Json:
     if len(models) > MAX_MODELS:
         cause = f"{len(models)} models would share one InferenceModel, and the limit is {MAX_MODELS}."
         raise _not_imported(next(iter(models.values())), f"{cause} Import fewer together.")
     specs, bytes_left = {}, MAX_INLINE_BYTES
-    for name, local in models.items():
+    for name, on_disk in models.items():
         if not re.fullmatch(MODEL_NAME, name):
-            raise _not_imported(local, f"{MODEL_NAME_RULE}. Rename the folder.")
+            raise _not_imported(on_disk, f"{MODEL_NAME_RULE}. Rename the folder.")
         if uri:
-            specs[name] = {"source": {"uri": f"{uri.rstrip('/')}/{name}"}, **_config_fields(local, has_source=True)}
+            specs[name] = {"source": {"uri": f"{uri.rstrip('/')}/{name}"}, **_config_fields(on_disk, has_source=True)}
             continue
-        texts = _inline_files(local, bytes_left)
+        texts = _inline_files(on_disk, bytes_left)
         bytes_left -= sum(len(text.encode()) for text in texts.values())
         inline = {"files": {path: {"inline": text} for path, text in texts.items()}} if texts else {}
-        specs[name] = _config_fields(local, has_source=False) | inline
+        specs[name] = _config_fields(on_disk, has_source=False) | inline
     return specs
 
 
-def _config_fields(local: LocalModel, *, has_source: bool) -> Json:
-    config = local.model.config
-    if local.document is None:
+def _config_fields(on_disk: DiskModel, *, has_source: bool) -> Json:
+    config = on_disk.model.config
+    if on_disk.document is None:
         return {}
     if any(modelconfig.beyond_limits(config)):
         return {"configPbtxt": modelconfig.to_text(config)}
     typed = modelconfig.to_dict(config)
-    if ("max_batch_size",) in local.document.lines:
+    if ("max_batch_size",) in on_disk.document.lines:
         # A written 0 is kept, for the reader and for the API server's rules.
         typed["max_batch_size"] = config.max_batch_size
         typed = {field.name: typed[field.name] for field in config.DESCRIPTOR.fields if field.name in typed}
@@ -156,8 +156,8 @@ def _config_fields(local: LocalModel, *, has_source: bool) -> Json:
     return {"configPbtxt": "", "config": typed} if has_source else {"config": typed}
 
 
-def _inline_files(local: LocalModel, bytes_left: int) -> dict[str, str]:
-    tree = local.model.files
+def _inline_files(on_disk: DiskModel, bytes_left: int) -> dict[str, str]:
+    tree = on_disk.model.files
     sizes = {
         path: size
         for path, size in (tree or {}).items()
@@ -165,21 +165,21 @@ def _inline_files(local: LocalModel, bytes_left: int) -> dict[str, str]:
     }
     if tree is None or len(sizes) > _MAX_INLINE_FILES or sum(sizes.values()) > bytes_left:
         limits = f"{MAX_INLINE_BYTES >> 10} KiB for each InferenceModel and {_MAX_INLINE_FILES} files for each model"
-        raise _not_imported(local, f"its files do not fit in a manifest, where the limits are {limits}. {_USE_A_URI}")
-    texts = {path: _read_text(local, path) for path in sizes}
+        raise _not_imported(on_disk, f"its files do not fit in a manifest, where the limits are {limits}. {_USE_A_URI}")
+    texts = {path: _read_text(on_disk, path) for path in sizes}
     versions = modelconfig.versions_in(tree)
-    agent_creates_folder = local.model.config.HasField("ensemble_scheduling") and versions == [1]
+    agent_creates_folder = on_disk.model.config.HasField("ensemble_scheduling") and versions == [1]
     empty = [] if agent_creates_folder else sorted(set(versions) - set(modelconfig.versions_in(texts)))
     return texts | {f"{version}/.keep": "" for version in empty}
 
 
-def _read_text(local: LocalModel, path: str) -> str:
-    data = files.read(local.folder / path)
+def _read_text(on_disk: DiskModel, path: str) -> str:
+    data = files.read(on_disk.folder / path)
     text = data.decode("utf-8", "replace")
     if "\0" in text or text.encode() != data or not path.isprintable():
-        raise _not_imported(local, f"{path} is not UTF-8 text, so it cannot go in a manifest. {_USE_A_URI}")
+        raise _not_imported(on_disk, f"{path} is not UTF-8 text, so it cannot go in a manifest. {_USE_A_URI}")
     return text
 
 
-def _not_imported(local: LocalModel, cause: str) -> DocumentError:
-    return DocumentError(local.folder, None, "import", f"not imported: {cause}")
+def _not_imported(on_disk: DiskModel, cause: str) -> DocumentError:
+    return DocumentError(on_disk.folder, None, "import", f"not imported: {cause}")

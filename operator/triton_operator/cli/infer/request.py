@@ -85,7 +85,7 @@ def to_grpc(request: JsonRequest, version: int, config: Any) -> Any:
 
 
 def generate_request(metadata: Any, shapes: Mapping[str, list[int]], version: int, config: Any) -> Any:
-    """Fills the inputs with ones, which are safe as indexes, masks and divisors. Optional inputs need a --shape."""
+    """Fills the inputs with ones, a safe index, mask or divisor. An optional input is sent only with a --shape."""
     names = [each.name for each in metadata.inputs]
     if unknown := shapes.keys() - set(names):
         raise CommandError(f"{config.name} has no input {min(unknown)}. Use one of: {', '.join(names)}.")

@@ -16,7 +16,7 @@ _MODEL_FILE = re.compile(r"config\.pbtxt|model\.(onnx|plan|pt|py|xml|graphdef|sa
 
 
 @dataclass(frozen=True)
-class LocalModel:
+class DiskModel:
     """A model on the local disk, with the paths that its diagnostics point to."""
 
     model: Model
@@ -26,11 +26,11 @@ class LocalModel:
 
 
 @dataclass
-class LocalRepository:
+class DiskRepository:
     """The models that were read from one path, and the diagnostics from reading them."""
 
     is_complete: bool = False  # This is false for a single model, whose ensemble members may be anywhere.
-    models: dict[str, LocalModel] = field(default_factory=dict)
+    models: dict[str, DiskModel] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
@@ -38,35 +38,34 @@ class LocalRepository:
         """Runs the lint rules on all models, or on some that are served together."""
         checked = self.models if names is None else {name: self.models[name] for name in names}
         diagnostics = [
-            Diagnostic.warning(files.label(local.config_path), line, "key-repeated", message)
-            for name, local in checked.items()
-            if local.document
-            for line, message in repeated_keys(name, local.document)
+            Diagnostic.warning(files.label(on_disk.config_path), line, "key-repeated", message)
+            for name, on_disk in checked.items()
+            if on_disk.document
+            for line, message in repeated_keys(name, on_disk.document)
         ]
         # An unreadable model gets an empty stand-in, so that its ensemble does not also report it as missing.
         models = {name: Model(ModelConfig()) for name in self.unreadable}
-        models |= {name: local.model for name, local in checked.items()}
+        models |= {name: on_disk.model for name, on_disk in checked.items()}
         for finding in modelconfig.check(models, Context(gpus=gpus, complete=self.is_complete)):
-            if local := checked.get(finding.model):
-                path, line = local.folder, None
-                if local.document and (finding.field or local.model.files is None):
-                    path, line = local.config_path, local.document.line(finding.field) or 1
+            if on_disk := checked.get(finding.model):
+                path, line = on_disk.folder, None
+                if on_disk.document and (finding.field or on_disk.model.files is None):
+                    path, line = on_disk.config_path, on_disk.document.line(finding.field) or 1
                 message = f"{finding.model}: {finding.message}"
                 diagnostics.append(Diagnostic(files.label(path), line, finding.severity, finding.rule, message))
         return diagnostics
 
 
-def read_lone_config(path: Path, data: bytes) -> LocalRepository:
+def read_lone_config(path: Path, data: bytes) -> DiskRepository:
     """Reads a config without its folder, so the model may have any name."""
     document = _parse_config(path, data)
-    return LocalRepository(
-        models={document.config.name or "model": LocalModel(Model(document.config), path, path, document)}
-    )
+    name = document.config.name or "model"
+    return DiskRepository(models={name: DiskModel(Model(document.config), path, path, document)})
 
 
-def read_folder(path: Path) -> LocalRepository | None:
+def read_folder(path: Path) -> DiskRepository | None:
     """Reads a model folder, or a repository of them. Returns None if the path is neither."""
-    repository = LocalRepository(is_complete=not _is_model(path))
+    repository = DiskRepository(is_complete=not _is_model(path))
     for folder in _subfolders(path) if repository.is_complete else [path]:
         name = folder.name if folder.name not in ("", "..") else folder.resolve().name
         try:
@@ -120,12 +119,12 @@ def _stray_folder(folder: Path) -> Diagnostic:
     return Diagnostic.warning(folder, None, "stray-folder", message)
 
 
-def _read_model(folder: Path) -> LocalModel:
+def _read_model(folder: Path) -> DiskModel:
     sizes, config_path = files.list_tree(folder), folder / CONFIG
     document = _parse_config(config_path, files.read(config_path)) if config_path.is_file() else None
     config = document.config if document else ModelConfig()
     model = Model(config, sizes, _read_python_code(folder, config, sizes) if sizes else None)
-    return LocalModel(model, folder, config_path, document)
+    return DiskModel(model, folder, config_path, document)
 
 
 def _read_python_code(folder: Path, config: ModelConfig, sizes: dict[str, int]) -> str | None:

@@ -27,13 +27,9 @@ _FIX_BY_PATTERN = {
 
 def validate(kind: type[R], manifest: Json, name_pattern: str, name_rule: str) -> tuple[R | None, list[FieldError]]:
     """Returns the resource, if its spec can be read, and the errors for which the API server would refuse it."""
-    errors = list(_check_top_level(manifest, name_pattern, name_rule))
-    metadata = manifest.get("metadata")
-    identity = (
-        {key: str(metadata[key]) for key in ("name", "namespace") if key in metadata}
-        if isinstance(metadata, dict)
-        else {}
-    )
+    metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
+    errors = list(_check_top_level(manifest, metadata.get("name"), name_pattern, name_rule))
+    identity = {key: str(metadata[key]) for key in ("name", "namespace") if key in metadata}
     given = {"metadata": {"name": ""} | identity} | {key: manifest[key] for key in ("spec",) if key in manifest}
     try:
         # Strict JSON mode matches the API server, which does not accept "2" as a number.
@@ -55,12 +51,10 @@ def without_nulls(value: Any, path: FieldPath = ()) -> Any:
     return value
 
 
-def _check_top_level(manifest: Json, pattern: str, rule: str) -> Iterator[FieldError]:
+def _check_top_level(manifest: Json, name: object, pattern: str, rule: str) -> Iterator[FieldError]:
     for key in manifest:
         if key not in _TOP_LEVEL_FIELDS:
             yield (key,), f'a resource has no field "{key}". Indent it under spec or metadata, or remove it.'
-    metadata = manifest.get("metadata")
-    name = metadata.get("name") if isinstance(metadata, dict) else None
     if name is None:
         yield ("metadata",), "metadata.name is missing. Add it."
     elif not isinstance(name, str) or not re.fullmatch(pattern, name):

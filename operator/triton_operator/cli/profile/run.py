@@ -1,4 +1,4 @@
-"""The course of `tritonctl profile`: check what can be checked first, measure, then print and write the results."""
+"""Runs `tritonctl profile`: checks what can be checked first, measures, then prints and writes the results."""
 
 import tempfile
 from dataclasses import dataclass

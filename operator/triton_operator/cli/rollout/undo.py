@@ -43,6 +43,8 @@ _GITOPS_TOOLS = {
 
 @dataclass(frozen=True)
 class UndoPlan:
+    """The revision to go back to, the spec that leads there, and what to warn the user of."""
+
     target: HistoryEntry
     spec: Json
     warnings: list[str]
