@@ -1,4 +1,5 @@
-# Up to 4 instances on each pod while requests wait, and after that, up to 3 pods.
+# While requests wait, the operator adds up to 4 instances on each pod, and after that scales to at most 3 pods.
+# See docs/guides/autoscaling.md.
 apiVersion: triton-operator.dev/v1alpha1
 kind: InferenceModel
 metadata:

@@ -1,5 +1,6 @@
-# Change `version` to 2 and apply it again: the candidate is tried under a hidden name, serves on one pod
-# while it is compared with the others, and then waits for `tritonctl rollout promote canary`.
+# The example of docs/guides/canaries.md. Change `version` to 2 and apply it again. The new version first answers
+# its check, then serves on one pod while it is compared with the others, and then on two. Where the rollout
+# pauses, go on with `tritonctl rollout promote canary`.
 apiVersion: triton-operator.dev/v1alpha1
 kind: InferenceModel
 metadata:
@@ -22,7 +23,7 @@ spec:
         max_batch_size: 8
         input { name: "IN" data_type: TYPE_FP32 dims: [4] }
         output { name: "OUT" data_type: TYPE_FP32 dims: [4] }
-      config: # laid over the text
+      config: # merged over configPbtxt
         dynamic_batching: {}
         model_warmup:
           - name: zeros

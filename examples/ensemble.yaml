@@ -1,4 +1,4 @@
-# An ensemble and its members are one resource. `doubler` multiplies by 4, then divides by 2.
+# An ensemble and its members belong in one resource. Here `doubler` multiplies by 4, and then divides by 2.
 apiVersion: triton-operator.dev/v1alpha1
 kind: InferenceModel
 metadata:

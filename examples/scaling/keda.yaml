@@ -1,4 +1,4 @@
-# KEDA sets the pods of ../autoscaling.yaml from Prometheus, while the operator still adds instances first.
+# KEDA scales the pods of ../autoscaling.yaml from Prometheus, while the operator still adds instances first.
 # Take `replicas` and `maxReplicas` out of the InferenceModel, and turn on the chart's monitoring.servers.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -15,6 +15,6 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: http://prometheus-operated.monitoring:9090
-        # Requests that wait, on average. KEDA keeps this at `threshold` for each pod.
+        # This is the average number of waiting requests. KEDA keeps it at `threshold` for each pod.
         query: sum(rate(nv_inference_queue_duration_us{resource_namespace="default", resource="doubler"}[1m])) / 1e6
         threshold: "2"

@@ -1,4 +1,4 @@
-# Three pods on an image of their own, with more instances and a canary.
+# Production runs three pods on another image, with more instances and a canary.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

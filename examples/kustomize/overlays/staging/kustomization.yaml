@@ -1,4 +1,4 @@
-# One pod under another name, with another setting.
+# Staging runs one pod under a prefixed name, with another value of FACTOR.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
