@@ -49,7 +49,8 @@ class FakeCluster:
     def serve(self, model=None, **fields):
         """Creates an InferenceModel, and waits until it is served."""
         resource = self.create(model, **fields)
-        assert resource.settle() == "Serving", resource.message
+        self.run_until(lambda: resource.conditions & {"Ready", "Stalled"})
+        assert resource.reason == "Serving", resource.message
         return resource
 
     def run(self, seconds):

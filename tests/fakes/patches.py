@@ -27,6 +27,8 @@ def merge_patch(live, patch):
 
 def server_side_apply(live, previous, applied):
     """For one field manager: what it applied before and now omits is removed, and what others have added stays."""
+    if live == applied:
+        return applied
     if _is_keyed(live) and _is_keyed(applied):
         by_name = ({each["name"]: each for each in items or ()} for items in (live, previous, applied))
         return list(server_side_apply(*by_name).values())

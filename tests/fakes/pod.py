@@ -10,7 +10,8 @@ from triton_operator.kube.kinds import CONFIG_MAP, POD, SECRET
 from triton_operator.protocol.manifest import CONTROL_KEY, Assignment
 
 # Delays in seconds. Where there are several, a cluster with a seed chooses among them.
-START_DELAYS = (0.5, 1, 2)  # of a container
+MOUNT_DELAYS = (0, 0.5, 2)  # from scheduling to the start of the agent
+START_DELAYS = (0.5, 1, 2)  # of Triton's container
 SYNC_DELAYS = (0.01, 0.01, 0.01, 1, 3)  # from a change of the pod's annotations to its volume
 SYNC_PERIOD = 20
 STALE_SYNCS = (False, False, False, False, True)  # whether a sync still finds the ConfigMap of the last one
@@ -85,7 +86,7 @@ class FakePod:
     def schedule(self, *, fits):
         if fits:
             self.is_scheduled = True
-            self._after("volume", self._clock.choose(START_DELAYS), self._sync_volume)
+            self._after("volume", self._clock.choose(MOUNT_DELAYS), self._sync_volume)
             self._report()
         else:
             condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": NO_GPU}
