@@ -1,4 +1,4 @@
-"""NVIDIA's own tools, from PyPI, in the sandbox's cache."""
+"""Runs NVIDIA's Model Analyzer and perf_analyzer, which are installed from PyPI into the sandbox's cache."""
 
 import csv
 import os
@@ -19,19 +19,19 @@ HERE = Path(__file__).parent
 SHAPE = "spec:80,140"
 
 
-class Figures(NamedTuple):
+class Measurement(NamedTuple):
     throughput: float
     mean: float
     p99: float
 
 
 def free_ports(count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def write_perf_analyzer(folder):
-    """The newest wheel that runs on this glibc. It borrows two libraries from Triton's."""
+    """Installs the newest wheel that runs on this glibc. It needs two libraries from Triton's wheel."""
     program = virtualenv("perf-analyzer", HERE / "perf-analyzer-requirements.txt") / "bin/perf_analyzer"
     borrowed = triton.environment() / SITE_PACKAGES / "nvidia_pytriton.libs"
     for name, pattern in (("libb64.so.0d", "libb64*"), ("libcudart.so.12", "libcudart*")):
@@ -51,11 +51,13 @@ def perf_analyzer(folder, address, model, concurrency, window):
     assert done.returncode == 0, done.stdout + done.stderr
     with report.open() as file:
         (row,) = csv.DictReader(file)
-    return Figures(float(row["Inferences/Second"]), float(row["Avg latency"]) / 1000, float(row["p99 latency"]) / 1000)
+    return Measurement(
+        float(row["Inferences/Second"]), float(row["Avg latency"]) / 1000, float(row["p99 latency"]) / 1000
+    )
 
 
 def model_analyzer(tools, work, job):
-    """Its quick search. Returns the seconds that it took, and its best passing variant's config and concurrency."""
+    """Runs the quick search. Returns its seconds, and the config and concurrency of its best passing variant."""
     program = virtualenv("model-analyzer", HERE / "analyzer-requirements.txt") / "bin/model-analyzer"
     http, grpc, metrics = free_ports(3)
     job = job | {

@@ -1,4 +1,4 @@
-"""What a config really does, and which is really the best: measured by perf_analyzer alone."""
+"""Finds the true best config of a model, measured only by perf_analyzer so that neither search grades itself."""
 
 import itertools
 import json
@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from tritonclient.grpc import InferenceServerClient
 
-from benchmarks.tuning.peers import Figures, perf_analyzer
+from benchmarks.tuning.peers import Measurement, perf_analyzer
 from tests.profiler.standins import config
 
 INSTANCES, BATCH, CONCURRENCY = 4, 8, 32
 DELAYS = (0, 5000)
 SCAN_WINDOW, FINAL_WINDOW = 300, 1000
-FINALISTS, ROUNDS = 3, 3
+CANDIDATES, ROUNDS = 3, 3
 NEAR = 1.1  # a scan is short, so a p99 this far over the budget may still turn out to meet it
 
 
-class Answer(NamedTuple):
+class Choice(NamedTuple):
+    """A config, and the concurrency to run it at."""
+
     config: str  # in JSON
     concurrency: int
 
@@ -29,50 +31,52 @@ class Answer(NamedTuple):
         return f"{settings['instance_group'][0].get('count', 1)}x{size}, {delay} us, c={self.concurrency}"
 
 
-class Judge:
+class Reference:
+    """Measures the configs of one model with perf_analyzer."""
+
     def __init__(self, tools, address, model, curve):
         self._tools, self._address, self._model, self._curve = tools, address, model, curve
         self._scanned, self._loaded = {}, None
 
-    def measure(self, answer, window):
-        if self._loaded != answer.config:
+    def measure(self, choice, window):
+        if self._loaded != choice.config:
             with InferenceServerClient(self._address) as client:
-                client.load_model(self._model, config=answer.config)
-            self._loaded = answer.config
-        return perf_analyzer(self._tools, self._address, self._model, answer.concurrency, window)
+                client.load_model(self._model, config=choice.config)
+            self._loaded = choice.config
+        return perf_analyzer(self._tools, self._address, self._model, choice.concurrency, window)
 
-    def _ceiling(self, count, size):
+    def _max_throughput(self, count, size):
         return 1000 * size * (1 if self._curve.one_device else count) / self._curve.milliseconds(size)
 
     def candidates(self, budget):
-        """The best of a scan of every shape whose sleep alone does not rule it out."""
+        """Scans every config that the model's sleep time does not rule out, and returns the best few."""
 
         def passing(limit):
-            found = [answer for answer, figures in self._scanned.items() if figures.p99 <= limit]
-            return sorted(found, key=lambda answer: -self._scanned[answer].throughput)
+            found = [choice for choice, measured in self._scanned.items() if measured.p99 <= limit]
+            return sorted(found, key=lambda choice: -self._scanned[choice].throughput)
 
         shapes = itertools.product(range(1, INSTANCES + 1), range(1, BATCH + 1))
-        for count, size in sorted(shapes, key=lambda shape: -self._ceiling(*shape)):
-            best = max((self._scanned[answer].throughput for answer in passing(budget)), default=0)
-            if self._ceiling(count, size) <= best or self._curve.milliseconds(size) > budget:
+        for count, size in sorted(shapes, key=lambda shape: -self._max_throughput(*shape)):
+            best = max((self._scanned[choice].throughput for choice in passing(budget)), default=0)
+            if self._max_throughput(count, size) <= best or self._curve.milliseconds(size) > budget:
                 continue
             loads = sorted({min(batches * size, CONCURRENCY) for batches in (count, count + 1, 2 * count)})
             for delay, load in itertools.product(DELAYS if size > 1 else DELAYS[:1], loads):
                 groups, batcher = [{"kind": "KIND_CPU", "count": count}], {"max_queue_delay_microseconds": delay}
                 settings = config(max_batch_size=size, instance_group=groups, dynamic_batching=batcher)
-                if (answer := Answer(json.dumps(settings), load)) not in self._scanned:
-                    self._scanned[answer] = self.measure(answer, SCAN_WINDOW)
+                if (choice := Choice(json.dumps(settings), load)) not in self._scanned:
+                    self._scanned[choice] = self.measure(choice, SCAN_WINDOW)
         return list(
             dict.fromkeys(
-                [*passing(budget * NEAR)[:FINALISTS], *passing(budget)[:FINALISTS], *passing(budget / NEAR)[:1]]
+                [*passing(budget * NEAR)[:CANDIDATES], *passing(budget)[:CANDIDATES], *passing(budget / NEAR)[:1]]
             )
         )
 
-    def in_turn(self, answers):
+    def interleaved(self, choices):
         rounds = [
-            {answer: self.measure(answer, FINAL_WINDOW) for answer in dict.fromkeys(answers)} for _ in range(ROUNDS)
+            {choice: self.measure(choice, FINAL_WINDOW) for choice in dict.fromkeys(choices)} for _ in range(ROUNDS)
         ]
         return {
-            answer: Figures(*map(statistics.median, zip(*(each[answer] for each in rounds), strict=True)))
-            for answer in answers
+            choice: Measurement(*map(statistics.median, zip(*(each[choice] for each in rounds), strict=True)))
+            for choice in choices
         }

@@ -11,11 +11,11 @@ import yaml
 from tests.cluster.harness import INTERRUPTIBLE
 from tests.profiler.standins import write_model, write_tritonserver
 
-BRIEF = {"shape": "spec:80,140", "measurement-request-count": 5, "measurement-interval": 50, "max-trials": 3}
+SHORT_WINDOWS = {"shape": "spec:80,140", "measurement-request-count": 5, "measurement-interval": 50, "max-trials": 3}
 
 
 @dataclass
-class Desk:
+class Workdir:
     """A user's working directory, with a real Triton on PATH."""
 
     folder: Path
@@ -25,7 +25,7 @@ class Desk:
         return write_model(self.folder / "model_repository", name, code, settings)
 
     def job(self, flags=None, **keys):
-        job = {"model_repository": "model_repository", "perf_analyzer_flags": BRIEF | (flags or {}), **keys}
+        job = {"model_repository": "model_repository", "perf_analyzer_flags": SHORT_WINDOWS | (flags or {}), **keys}
         (self.folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
 
     def start(self, *args):
@@ -36,9 +36,9 @@ class Desk:
 
     def profile(self, *args, code=0):
         with self.start(*args) as process:
-            said = process.communicate(timeout=600)[0]
-        assert (process.returncode, "Traceback" in said) == (code, False), said
-        return said
+            output = process.communicate(timeout=600)[0]
+        assert (process.returncode, "Traceback" in output) == (code, False), output
+        return output
 
     def rows(self, under=""):
         with (self.folder / under / "results/metrics-model-inference.csv").open(newline="") as file:
@@ -49,8 +49,8 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path):
+def workdir(tmp_path):
     programs = write_tritonserver(tmp_path / "bin").parent
     (tmp_path / "scratch").mkdir()
     env = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "TMPDIR": str(tmp_path / "scratch")}
-    return Desk(tmp_path, os.environ | env)
+    return Workdir(tmp_path, os.environ | env)

@@ -1,4 +1,4 @@
-"""A fake server, simulated event by event: a search must be tried on more cost curves than real time allows."""
+"""A simulated server, since the searches must be tested on more latency curves than real time allows."""
 
 import asyncio
 import heapq
@@ -17,46 +17,48 @@ from triton_operator.profiler.run import search, summarize
 from triton_operator.profiler.variants import LoadedVariant, VariantError
 from triton_operator.profiler.windows import PHASES, Window, bucket, with_duration
 
-OVERHEAD = 0.001  # the server's, for each batch
-TURNAROUND = 0.0002  # the client's, for each request
+OVERHEAD = 0.001  # the server's seconds for each batch
+TURNAROUND = 0.0002  # the client's seconds for each request
 
 
 def simulate(curve, settings, load, requests, tail=1):
-    """The window in which so many requests are answered, once every client has been answered twice.
+    """Returns the window in which `requests` are answered, after every client has been answered twice.
 
     One request in twenty takes `tail` times as long.
     """
     batcher, batching = settings.dynamic_batching, settings.HasField("dynamic_batching")
-    most = max(max(batcher.preferred_batch_size, default=settings.max_batch_size) // load.items, 1) if batching else 1
+    max_requests = (
+        max(max(batcher.preferred_batch_size, default=settings.max_batch_size) // load.items, 1) if batching else 1
+    )
     delay, idle = batcher.max_queue_delay_microseconds / 1e6, settings.instance_group[0].count
     clients = 1 if load.by_rate else int(load.level)
     order, events, queue = itertools.count(), [], deque()
     device = client = began = 0.0
     latencies, executions, skipped = [], 0, 0
 
-    def at(time, what):
-        heapq.heappush(events, (time, next(order), what))
+    def at(time, event):
+        heapq.heappush(events, (time, next(order), event))
 
     for number in range(clients):
         at(number * TURNAROUND, "arrival")
     while len(latencies) < requests:
-        now, _, what = heapq.heappop(events)
-        if what == "arrival":
+        now, _, event = heapq.heappop(events)
+        if event == "arrival":
             queue.append(now)
-            at(now + delay, "look")
+            at(now + delay, "delay over")
             if load.by_rate:
                 at(now + 1 / load.level, "arrival")
-        elif what != "look":
+        elif event != "delay over":
             idle += 1
             if skipped < 2 * clients:
-                skipped, began = skipped + len(what), now
+                skipped, began = skipped + len(event), now
             else:
-                latencies += [now - sent + TURNAROUND for sent in what]
+                latencies += [now - sent + TURNAROUND for sent in event]
                 executions += 1
-            for _ in () if load.by_rate else what:
+            for _ in () if load.by_rate else event:
                 at(client := max(client, now) + TURNAROUND, "arrival")
-        while idle and queue and (len(queue) >= most or now >= queue[0] + delay):
-            batch = [queue.popleft() for _ in range(min(most, len(queue)))]
+        while idle and queue and (len(queue) >= max_requests or now >= queue[0] + delay):
+            batch = [queue.popleft() for _ in range(min(max_requests, len(queue)))]
             start = max(now, device) if curve.one_device else now
             device, idle = start + curve.milliseconds(len(batch) * load.items) / 1000, idle - 1
             at(device + OVERHEAD, batch)
@@ -71,6 +73,8 @@ def simulate(curve, settings, load, requests, tail=1):
 
 
 class FakeBench:
+    """A Measurer for the model "m" on a simulated server. Variants for which `fits` is false fail to load."""
+
     def __init__(self, curve, *, noise=0.0, tail=1, seed=0, fits=lambda settings: True, **more):
         base = config(**{"instance_group": [{"kind": "KIND_CPU", "count": 1}], **more})
         self.bases = self.completed = {"m": modelconfig.overlay(modelconfig.ModelConfig(), base)}
@@ -91,15 +95,17 @@ class FakeBench:
     async def measure(self, load, policy):
         self.measurements += 1
         requests = max(policy.requests, 100 if load.by_rate else 3 * int(load.level))
-        return [simulate(self._disturbed(), self._settings, load, requests, self._tail) for _ in range(policy.windows)]
+        return [
+            simulate(self._noisy_curve(), self._settings, load, requests, self._tail) for _ in range(policy.windows)
+        ]
 
-    def _disturbed(self):
+    def _noisy_curve(self):
         curve, slower = self._curve, 1 + abs(self._random.gauss(0, self._noise))
         return type(curve)(curve.fixed * slower, curve.per_item * slower, curve.one_device)
 
 
 def tune(measurer, checkpoint=None, **job):
     plan = plans.read("job", yaml.safe_dump(job))
-    cache = MeasurementCache(plan.task("m"), measurer, checkpoint or Checkpoint(None), lambda step: None)
-    asyncio.run(search(cache, plan))
+    cache = MeasurementCache(plan.task("m"), measurer, checkpoint or Checkpoint(None), lambda progress: None)
+    asyncio.run(search(cache))
     return summarize(cache)

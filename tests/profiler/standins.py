@@ -40,7 +40,7 @@ class TritonPythonModel:
 
 @dataclass(frozen=True)
 class Curve:
-    """A batch takes `fixed` milliseconds, and `per_item` for each item. On one device, instances take turns."""
+    """A batch takes `fixed` milliseconds, and `per_item` for each item. On one device, only one batch runs at a time."""
 
     fixed: float = 10
     per_item: float = 1
@@ -90,7 +90,7 @@ def write_tritonserver(folder):
 
 @contextmanager
 def running(program, repository, *arguments):
-    """A server in explicit control mode. Gives its gRPC address."""
+    """Runs a server in explicit control mode, and yields its gRPC address."""
     with socket.create_server(("127.0.0.1", 0)) as held:
         port = held.getsockname()[1]
     command = [program, f"--model-repository={repository}", "--model-control-mode=explicit", *arguments]

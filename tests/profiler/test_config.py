@@ -37,7 +37,7 @@ def test_every_form_of_profile_models(models):
         ("", False, []),
     ],
 )
-def test_loads(text, by_rate, loads):
+def test_every_form_of_a_load(text, by_rate, loads):
     assert (task(text).by_rate, task(text).loads) == (by_rate, loads)
 
 
@@ -52,7 +52,7 @@ def test_loads(text, by_rate, loads):
         ("profile_models: {m: {model_config_parameters: {max_batch_size: 4}}}", SearchMode.LISTED),
     ],
 )
-def test_which_search(text, search):
+def test_the_config_selects_the_search(text, search):
     assert task(text).search is search
 
 
@@ -86,7 +86,7 @@ def test_a_fields_type_decides_what_a_list_means(written, variants):
     assert sweeps.expand(yaml.safe_load(written)) == list(map(yaml.safe_load, variants))
 
 
-def test_a_models_block_replaces_the_shared_one_and_a_budget_loosens_no_limit():
+def test_a_models_block_replaces_the_shared_one_and_a_budget_loosens_no_constraint():
     text = """
         latency_budget: 50
         constraints: {perf_throughput: {min: 5}}
@@ -135,7 +135,7 @@ def swept(parameters):
         ("run_config_search_min_instance_count: 4\nrun_config_search_max_instance_count: 2", 1, "Swap them"),
         ("profile_models: ../m", 1, "not a model's name"),
         ("filename_model_inference: ../x.csv", 1, "without a folder"),
-        ("perf_analyzer_flags: {shape: 'x:1,-1'}", 1, "is no shape"),
+        ("perf_analyzer_flags: {shape: 'x:1,-1'}", 1, "is not a shape"),
         ("- m", 1, "not a Model Analyzer config"),
         (swept("max_batch_sise: 4"), 4, "max_batch_size"),
         (swept("max_batch_size: '4,8'"), 4, "max_batch_size"),
@@ -143,7 +143,7 @@ def swept(parameters):
         (swept(f"instance_group: {[{'count': list(range(1, 41))}] * 9}"), 4, "more than 1,000 variants"),
     ],
 )
-def test_a_mistake_is_named_with_its_line_and_mend(text, line, words):
+def test_a_mistake_is_reported_with_its_line_and_its_fix(text, line, words):
     result = dry_run(text)
     assert result.exit_code == 1
     assert f":{line}: error: " in result.stderr
@@ -160,15 +160,15 @@ def test_a_dry_run_needs_only_the_file():
         "  goal: high Throughput",
         "  concurrency: searched from 1 to 1024",
         "  items in a request: 1",
-        "  m_config_default: its config as it is",
+        "  m_config_default: the current config",
         "  m_config_0: 1 x CPU",
         "  m_config_1: 2 x CPU",
     ]
 
 
 def test_profile_models_on_the_command_line_keeps_the_files_settings():
-    said = dry_run("profile_models: {a: {parameters: {concurrency: 7}}, b: }", "--profile-models", "a").stdout
-    assert ("concurrency: 7" in said, "b:" in said) == (True, False)
+    output = dry_run("profile_models: {a: {parameters: {concurrency: 7}}, b: }", "--profile-models", "a").stdout
+    assert ("concurrency: 7" in output, "b:" in output) == (True, False)
 
 
 def test_real_configs_are_accepted():
@@ -181,7 +181,7 @@ def test_real_configs_are_accepted():
 
 def test_lint_reads_the_config_inside_an_inferenceprofile():
     head = "apiVersion: triton-operator.dev/v1alpha1\nkind: InferenceProfile\nmetadata: {name: tune}\n"
-    (note,) = lint(
+    (diagnostic,) = lint(
         stdin=f"{head}spec:\n  modelRef: {{name: web}}\n  analyzerConfig: |\n    gpus: all\n    latency_budgte: 3\n"
     )
-    assert (note["line"], "Did you mean latency_budget?" in note["message"]) == (8, True)
+    assert (diagnostic["line"], "Did you mean latency_budget?" in diagnostic["message"]) == (8, True)

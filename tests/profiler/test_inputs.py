@@ -9,7 +9,7 @@ from triton_operator import modelconfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import PerfFlags
 from triton_operator.profiler.load.inputs import input_streams
-from triton_operator.profiler.load.pool import LoadSpec, split_load
+from triton_operator.profiler.load.workers import LoadSpec, split_load
 
 WARMUP = {"name": "w", "inputs": {"x": {"data_type": "TYPE_INT32", "dims": [3], "zero_data": True}}}
 
@@ -56,7 +56,7 @@ def test_data_that_does_not_fit_is_refused_before_a_request(flags, data, words):
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 8])
-def test_processes_share_a_load_and_no_sequence_id(workers):
+def test_workers_split_a_load_and_never_share_a_sequence_id(workers):
     parts = split_load(LoadSpec("", [], streaming=False, concurrency=5, rate=90, sequence_ids=range(1, 30)), workers)
     assert (sum(part.concurrency for part in parts), sum(part.rate for part in parts)) == (5, 90)
     assert sorted(number for part in parts for number in part.sequence_ids) == list(range(1, 30))

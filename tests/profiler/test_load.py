@@ -8,7 +8,7 @@ from tests.cli.commands import tritonctl
 from tests.cluster.models import tensor
 from tests.profiler.standins import Curve, config
 from triton_operator.profiler import run
-from triton_operator.profiler.load import generator, pool
+from triton_operator.profiler.load import generator, workers
 
 pytestmark = pytest.mark.triton
 
@@ -39,25 +39,25 @@ IN_ORDER = (
 )
 
 
-def measure(desk, **models):
-    desk.job(profile_models=models, run_config_search_disable=True, inference_output_fields=FIELDS)
-    said = desk.profile()
-    assert "Requests failed" not in said
-    return {row.pop("Model"): {key.split(" (")[0]: float(v or 0) for key, v in row.items()} for row in desk.rows()}
+def measure(workdir, **models):
+    workdir.job(profile_models=models, run_config_search_disable=True, inference_output_fields=FIELDS)
+    output = workdir.profile()
+    assert "Requests failed" not in output
+    return {row.pop("Model"): {key.split(" (")[0]: float(v or 0) for key, v in row.items()} for row in workdir.rows()}
 
 
 def flags(**more):
-    job_input = {"shape": "spec:80,1", "measurement-request-count": 10, "max-trials": 3}
-    return {"perf_analyzer_flags": job_input | {key.replace("_", "-"): value for key, value in more.items()}}
+    short_windows = {"shape": "spec:80,1", "measurement-request-count": 10, "max-trials": 3}
+    return {"perf_analyzer_flags": short_windows | {key.replace("_", "-"): value for key, value in more.items()}}
 
 
-def test_the_figures_fit_each_other_under_every_kind_of_load(desk):
+def test_the_metrics_are_consistent_under_every_kind_of_load(workdir):
     for name in ("clients", "rate"):
-        desk.model(name, Curve(50, 0).code())
-    desk.model("streamer", STREAMER, config(model_transaction_policy={"decoupled": True}))
+        workdir.model(name, Curve(50, 0).code())
+    workdir.model("streamer", STREAMER, config(model_transaction_policy={"decoupled": True}))
 
     found = measure(
-        desk,
+        workdir,
         clients=flags() | {"parameters": {"concurrency": 4, "batch_sizes": 2}},
         rate=flags(streaming=True) | {"parameters": {"request_rate": 8}},
         streamer=flags(),
@@ -71,24 +71,24 @@ def test_the_figures_fit_each_other_under_every_kind_of_load(desk):
     assert found["streamer"]["Avg Latency"] >= 60  # until the last of its responses
 
 
-def test_the_users_data_arrives_in_requests_shared_memory_and_sequences(desk):
+def test_the_users_data_arrives_in_requests_shared_memory_and_sequences(workdir):
     def step(value):
         return {"spec": {"content": [value] * 80, "shape": [80, 1]}}
 
-    (desk.folder / "sevens.json").write_text(json.dumps({"data": [step(7)]}))
-    (desk.folder / "steps.json").write_text(json.dumps({"data": [[step(0), step(1), step(2)]]}))
-    desk.model("shared", Curve().code(on_batch="assert (batches[0] == 7).all() and len(batches[0]) == 3"))
-    desk.model(
+    (workdir.folder / "sevens.json").write_text(json.dumps({"data": [step(7)]}))
+    (workdir.folder / "steps.json").write_text(json.dumps({"data": [[step(0), step(1), step(2)]]}))
+    workdir.model("shared", Curve().code(on_batch="assert (batches[0] == 7).all() and len(batches[0]) == 3"))
+    workdir.model(
         "stateful",
         Curve().code(on_batch=IN_ORDER),
         config(max_batch_size=1, sequence_batching={"oldest": {"max_candidate_sequences": 4}}),
     )
     text = "assert pb.get_input_tensor_by_name(requests[0], 'text').as_numpy().tolist() == [[b'hello']]"
     inputs = [tensor("spec", dims=[80, -1]), tensor("text", "TYPE_STRING", [1])]
-    desk.model("worded", Curve().code(on_batch=f"{text} and not batches[0].any()"), config(input=inputs))
+    workdir.model("worded", Curve().code(on_batch=f"{text} and not batches[0].any()"), config(input=inputs))
 
     found = measure(
-        desk,
+        workdir,
         shared=flags(input_data="sevens.json", shared_memory="system", batch_size=3),
         stateful=flags(input_data="steps.json") | {"parameters": {"concurrency": 3}},
         worded=flags(input_data="zero", string_data="hello"),
@@ -97,19 +97,19 @@ def test_the_users_data_arrives_in_requests_shared_memory_and_sequences(desk):
     assert {name: row["Errors"] for name, row in found.items()} == {"shared": 0, "stateful": 0, "worded": 0}
 
 
-def test_a_generator_that_is_the_limit_adds_processes_and_then_says_so(desk, monkeypatch):
-    """The threshold is lowered, since on two cores the server leaves no process enough to reach it."""
+def test_a_saturated_generator_adds_workers_and_then_warns(workdir, monkeypatch):
+    """The threshold is lowered, since on two cores the server leaves no worker enough CPU to reach it."""
     shared = []
-    monkeypatch.setattr(generator, "split_load", lambda *args: shared.append(pool.split_load(*args)) or shared[-1])
+    monkeypatch.setattr(generator, "split_load", lambda *args: shared.append(workers.split_load(*args)) or shared[-1])
     for module in (generator, run):
         monkeypatch.setattr(module, "SATURATED", 1e-6)
-    monkeypatch.chdir(desk.folder)
-    desk.model("m", Curve(20, 0).code())
+    monkeypatch.chdir(workdir.folder)
+    workdir.model("m", Curve(20, 0).code())
     job = {"run_config_search_disable": True, "inference_output_fields": FIELDS, "concurrency": 4}
-    desk.job({"max-threads": 3}, triton_server_path="bin/tritonserver", **job)
+    workdir.job({"max-threads": 3}, triton_server_path="bin/tritonserver", **job)
 
-    assert "The load generator was itself the limit" in tritonctl("profile", "-f", "job.yaml").stderr
+    assert "The load generator was the bottleneck" in tritonctl("profile", "-f", "job.yaml").stderr
 
     assert [[spec.concurrency for spec in specs] for specs in shared[:3]] == [[4], [2, 2], [2, 1, 1]]
-    (row,) = desk.rows()
+    (row,) = workdir.rows()
     assert float(row["Throughput (infer/sec)"]) * float(row["Avg Latency (ms)"]) == pytest.approx(4000, rel=0.2)

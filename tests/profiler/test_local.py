@@ -29,25 +29,25 @@ def modes(*values, **parameters):
     return {"m": {"model_config_parameters": swept, "parameters": parameters or {"concurrency": 1}}}
 
 
-def leftovers(desk):
-    """Processes that still run in the user's folder."""
+def processes_in(workdir):
+    """The processes whose working directory is the user's."""
     found = []
     for link in Path("/proc").glob("[0-9]*/cwd"):
         try:
-            found += [link.parent.name] if link.readlink() == desk.folder else []
+            found += [link.parent.name] if link.readlink() == workdir.folder else []
         except OSError:
             continue
     return found
 
 
-def test_nvidias_manual_example_runs_unchanged(desk):
-    shutil.copy(corpus.folder("analyzer") / MANUAL, desk.folder / "job.yaml")
-    repository = desk.model("hifigan", Curve(2, 0).code(), config(instance_group=[{"kind": "KIND_GPU"}]))
+def test_nvidias_manual_example_runs_unchanged(workdir):
+    shutil.copy(corpus.folder("analyzer") / MANUAL, workdir.folder / "job.yaml")
+    repository = workdir.model("hifigan", Curve(2, 0).code(), config(instance_group=[{"kind": "KIND_GPU"}]))
     files = sorted(repository.rglob("*"))
 
-    said = desk.profile("--cpu")
+    output = workdir.profile("--cpu")
 
-    rows = desk.rows("analyzer_export")
+    rows = workdir.rows("analyzer_export")
     assert ",".join(rows[0]) == MANUAL_HEADER
     assert sorted((row["Model Config Path"], row["Instance Group"], row["Concurrency"]) for row in rows) == [
         (f"hifigan_config_{name}", group, load)
@@ -55,23 +55,23 @@ def test_nvidias_manual_example_runs_unchanged(desk):
         for load in ("1", "16")
     ]
     assert all(float(row["Server Compute Infer time (ms)"]) >= 2 for row in rows)
-    best = desk.best("analyzer_export")["hifigan"]
+    best = workdir.best("analyzer_export")["hifigan"]
     assert (best["variant"], str(best["concurrency"])) == (rows[0]["Model Config Path"], rows[0]["Concurrency"])
-    assert "docker runs as local" in said
-    assert "dynamic_batch_sizes" in said
+    assert "docker runs as local" in output
+    assert "dynamic_batch_sizes" in output
     assert sorted(repository.rglob("*")) == files
-    assert not any((desk.folder / "scratch").iterdir())
+    assert not any((workdir.folder / "scratch").iterdir())
 
 
-def test_the_default_search_turns_every_knob_and_writes_the_manifest(desk):
-    desk.model("m", SLOW.code())
-    desk.job(run_config_search_max_instance_count=2, run_config_search_max_model_batch_size=4)
+def test_the_default_search_tunes_instances_and_batching_and_writes_the_manifest(workdir):
+    workdir.model("m", SLOW.code())
+    workdir.job(run_config_search_max_instance_count=2, run_config_search_max_model_batch_size=4)
     text = yaml.safe_dump(manifest({"m": {"source": {"uri": "s3://models/m"}}})).replace("  m:\n", "  m:  # ours\n")
-    (desk.folder / "web.yaml").write_text(text)
+    (workdir.folder / "web.yaml").write_text(text)
 
-    desk.profile("--write", "web.yaml")
+    workdir.profile("--write", "web.yaml")
 
-    best, written = desk.best()["m"], (desk.folder / "web.yaml").read_text()
+    best, written = workdir.best()["m"], (workdir.folder / "web.yaml").read_text()
     overlay = yaml.safe_load(written)["spec"]["models"]["m"]["config"]
     assert overlay["instance_group"] == best["config"]["instance_group"] == [{"kind": "KIND_CPU", "count": 2}]
     assert (overlay["max_batch_size"], "dynamic_batching" in overlay) == (4, True)
@@ -79,96 +79,96 @@ def test_the_default_search_turns_every_knob_and_writes_the_manifest(desk):
     assert [line for line in written.splitlines() if line in text.splitlines()] == text.splitlines()
 
 
-def test_when_nothing_meets_the_constraints_it_shows_the_nearest(desk):
-    desk.model("m", SLOW.code())
-    desk.job(profile_models="m", run_config_search_disable=True, concurrency=[1, 4], latency_budget=90)
+def test_when_nothing_meets_the_constraints_it_shows_the_nearest(workdir):
+    workdir.model("m", SLOW.code())
+    workdir.job(profile_models="m", run_config_search_disable=True, concurrency=[1, 4], latency_budget=90)
 
-    said = desk.profile(code=1)
+    output = workdir.profile(code=1)
 
-    assert "No variant meets the constraints. The nearest is m_config_default" in said
-    assert "at concurrency 1. It misses p99 Latency at most 90 ms" in said
-    assert [(row["Concurrency"], row["Satisfies Constraints"]) for row in desk.rows()] == [("1", "No"), ("4", "No")]
-    assert desk.best() == {}
+    assert "No variant meets the constraints. The nearest is m_config_default" in output
+    assert "at concurrency 1. It does not meet: p99 Latency at most 90 ms" in output
+    assert [(row["Concurrency"], row["Satisfies Constraints"]) for row in workdir.rows()] == [("1", "No"), ("4", "No")]
+    assert workdir.best() == {}
 
-    rows = desk.rows()
-    desk.job(profile_models="m", ensemble_composing_models={"n": {"model_config_parameters": {"max_batch_size": 1}}})
-    assert "variants of n, which is no member" in desk.profile(code=1)
-    assert desk.rows() == rows
+    rows = workdir.rows()
+    workdir.job(profile_models="m", ensemble_composing_models={"n": {"model_config_parameters": {"max_batch_size": 1}}})
+    assert "variants of n, which is not a member" in workdir.profile(code=1)
+    assert workdir.rows() == rows
 
 
-def test_a_slow_model_gets_shorter_windows_and_a_winning_version_is_pointed_out(desk):
-    repository = desk.model("m", Curve(150, 0).code())
+def test_a_slow_model_gets_shorter_windows_and_a_winning_version_is_pointed_out(workdir):
+    repository = workdir.model("m", Curve(150, 0).code())
     (repository / "m/2").mkdir()
     (repository / "m/2/model.py").write_text(Curve(450, 0).code())
     sweep = {"model_config_parameters": {"version_policy": {"specific": {"versions": [[1]]}}}}
     flags = {"measurement-request-count": 1000, "max-trials": 1}
-    desk.job(flags, profile_models={"m": sweep}, concurrency=1, perf_analyzer_timeout=12)
+    workdir.job(flags, profile_models={"m": sweep}, concurrency=1, perf_analyzer_timeout=12)
 
-    assert "The winner is version 1" in desk.profile()
+    assert "The winner is version 1" in workdir.profile()
 
 
-def test_a_bad_variant_or_model_costs_only_itself(desk):
+def test_a_failing_variant_or_model_does_not_stop_the_others(workdir):
     on_load = 'assert self.mode != "unloadable", "no such mode"'
     on_batch = 'self.mode == "deadly" and os.kill(os.getppid(), signal.SIGKILL); assert self.mode != "failing", "sorry"'
-    desk.model("m", Curve().code(on_load, on_batch))
-    desk.model("broken", "import nothing_of_the_kind")
-    desk.job(profile_models={"broken": {}, "absent": {}} | modes("unloadable", "deadly", "failing", "fine"))
+    workdir.model("m", Curve().code(on_load, on_batch))
+    workdir.model("broken", "import nothing_of_the_kind")
+    workdir.job(profile_models={"broken": {}, "absent": {}} | modes("unloadable", "deadly", "failing", "fine"))
 
-    said = desk.profile(code=1)
+    output = workdir.profile(code=1)
 
-    failures = [line for line in said.splitlines() if ") failed: " in line]
+    failures = [line for line in output.splitlines() if ") failed: " in line]
     for line, cause in zip(failures, ["no such mode", "the server died", "sorry"], strict=True):
         assert cause in line
-    assert "nothing_of_the_kind" in said
-    assert "there is no model absent" in said
-    assert {row["Model Config Path"] for row in desk.rows()} == {"m_config_default", "m_config_3"}
-    assert list(desk.best()) == ["m"]
+    assert "nothing_of_the_kind" in output
+    assert "there is no model absent" in output
+    assert {row["Model Config Path"] for row in workdir.rows()} == {"m_config_default", "m_config_3"}
+    assert list(workdir.best()) == ["m"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_an_interrupted_run_leaves_no_process_and_resumes(desk, number):
-    gate = desk.folder / "gate"
+def test_an_interrupted_run_leaves_no_process_and_resumes(workdir, number):
+    gate = workdir.folder / "gate"
     code = Curve().code(f'while self.mode == "b" and not os.path.exists("{gate}"): time.sleep(0.05)')
-    desk.model("m", code)
-    desk.job(profile_models=modes("a", "b"))
-    with desk.start() as process:
+    workdir.model("m", code)
+    workdir.job(profile_models=modes("a", "b"))
+    with workdir.start() as process:
         next(line for line in process.stdout if "m_config_1" in line)
-        assert len(leftovers(desk)) > 2
+        assert len(processes_in(workdir)) > 2
         process.send_signal(number)
         process.communicate()
     assert process.returncode in (128 + number, -signal.SIGKILL)
-    eventually(lambda: not leftovers(desk), "the server and the load generator to end")
+    eventually(lambda: not processes_in(workdir), "the server and the load generator to end")
     gate.touch()
 
-    assert "2 measurements are from an earlier run" in desk.profile()
-    assert len(desk.rows()) == 3
+    assert "2 measurements are from an earlier run" in workdir.profile()
+    assert len(workdir.rows()) == 3
 
     if number is signal.SIGTERM:
-        desk.model("m", code + "# retrained\n")
-        assert "earlier run" not in desk.profile()
+        workdir.model("m", code + "# retrained\n")
+        assert "earlier run" not in workdir.profile()
 
 
-def test_a_model_is_tuned_together_with_the_one_that_it_calls(desk):
-    desk.model("slow", SLOW.code(), config(max_batch_size=0))
-    desk.model("caller", Curve(0, 0).code(on_batch=CALL), config(max_batch_size=0))
-    desk.job(bls_composing_models="slow", run_config_search_max_instance_count=2, concurrency=4)
+def test_a_model_is_tuned_together_with_the_one_that_it_calls(workdir):
+    workdir.model("slow", SLOW.code(), config(max_batch_size=0))
+    workdir.model("caller", Curve(0, 0).code(on_batch=CALL), config(max_batch_size=0))
+    workdir.job(bls_composing_models="slow", run_config_search_max_instance_count=2, concurrency=4)
 
-    desk.profile()
+    workdir.profile()
 
-    best = desk.best()["caller"]
+    best = workdir.best()["caller"]
     assert [each["instance_group"][0]["count"] for each in (best["config"], best["members"]["slow"])] == [2, 2]
 
 
-def test_an_ensemble_is_tuned_through_the_member_that_holds_it_up(desk):
+def test_an_ensemble_gets_more_instances_of_its_slowest_member(workdir):
     unbatched = config(max_batch_size=0)
-    desk.model("slow", SLOW.code(), unbatched)
-    desk.model("quick", Curve(0, 0).code(), unbatched)
-    desk.model("both", None, ensemble("quick", "slow", max_batch_size=0))
-    desk.job(run_config_search_max_instance_count=2, run_config_search_max_concurrency=4)
+    workdir.model("slow", SLOW.code(), unbatched)
+    workdir.model("quick", Curve(0, 0).code(), unbatched)
+    workdir.model("both", None, ensemble("quick", "slow", max_batch_size=0))
+    workdir.job(run_config_search_max_instance_count=2, run_config_search_max_concurrency=4)
 
-    desk.profile()
+    workdir.profile()
 
-    ((name, best),) = desk.best().items()
+    ((name, best),) = workdir.best().items()
     counts = {member: each["instance_group"][0].get("count", 1) for member, each in best["members"].items()}
     assert (name, counts) == ("both", {"quick": 1, "slow": 2})
     assert best["throughput"] > 11  # more than one instance can do

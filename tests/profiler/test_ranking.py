@@ -49,7 +49,7 @@ def test_a_tie_goes_to_the_cheaper(points, expected):
     assert order(points) == expected
 
 
-def test_what_breaks_a_limit_never_wins_and_the_nearest_comes_first():
+def test_a_point_that_violates_a_constraint_never_wins_and_the_nearest_comes_first():
     goal = FASTEST.replace(constraints=[Constraint(tag=P99, side="max", value=20)])
     slow = [point("default", 900, milliseconds=90), point("near", 500, milliseconds=21)]
     assert order([*slow, point("good", 50)], goal) == "good near default"
@@ -64,8 +64,8 @@ def test_equality_passes_and_what_was_not_measured_does_not():
 
 
 def test_equal_weights_order_points_as_throughput_over_latency_does():
-    chance, goal = random.Random(1), Goal(weights={THROUGHPUT: 1, P99: 1}, constraints=[])
-    values = [{THROUGHPUT: chance.uniform(1, 999), P99: chance.uniform(1, 99)} for _ in range(200)]
+    rng, goal = random.Random(1), Goal(weights={THROUGHPUT: 1, P99: 1}, constraints=[])
+    values = [{THROUGHPUT: rng.uniform(1, 999), P99: rng.uniform(1, 99)} for _ in range(200)]
     assert sorted(values, key=goal.score) == sorted(values, key=lambda each: each[THROUGHPUT] / each[P99])
 
 
@@ -75,8 +75,8 @@ def test_a_gpu_objective_counts():
 
 
 def test_pooled_percentiles_are_those_of_all_the_requests():
-    chance = random.Random(2)
-    parts = [[chance.lognormvariate(-4, 1) for _ in range(500)] for _ in range(4)]
+    rng = random.Random(2)
+    parts = [[rng.lognormvariate(-4, 1) for _ in range(500)] for _ in range(4)]
     whole = pooled([Window(latencies=Counter(map(bucket, part))) for part in parts])
     exact = sorted(itertools.chain(*parts))
     for percent in (50, 90, 99):

@@ -16,25 +16,25 @@ def state(address):
         return {(m.name, m.version): client.get_model_config(m.name, m.version) for m in index if m.state == "READY"}
 
 
-def test_what_was_loaded_is_put_back_also_after_an_interruption(desk):
-    desk.model("served", Curve().code(), config(dynamic_batching={"max_queue_delay_microseconds": 70}))
-    repository = desk.model("shelved", Curve().code())
+def test_the_servers_models_are_restored_even_after_an_interruption(workdir):
+    workdir.model("served", Curve().code(), config(dynamic_batching={"max_queue_delay_microseconds": 70}))
+    repository = workdir.model("unloaded", Curve().code())
     sweep = {"model_config_parameters": {"instance_group": [{"kind": "KIND_CPU", "count": [2, 3]}]}}
-    with running(desk.folder / "bin/tritonserver", repository, "--load-model=served") as address:
+    with running(workdir.folder / "bin/tritonserver", repository, "--load-model=served") as address:
         before = state(address)
-        models = dict.fromkeys(("served", "shelved"), sweep)
-        desk.job(triton_launch_mode="remote", triton_grpc_endpoint=address, concurrency=2, profile_models=models)
+        models = dict.fromkeys(("served", "unloaded"), sweep)
+        workdir.job(triton_launch_mode="remote", triton_grpc_endpoint=address, concurrency=2, profile_models=models)
 
-        with desk.start() as process:
+        with workdir.start() as process:
             next(line for line in process.stdout if "served_config_1" in line)
             process.send_signal(signal.SIGINT)
             assert "Interrupted" in process.stdout.read()
         assert (process.returncode, state(address)) == (130, before)
 
-        desk.profile()
+        workdir.profile()
         assert state(address) == before
     assert list(before) == [("served", "1")]
-    assert {(row["Model"], row["Instance Group"]) for row in desk.rows()} == {
+    assert {(row["Model"], row["Instance Group"]) for row in workdir.rows()} == {
         (model, f"{count}:CPU") for model in models for count in (1, 2, 3)
     }
-    assert f"{address} does not give served" in desk.profile(code=1)
+    assert f"cannot read served from {address}" in workdir.profile(code=1)

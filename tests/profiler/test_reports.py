@@ -9,11 +9,11 @@ from tests.profiler.fake_bench import FakeBench, tune
 from tests.profiler.standins import Curve
 from triton_operator.profiler import results
 from triton_operator.profiler.config import plan
-from triton_operator.profiler.load import gauges
+from triton_operator.profiler.load.generator import parse_gauges
 from triton_operator.profiler.reports.export import export
 from triton_operator.profiler.results import Results
 
-HOSTILE = '=1+1,"</title><script>alert(1)</script>'
+UNSAFE_NAME = '=1+1,"</title><script>alert(1)</script>'
 TWO_GPUS = """\
 # TYPE nv_gpu_utilization gauge
 nv_gpu_utilization{gpu_uuid="GPU-a"} 0.5
@@ -39,7 +39,7 @@ def exported(folder, result, **job):
     return {path.name: path.read_text() for path in paths}
 
 
-class Page(HTMLParser):
+class ParsedHtml(HTMLParser):
     def __init__(self, text):
         super().__init__()
         self.tags, self.texts = [], []
@@ -67,27 +67,29 @@ def test_the_csv_and_best_json_lead_with_the_winner(tmp_path, result):
     assert best["config"]["instance_group"][0]["count"] == 2
 
 
-def test_the_page_stands_alone_and_has_the_limits_and_the_reported_variants(tmp_path, result):
+def test_the_report_is_self_contained_and_shows_the_constraints_and_the_reported_variants(tmp_path, result):
     ranked = list(result.best_rows())
-    page = Page(exported(tmp_path, result, num_configs_per_model=1, report_model_configs=ranked[1])["report.html"])
+    page = ParsedHtml(
+        exported(tmp_path, result, num_configs_per_model=1, report_model_configs=ranked[1])["report.html"]
+    )
     assert sum(tag == "section" and "id" in attributes for tag, attributes in page.tags) == 3
     assert sum(tag == "circle" for tag, _ in page.tags) == len(result.rows) + 1
     assert {"p99 Latency at most 30 ms", "Throughput at least 100 infer/sec"} <= set(page.texts)
     assert not [each for _, each in page.tags if "src" in each or each.get("href", "#")[0] != "#"]
 
 
-def test_names_stay_text(tmp_path, result):
-    text = result.model_dump_json().replace('"m"', json.dumps(HOSTILE)).replace('"m_', json.dumps(HOSTILE)[:-1])
-    files = exported(tmp_path, results.ModelResult.model_validate_json(text).replace(notes=[HOSTILE]))
+def test_names_are_escaped_in_the_csv_and_the_report(tmp_path, result):
+    text = result.model_dump_json().replace('"m"', json.dumps(UNSAFE_NAME)).replace('"m_', json.dumps(UNSAFE_NAME)[:-1])
+    files = exported(tmp_path, results.ModelResult.model_validate_json(text).replace(notes=[UNSAFE_NAME]))
     rows = list(csv.reader(files["metrics-model-inference.csv"].splitlines()))
-    assert rows[1][0] == f"'{HOSTILE}"
+    assert rows[1][0] == f"'{UNSAFE_NAME}"
     assert not [cell for row in rows for cell in row if cell.startswith("=")]
-    page = Page(files["report.html"])
-    assert ("script" in dict(page.tags), HOSTILE in page.texts) == (False, True)
+    page = ParsedHtml(files["report.html"])
+    assert ("script" in dict(page.tags), UNSAFE_NAME in page.texts) == (False, True)
 
 
-def test_gpu_figures_from_a_fake_metrics_page_reach_a_csv_that_a_later_run_removes(tmp_path, result):
-    read = gauges.parse(TWO_GPUS)
+def test_gpu_metrics_reach_a_csv_that_a_later_run_without_gpus_removes(tmp_path, result):
+    read = parse_gauges(TWO_GPUS)
     on_gpus = result.replace(gpus=read.gpus, rows=[row.replace(values=row.values | read.values) for row in result.rows])
     row = next(csv.DictReader(exported(tmp_path, on_gpus)["metrics-model-gpu.csv"].splitlines()))
     columns = "GPU UUID", "GPU Memory Usage (MB)", "GPU Utilization (%)", "GPU Power Usage (W)"
@@ -98,8 +100,8 @@ def test_gpu_figures_from_a_fake_metrics_page_reach_a_csv_that_a_later_run_remov
 
 def test_results_that_would_not_fit_a_configmap_lose_their_worst_rows(result):
     assert Results.unpacked(Results(outcomes=[result]).packed()).outcomes == [result]
-    chance = random.Random(0)
-    filler = [result.rows[-1].replace(values={str(n): chance.random() for n in range(20)}) for _ in range(5000)]
+    rng = random.Random(0)
+    filler = [result.rows[-1].replace(values={str(n): rng.random() for n in range(20)}) for _ in range(5000)]
     packed = Results(outcomes=[result.replace(rows=[*result.rows, *filler])]).packed()
     (kept,) = Results.unpacked(packed).outcomes
     assert (len(packed) <= results.MAX_PACKED_BYTES, kept.winner) == (True, result.winner)

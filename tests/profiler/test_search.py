@@ -1,12 +1,13 @@
-"""The searches on a fake server, against the best that trying everything on it gives."""
+"""The searches on a simulated server, compared with the best result of an exhaustive search."""
 
+import functools
 import itertools
 
 import pytest
 
 from tests.profiler.fake_bench import FakeBench, simulate, tune
 from tests.profiler.standins import Curve
-from triton_operator import modelconfig
+from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.metrics import P99, THROUGHPUT
 from triton_operator.profiler.windows import ClientLoad
@@ -22,19 +23,22 @@ CURVES = [
 ]  # fmt: skip
 
 
-def undisturbed(curve, settings, clients):
+def noiseless(curve, settings, clients):
     return simulate(curve, settings, ClientLoad(clients), 6 * clients + 60).values(ClientLoad(clients))
 
 
-def true_best(curve, budget):
-    def every():
-        for count, size, delay in itertools.product(range(1, 5), range(1, 9), (0, 2000, 10000)):
-            batcher = {"max_queue_delay_microseconds": delay}
-            shape = {"max_batch_size": size, "instance_group": [{"count": count}], "dynamic_batching": batcher}
-            for clients in (count * size, min(count * size + size, 32)):
-                yield undisturbed(curve, modelconfig.overlay(modelconfig.ModelConfig(), shape), clients)
+@functools.cache
+def exhaustive(curve):
+    results = []
+    for count, size, delay in itertools.product(range(1, 5), range(1, 9), (0, 2000, 10000)):
+        batcher = {"max_queue_delay_microseconds": delay}
+        settings = ModelConfig(max_batch_size=size, instance_group=[{"count": count}], dynamic_batching=batcher)
+        results += [noiseless(curve, settings, clients) for clients in (count * size, min(count * size + size, 32))]
+    return results
 
-    return max(values[THROUGHPUT] for values in every() if values[P99] <= budget)
+
+def true_best(curve, budget):
+    return max(values[THROUGHPUT] for values in exhaustive(curve) if values[P99] <= budget)
 
 
 def instances(result):
@@ -49,7 +53,7 @@ def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack)
     for seed in range(3):
         measurer = FakeBench(curve, noise=0.01, seed=seed)
         result = tune(measurer, latency_budget=budget, **BOUNDS)
-        real = undisturbed(curve, result.configs(result.winner.variant)["m"], int(result.winner.level))
+        real = noiseless(curve, result.configs(result.winner.variant)["m"], int(result.winner.level))
         assert real[THROUGHPUT] >= 0.95 * best
         assert real[P99] <= (budget or 10**6)
         assert (measurer.measurements < 35, len(measurer.loads) < 15) == (True, True)
@@ -65,7 +69,7 @@ def test_instances_that_gain_nothing_are_not_kept():
     assert instances(tune(FakeBench(Curve(100, 1, one_device=True)), **BOUNDS)) == 1
 
 
-def test_a_latency_objective_with_a_least_throughput():
+def test_a_latency_objective_with_a_minimum_throughput():
     result = tune(FakeBench(Curve(10, 1)), objectives=[P99], min_throughput=500, **BOUNDS)
     assert result.winner.values[THROUGHPUT] >= 500
     assert result.winner.values[P99] < 15  # four batches of two
@@ -90,7 +94,7 @@ def test_a_request_rate_is_searched_up_to_the_budget():
     assert result.winner.values[THROUGHPUT] > 900
 
 
-def test_a_rate_that_is_not_kept_up_with_does_not_pass():
+def test_a_request_rate_that_overloads_the_server_does_not_pass():
     result = tune(FakeBench(Curve(10, 1)), run_config_search_disable=True, request_rate=[40, 70, 120])
     assert [(row.level, row.passes) for row in result.rows] == [(70, True), (40, True), (120, False)]
 

@@ -1,5 +1,5 @@
-"""Measure variants of a model's config on a Triton, and pick the best."""
+"""Measures variants of a model's config on a Triton server, and picks the best one."""
 
 
 class ProfileError(Exception):
-    """Ends the work on one model. Its message names the thing, the cause and the mend."""
+    """An error that ends the profiling of one model. Its message names the thing, the cause and the fix."""

@@ -1,6 +1,6 @@
-"""What has been measured, so that a run that was interrupted goes through the same steps without waiting.
+"""Saves each measurement, so that an interrupted run repeats its steps without measuring again.
 
-A file's name is a digest of all that decides a measurement, the models' files among it. Lines are only added.
+The file is named after a digest of everything that affects a measurement, including the models' files.
 """
 
 from contextlib import suppress
@@ -17,6 +17,8 @@ FORMAT = 1
 
 
 class CheckpointEntry(Record):
+    """One line of a checkpoint, with either a loaded variant or the windows of one measurement."""
+
     format: int = FORMAT
     key: str
     loaded: LoadedVariant | None = None
@@ -24,15 +26,16 @@ class CheckpointEntry(Record):
 
 
 class Checkpoint:
+    """An append-only file of measurements. With no path, they are kept only in memory."""
+
     def __init__(self, path: Path | None, *, fresh: bool = False) -> None:
-        """With no path, it is kept only in memory."""
         self._path = path
         self._entries: dict[str, CheckpointEntry] = {}
         if path and fresh:
             path.unlink(missing_ok=True)
         if path and path.exists():
             for line in path.read_bytes().splitlines():
-                with suppress(ValidationError):  # a line that a kill has cut short
+                with suppress(ValidationError):  # The last line is incomplete if the run was killed.
                     if (entry := CheckpointEntry.model_validate_json(line)).format == FORMAT:
                         self._entries[entry.key] = entry
         self._earlier = {key for key, entry in self._entries.items() if entry.windows}

@@ -1,6 +1,6 @@
-"""Between the controller and a Job's profiler, which has no Kubernetes credentials.
+"""How the controller and a profiling Job communicate, since the Job has no Kubernetes credentials.
 
-The brief reaches it in a ConfigMap. It answers in its log: a line for each step, and the results as the last.
+The Job reads its input from a ConfigMap. It logs a line for each step, and its results as the last line.
 """
 
 from pydantic import Field
@@ -15,6 +15,8 @@ RESULTS_LINE = "results: "
 
 
 class JobInput(Record):
+    """Everything that a profiling Job needs to know, as it is stored in the Job's ConfigMap."""
+
     format: int = FORMAT
     spec: ProfileSpec
     revision: str

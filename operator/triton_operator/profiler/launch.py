@@ -1,4 +1,4 @@
-"""From an InferenceProfile and a revision to a Job, or to the reason why there can be none. Pure."""
+"""Builds the Job that runs an InferenceProfile, and refuses a profile that cannot succeed. It does no I/O."""
 
 import json
 from typing import NamedTuple
@@ -8,7 +8,6 @@ from triton_operator.api.models import Check
 from triton_operator.api.profile import MAX_INPUT_BYTES, InferenceProfile
 from triton_operator.api.resource import Spec
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.config.plan import InvalidPlanError
 from triton_operator.profiler.job_input import JobInput
 from triton_operator.revisions import layouts
 from triton_operator.revisions.review import context_of
@@ -18,14 +17,16 @@ from triton_operator.workloads.template import AgentImage
 
 
 class JobObjects(NamedTuple):
+    """The Job of an InferenceProfile, and the ConfigMap with its input."""
+
     config_map: Json
     job: Json
 
 
 def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: AgentImage) -> JobObjects:
-    """`spec` is the InferenceModel's as it is now, which may be ahead of the revision."""
+    """`spec` is the InferenceModel's current spec, which may be newer than the revision that is profiled."""
     if sum(len(text.encode()) for text in profile.spec.input_data.values()) > MAX_INPUT_BYTES:
-        raise ProfileError("inputData is larger than 512 KiB. Put the files in the model's folder, or on a claim.")
+        raise ProfileError("inputData is larger than 512 KiB. Put the files in the model's folder, or on a PVC.")
     served = Spec.model_validate(revision.spec, extra="ignore")
     job_input = JobInput(
         spec=profile.spec,
@@ -34,24 +35,22 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: Age
         fetch_timeout=seconds(spec.rollout.progress_deadline),
         examples={name: _example(model.checks[0]) for name, model in served.models.items() if model.checks},
     )
-    try:
-        plan = job_input.plan()
-    except InvalidPlanError as error:
-        raise ProfileError(str(error)) from None
+    plan = job_input.plan()
     known = [model.name for model in revision.models]
-    if absent := [model for model in plan.config.profile_models if model not in known]:
+    if unknown := [model for model in plan.config.profile_models if model not in known]:
         owner = profile.spec.model_ref.name
-        raise ProfileError(f"profile_models has {absent[0]}, which {owner} does not serve. Use: {', '.join(known)}.")
+        raise ProfileError(f"profile_models has {unknown[0]}, which {owner} does not serve. Use: {', '.join(known)}.")
     first, *others = map(plan.task, plan.config.profile_models or known[:1])
     if any((task.server_flags, task.environment) != (first.server_flags, first.environment) for task in others):
-        raise ProfileError("the models have different Triton flags or variables. Give each an InferenceProfile.")
+        fix = "Profile each in its own InferenceProfile"
+        raise ProfileError(f"the models differ in triton_server_flags or triton_server_environment. {fix}.")
 
     stage = layouts.stage_of(revision)
     manifest, texts = layouts.catalogue([stage], [revision])
     data = layouts.config_map_data(manifest.replace(start={revision.template.id: stage.layout.id}), texts)
     needed = dict.fromkeys(flag for task in (first, *others) for flag in task.triton_flags([]))
-    had = set(map(flags.flag_name, [*revision.template.flags, *served.server.args]))
-    added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in had]
+    present = set(map(flags.flag_name, [*revision.template.flags, *served.server.args]))
+    added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in present]
     return JobObjects(
         profile_job.config_map(profile, data | {profile_job.JOB_INPUT_KEY: json.dumps(job_input.dump())}),
         profile_job.job(profile, revision.id, revision.template, image, added, first.environment),

@@ -1,4 +1,4 @@
-"""What is measured, under Model Analyzer's tags and headers."""
+"""The metrics and CSV columns, under the tags and headers that Model Analyzer gives them."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -9,6 +9,8 @@ Values = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Metric:
+    """How a metric is shown in reports, and which direction is better."""
+
     name: str
     unit: str
     more_is_better: bool = False
@@ -75,15 +77,8 @@ _HEADERS = {
 
 _VARIANT_COLUMNS = ["batch_size", "concurrency", "model_config_path", "instance_group"]
 INFERENCE_COLUMNS = ["model_name", *_VARIANT_COLUMNS, "max_batch_size", "satisfies_constraints", THROUGHPUT, P99]
-GPU_COLUMNS = [
-    "model_name",
-    "gpu_uuid",
-    *_VARIANT_COLUMNS,
-    "satisfies_constraints",
-    "gpu_used_memory",
-    "gpu_utilization",
-    "gpu_power_usage",
-]
+_GPU_METRICS = ["gpu_used_memory", "gpu_utilization", "gpu_power_usage"]
+GPU_COLUMNS = ["model_name", "gpu_uuid", *_VARIANT_COLUMNS, "satisfies_constraints", *_GPU_METRICS]
 
 
 def column_header(field: str) -> str | None:

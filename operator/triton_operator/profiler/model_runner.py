@@ -1,4 +1,4 @@
-"""One model on one server: load a variant, and put a load on it. A fault costs that variant, and no more."""
+"""Loads and measures variants on a real server, and resets the server after an error so that the search can go on."""
 
 import asyncio
 import time
@@ -11,21 +11,20 @@ from triton_operator.api.base import digest
 from triton_operator.modelconfig import ConfigError, Context, Model, ModelConfig, Severity
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.tasks import ProfileTask
-from triton_operator.profiler.hosts.base import Host, is_live
-from triton_operator.profiler.hosts.repository import members_of
-from triton_operator.profiler.load import gauges, inputs
-from triton_operator.profiler.load.generator import LoadGenerator
-from triton_operator.profiler.load.pool import WorkerPool
+from triton_operator.profiler.hosts.base import Host, is_live, members_of
+from triton_operator.profiler.load import inputs
+from triton_operator.profiler.load.generator import LoadGenerator, read_gauges
+from triton_operator.profiler.load.workers import WorkerPool
 from triton_operator.profiler.variants import LoadedVariant, Patches, VariantError, config_on_cpu
 from triton_operator.profiler.windows import ClientLoad, Window, WindowPolicy, pooled
 from triton_operator.triton.client import DeadlineError, TritonError
 
-INSTANCE_REMOVAL_SECONDS = 1.0  # the seconds that Triton takes to remove an instance, at least
+INSTANCE_REMOVAL_SECONDS = 1.0  # Triton takes at least this long to remove an instance.
 _MEMORY_METRICS = {"gpu_used_memory", "gpu_free_memory", "cpu_used_ram", "cpu_available_ram"}
 
 
 async def base_configs(task: ProfileTask, host: Host) -> dict[str, ModelConfig]:
-    """The model's config and those of all that it calls, each after its own callees."""
+    """The configs of the model and of every model that it calls. Each comes after the models that it calls."""
     models: dict[str, ModelConfig] = {}
 
     async def add(model: str, callers: tuple[str, ...]) -> None:
@@ -43,13 +42,13 @@ async def base_configs(task: ProfileTask, host: Host) -> dict[str, ModelConfig]:
 
 
 class ModelRunner:
-    def __init__(
-        self, task: ProfileTask, host: Host, pool: WorkerPool, bases: Mapping[str, ModelConfig], timeout: float
-    ) -> None:
+    """The Measurer for one model, with its members, on a real Triton."""
+
+    def __init__(self, task: ProfileTask, host: Host, pool: WorkerPool, bases: Mapping[str, ModelConfig]) -> None:
         self.bases = bases
-        self.completed: Mapping[str, ModelConfig] = {}  # the bases, as the server has filled them in
+        self.completed: Mapping[str, ModelConfig] = {}
         self.gpus: list[str] = []
-        self._task, self._host, self._pool, self._timeout = task, host, pool, timeout
+        self._task, self._host, self._pool, self._timeout = task, host, pool, task.config.perf_analyzer_timeout
         self._sent: dict[str, ModelConfig] = {}
         self._in_use: dict[str, ModelConfig] = {}
         self._first_load: dict[str, float] = {}  # seconds
@@ -57,18 +56,18 @@ class ModelRunner:
         self._known_errors = _lint_errors(bases)
 
     async def open(self, files: Mapping[str, str], example: str | None) -> str | None:
-        """Load the config as it is. Returns a key for measurements here, if the models' files can be seen."""
+        """Loads the current config. Returns the checkpoint's key, or None if the models' files cannot be read."""
         task, host = self._task, self._host
         await host.prepare(task, self.bases)
         try:
             loaded = await self.load_variant({})
         except VariantError as error:
-            hint = "" if task.on_cpu is None or "GPU" not in str(error) else " With no GPU here, give --cpu."
-            raise ProfileError(f"its own config does not load: {error}{hint}") from None
+            hint = "" if task.on_cpu is None or "GPU" not in str(error) else " If there is no GPU, pass --cpu."
+            raise ProfileError(f"the current config does not load: {error}{hint}") from None
         self.completed = self._in_use
         streams = inputs.input_streams(self.completed[task.model], task.flags, files, example)
         self._generator = LoadGenerator(self._pool, task.flags, streams, self._timeout)
-        self.gpus = (await gauges.read(host.endpoint.metrics_url)).gpus
+        self.gpus = (await read_gauges(host.endpoint.metrics_url)).gpus
         if (fingerprint := host.fingerprint(self.bases)) is None:
             return None
         server = [await host.endpoint.server.server_version(), task.server_flags, task.environment, self.gpus]
@@ -78,7 +77,7 @@ class ModelRunner:
     async def load_variant(self, patches: Patches) -> LoadedVariant:
         configs = self._configs(patches)
         if self._sent and self._sent != configs and _MEMORY_METRICS & self._task.goal.tags():
-            await self._reset()  # a backend need not give back the memory of the last variant
+            await self._reset()  # A backend may keep the memory of the previous variant.
         while True:
             fresh = not self._sent
             try:
@@ -86,7 +85,7 @@ class ModelRunner:
             except TritonError as error:
                 cause = await self._cause(error)
                 await self._reset()
-                # Beside the last variant there may have been no room, or its end may have crashed the server.
+                # The previous variant may have used up the memory, or crashed the server, so try once on a new one.
                 if fresh or isinstance(error, DeadlineError):
                     raise VariantError(cause) from None
 
@@ -110,7 +109,7 @@ class ModelRunner:
         ready = await server.ready_versions()
         if missing := [model for model in configs if model not in ready]:
             self._sent.clear()
-            raise VariantError(f"{missing[0]} does not fit with its members, and Triton has unloaded it.")
+            raise VariantError(f"{missing[0]} no longer matches the configs of its members, so Triton unloaded it.")
         version, model = self._task.flags.model_version, self._task.model
         if version is not None and version not in ready[model]:
             raise VariantError(f"it does not serve version {version}, which model-version asks for.")
@@ -118,21 +117,21 @@ class ModelRunner:
         return LoadedVariant.of(model, self._in_use, ready)
 
     def _with_reload_marker(self, model: str, config: ModelConfig) -> ModelConfig:
-        """A new parameter makes the load a full one, which for a small model is quicker than removing instances."""
+        """A changed parameter forces a full reload, which for a small model is faster than removing instances."""
         before, after = (sum(g.count or 1 for g in c.instance_group) for c in (self._sent.get(model, config), config))
         self._reloads[model] += (before - after) * INSTANCE_REMOVAL_SECONDS > self._first_load.get(model, 0) * after
         marker = {"parameters": {names.MARKER: {"string_value": str(self._reloads[model])}}}
         return modelconfig.overlay(config, marker) if self._reloads[model] else config
 
     async def measure(self, load: ClientLoad, policy: WindowPolicy) -> list[Window]:
-        """Of the variant that was loaded last."""
+        """Measures the variant that was loaded last."""
         try:
             async with asyncio.timeout(self._timeout):
                 windows = await self._generator.measure(self._host.endpoint, self._in_use, load, policy)
         except TimeoutError:
             await self._pool.kill()
             await self._reset()
-            fix = "Raise perf_analyzer_timeout, if the model is that slow"
+            fix = "Raise perf_analyzer_timeout if the model needs longer"
             raise VariantError(f"at {load}, the measurement took over {self._timeout:g} s. {fix}.") from None
         if (total := pooled(windows)).errors:
             alive, hint = await is_live(self._host.endpoint.server), self._host.log_hint()
@@ -145,7 +144,7 @@ class ModelRunner:
 
     async def _cause(self, error: TritonError) -> str:
         if isinstance(error, DeadlineError):
-            return f"its load took over {self._timeout:g} s. Raise perf_analyzer_timeout, if it is that slow."
+            return f"loading it took over {self._timeout:g} s. Raise perf_analyzer_timeout if it needs longer."
         if not await is_live(self._host.endpoint.server):
             return f"the server died while loading it.{self._host.log_hint()}"
         return _sentence(str(error)) + (self._host.log_hint() if "failed to poll" in str(error) else "")
@@ -161,7 +160,7 @@ class ModelRunner:
 
 
 def _lint_errors(configs: Mapping[str, ModelConfig]) -> set[str]:
-    """Triton gives no cause for most of these, and crashes on some."""
+    """Variants are linted first, since Triton gives no cause for most of these errors and crashes on some."""
     findings = modelconfig.check({name: Model(config) for name, config in configs.items()}, Context())
     return {finding.message for finding in findings if finding.severity is Severity.ERROR}
 

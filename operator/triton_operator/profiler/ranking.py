@@ -1,4 +1,8 @@
-"""Which measured point wins. Points that cannot be told apart tie, and the cheapest of them is taken."""
+"""Decides which measurement is the best. Points that differ only by noise tie, and the cheapest of them wins.
+
+A score is a weighted sum of logarithms, so a difference of 0.02 is 2%. With equal weights, that gives the same
+order as Model Analyzer. With unequal weights, Model Analyzer's pairwise comparisons can form a cycle.
+"""
 
 import math
 import statistics
@@ -14,16 +18,21 @@ from triton_operator.profiler.metrics import ERRORS, METRICS, P90, P95, P99, SHO
 from triton_operator.profiler.variants import Variant
 from triton_operator.profiler.windows import ClientLoad, Window, pooled
 
-_MIN_VALUE = 1e-3  # a queue time can be 0
+TIE_MARGIN = 0.02  # A smaller gain is not worth a change, however certain it is.
+SCREENING_NOISE = 0.05  # Short measurements of one point differ by about this much.
+MIN_TAIL_RATIO = 1.03
+_MIN_VALUE = 1e-3  # A queue time can be 0, which has no logarithm.
 
 
 class Constraint(Record):
+    """A minimum or a maximum for one metric."""
+
     tag: str
     side: Literal["min", "max"]
     value: float
 
     def excess(self, values: Values) -> float:
-        """By what share the limit is broken. Equality passes, and what was not measured does not."""
+        """The fraction by which the values violate it. A metric that was not measured always violates it."""
         if self.tag not in values:
             return math.inf
         beyond = self.value - values[self.tag] if self.side == "min" else values[self.tag] - self.value
@@ -35,6 +44,8 @@ class Constraint(Record):
 
 
 class Goal(Record):
+    """The weighted objectives of one model, and the constraints that its winner must meet."""
+
     weights: dict[str, float]
     constraints: list[Constraint] = Field(alias="limits")
 
@@ -48,7 +59,7 @@ class Goal(Record):
         return sum(weight * term(tag) for tag, weight in self.weights.items()) / sum(self.weights.values())
 
     def violated(self, values: Values) -> list[Constraint]:
-        """No request may fail, and a rate must be kept up with, unless a limit says otherwise."""
+        """Unless a constraint allows it, no request may fail and the server must keep up with a request rate."""
         stated = {constraint.tag for constraint in self.constraints}
         implied = (tag for tag in (ERRORS, SHORTFALL) if values.get(tag) and tag not in stated)
         constraints = [*self.constraints, *(Constraint(tag=tag, side="max", value=0) for tag in implied)]
@@ -66,19 +77,16 @@ class Goal(Record):
         return f"{objectives}, with {' and '.join(map(str, self.constraints))}" if self.constraints else objectives
 
 
-TIE_MARGIN = 0.02  # a smaller gain is not worth a change, however sure it is
-SCREENING_NOISE = 0.05
-MIN_TAIL_RATIO = 1.03
-
-
 @dataclass(frozen=True, eq=False)
 class MeasuredPoint:
+    """The measurement of one variant under one load."""
+
     variant: Variant
     load: ClientLoad
     windows: Sequence[Window]
     stable: bool = True
-    confirmed: bool = False  # it was measured in turn with its rivals
-    tail_ratio: float = MIN_TAIL_RATIO  # p99 over p90, at best
+    confirmed: bool = False  # It was measured again at length, alternating with the other best points.
+    tail_ratio: float = MIN_TAIL_RATIO  # The lowest plausible ratio of p99 to p90 latency.
 
     @cached_property
     def total(self) -> Window:
@@ -90,7 +98,7 @@ class MeasuredPoint:
 
     @cached_property
     def optimistic(self) -> dict[str, float]:
-        """One hiccup decides the tail of a short measurement, and should not rule a point out."""
+        """The values with the tail latencies capped, since one slow request decides those of a short measurement."""
         if self.confirmed:
             return self.values
         return self.values | {tag: min(self.values[tag], self.values[P90] * self.tail_ratio) for tag in (P95, P99)}
@@ -112,7 +120,7 @@ def ties(a: MeasuredPoint, b: MeasuredPoint, goal: Goal) -> bool:
 
 
 def winner(points: Sequence[MeasuredPoint], goal: Goal) -> MeasuredPoint | None:
-    """The luckiest of many short measurements flatters its point, so finalists come first."""
+    """Confirmed points are preferred, since the best of many short measurements is likely to be a lucky one."""
     passing = [point for point in points if not goal.violated(point.values)]
     passing = [point for point in passing if point.confirmed] or passing
     if not passing:
@@ -122,13 +130,13 @@ def winner(points: Sequence[MeasuredPoint], goal: Goal) -> MeasuredPoint | None:
 
 
 def ranked(points: Sequence[MeasuredPoint], goal: Goal) -> list[MeasuredPoint]:
-    """The winner, those that pass by their score, and the rest by how near they come."""
+    """The winner comes first, then the passing points by score, then the others by how close they are to passing."""
     best = winner(points, goal)
     return sorted(points, key=lambda p: (p is not best, goal.excess(p.values), -goal.score(p.values), p.cost))
 
 
 def best_points(points: Sequence[MeasuredPoint], goal: Goal, margin: float = TIE_MARGIN) -> list[MeasuredPoint]:
-    """Those that may be within a margin of the best, cheapest first. If none may pass, the nearest."""
+    """The points within `margin` of the best score, cheapest first. If none passes, the one that is closest to it."""
     passing = [point for point in points if not goal.violated(point.optimistic)]
     if not passing:
         return sorted(points, key=lambda point: (goal.excess(point.optimistic), point.cost))[:1]
@@ -137,5 +145,5 @@ def best_points(points: Sequence[MeasuredPoint], goal: Goal, margin: float = TIE
 
 
 def points_to_confirm(points: Sequence[MeasuredPoint], goal: Goal) -> list[MeasuredPoint]:
-    """The point that would win now, and the cheapest that short measurements cannot tell from it."""
+    """The point that would win now, and the cheapest one that is within the noise of a short measurement of it."""
     return list(dict.fromkeys([*best_points(points, goal, SCREENING_NOISE)[:1], *best_points(points, goal)[:1]]))

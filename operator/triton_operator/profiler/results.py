@@ -1,4 +1,4 @@
-"""What a run found. Every report is made from this, here or after it has come back from a cluster."""
+"""The results of a run. Every report is made from them, whether the run was local or in a cluster."""
 
 import base64
 import zlib
@@ -14,11 +14,13 @@ from triton_operator.profiler.variants import LoadedVariant, describe
 from triton_operator.profiler.windows import ClientLoad
 
 FORMAT = 1
-MAX_PACKED_BYTES = 700_000  # a ConfigMap holds 1 MiB
+MAX_PACKED_BYTES = 700_000  # A ConfigMap is limited to 1 MiB.
 _MAX_UNPACKED_BYTES = 2**27
 
 
 class ResultRow(Record):
+    """The metrics of one variant under one load."""
+
     variant: str
     level: float
     items: int
@@ -36,22 +38,24 @@ class ResultRow(Record):
 
 
 class VariantResult(Record):
+    """A variant that was tried, with what Triton loaded for it or why it failed."""
+
     patches: dict[str, Json]
     loaded: LoadedVariant | None = None
     failure: str = ""
 
 
 class ModelResult(Record):
-    """For one model."""
+    """All the measurements of one model, and the config change that won."""
 
     model: str
     goal: Goal
     error: str = ""
-    bases: dict[str, str] = Field(default_factory=dict)  # config.pbtxt, of it and its members
+    bases: dict[str, str] = Field(default_factory=dict)  # the config.pbtxt of the model and of each member
     variants: dict[str, VariantResult] = Field(default_factory=dict)
     rows: list[ResultRow] = Field(default_factory=list)  # by variant, the best first
-    ties: list[str] = Field(default_factory=list)  # variants that cannot be told from the winner
-    overlays: dict[str, Json] = Field(default_factory=dict)  # the winner's, to commit
+    ties: list[str] = Field(default_factory=list)  # variants that differ from the winner only by noise
+    overlays: dict[str, Json] = Field(default_factory=dict)  # by model: the winner's change, for the manifest
     notes: list[str] = Field(default_factory=list)
     gpus: list[str] = Field(default_factory=list)
     seconds: float = 0
@@ -78,47 +82,46 @@ class ModelResult(Record):
         return {m: modelconfig.overlay(modelconfig.parse(text), patches.get(m, {})) for m, text in self.bases.items()}
 
     def verdict(self) -> list[str]:
-        """Sentences, the most important first."""
+        """The conclusion in sentences, with the most important one first."""
         if not self.rows:
             return [self.error]
         first, default = self.rows[0], self.best_rows().get(next(iter(self.variants)))
         named = f"{first.variant} ({self.settings(first.variant)})"
         if not first.passes:
             violated = " and ".join(map(str, self.goal.violated(first.values)))
-            return [f"No variant meets the constraints. The nearest is {named}: {first}. It misses {violated}."]
-        sentences = [f"Its own config is the best: {first}." if self.is_unchanged else f"The best is {named}: {first}."]
+            return [f"No variant meets the constraints. The nearest is {named}: {first}. It does not meet: {violated}."]
+        sentences = [f"The best is {'the current config' if self.is_unchanged else named}: {first}."]
         if self.ties:
             sentences.append(f"It ties with {', '.join(self.ties[:5])}, and is the cheapest of them.")
         if default and not self.is_unchanged:
-            sentences.append(
-                f"Its own config gives {default}{'' if default.passes else ', and breaks the constraints'}."
-            )
+            violation = "" if default.passes else ", and violates the constraints"
+            sentences.append(f"The current config gives {default}{violation}.")
         return sentences
 
 
 class Results(Record):
+    """The results of all the models of one run."""
+
     format: int = FORMAT
     outcomes: list[ModelResult] = Field(default_factory=list)
     error: str = ""  # why no model could be profiled
 
     def packed(self) -> str:
-        """Short enough for a line of a log, and for a ConfigMap: if need be, without the worst rows."""
-        results, most = self, max((len(result.rows) for result in self.outcomes), default=0)
-        while (
-            len(text := base64.b64encode(zlib.compress(results.model_dump_json(by_alias=True).encode())))
-            > MAX_PACKED_BYTES
-        ):
-            if (most := most // 2) == 0:
+        """Compresses them to fit in a log line and a ConfigMap, and drops the worst rows if that is not enough."""
+        results, rows = self, max((len(result.rows) for result in self.outcomes), default=0)
+        while True:
+            text = base64.b64encode(zlib.compress(results.model_dump_json(by_alias=True).encode()))
+            if len(text) <= MAX_PACKED_BYTES:
+                return text.decode()
+            if (rows := rows // 2) == 0:
                 return Results(error="the results are too large to store. Profile fewer models at once.").packed()
-            note = f"Only the best {most} measurements are kept."
-            results = self.replace(
-                outcomes=[o.replace(rows=o.rows[:most], notes=[*o.notes, note]) for o in self.outcomes]
-            )
-        return text.decode()
+            note = f"Only the best {rows} measurements are kept."
+            kept = [each.replace(rows=each.rows[:rows], notes=[*each.notes, note]) for each in self.outcomes]
+            results = self.replace(outcomes=kept)
 
     @staticmethod
     def unpacked(text: str) -> "Results":
-        """Raises ValueError."""
+        """Raises ValueError if the text is damaged, or has another format."""
         try:
             data = zlib.decompressobj().decompress(base64.b64decode(text), _MAX_UNPACKED_BYTES)
         except zlib.error as error:

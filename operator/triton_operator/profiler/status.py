@@ -1,4 +1,4 @@
-"""An InferenceProfile's status. Its conditions read like an InferenceModel's, for Flux, Helm and Argo CD. Pure."""
+"""Builds an InferenceProfile's status, with the conditions that Flux, Helm and Argo CD understand. It does no I/O."""
 
 from typing import Literal
 
@@ -33,7 +33,7 @@ def in_state(profile: InferenceProfile, state: ProfileState, reason: str, messag
 
 
 def finished(profile: InferenceProfile, results: Results, now: float) -> ProfileStatus:
-    """Models that have a winner get their overlay, also when another has none."""
+    """Every model that has a winner gets its overlay, even if another model has none."""
     models = {
         model: TunedModel(
             config=overlay,
@@ -48,9 +48,8 @@ def finished(profile: InferenceProfile, results: Results, now: float) -> Profile
         for model, overlay in result.overlays.items()
     }
     without_winner = [result for result in results.outcomes if not result.winner]
-    message = " ".join(
-        [results.error, *(f"{o.model}: {o.verdict()[0]}" for o in without_winner or results.outcomes)]
-    ).strip()
+    verdicts = (f"{result.model}: {result.verdict()[0]}" for result in without_winner or results.outcomes)
+    message = " ".join([results.error, *verdicts]).strip()
     if results.error or any(result.error for result in without_winner):
         status = in_state(profile, "Stalled", "ProfileFailed", message, now)
     elif without_winner:

@@ -1,8 +1,9 @@
-"""A variant is a set of overlays: on the model's own config, or on those of its members."""
+"""Variants of a model's config: how they are built, named, described and moved to the CPU."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -18,13 +19,13 @@ Patches = dict[str, Json]  # by model: a variant of an ensemble changes its memb
 
 
 class VariantError(Exception):
-    """This variant cannot be used. Others may be."""
+    """An error that rules out one variant. The search goes on with the others."""
 
 
 class LoadedVariant(Record):
-    """What a server said of a variant that it had loaded."""
+    """What Triton reported about a variant after loading it."""
 
-    identity: str  # equal for variants that are written differently, and come to the same
+    identity: str  # Variants that result in the same config have the same identity.
     instances: int
     instance_group: str
     max_batch_size: int
@@ -36,10 +37,9 @@ class LoadedVariant(Record):
     def of(model: str, configs: Mapping[str, ModelConfig], versions: Mapping[str, list[int]]) -> "LoadedVariant":
         groups = [group for config in configs.values() for group in config.instance_group]
         batchers = [config.dynamic_batching for config in configs.values()]
+        contents = {name: [_comparable_text(config), versions.get(name)] for name, config in configs.items()}
         return LoadedVariant(
-            identity=digest(
-                {name: [_comparable_text(config), versions.get(name)] for name, config in configs.items()}, 16
-            ),
+            identity=digest(contents, 16),
             instances=sum(map(instances_of, configs.values())),
             instance_group=" + ".join(f"{g.count}:{enum_name(g, 'kind').removeprefix('KIND_')}" for g in groups),
             max_batch_size=configs[model].max_batch_size,
@@ -51,6 +51,8 @@ class LoadedVariant(Record):
 
 @dataclass(eq=False)
 class Variant:
+    """A named set of overlays on the configs of a model and its members."""
+
     name: str
     patches: Patches
     loaded: LoadedVariant | None = None
@@ -58,7 +60,7 @@ class Variant:
 
     @property
     def cost(self) -> tuple[int, ...]:
-        """Of two that tie, the lesser is better: fewer instances, then no change, then less waiting."""
+        """Breaks a tie in favour of fewer instances, then of an unchanged config, then of less queueing."""
         loaded = self.loaded
         return (loaded.instances, bool(self.patches), loaded.delay, loaded.largest_batch) if loaded else ()
 
@@ -77,7 +79,7 @@ def _comparable_text(config: ModelConfig) -> str:
 
 
 def patches_on_cpu(patches: Patches, models: list[str] | None) -> Patches:
-    """With the instance groups of these models, or with None of all, moved to the CPU."""
+    """Moves the instance groups of these models to the CPU. None stands for every model."""
 
     def moved(group: Json) -> Json:
         if group.get("kind") in ("KIND_CPU", "KIND_MODEL"):
@@ -126,3 +128,61 @@ def _settings(value: Any, path: str) -> Iterator[str]:
             yield _PHRASES[path].format(" or ".join(map(str, value)) if isinstance(value, list) else value)
     elif path:
         yield f"{path} {value}"
+
+
+class ModelSettings(NamedTuple):
+    """The three settings of a model's config that a search changes."""
+
+    instances: int
+    batch: int = 1
+    delay: int = 0  # microseconds
+
+
+def round_delay(microseconds: float) -> int:
+    """The nearest of 100, 200, 500, 1000 and so on, up to 100 ms."""
+    delays = [digit * 10**power for power in (2, 3, 4) for digit in (1, 2, 5)] + [10**5]
+    return min(delays, key=lambda delay: abs(math.log(delay / max(microseconds, 1))))
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """The ModelSettings that one model's config allows, and the overlay that applies them."""
+
+    base: ModelConfig
+    completed: ModelConfig  # the base, after Triton's auto-completion
+    min_max_batch_size: int  # A lower max_batch_size would break its warm-up, or an ensemble that calls it.
+
+    @property
+    def can_batch(self) -> bool:
+        return self.completed.max_batch_size > 0 and not self.completed.HasField("sequence_batching")
+
+    @property
+    def current(self) -> ModelSettings:
+        config, batcher = self.completed, self.completed.dynamic_batching
+        batching = self.can_batch and config.HasField("dynamic_batching")
+        batch = max(batcher.preferred_batch_size, default=config.max_batch_size) if batching else 1
+        return ModelSettings(config.instance_group[0].count, batch, batcher.max_queue_delay_microseconds)
+
+    def instance_group(self, count: int) -> list[Json]:
+        """Sets the count of the first instance group, and leaves the other groups as they are."""
+        groups = modelconfig.to_dict(self.base).get("instance_group")
+        first, *rest = groups or [{"kind": enum_name(self.completed.instance_group[0], "kind")}]
+        return [first | {"count": count}, *rest]
+
+    def patch(self, settings: ModelSettings, keep_max: int) -> Json:
+        """A smaller batch becomes a preferred size, with max_batch_size up to `keep_max`, so no client is refused."""
+        patch: Json = {"instance_group": self.instance_group(settings.instances)}
+        if not self.can_batch:
+            return patch
+        max_batch_size = max(settings.batch, self.min_max_batch_size, min(self.completed.max_batch_size, keep_max))
+        if max_batch_size != self.base.max_batch_size:
+            patch["max_batch_size"] = max_batch_size
+        if settings.batch == 1 and not self.completed.HasField("dynamic_batching"):
+            return patch
+        old = self.base.dynamic_batching
+        batcher: Json = {}
+        if settings.batch < max_batch_size or old.preferred_batch_size:
+            batcher["preferred_batch_size"] = [settings.batch]
+        if settings.delay or old.max_queue_delay_microseconds:
+            batcher["max_queue_delay_microseconds"] = settings.delay
+        return patch | {"dynamic_batching": batcher}

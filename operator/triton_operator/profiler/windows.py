@@ -1,4 +1,4 @@
-"""What happened under a load during a stretch of time. Windows add up, across processes and rounds."""
+"""Measurement windows, as in Perf Analyzer. The windows of several processes or rounds can be pooled into one."""
 
 import math
 from collections import Counter
@@ -16,13 +16,15 @@ K = TypeVar("K")
 
 PHASES = ("queue", "compute_input", "compute_infer", "compute_output")
 STABLE_WINDOWS = 3
-SATURATED = 0.75  # of a core: a worker that takes more holds the load back
+SATURATED = 0.75  # A worker that uses more of a core than this limits the load.
 
-_STEP = math.log(1.004)  # so a percentile is within 0.2% of a request's real latency
+_STEP = math.log(1.004)  # With this bucket width, a percentile is within 0.2% of the real latency.
 _PEAKS = ("gpu_used_memory", "cpu_used_ram")
 
 
 class ClientLoad(NamedTuple):
+    """The traffic of one measurement, as a concurrency or a request rate, with the batch size of each request."""
+
     level: float  # requests in flight, or requests a second
     items: int = 1  # in each request
     by_rate: bool = False
@@ -37,13 +39,15 @@ def bucket(seconds: float) -> int:
 
 
 class Window(Record):
+    """What the client and the server counted during one stretch of a measurement."""
+
     seconds: float = 0
     latencies: dict[int, int] = Field(default_factory=dict)  # bucket -> requests that were answered
     errors: int = 0
-    due: int = 0  # under a rate: the requests that fell due
+    due: int = 0  # the requests that a request rate scheduled
     error: str = ""
     client: dict[str, float] = Field(default_factory=dict)  # seconds of latency, handling and cycle, summed
-    server: dict[str, float] = Field(default_factory=dict)  # what its statistics rose by
+    server: dict[str, float] = Field(default_factory=dict)  # the increase of Triton's statistics
     waits: dict[str, float] = Field(default_factory=dict)  # seconds in each model's queue, summed
     gauges: dict[str, float] = Field(default_factory=dict)
     busy: float = 0  # the share of a core that the generator's busiest process took
@@ -60,7 +64,7 @@ class Window(Record):
         return 0
 
     def values(self, load: ClientLoad) -> dict[str, float]:
-        """Only for a window in which something was answered."""
+        """The metrics by tag. The window must have at least one answered request."""
         each = 1000 / self.requests
         values = {
             metrics.THROUGHPUT: self.requests * load.items / self.seconds,
@@ -74,7 +78,7 @@ class Window(Record):
             values |= {f"perf_server_{phase}": self.server[phase] * 1000 / served for phase in PHASES}
         if executions := self.server.get("executions"):
             values[metrics.BATCH] = self.server["items"] / executions
-        if load.by_rate:  # those in the server when a window ends are not yet a backlog
+        if load.by_rate:  # Requests that are in flight when a window ends are not a backlog.
             behind = self.due - self.requests - self.errors
             is_lagging = behind > 2 + 2 * values.get(metrics.BATCH, 1) / load.items + self.due / 20
             values[metrics.SHORTFALL] = 100 * behind / self.due if is_lagging else 0
@@ -108,28 +112,32 @@ def pooled(windows: Sequence[Window]) -> Window:
 
 
 def with_duration(window: Window, load: ClientLoad, elapsed: float) -> Window:
-    """Answers come in batches, so a short window holds one batch more or less by chance.
+    """Sets the window's duration, corrected for responses that arrive in batches.
 
-    With a fixed number of clients, the time that each took for its whole requests has no such steps.
+    A short window has one batch more or less by chance. At a fixed concurrency, the time that the clients spent
+    on complete requests does not have that error.
     """
     if load.by_rate or not window.requests or window.errors:
         return window.replace(seconds=elapsed)
     cycle = window.client["cycle"]
-    slack = cycle / window.requests  # a client that was starved throughout has added nothing to the sum
+    slack = cycle / window.requests  # A client that got no response has added nothing to the sum.
     return window.replace(seconds=min(max(cycle / load.level, elapsed - slack), elapsed + slack))
 
 
 @dataclass(frozen=True)
 class WindowPolicy:
-    seconds: float  # a window takes at least this long, and has at least this many requests
-    requests: int
-    windows: int = 1  # this many in a row must agree
+    """How long the windows of a measurement are, and how closely they must agree."""
+
+    seconds: float  # the minimum length of a window
+    requests: int  # the minimum number in a window
+    windows: int = 1  # This many in a row must agree.
     max_windows: int = 1
     tolerance: float = 0
     percentile: int | None = None
 
     @staticmethod
     def stable(flags: PerfFlags) -> "WindowPolicy":
+        """The policy for a full measurement, from Perf Analyzer's flags."""
         by_time = flags.measurement_mode == "time_windows"
         return WindowPolicy(
             seconds=(flags.measurement_interval or (5000 if by_time else 250)) / 1000,
@@ -151,5 +159,5 @@ class WindowPolicy:
         return all(max(each) <= min(each) * (1 + self.tolerance) for each in (rates, latencies))
 
 
-PROBE = WindowPolicy(seconds=0.05, requests=3)
-SCREENING = WindowPolicy(seconds=0.25, requests=8)
+PROBE = WindowPolicy(seconds=0.05, requests=3)  # to time one batch
+SCREENING = WindowPolicy(seconds=0.25, requests=8)  # to find the points that are worth a full measurement

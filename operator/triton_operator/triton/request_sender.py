@@ -1,4 +1,4 @@
-"""Inference for a load generator: requests that were serialized beforehand, one after another."""
+"""Sends inference requests for the profiler's load generator. They are serialized beforehand, to save CPU."""
 
 import time
 from typing import Any
@@ -14,14 +14,14 @@ _OPTIONS = (*(each for each in CHANNEL_OPTIONS if "message" not in each[0]), ("g
 
 
 def sequence_parameters(sequence_id: int | str, *, start: bool, end: bool) -> bytes:
-    """To be appended to a request: protobuf merges messages that follow each other."""
+    """Returns bytes to append to a serialized request, which works because protobuf merges concatenated messages."""
     value = {"string_param" if isinstance(sequence_id, str) else "int64_param": sequence_id}
     parameters = {"sequence_id": value, "sequence_start": {"bool_param": start}, "sequence_end": {"bool_param": end}}
     return bytes(pb.ModelInferRequest(parameters=parameters).SerializeToString())
 
 
 class InferenceChannel:
-    """One connection, which any number of lanes share."""
+    """One gRPC connection for inference, shared by any number of RequestSenders."""
 
     def __init__(self, address: str) -> None:
         self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
@@ -33,12 +33,14 @@ class InferenceChannel:
 
 
 class RequestSender:
+    """One simulated client, which has one request in flight at a time."""
+
     def __init__(self, channel: InferenceChannel, *, streaming: bool) -> None:
         self._channel, self._streaming = channel, streaming
         self._stream: Any = None
 
     async def send(self, request: bytes) -> float:
-        """Waits for the last response. Returns the seconds that went into sending and parsing."""
+        """Waits for the request's last response. Returns the seconds spent on sending and parsing."""
         try:
             return await (self._send_on_stream(request) if self._streaming else self._send_unary(request))
         except grpc.aio.AioRpcError as error:
@@ -65,7 +67,7 @@ class RequestSender:
             message = pb.ModelStreamInferResponse.FromString(response)
             handling += time.perf_counter() - received
             if message.error_message:
-                await self.close()  # more responses to this request may follow
+                await self.close()  # More responses to this request may follow.
                 raise ResponseError(message.error_message)
             parameters = message.infer_response.parameters
             if "triton_final_response" not in parameters or parameters["triton_final_response"].bool_param:
@@ -73,7 +75,7 @@ class RequestSender:
         raise UnreachableError("the server ended the stream")
 
     async def close(self) -> None:
-        """A stream is read to its end: cancelling it can leave Triton holding the model for ever."""
+        """Reads the stream to its end, since cancelling it can keep Triton from ever unloading the model."""
         stream, self._stream = self._stream, None
         try:
             if stream is not None and not stream.done():

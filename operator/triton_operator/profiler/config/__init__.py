@@ -1,1 +1,1 @@
-"""Model Analyzer's YAML, read into a plan. Pure."""
+"""Reads Model Analyzer's YAML config into a plan. It does no I/O."""

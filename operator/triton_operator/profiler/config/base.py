@@ -1,4 +1,4 @@
-"""What every block of the file shares: its keys are checked by name, and numbers have several spellings."""
+"""The validation that all parts of the config share: unknown keys, and the many ways to write a list of numbers."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ def unknown_key(key: str, known: Iterable[str], what: str = "key") -> PydanticCu
 
 
 class ConfigBlock(BaseModel):
-    """Validation takes a dict as its context, and collects in it the keys that were ignored."""
+    """One mapping of the config. Validation adds its ignored keys to the dict that is passed as the context."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True, allow_inf_nan=False)
     ignored: ClassVar[Mapping[str, str]] = {}
@@ -57,12 +57,12 @@ def _numbers(given: Any) -> list[Any]:
     if not (isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and start <= stop and step > 0):
         raise ValueError("a range needs whole numbers, with start <= stop and step > 0")
     if (stop - start) // step >= MAX_LOADS:
-        raise ValueError(f"a range may have {MAX_LOADS} values. Use a larger step")
+        raise ValueError(f"a range may have at most {MAX_LOADS} values. Use a larger step")
     return list(range(start, stop + 1, step))
 
 
 def _colon_range(given: Any) -> Any:
-    """perf_analyzer's START:END:STEP."""
+    """Reads Perf Analyzer's START:END:STEP."""
     parts = str(given).split(":")
     if len(parts) == 1:
         return given

@@ -1,4 +1,4 @@
-"""From the text of a file to a plan, or to notes that say what is wrong with it."""
+"""Turns the text of a config into a plan, or into diagnostics that point at the wrong lines."""
 
 import re
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from triton_operator.documents import yaml_reader, yaml_writer
 from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.documents.yaml_reader import YamlDocument
 from triton_operator.modelconfig import ConfigError, FieldPath
+from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.base import comma_list
 from triton_operator.profiler.config.schema import AnalyzerConfig, by_name
 from triton_operator.profiler.config.tasks import ProfileTask, task_for
@@ -22,7 +23,9 @@ _ONLY_LOCAL = ("triton_server_path", "triton_output_path", "gpus")
 _NOT_IN_A_POD = ("model_repository", "triton_launch_mode", "checkpoint_directory", *_ONLY_REMOTE, *_ONLY_LOCAL)
 
 
-class InvalidPlanError(Exception):
+class InvalidPlanError(ProfileError):
+    """The config has mistakes, each of which is described by a diagnostic."""
+
     def __init__(self, notes: list[Diagnostic]) -> None:
         super().__init__(" ".join(f"{each.position}: {each.message}" for each in notes))
         self.notes = notes
@@ -30,6 +33,8 @@ class InvalidPlanError(Exception):
 
 @dataclass(frozen=True)
 class ProfilePlan:
+    """A validated config, from which the task for each model is made."""
+
     config: AnalyzerConfig
     cpu: bool
     ignored: dict[str, str]  # key -> why
@@ -59,7 +64,7 @@ def read(
 
 
 def narrowed(label: str, text: str, models: str) -> str:
-    """The same config for these models alone. Its comments and lines are lost, so it is checked first."""
+    """Returns the config for only these models. That loses its line numbers, so it is validated first."""
     read(label, text)
     data = _document(label, text).data or {}
     known = by_name(data.get("profile_models") or [])
@@ -87,7 +92,7 @@ def _unused_keys(config: AnalyzerConfig, *, in_pod: bool) -> dict[str, str]:
     if in_pod:
         keys, why = _NOT_IN_A_POD, "the InferenceModel decides the pod and its models"
     elif config.triton_launch_mode == "remote":
-        keys, why = (*_ONLY_OWN, *_ONLY_LOCAL), "a remote server is taken as it is"
+        keys, why = (*_ONLY_OWN, *_ONLY_LOCAL), "a remote server is already running with its own settings"
     else:
         keys, why = _ONLY_REMOTE, "a local server listens on free ports of the loopback address"
     given = config.model_fields_set.union(*(block.model_fields_set for block in config.profile_models.values()))
@@ -107,7 +112,7 @@ def _explain(detail: ErrorDetails) -> tuple[FieldPath, str]:
 
 
 def _diagnostic(label: str, document: YamlDocument, path: FieldPath, message: str) -> Diagnostic:
-    """Models may be written as a list or a map, so places are compared by their keys alone."""
+    """Models may be written as a list or a map, so paths are compared by their keys and not their indexes."""
     wanted = [part for part in path if isinstance(part, str)]
     found: dict[int, int] = {}
     for key_path, line in document.lines.items():

@@ -1,4 +1,4 @@
-"""The file's keys as types, in every form that Model Analyzer takes."""
+"""The keys of a Model Analyzer config as types, in every form that Model Analyzer accepts."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -25,9 +25,11 @@ from triton_operator.profiler.metrics import LATENCIES, METRICS, OLD_TAGS, THROU
 def _shapes(given: Any) -> dict[str, list[int]]:
     shapes = {}
     for text in map(str, listed(given)):
-        name, _, dims = text.rpartition(":")  # a tensor's name may have colons too
+        name, _, dims = text.rpartition(":")  # A tensor's name may contain colons too.
         if not name or not re.fullmatch(r"[0-9]{1,9}(,[0-9]{1,9})*", dims.replace(" ", "")):
-            raise ValueError(f'"{text[:100]}" is no shape. Write "NAME:80,140" in quotes, without the batch dimension')
+            raise ValueError(
+                f'"{text[:100]}" is not a shape. Write "NAME:80,140" in quotes, without the batch dimension'
+            )
         shapes[name] = [int(dim) for dim in dims.split(",")]
     return shapes
 
@@ -40,6 +42,8 @@ def _id_range(given: Any) -> tuple[int, int]:
 
 
 class PerfFlags(ConfigBlock):
+    """The `perf_analyzer_flags` block, which sets what is sent and how long a measurement takes."""
+
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
     ignored = ignored.FLAGS
 
@@ -92,21 +96,21 @@ def _weights(given: Any) -> Any:
 
 
 def by_name(given: Any) -> dict[str, Any]:
-    """Names with commas, a list of names, a map, or a list of both."""
+    """Reads models that are written as comma-separated names, a list of names, a map, or a list of both."""
     models: dict[str, Any] = {}
     for item in comma_list(given):
         for name, block in (item if isinstance(item, dict) else {str(item): None}).items():
             if name in models:
                 raise ValueError(f"{name} is named twice. Keep one")
             if not name.strip(".") or "/" in name or not name.isprintable():
-                raise ValueError(f"{name!a} is not a model's name. Name its folder in the repository")
+                raise ValueError(f"{name!a} is not a model's name. Use the name of its folder in the repository")
             models[name] = block
     return models
 
 
 def _file_name(name: str) -> str:
     if not re.fullmatch(r"[^/\\\0]+", name) or not name.strip(".") or name == "best.json":
-        raise ValueError("give a file's name of its own, without a folder; export_path says where it goes")
+        raise ValueError("give a file name other than best.json, without a folder; export_path sets the folder")
     return name
 
 
@@ -136,7 +140,7 @@ class LoadParameters(ConfigBlock):
 
 
 class OverridableKeys(ConfigBlock):
-    """A model's block replaces the top-level one whole."""
+    """The keys that a model's own block may set. Each then replaces the whole top-level value."""
 
     objectives: Objectives | None = None
     constraints: Constraints | None = None
@@ -146,6 +150,8 @@ class OverridableKeys(ConfigBlock):
 
 
 class ModelBlock(OverridableKeys):
+    """One model's entry under `profile_models`, or in a list of composing models."""
+
     ignored = ignored.MODEL
 
     cpu_only: bool = False
@@ -157,12 +163,14 @@ Models = Annotated[dict[str, ModelBlock], BeforeValidator(by_name)]
 
 
 class AnalyzerConfig(OverridableKeys, LoadParameters):
+    """A whole Model Analyzer config file."""
+
     ignored = ignored.TOP
 
     @model_validator(mode="before")
     @classmethod
     def _zero_is_unset(cls, given: Any) -> Any:
-        """As in Model Analyzer, where 0 could mean nothing else."""
+        """As in Model Analyzer, 0 means "not set" for keys that must be positive."""
         return {key: value for key, value in given.items() if value != 0 or not re.fullmatch(_POSITIVE, key)}
 
     model_repository: str | None = None

@@ -1,4 +1,4 @@
-"""A plan in words, as `--dry-run` prints it."""
+"""Describes a plan in words, for `--dry-run` and for the start of a run."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from triton_operator.profiler.variants import describe, patches_on_cpu, variant_
 
 
 def remarks(plan: ProfilePlan) -> Iterator[str]:
-    """What will not be done as the file says."""
+    """One line for each part of the config that will not be used as it is written."""
     mode = plan.config.triton_launch_mode
     if mode in ("docker", "c_api") and "triton_launch_mode" not in plan.ignored:
         yield f"triton_launch_mode {mode} runs as local, with {plan.config.triton_server_path}"
@@ -21,7 +21,7 @@ def remarks(plan: ProfilePlan) -> Iterator[str]:
 
 def outline(plan: ProfilePlan) -> Iterator[str]:
     for model in plan.config.profile_models or ["MODEL"]:
-        yield f"{model}:" if plan.config.profile_models else "Each MODEL that no other calls:"
+        yield f"{model}:" if plan.config.profile_models else "Each MODEL that no other model calls:"
         yield from (f"  {line}" for line in _outline(plan.task(model)))
 
 
@@ -33,6 +33,6 @@ def _outline(task: ProfileTask) -> Iterator[str]:
     if task.search is not SearchMode.LISTED and not task.swept:
         yield f"{task.search} search: {task.instance_range} instances, batches of {task.batch_range}"
         return
-    yield f"{variant_name(task.model, None)}: its config as it is"
+    yield f"{variant_name(task.model, None)}: the current config"
     for number, patches in enumerate(task.variants(list(task.swept))):
         yield f"{variant_name(task.model, number)}: {describe(task.model, patches_on_cpu(patches, task.on_cpu))}"

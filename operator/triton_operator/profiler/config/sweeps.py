@@ -1,6 +1,6 @@
-"""`model_config_parameters` as overlays, one for each variant.
+"""Expands `model_config_parameters` into one overlay for each variant.
 
-A field's type decides what a list means: a value that fits the field is one value, and a list of such values
+A field's type decides what a list means. A value that fits the field is one value, and a list of such values
 is a choice between them.
 """
 
@@ -17,7 +17,7 @@ MAX_VARIANTS = 1000
 
 
 def expand(parameters: Json) -> list[Json]:
-    """In Model Analyzer's order: the last key changes fastest, but max_batch_size faster still."""
+    """Keeps Model Analyzer's order, in which max_batch_size changes fastest, and then the last key."""
     ordered = dict(sorted(parameters.items(), key=lambda item: item[0] == "max_batch_size"))
     patches: list[Json] = _messages(ModelConfig.DESCRIPTOR, ordered, ())
     for patch in patches:
@@ -44,7 +44,7 @@ def _alternatives(choices: Sequence[list[Any]], path: FieldPath) -> list[Any]:
 
 
 def _messages(descriptor: Any, given: Any, path: FieldPath) -> list[Any]:
-    """What is unknown or of the wrong type is passed on as it is, for the overlay to refuse."""
+    """Unknown fields and wrong types are passed on unchanged, so that the overlay reports them."""
     if not isinstance(given, dict):
         return [given]
     fields = descriptor.fields_by_name

@@ -1,7 +1,7 @@
-"""What is to be done for one model, with every default and override resolved."""
+"""Resolves the config's defaults and per-model overrides, so that the rest of the profiler does not have to."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -20,12 +20,16 @@ _OWN_FLAGS = tuple(flag.partition("=")[0] for flag in server_flags.FOR_PROFILING
 
 
 class SearchMode(StrEnum):
+    """Where the variants come from: the config's lists, the full grid, or the default search."""
+
     LISTED = "listed"
     BRUTE = "brute"
     GUIDED = "guided"
 
 
 class SearchRange(NamedTuple):
+    """The inclusive bounds within which a search may change one number."""
+
     low: int
     high: int
 
@@ -34,7 +38,7 @@ class SearchRange(NamedTuple):
         return sorted({min(first << step, self.high) for step in range(self.high.bit_length() + 1)})
 
     def steps(self) -> list[int]:
-        """Every number up to 8, and from there, two for each doubling."""
+        """Every number up to 8, and from there two numbers for each doubling."""
         steps = {*range(1, 8), *(base << step for base in (8, 12) for step in range(14))}
         return sorted({self.clip(step) for step in steps})
 
@@ -47,9 +51,11 @@ class SearchRange(NamedTuple):
 
 @dataclass(frozen=True)
 class ProfileTask:
+    """Everything that decides how one model is profiled."""
+
     model: str
     search: SearchMode
-    swept: dict[str, list[Json]]  # the listed overlays, of the model and of what may be its members
+    swept: dict[str, list[Json]]  # by model: the overlays that model_config_parameters lists
     callees: list[str]  # models that its Python code calls, to be tuned with it
     on_cpu: list[str] | None  # None for every model
     goal: Goal
@@ -62,9 +68,10 @@ class ProfileTask:
     batch_range: SearchRange
     server_flags: list[str]
     environment: dict[str, str]
+    config: AnalyzerConfig = field(compare=False)  # for the keys that are the same for every model
 
     def triton_flags(self, configs: Iterable[ModelConfig]) -> list[str]:
-        """The file's flags for Triton, and those without which it would ignore a part of some config."""
+        """The config's flags for Triton, and those without which Triton would ignore a part of a model's config."""
         listed = (modelconfig.overlay(ModelConfig(), patch) for patches in self.swept.values() for patch in patches)
         given = set(map(server_flags.flag_name, self.server_flags))
         needed = modelconfig.server_flags([*configs, *listed])
@@ -81,7 +88,7 @@ class ProfileTask:
 
 
 def task_for(name: str, config: AnalyzerConfig, ignored: dict[str, str], *, cpu: bool) -> ProfileTask:
-    """Raises ConfigError for keys that contradict each other, and adds to `ignored`."""
+    """Raises ConfigError if keys contradict each other. Keys that have no effect are added to `ignored`."""
     own = config.profile_models.get(name) or ModelBlock()
     flags = own.perf_analyzer_flags or config.perf_analyzer_flags or PerfFlags()
     if flags.shared_memory == "cuda":
@@ -106,6 +113,7 @@ def task_for(name: str, config: AnalyzerConfig, ignored: dict[str, str], *, cpu:
         batch_range=_search_range(config, "model_batch_size"),
         server_flags=_server_flags(_own_or_shared(own.triton_server_flags, config.triton_server_flags), ignored),
         environment={key: str(value) for key, value in environment.items()},
+        config=config,
     )
     if (len(task.variants(list(task.swept))) + 1) * len(task.batch_sizes) * len(loads) > MAX_MEASUREMENTS:
         message = f"{name}: its variants and loads make more than {MAX_MEASUREMENTS:,} measurements. List fewer."
@@ -150,7 +158,7 @@ def _loads(name: str, config: AnalyzerConfig, own: ModelBlock, flags: PerfFlags)
 
 
 def _search_range(config: AnalyzerConfig, what: str) -> SearchRange:
-    """A bound that is given moves a default that is in its way."""
+    """If only one bound is given, and the default of the other contradicts it, the given one is used for both."""
     keys = f"run_config_search_min_{what}", f"run_config_search_max_{what}"
     low, high = (max(round(getattr(config, key)), 1) for key in keys)
     if low <= high:
@@ -180,7 +188,7 @@ def _server_flags(given: ServerFlags, ignored: dict[str, str]) -> list[str]:
         flag = f"--{key.replace('_', '-')}"
         if server_flags.refusal(flag) or flag in _OWN_FLAGS:
             ignored[key] = "the profiler decides where its server listens and what it loads"
-        elif flag == "--disable-auto-complete-config":  # it takes no value
+        elif flag == "--disable-auto-complete-config":  # This flag takes no value.
             arguments += [flag] if value else []
         else:
             values = value if isinstance(value, list) else [str(value).lower() if isinstance(value, bool) else value]

@@ -1,1 +1,1 @@
-"""Where the server that is measured comes from: a process here, somebody else's, or the pod's sidecar."""
+"""The servers that can be measured. A Job's server is in `profiler.job`."""

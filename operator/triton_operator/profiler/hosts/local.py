@@ -1,4 +1,4 @@
-"""A Triton of our own, on the loopback address."""
+"""Launch mode `local`, in which the profiler starts its own Triton on the loopback address."""
 
 import asyncio
 import os
@@ -18,8 +18,7 @@ from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.config.tasks import ProfileTask
-from triton_operator.profiler.hosts.base import Host, TritonEndpoint, wait_until_live
-from triton_operator.profiler.hosts.repository import LocalRepository
+from triton_operator.profiler.hosts.base import Host, LocalRepository, TritonEndpoint, wait_until_live
 from triton_operator.profiler.load.generator import SHARED_MEMORY
 from triton_operator.protocol.contents import HOOKS
 from triton_operator.triton.client import TritonClient
@@ -27,32 +26,25 @@ from triton_operator.workloads import flags
 
 START_TIMEOUT = 120.0
 
-# However the profiler ends, its end of this pipe closes, and the server must not stay behind on a GPU.
+# The shell kills Triton when its stdin closes, so that even a killed profiler leaves no server on a GPU.
 _KILL_WITH_PARENT = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-'
 
 
 class LocalHost(Host):
+    """A Triton process that the profiler starts on a temporary copy of the models."""
+
     def __init__(self, config: AnalyzerConfig) -> None:
         if not config.model_repository:
-            raise ProfileError("model_repository is not set. Add it to the file, or give --model-repository.")
+            raise ProfileError("model_repository is not set. Add it to the file, or pass --model-repository.")
         program = shutil.which(os.path.expanduser(config.triton_server_path))  # noqa: PTH111
         if not program:
             fix = "Put it on PATH, set triton_server_path, or use --in-cluster"
-            raise ProfileError(f"there is no program {config.triton_server_path}, and no Docker is used. {fix}.")
+            raise ProfileError(f"{config.triton_server_path} was not found, and Docker is not used. {fix}.")
         self._config, self._program = config, program
         self._repository = LocalRepository(Path(config.model_repository).expanduser())
         self._process: asyncio.subprocess.Process | None = None
         self._scratch: Path | None = None
         self._shm_prefix = f"tritonctl_{secrets.token_hex(6)}_"
-
-    def top_level_models(self) -> list[str]:
-        return self._repository.top_level_models()
-
-    async def config(self, model: str) -> ModelConfig:
-        return self._repository.config(model)
-
-    def callees(self, model: str) -> list[str]:
-        return self._repository.callees(model)
 
     def fingerprint(self, models: Mapping[str, ModelConfig]) -> str:
         machine = [platform.node(), os.cpu_count(), self._config.gpus]
@@ -76,7 +68,7 @@ class LocalHost(Host):
         await self._start()
 
     def _is_complete(self, models: Mapping[str, ModelConfig]) -> bool:
-        """The Python backend takes over a second of each load to find that a model completes nothing."""
+        """Whether auto-completion can be turned off. It takes the Python backend over a second for each load."""
         return all(
             config.platform == "ensemble"
             or (
@@ -103,11 +95,11 @@ class LocalHost(Host):
         address = f"127.0.0.1:{grpc}"
         self.endpoint = TritonEndpoint(TritonClient(address, ""), address, f"http://127.0.0.1:{metrics}/metrics")
         if not await wait_until_live(self.endpoint.server, START_TIMEOUT, lambda: process.returncode is not None):
-            hint = self.log_hint() or f" It said: {' '.join(self._log_lines()[-2:])[-400:] or 'nothing'}"
-            raise ProfileError(f"{self._program} did not start. Check it, and triton_server_flags.{hint}")
+            hint = self.log_hint() or f" Its output: {' '.join(self._log_lines()[-2:])[-400:] or 'nothing'}"
+            raise ProfileError(f"{self._program} did not start. Check the program and triton_server_flags.{hint}")
 
     async def _stop(self) -> None:
-        """Triton takes seconds to stop by itself, and has nothing to save."""
+        """Kills Triton, which has nothing to save and takes seconds to stop gracefully."""
         process, self._process = self._process, None
         if process and process.stdin:
             with suppress(ProcessLookupError):

@@ -1,8 +1,7 @@
-"""Somebody else's Triton. What it had loaded is loaded again afterwards, and what it had not is unloaded."""
+"""Launch mode `remote`, in which the profiler measures a Triton that someone else runs."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from triton_operator import modelconfig
@@ -11,35 +10,30 @@ from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.config.tasks import ProfileTask
-from triton_operator.profiler.hosts.base import Host, TritonEndpoint, wait_until_live
-from triton_operator.profiler.hosts.repository import LocalRepository, members_of
+from triton_operator.profiler.hosts.base import Host, LocalRepository, TritonEndpoint, members_of, wait_until_live
 from triton_operator.revisions.pinning import copy_of, with_versions
 from triton_operator.triton.client import TritonClient, TritonError
 
 RESTART_TIMEOUT = 60.0
 
 
-@dataclass(frozen=True)
-class _OriginalState:
-    config: ModelConfig
-    was_loaded: bool
-
-
 class RemoteHost(Host):
+    """A running Triton. Afterwards, the models that it had loaded are restored and all others are unloaded."""
+
     def __init__(self, config: AnalyzerConfig) -> None:
         self._address = config.triton_grpc_endpoint or "localhost:8001"
         self._metrics_url = config.triton_metrics_url
         if not config.triton_grpc_endpoint:
             self._metrics_url = self._metrics_url or "http://localhost:8002/metrics"
         folder = Path(config.model_repository or "").expanduser()
-        self._repository = LocalRepository(folder) if config.model_repository and folder.is_dir() else None
+        self._local_copy = LocalRepository(folder) if config.model_repository and folder.is_dir() else None
         self._timeout = config.perf_analyzer_timeout
         self._loaded_before: dict[str, list[int]] | None = None
-        self._original: dict[str, _OriginalState] = {}
+        self._original: dict[str, ModelConfig] = {}
         self._changed: list[str] = []
 
     def top_level_models(self) -> list[str]:
-        raise ProfileError("a remote server's models are reloaded only if they are named. Set profile_models.")
+        raise ProfileError("profile_models is not set. Name the models that may be reloaded on the remote server.")
 
     async def config(self, model: str) -> ModelConfig:
         if self._loaded_before is None:
@@ -49,41 +43,41 @@ class RemoteHost(Host):
             if self._loaded_before is None:
                 self._loaded_before = await server.ready_versions()
             if model not in self._loaded_before:
-                self._original[model] = _OriginalState(ModelConfig(), was_loaded=False)
+                self._original[model] = ModelConfig()
                 await server.load(model, self._timeout)
             versions = (await server.ready_versions())[model]
             config = await server.config(model, versions[-1])
         except TritonError as error:
-            fix = "Check triton_grpc_endpoint; the server must have the model, and --model-control-mode=explicit"
-            raise ProfileError(f"{self._address} does not give {model}: {error}. {fix}.") from None
-        if modelconfig.select_versions(config, versions) != versions:  # the policy that it reports can be stale
+            fix = "Check triton_grpc_endpoint, and that the server has the model and --model-control-mode=explicit"
+            raise ProfileError(f"cannot read {model} from {self._address}: {error}. {fix}.") from None
+        if modelconfig.select_versions(config, versions) != versions:  # The reported policy can be stale.
             config = with_versions(config, versions)
-        self._original[model] = _OriginalState(config, model in self._loaded_before)
+        self._original[model] = config
         for member in members_of(config):
-            self._original.setdefault(member, _OriginalState(ModelConfig(), member in self._loaded_before))
+            self._original.setdefault(member, ModelConfig())
         return _without_filled_in_fields(config)
 
     def callees(self, model: str) -> list[str]:
         return []
 
     def fingerprint(self, models: Mapping[str, ModelConfig]) -> str | None:
-        if self._repository and set(self._repository.names()).issuperset(models):
-            return digest([self._repository.fingerprint(models), self._address], 32)
+        if self._local_copy and set(self._local_copy.names()).issuperset(models):
+            return digest([self._local_copy.fingerprint(models), self._address], 32)
         return None
 
     async def prepare(self, task: ProfileTask, models: Mapping[str, ModelConfig]) -> None:
-        """A server that takes no loads says so now, before anything counts as changed."""
+        """Finds out whether the server accepts loads, before any model is recorded as changed."""
         model = next(iter(models))
         try:
-            await self.endpoint.server.load_as(model, self._original[model].config, self._timeout)
+            await self.endpoint.server.load_as(model, self._original[model], self._timeout)
         except TritonError as error:
             fix = "Start it with --model-control-mode=explicit"
-            raise ProfileError(f"{self._address} does not take a config for {model}: {error}. {fix}.") from None
+            raise ProfileError(f"{self._address} refused a config for {model}: {error}. {fix}.") from None
         self._changed = list(models)
 
     async def reset(self) -> None:
         if not await wait_until_live(self.endpoint.server, RESTART_TIMEOUT):
-            fix = "Start it again, and run this again"
+            fix = "Restart the server, and run this command again"
             raise ProfileError(f"{self._address} has not answered for {RESTART_TIMEOUT:g} s. {fix}.")
         for model in reversed(self._changed):
             with suppress(TritonError):
@@ -96,21 +90,21 @@ class RemoteHost(Host):
         self._original, self._changed, self._loaded_before = {}, [], None
         server = self.endpoint.server
         try:
-            for model in (model for model, each in original.items() if not each.was_loaded):
+            for model in (model for model in original if model not in before):
                 await server.unload(model, self._timeout)
-            for model in (model for model in changed if original[model].was_loaded):
-                await server.load_as(model, original[model].config, self._timeout)
-            for model in before.keys() - (await server.ready_versions()).keys():  # other ensembles of these members
+            for model in (model for model in changed if model in before):
+                await server.load_as(model, original[model], self._timeout)
+            for model in before.keys() - (await server.ready_versions()).keys():  # ensembles that share a member
                 await server.load(model, self._timeout)
         except TritonError as error:
             fix = f"Unload {', '.join(original)} there, and load what you need"
-            raise ProfileError(f"what {self._address} had loaded could not be put back: {error}. {fix}.") from None
+            raise ProfileError(f"the models of {self._address} could not be restored: {error}. {fix}.") from None
         finally:
             await server.close()
 
 
 def _without_filled_in_fields(config: ModelConfig) -> ModelConfig:
-    """Triton fills in a preferred size, which would rule out every smaller max_batch_size."""
+    """Triton fills in a preferred batch size, which would rule out every smaller max_batch_size."""
     written = copy_of(config)
     if list(written.dynamic_batching.preferred_batch_size) == [written.max_batch_size]:
         written.dynamic_batching.ClearField("preferred_batch_size")

@@ -1,1 +1,1 @@
-"""The load generator: what is sent, the processes that send it, and the windows that come of it."""
+"""The load generator, which takes the place of Perf Analyzer."""

@@ -1,9 +1,10 @@
-"""The tensors of one item: made up from the config, or read from perf_analyzer's `input-data` files."""
+"""Builds the requests to send, from generated data or from Perf Analyzer's `input-data` files."""
 
 import base64
 import hashlib
 import json
 import math
+import secrets
 import string
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,9 +24,8 @@ from triton_operator.triton import tensors
 
 MAX_DATA_BYTES = 512 * 2**20  # of a file, and of all the requests of a measurement together
 
-_FORMAT_HINT = (
-    'Write {"data": [{"INPUT": [1, 2, 3]}]}, or for a shape of its own, {"INPUT": {"content": ..., "shape": ...}}'
-)
+_ALIGNMENT = 64
+_FORMAT_HINT = 'Write {"data": [{"INPUT": [1, 2, 3]}]}, or with a shape, {"INPUT": {"content": ..., "shape": ...}}'
 
 
 class InputTensor(NamedTuple):
@@ -35,18 +35,14 @@ class InputTensor(NamedTuple):
 
 
 Item = dict[str, InputTensor]
-Streams = list[list[Item]]  # for a model with sequences, each is one sequence; otherwise they are only joined
+Streams = list[list[Item]]  # For a sequence model, each stream is one sequence. Otherwise they are concatenated.
 
 
-def input_streams(
-    config: ModelConfig, flags: PerfFlags, given: Mapping[str, str], example: str | None = None
-) -> Streams:
-    """`given` holds files that came as text, by their paths. An `example` serves where the flags say nothing."""
+def input_streams(config: ModelConfig, flags: PerfFlags, files: Mapping[str, str], example: str | None) -> Streams:
+    """`files` has input-data that was passed as text. The `example` request is used if no flag sets the inputs."""
     if unknown := flags.shape.keys() - {each.name for each in config.input}:
         known = ", ".join(each.name for each in config.input)
-        raise ProfileError(
-            f"perf_analyzer_flags has a shape for {min(unknown)}, which is no input. Use one of: {known}."
-        )
+        raise ProfileError(f"perf_analyzer_flags has a shape for an unknown input {min(unknown)}. Use one of: {known}.")
     builder = _InputBuilder(config, flags)
     if example and not (flags.input_data or flags.shape or flags.string_data):
         with suppress(ValueError, ProfileError):
@@ -54,12 +50,12 @@ def input_streams(
     streams: Streams = []
     for name in flags.data_paths:
         try:
-            if name not in given and Path(name).is_dir():
+            if name not in files and Path(name).is_dir():
                 streams.append([builder.from_folder(Path(name))])
             else:
-                streams += builder.from_json(json.loads(given.get(name) or modelconfig.decode(read(Path(name)))))
+                streams += builder.from_json(json.loads(files.get(name) or modelconfig.decode(read(Path(name)))))
         except OSError as error:
-            raise ProfileError(f"input-data {error.filename} cannot be read: {error.strerror}. Check it.") from None
+            raise ProfileError(f"input-data {error.filename} cannot be read: {error.strerror}.") from None
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise ProfileError(f"input-data {name} cannot be used: {error}.") from None
     return streams or [[builder.generate()]]
@@ -69,7 +65,7 @@ def read(path: Path) -> bytes:
     with path.open("rb") as file:
         data = file.read(MAX_DATA_BYTES + 1)
     if len(data) > MAX_DATA_BYTES:
-        raise ProfileError(f"input-data {path} is larger than 512 MiB. Give fewer samples.")
+        raise ProfileError(f"input-data {path} is larger than 512 MiB. Use fewer samples.")
     return data
 
 
@@ -85,10 +81,10 @@ class _InputBuilder:
         shape = given or self._flags.shape.get(name) or (next(samples, dims) if -1 in dims else dims)
         if -1 in shape:
             example = ",".join(str(dim if dim > 0 else 16) for dim in dims)
-            fix = f'Give its usual size in perf_analyzer_flags, as in shape: ["{name}:{example}"]'
+            fix = f'Set its usual shape in perf_analyzer_flags, as in shape: ["{name}:{example}"]'
             raise ProfileError(f"input {name} has the variable dims {dims}. {fix}.")
         if len(shape) != len(dims) or any(dim not in (-1, size) for dim, size in zip(dims, shape, strict=True)):
-            fix = "Give a shape that fits, without the batch dimension"
+            fix = "Use a shape that fits, without the batch dimension"
             raise ProfileError(f"input {name} has the dims {dims}, so its shape cannot be {shape}. {fix}.")
         return shape
 
@@ -100,11 +96,11 @@ class _InputBuilder:
         }
 
     def _generate(self, name: str, datatype: str) -> InputTensor:
-        """Integers are 0 or 1, since they mostly index or mask something."""
+        """Generated integers are 0 or 1, since integer inputs are mostly indexes or masks."""
         shape, flags = self._shape(name), self._flags
         count = math.prod(shape)
         if count * (tensors.item_size(datatype) + flags.string_length * (datatype == "BYTES")) > MAX_DATA_BYTES:
-            raise ProfileError(f"input {name} takes more than 512 MiB with the shape {shape}. Give a smaller one.")
+            raise ProfileError(f"input {name} takes more than 512 MiB with the shape {shape}. Use a smaller one.")
         values: Any
         if datatype == "BYTES":
             letters = self._rng.choice(list(string.ascii_letters), flags.string_length)
@@ -118,7 +114,7 @@ class _InputBuilder:
         return InputTensor(datatype, shape, tensors.raw(datatype, values))
 
     def from_folder(self, folder: Path) -> Item:
-        """A file for each input: its bytes, or for strings, one to a line."""
+        """Reads one file for each input, with its raw bytes or with one string on each line."""
         item = {}
         for name, each in self._inputs.items():
             if not each.optional or (folder / name).exists():
@@ -127,7 +123,7 @@ class _InputBuilder:
         return item
 
     def from_request(self, inputs: list[Any]) -> Item:
-        """The first item of an inference request."""
+        """Takes the first item of an inference request."""
         item = {}
         for each in inputs:
             declared, shape = self._inputs.get(each["name"]), each["shape"]
@@ -157,13 +153,12 @@ class _InputBuilder:
         if isinstance(content, dict):
             return self._checked(name, shape, base64.b64decode(content.get("b64", ""), validate=True))
         values = np.array(content, dtype=object).ravel().tolist()
-        return self._checked(
-            name, shape, [base64.b64decode(v.get("b64", "")) if isinstance(v, dict) else v for v in values]
-        )
+        decoded = [base64.b64decode(each.get("b64", "")) if isinstance(each, dict) else each for each in values]
+        return self._checked(name, shape, decoded)
 
     def _checked(self, name: str, given: list[int] | None, content: bytes | list[Any]) -> InputTensor:
         datatype, shape = tensors.datatype_of(self._inputs[name].data_type), self._shape(name, given)
-        if isinstance(content, bytes) and datatype == "BYTES":  # serialized already, or one string
+        if isinstance(content, bytes) and datatype == "BYTES":  # This is either a serialized tensor, or one string.
             whole = int.from_bytes(content[:4], "little") == len(content) - 4 or math.prod(shape) > 1
             return InputTensor(datatype, shape, content if whole else tensors.raw(datatype, [content]))
         count = len(content) / tensors.item_size(datatype) if isinstance(content, bytes) else len(content)
@@ -182,14 +177,11 @@ def fingerprint(streams: Streams) -> str:
     return whole.hexdigest()
 
 
-_ALIGNMENT = 64
-
-
 @dataclass
 class SharedMemoryRegion:
-    """The contents of a shared-memory region. As in perf_analyzer, all requests write their outputs to one place."""
+    """The contents of a shared-memory region. As in Perf Analyzer, all requests write their outputs to one place."""
 
-    name: str
+    name: str = field(default_factory=lambda: f"tritonctl-{secrets.token_hex(8)}")
     data: bytearray = field(default_factory=bytearray)
 
     def add(self, tensor: Any, data: bytes) -> None:
@@ -202,10 +194,10 @@ class SharedMemoryRegion:
 def serialize_requests(
     config: ModelConfig, flags: PerfFlags, streams: Streams, items: int, region: SharedMemoryRegion | None
 ) -> list[list[bytes]]:
-    """A request of several items repeats one, since those of a batch must have the same shape."""
+    """A request with several items repeats one item, since the items of a batch must have the same shape."""
     size = sum(len(tensor.data) for stream in streams for item in stream for tensor in item.values())
     if size * items > MAX_DATA_BYTES:
-        raise VariantError(f"requests of {items} items take more than 512 MiB. Give less input-data, or fewer items.")
+        raise VariantError(f"requests of {items} items take more than 512 MiB. Use less input-data, or fewer items.")
     common = service_pb2.ModelInferRequest(model_name=config.name)
     if flags.model_version is not None:
         common.model_version = str(flags.model_version)

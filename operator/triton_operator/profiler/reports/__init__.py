@@ -1,1 +1,1 @@
-"""Results as files: tables for spreadsheets, the winners for programs, and a page for people."""
+"""Writes the results as CSV files, best.json and an HTML report."""

@@ -1,4 +1,4 @@
-"""The files under `export_path`."""
+"""Writes the files under `export_path`. The CSV files have Model Analyzer's format."""
 
 import csv
 import io
@@ -30,7 +30,7 @@ def folder(config: AnalyzerConfig) -> Path:
 
 
 def export(results: Sequence[ModelResult], config: AnalyzerConfig) -> list[Path]:
-    """A file that this run has no content for is removed, so that an earlier run's does not pass for it."""
+    """Removes any file that this run has no content for, so that an old one is not mistaken for a new one."""
     on_gpus = [result for result in results if result.gpus]
     texts = {
         config.filename_model_gpu: _as_csv(on_gpus, config.gpu_output_fields, GPU_COLUMNS) if on_gpus else None,
@@ -63,7 +63,7 @@ def _as_csv(results: Sequence[ModelResult], asked: Sequence[str], usual: Sequenc
 
 
 def _as_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Escapes a cell that a spreadsheet would run as a formula."""
     text = " ".join(text.splitlines())
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 

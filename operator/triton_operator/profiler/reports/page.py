@@ -1,4 +1,4 @@
-"""The report: one HTML file, with no script and nothing to fetch."""
+"""The HTML report: one file with no scripts or external resources. It is built as a tree, which escapes all text."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,11 +16,20 @@ from triton_operator.profiler.windows import PHASES
 
 Child = Element | str | Iterable["Child"]
 
+WIDTH, HEIGHT = 920, 420
+LEFT, RIGHT, TOP, BOTTOM = 64.0, WIDTH - 24.0, 16.0, HEIGHT - 48.0
+COLOURS = 6
+_DETAIL_METRICS = (
+    THROUGHPUT, metrics.MEAN, P99, "perf_client_send_recv", *(f"perf_server_{phase}" for phase in PHASES),
+    metrics.BATCH, "gpu_used_memory", "gpu_utilization",
+)  # fmt: skip
+_CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
 
 def tag(name: str, /, *children: Child, **attributes: object) -> Element:
-    """`class_` is class, and `text_anchor` is text-anchor."""
-    spelt = {key.rstrip("_").replace("_", "-"): value for key, value in attributes.items() if value != ""}
-    element = Element(name, {key: f"{v:.1f}" if isinstance(v, float) else str(v) for key, v in spelt.items()})
+    """Builds an element. In attribute names, `class_` stands for class and `text_anchor` for text-anchor."""
+    spelled = {key.rstrip("_").replace("_", "-"): value for key, value in attributes.items() if value != ""}
+    element = Element(name, {key: f"{v:.1f}" if isinstance(v, float) else str(v) for key, v in spelled.items()})
     _append(element, children)
     return element
 
@@ -37,15 +46,8 @@ def _append(parent: Element, child: Child) -> None:
         parent.text = (parent.text or "") + child
 
 
-_DETAIL_METRICS = (
-    THROUGHPUT, metrics.MEAN, P99, "perf_client_send_recv", *(f"perf_server_{phase}" for phase in PHASES),
-    metrics.BATCH, "gpu_used_memory", "gpu_utilization",
-)  # fmt: skip
-_CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-
-
 def reported(result: ModelResult, config: AnalyzerConfig) -> list[str]:
-    """The best few, the config as it is, and those that the file asks for."""
+    """The variants to show in detail: the best few, the current config, and those in `report_model_configs`."""
     ranked = list(result.best_rows())
     chosen = {*ranked[: config.num_configs_per_model], *config.report_model_configs, *list(result.variants)[:1]}
     return [variant for variant in ranked if variant in chosen]
@@ -67,8 +69,8 @@ def as_html(results: Sequence[ModelResult], config: AnalyzerConfig) -> str:
 
 def _model_section(result: ModelResult, config: AnalyzerConfig, anchor: str) -> Iterator[Element]:
     yield tag("h2", result.model)
-    policy = f"{len(result.rows)} measurements of {len(result.best_rows())} variants, in {result.seconds:.0f} s"
-    yield tag("p", f"Goal: {result.goal}. {policy}.", class_="soft")
+    extent = f"{len(result.rows)} measurements of {len(result.best_rows())} variants, in {result.seconds:.0f} s"
+    yield tag("p", f"Goal: {result.goal}. {extent}.", class_="soft")
     first, *rest = result.verdict()
     yield tag("p", tag("strong", first), " ", " ".join(rest), class_="verdict" if result.winner else "verdict bad")
     if result.notes:
@@ -80,9 +82,7 @@ def _model_section(result: ModelResult, config: AnalyzerConfig, anchor: str) -> 
     links = {} if config.skip_detailed_reports else {variant: f"{anchor}-{n}" for n, variant in enumerate(shown)}
     if result.rows:
         yield _chart(result, shown)
-        yield tag(
-            "p", "Each dot is a load. A hollow one breaks a constraint, and the ring is the winner.", class_="soft"
-        )
+        yield tag("p", "Each dot is a load. Hollow dots violate a constraint. The ring is the winner.", class_="soft")
         yield _ranking_table(result, shown, links)
     if failed := {name: each.failure for name, each in result.variants.items() if each.failure}:
         yield tag("h3", "Variants that failed")
@@ -133,11 +133,6 @@ def _variant_section(result: ModelResult, variant: str, key: Element) -> Iterato
         yield tag("details", tag("summary", f"{model}/config.pbtxt"), tag("pre", modelconfig.to_text(config)))
 
 
-WIDTH, HEIGHT = 920, 420
-LEFT, RIGHT, TOP, BOTTOM = 64.0, WIDTH - 24.0, 16.0, HEIGHT - 48.0
-COLOURS = 6
-
-
 @dataclass(frozen=True)
 class _Axis:
     step: float
@@ -159,12 +154,12 @@ class _Axis:
         return [self.step * number for number in range(round(self.most / self.step) + 1)]
 
 
-def _colour(place: int) -> str:
-    return f"c{place % COLOURS}"
+def _colour(position: int) -> str:
+    return f"c{position % COLOURS}"
 
 
 def _chart(result: ModelResult, reported: Sequence[str]) -> Element:
-    """The reported variants are lines, and other points are grey. A latency limit picks the percentile."""
+    """Plots latency against throughput, with the reported variants as lines. A constraint picks the percentile."""
     constraints = result.goal.constraints
     latency = next((constraint.tag for constraint in constraints if constraint.tag in LATENCIES), P99)
 
@@ -173,17 +168,17 @@ def _chart(result: ModelResult, reported: Sequence[str]) -> Element:
 
     x, y = _Axis.to(reach(THROUGHPUT), LEFT, RIGHT), _Axis.to(reach(latency), BOTTOM, TOP)
 
-    def place(row: ResultRow) -> dict[str, float]:
+    def position(row: ResultRow) -> dict[str, float]:
         return {"cx": x.at(row.values[THROUGHPUT]), "cy": y.at(row.values[latency])}
 
     def dot(row: ResultRow, radius: int) -> Element:
         hint = tag("title", f"{row.variant} ({result.settings(row.variant)}): {row}")
-        return tag("circle", hint, **place(row), r=radius, class_="dot" if row.passes else "dot fails")
+        return tag("circle", hint, **position(row), r=radius, class_="dot" if row.passes else "dot fails")
 
     def line(variant: str) -> Iterator[Element]:
         own = sorted((row for row in result.rows if row.variant == variant), key=lambda row: row.level)
         for items in {row.items for row in own}:
-            points = " ".join("{cx:.1f},{cy:.1f}".format(**place(row)) for row in own if row.items == items)
+            points = " ".join("{cx:.1f},{cy:.1f}".format(**position(row)) for row in own if row.items == items)
             yield tag("polyline", points=points)
         yield from (dot(row, 5) for row in own)
 
@@ -192,8 +187,11 @@ def _chart(result: ModelResult, reported: Sequence[str]) -> Element:
         _axes(x, y, latency),
         _constraint_areas(result, x, y, latency),
         tag("g", (dot(row, 3) for row in result.rows if row.variant not in reported), class_="other"),
-        (tag("g", line(variant), class_=_colour(place)) for place, variant in reversed(list(enumerate(reported)))),
-        [tag("circle", **place(result.winner), r=11, class_="winner")] if result.winner else [],
+        (
+            tag("g", line(variant), class_=_colour(position))
+            for position, variant in reversed(list(enumerate(reported)))
+        ),
+        [tag("circle", **position(result.winner), r=11, class_="winner")] if result.winner else [],
         viewBox=f"0 0 {WIDTH} {HEIGHT}",
         role="img",
         aria_label=f"{METRICS[latency].name} against throughput",
@@ -208,12 +206,12 @@ def _axes(x: _Axis, y: _Axis, latency: str) -> Iterator[Element]:
         yield tag("line", x1=LEFT, x2=RIGHT, y1=y.at(tick), y2=y.at(tick), class_="grid")
         yield tag("text", f"{tick:,g}", x=LEFT - 8, y=y.at(tick) + 4, text_anchor="end")
     yield tag("text", METRICS[THROUGHPUT].header, x=(LEFT + RIGHT) / 2, y=HEIGHT - 8, text_anchor="middle")
-    turned = f"translate(14 {(TOP + BOTTOM) / 2}) rotate(-90)"
-    yield tag("text", METRICS[latency].header, transform=turned, text_anchor="middle")
+    rotated = f"translate(14 {(TOP + BOTTOM) / 2}) rotate(-90)"
+    yield tag("text", METRICS[latency].header, transform=rotated, text_anchor="middle")
 
 
 def _constraint_areas(result: ModelResult, x: _Axis, y: _Axis, latency: str) -> Iterator[Element]:
-    """The side that breaks a limit is shaded."""
+    """Shades the area in which a constraint is violated."""
     for constraint in result.goal.constraints:
         if constraint.tag == THROUGHPUT:
             at = x.at(constraint.value)

@@ -1,1 +1,1 @@
-"""Which variants to measure, and at which loads. These know a server only through a Lab."""
+"""The searches, which choose the variants and loads to measure. They reach a server only through MeasurementCache."""

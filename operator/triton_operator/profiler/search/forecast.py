@@ -1,6 +1,6 @@
-"""What a shape would do under a load, from how long a batch takes and how well instances add up.
+"""Predicts the metrics of settings that have not been measured, from batch times and how well instances scale.
 
-It only picks what to measure next. No figure that is reported comes from here.
+The default search uses it only to pick what to measure next. No reported figure comes from it.
 """
 
 import math
@@ -12,17 +12,18 @@ from triton_operator.profiler.config.tasks import SearchRange
 from triton_operator.profiler.measurements import MeasurementCache
 from triton_operator.profiler.metrics import ERRORS, LATENCIES, MEAN, MEDIAN, QUEUE, SHORTFALL, THROUGHPUT, Values
 from triton_operator.profiler.ranking import TIE_MARGIN
-from triton_operator.profiler.search.space import ModelSettings, SearchSpace
-from triton_operator.profiler.variants import Variant
-from triton_operator.profiler.windows import PROBE, ClientLoad
+from triton_operator.profiler.variants import ModelSettings, SearchSpace, Variant
+from triton_operator.profiler.windows import ClientLoad
 
 FORECAST_METRICS = (THROUGHPUT, *LATENCIES)
 
-_BACKLOG_GAIN = 1.04  # no instance then waits for its clients to come back
-_OVERLOAD_LATENCY = 20  # latency under a rate that is not kept up with, in batches
+_BACKLOG_GAIN = 1.04  # With a backlog, no instance waits for its clients' next requests.
+_OVERLOAD_LATENCY = 20  # the latency of an overloaded server, in batch times
 
 
 class RunConfig(NamedTuple):
+    """A model's settings together with a load, like Model Analyzer's run config."""
+
     settings: ModelSettings
     load: ClientLoad
 
@@ -35,16 +36,18 @@ def _interpolate(table: Mapping[int, float], at: float) -> float:
 
 @dataclass(frozen=True)
 class Forecast:
+    """A queueing model of the server, which is corrected by the points that have been measured."""
+
     curve: Mapping[int, float]  # items in one request -> milliseconds on an idle server
-    per_request: float = 0  # what each further request in a batch adds to that
-    speedups: Mapping[int, float] | None = None  # instances -> the work of so many lone ones; None is hope
-    seen: Sequence[tuple[RunConfig, Values]] = ()
+    per_request: float = 0  # the milliseconds that each further request in a batch adds
+    speedups: Mapping[int, float] | None = None  # instances -> throughput relative to one; None assumes linear
+    measured: Sequence[tuple[RunConfig, Values]] = ()
 
     def batch_time(self, requests: float, items: int) -> float:
         return _interpolate(self.curve, requests * items) + self.per_request * (requests - 1)
 
     def calibrated(self, run: RunConfig, executed: float, throughput: float) -> "Forecast":
-        """A model that loops over its requests is fast on one request of many items, and slow on many of one."""
+        """Fits `per_request`. A model that loops over requests is slower on many small ones than on one large one."""
         requests = executed / run.load.items
         if requests < 1.5:
             return self
@@ -52,22 +55,24 @@ class Forecast:
         return replace(self, per_request=max(real - _interpolate(self.curve, executed), 0) / (requests - 1))
 
     def capacity(self, settings: ModelSettings, items: int) -> float:
-        """Requests a second."""
-        most = max(settings.batch // items, 1)
-        return 1000 * most * settings.instances / self._service_time(settings.instances, most, items)
+        """The highest rate that the settings can serve, in requests a second."""
+        max_size = max(settings.batch // items, 1)
+        return 1000 * max_size * settings.instances / self._service_time(settings.instances, max_size, items)
 
     def _service_time(self, busy: float, requests: float, items: int) -> float:
         speedup = _interpolate({1: 1, **self.speedups}, busy) if self.speedups else busy
         return self.batch_time(requests, items) * busy / speedup
 
     def values(self, run: RunConfig) -> dict[str, float]:
-        """The ideal, corrected by how far off it was at the nearest points that were measured."""
+        """The ideal values, corrected by their error at the nearest measured points."""
         ideal = self._ideal(run)
-        weighted = [(1 / (_distance(run, other) + 0.01) ** 2, self._ideal(other), real) for other, real in self.seen]
+        weighted = [
+            (1 / (_distance(run, other) + 0.01) ** 2, self._ideal(other), real) for other, real in self.measured
+        ]
         values = ideal | {ERRORS: 0}
         if run.load.by_rate:
             values[SHORTFALL] = max(100 - 100 * ideal[THROUGHPUT] / (run.load.level * run.load.items), 0)
-        for tag in {tag for _, real in self.seen for tag in real} - {ERRORS, SHORTFALL}:
+        for tag in {tag for _, real in self.measured for tag in real} - {ERRORS, SHORTFALL}:
             known = [(weight, predicted, real[tag]) for weight, predicted, real in weighted if tag in real]
             total = sum(weight for weight, _, _ in known)
             if tag in ideal:
@@ -79,28 +84,25 @@ class Forecast:
 
     def _ideal(self, run: RunConfig) -> dict[str, float]:
         rate, mean, tail = self._at_request_rate(*run) if run.load.by_rate else self._at_concurrency(*run)
-        return dict.fromkeys(LATENCIES, max(tail, mean)) | {
-            THROUGHPUT: rate * run.load.items,
-            MEAN: mean,
-            MEDIAN: mean,
-        }
+        latencies = dict.fromkeys(LATENCIES, max(tail, mean)) | {MEAN: mean, MEDIAN: mean}
+        return latencies | {THROUGHPUT: rate * run.load.items}
 
     def _at_concurrency(self, settings: ModelSettings, load: ClientLoad) -> tuple[float, float, float]:
-        clients, most, wait = load.level, max(settings.batch // load.items, 1), 0.0
+        clients, max_size, wait = load.level, max(settings.batch // load.items, 1), 0.0
         if settings.delay:
-            size = min(most, clients)
-            wait = settings.delay / 1000 if clients < most else 0
-        else:  # an idle instance starts with what there is, so batches fill only with one to spare
-            size = min(most, max(clients / (settings.instances + 1), 1))
+            size = min(max_size, clients)
+            wait = settings.delay / 1000 if clients < max_size else 0
+        else:  # An idle instance starts at once, so batches fill only while another batch is queued.
+            size = min(max_size, max(clients / (settings.instances + 1), 1))
         busy = min(settings.instances, max(clients / size, 1))
         service = self._service_time(busy, size, load.items) + wait
-        backlog = clients >= (busy + 1) * size and (size == most or settings.delay)
+        backlog = clients >= (busy + 1) * size and (size == max_size or settings.delay)
         rate = 1000 * busy * size / service * (_BACKLOG_GAIN if backlog else 1)
         return rate, 1000 * clients / rate, service * math.ceil(clients / (busy * size) - 1e-9)
 
     def _at_request_rate(self, settings: ModelSettings, load: ClientLoad) -> tuple[float, float, float]:
-        most = max(settings.batch // load.items, 1)
-        for size in range(1, most + 1):
+        max_size = max(settings.batch // load.items, 1)
+        for size in range(1, max_size + 1):
             service = self._service_time(settings.instances, size, load.items)
             if (utilization := load.level * service / (1000 * settings.instances * size)) < 0.98:
                 wait = settings.delay / 1000 + service * (utilization**4 if size == 1 else 1) / settings.instances
@@ -118,18 +120,19 @@ def _distance(a: RunConfig, b: RunConfig) -> float:
 
 
 async def measure_batch_times(cache: MeasurementCache, space: SearchSpace) -> dict[int, float]:
-    """Items -> milliseconds, up to the size that fails, gains nothing more, or is too slow. Empty if none works."""
+    """Measures milliseconds by batch size, up to the size that fails, gains nothing, or is too slow.
+
+    The client sends whole batches, so that no reload is needed between sizes.
+    """
     task, own = cache.task, max(space.completed.max_batch_size, 1)
-    budget = min(
-        (x.value for x in cache.goal.constraints if x.tag in LATENCIES and x.side == "max"), default=float("inf")
-    )
+    budget = min((c.value for c in cache.goal.constraints if c.tag in LATENCIES and c.side == "max"), default=math.inf)
     needed = max(task.batch_range.low, *task.batch_sizes)
-    most = max(task.batch_range.high, needed) if space.can_batch else 1
+    max_size = max(task.batch_range.high, needed) if space.can_batch else 1
     variant, curve = cache.default, dict[int, float]()
-    for size in sorted({*SearchRange(1, most).doublings(), min(own, most)}):
+    for size in sorted({*SearchRange(1, max_size).doublings(), min(own, max_size)}):
         if size > own and variant is cache.default:
-            variant = await _variant_with_largest_batch(cache, space, most)
-        if (window := await cache.probe(variant, ClientLoad(1, size), PROBE)) is None:
+            variant = await _variant_with_largest_batch(cache, space, max_size)
+        if (window := await cache.probe(variant, ClientLoad(1, size))) is None:
             break
         values = window.values(ClientLoad(1, size))
         curve[size] = max(values[MEDIAN] - values.get(QUEUE, 0), values[MEDIAN] / 10)
@@ -140,13 +143,12 @@ async def measure_batch_times(cache: MeasurementCache, space: SearchSpace) -> di
     return curve
 
 
-async def _variant_with_largest_batch(cache: MeasurementCache, space: SearchSpace, most: int) -> Variant:
-    """A variant with the largest max_batch_size that loads. An engine may have been built for less."""
-    while most > space.completed.max_batch_size:
-        variant = cache.variant(
-            {cache.task.model: space.patch(ModelSettings(cache.task.instance_range.low, most), most)}
-        )
-        if await cache.probe(variant, ClientLoad(1), PROBE):
+async def _variant_with_largest_batch(cache: MeasurementCache, space: SearchSpace, max_size: int) -> Variant:
+    """Finds the largest max_batch_size that loads, since an engine may have been built for smaller batches."""
+    while max_size > space.completed.max_batch_size:
+        patch = space.patch(ModelSettings(cache.task.instance_range.low, max_size), max_size)
+        variant = cache.variant({cache.task.model: patch})
+        if await cache.probe(variant, ClientLoad(1)):
             return variant
-        most //= 2
+        max_size //= 2
     return cache.default

@@ -1,39 +1,37 @@
-"""The default search. A reload costs as much as several short measurements, so few variants are loaded.
+"""The default search. A reload takes as long as several short measurements, so it loads few variants.
 
-It times batches without reloading, adds instances in place, and then measures whatever a forecast says could
-beat the best so far, or match it with fewer instances.
+It times batches without reloading, and adds instances in place. It then measures whatever the forecast says could
+beat the best point so far, or match it with fewer instances.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from itertools import product
 
-from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.config.tasks import SearchRange
 from triton_operator.profiler.measurements import MeasurementCache
 from triton_operator.profiler.metrics import BATCH, THROUGHPUT, Values
 from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Goal, MeasuredPoint, best_points, winner
 from triton_operator.profiler.search.forecast import FORECAST_METRICS, Forecast, RunConfig, measure_batch_times
-from triton_operator.profiler.search.space import ModelSettings, SearchSpace, round_delay
 from triton_operator.profiler.search.sweep import binary_search, confirm_best, sweep_loads
-from triton_operator.profiler.variants import Variant
+from triton_operator.profiler.variants import ModelSettings, SearchSpace, Variant, round_delay
 from triton_operator.profiler.windows import ClientLoad
 
-MAX_RUNS_PER_ROUND = 12  # in one bout
+MAX_RUNS_PER_ROUND = 12
 EXPECTED_MEASUREMENTS = 22
-CURVE_POINTS = 3  # of the winner, for the report
+CURVE_POINTS = 3  # The report's chart needs this many loads of the winner.
 
 
-async def search(cache: MeasurementCache, config: AnalyzerConfig) -> None:
+async def search(cache: MeasurementCache) -> None:
     cache.expect_more(EXPECTED_MEASUREMENTS)
     await sweep_loads(cache, cache.default)
-    space = SearchSpace.of(cache.task.model, cache.measurer.bases, cache.measurer.completed)
+    space = cache.search_space(cache.task.model)
     if not (curve := await measure_batch_times(cache, space)):
         return
     guided = _GuidedSearch(cache, space, Forecast(curve))
     await guided.add_instances()
-    await confirm_best(cache, partial(guided.explore, config.run_config_search_max_binary_search_steps))
-    if (best := winner(cache.points, cache.goal)) and not config.concurrency_sweep_disable:
+    await confirm_best(cache, guided.explore)
+    if (best := winner(cache.points, cache.goal)) and not cache.task.config.concurrency_sweep_disable:
         levels = cache.task.loads or {cache.task.load_range.clip(int(best.load.level / part)) for part in (2, 4)}
         for level in sorted(levels):
             if cache.task.loads or sum(point.variant is best.variant for point in cache.points) < CURVE_POINTS:
@@ -46,7 +44,7 @@ class _GuidedSearch:
         self._counts = cache.task.instance_range.steps()
         self._variants: dict[ModelSettings, Variant] = {}
         self._tried: set[RunConfig] = set()
-        self._arrival_gap = 0.0  # microseconds between the requests that fill a batch, where that is known to matter
+        self._arrival_gap = 0.0  # microseconds between the requests of a batch, once batches are seen not to fill
 
     async def _measure(self, run: RunConfig, repeat: int = 0) -> MeasuredPoint | None:
         patch = self._space.patch(run.settings, self._task.batch_range.high)
@@ -55,7 +53,7 @@ class _GuidedSearch:
         return await self._cache.measure(variant, run.load, repeat=repeat)
 
     async def add_instances(self) -> None:
-        """Up to the count that would be best if instances added up perfectly, or until they stop helping."""
+        """Adds instances until they stop helping, up to the count that would be best if they scaled linearly."""
         target, first = await self._pick_target()
         if target is None or first is None:
             return
@@ -63,7 +61,7 @@ class _GuidedSearch:
         speedups = {fewest: float(fewest)}
         counts = [count for count in self._counts[1:] if count <= target.settings.instances]
         for before, count in zip([fewest, *counts], counts, strict=False):
-            for repeat in (0, 1):  # a disappointing result may be the machine's doing
+            for repeat in (0, 1):  # A poor result may be noise, so it is measured once more.
                 if point := await self._measure(_scaled(target, count), repeat):
                     speedups[count] = min(fewest * point.values[THROUGHPUT] / first.values[THROUGHPUT], count)
                 if speedups.get(count, 0) >= speedups[before] * (count / before) ** 0.7:
@@ -71,15 +69,13 @@ class _GuidedSearch:
             if count not in speedups or speedups[count] < speedups[before] * (1 + TIE_MARGIN):
                 self._counts = [each for each in self._counts if each <= max(speedups)]
                 break
-        self._forecast = replace(self._forecast, speedups=speedups if max(speedups) > fewest else None)
-        if len(speedups) > len(counts) > 0:
+        if len(speedups) > len(counts) > 0:  # Every count helped, so higher ones are assumed to scale like the last.
             efficiency = speedups[counts[-1]] / counts[-1]
-            self._forecast = replace(
-                self._forecast, speedups={n: speedups.get(n, n * efficiency) for n in self._counts}
-            )
+            speedups = {count: speedups.get(count, count * efficiency) for count in self._counts}
+        self._forecast = replace(self._forecast, speedups=speedups if max(speedups) > fewest else None)
 
     async def _pick_target(self) -> tuple[RunConfig | None, MeasuredPoint | None]:
-        """The trial to hope for, and what the fewest instances do with their share of it."""
+        """Returns the run config with the best forecast, and its measurement when scaled to the fewest instances."""
         goal, target, point = _forecastable(self._cache.goal), None, None
         for _ in range(3):
             forecasts = {run: self._forecast.values(run) for run in self._run_configs()}
@@ -94,7 +90,7 @@ class _GuidedSearch:
         return target, point
 
     async def _tune_delay(self, run: RunConfig, point: MeasuredPoint) -> tuple[RunConfig, MeasuredPoint]:
-        """With a longer queue delay, while batches leave short of the requests that are about and that gains."""
+        """Raises the queue delay while batches are smaller than the load allows, and while that raises throughput."""
         settings, load = run
         could_fill = settings.delay and not load.by_rate and load.level * load.items >= settings.batch
         if could_fill and point.values.get(BATCH, settings.batch) < 0.9 * settings.batch:
@@ -102,93 +98,80 @@ class _GuidedSearch:
             again = None if longer in self._tried else await self._measure(longer)
             if again and again.values[THROUGHPUT] > point.values[THROUGHPUT] * (1 + SCREENING_NOISE):
                 self._arrival_gap = longer.settings.delay / (settings.batch // load.items)
-                self._variants.pop(settings, None)  # it would mislead the forecast
+                self._variants.pop(settings, None)  # Its half-empty batches would distort the forecast.
                 return await self._tune_delay(longer, again)
         return run, point
 
-    async def explore(self, binary_search_steps: int) -> None:
-        cache = self._cache
+    async def explore(self) -> None:
         for _ in range(MAX_RUNS_PER_ROUND):
             if (run := self._next_run()) is None:
                 break
             await self._measure(run)
-        for current in best_points(cache.points, cache.goal)[:1]:
+        for current in self._cache.best_points()[:1]:
             if not current.confirmed:
-                await self._refine(current, binary_search_steps)
+                await self._refine(current)
 
-    async def _refine(self, current: MeasuredPoint, binary_search_steps: int) -> None:
-        """What no forecast knows: whether more load gains anything, and how long a batch takes to fill."""
-        cache, load = self._cache, current.load
-        while (
-            not self._task.loads
-            and load.level < self._task.load_range.high
-            and not cache.goal.violated(current.optimistic)
-        ):
-            load = load._replace(
-                level=self._task.load_range.clip(int(load.level * (1.1 if load.by_rate else 2)) + load.by_rate)
-            )
+    async def _refine(self, current: MeasuredPoint) -> None:
+        """Measures what the forecast cannot predict: the gain from a higher load, and the time to fill a batch."""
+        cache, goal, load, allowed = self._cache, self._cache.goal, current.load, self._task.load_range
+        while not self._task.loads and load.level < allowed.high and not goal.violated(current.optimistic):
+            higher = int(load.level * 1.1) + 1 if load.by_rate else int(load.level * 2)
+            load = load._replace(level=allowed.clip(higher))
             point = await cache.measure(current.variant, load)
-            if not point or cache.goal.score(point.optimistic) < cache.goal.score(current.optimistic) + TIE_MARGIN:
+            if not point or goal.score(point.optimistic) < goal.score(current.optimistic) + TIE_MARGIN:
                 break
             current = point
-        await binary_search(cache, current.variant, binary_search_steps)
-        if settings := next(
-            (settings for settings, variant in self._variants.items() if variant is current.variant), None
-        ):
+        await binary_search(cache, current.variant)
+        if settings := next((each for each, variant in self._variants.items() if variant is current.variant), None):
             await self._tune_delay(RunConfig(settings, current.load), current)
 
     def _next_run(self) -> RunConfig | None:
-        goal, settings_of = self._cache.goal, {variant: settings for settings, variant in self._variants.items()}
+        goal, known = self._cache.goal, {variant: settings for settings, variant in self._variants.items()}
         points = self._cache.points
-        seen = [(RunConfig(settings_of[p.variant], p.load), p.optimistic) for p in points if p.variant in settings_of]
-        forecast = replace(self._forecast, seen=seen)
+        measured = [(RunConfig(known[p.variant], p.load), p.optimistic) for p in points if p.variant in known]
+        forecast = replace(self._forecast, measured=measured)
         forecasts = {run: forecast.values(run) for run in self._run_configs() if run not in self._tried}
-        goal = goal if seen else _forecastable(goal)
+        goal = goal if measured else _forecastable(goal)
         best = _most_promising(forecasts, goal)
         if best is None or not points:
             return best
         current, top = best_points(points, goal)[0], best_points(points, goal, 0)[0]
         if not _is_as_good(top.optimistic, forecasts[best], goal):
             return best
-        count = settings_of.get(current.variant, self._space.current).instances
+        count = known.get(current.variant, self._space.current).instances
         cheaper = {run: values for run, values in forecasts.items() if run.settings.instances < count}
         matching = [run for run, values in cheaper.items() if _is_as_good(values, top.optimistic, goal)]
         return min(matching, key=_cost, default=None)
 
     def _run_configs(self) -> Iterator[RunConfig]:
+        """Every run config that is worth a forecast, except those at least as large as a variant that failed."""
         allowed, largest = self._task.batch_range, max(self._forecast.curve)
-        sizes = (
-            SearchRange(min(allowed.low, largest), min(allowed.high, largest)).steps() if self._space.can_batch else [1]
-        )
+        sizes = SearchRange(min(allowed.low, largest), min(allowed.high, largest)).steps()
         failed = [settings for settings, variant in self._variants.items() if variant.failure]
-        for items in self._task.batch_sizes:
-            for size in (size for size in sizes if size >= items):
-                each = size // items
-                wait = round_delay(max(self._forecast.batch_time(each, items) * 1000 / 4, self._arrival_gap * each))
-                for settings in (
-                    ModelSettings(n, size, delay) for n in self._counts for delay in {0, wait * (each > 1)}
-                ):
-                    if not any(settings.instances >= bad.instances and settings.batch >= bad.batch for bad in failed):
-                        yield from (
-                            RunConfig(settings, ClientLoad(x, items, self._task.by_rate))
-                            for x in self._levels(settings, items)
-                        )
+        for items, size in product(self._task.batch_sizes, sizes if self._space.can_batch else [1]):
+            if not (requests := size // items):
+                continue
+            wait = max(self._forecast.batch_time(requests, items) * 1000 / 4, self._arrival_gap * requests)
+            for count, delay in product(self._counts, {0, round_delay(wait) if requests > 1 else 0}):
+                if not any(count >= bad.instances and size >= bad.batch for bad in failed):
+                    settings = ModelSettings(count, size, delay)
+                    for level in self._levels(settings, items):
+                        yield RunConfig(settings, ClientLoad(level, items, self._task.by_rate))
 
     def _levels(self, settings: ModelSettings, items: int) -> list[float]:
         task, count, each = self._task, settings.instances, settings.batch // items
         if task.loads:
             return task.loads
         if task.by_rate:
-            levels = [
-                int(self._forecast.capacity(settings, items) * share) for share in (0, 0.25, 0.5, 0.7, 0.85, 0.95)
-            ]
+            capacity = self._forecast.capacity(settings, items)
+            levels = [int(capacity * share) for share in (0, 0.25, 0.5, 0.7, 0.85, 0.95)]
         else:
             levels = [count * each, (count + 1) * each, 2 * count * each]
         return sorted(set(map(task.load_range.clip, levels)))
 
 
 def _scaled(run: RunConfig, count: int) -> RunConfig:
-    """The same work for each instance, with clients in place of a rate."""
+    """The same work for each instance at another instance count, with a concurrency in place of a request rate."""
     settings, load = run
     each = settings.batch // load.items
     spare = each if load.by_rate else load.level - settings.instances * each
@@ -198,10 +181,8 @@ def _scaled(run: RunConfig, count: int) -> RunConfig:
 
 def _forecastable(goal: Goal) -> Goal:
     weights = {tag: weight for tag, weight in goal.weights.items() if tag in FORECAST_METRICS}
-    return Goal(
-        weights=weights or {THROUGHPUT: 1},
-        constraints=[constraint for constraint in goal.constraints if constraint.tag in FORECAST_METRICS],
-    )
+    constraints = [each for each in goal.constraints if each.tag in FORECAST_METRICS]
+    return Goal(weights=weights or {THROUGHPUT: 1}, constraints=constraints)
 
 
 def _cost(run: RunConfig) -> tuple[float, ...]:

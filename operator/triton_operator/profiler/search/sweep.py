@@ -1,37 +1,33 @@
-"""The loads at which one variant is measured."""
+"""The search over listed variants, and the steps that every search shares.
+
+Those steps are a sweep of loads, a binary search for the load at a constraint, and confirming the best points.
+"""
 
 from collections.abc import Awaitable, Callable
 from itertools import pairwise
 
-from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.measurements import MeasurementCache
 from triton_operator.profiler.metrics import MEAN, SHORTFALL, THROUGHPUT
-from triton_operator.profiler.ranking import (
-    SCREENING_NOISE,
-    TIE_MARGIN,
-    Goal,
-    MeasuredPoint,
-    best_points,
-    points_to_confirm,
-)
-from triton_operator.profiler.search.space import ModelSettings, SearchSpace
-from triton_operator.profiler.variants import Patches, Variant
+from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Goal, MeasuredPoint, points_to_confirm
+from triton_operator.profiler.variants import ModelSettings, Patches, Variant
 from triton_operator.profiler.windows import SCREENING, ClientLoad, WindowPolicy
 
-BINARY_SEARCH_MARGIN = 0.5  # within a doubling of the load, a variant's best may be this much better than what was seen
+BINARY_SEARCH_MARGIN = 0.5  # Between two doublings of the load, a variant may score this much better than at either.
+PLATEAU = 1.05
+MAX_ROUNDS = 6
+MAX_EXCESS = 0.25  # A point that violates the constraints by more than this is not confirmed.
 
 
 def brute_grid(cache: MeasurementCache) -> list[Patches]:
-    """Instances change fastest, since adding one reloads nothing."""
-    task = cache.task
-    space = SearchSpace.of(task.model, cache.measurer.bases, cache.measurer.completed)
+    """Every instance count with every batch size. Counts change fastest, since adding an instance reloads nothing."""
+    task, space = cache.task, cache.search_space(cache.task.model)
     sizes = task.batch_range.doublings() if space.can_batch else [1]
     counts = range(task.instance_range.low, task.instance_range.high + 1)
     return [{task.model: space.patch(ModelSettings(count, size), size)} for size in sizes for count in counts]
 
 
-async def search_listed(cache: MeasurementCache, listed: list[Patches], config: AnalyzerConfig) -> None:
-    task = cache.task
+async def search_listed(cache: MeasurementCache, listed: list[Patches]) -> None:
+    task, config = cache.task, cache.task.config
     policy = SCREENING if config.run_config_search_mode in ("quick", "optuna") else cache.stable_policy
     variants = [cache.default, *dict.fromkeys(map(cache.variant, listed))]
     cache.expect_more(len(variants) * len(task.batch_sizes) * (len(task.loads) or 6) + 2)
@@ -39,28 +35,17 @@ async def search_listed(cache: MeasurementCache, listed: list[Patches], config: 
         await sweep_loads(cache, variant, policy, early_exit=config.early_exit_enable or not task.loads)
 
     async def explore() -> None:
-        best_first = sorted(
-            best_points(cache.points, cache.goal, BINARY_SEARCH_MARGIN),
-            key=lambda point: -cache.goal.score(point.optimistic),
-        )
+        best_first = sorted(cache.best_points(BINARY_SEARCH_MARGIN), key=lambda p: -cache.goal.score(p.optimistic))
         for variant in list(dict.fromkeys(point.variant for point in best_first))[: config.num_configs_per_model]:
-            await binary_search(cache, variant, config.run_config_search_max_binary_search_steps, policy)
+            await binary_search(cache, variant, policy)
 
     await confirm_best(cache, explore)
 
 
-PLATEAU = 1.05
-
-
 async def sweep_loads(
-    cache: MeasurementCache,
-    variant: Variant,
-    policy: WindowPolicy = SCREENING,
-    *,
-    start: int = 0,
-    early_exit: bool = True,
+    cache: MeasurementCache, variant: Variant, policy: WindowPolicy = SCREENING, start: int = 0, early_exit: bool = True
 ) -> list[MeasuredPoint]:
-    """The listed loads, or doublings from `start`, until more would gain nothing."""
+    """Measures the listed loads, or doublings from `start`, until a higher load would gain nothing."""
     task, points = cache.task, []
     for items in task.batch_sizes:
         series: list[MeasuredPoint] = []
@@ -90,18 +75,14 @@ def _should_stop(series: list[MeasuredPoint], goal: Goal) -> bool:
     return bool(earlier) and last.values[THROUGHPUT] <= max(p.values[THROUGHPUT] for p in earlier) * PLATEAU
 
 
-async def binary_search(
-    cache: MeasurementCache, variant: Variant, steps: int, policy: WindowPolicy = SCREENING
-) -> None:
-    """Close in on a constraint's edge, for as long as the side that breaks it is the better one."""
-    for _ in range(0 if cache.task.loads else steps):
+async def binary_search(cache: MeasurementCache, variant: Variant, policy: WindowPolicy = SCREENING) -> None:
+    """Narrows down the load at which a constraint is violated, while the violating side scores better."""
+    for _ in range(0 if cache.task.loads else cache.task.config.run_config_search_max_binary_search_steps):
         own = sorted((p for p in cache.points if p.variant is variant), key=lambda p: (p.load.items, p.load.level))
-        edges = [
-            (gain, a, b) for a, b in pairwise(own) if (gain := _gain_past_constraint(a, b, cache.goal)) > TIE_MARGIN
-        ]
-        if not edges:
+        gaps = [(_gain_past_constraint(a, b, cache.goal), a, b) for a, b in pairwise(own)]
+        if not any(gain > TIE_MARGIN for gain, _, _ in gaps):
             return
-        _, a, b = max(edges, key=lambda edge: edge[0])
+        _, a, b = max(gaps, key=lambda gap: gap[0])
         await cache.measure(variant, a.load._replace(level=(a.load.level + b.load.level) // 2), policy)
 
 
@@ -113,19 +94,15 @@ def _gain_past_constraint(a: MeasuredPoint, b: MeasuredPoint, goal: Goal) -> flo
     return goal.score(outside.optimistic) - goal.score(inside.optimistic)
 
 
-MAX_ROUNDS = 6
-MAX_EXCESS = 0.25  # a point that breaks a limit by more is not measured again
-
-
 async def confirm_best(cache: MeasurementCache, explore: Callable[[], Awaitable[None]]) -> None:
-    """A finalist may turn out to break a limit, which makes others worth a look."""
+    """Measures the best points again at length, in the order A B B A, so that a busy machine affects them alike.
+
+    A point may then turn out to violate a constraint, so `explore` looks for other points before each round.
+    """
     for _ in range(MAX_ROUNDS):
         await explore()
-        pending = [
-            p
-            for p in points_to_confirm(cache.points, cache.goal)
-            if not p.confirmed and cache.goal.excess(p.optimistic) < MAX_EXCESS
-        ]
+        candidates = points_to_confirm(cache.points, cache.goal)
+        pending = [p for p in candidates if not p.confirmed and cache.goal.excess(p.optimistic) < MAX_EXCESS]
         if not pending:
             return
         pending.sort(key=lambda point: not cache.measurer.is_loaded(point.variant.patches))
