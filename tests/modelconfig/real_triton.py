@@ -1,4 +1,4 @@
-"""A real Triton on loopback, as the judge of what we claim about it."""
+"""A real Triton on loopback, to compare the lint rules with."""
 
 import os
 import socket
@@ -15,7 +15,7 @@ from triton_operator.modelconfig import ModelConfig, to_text
 from triton_sandbox.errors import SandboxError
 from triton_sandbox.triton import tritonserver_command
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class Triton:
@@ -30,7 +30,7 @@ class Triton:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(data)
 
-    def refusal(self, name: str) -> str | None:
+    def load_error(self, name: str) -> str | None:
         """Load a model, and say why that failed.
 
         Triton 2.51 sometimes crashes as it tears down a sequence batcher, which may be the last model's.
@@ -38,8 +38,8 @@ class Triton:
         """
         for _ in range(2):
             try:
-                self.client.load_model(name, client_timeout=PATIENCE)
-                return None if self.client.is_model_ready(name, client_timeout=PATIENCE) else "not ready"
+                self.client.load_model(name, client_timeout=TIMEOUT)
+                return None if self.client.is_model_ready(name, client_timeout=TIMEOUT) else "not ready"
             except InferenceServerException as error:
                 if "DEADLINE_EXCEEDED" in error.status():
                     pytest.fail(f"Triton hangs on {name}")
@@ -51,7 +51,7 @@ class Triton:
 
     def unload(self, name: str) -> None:
         with suppress(InferenceServerException):  # if the server has died, the next load starts another
-            self.client.unload_model(name, client_timeout=PATIENCE)
+            self.client.unload_model(name, client_timeout=TIMEOUT)
 
     def stop(self) -> None:
         self.client.close()
@@ -81,7 +81,7 @@ class Triton:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"NO REAL TRITON: {error}")
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(command.argv, env=command.env, stdout=log, stderr=log)
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self._process.poll() is None and time.monotonic() < deadline:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", port)) == 0:

@@ -1,4 +1,4 @@
-"""Our claims about Triton, put to a real one.
+"""Check the lint rules against a real Triton.
 
 For a longer search, set AGREEMENT_SEED and AGREEMENT_CASES.
 """
@@ -50,11 +50,11 @@ def assert_agreement(triton: Triton, cases: Mapping[str, Case], beside: Mapping[
         findings = check({name: model} | others, CONTEXT)
         errors = [finding.message for finding in findings if finding.severity is Severity.ERROR]
         triton.write(name, model.config, case.files)
-        refusal = triton.refusal(name)
+        load_error = triton.load_error(name)
         triton.unload(name)
-        served += refusal is None
-        if bool(errors) != bool(refusal):
-            disagreements.append(f"we say {errors}, Triton {refusal!r}: {name} {list(case.files)} {case.data}")
+        served += load_error is None
+        if bool(errors) != bool(load_error):
+            disagreements.append(f"we say {errors}, Triton {load_error!r}: {name} {list(case.files)} {case.data}")
     assert not disagreements, f"seed {SEED}:\n" + "\n".join(disagreements)
     assert len(cases) / 10 < served < len(cases) * 9 / 10, "the generator must reach both verdicts"
 
@@ -74,7 +74,7 @@ def test_we_refuse_exactly_the_models_that_triton_refuses(triton: Triton) -> Non
 def test_we_refuse_exactly_the_ensembles_that_triton_refuses(triton: Triton) -> None:
     for name, member in generated.MEMBERS.items():
         triton.write(name, member.model.config, member.files)
-        assert triton.refusal(name) is None
+        assert triton.load_error(name) is None
     random = Random(SEED)
     cases = {f"ensemble{number}": generated.ensemble(random) for number in range(4 * CASES)}
     assert_agreement(triton, cases, generated.MEMBERS)
@@ -86,10 +86,10 @@ def test_the_suggested_warmup_runs_256_times_before_the_first_request(triton: Tr
     (finding,) = check({"warmed": wrong.model}, CONTEXT)
     assert "use batch_size: 1 and count: 256" in finding.message
 
-    mended = plain(max_batch_size=0, model_warmup=[{"batch_size": 1, "count": 256, "inputs": data}])
-    assert check({"warmed": mended.model}, CONTEXT) == []
-    triton.write("warmed", mended.model.config, {"1/model.py": COUNTER})
-    assert triton.refusal("warmed") is None
+    fixed = plain(max_batch_size=0, model_warmup=[{"batch_size": 1, "count": 256, "inputs": data}])
+    assert check({"warmed": fixed.model}, CONTEXT) == []
+    triton.write("warmed", fixed.model.config, {"1/model.py": COUNTER})
+    assert triton.load_error("warmed") is None
     assert runs_before(triton, "warmed") == 256
 
 
@@ -97,7 +97,7 @@ def test_the_server_flags_make_the_response_cache_work(triton: Triton) -> None:
     config = CACHED.model.config
     config.max_batch_size = 0
     triton.write("cached", config, {"1/model.py": COUNTER})
-    assert triton.refusal("cached") is None
+    assert triton.load_error("cached") is None
     assert [runs_before(triton, "cached") for _ in range(3)] == [0, 0, 0]
 
 
@@ -106,4 +106,4 @@ def test_fields_are_called_too_new_just_when_the_server_refuses_them(triton: Tri
     cases = {"metrics": plain(model_metrics={}), "iterative": plain(sequence_batching={"iterative_sequence": True})}
     for name, case in cases.items():
         triton.write(name, case.model.config, case.files)
-        assert bool(too_new(case.model.config, version)) == bool(triton.refusal(name)), name
+        assert bool(too_new(case.model.config, version)) == bool(triton.load_error(name)), name

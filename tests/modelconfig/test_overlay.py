@@ -1,4 +1,4 @@
-"""Laying a typed config over a base."""
+"""Applying a typed config on top of a base config."""
 
 import pytest
 
@@ -57,10 +57,10 @@ def test_overlay(patch: dict, unset: list[str], changes: dict) -> None:
         ({"dynamic_batching": {"priority_queue_policy": {"high": {}}}}, [], "keyed by number"),
         ({}, ["dynamic_batchng"], "Did you mean dynamic_batching?"),
         ({}, ["sequence_batching.newest"], 'sequence_batching has no field "newest"'),
-        ({}, ["input.0"], "taken out whole"),
+        ({}, ["input.0"], "removed as a whole"),
     ],
 )
-def test_a_bad_overlay_says_how_to_mend_it(patch: dict, unset: list[str], words: str) -> None:
+def test_a_bad_overlay_says_how_to_fix_it(patch: dict, unset: list[str], words: str) -> None:
     with pytest.raises(ConfigError) as caught:
         overlay(parse(BASE), patch, unset)
     assert words in caught.value.message
@@ -80,5 +80,5 @@ def test_a_bad_overlay_says_how_to_mend_it(patch: dict, unset: list[str], words:
         ({"backend": 1, "max_batch_size": "1"}, ["schema", "schema"]),
     ],
 )
-def test_without_its_base_an_overlay_is_blamed_only_for_its_own_faults(patch: dict, errors: list[str]) -> None:
+def test_an_overlay_alone_gets_only_errors_that_no_base_can_fix(patch: dict, errors: list[str]) -> None:
     assert [f.rule for f in check_overlay("m", patch, Context()) if f.severity == "error"] == errors

@@ -49,7 +49,7 @@ parameters {
     ],
     ids=["crlf", "cr", "tabs", "nbsp", "bom", "utf16", "utf16-be", "utf16-no-bom", "latin1", "mixed"],
 )
-def test_files_as_people_save_them_read_like_clean_ones(saved: bytes) -> None:
+def test_line_endings_and_encodings_do_not_change_the_result(saved: bytes) -> None:
     assert read(saved) == read(TEXT)
 
 
@@ -70,7 +70,7 @@ def test_files_as_people_save_them_read_like_clean_ones(saved: bytes) -> None:
         ),
     ],
 )
-def test_spellings(text: str, meaning: dict) -> None:
+def test_every_syntax_that_triton_accepts(text: str, meaning: dict) -> None:
     assert to_dict(parse(text)) == meaning
 
 
@@ -101,7 +101,7 @@ def test_spellings(text: str, meaning: dict) -> None:
         ('{"backend": "python"}', 1, "not JSON"),
     ],
 )
-def test_an_error_has_line_column_and_mend(text: str, column: int, words: str) -> None:
+def test_an_error_has_line_column_and_fix(text: str, column: int, words: str) -> None:
     with pytest.raises(ConfigError) as caught:
         parse(f"# first line\n{text}")
     assert (caught.value.rule, caught.value.line, caught.value.column) == ("syntax", 2, column)
@@ -144,7 +144,7 @@ def test_fields_have_lines() -> None:
     ],
     ids=["size", "messages", "lists", "escapes", "digits"],
 )
-def test_excess_is_refused_in_few_words(text: str, rule: str) -> None:
+def test_huge_input_is_refused_with_a_short_message(text: str, rule: str) -> None:
     with pytest.raises(ConfigError) as caught:
         parse(text)
     assert caught.value.rule == rule

@@ -1,4 +1,4 @@
-"""A small case for each rule, and beside them the look-alikes that Triton serves."""
+"""A small case for each rule, and similar configs that Triton serves and that must get no finding."""
 
 import re
 from pathlib import Path
@@ -152,7 +152,7 @@ CASES = [
     control("int32_false_true: [0, 1] } control { fp32_false_true: [0, 1]", "error sequence-control: twice"),
     control("kind: CONTROL_SEQUENCE_CORRID data_type: TYPE_FP32", "error sequence-control: cannot hold an ID"),
     state("data_type: TYPE_INT8 dims: 2 zero_data: true", ""),
-    state("data_type: TYPE_INT8 dims: -1 zero_data: true", "error sequence-state: one size"),
+    state("data_type: TYPE_INT8 dims: -1 zero_data: true", "error sequence-state: fixed size"),
     state('data_type: TYPE_INT8 dims: 2 data_file: "s"', "error sequence-state: initial_state/s"),
     # Instances.
     python("instance_group { kind: KIND_MODEL gpus: 0 }", "error instance-gpus: Remove gpus"),
@@ -175,7 +175,7 @@ CASES = [
     python("model_warmup { batch_size: 1 }", "error warmup-input: no data for x"),
     python(sample("data_type: TYPE_FP16 dims: 4 zero_data: true"), "error warmup-input: Use TYPE_FP32"),
     python(sample("data_type: TYPE_FP32 dims: [1, 4] zero_data: true"), "error warmup-input: takes [4]"),
-    python(sample("data_type: TYPE_FP32 dims: -1 zero_data: true"), "error warmup-input: one size"),
+    python(sample("data_type: TYPE_FP32 dims: -1 zero_data: true"), "error warmup-input: fixed size"),
     python(sample(more='inputs { key: "q" value { zero_data: true } }'), 'warning warmup-unknown-input: "q"'),
     python(sample("data_type: TYPE_FP32 dims: 4"), "error warmup-data: zero_data"),
     python(FROM_FILE, "error warmup-data: warmup/x.bin"),
@@ -194,7 +194,7 @@ CASES = [
     ensemble(step() + step("b"), "error ensemble-flow: written twice"),
     ensemble(step() + step("b", writes="t"), "error ensemble-flow: nothing reads"),
     ensemble(step(), 'error ensemble-flow: no step writes the output "z"', own=SECOND_OUTPUT),
-    ensemble(step() + step("b", "t", "t"), "error ensemble-flow: in a circle"),
+    ensemble(step() + step("b", "t", "t"), "error ensemble-flow: form a cycle"),
     ensemble(step("absent"), ""),
     ensemble(step("absent"), "error ensemble-member: not in spec.models", managed=True),
     ensemble(step("m"), "error ensemble-member: leads back"),
@@ -233,5 +233,5 @@ def test_every_rule_has_a_case_here_and_a_line_in_the_docs() -> None:
     written = set(re.findall(r'\.(?:error|warning)\(\s*"([a-z-]+)"', source))
     tested = {each.values[2].partition(":")[0].split()[1] for each in CASES if each.values[2]}
     assert written <= tested
-    page = (Path(__file__).parents[2] / "docs/lint.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/lint.md").read_text()
     assert [rule for rule in tested if f"`{rule}`" not in page] == []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from triton_operator.modelconfig import ModelConfig, admission, descriptions, schema
+from triton_operator.modelconfig import ModelConfig, descriptions, openapi, schema
 
 
 def fields(descriptor: Any, node: dict) -> Iterator[tuple[str, dict]]:
@@ -23,8 +23,8 @@ def test_every_field_is_in_the_schema_with_a_description() -> None:
     assert [name for name, node in found.items() if not node["description"] or "type" not in node] == []
 
 
-def test_nothing_is_said_of_a_field_that_does_not_exist() -> None:
+def test_descriptions_and_limits_name_only_fields_that_exist() -> None:
     known = dict(fields(ModelConfig.DESCRIPTOR, schema())).keys()
     described = {f"{message}.{name}" for message, each in descriptions.DESCRIPTIONS.items() for name in each}
-    assert described | admission.FIELD_LIMITS.keys() == known
-    assert admission.MESSAGE_RULES.keys() <= descriptions.DESCRIPTIONS.keys()
+    assert described | openapi.FIELD_LIMITS.keys() == known
+    assert openapi.MESSAGE_RULES.keys() <= descriptions.DESCRIPTIONS.keys()

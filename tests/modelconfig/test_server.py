@@ -1,4 +1,4 @@
-"""What a config asks of its server: versions, flags and a recent enough release."""
+"""What a config means for its server: versions, flags and a minimum release."""
 
 import pytest
 
@@ -25,7 +25,7 @@ def test_version_policy(policy: str, selected: list[int]) -> None:
     assert select_versions(parse(policy), [10, 1, 2]) == selected
 
 
-def test_features_bring_their_flags() -> None:
+def test_features_that_need_server_flags_get_them() -> None:
     cached, limited = parse("response_cache { enable: true }"), parse("instance_group { rate_limiter {} }")
     assert server_flags([parse("response_cache {} instance_group {}")]) == []
     assert server_flags(iter([cached, limited, cached])) == [

@@ -1,17 +1,15 @@
 """Parse, overlay, print and check Triton model configs. Pure: no files, no network, no Kubernetes."""
 
-from triton_operator.modelconfig.admission import beyond_limits
-from triton_operator.modelconfig.encoding import decode
 from triton_operator.modelconfig.findings import ConfigError, Context, Finding, Model, Severity
 from triton_operator.modelconfig.merging import overlay
-from triton_operator.modelconfig.openapi import schema
+from triton_operator.modelconfig.openapi import beyond_limits, schema
 from triton_operator.modelconfig.parser import MAX_CONFIG_SIZE, Document, parse, read
 from triton_operator.modelconfig.printer import to_dict, to_text
 from triton_operator.modelconfig.proto import FieldPath, ModelConfig, dotted
 from triton_operator.modelconfig.rules import check
 from triton_operator.modelconfig.rules.overlays import check_overlay
-from triton_operator.modelconfig.server import server_flags, too_new
-from triton_operator.modelconfig.versions import select_versions, versions_in
+from triton_operator.modelconfig.server import select_versions, server_flags, too_new, versions_in
+from triton_operator.modelconfig.tokens import decode
 
 __all__ = [
     "MAX_CONFIG_SIZE",

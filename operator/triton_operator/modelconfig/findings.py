@@ -1,6 +1,6 @@
-"""What goes into the rules, and the two ways in which a fault comes out.
+"""The inputs and the outputs of the lint rules.
 
-A config that cannot be read raises ConfigError. One that can be read gives findings, all at once.
+A config that cannot be parsed raises ConfigError. For one that can, the rules return all their findings at once.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from triton_operator.modelconfig.proto import FieldPath, ModelConfig
 
 
 class ConfigError(Exception):
-    """Text has a line and a column, counted from 1; a typed config has a field."""
+    """A config that cannot be read, with the line and column (from 1) in its text, or the field in a typed config."""
 
     def __init__(
         self,
@@ -36,6 +36,8 @@ class ConfigError(Exception):
 
 
 class Severity(StrEnum):
+    """Whether a finding keeps Triton from serving the model."""
+
     ERROR = "error"
     """Triton would refuse the model, or crash."""
     WARNING = "warning"
@@ -44,6 +46,8 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """What one lint rule reports about one model."""
+
     model: str
     severity: Severity
     rule: str
@@ -53,11 +57,13 @@ class Finding:
 
 @dataclass(frozen=True)
 class Model:
+    """A model to check: its config, and what is known about its folder."""
+
     config: ModelConfig
     files: Mapping[str, int] | None = None
-    """Relative path -> size, for all in the model's folder; folders end in a slash. None if not visible."""
+    """The size of each path in the model's folder, or None if it cannot be listed. Folders end in a slash."""
     code: str | None = None
-    """The text of a Python model's model.py, if at hand. It tells whether the model completes its config."""
+    """The text of a Python model's model.py, if available. It shows whether the model completes its config."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +71,10 @@ class Context:
     """What is known about the server that will load the models."""
 
     gpus: int | None = None
-    """GPUs in each pod; None if unknown."""
+    """The number of GPUs in each pod, or None if it is unknown."""
     managed: bool = False
-    """In an InferenceModel: the agent creates an ensemble's version folder, and the set is complete."""
+    """The models are all those of an InferenceModel, whose agent creates an ensemble's version folder."""
     auto_complete: bool = True
-    """False under --disable-auto-complete-config."""
+    """This is false if the server runs with --disable-auto-complete-config."""
     complete: bool = False
-    """The set is a whole repository, so an ensemble member that is not in it does not exist."""
+    """The models are a whole repository, so an ensemble member that is not among them does not exist."""

@@ -1,7 +1,7 @@
-"""Lay a typed config over a base: messages and maps merge, lists and scalars replace.
+"""Apply a typed config on top of a base config: messages and maps merge, while lists and scalars replace.
 
-protobuf's MergeFrom will not do. It appends to lists, and cannot tell an explicit zero from an absent field.
-The patch is held to the same types as the CRD's schema, so that lint and the API server agree.
+protobuf's MergeFrom is unsuitable: it appends to lists, and treats an explicit zero as an absent field.
+The patch must have the same types as in the CRD's schema, so that lint and the API server agree.
 """
 
 import json
@@ -17,7 +17,7 @@ from triton_operator.modelconfig.proto import Field, FieldPath, Message, ModelCo
 
 
 def overlay(base: ModelConfig, patch: Mapping[str, Any], unset: Sequence[str] = ()) -> ModelConfig:
-    """Take the dotted paths in `unset` out of a copy of the base, then apply the patch."""
+    """Return a copy of the base with the dotted paths in `unset` removed, and then the patch applied."""
     config = ModelConfig()
     config.CopyFrom(base)
     for path in unset:
@@ -90,7 +90,7 @@ def _scalar(field: Field, value: object, path: FieldPath) -> object:
     if field.enum_type:
         if isinstance(value, str) and value.isascii() and value in field.enum_type.values_by_name:
             return field.enum_type.values_by_name[value].number
-        raise _wrong_type(path, value, proto.enum_advice(field, str(value)))
+        raise _wrong_type(path, value, proto.enum_fix(field, str(value)))
     if field.type == FieldDescriptor.TYPE_STRING:
         if isinstance(value, str):
             return value
@@ -115,26 +115,26 @@ def _number(field: Field, value: object, path: FieldPath) -> int | float:
     return int(value)
 
 
-def _unset(message: Message, parts: list[str], whole: str) -> None:
+def _unset(message: Message, parts: list[str], full_path: str) -> None:
     name, *rest = parts
     field = message.DESCRIPTOR.fields_by_name.get(name)
     if field is None:
-        above = tuple(whole.split(".")[: -len(parts)])
-        raise _bad_unset(whole, proto.unknown_field(message, name, above))
+        above = tuple(full_path.split(".")[: -len(parts)])
+        raise _bad_unset(full_path, proto.unknown_field(message, name, above))
     if not rest:
         message.ClearField(name)
     elif proto.is_map(field):
-        _unset_entry(getattr(message, name), field, rest, whole)
+        _unset_entry(getattr(message, name), field, rest, full_path)
     elif field.is_repeated or not field.message_type:
-        raise _bad_unset(whole, f"{name} can only be taken out whole. End the path there.")
+        raise _bad_unset(full_path, f"{name} can only be removed as a whole. End the path there.")
     else:
-        # Touching an absent message would create it, so its path is checked on a spare one.
+        # Changing an absent message would create it, so the path is checked on a temporary one.
         child = getattr(message, name)
-        _unset(child if message.HasField(name) else type(child)(), rest, whole)
+        _unset(child if message.HasField(name) else type(child)(), rest, full_path)
 
 
-def _unset_entry(entries: Message, field: Field, parts: list[str], whole: str) -> None:
-    """A key may itself hold dots, so the longest one that exists is meant."""
+def _unset_entry(entries: Message, field: Field, parts: list[str], full_path: str) -> None:
+    """A key may itself contain dots, so the longest one that exists is meant."""
     for length in range(len(parts), 0, -1):
         key = _key(field, ".".join(parts[:length]))
         if key is None or key not in entries:
@@ -142,7 +142,7 @@ def _unset_entry(entries: Message, field: Field, parts: list[str], whole: str) -
         if length == len(parts):
             del entries[key]
         elif proto.map_value(field).message_type:
-            _unset(entries[key], parts[length:], whole)
+            _unset(entries[key], parts[length:], full_path)
         return
 
 
@@ -150,11 +150,11 @@ def _invalid(path: FieldPath, message: str) -> ConfigError:
     return ConfigError(message, rule="schema", field=path)
 
 
-def _wrong_type(path: FieldPath, value: object, advice: str) -> ConfigError:
+def _wrong_type(path: FieldPath, value: object, fix: str) -> ConfigError:
     shown = json.dumps(value, default=str, skipkeys=True)
     shown = shown if len(shown) <= 60 else shown[:57] + "..."
-    return _invalid(path, f"{dotted(path) or 'config'} cannot be {shown}. {advice}")
+    return _invalid(path, f"{dotted(path) or 'config'} cannot be {shown}. {fix}")
 
 
-def _bad_unset(path: str, problem: str) -> ConfigError:
-    return ConfigError(f'"{path}" cannot be unset: {problem}', rule="unset")
+def _bad_unset(path: str, cause: str) -> ConfigError:
+    return ConfigError(f'"{path}" cannot be unset: {cause}', rule="unset")

@@ -1,7 +1,7 @@
-"""Read config.pbtxt, and remember on which line each field stands.
+"""Parse config.pbtxt, and record the line of each field.
 
-protobuf's own Python parser keeps no positions, and differs from Triton's C++ parser in a dozen spellings.
-This one reads whatever either of them reads. ModelConfig is not recursive, so its shape bounds the nesting.
+protobuf's own Python parser keeps no positions, and differs from Triton's C++ parser in a dozen details.
+This one accepts whatever either of them accepts. ModelConfig is not recursive, so its shape bounds the nesting.
 """
 
 import re
@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from google.protobuf.descriptor import FieldDescriptor
 
 from triton_operator.modelconfig import proto, templates, tokens
-from triton_operator.modelconfig.encoding import decode
 from triton_operator.modelconfig.findings import ConfigError
 from triton_operator.modelconfig.proto import Field, FieldPath, Message, ModelConfig, dotted
 from triton_operator.modelconfig.tokens import Token
 
-MAX_CONFIG_SIZE = 1 << 20
-"""What one ConfigMap holds."""
+MAX_CONFIG_SIZE = 1 << 20  # the size limit of a ConfigMap
 
 _CLOSERS = {"{": "}", "<": ">"}
 _BOOLEANS = {**dict.fromkeys(("true", "True", "t", "1"), True), **dict.fromkeys(("false", "False", "f", "0"), False)}
@@ -25,7 +23,7 @@ _BOOLEANS = {**dict.fromkeys(("true", "True", "t", "1"), True), **dict.fromkeys(
 
 @dataclass(frozen=True)
 class Document:
-    """A config with what only its text can tell."""
+    """A parsed config, with the line of each field and the map keys that its text repeats."""
 
     config: ModelConfig
     lines: dict[FieldPath, int]
@@ -33,7 +31,7 @@ class Document:
     """Map entries that replaced an earlier one with the same key."""
 
     def line(self, path: FieldPath) -> int | None:
-        """The line of a field or, if it is not written, of the nearest one around it."""
+        """Return the line of a field or, if it is not written, of the nearest field that encloses it."""
         while path and path not in self.lines:
             path = path[:-1]
         return self.lines.get(path)
@@ -46,11 +44,11 @@ def parse(text: str | bytes) -> ModelConfig:
 def read(text: str | bytes) -> Document:
     if len(text) > MAX_CONFIG_SIZE:
         raise ConfigError(
-            "the config is larger than 1 MiB, which is all that a ConfigMap holds. "
-            "Move bulky parameters to files in the model's folder.",
+            "the config is larger than 1 MiB, which is the size limit of a ConfigMap. "
+            "Move large parameters to files in the model's folder.",
             rule="too-large",
         )
-    source = re.sub(r"\r\r?\n|\r", "\n", decode(text) if isinstance(text, bytes) else text)
+    source = re.sub(r"\r\r?\n|\r", "\n", tokens.decode(text) if isinstance(text, bytes) else text)
     try:
         return _Parser(source).document()
     except ConfigError as error:
@@ -81,7 +79,7 @@ class _Parser:
     def _field(self, message: Message, path: FieldPath) -> None:
         name = self._take()
         if name.kind != "word":
-            raise name.error(f"expected a field name, but found {name}. {_stray_advice(name, path)}")
+            raise name.error(f"expected a field name, but found {name}. {_unexpected_token_fix(name, path)}")
         field = message.DESCRIPTOR.fields_by_name.get(name.text)
         if field is None:
             raise name.error(proto.unknown_field(message, name.text, path))
@@ -93,7 +91,7 @@ class _Parser:
             for line in self._items(name, path):
                 self._item(message, field, path, line)
         else:
-            _refuse_second(message, field, name, path)
+            _check_not_set(message, field, name, path)
             if field.message_type is None:
                 setattr(message, field.name, self._scalar(field, path))
             else:
@@ -101,7 +99,7 @@ class _Parser:
         self._accept(",", ";")
 
     def _items(self, name: Token, path: FieldPath) -> Iterator[int]:
-        """Stop before each item of a list, or before the only one, and give its line."""
+        """Yield the line of each item in a list, or of a single item. The caller then parses that item."""
         if not self._accept("["):
             yield name.line
             return
@@ -129,7 +127,7 @@ class _Parser:
             self._message(items.add(), path)
 
     def _entry(self, items: Message, field: Field, path: FieldPath, line: int) -> None:
-        # The key may come last, so the lines inside the entry are filed under it afterwards.
+        # The key may come last, so the lines inside the entry are recorded under the key afterwards.
         entry = items.GetEntryClass()()
         outer, self._lines = self._lines, {}
         self._message(entry, path)
@@ -167,7 +165,7 @@ class _Parser:
         value = _value(field, sign, token.text) if token.kind == "word" else None
         if value is None:
             found = token._replace(text=sign + token.text)
-            raise start.error(f"{dotted(path)} cannot be {found}. {_value_advice(field, found)}")
+            raise start.error(f"{dotted(path)} cannot be {found}. {_value_fix(field, found)}")
         return value
 
     def _string(self, path: FieldPath) -> str:
@@ -181,12 +179,12 @@ class _Parser:
             return b"".join(parts).decode()
         except UnicodeDecodeError:
             raise start.error(
-                f"the escapes in {dotted(path)} do not spell UTF-8. Write the characters themselves."
+                f"the escapes in {dotted(path)} are not valid UTF-8. Write the characters themselves."
             ) from None
 
 
-def _refuse_second(message: Message, field: Field, name: Token, path: FieldPath) -> None:
-    # Like Triton, this lets a scalar follow its own zero value, which protobuf cannot tell from none.
+def _check_not_set(message: Message, field: Field, name: Token, path: FieldPath) -> None:
+    # Like Triton, this lets a scalar follow its own zero value, which protobuf cannot distinguish from an unset field.
     if message.HasField(field.name) if field.has_presence else getattr(message, field.name):
         raise name.error(f"{dotted(path)} is given twice. Keep one.")
     if field.containing_oneof and (other := message.WhichOneof(field.containing_oneof.name)):
@@ -209,11 +207,11 @@ def _value(field: Field, sign: str, word: str) -> int | float | None:
     return value if value is not None and value in proto.INTEGER_RANGES[field.type] else None
 
 
-def _value_advice(field: Field, found: Token) -> str:
+def _value_fix(field: Field, found: Token) -> str:
     if found.kind == "string":
         return "Only strings take quotes: remove them."
     if field.enum_type:
-        return proto.enum_advice(field, found.text)
+        return proto.enum_fix(field, found.text)
     if field.type == FieldDescriptor.TYPE_BOOL:
         return "Write true or false."
     if field.type in proto.FLOATS:
@@ -224,7 +222,7 @@ def _value_advice(field: Field, found: Token) -> str:
     return f"Write one whole number in plain digits, from {allowed[0]} to {allowed[-1]}."
 
 
-def _stray_advice(token: Token, path: FieldPath) -> str:
+def _unexpected_token_fix(token: Token, path: FieldPath) -> str:
     if token.text in ("//", "/*"):
         return "Comments start with #."
     if token.text == "{" and not path:

@@ -1,4 +1,4 @@
-"""A config as text for Triton, and as plain data for a manifest. Equal configs print equally."""
+"""Write a config as text for Triton, or as plain data for a manifest. Equal configs give equal output."""
 
 import struct
 from typing import Any
@@ -39,7 +39,7 @@ def _single(field: Field, value: Any) -> Any:
 
 
 def _shortest(value: float) -> float:
-    """0.1, and not the 0.10000000149011612 that its 32 bits widen to."""
+    """Round a 32-bit float to the fewest digits that identify it: 0.1 instead of 0.10000000149011612."""
     for digits in range(1, 10):
         short = float(f"{value:.{digits}g}")
         if abs(short) < 3.4e38 and struct.pack("f", short) == struct.pack("f", value):

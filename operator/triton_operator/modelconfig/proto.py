@@ -1,4 +1,4 @@
-"""Triton's ModelConfig message, and what every reader and writer of it asks of its descriptor.
+"""Triton's ModelConfig message, and the helpers for its descriptor that the other modules share.
 
 The classes come from tritonclient, so a new Triton field arrives with a dependency update and not by hand.
 """
@@ -43,7 +43,7 @@ def map_value(field: Field) -> Field:
 
 
 def walk(message: Message, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Field, Any]]:
-    """Every value that is set, at any depth; the items of lists and maps one by one."""
+    """Yield every value that is set, at any depth. The items of lists and maps come one by one."""
     for field, value in message.ListFields():
         at = (*path, field.name)
         if is_map(field):
@@ -59,32 +59,32 @@ def walk(message: Message, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Fi
 
 
 def enum_name(message: Message, field: str) -> str:
-    """The name of the value that an enum field has, such as TYPE_FP32."""
+    """Return the name of an enum field's value, such as TYPE_FP32."""
     enum = message.DESCRIPTOR.fields_by_name[field].enum_type
     return str(enum.values_by_number[getattr(message, field)].name)
 
 
 def dotted(path: FieldPath) -> str:
-    """A path as people write it: input[0].dims."""
+    """Format a path as people write it, such as input[0].dims."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
 
 
 def unknown_field(message: Message, name: str, path: FieldPath) -> str:
     """Say that a message has no such field, and which one was probably meant."""
     known = list(message.DESCRIPTOR.fields_by_name)
-    problem = f'{dotted(path) or "a model config"} has no field "{name[:80]}"'
+    unknown = f'{dotted(path) or "a model config"} has no field "{name[:80]}"'
     snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name[:80]).lower()
     if snake in known:
-        return f"{problem}. Triton's fields are in snake_case: write {snake}."
+        return f"{unknown}. Triton's fields are in snake_case: write {snake}."
     if path and snake in ModelConfig.DESCRIPTOR.fields_by_name:
-        return f"{problem}. It belongs at the top level: close {dotted(path)} before it."
+        return f"{unknown}. It belongs at the top level: close {dotted(path)} before it."
     if close := difflib.get_close_matches(snake, known, n=1):
-        return f"{problem}. Did you mean {close[0]}?"
-    return f"{problem}. Use one of: {', '.join(known)}." if known else f"{problem}. Leave it empty."
+        return f"{unknown}. Did you mean {close[0]}?"
+    return f"{unknown}. Use one of: {', '.join(known)}." if known else f"{unknown}. Leave it empty."
 
 
-def enum_advice(field: Field, given: str) -> str:
-    """Which enum value to write in place of one that does not exist."""
+def enum_fix(field: Field, given: str) -> str:
+    """Say which enum value to write in place of one that does not exist."""
     known = [value.name for value in field.enum_type.values if value.name != "TYPE_INVALID"]
     word = given.strip("\"'").upper()
     word = word.replace("BYTES", "STRING").replace("BFLOAT", "BF").replace("FLOAT", "FP")

@@ -1,7 +1,7 @@
-"""Recognise a config that is really a template, so that the user hears of every blank at once.
+"""Recognise a config that is really a template, so that one error can list all its placeholders.
 
 Many published configs are meant to pass through envsubst, Jinja or sed first. The parser would stop at the
-first blank, and call it a bad integer.
+first placeholder, and report it as a bad integer.
 """
 
 import re
@@ -15,7 +15,7 @@ _IN_STRING = re.compile(_MARKED)
 _SED_STRING = re.compile(r"\#[A-Za-z_]\w*")
 _SCAN = re.compile(
     rf"""(?P<string>{STRING})
-       | (?P<blank>
+       | (?P<placeholder>
              {_MARKED} | \{{%[^\n]{{1,200}}?%\}} | \$[A-Za-z_]\w* | @\w{{1,100}}@ | %\(\w{{1,100}}\)[sd]
            | (?<=_)\#[A-Za-z]\w* | \#[A-Za-z_]\w{{0,100}}(?=[,\]])
            | <[A-Za-z_][\w-]{{0,100}}> | \{{[A-Za-z_]\w{{0,100}}\}}
@@ -26,20 +26,20 @@ _SCAN = re.compile(
        | \w+""",
     re.VERBOSE,
 )
-# In any other field, a word in capitals is more likely a misspelt value than a blank.
+# In any other field, a word in capitals is more likely a misspelt value than a placeholder.
 _TAKES_NUMBERS = re.compile(r"(size|count|dims?|shape|seconds|gpus|levels?|versions?|sequences)$")
 
 
-def in_string(value: str) -> list[str]:
+def placeholders_in(value: str) -> list[str]:
     return _IN_STRING.findall(value)
 
 
-def listed(placeholders: Iterable[str]) -> str:
-    return ", ".join(dict.fromkeys(placeholders))
+def describe(placeholders: Iterable[str]) -> str:
+    return f"this is a template, with unfilled placeholders: {', '.join(dict.fromkeys(placeholders))}"
 
 
 def explain(text: str) -> ConfigError | None:
-    """The error for text that does not parse, if placeholders outside its strings are the reason."""
+    """Return the error for text that does not parse, if placeholders outside its strings are the reason."""
     found: list[str] = []
     first = None
     field = ""
@@ -48,19 +48,19 @@ def explain(text: str) -> ConfigError | None:
         if match.lastgroup == "field":
             field = match["field"]
         elif match.lastgroup == "string":
-            found += [word[1:-1]] if _SED_STRING.fullmatch(word[1:-1]) else in_string(word)
-        elif match.lastgroup == "blank" or (match.lastgroup == "capitals" and _is_blank(word, field)):
+            found += [word[1:-1]] if _SED_STRING.fullmatch(word[1:-1]) else placeholders_in(word)
+        elif match.lastgroup == "placeholder" or (match.lastgroup == "capitals" and _is_placeholder(word, field)):
             found.append(word)
             first = first or match
     if first is None:
         return None
     return ConfigError(
-        f"this is a template, with unfilled placeholders: {listed(found)}. Put a value in place of each.",
+        f"{describe(found)}. Put a value in place of each.",
         rule="template",
         line=text.count("\n", 0, first.start()) + 1,
         column=first.start() - text.rfind("\n", 0, first.start()),
     )
 
 
-def _is_blank(word: str, field: str) -> bool:
+def _is_placeholder(word: str, field: str) -> bool:
     return bool(_TAKES_NUMBERS.search(field)) and not word.startswith(("TYPE_", "KIND_"))

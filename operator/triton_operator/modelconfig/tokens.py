@@ -1,10 +1,21 @@
-"""The words of protobuf's text format, and the values that they spell."""
+"""The parser's lower layer: it decodes a file, splits protobuf text into tokens, and reads their values."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from triton_operator.modelconfig.findings import ConfigError
+
+# UTF-32 comes first: its little-endian byte order mark begins with that of UTF-16.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Windows-1252 is Latin-1 with punctuation in place of most control codes.
+_LEGACY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0x100)}
 
 # The closing quote is optional, so that an open string is one token and is scanned once. No group is repeated
 # possessively, which Debian 12's Python 3.11.2 matches wrongly.
@@ -22,8 +33,9 @@ _LETTER_ESCAPES = dict(zip(b"abfnrtv\\?'\"", b"\a\b\f\n\r\t\v\\?'\"", strict=Tru
 
 
 class Token(NamedTuple):
-    kind: str
-    """string, word, mark or end."""
+    """A token of protobuf text, with its position in the file."""
+
+    kind: str  # string, word, mark or end
     text: str
     line: int
     column: int
@@ -38,6 +50,20 @@ class Token(NamedTuple):
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(message, line=self.line, column=self.column)
+
+
+def decode(data: bytes) -> str:
+    """Read UTF-8 or UTF-16, with or without a byte order mark. This never fails.
+
+    Bytes that are not UTF-8 are read one by one as Latin-1, so that an old comment does not garble the
+    UTF-8 strings in the same file.
+    """
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    if len(data) > 1 and data[:2].count(0) == 1:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    return data.removeprefix(codecs.BOM_UTF8).decode("utf-8", "surrogateescape").translate(_LEGACY_BYTES)
 
 
 def tokenize(text: str) -> Iterator[Token]:
@@ -79,7 +105,7 @@ def _unescape(match: re.Match[bytes]) -> bytes:
 
 
 def integer(word: str) -> int | None:
-    """Decimal, hexadecimal or, after a leading zero, octal, as in C."""
+    """Read an integer as C does: it is decimal, hexadecimal or, after a leading zero, octal."""
     try:
         return int(word, 8 if re.fullmatch(r"0\d+", word) else 0) if len(word) < 100 else None
     except ValueError:

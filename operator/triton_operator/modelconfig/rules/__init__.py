@@ -1,42 +1,31 @@
-"""Every rule that can be decided without a server, one topic to a module.
+"""The lint rules, which are all the checks that need no running server. Each module covers one topic.
 
-An error means that Triton would refuse the model or crash on it. What it would serve is at most a warning,
-unless it reads outside the repository.
+An error means that Triton would refuse the model or crash on it. A config that Triton would serve gets at
+most a warning, unless it names a file outside the repository.
 """
 
 from collections.abc import Mapping
 
 from triton_operator.modelconfig.findings import Context, Finding, Model
-from triton_operator.modelconfig.rules import (
-    batching,
-    ensembles,
-    folder,
-    general,
-    instances,
-    members,
-    paths,
-    sequences,
-    tensors,
-    warmups,
-)
-from triton_operator.modelconfig.rules.subject import Subject
+from triton_operator.modelconfig.rules import batching, ensembles, files, general, instances, members, tensors, warmups
+from triton_operator.modelconfig.rules.view import ModelView
 
-_TOPICS = (general, folder, paths, tensors, batching, sequences, instances, warmups, ensembles)
+_TOPICS = (general, files, tensors, batching, instances, warmups, ensembles)
 
 
 def check(models: Mapping[str, Model], context: Context) -> list[Finding]:
-    """All findings for models that are served together, by model and then by topic."""
-    subjects = {name: _subject(name, model, context) for name, model in models.items()}
+    """Return all findings for models that are served together, ordered by model and then by topic."""
+    views = {name: _view(name, model, context) for name, model in models.items()}
     findings: list[Finding] = []
-    for subject in subjects.values():
+    for view in views.values():
         for topic in _TOPICS:
-            findings += topic.check(subject)
-        findings += members.check(subject, subjects)
+            findings += topic.check(view)
+        findings += members.check(view, views)
     return list(dict.fromkeys(findings))
 
 
-def _subject(name: str, model: Model, context: Context) -> Subject:
+def _view(name: str, model: Model, context: Context) -> ModelView:
     # A repository agent may decrypt, unpack or replace the files before Triton looks at them.
     if model.config.model_repository_agents.agents:
-        return Subject(name, model.config, None, None, context)
-    return Subject(name, model.config, model.files, model.code, context)
+        return ModelView(name, model.config, None, None, context)
+    return ModelView(name, model.config, model.files, model.code, context)

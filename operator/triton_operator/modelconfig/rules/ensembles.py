@@ -1,16 +1,16 @@
-"""An ensemble's own config: what it may not have, and whether data flows from its inputs to its outputs."""
+"""Rules for an ensemble's own config: what it may not have, and whether data flows from its inputs to its outputs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from triton_operator.modelconfig.findings import Finding
 from triton_operator.modelconfig.proto import FieldPath, Message, ModelConfig
-from triton_operator.modelconfig.rules.subject import Subject, choices
+from triton_operator.modelconfig.rules.view import ModelView, suggest_name
 
 STEPS = ("ensemble_scheduling", "step")
 
 
-def check(model: Subject) -> Iterator[Finding]:
+def check(model: ModelView) -> Iterator[Finding]:
     if not model.is_ensemble:
         return
     yield from _settings(model)
@@ -32,7 +32,7 @@ def step_label(index: int, step: Message) -> str:
 
 
 def runnable_steps(config: ModelConfig) -> list[int]:
-    """The indexes of the steps whose inputs come to exist, in an order in which they can run."""
+    """Return the indexes of the steps whose inputs get produced, in an order in which they can run."""
     steps = config.ensemble_scheduling.step
     waiting = [set(step.input_map.values()) for step in steps]
     readers = defaultdict(list)
@@ -52,7 +52,7 @@ def runnable_steps(config: ModelConfig) -> list[int]:
     return order
 
 
-def _settings(model: Subject) -> Iterator[Finding]:
+def _settings(model: ModelView) -> Iterator[Finding]:
     config = model.config
     if config.platform != "ensemble":
         yield model.error(
@@ -80,7 +80,7 @@ def _settings(model: Subject) -> Iterator[Finding]:
             )
 
 
-def _flow(model: Subject) -> Iterator[Finding]:
+def _flow(model: ModelView) -> Iterator[Finding]:
     config = model.config
     steps = config.ensemble_scheduling.step
     inputs = [tensor.name for tensor in config.input]
@@ -88,54 +88,53 @@ def _flow(model: Subject) -> Iterator[Finding]:
     read = {tensor for step in steps for tensor in step.input_map.values()}
     writers: dict[str, str] = {}
 
-    def fault(at: FieldPath, message: str) -> Finding:
+    def error(at: FieldPath, message: str) -> Finding:
         return model.error("ensemble-flow", at, message)
 
-    for at, label, tensor in _ends(config, "output_map"):
+    for at, label, tensor in _map_entries(config, "output_map"):
         if tensor in writers:
-            yield fault(at, f'the tensor "{tensor}" is written twice, by {writers[tensor]} and by {label}. Rename one.')
+            yield error(at, f'the tensor "{tensor}" is written twice, by {writers[tensor]} and by {label}. Rename one.')
         elif tensor not in read and tensor not in outputs:
-            yield fault(
+            yield error(
                 at,
                 f'{label} writes the tensor "{tensor}", which nothing reads. Take it out of output_map, '
                 "pass it to a step, or make it an output of the ensemble.",
             )
         writers.setdefault(tensor, label)
     known = dict.fromkeys([*inputs, *writers])
-    unwritten = [end for end in _ends(config, "input_map") if end[2] not in known]
+    unwritten = [entry for entry in _map_entries(config, "input_map") if entry[2] not in known]
     for at, label, tensor in unwritten:
-        yield fault(
+        yield error(
             at,
-            f'{label} reads the tensor "{tensor}", which is never produced: it is no input of the ensemble, '
-            f"and no step writes it. {choices(tensor, known)}",
+            f'{label} reads the tensor "{tensor}", which is never produced: it is not an input of the ensemble, '
+            f"and no step writes it. {suggest_name(tensor, known)}",
         )
     for index, name in enumerate(inputs):
         if name not in read and name not in writers:
-            yield fault(("input", index), f'no step reads the input "{name}". Put it in an input_map, or remove it.')
+            yield error(("input", index), f'no step reads the input "{name}". Put it in an input_map, or remove it.')
     for index, name in enumerate(outputs):
         if name not in known:
-            yield fault(
-                ("output", index), f'no step writes the output "{name}". Put it in an output_map, or remove it.'
-            )
+            fix = "Put it in an output_map, or remove it"
+            yield error(("output", index), f'no step writes the output "{name}". {fix}.')
     if not unwritten:
-        yield from _circles(model)
+        yield from _cycles(model)
 
 
-def _circles(model: Subject) -> Iterator[Finding]:
+def _cycles(model: ModelView) -> Iterator[Finding]:
     steps = model.config.ensemble_scheduling.step
-    stuck = sorted(set(range(len(steps))) - set(runnable_steps(model.config)))
-    if stuck:
+    blocked = sorted(set(range(len(steps))) - set(runnable_steps(model.config)))
+    if blocked:
         yield model.error(
             "ensemble-flow",
-            (*STEPS, stuck[0]),
-            f"{', '.join(step_label(index, steps[index]) for index in stuck)} can never run, so what "
-            "depends on it is never produced: a step waits, in a circle, for its own output. Feed it from an "
-            "ensemble input or an earlier step.",
+            (*STEPS, blocked[0]),
+            f"{', '.join(step_label(index, steps[index]) for index in blocked)} can never run, so what "
+            "depends on it is never produced: the steps form a cycle, in which one waits for its own output. "
+            "Feed it from an ensemble input or an earlier step.",
         )
 
 
-def _ends(config: ModelConfig, side: str) -> Iterator[tuple[FieldPath, str, str]]:
-    """Where each tensor is named on one side of a step: the field, the step and the tensor."""
+def _map_entries(config: ModelConfig, side: str) -> Iterator[tuple[FieldPath, str, str]]:
+    """Yield the field, a label and the tensor's name for each entry of every step's input_map or output_map."""
     for index, step in enumerate(config.ensemble_scheduling.step):
         for key, tensor in sorted(getattr(step, side).items()):
             yield (*STEPS, index, side, key), f'"{key}" of {step_label(index, step)}', tensor

@@ -1,24 +1,24 @@
-"""The model's name and backend, and the small settings that stand alone."""
+"""Rules for the model's name and backend, and for the settings that depend on nothing else."""
 
 import re
 from collections.abc import Iterator
 
 from triton_operator.modelconfig import proto, templates
-from triton_operator.modelconfig.admission import METRIC_TAG
 from triton_operator.modelconfig.findings import Finding
-from triton_operator.modelconfig.rules.subject import FILE_BACKENDS, PLATFORM_BACKENDS, Subject
+from triton_operator.modelconfig.openapi import METRIC_TAG
+from triton_operator.modelconfig.rules.view import FILE_BACKENDS, PLATFORM_BACKENDS, ModelView
 
 _MISSPELT_BACKENDS = {"onnx": "onnxruntime", "torch": "pytorch", "libtorch": "pytorch", "trt": "tensorrt"}
 
 
-def check(model: Subject) -> Iterator[Finding]:
+def check(model: ModelView) -> Iterator[Finding]:
     config = model.config
     if config.name and config.name != model.name:
         yield model.error(
             "name",
             ("name",),
-            f'name is "{config.name}", but the model is loaded as "{model.name}", and Triton wants them '
-            "equal. Remove name from the config, or rename the model.",
+            f'name is "{config.name}", but the model is loaded as "{model.name}", and Triton requires the two to '
+            "match. Remove name from the config, or rename the model.",
         )
     if config.max_batch_size < 0:
         yield model.error(
@@ -34,7 +34,7 @@ def check(model: Subject) -> Iterator[Finding]:
     yield from _placeholders(model)
 
 
-def _backend(model: Subject) -> Iterator[Finding]:
+def _backend(model: ModelView) -> Iterator[Finding]:
     platform, backend = model.config.platform, model.backend
     if not backend:
         yield from _no_backend(model)
@@ -54,17 +54,17 @@ def _backend(model: Subject) -> Iterator[Finding]:
         )
 
 
-def _no_backend(model: Subject) -> Iterator[Finding]:
+def _no_backend(model: ModelView) -> Iterator[Finding]:
     config = model.config
     if config.platform:
         meant = _MISSPELT_BACKENDS.get(config.platform, config.platform)
         yield model.error(
             "backend",
             ("platform",),
-            f'platform "{config.platform}" is none that Triton knows, and there is no backend. Write '
+            f'platform "{config.platform}" is unknown to Triton, and no backend is set. Write '
             f'backend: "{meant}" in its place, or use one of: {", ".join(PLATFORM_BACKENDS)}.',
         )
-    elif config.default_model_filename or model.available:
+    elif config.default_model_filename or model.version_folders:
         yield model.error(
             "backend",
             ("backend",),
@@ -73,7 +73,7 @@ def _no_backend(model: Subject) -> Iterator[Finding]:
         )
 
 
-def _response_cache(model: Subject) -> Iterator[Finding]:
+def _response_cache(model: ModelView) -> Iterator[Finding]:
     config = model.config
     if not config.response_cache.enable:
         return
@@ -89,14 +89,14 @@ def _response_cache(model: Subject) -> Iterator[Finding]:
             )
 
 
-def _metrics(model: Subject) -> Iterator[Finding]:
+def _metrics(model: ModelView) -> Iterator[Finding]:
     for key in sorted(model.config.metric_tags):
         if key and not re.fullmatch(METRIC_TAG, key):
             legal = re.sub(r"[^A-Za-z0-9_]", "_", key).lstrip("_") or "tag"
             yield model.error(
                 "metric-tag",
                 ("metric_tags", key),
-                f'metric_tags key "{key}" is no Prometheus label, and would crash Triton. Use letters, '
+                f'metric_tags key "{key}" is not a valid Prometheus label, and would crash Triton. Use letters, '
                 f'digits and inner underscores, as in "{legal}".',
             )
     for index, control in enumerate(model.config.model_metrics.metric_control):
@@ -112,20 +112,19 @@ def _metrics(model: Subject) -> Iterator[Finding]:
             )
 
 
-def _placeholders(model: Subject) -> Iterator[Finding]:
-    """Inside a string a placeholder parses, and some backends even take it to mean their default."""
+def _placeholders(model: ModelView) -> Iterator[Finding]:
+    """A placeholder inside a string is valid syntax, and some backends even treat it as their default."""
     found = [
         (path, placeholder)
         for path, _, value in proto.walk(model.config)
         if isinstance(value, str)
-        for placeholder in templates.in_string(value)
+        for placeholder in templates.placeholders_in(value)
     ]
     if found:
         yield model.error_if(
             any(path[0] in ("backend", "default_model_filename") for path, _ in found),
             "template",
             found[0][0],
-            "this is a template, with unfilled placeholders: "
-            f"{templates.listed(placeholder for _, placeholder in found)}. Triton passes them on as they "
+            f"{templates.describe(placeholder for _, placeholder in found)}. Triton passes them on as they "
             "are. Put a value in place of each.",
         )

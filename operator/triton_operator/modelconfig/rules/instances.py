@@ -1,17 +1,17 @@
-"""Instance groups, against the GPUs that a pod has."""
+"""Rules for instance groups, including whether a pod has the GPUs that they need."""
 
 import re
 from collections.abc import Iterator
 
 from triton_operator.modelconfig.findings import Finding
 from triton_operator.modelconfig.proto import FieldPath, Message, enum_name
-from triton_operator.modelconfig.rules.subject import Subject, shape
+from triton_operator.modelconfig.rules.view import ModelView, shape
 
 _PREFER_GPUS = ("onnxruntime", "pytorch", "tensorflow")
 _ASK_FOR_GPU = "Ask for nvidia.com/gpu in server.resources.limits"
 
 
-def check(model: Subject) -> Iterator[Finding]:
+def check(model: ModelView) -> Iterator[Finding]:
     if model.is_ensemble:
         return
     for index, group in enumerate(model.config.instance_group):
@@ -22,23 +22,23 @@ def check(model: Subject) -> Iterator[Finding]:
             yield model.warning(
                 "instance-count",
                 (*at, "count"),
-                f"{label} has count {group.count}, which Triton takes for its default. Use 1 or more.",
+                f"{label} has count {group.count}, which Triton replaces with its default. Use 1 or more.",
             )
     yield from _cpu_fallback(model)
 
 
-def _gpus(model: Subject, group: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+def _gpus(model: ModelView, group: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     kind, have = enum_name(group, "kind"), model.context.gpus
     if group.gpus and kind in ("KIND_CPU", "KIND_MODEL"):
         yield model.error(
             "instance-gpus",
             (*at, "gpus"),
-            f"{label} is of {kind}, but lists gpus {shape(group.gpus)}. Remove gpus, or use KIND_GPU.",
+            f"{label} has kind {kind}, but lists gpus {shape(group.gpus)}. Remove gpus, or use KIND_GPU.",
         )
     elif have == 0 and (group.gpus or kind == "KIND_GPU"):
         yield model.error("no-gpu", at, f"{label} needs a GPU, but the pod has none. {_ASK_FOR_GPU}, or use KIND_CPU.")
     elif group.gpus:
-        # With no pod to go by, numbers that leave a gap were picked for some shared host.
+        # If the pod is unknown, a gap in the numbers suggests that they were chosen for a shared host.
         listed = {gpu for each in model.config.instance_group for gpu in each.gpus}
         count = len(listed) if have is None else have
         if absent := [gpu for gpu in group.gpus if not 0 <= gpu < count]:
@@ -51,7 +51,7 @@ def _gpus(model: Subject, group: Message, at: FieldPath, label: str) -> Iterator
             )
 
 
-def _profiles(model: Subject, group: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+def _profiles(model: ModelView, group: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     if group.profile and not model.maybe_tensorrt:
         yield model.error(
             "tensorrt-only", (*at, "profile"), f"{label} sets profile, which only TensorRT models support. Remove it."
@@ -67,7 +67,7 @@ def _profiles(model: Subject, group: Message, at: FieldPath, label: str) -> Iter
             )
 
 
-def _cpu_fallback(model: Subject) -> Iterator[Finding]:
+def _cpu_fallback(model: ModelView) -> Iterator[Finding]:
     config = model.config
     kinds = {enum_name(group, "kind") for group in config.instance_group if not group.gpus}
     automatic = "KIND_AUTO" in kinds or not config.instance_group
@@ -80,13 +80,13 @@ def _cpu_fallback(model: Subject) -> Iterator[Finding]:
                 "cpu-fallback",
                 at,
                 f"the pod has no GPU, so this {model.backend} model silently falls back to the CPU. "
-                f"{_ASK_FOR_GPU}, or say that you mean it with an instance_group of KIND_CPU.",
+                f"{_ASK_FOR_GPU}, or choose the CPU with an instance_group of KIND_CPU.",
             )
     only_cpu = {enum_name(group, "kind") for group in config.instance_group} == {"KIND_CPU"}
     if only_cpu and config.optimization.execution_accelerators.gpu_execution_accelerator:
         yield model.warning(
             "cpu-fallback",
             ("optimization", "execution_accelerators", "gpu_execution_accelerator"),
-            "gpu_execution_accelerator has no effect, since every instance_group is of KIND_CPU. "
+            "gpu_execution_accelerator has no effect, since every instance_group has kind KIND_CPU. "
             "Use KIND_GPU, or remove the accelerator.",
         )

@@ -1,4 +1,4 @@
-"""An ensemble against the models that it runs.
+"""Rules that compare an ensemble with its members, which are the models that its steps run.
 
 Getting this wrong is costly: Triton answers OK to the load of a member that no longer fits, and unloads the
 ensemble that was serving.
@@ -10,59 +10,59 @@ from dataclasses import dataclass
 from triton_operator.modelconfig.findings import Finding
 from triton_operator.modelconfig.proto import FieldPath, Message, pb
 from triton_operator.modelconfig.rules.ensembles import STEPS, runnable_steps, step_label
-from triton_operator.modelconfig.rules.subject import Subject, choices, fits, shape
+from triton_operator.modelconfig.rules.view import ModelView, fits, shape, suggest_name
 
 
 @dataclass(frozen=True)
-class _End:
-    """A tensor as one of the models that touch it declares it."""
+class _Declaration:
+    """A tensor as it is declared by one of the models that read or write it."""
 
-    model: Subject
+    model: ModelView
     label: str
     data_type: int
     dims: tuple[int, ...] | None
 
     @property
     def full_shapes(self) -> list[tuple[int, ...]]:
-        """With the batch dimension, if there is one; both ways, if the backend decides."""
+        """The shape including any batch dimension. If the backend decides that, it is given with and without."""
         plain, batched = self.dims or (), (-1, *(self.dims or ()))
         if self.model.config.max_batch_size > 0:
             return [batched]
         return [plain, batched] if self.model.may_start_batching else [plain]
 
 
-def check(ensemble: Subject, models: Mapping[str, Subject]) -> Iterator[Finding]:
+def check(ensemble: ModelView, models: Mapping[str, ModelView]) -> Iterator[Finding]:
     config = ensemble.config
-    ends: dict[str, _End] = {}
+    first: dict[str, _Declaration] = {}  # This has the first declaration of each tensor.
     for side in ("input", "output"):
         for tensor in getattr(config, side):
             dims = tuple(tensor.reshape.shape) if tensor.HasField("reshape") else tuple(tensor.dims) or None
-            ends.setdefault(tensor.name, _End(ensemble, f"the ensemble's {side}", tensor.data_type, dims))
+            first.setdefault(tensor.name, _Declaration(ensemble, f"the ensemble's {side}", tensor.data_type, dims))
     for index, step in enumerate(config.ensemble_scheduling.step):
         at, label = (*STEPS, index), step_label(index, step)
         if member := models.get(step.model_name):
             yield from _member(ensemble, member, step, at, label, models)
             yield from _names(ensemble, member, step, at, label)
-            yield from _tensors(ensemble, member, step, at, ends)
+            yield from _tensors(ensemble, member, step, at, first)
         elif step.model_name and (ensemble.context.managed or ensemble.context.complete):
-            place = "spec.models" if ensemble.context.managed else "the repository"
+            where = "spec.models" if ensemble.context.managed else "the repository"
             yield ensemble.error(
                 "ensemble-member",
                 (*at, "model_name"),
-                f'step[{index}] runs the model "{step.model_name}", which is not in {place}. Add it there, '
+                f'step[{index}] runs the model "{step.model_name}", which is not in {where}. Add it there, '
                 "or correct the name.",
             )
     yield from _streams(ensemble, models)
 
 
 def _member(
-    ensemble: Subject, member: Subject, step: Message, at: FieldPath, label: str, models: Mapping[str, Subject]
+    ensemble: ModelView, member: ModelView, step: Message, at: FieldPath, label: str, models: Mapping[str, ModelView]
 ) -> Iterator[Finding]:
     if ensemble.name in _reached_from(member, models):
         yield ensemble.error(
             "ensemble-member",
             (*at, "model_name"),
-            f"{label} leads back to this ensemble, so neither can load first. Break the circle.",
+            f"{label} leads back to this ensemble, so neither can load first. Remove the cycle.",
         )
     limit, wanted = member.config.max_batch_size, ensemble.config.max_batch_size
     if 0 < limit < wanted:
@@ -74,7 +74,7 @@ def _member(
         )
     pinned, loaded = step.model_version, member.versions
     if pinned != -1 and (pinned not in loaded if loaded else pinned <= 0):
-        version = f"version {pinned}" if pinned else "version 0, which is what no model_version means"
+        version = f"version {pinned}" if pinned else "version 0, which is the default when there is no model_version"
         has = f"loads only {', '.join(map(str, loaded))}" if loaded else "is unlikely to have it"
         yield ensemble.error_if(
             bool(loaded) or pinned < 0,
@@ -85,7 +85,7 @@ def _member(
         )
 
 
-def _reached_from(start: Subject, models: Mapping[str, Subject]) -> set[str]:
+def _reached_from(start: ModelView, models: Mapping[str, ModelView]) -> set[str]:
     reached, pending = {start.name}, [start]
     while pending:
         for step in pending.pop().config.ensemble_scheduling.step:
@@ -95,24 +95,24 @@ def _reached_from(start: Subject, models: Mapping[str, Subject]) -> set[str]:
     return reached
 
 
-def _names(ensemble: Subject, member: Subject, step: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+def _names(ensemble: ModelView, member: ModelView, step: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     for side in ("input", "output"):
         declared = [tensor.name for tensor in getattr(member.config, side)]
         mapped = getattr(step, f"{side}_map")
         for key in sorted(mapped):
             if declared.count(key) > 1:
-                problem = f"declares twice. Remove one from {member.name}."
+                mismatch = f"declares twice. Remove one from {member.name}."
             elif key in declared or (not declared and member.may_gain_tensors):
                 continue
             else:
                 swapped = mapped[key] in declared and mapped[key] not in mapped
-                mend = "Swap key and value: the key is the member's name for it."
-                problem = f"does not have. {mend if swapped else choices(key, declared)}"
+                fix = "Swap key and value: the key is the member's name for it."
+                mismatch = f"does not have. {fix if swapped else suggest_name(key, declared)}"
             yield ensemble.error_if(
                 not member.may_gain_tensors,
                 "ensemble-mapping",
                 (*at, f"{side}_map", key),
-                f'{label} maps the {side} "{key}", which {member.name} {problem}',
+                f'{label} maps the {side} "{key}", which {member.name} {mismatch}',
             )
     for tensor in member.config.input:
         if not tensor.optional and tensor.name not in step.input_map:
@@ -125,37 +125,35 @@ def _names(ensemble: Subject, member: Subject, step: Message, at: FieldPath, lab
 
 
 def _tensors(
-    ensemble: Subject, member: Subject, step: Message, at: FieldPath, ends: dict[str, _End]
+    ensemble: ModelView, member: ModelView, step: Message, at: FieldPath, first: dict[str, _Declaration]
 ) -> Iterator[Finding]:
-    """Like Triton, compare each end of a tensor with the first one met."""
+    """Like Triton, compare each declaration of a tensor with the first one."""
     for side in ("input", "output"):
         mapped = getattr(step, f"{side}_map")
         for tensor in getattr(member.config, side):
             if tensor.name not in mapped:
                 continue
             label = f'{side} "{tensor.name}" of {member.name}'
-            end = _End(member, label, tensor.data_type, tuple(tensor.dims) or None)
+            declaration = _Declaration(member, label, tensor.data_type, tuple(tensor.dims) or None)
             name = mapped[tensor.name]
-            for problem in _disagreements(ends.setdefault(name, end), end):
+            for mismatch in _mismatches(first.setdefault(name, declaration), declaration):
                 yield ensemble.error(
-                    "ensemble-tensor", (*at, f"{side}_map", tensor.name), f'the tensor "{name}" has {problem}'
+                    "ensemble-tensor", (*at, f"{side}_map", tensor.name), f'the tensor "{name}" has {mismatch}'
                 )
 
 
-def _disagreements(one: _End, other: _End) -> Iterator[str]:
+def _mismatches(one: _Declaration, other: _Declaration) -> Iterator[str]:
     if one.data_type and other.data_type and one.data_type != other.data_type:
-        first, second = pb.DataType.Name(one.data_type), pb.DataType.Name(other.data_type)
-        yield f"two data types: {first} as {one.label}, and {second} as {other.label}. Make them equal."
+        types = (f"{pb.DataType.Name(each.data_type)} as {each.label}" for each in (one, other))
+        yield f"two data types: {', and '.join(types)}. Make them equal."
     if one.dims is None or other.dims is None or fits(one.dims, other.dims):
         return
     if not any(fits(a, b) for a in one.full_shapes for b in other.full_shapes):
-        yield (
-            f"two shapes: {shape(one.full_shapes[0])} as {one.label}, and {shape(other.full_shapes[0])} as "
-            f"{other.label}, counting batch dimensions. Make the dims agree."
-        )
+        shapes = (f"{shape(each.full_shapes[0])} as {each.label}" for each in (one, other))
+        yield f"two shapes: {', and '.join(shapes)}, counting batch dimensions. Make the dims agree."
 
 
-def _streams(ensemble: Subject, models: Mapping[str, Subject]) -> Iterator[Finding]:
+def _streams(ensemble: ModelView, models: Mapping[str, ModelView]) -> Iterator[Finding]:
     """A decoupled step starts a stream of its own, and Triton cannot pair up the tensors of two streams."""
     steps = ensemble.config.ensemble_scheduling.step
     if any(step.model_name not in models for step in steps):

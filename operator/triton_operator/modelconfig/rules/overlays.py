@@ -1,7 +1,7 @@
-"""What can be said of a typed config by itself, whatever base it is laid over.
+"""Check a typed config by itself, with the rules that apply whatever its base config is.
 
-The base may lie in a source that only a pod can read. This is the view that the API server has too, so all
-that it would refuse is an error here.
+The base may be in a source that only a pod can read. The API server cannot see it either, so everything
+that the API server would refuse is an error here.
 """
 
 from collections.abc import Mapping
@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from triton_operator.modelconfig import rules
-from triton_operator.modelconfig.admission import beyond_limits
 from triton_operator.modelconfig.findings import ConfigError, Context, Finding, Model, Severity
 from triton_operator.modelconfig.merging import overlay
+from triton_operator.modelconfig.openapi import beyond_limits
 from triton_operator.modelconfig.proto import ModelConfig
 
-# The rules that no base can mend, once the overlay has these fields.
+# No base config can fix a finding of these rules, provided that the overlay has the fields listed for the rule.
 _DECIDED_BY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(
         (
@@ -43,8 +43,8 @@ def check_overlay(name: str, patch: Mapping[str, Any], context: Context) -> list
     except ConfigError as error:
         return _type_errors(name, patch, error)
     findings = [
-        Finding(name, Severity.ERROR, "schema", f"{problem}. Give it in configPbtxt.", path)
-        for path, problem in beyond_limits(config)
+        Finding(name, Severity.ERROR, "schema", f"{cause}. Give it in configPbtxt.", path)
+        for path, cause in beyond_limits(config)
     ]
     if config.HasField("ensemble_scheduling"):
         config.platform = "ensemble"
@@ -57,7 +57,7 @@ def check_overlay(name: str, patch: Mapping[str, Any], context: Context) -> list
 
 
 def _type_errors(name: str, patch: Mapping[str, Any], first: ConfigError) -> list[Finding]:
-    """The overlay stops at its first fault, so each top-level field is tried by itself too."""
+    """The overlay stops at its first error, so each top-level field is tried by itself too."""
     errors = {first.field: first}
     for field, value in patch.items():
         try:

@@ -1,13 +1,13 @@
-"""Inputs and outputs, their reshapes, and the batch inputs and outputs that refer to them."""
+"""Rules for inputs and outputs, their reshapes, and the batch inputs and outputs that refer to them."""
 
 from collections.abc import Iterator, Sequence
 
 from triton_operator.modelconfig.findings import Finding
 from triton_operator.modelconfig.proto import FieldPath, Message, enum_name, pb
-from triton_operator.modelconfig.rules.subject import Subject, choices, shape
+from triton_operator.modelconfig.rules.view import ModelView, shape, suggest_name
 
 
-def check(model: Subject) -> Iterator[Finding]:
+def check(model: ModelView) -> Iterator[Finding]:
     for side in ("input", "output"):
         seen = set()
         for index, tensor in enumerate(getattr(model.config, side)):
@@ -15,33 +15,31 @@ def check(model: Subject) -> Iterator[Finding]:
             label = f'{side} "{tensor.name}"' if tensor.name else f"{side}[{index}]"
             yield from _required(model, tensor, at, label)
             yield from _shapes(model, tensor, at, label)
-            yield from _layout(model, tensor, at, label)
+            yield from _format(model, tensor, at, label)
             if tensor.name and tensor.name in seen:
-                yield model.warning(
-                    "tensor-repeated", at, f"{label} is declared twice. Rename or remove one of the two."
-                )
+                yield model.warning("tensor-repeated", at, f"{label} is declared twice. Rename or remove one.")
             seen.add(tensor.name)
     yield from _batch_inputs(model)
     yield from _batch_outputs(model)
 
 
-def _required(model: Subject, tensor: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+def _required(model: ModelView, tensor: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     if not tensor.name:
         yield model.error("tensor-incomplete", at, f"{label} has no name. Add the name that the model uses.")
-    if model.completes:
+    if model.auto_completes:
         return
-    unless = "" if model.completes is False else ", unless the model fills it in itself"
+    unless = "" if model.auto_completes is False else ", unless the model fills it in itself"
     for field, example in (("data_type", "TYPE_FP32"), ("dims", "[1]")):
         if not getattr(tensor, field):
             yield model.error_if(
-                model.completes is False,
+                model.auto_completes is False,
                 "tensor-incomplete",
                 at,
                 f"{label} has no {field}, which Triton needs{unless}. Add it, as in {field}: {example}.",
             )
 
 
-def _shapes(model: Subject, tensor: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+def _shapes(model: ModelView, tensor: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     dims, reshape = tensor.dims, tensor.reshape.shape
     legal = True
     for field, sizes in (("dims", dims), ("reshape", reshape)):
@@ -56,7 +54,7 @@ def _shapes(model: Subject, tensor: Message, at: FieldPath, label: str) -> Itera
     if not tensor.HasField("reshape"):
         return
     if not reshape and model.config.max_batch_size == 0:
-        reads_batching_from_model = model.completes and model.backend in ("tensorrt", "tensorflow")
+        reads_batching_from_model = model.auto_completes and model.backend in ("tensorrt", "tensorflow")
         yield model.error_if(
             not (model.may_start_batching or reads_batching_from_model),
             "reshape-scalar",
@@ -64,14 +62,14 @@ def _shapes(model: Subject, tensor: Message, at: FieldPath, label: str) -> Itera
             f"{label} has an empty reshape, which makes it a scalar, and Triton allows those only in a "
             "batch. Set max_batch_size above 0, or remove the reshape.",
         )
-    if legal and dims and (problem := _reshape_problem(dims, reshape)):
+    if legal and dims and (mismatch := _reshape_mismatch(dims, reshape)):
         yield model.error(
-            "reshape", (*at, "reshape"), f"{label} has dims {shape(dims)} and reshape {shape(reshape)}, {problem}"
+            "reshape", (*at, "reshape"), f"{label} has dims {shape(dims)} and reshape {shape(reshape)}, {mismatch}"
         )
 
 
-def _reshape_problem(dims: Sequence[int], reshape: Sequence[int]) -> str | None:
-    before, after = _stretches(dims), _stretches(reshape)
+def _reshape_mismatch(dims: Sequence[int], reshape: Sequence[int]) -> str | None:
+    before, after = _fixed_run_sizes(dims), _fixed_run_sizes(reshape)
     if before == after:
         return None
     if len(before) != len(after):
@@ -84,8 +82,8 @@ def _reshape_problem(dims: Sequence[int], reshape: Sequence[int]) -> str | None:
     return f"which hold different numbers of elements: {before[0]} against {after[0]}. Make them equal."
 
 
-def _stretches(dims: Sequence[int]) -> list[int]:
-    """The number of elements in each run of fixed sizes: [2, 4, -1, 6] gives [8, 6]."""
+def _fixed_run_sizes(dims: Sequence[int]) -> list[int]:
+    """Count the elements in each run of fixed sizes: [2, 4, -1, 6] gives [8, 6]."""
     counts = [1]
     for size in dims:
         if size == -1:
@@ -95,7 +93,7 @@ def _stretches(dims: Sequence[int]) -> list[int]:
     return counts
 
 
-def _layout(model: Subject, tensor: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+def _format(model: ModelView, tensor: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     for flag in ("is_shape_tensor", "is_non_linear_format_io"):
         if getattr(tensor, flag) and not model.maybe_tensorrt:
             yield model.error(
@@ -112,9 +110,9 @@ def _layout(model: Subject, tensor: Message, at: FieldPath, label: str) -> Itera
             )
 
 
-def _batch_inputs(model: Subject) -> Iterator[Finding]:
+def _batch_inputs(model: ModelView) -> Iterator[Finding]:
     for index, entry in enumerate(model.config.batch_input):
-        yield from _source(model, entry, "batch_input", index)
+        yield from _source_input(model, entry, "batch_input", index)
         if entry.data_type not in (pb.TYPE_INT32, pb.TYPE_FP32):
             yield model.error(
                 "batch-input",
@@ -123,28 +121,23 @@ def _batch_inputs(model: Subject) -> Iterator[Finding]:
             )
 
 
-def _batch_outputs(model: Subject) -> Iterator[Finding]:
+def _batch_outputs(model: ModelView) -> Iterator[Finding]:
     for index, entry in enumerate(model.config.batch_output):
-        yield from _source(model, entry, "batch_output", index)
+        yield from _source_input(model, entry, "batch_output", index)
         at = ("batch_output", index, "target_name")
-        yield from _unknown(model, "batch-output", at, entry.target_name, "output")
+        yield from _unknown_tensors(model, "batch-output", at, entry.target_name, "output")
         if len(set(entry.target_name)) < len(entry.target_name):
             yield model.error("batch-output", at, f"batch_output[{index}] has the same target_name twice. Keep one.")
 
 
-def _source(model: Subject, entry: Message, field: str, index: int) -> Iterator[Finding]:
+def _source_input(model: ModelView, entry: Message, field: str, index: int) -> Iterator[Finding]:
     rule, at = field.replace("_", "-"), (field, index, "source_input")
-    if len(entry.source_input) != 1:
-        yield model.error(
-            rule,
-            at,
-            f"{field}[{index}] names {len(entry.source_input) or 'no'} source inputs. Give it exactly one "
-            "source_input.",
-        )
-    yield from _unknown(model, rule, at, entry.source_input, "input")
+    if (count := len(entry.source_input)) != 1:
+        yield model.error(rule, at, f"{field}[{index}] has {count} entries in source_input. Give it exactly one.")
+    yield from _unknown_tensors(model, rule, at, entry.source_input, "input")
 
 
-def _unknown(model: Subject, rule: str, at: FieldPath, names: Sequence[str], side: str) -> Iterator[Finding]:
+def _unknown_tensors(model: ModelView, rule: str, at: FieldPath, names: Sequence[str], side: str) -> Iterator[Finding]:
     declared = [tensor.name for tensor in getattr(model.config, side)]
     if not declared and model.may_gain_tensors:
         return
@@ -155,5 +148,5 @@ def _unknown(model: Subject, rule: str, at: FieldPath, names: Sequence[str], sid
                 rule,
                 at,
                 f'{at[0]}[{at[1]}] has the unknown {at[2]} "{name}": the model has no such {side}. '
-                f"{choices(name, declared)}",
+                f"{suggest_name(name, declared)}",
             )

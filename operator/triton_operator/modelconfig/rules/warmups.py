@@ -1,14 +1,14 @@
-"""Warm-up samples. They matter more than their size suggests: one that fails as it runs can crash Triton."""
+"""Rules for warm-up samples. A sample that fails while it runs can crash Triton."""
 
 from collections.abc import Iterator
 
 from triton_operator.modelconfig.findings import Finding
 from triton_operator.modelconfig.proto import FieldPath, Message, enum_name
-from triton_operator.modelconfig.rules.datafiles import data_file
-from triton_operator.modelconfig.rules.subject import Subject, choices, fits, shape
+from triton_operator.modelconfig.rules.files import data_file
+from triton_operator.modelconfig.rules.view import ModelView, fits, shape, suggest_name
 
 
-def check(model: Subject) -> Iterator[Finding]:
+def check(model: ModelView) -> Iterator[Finding]:
     if model.is_ensemble:
         return
     for index, sample in enumerate(model.config.model_warmup):
@@ -28,7 +28,7 @@ def check(model: Subject) -> Iterator[Finding]:
             yield from _input(model, name, sample.inputs[name], (*at, "inputs", name), label)
 
 
-def _batch_size(model: Subject, sample: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+def _batch_size(model: ModelView, sample: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     size, limit = sample.batch_size, model.config.max_batch_size
     if size <= max(1, limit):
         return
@@ -47,7 +47,7 @@ def _batch_size(model: Subject, sample: Message, at: FieldPath, label: str) -> I
     )
 
 
-def _names(model: Subject, sample: Message, at: FieldPath, label: str) -> Iterator[Finding]:
+def _names(model: ModelView, sample: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     config = model.config
     missing = [each.name for each in config.input if not each.optional and each.name not in sample.inputs]
     if missing:
@@ -68,11 +68,11 @@ def _names(model: Subject, sample: Message, at: FieldPath, label: str) -> Iterat
         yield model.warning(
             "warmup-unknown-input",
             (*at, "inputs", name),
-            f'{label} has data for "{name}", which is no input of the model. {choices(name, known)}',
+            f'{label} has data for "{name}", which is not an input of the model. {suggest_name(name, known)}',
         )
 
 
-def _input(model: Subject, name: str, data: Message, at: FieldPath, sample: str) -> Iterator[Finding]:
+def _input(model: ModelView, name: str, data: Message, at: FieldPath, sample: str) -> Iterator[Finding]:
     label = f'input "{name}" of {sample}'
     declared = next((tensor for tensor in model.config.input if tensor.name == name), None)
     if declared and declared.data_type and declared.data_type != data.data_type:
@@ -86,7 +86,7 @@ def _input(model: Subject, name: str, data: Message, at: FieldPath, sample: str)
         yield model.error(
             "warmup-input",
             (*at, "dims"),
-            f"{label} has dims {shape(data.dims)}, but a sample is of one size. Put a number in place of -1.",
+            f"{label} has dims {shape(data.dims)}, but a sample has a fixed size. Put a number in place of -1.",
         )
     elif declared and declared.dims and not fits(data.dims, declared.dims):
         yield model.error(

@@ -1,6 +1,6 @@
-"""One model as the rules see it: its config, plus what Triton would work out or may still fill in.
+"""What the rules share: a view of one model, and helpers for their messages.
 
-Auto-completion is why a rule cannot simply read the config. Where the backend may mend what looks wrong,
+A rule cannot simply read the config, because of auto-completion. Where the backend may fix what looks wrong,
 the finding is a warning or nothing, never an error.
 """
 
@@ -13,7 +13,7 @@ from functools import cached_property
 
 from triton_operator.modelconfig.findings import Context, Finding, Severity
 from triton_operator.modelconfig.proto import FieldPath, ModelConfig
-from triton_operator.modelconfig.versions import select_versions, versions_in
+from triton_operator.modelconfig.server import select_versions, versions_in
 
 PLATFORM_BACKENDS = {
     "tensorflow_savedmodel": "tensorflow",
@@ -22,7 +22,7 @@ PLATFORM_BACKENDS = {
     "onnxruntime_onnx": "onnxruntime",
     "pytorch_libtorch": "pytorch",
 }
-# In the order in which Triton looks for them.
+# These are in the order in which Triton looks for them.
 FILE_BACKENDS = {
     "model.savedmodel": "tensorflow",
     "model.graphdef": "tensorflow",
@@ -38,7 +38,9 @@ READ_TENSORS_FROM_MODEL = ("onnxruntime", *_ADD_TO_DECLARED_TENSORS)
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelView:
+    """A model's config and files, with what Triton would infer from them or may still fill in."""
+
     name: str
     config: ModelConfig
     files: Mapping[str, int] | None
@@ -52,7 +54,7 @@ class Subject:
         return Finding(self.name, Severity.WARNING, rule, message, field)
 
     def error_if(self, certain: bool, rule: str, field: FieldPath, message: str) -> Finding:
-        """An error if Triton is certain to refuse; otherwise a warning."""
+        """Return an error if Triton is certain to refuse the model, and a warning otherwise."""
         return (self.error if certain else self.warning)(rule, field, message)
 
     @property
@@ -61,7 +63,7 @@ class Subject:
 
     @cached_property
     def backend(self) -> str:
-        """As stated, or as Triton would guess it. Empty if it cannot, or if the files are not visible."""
+        """The backend that the config names or that Triton would guess, or an empty string if that is unknown."""
         config = self.config
         if config.backend:
             return str(config.backend)
@@ -71,7 +73,7 @@ class Subject:
             by_file = FILE_BACKENDS.get(config.default_model_filename, "")
             return PLATFORM_BACKENDS.get(config.platform, by_file)
         for file, backend in FILE_BACKENDS.items():
-            if any(self.has(f"{version}/{file}") for version in self.available):
+            if any(self.has(f"{version}/{file}") for version in self.version_folders):
                 return backend
         return "" if self.files is None else self.name.partition(".")[2]
 
@@ -81,8 +83,8 @@ class Subject:
         return unknown or self.backend == "tensorrt" or self.config.platform == "tensorrt_plan"
 
     @cached_property
-    def completes(self) -> bool | None:
-        """Whether the backend fills in what the config leaves out. None if that cannot be told."""
+    def auto_completes(self) -> bool | None:
+        """Whether the backend fills in what the config leaves out. It is None if that is unknown."""
         if self.is_ensemble or not self.context.auto_complete:
             return False
         if self.backend != "python":
@@ -101,30 +103,30 @@ class Subject:
 
     @property
     def may_gain_tensors(self) -> bool:
-        """A config that lists both inputs and outputs is taken at its word, unless we know better."""
-        if self.completes is False:
+        """A config that lists both inputs and outputs counts as complete, unless its backend is known to add more."""
+        if self.auto_completes is False:
             return False
-        adds = self.backend in _ADD_TO_DECLARED_TENSORS or (self.backend == "python" and self.completes)
+        adds = self.backend in _ADD_TO_DECLARED_TENSORS or (self.backend == "python" and self.auto_completes)
         return bool(adds) or not self.declares_tensors
 
     @property
     def may_start_batching(self) -> bool:
-        """max_batch_size is 0, but the backend may raise it."""
-        if self.config.max_batch_size != 0 or self.completes is False:
+        """Whether max_batch_size is 0 but the backend may raise it."""
+        if self.config.max_batch_size != 0 or self.auto_completes is False:
             return False
-        if self.backend == "python" and self.completes:
+        if self.backend == "python" and self.auto_completes:
             return "set_max_batch_size" in (self.code or "")
         return not self.declares_tensors
 
     @cached_property
-    def available(self) -> list[int]:
+    def version_folders(self) -> list[int]:
         return versions_in(self.files)
 
     @cached_property
     def versions(self) -> list[int] | None:
         """The versions that will be loaded, or None if that depends on files that are not visible."""
-        if self.available:
-            return select_versions(self.config, self.available)
+        if self.version_folders:
+            return select_versions(self.config, self.version_folders)
         return list(self.config.version_policy.specific.versions) or None
 
     @cached_property
@@ -137,7 +139,7 @@ class Subject:
         return posixpath.normpath(path) in self._paths
 
     def lacks(self, path: str) -> bool:
-        """Certainly absent: the folder is visible, and the path stays inside it."""
+        """Whether the path is certainly absent: the folder can be listed, and the path stays inside it."""
         inside = not posixpath.normpath(path).startswith(("..", "/"))
         return self.files is not None and inside and not self.has(path)
 
@@ -149,8 +151,8 @@ def shape(dims: Sequence[int]) -> str:
     return f"[{', '.join(map(str, dims[:16]))}{', ...' if len(dims) > 16 else ''}]"
 
 
-def choices(wanted: str, known: Iterable[str]) -> str:
-    """The mend for a name that refers to nothing."""
+def suggest_name(wanted: str, known: Iterable[str]) -> str:
+    """Return the fix for a name that refers to nothing."""
     names = list(known)[:200]
     if close := get_close_matches(wanted[:100], names, n=1):
         return f'Did you mean "{close[0]}"?'
