@@ -5,7 +5,7 @@ import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-RESOURCE: ContextVar[str] = ContextVar("resource", default="")  # tasks that a pass starts inherit it
+RESOURCE: ContextVar[str] = ContextVar("resource", default="")  # tasks that a reconcile starts inherit it
 
 
 class JsonFormatter(logging.Formatter):

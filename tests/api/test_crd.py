@@ -33,7 +33,7 @@ def test_every_field_has_a_description(number, least):
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(["inferencemodel", "inferenceprofile"])))
 def test_the_reference_page_names_every_field_of_the_spec(number, name):
-    page = (ROOT / f"docs/{name}.md").read_text()
+    page = (ROOT / f"docs/reference/{name}.md").read_text()
     ours = [path for path in fields_of(number) if path.startswith(".spec.") and ".config." not in path]
     assert [path for path in ours if f"{path.rpartition('.')[2]}`" not in page] == []
 

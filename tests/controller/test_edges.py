@@ -1,7 +1,7 @@
 import pytest
 
-from triton_operator.controller.causes import load_cause
-from triton_operator.controller.children import covers
+from triton_operator.controller.loader import cause_of
+from triton_operator.controller.owned import covers
 
 
 @pytest.mark.parametrize(
@@ -39,4 +39,4 @@ I1225 07:00:00.000003 1 server.cc:1] "m1 is mentioned"
     ],
 )
 def test_causes(error, log, cause):
-    assert load_cause("m1", error, log) == cause
+    assert cause_of("m1", error, log) == cause

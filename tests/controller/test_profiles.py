@@ -33,8 +33,11 @@ def started(env):
 
 
 def start_pod(env, log):
-    template = env.api.get(kinds.JOB, JOB)["spec"]["template"]
-    env.api.create(kinds.POD, template | {"metadata": template["metadata"] | {"name": "profiler"}})
+    job = env.api.get(kinds.JOB, JOB)
+    template = job["spec"]["template"]
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": JOB, "uid": job["metadata"]["uid"], "controller": True}
+    metadata = template["metadata"] | {"name": "profiler", "ownerReferences": [owner]}
+    env.api.create(kinds.POD, template | {"metadata": metadata})
     env.api.logs["profiler"] = log
 
 

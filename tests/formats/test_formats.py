@@ -17,16 +17,16 @@ from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import digest
 from triton_operator.api.profile import InferenceProfile
 from triton_operator.api.resource import InferenceModel
-from triton_operator.controller.children import covers
+from triton_operator.controller.owned import covers
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.results import Results
 from triton_operator.profiler.status import finished
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.contents import SourceFile, artifact_id
 from triton_operator.protocol.locations import SourceLocation
-from triton_operator.revisions.revision import Revision, checks_id, intent, revision_id
+from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.decide import decide
-from triton_operator.rollout.world import World
+from triton_operator.rollout.observed import ObservedState
 from triton_operator.workloads.template import AgentImage, shape_of
 
 
@@ -66,21 +66,23 @@ def test_an_upgrade_changes_no_digest_and_so_starts_no_rollout(stored):
 
 def test_a_new_leader_gives_the_agents_what_they_have(stored, tmp_path):
     resource = InferenceModel.model_validate(stored["inferencemodel"])
-    revisions = {each["id"]: Revision.model_validate(each) for each in stored["revisions"]}
-    plan = decide(World(resource, resource.status.rollout.attempt.progressed_at, AgentImage("newer"), revisions, ()))
+    revisions = {each["id"]: StoredRevision(Revision.model_validate(each), 1, {}) for each in stored["revisions"]}
+    plan = decide(
+        ObservedState(resource, resource.status.rollout.attempt.progressed_at, AgentImage("newer"), revisions, ())
+    )
     swap_in(tmp_path, stored["volume"])
-    orders = ConfigReader(tmp_path).read()
+    config = ConfigReader(tmp_path).read()
 
-    assert orders.digest == stored["page"]["manifest"] == digest(stored["volume"]["manifest.json"])
+    assert config.digest == stored["page"]["manifest"] == digest(stored["volume"]["manifest.json"])
     assert covers(json.loads(plan.config_map["manifest.json"]), json.loads(stored["volume"]["manifest.json"]))
-    assert (plan.queries, orders.assignment.layout) == (
-        orders.queries,
+    assert (plan.queries, config.assignment.layout) == (
+        config.queries,
         AgentStatus.model_validate(stored["page"]).layout.id,
     )
     assert plan.deployment.template.body == stored["revisions"][-1]["template"]["body"]
 
 
-def test_the_controller_and_an_older_agent_name_a_part_alike():
+def test_the_controller_and_an_older_agent_give_an_artifact_the_same_id():
     files = {
         "inline": SourceFile(None, "0123.file", 4, ""),
         "by content": SourceFile(SourceLocation(uri="s3://b/m"), "1/a", 1, "etag:0a"),

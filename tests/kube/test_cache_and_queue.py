@@ -1,12 +1,14 @@
 import asyncio
 
-from triton_operator.api import names
-from triton_operator.kube.cache import Cache, Key
-from triton_operator.kube.census import Census
-from triton_operator.kube.kinds import POD
-from triton_operator.kube.queue import MOST_OVERTAKEN, Queue
+import pytest
 
-WEB, OTHER = Key("ns", "web"), Key("ns", "other")
+from triton_operator.api import names
+from triton_operator.kube.cache import Cache, Key, Owner, owner_of
+from triton_operator.kube.kinds import CONFIG_MAP, INFERENCE_MODEL, INFERENCE_PROFILE, POD, SECRET
+from triton_operator.kube.queue import MAX_OVERTAKEN, Queue
+from triton_operator.kube.resync import Resync
+
+WEB, OTHER = (Owner(INFERENCE_MODEL, Key("ns", name)) for name in ("web", "other"))
 
 
 def pod(version, name="pod", owner="web"):
@@ -15,27 +17,45 @@ def pod(version, name="pod", owner="web"):
 
 
 def watched():
-    cache, told = Cache(), []
-    cache.on_change = told.append
-    return cache, told
+    cache, changed = Cache(), []
+    cache.on_change = changed.append
+    return cache, changed
 
 
 def test_events_older_than_our_own_write_are_ignored():
-    cache, told = watched()
+    cache, changed = watched()
     cache.put(POD, pod(10), notify=False)
     cache.put(POD, pod(9))
     cache.put(POD, pod(10))
     cache.drop(POD, pod(8))
-    assert (cache.family(POD, WEB), told) == ([pod(10)], [])
+    assert (cache.owned_by(POD, WEB), changed) == ([pod(10)], [])
     cache.drop(POD, pod(11))
-    assert (cache.family(POD, WEB), told) == ([], [WEB])
+    assert (cache.owned_by(POD, WEB), changed) == ([], [WEB])
 
 
-def test_both_owners_hear_of_a_changed_label():
-    cache, told = watched()
+def test_both_owners_are_notified_of_a_changed_label():
+    cache, changed = watched()
     cache.put(POD, pod(1), notify=False)
     cache.put(POD, pod(2, owner="other"))
-    assert (cache.family(POD, WEB), len(cache.family(POD, OTHER)), told) == ([], 1, [WEB, OTHER])
+    assert (cache.owned_by(POD, WEB), len(cache.owned_by(POD, OTHER)), changed) == ([], 1, [WEB, OTHER])
+
+
+@pytest.mark.parametrize(
+    ("kind", "label", "owner_kind", "expected"),
+    [
+        (POD, "web", "ReplicaSet", WEB),
+        (CONFIG_MAP, "web", "InferenceModel", WEB),
+        (POD, "profile.web", "Job", Owner(INFERENCE_PROFILE, Key("ns", "web"))),
+        (CONFIG_MAP, "profile.web", "InferenceProfile", Owner(INFERENCE_PROFILE, Key("ns", "web"))),
+        (INFERENCE_PROFILE, "web", "Application", Owner(INFERENCE_PROFILE, Key("ns", "it"))),
+        (INFERENCE_MODEL, "web", "Job", Owner(INFERENCE_MODEL, Key("ns", "it"))),
+        (SECRET, "", "", Owner(SECRET, Key("ns", "it"))),
+    ],
+)
+def test_an_object_belongs_to_a_resource_of_the_right_kind(kind, label, owner_kind, expected):
+    body = pod(1, "it", label)
+    body["metadata"]["ownerReferences"] = [{"kind": owner_kind}]
+    assert owner_of(kind, body) == expected
 
 
 class FakeLister:
@@ -45,18 +65,18 @@ class FakeLister:
         yield [pod(3, "listed")] if kind is POD else [], 5
 
 
-def test_the_census_evicts_what_vanished_and_waits_for_what_has_not_come():
+def test_a_resync_evicts_deleted_objects_and_waits_for_undelivered_ones():
     async def run():
-        cache, told = watched()
+        cache, changed = watched()
         for body in (pod(1, "ghost"), pod(6, "newer-than-the-list")):
             cache.put(POD, body, notify=False)
-        census = Census(FakeLister(), cache, [], 60)
-        task = asyncio.create_task(census.run())
+        resync = Resync(FakeLister(), cache, [], 60)
+        task = asyncio.create_task(resync.run())
         await asyncio.sleep(0)
-        assert (cache.family(POD, WEB), told) == ([pod(6, "newer-than-the-list")], [WEB])
-        assert not census.complete.is_set()
+        assert (cache.owned_by(POD, WEB), changed) == ([pod(6, "newer-than-the-list")], [WEB])
+        assert not resync.complete.is_set()
         cache.put(POD, pod(3, "listed"))
-        await asyncio.wait_for(census.complete.wait(), 60)
+        await asyncio.wait_for(resync.complete.wait(), 60)
         task.cancel()
 
     asyncio.run(run())
@@ -79,13 +99,13 @@ def test_a_key_has_one_worker_and_is_repeated_if_it_changed_meanwhile():
     assert asyncio.run(run()) == (list("abcaa"), 0)
 
 
-def test_changes_overtake_the_routine_but_not_for_ever():
+def test_changes_overtake_periodic_reconciles_but_not_for_ever():
     async def run():
         queue = Queue()
         for key in ("due", "changed too"):
-            queue.add_routine(key)
-        for key in ("changed too", *range(MOST_OVERTAKEN)):
+            queue.add_low_priority(key)
+        for key in ("changed too", *range(MAX_OVERTAKEN)):
             queue.add(key)
         return [await queue.take() for _ in range(len(queue))]
 
-    assert asyncio.run(run()) == ["changed too", *range(MOST_OVERTAKEN - 1), "due", MOST_OVERTAKEN - 1]
+    assert asyncio.run(run()) == ["changed too", *range(MAX_OVERTAKEN - 1), "due", MAX_OVERTAKEN - 1]

@@ -46,7 +46,7 @@ def test_what_only_the_source_shows_is_an_error_once_it_is_listed(spec, listed, 
 def test_code_in_a_source_may_mend_what_looks_wrong():
     batched = {"source": {"uri": URI}, "config": config(max_batch_size=0, **warmup(batch_size=4))}
     wanted = resource({"m": batched}).spec
-    assert review(wanted, {}, hopeful=True).errors == []
+    assert review(wanted, {}, assume_hooks=True).errors == []
     assert review(wanted, source("1/model.py", hooks=HOOKS)).errors == []
     assert "count: 4" in review(wanted, source("1/model.py")).errors[0].message
 
@@ -105,7 +105,7 @@ def test_what_makes_a_revision_and_what_repeats_a_failed_one(change, new_revisio
 @pytest.mark.parametrize(("old", "new", "served"), [(1, 2, [1, 2]), (2, 1, [1])])
 def test_only_a_lower_version_is_kept(old, new, served):
     good = revision({"m": model(2, 3, version=old)})
-    stage = layouts.stage_of(revision({"m": model(2, 3, version=new)}, good), [good])
+    stage = layouts.layout_of(revision({"m": model(2, 3, version=new)}, good), [good])
     assert stage.layout.folder("m").versions == served
 
 
@@ -114,11 +114,11 @@ def test_only_a_lower_version_is_kept(old, new, served):
 )
 def test_a_member_keeps_the_version_that_the_serving_ensemble_pins(pinned, ready, next_versions):
     good = revision({"all": ensemble(("a", 1)), "a": model(2, 3, version=1)})
-    goal = layouts.stage_of(revision({"all": ensemble(("a", 2)), "a": model(2, 3, version=2)}, good))
+    goal = layouts.layout_of(revision({"all": ensemble(("a", 2)), "a": model(2, 3, version=2)}, good))
     served = ServerState(
         "2", {"all": {1: ServedVersion("", pins={"a": [pinned]})}, "a": dict.fromkeys(ready, ServedVersion(""))}
     )
-    bridge = layouts.bridge(goal, layouts.stage_of(good).layout, served)
+    bridge = layouts.with_pinned_versions(goal, layouts.layout_of(good).layout, served)
     assert bridge.layout.folder("a").versions == next_versions
 
 
@@ -127,18 +127,18 @@ def test_a_trial_hides_what_changed_and_uses_what_did_not():
         return {"all": ensemble("a", "b"), "a": model(factor, config=config(name="a", **warmup())), "b": model(2)}
 
     good = revision(models(2))
-    candidate, serving = revision(models(3), good), layouts.stage_of(good)
+    candidate, serving = revision(models(3), good), layouts.layout_of(good)
     tried = trial.on_serving_pod(resource(models(3)).spec, candidate, good, serving)
 
-    hidden = {folder.trial_of: folder for folder in tried.stage.layout.folders if folder.hidden}
-    assert tried.stage.layout.folders == [*serving.layout.folders, hidden["a"], hidden["all"]]
+    hidden = {folder.trial_of: folder for folder in tried.rendered.layout.folders if folder.hidden}
+    assert tried.rendered.layout.folders == [*serving.layout.folders, hidden["a"], hidden["all"]]
     assert tried.unload == [hidden["all"].name, hidden["a"].name]
-    assert "model_warmup" not in tried.stage.configs[hidden["a"].config]
-    steps = tried.stage.configs[hidden["all"].config]
+    assert "model_warmup" not in tried.rendered.configs[hidden["a"].config]
+    steps = tried.rendered.configs[hidden["all"].config]
     assert (f'"{hidden["a"].name}"' in steps, '"b"' in steps) == (True, True)
 
 
 def test_a_change_of_instances_needs_no_trial():
     good = revision({"m": model(2, checks=[check(2)])})
     scaled = {"m": model(2, checks=[check(2)], config=config(**instances(2)))}
-    assert trial.on_serving_pod(resource(scaled).spec, revision(scaled, good), good, layouts.stage_of(good)) is None
+    assert trial.on_serving_pod(resource(scaled).spec, revision(scaled, good), good, layouts.layout_of(good)) is None

@@ -1,11 +1,11 @@
-"""Judging a candidate by Triton's counters."""
+"""Evaluating a candidate by Triton's counters."""
 
 import pytest
 
 from triton_operator.api.rollout import Analysis
 from triton_operator.api.status import Counters
 from triton_operator.protocol.server_state import ServedVersion, ServerState
-from triton_operator.rollout.analysis import Sample, TooFew, counters, judge, sample
+from triton_operator.rollout.analysis import Sample, TooFewRequests, counters, evaluate, sample
 from triton_operator.rollout.pods import Pod
 
 LIMITS = Analysis()  # 1% more errors, 1.5 times the latency, 100 requests
@@ -19,26 +19,26 @@ def count(pod, successes, failures=0, nanoseconds=0, model="m"):
     return Counters(pod=pod, model=model, successes=successes, failures=failures, nanoseconds=nanoseconds)
 
 
-def verdict(candidate, references, checks=0, held=True):
-    judged = judge("m", LIMITS, candidate, references, checks=checks, held=held)
-    return "TooFew" if isinstance(judged, TooFew) else judged and judged.reason
+def verdict(candidate, references, checks=0, hold_is_over=True):
+    result = evaluate("m", LIMITS, candidate, references, checks=checks, hold_is_over=hold_is_over)
+    return "TooFewRequests" if isinstance(result, TooFewRequests) else result and result.reason
 
 
 VERDICTS = {
     "alike": (served(100), [served(100)], None),
-    "one request short": (served(99), [served(100)], "TooFew"),
-    "too few to fail": (served(0, 99), [served(100)], "TooFew"),
+    "one request short": (served(99), [served(100)], "TooFewRequests"),
+    "too few to fail": (served(0, 99), [served(100)], "TooFewRequests"),
     "errors at the limit": (served(99, 1), [served(100)], None),
     "errors over the limit": (served(98, 2), [served(100)], "ErrorRateTooHigh"),
-    "errors that last good has too": (served(90, 10), [served(90, 10)], None),
-    "errors that a small reference has too": (served(90, 10), [served(45, 5), Sample()], "TooFew"),
+    "errors that the last good revision has too": (served(90, 10), [served(90, 10)], None),
+    "errors that a small reference has too": (served(90, 10), [served(45, 5), Sample()], "TooFewRequests"),
     "errors with nothing to compare": (served(0, 100), [Sample(), Sample()], "ErrorRateTooHigh"),
     "latency at the limit": (served(100, 0, 1.5), [served(100)], None),
     "latency over the limit": (served(100, 0, 1.6), [served(100)], "LatencyTooHigh"),
-    "latency against a small reference": (served(100, 0, 9), [served(99)], "TooFew"),
+    "latency against a small reference": (served(100, 0, 9), [served(99)], "TooFewRequests"),
     "other pods come before earlier figures": (served(100, 0, 2), [served(100, 0, 2), served(900)], None),
     "earlier figures stand in": (served(100, 0, 2), [served(5, 0, 2), served(900)], "LatencyTooHigh"),
-    "last good answered nothing": (served(100), [served(0, 100)], "TooFew"),
+    "the last good revision answered nothing": (served(100), [served(0, 100)], "TooFewRequests"),
     "a new model's latency": (served(100, 0, 900), [], None),
     "a new model's errors": (served(90, 10), [], "ErrorRateTooHigh"),
 }
@@ -51,18 +51,21 @@ def test_verdict(candidate, references, expected):
 
 @pytest.mark.parametrize(("milliseconds", "expected"), [(3.0, None), (3.1, "LatencyTooHigh")])
 def test_during_a_hold_only_twice_the_limit_fails(milliseconds, expected):
-    assert verdict(served(100, 0, milliseconds), [served(100)], held=False) == expected
+    assert verdict(served(100, 0, milliseconds), [served(100)], hold_is_over=False) == expected
 
 
 def test_checks_are_no_traffic():
-    judged = judge("m", LIMITS, served(120), [served(100)], checks=30, held=True)
-    assert judged == TooFew("m has had 90 of the 100 requests that its analysis needs")
+    result = evaluate("m", LIMITS, served(120), [served(100)], checks=30, hold_is_over=True)
+    assert result == TooFewRequests("m has had 90 of the 100 requests that analysis needs")
 
 
 def test_a_failure_gives_both_figures_and_the_limit():
-    slow = judge("m", LIMITS, served(100, 0, 10), [served(100, 0, 2)], checks=0, held=True)
-    assert "10.0 ms a request, 5.0 times the last good revision's 2.0 ms; maxLatencyRatio is 1.5" in slow.message
-    broken = judge("m", LIMITS, served(75, 25), [served(99, 1)], checks=0, held=True)
+    slow = evaluate("m", LIMITS, served(100, 0, 10), [served(100, 0, 2)], checks=0, hold_is_over=True)
+    assert (
+        "10.0 ms a request, 5.0 times the last good revision's 2.0 ms; maxLatencyRatio is 1.5"
+        in slow.message
+    )
+    broken = evaluate("m", LIMITS, served(75, 25), [served(99, 1)], checks=0, hold_is_over=True)
     assert "failed 25 of 100 requests (25.0%), against 1.0%" in broken.message
 
 
@@ -83,5 +86,5 @@ def test_sample(now, then, expected):
 
 def test_counters_add_up_versions_and_skip_what_did_not_answer():
     versions = {n: ServedVersion("", successes=n, failures=2 * n, nanoseconds=3 * n) for n in (1, 2)}
-    pods = [Pod("p", "", served=ServerState("", {"m": versions, "other": versions})), Pod("silent", "")]
+    pods = [Pod("p", "", server=ServerState("", {"m": versions, "other": versions})), Pod("silent", "")]
     assert counters(pods, ["m", "absent"]) == [count("p", 3, 6, 9)]

@@ -11,8 +11,9 @@ MANAGER = "triton-operator"
 
 # Labels.
 NAME = f"{GROUP}/name"  # on everything that a resource owns
-OWNER = f"{GROUP}/owner"  # on pods: the resource's uid, to tell them from those of a deleted namesake
+OWNER = f"{GROUP}/owner"  # on pods: the resource's uid, to tell them from those of a deleted one of the same name
 TEMPLATE = f"{GROUP}/template"  # on pods: the pod template that they were made from
+PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceModel's Service can select its pod
 
 # Annotations that users set on a resource. Each holds a revision, and acts once for each new value.
 PROMOTE = f"{GROUP}/promote"
@@ -81,12 +82,8 @@ def profile_job(profile: str) -> str:
 
 
 def profile_label(profile: str) -> str:
-    """The value of NAME on what a profile owns. No InferenceModel has a dot in its name."""
-    return f"profile.{profile}"
-
-
-def profile_of(label: str) -> str | None:
-    return label.partition(".")[2] or None
+    """The value of the NAME label on what a profile owns."""
+    return PROFILE_PREFIX + profile
 
 
 def names_revision(request: str, revision: str) -> bool:

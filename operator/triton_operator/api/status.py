@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from triton_operator.api.autoscaling import ScalingState
-from triton_operator.api.base import SchemaRecord, Timestamp
+from triton_operator.api.base import SchemaRecord, Timestamp, timestamp
 
 
 class Condition(SchemaRecord):
@@ -143,6 +143,22 @@ class StatusWithConditions(SchemaRecord):
     def is_true(self, kind: str) -> bool:
         condition = self.condition(kind)
         return condition is not None and condition.status == "True"
+
+    def next_condition(
+        self, kind: str, true: bool, reason: str, message: str, generation: int, now: float
+    ) -> Condition:
+        """A condition for the next status. It keeps its transition time unless its status changes."""
+        old = self.condition(kind)
+        return Condition(
+            type=kind,
+            status="True" if true else "False",
+            reason=reason,
+            message=message,
+            last_transition_time=old.last_transition_time
+            if old and self.is_true(kind) == true
+            else timestamp(now, "seconds"),
+            observed_generation=generation,
+        )
 
 
 class Status(StatusWithConditions):

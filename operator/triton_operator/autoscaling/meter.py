@@ -1,4 +1,4 @@
-"""What each model has done lately, from counters that only rise, except when they start again."""
+"""Turns Triton's counters, which only rise until a restart resets them, into each model's recent load."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,15 +8,15 @@ from typing import NamedTuple
 from triton_operator.protocol.server_state import Usage
 
 INTERVAL = 1.0
-MEMORY = 5.0
-LONGEST_GAP = 15.0  # a pod that does not answer makes a pass take seconds
+WINDOW = 5.0
+MAX_GAP = 15.0  # a pod that does not answer makes a reconcile take seconds
 
-Key = tuple[str, str]  # pod and model
+_PodModel = tuple[str, str]  # pod and model
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One model on one pod. Its versions are added up."""
+    """The counters of one model on one pod, with its versions added up."""
 
     count: int  # of the first instance group
     usage: Usage
@@ -24,7 +24,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class _Rise:
+class _Delta:
     usage: Usage
     waiting: int
     standing: int  # so many waited at both ends of the tick
@@ -34,22 +34,26 @@ class _Rise:
 @dataclass(frozen=True)
 class _Tick:
     seconds: float
-    rises: Mapping[Key, _Rise]
+    deltas: Mapping[_PodModel, _Delta]
 
 
 class Demand(NamedTuple):
+    """The share of the time that a model's instances are busy, and how long one execution takes."""
+
     share: float
     execution_seconds: float
 
 
-class Calm(NamedTuple):
+class IdleWindow(NamedTuple):
+    """A period in which fewer instances or pods would have been enough, with each model's peak demand."""
+
     since: float
     peaks: Mapping[str, Demand]
 
 
 @dataclass(frozen=True)
-class Figures:
-    """Of one model, on all pods that answer."""
+class ModelLoad:
+    """The recent load of one model, on all pods that answer."""
 
     queue_times: list[float]  # one for each tick
     backlogs: list[int]
@@ -70,7 +74,7 @@ class Figures:
         return Demand(self.share, self.total.busy / self.total.executions if self.total.executions else 0)
 
     @property
-    def wanting(self) -> float:
+    def waiting_batches(self) -> float:
         """The batches that wait, for each instance that there is."""
         batch = self.total.requests / self.total.executions if self.total.executions else 1
         waiting = max(self.total.queued / self.seconds, sum(self.backlogs) / len(self.backlogs))
@@ -86,38 +90,42 @@ class Figures:
 
 @dataclass(frozen=True)
 class Meter:
+    """The readings of the last few seconds."""
+
     at: float = 0
-    readings: Mapping[Key, Reading] = field(default_factory=dict)
+    readings: Mapping[_PodModel, Reading] = field(default_factory=dict)
     ticks: Sequence[_Tick] = ()
     started: frozenset[str] = frozenset()
-    calms: Mapping[str, Calm] = field(default_factory=dict)  # by model, and under "" for the pods
+    idle_windows: Mapping[str, IdleWindow] = field(default_factory=dict)  # by model, and under "" for the pods
 
-    def fed(self, now: float, readings: Mapping[Key, Reading], started: frozenset[str] = frozenset()) -> "Meter":
+    def with_readings(
+        self, now: float, readings: Mapping[_PodModel, Reading], started: frozenset[str] = frozenset()
+    ) -> "Meter":
         """It starts afresh with other pods or instances, since earlier figures say nothing about those."""
-        if (_shape(readings), started) != (_shape(self.readings), self.started) or not 0 <= now - self.at < LONGEST_GAP:
+        if (_shape(readings), started) != (_shape(self.readings), self.started) or not 0 <= now - self.at < MAX_GAP:
             return Meter(now, readings, started=started)
         if (seconds := now - self.at) < INTERVAL * 0.9:
             return self
-        rises = {key: self._rise(key, reading, seconds) for key, reading in readings.items()}
-        ticks = _last([*self.ticks, _Tick(seconds, rises)], MEMORY)
+        deltas = {key: self._delta(key, reading, seconds) for key, reading in readings.items()}
+        ticks = _last([*self.ticks, _Tick(seconds, deltas)], WINDOW)
         return replace(self, at=now, readings=readings, ticks=ticks)
 
-    def _rise(self, key: Key, new: Reading, seconds: float) -> _Rise:
+    def _delta(self, key: _PodModel, new: Reading, seconds: float) -> _Delta:
         old = self.readings[key]
         usage = new.usage.since(old.usage)
-        so_far = self.ticks[-1].rises[key].stuck if self.ticks else 0
+        so_far = self.ticks[-1].deltas[key].stuck if self.ticks else 0
         standing = min(old.waiting, new.waiting)
-        return _Rise(usage, new.waiting, standing, so_far + seconds if standing and not usage.requests else 0)
+        return _Delta(usage, new.waiting, standing, so_far + seconds if standing and not usage.requests else 0)
 
-    def over(self, seconds: float) -> dict[str, Figures]:
-        """By model. Nothing, until it has run for so long."""
+    def over(self, seconds: float) -> dict[str, ModelLoad]:
+        """Each model's load over the last seconds. It is empty until the meter has run for that long."""
         ticks = _last(self.ticks, seconds)
         if not _covers(ticks, seconds):
             return {}
-        return {model: _figures(model, ticks) for model in sorted({model for _, model in self.readings})}
+        return {model: _model_load(model, ticks) for model in sorted({model for _, model in self.readings})}
 
 
-def _shape(readings: Mapping[Key, Reading]) -> dict[Key, int]:
+def _shape(readings: Mapping[_PodModel, Reading]) -> dict[_PodModel, int]:
     return {key: reading.count for key, reading in readings.items()}
 
 
@@ -129,26 +137,26 @@ def _last(ticks: Sequence[_Tick], seconds: float) -> Sequence[_Tick]:
     return next((ticks[-n:] for n in range(1, len(ticks)) if _covers(ticks[-n:], seconds)), ticks)
 
 
-def _figures(model: str, ticks: Sequence[_Tick]) -> Figures:
-    rows = [{pod: rise for (pod, name), rise in tick.rises.items() if name == model} for tick in ticks]
+def _model_load(model: str, ticks: Sequence[_Tick]) -> ModelLoad:
+    rows = [{pod: delta for (pod, name), delta in tick.deltas.items() if name == model} for tick in ticks]
     seconds = sum(tick.seconds for tick in ticks)
 
-    def queue_time(row: Mapping[str, _Rise], tick: _Tick) -> float:
+    def queue_time(row: Mapping[str, _Delta], tick: _Tick) -> float:
         """A request is counted when it ends. A sequence that waits for a slot may do so long after."""
-        usage = Usage.total(rise.usage for rise in row.values())
-        standing = sum(max(rise.standing - 1, 0) for rise in row.values())  # one may be there by chance
+        usage = Usage.total(delta.usage for delta in row.values())
+        standing = sum(max(delta.standing - 1, 0) for delta in row.values())  # one may be there by chance
         queued = max(usage.queued, standing * tick.seconds)
         mean = queued / usage.requests if usage.requests else 0
-        return max(max(mean, *(rise.stuck for rise in row.values())) - usage.delay, 0)
+        return max(max(mean, *(delta.stuck for delta in row.values())) - usage.delay, 0)
 
     def share(pod: str) -> float:
         usage = Usage.total(row[pod].usage for row in rows)
         return 1 if rows[-1][pod].stuck else min(usage.busy / seconds / usage.instances, 1)
 
-    return Figures(
+    return ModelLoad(
         queue_times=list(map(queue_time, rows, ticks)),
-        backlogs=[sum(rise.waiting for rise in row.values()) for row in rows],
+        backlogs=[sum(delta.waiting for delta in row.values()) for row in rows],
         seconds=seconds,
-        total=Usage.total(rise.usage for row in rows for rise in row.values()),
+        total=Usage.total(delta.usage for row in rows for delta in row.values()),
         shares={pod: share(pod) for pod in rows[0]},
     )

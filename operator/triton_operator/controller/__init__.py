@@ -1,1 +1,1 @@
-"""Observe, decide, act, report. The deciding is done in `rollout`; this package is its eyes and hands."""
+"""The controller. Start reading at `reconciler`: it observes, lets `rollout.decide` decide, acts and reports."""

@@ -3,26 +3,33 @@
 import asyncio
 import gc
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
+import aiohttp
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from triton_operator.controller import metrics
-from triton_operator.controller.manager import lead
+from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
-from triton_operator.kube.census import Census
 from triton_operator.kube.client import HttpTransport, KubeClient, configuration
 from triton_operator.kube.lease import Election
+from triton_operator.kube.resync import Resync
 from triton_operator.kube.watches import watch
+from triton_operator.triton.client import UnreachableError, dial_grpc
 from triton_operator.workloads.template import AgentImage
 
 
 @dataclass(frozen=True)
 class Options:
+    """The controller's command-line settings."""
+
     agent: AgentImage
     namespaces: list[str]
     lease_namespace: str
@@ -42,33 +49,51 @@ def run(options: Options) -> None:
 
 
 async def _run(options: Options) -> None:
+    # The Lease has a client of its own, so that a Retry-After for other requests cannot delay its renewal.
     for_lease = KubeClient(HttpTransport(await configuration()))
     election = Election(for_lease, options.lease_namespace, options.lease_name, options.identity, options.lease_seconds)
     client, cache = KubeClient(HttpTransport(await configuration()), election.fence), Cache()
-    census = Census(client, cache, options.namespaces, options.resync_seconds)
+    resync = Resync(client, cache, options.namespaces, options.resync_seconds)
     metrics.LEADER.set_function(lambda: election.leading)
 
+    async def lead() -> None:
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+            get = partial(_http_get, http)
+            with metrics.of_resources(cache):
+                await Manager(
+                    ControllerContext(client, cache, options.agent, election.fence, time.time, get, dial_grpc)
+                ).run()
+
     async def work() -> None:
-        async with _probes(options.port, census), asyncio.TaskGroup() as group:
-            group.create_task(census.run())
-            await census.complete.wait()
-            await election.run(lambda: lead(client, cache, options.agent, election.fence))
+        async with _probes(options.port, resync), asyncio.TaskGroup() as group:
+            group.create_task(resync.run())
+            await resync.complete.wait()
+            await election.run(lead)
 
     try:
-        await watch(cache, census, options.namespaces, options.resync_seconds, work)
+        await watch(cache, resync, options.namespaces, options.resync_seconds, work)
     finally:
         await asyncio.gather(client.close(), for_lease.close())
 
 
+async def _http_get(http: aiohttp.ClientSession, url: str, seconds: float) -> bytes:
+    try:
+        async with http.get(url, timeout=aiohttp.ClientTimeout(total=seconds)) as response:
+            response.raise_for_status()
+            return await response.read()
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise UnreachableError(f"{url}: {error!r}") from error
+
+
 @asynccontextmanager
-async def _probes(port: int, census: Census) -> AsyncIterator[None]:
+async def _probes(port: int, resync: Resync) -> AsyncIterator[None]:
     async def live(_: web.Request) -> web.Response:
-        if dead := ", ".join(census.dead_watches):
+        if dead := ", ".join(resync.dead_watches):
             return web.Response(text=f"changes no longer arrive for {dead}", status=HTTPStatus.SERVICE_UNAVAILABLE)
         return web.Response(text="ok")
 
     async def ready(_: web.Request) -> web.Response:
-        if census.complete.is_set():
+        if resync.complete.is_set():
             return web.Response(text="ok")
         return web.Response(text="the watches have not caught up", status=HTTPStatus.SERVICE_UNAVAILABLE)
 

@@ -1,5 +1,6 @@
 """The operator's own Prometheus metrics. Each series exists from the start, so that its first rise shows in a rate."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import get_args
@@ -8,20 +9,24 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from triton_operator.autoscaling.scene import Reason
+from triton_operator.autoscaling.decision import Reason
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.kinds import INFERENCE_MODEL
-from triton_operator.rollout.world import Event
+from triton_operator.rollout.state import Event
 
 _LONG = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
 LEADER = Gauge("triton_operator_leader", "Whether this process holds the Lease.")
-WAITING = Gauge("triton_operator_queue_length", "Resources that wait for a pass.")
-PASSES = Histogram("triton_operator_reconcile_seconds", "How long a pass over a resource takes.")
-ERRORS = Counter("triton_operator_reconcile_errors", "Passes that ended in an error, and are repeated.")
+QUEUE_LENGTH = Gauge("triton_operator_queue_length", "Resources that wait for a reconcile.")
+RECONCILES = Histogram("triton_operator_reconcile_seconds", "How long one reconcile takes.")
+ERRORS = Counter("triton_operator_reconcile_errors", "Reconciles that ended in an error, and are retried.")
 EVENTS = Counter("triton_operator_events", "Events, such as RolloutSucceeded and LoadFailed.", ["reason"])
-ROLLOUTS = Histogram("triton_operator_rollout_seconds", "From a change to its verdict.", ["outcome"], buckets=_LONG)
-LOADS = Histogram("triton_operator_load_seconds", "One model's load on one pod.", ["outcome"], buckets=_LONG)
+ROLLOUTS = Histogram(
+    "triton_operator_rollout_seconds", "The time from a change until its rollout ends.", ["outcome"], buckets=_LONG
+)
+LOADS = Histogram(
+    "triton_operator_load_seconds", "The time that one model takes to load on one pod.", ["outcome"], buckets=_LONG
+)
 SCALINGS = Counter("triton_operator_scalings", "The autoscaler's decisions.", ["reason"])
 
 _OUTCOMES = {"RolloutSucceeded": "succeeded", "Superseded": "superseded"}
@@ -38,10 +43,20 @@ for _metric, _values in (
 
 def count(event: Event) -> None:
     EVENTS.labels(event.reason).inc()
-    if event.took is not None:
-        ROLLOUTS.labels(_OUTCOMES.get(event.reason, "failed")).observe(event.took)
+    if event.rollout_seconds is not None:
+        ROLLOUTS.labels(_OUTCOMES.get(event.reason, "failed")).observe(event.rollout_seconds)
     if event.reason in get_args(Reason):
         SCALINGS.labels(event.reason).inc()
+
+
+@contextmanager
+def timing_a_load() -> Iterator[None]:
+    began, outcome = time.monotonic(), "failed"
+    try:
+        yield
+        outcome = "succeeded"
+    finally:
+        LOADS.labels(outcome).observe(time.monotonic() - began)
 
 
 class _Resources(Collector):
@@ -55,9 +70,9 @@ class _Resources(Collector):
                 f"triton_operator_{name}", meaning, labels=["resource_namespace", "resource", *labels]
             )
 
-        conditions = family("resource_condition", "Whether a condition of an InferenceModel holds.", "condition")
-        pods = family("resource_ready_pods", "Its pods that take traffic.")
-        instances = family("resource_instances", "A model's instances on each of them.", "model")
+        conditions = family("resource_condition", "Whether a condition of an InferenceModel is true.", "condition")
+        pods = family("resource_ready_pods", "An InferenceModel's ready pods.")
+        instances = family("resource_instances", "A model's instances on each pod.", "model")
         limited = family("resource_scaling_limited", "Whether a queue is too long, and nothing can be added.")
         for body in self._cache.all(INFERENCE_MODEL):
             about, status = [body["metadata"]["namespace"], body["metadata"]["name"]], body.get("status", {})

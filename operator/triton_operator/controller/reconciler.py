@@ -1,119 +1,169 @@
-"""One pass over one resource. Whatever it remembers between passes can be read back, or done again."""
+"""The reconcile of an InferenceModel: observe, decide, act and report, once each and in that order.
 
-import asyncio
-import logging
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+Whatever a reconciler remembers between reconciles can be read back or done again, so any leader can take over.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 
 from pydantic import ValidationError
 
+from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel, Metadata
 from triton_operator.api.status import Failure, Status
 from triton_operator.autoscaling.meter import Meter
-from triton_operator.controller.archive import NewerFormatError
-from triton_operator.controller.children import TakenError
 from triton_operator.controller.context import ControllerContext
-from triton_operator.controller.estate import Estate, obstacle_of
-from triton_operator.controller.fleet import Fleet
-from triton_operator.controller.keys import Seeds
+from triton_operator.controller.control_keys import ControlSecret, Seeds
+from triton_operator.controller.owned import NameTakenError, OwnedObjects
+from triton_operator.controller.pod_control import PodControl
 from triton_operator.controller.reporter import Reporter
-from triton_operator.kube.cache import key_of
+from triton_operator.controller.revision_store import NewerFormatError, RevisionStore
+from triton_operator.kube import kinds
+from triton_operator.kube.cache import Owner
 from triton_operator.kube.client import ApiError
-from triton_operator.rollout import pod_status, report
-from triton_operator.rollout.actions import Assign, Check, Load, Replace
-from triton_operator.rollout.decide import AT_REST, decide
-from triton_operator.rollout.world import Event, World
-
-log = logging.getLogger(__name__)
-
-OBSTRUCTED = 5.0  # objects that are not ours are not watched
+from triton_operator.rollout import pod_status
+from triton_operator.rollout.decide import POLL_IDLE, Plan, decide
+from triton_operator.rollout.observed import Blocks, ObservedState, WriteError
+from triton_operator.rollout.state import Event
+from triton_operator.rollout.status import unreadable_status
+from triton_operator.workloads import objects
 
 
-class Reconciler:
+class ModelReconciler:
+    """Reconciles one InferenceModel."""
+
     def __init__(
-        self, context: ControllerContext, seeds: Seeds, since: float, body: Json, wake: Callable[[], None]
+        self,
+        context: ControllerContext,
+        owner: Owner,
+        uid: str,
+        seeds: Seeds,
+        since: float,
+        requeue: Callable[[], None],
     ) -> None:
-        self.uid, owner = body["metadata"]["uid"], key_of(body)
-        self._context, self._since = context, since
-        self._estate = Estate(context, seeds, owner, self.uid)
-        self._fleet = Fleet(context, owner, wake)
-        self.reporter = Reporter(context)
-        self._meter = Meter()
+        """This process has been the leader `since` then. `requeue` asks for another reconcile at once."""
+        self.uid, self.reporter = uid, Reporter(context, owner.kind)
+        self._context, self._owner, self._seeds, self._since, self._requeue = context, owner, seeds, since, requeue
+        self._owned = OwnedObjects(context, owner, uid)
+        self._revisions = RevisionStore(self._owned)
+        self._secret = ControlSecret(context, owner)
+        self._pods = PodControl(context, owner, requeue)
+        self._key, self._meter = "", Meter()
+        self._write_errors: dict[int, list[WriteError]] = {}  # of the last reconcile, by the resource's generation
 
     async def close(self) -> None:
-        await self._fleet.close()
+        await self._pods.close()
 
     async def reconcile(self, body: Json) -> float | None:
-        """Returns how soon to look again."""
         try:
-            world = await self._observe(InferenceModel.model_validate(body))
+            observed = await self._observe(InferenceModel.model_validate(body))
         except (ValidationError, NewerFormatError) as error:
-            await self.reporter.tell(
-                body, await self.reporter.save(body, _unreadable(body, error, self._context.clock()))
-            )
+            await self.reporter.report_status(body, _unreadable(body, error, self._context.clock()))
             return None
 
-        plan = decide(world)
-        if not world.frozen:
-            try:
-                plan = await self._estate.apply(plan)
-            except TakenError as error:
-                plan = decide(world := replace(world, obstacle=obstacle_of(error)))
-        # The state is saved before a pod is given a layout or deleted, so that the next leader knows why.
-        # A call only carries out what a pod was given earlier, and need not wait.
-        calls = [action for action in plan.actions if isinstance(action, Load | Check)]
-        writes = [action for action in plan.actions if not isinstance(action, Load | Check)]
-        for call in calls:
-            self._fleet.call(call, plan.world.spec)
-        entered = await self.reporter.save(body, plan.status)
-        self._meter = plan.world.meter
-        self._estate.archive.shelve(plan.status, at_rest=plan.again >= AT_REST)
-        await self.reporter.tell(body, [*plan.world.events, *entered, *await self._act(plan.world, writes)])
-        return OBSTRUCTED if world.obstacle else plan.again
+        plan = decide(observed)
 
-    async def _observe(self, resource: InferenceModel) -> World:
-        revisions, obstacle, deployment = self._estate.archive.read(resource), None, None
-        try:
-            deployment = await self._estate.claim_names()
-        except (TakenError, ApiError) as error:
-            obstacle = obstacle_of(error)
-        pods = await self._fleet.observe(resource, self._estate.key)
-        return World(
+        errors = [] if observed.read_only else await self._write_objects(observed, plan)
+        generation = observed.resource.metadata.generation
+        if not _were_expected(errors, observed):
+            # The plan assumed other results, so its status is untrue. The next decision observes these.
+            blocking = [error for error in observed.write_errors if error.blocks is Blocks.ATTEMPT]
+            self._write_errors = {generation: [*blocking, *errors]}
+            self._requeue()
+            return None
+        # A call only carries out an assignment that a pod was given earlier, so it need not wait for the status.
+        self._pods.start_calls(plan.actions, observed.spec)
+        # The status is saved before a pod is annotated or deleted, so that the next leader knows why.
+        await self.reporter.save_status(body, plan.status)
+        self._meter, self._write_errors = plan.meter, {generation: errors}
+        self._revisions.release(plan.status, idle=plan.requeue_after >= POLL_IDLE)
+        applied = await self._pods.apply(plan.actions)
+        applied += [] if observed.read_only else await self._pods.apply_settings(observed.pods, observed.spec)
+
+        repairs = [Event("Mended", message, warning=True) for message in self._owned.take_repairs()]
+        await self.reporter.post_events(body, [*plan.events, *repairs, *applied])
+        return plan.requeue_after
+
+    async def _observe(self, resource: InferenceModel) -> ObservedState:
+        revisions, name, deployment = self._revisions.read(resource.status), resource.metadata.name, None
+        errors = list(self._write_errors.get(resource.metadata.generation, ()))
+        try:  # Nothing is written while any of the names belongs to somebody else.
+            self._key = await self._seeds.key_of(self._owner, self.uid)
+            await self._owned.get(kinds.SERVICE, name)
+            await self._owned.get(kinds.CONFIG_MAP, names.config_map(name))
+            await self._owned.get(kinds.DISRUPTION_BUDGET, name)
+            deployment = await self._owned.get(kinds.DEPLOYMENT, name)
+        except (NameTakenError, ApiError) as error:
+            errors = [_as_write_error(error, Blocks.EVERYTHING)]
+        pods, evictions = await self._pods.observe(resource, self._key)
+        return ObservedState(
             resource=resource,
             now=self._context.clock(),
-            agent=self._context.agent_image,
+            agent_image=self._context.agent_image,
             revisions=revisions,
             all_pods=pods,
-            evictions=self._fleet.evictions,
             leading_since=self._since,
-            obstacle=obstacle,
-            no_pods=pod_status.no_pods_of(deployment or {}),
+            write_errors=errors,
+            evictions=evictions,
+            replica_failure=pod_status.replica_failure_of(deployment or {}),
             meter=self._meter,
         )
 
-    async def _act(self, world: World, writes: Iterable[Assign | Replace]) -> Iterable[Event]:
-        fleet = self._fleet
-        results = await asyncio.gather(*map(fleet.write, writes), return_exceptions=True)
-        results += [] if world.frozen else await fleet.apply_settings(world.pods, world.spec)
-        events = [Event("Mended", message, warning=True) for message in self._estate.children.mended]
-        self._estate.children.mended.clear()
-        for result in results:
-            if isinstance(result, ApiError):
-                level = logging.DEBUG if result.is_outdated else logging.WARNING
-                log.log(level, "Cannot change a pod: %s", result)
-            elif isinstance(result, BaseException):
-                raise result
-            elif result:
-                events.append(result)
-        return events
+    async def _write_objects(self, observed: ObservedState, plan: Plan) -> list[WriteError]:
+        """Write the owned objects in order. A rollout stops at its first error, but a rollback writes all it can."""
+        resource, apply, errors = observed.resource, self._owned.apply, []
+
+        def config_map() -> Awaitable[None]:
+            return apply(kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map, self._secret.digest))
+
+        independent: list[Callable[[], Awaitable[None]]] = [
+            partial(self._secret.apply, resource, self._key, plan.queries, observed.pods),
+            partial(self._owned.apply_service, objects.service(resource)),
+            partial(apply, kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource)),
+        ]
+        of_rollout: list[Callable[[], Awaitable[None]]] = [
+            partial(self._revisions.write, resource, plan.revisions),
+            config_map,
+        ]
+        if plan.deployment:
+            of_rollout.append(
+                partial(apply, kinds.DEPLOYMENT, objects.deployment(resource, plan.deployment, self._key))
+            )
+        for write in [*independent, *of_rollout]:
+            try:
+                await write()
+            except NameTakenError as error:
+                return [_as_write_error(error, Blocks.EVERYTHING)]
+            except ApiError as error:
+                stops = plan.advancing and write in of_rollout
+                errors.append(
+                    _as_write_error(error, Blocks.ATTEMPT if stops and resource.spec.replicas else Blocks.NOTHING)
+                )
+                if stops:
+                    break
+        return errors
+
+
+def _as_write_error(error: NameTakenError | ApiError, blocks: Blocks) -> WriteError:
+    """An error that may go away by itself is raised again, so that the reconcile is retried."""
+    if isinstance(error, NameTakenError) and not error.is_temporary:
+        return WriteError(Failure(reason="NameTaken", message=str(error)), blocks)
+    if isinstance(error, ApiError) and error.is_permanent:
+        message = f"the API server rejected an object that this resource needs: {error}"
+        return WriteError(Failure(reason=pod_status.REJECTED, message=message), blocks)
+    raise error
+
+
+def _were_expected(errors: Iterable[WriteError], observed: ObservedState) -> bool:
+    """A plan avoids the writes that block something, and repeats the others, expecting the same errors again."""
+    return {error.blocks for error in errors} == {error.blocks for error in observed.write_errors} & {Blocks.NOTHING}
 
 
 def _unreadable(body: Json, error: Exception, now: float) -> Status:
+    message = f"{error}. Upgrade the operator."
     if isinstance(error, ValidationError):
         cause = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-    else:
-        cause = str(error)
-    failure = Failure(reason="Unreadable", message=f"{cause}. Mend it, or upgrade the operator to match its CRD.")
-    status = Status.model_validate(body.get("status", {}))
-    return report.unreadable(Metadata.model_validate(body["metadata"]), status, failure, now)
+        message = f"the operator cannot read {cause}. Correct that, or upgrade the operator to match its CRD."
+    metadata, status = Metadata.model_validate(body["metadata"]), Status.model_validate(body.get("status", {}))
+    return unreadable_status(metadata, status, Failure(reason="Unreadable", message=message), now)

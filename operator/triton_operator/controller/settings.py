@@ -44,12 +44,12 @@ def _tracing_at_start(arguments: Sequence[str]) -> dict[str, Any]:
     }
 
 
-async def apply(server: TritonClient, spec: ServerSpec) -> None:
+async def apply(triton: TritonClient, spec: ServerSpec) -> None:
     logging, tracing = wanted(spec)
-    if changes := _changes(await server.logging(), logging):
-        await server.set_logging(changes)
-    if changes := _changes(await server.tracing(), tracing):
-        await server.set_tracing(changes)
+    if changes := _changes(await triton.logging(), logging):
+        await triton.set_logging(changes)
+    if changes := _changes(await triton.tracing(), tracing):
+        await triton.set_tracing(changes)
 
 
 def _changes(present: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:

@@ -21,27 +21,29 @@ from triton_operator.api.base import Json
 from triton_operator.kube.kinds import POD, Kind, Selector
 
 TIMEOUT = 20.0
-PAGE = 250
-LONGEST_QUIET = 300
+PAGE_SIZE = 250
+MAX_RETRY_AFTER = 300
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _JSON_PATCH = {"Content-Type": "application/json-patch+json"}
-_REFUSALS = (400, 403, 413, 422)
+_PERMANENT = (400, 403, 413, 422)
 # To an apply with an unknown field or a value of the wrong type, the API server answers 500.
 _MALFORMED = ("failed to create typed patch object", "failed to convert new object")
 
 
 class ApiError(Exception):
-    """`status` is 0 if no answer came."""
+    """A request to the API server failed. `status` is its HTTP status, or 0 if no response came."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
     @property
-    def is_refusal(self) -> bool:
+    def is_permanent(self) -> bool:
         """Whether sending the same again would get the same answer."""
-        return self.status in _REFUSALS or str(self).startswith(_MALFORMED)
+        return self.status in _PERMANENT or str(self).startswith(_MALFORMED)
+
+    is_refusal = is_permanent
 
     @property
     def may_pass(self) -> bool:
@@ -121,7 +123,7 @@ class KubeClient:
     """Reads and writes Kubernetes objects. Every write first waits for `fence`, which checks the Lease."""
 
     def __init__(self, transport: Transport, fence: Callable[[], Awaitable[None]] | None = None) -> None:
-        self._transport, self._fence, self._quiet_until = transport, fence, 0.0
+        self._transport, self._fence, self._retry_at = transport, fence, 0.0
 
     async def close(self) -> None:
         await self._transport.close()
@@ -135,8 +137,8 @@ class KubeClient:
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
         now = asyncio.get_running_loop().time
-        if (quiet := self._quiet_until - now()) > 0:
-            await asyncio.sleep(quiet)
+        if (delay := self._retry_at - now()) > 0:
+            await asyncio.sleep(delay)
         if self._fence and method != "GET":
             await self._fence()
         query = {key: value for key, value in (query or {}).items() if value}
@@ -147,7 +149,7 @@ class KubeClient:
         with suppress(ValueError, KeyError, TypeError):
             message = json.loads(response.data)["message"]
         # An overloaded server is spared every request for that long, not only a repeat of this one.
-        self._quiet_until = max(self._quiet_until, now() + _retry_after(response.status, response.headers))
+        self._retry_at = max(self._retry_at, now() + _retry_after(response.status, response.headers))
         raise ApiError(response.status, message)
 
     async def _json(self, *request: Any, **options: Any) -> Json:
@@ -166,7 +168,7 @@ class KubeClient:
         self, kind: Kind, namespace: str | None, selector: Selector
     ) -> AsyncIterator[tuple[list[Json], int]]:
         """Every object's metadata, page by page, with the resource version at which that was so."""
-        query = {"labelSelector": selector.labels, "fieldSelector": selector.fields, "limit": PAGE}
+        query = {"labelSelector": selector.labels, "fieldSelector": selector.fields, "limit": PAGE_SIZE}
         while True:
             text = await self._send("GET", kind.path(namespace), query=query, headers={"Accept": _METADATA_ONLY})
             page = from_json(text)  # quicker than the standard library's, and this is most of an idle operator's work
@@ -209,7 +211,7 @@ class KubeClient:
         return await self._json("PUT", _path_of(kind, body), body)
 
     async def delete(self, kind: Kind, body: Json) -> Json | None:
-        """This very object, never a namesake. Returns it if it takes time to go."""
+        """Delete this object, and never a later one of the same name. Returns it if it is still terminating."""
         try:
             options = {"preconditions": {"uid": body["metadata"]["uid"]}}
             answer = await self._json("DELETE", _path_of(kind, body), options)
@@ -219,17 +221,14 @@ class KubeClient:
             raise
         return answer if "deletionTimestamp" in answer["metadata"] else None
 
-    async def log(self, namespace: str, pod: str, container: str, seconds: int) -> str:
-        return await self.tail(namespace, pod, container, 500, seconds)
-
-    async def tail(self, namespace: str, pod: str, container: str, lines: int, seconds: int = 0) -> str:
+    async def log(self, namespace: str, pod: str, container: str, lines: int, seconds: int = 0) -> str:
         query = {"container": container, "sinceSeconds": seconds, "tailLines": lines, "limitBytes": 2**20}
         return (await self._send("GET", f"{POD.path(namespace, pod)}/log", query=query)).decode(errors="replace")
 
 
 def _retry_after(status: int, headers: Mapping[str, str]) -> float:
     if (asked := headers.get("Retry-After", "")).isdecimal():
-        return min(int(asked), LONGEST_QUIET)
+        return min(int(asked), MAX_RETRY_AFTER)
     return 1 if status == HTTPStatus.TOO_MANY_REQUESTS else 0
 
 

@@ -8,6 +8,8 @@ from triton_operator.api import names
 
 @dataclass(frozen=True)
 class Kind:
+    """A Kubernetes resource type."""
+
     api_version: str
     plural: str
     name: str
@@ -33,6 +35,8 @@ LEASE = Kind("coordination.k8s.io/v1", "leases", "Lease")
 
 
 class Selector(NamedTuple):
+    """The label and field selectors of a watch or list."""
+
     labels: str = ""
     fields: str = ""
 

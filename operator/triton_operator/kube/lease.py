@@ -1,6 +1,6 @@
 """Leader election on a Lease.
 
-The client library's own puts no timeout on a renewal, compares wall clocks and never lets go. Here, each
+The client library's own puts no timeout on a renewal, compares wall clocks and never releases the Lease. Here, each
 process goes by its own clock, and a leader stops well before a standby takes it for dead.
 """
 
@@ -17,15 +17,17 @@ from triton_operator.kube.kinds import LEASE
 
 log = logging.getLogger(__name__)
 
-# Shares of the Lease's duration. With two of a standby's looks, a take-over still fits into one.
+# Fractions of the Lease's duration. With two of a standby's polls, a take-over still fits into one.
 RENEW_EVERY = 1 / 5
 LEAD_FOR = 2 / 3
 TAKE_AFTER = 5 / 6
-LOOK_EVERY = 1 / 20
-LONGEST_LOOK = 1.0  # seconds; this is the delay after a clean stop
+POLL_EVERY = 1 / 20
+MAX_POLL_INTERVAL = 1.0  # seconds; this is the delay after a clean stop
 
 
 class Election:
+    """One process's part in the leader election."""
+
     def __init__(self, client: KubeClient, namespace: str, name: str, identity: str, seconds: int) -> None:
         self._client, self._namespace, self._name = client, namespace, name
         self._identity, self._seconds = identity, seconds
@@ -36,7 +38,7 @@ class Election:
     async def fence(self) -> None:
         """Return only while the Lease is certainly ours.
 
-        A process that was frozen runs some steps of its work before the timer that ends its term.
+        A process that was frozen runs some steps of its work before the timer that ends its leadership.
         """
         while time.monotonic() >= self._until:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
@@ -45,19 +47,19 @@ class Election:
         """Run `lead` whenever this process holds the Lease, and cancel it whenever that ends."""
         try:
             while True:
-                if not await self._claim():
-                    await asyncio.sleep(min(self._seconds * LOOK_EVERY, LONGEST_LOOK))
+                if not await self._acquire():
+                    await asyncio.sleep(min(self._seconds * POLL_EVERY, MAX_POLL_INTERVAL))
                     continue
                 log.info("Leading as %s", self._identity)
                 self.leading = True
                 async with asyncio.TaskGroup() as group:
-                    term = group.create_task(lead())
+                    leading = group.create_task(lead())
                     await self._renew()
-                    term.cancel()
+                    leading.cancel()
                 self.leading = False
                 log.warning("No longer leading: the Lease could not be renewed")
         finally:
-            with suppress(ApiError, TimeoutError):  # also as a standby, whose last claim may just have landed
+            with suppress(ApiError, TimeoutError):  # also as a standby, whose last write may just have landed
                 await asyncio.wait_for(self._release(), 2)
 
     async def _renew(self) -> None:
@@ -65,13 +67,13 @@ class Election:
             while True:
                 async with asyncio.timeout(self._until - time.monotonic()):
                     await asyncio.sleep(self._seconds * RENEW_EVERY)
-                    await self._claim()
+                    await self._acquire()
 
-    async def _claim(self) -> bool:
+    async def _acquire(self) -> bool:
         began = time.monotonic()
-        if claimed := await self._write():
+        if acquired := await self._write():
             self._until = began + self._seconds * LEAD_FOR
-        return claimed
+        return acquired
 
     async def _write(self) -> bool:
         now = timestamp(time.time())
@@ -89,7 +91,9 @@ class Election:
                 ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
             await self._client.replace(LEASE, lease | {"spec": spec | ours})
         except ApiError as error:
-            log.log(logging.DEBUG if error.is_outdated else logging.WARNING, "Cannot claim the Lease: %s", error)
+            log.log(
+                logging.DEBUG if error.is_outdated else logging.WARNING, "Cannot acquire or renew the Lease: %s", error
+            )
             return False
         return True
 

@@ -1,6 +1,6 @@
-"""A work queue with one entry for each key, which is never handed to two workers at once.
+"""The work queue. It has one entry for each key, and never hands a key to two workers at once.
 
-A key that something has happened to goes before those whose time has merely come.
+A key whose object has changed goes before the keys that are only due for a periodic reconcile.
 """
 
 import asyncio
@@ -11,11 +11,13 @@ from typing import Generic, TypeVar
 K = TypeVar("K", bound=Hashable)
 
 FIRST_BACKOFF = 0.1
-LONGEST_BACKOFF = 60.0
-MOST_OVERTAKEN = 10  # so that a steady stream of changes cannot put the routine off for ever
+MAX_BACKOFF = 60.0
+MAX_OVERTAKEN = 10  # so that a steady stream of changes cannot starve the periodic reconciles
 
 
 class Queue(Generic[K]):
+    """A work queue with two priorities, delayed requeues and exponential backoff."""
+
     def __init__(self) -> None:
         self._changed: OrderedDict[K, None] = OrderedDict()
         self._due: OrderedDict[K, None] = OrderedDict()
@@ -36,7 +38,7 @@ class Queue(Generic[K]):
             self._changed[key] = None
             self._filled.set()
 
-    def add_routine(self, key: K) -> None:
+    def add_low_priority(self, key: K) -> None:
         if key not in self._working and key not in self._changed:
             self._due[key] = None
             self._filled.set()
@@ -45,7 +47,7 @@ class Queue(Generic[K]):
         while not (self._changed or self._due):
             self._filled.clear()
             await self._filled.wait()
-        overtakes = bool(self._changed) and (self._overtaken < MOST_OVERTAKEN or not self._due)
+        overtakes = bool(self._changed) and (self._overtaken < MAX_OVERTAKEN or not self._due)
         self._overtaken = self._overtaken + 1 if overtakes and self._due else 0
         key, _ = (self._changed if overtakes else self._due).popitem(last=False)
         self._working[key] = False
@@ -53,16 +55,16 @@ class Queue(Generic[K]):
             timer.cancel()
         return key
 
-    def done(self, key: K, again: float | None) -> None:
+    def done(self, key: K, requeue_after: float | None) -> None:
         self._failures.pop(key, None)
-        self._release(key, again)
+        self._release(key, requeue_after)
 
     def failed(self, key: K) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        self._release(key, min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), LONGEST_BACKOFF))
+        self._release(key, min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), MAX_BACKOFF))
 
-    def _release(self, key: K, again: float | None) -> None:
+    def _release(self, key: K, requeue_after: float | None) -> None:
         if self._working.pop(key):
             self.add(key)
-        elif again is not None:
-            self._timers[key] = asyncio.get_running_loop().call_later(again, self.add_routine, key)
+        elif requeue_after is not None:
+            self._timers[key] = asyncio.get_running_loop().call_later(requeue_after, self.add_low_priority, key)

@@ -1,4 +1,4 @@
-"""A person's connection to a cluster, found the way that kubectl finds it.
+"""A user's connection to a cluster, found the way that kubectl finds it.
 
 The library's own loader lets the last file of KUBECONFIG choose the context, where kubectl lets the first,
 and goes on anonymously when a credential plugin fails. So files are merged and plugins are run here, and the
@@ -22,7 +22,7 @@ from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 
 from triton_operator.api.base import Json
-from triton_operator.kube.client import PAGE, TIMEOUT, ApiError, HttpTransport, KubeClient
+from triton_operator.kube.client import PAGE_SIZE, TIMEOUT, ApiError, HttpTransport, KubeClient
 from triton_operator.kube.kinds import POD, Kind
 from triton_operator.kube.tunnel import PROTOCOL, tunnel
 
@@ -34,14 +34,16 @@ _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
 
 class KubeconfigError(Exception):
-    pass
+    """The kubeconfig or its credential plugin cannot be used."""
 
 
 class ForwardRefusedError(ApiError):
-    pass
+    """The API server did not allow a port-forward."""
 
 
 class UserClient(KubeClient):
+    """A client with the user's own credentials, for tritonctl."""
+
     def __init__(self, loaded: Any, namespace: str) -> None:
         # Certificates are still verified, but may lack extensions that kubectl does not ask for either.
         loaded.disable_strict_ssl_verification = True
@@ -55,7 +57,7 @@ class UserClient(KubeClient):
 
     async def read_all(self, kind: Kind, namespace: str, selector: str) -> list[Json]:
         items: list[Json] = []
-        query = {"labelSelector": selector, "limit": PAGE}
+        query = {"labelSelector": selector, "limit": PAGE_SIZE}
         while True:
             page = await self._json("GET", kind.path(namespace), query=query)
             items += page["items"] or []
@@ -101,7 +103,7 @@ async def connect(kubeconfig: Path | None, context: str | None) -> UserClient:
     try:
         if present:
             chosen = _choose(present, context)
-            await config.load_kube_config_from_dict(await chosen.signed_in(), client_configuration=loaded)
+            await config.load_kube_config_from_dict(await chosen.as_kubeconfig(), client_configuration=loaded)
             return UserClient(loaded, chosen.namespace)
         if "KUBERNETES_SERVICE_HOST" in os.environ and not (kubeconfig or context):
             config.load_incluster_config(client_configuration=loaded)
@@ -123,7 +125,7 @@ class _Context:
     user: Json
     namespace: str
 
-    async def signed_in(self) -> Json:
+    async def as_kubeconfig(self) -> Json:
         """A kubeconfig of this context alone, with its plugin's answer in place of the plugin."""
         user = {key: value for key, value in self.user.items() if key != "exec"}
         if self.user.get("tokenFile"):
@@ -147,7 +149,7 @@ def _choose(paths: Sequence[Path], context: str | None) -> _Context:
             context = context or document.get("current-context")
             for section, entries in known.items():
                 for entry in document.get(f"{section}s") or []:
-                    entries.setdefault(entry["name"], _anchored(entry.get(section) or {}, path.parent))
+                    entries.setdefault(entry["name"], _with_absolute_paths(entry.get(section) or {}, path.parent))
         except (yaml.YAMLError, *_MALFORMED) as error:  # whose text could quote a token
             raise KubeconfigError(f"{path} is not a kubeconfig. Check it with `kubectl config view`.") from error
 
@@ -158,11 +160,11 @@ def _choose(paths: Sequence[Path], context: str | None) -> _Context:
     chosen = known["context"][context]
     cluster = known["cluster"].get(chosen.get("cluster", ""), {})
     if not cluster.get("server"):
-        raise KubeconfigError(f'context "{context}" names no cluster with a server. Mend {_joined(paths)}.')
+        raise KubeconfigError(f'context "{context}" names no cluster with a server. Fix {_joined(paths)}.')
     return _Context(cluster, known["user"].get(chosen.get("user", ""), {}), chosen.get("namespace") or "default")
 
 
-def _anchored(entry: Json, folder: Path) -> Json:
+def _with_absolute_paths(entry: Json, folder: Path) -> Json:
     """Paths are relative to the file that holds them. A command is a path only if it has a separator."""
     entry = entry | {key: str(folder.absolute() / entry[key]) for key in _FILE_FIELDS if entry.get(key)}
     if (plugin := entry.get("exec")) and os.sep in plugin["command"]:
@@ -186,8 +188,8 @@ async def _credentials(plugin: Json, cluster: Json) -> Json:
             stdout=asyncio.subprocess.PIPE,
         )
     except OSError as error:
-        mend = plugin.get("installHint") or "Install it, or mend the kubeconfig."
-        raise KubeconfigError(f"credential plugin {command} cannot run: {error.strerror}. {mend}") from error
+        fix = plugin.get("installHint") or "Install it, or fix the kubeconfig."
+        raise KubeconfigError(f"credential plugin {command} cannot run: {error.strerror}. {fix}") from error
     answer, _ = await process.communicate()
     if process.returncode:
         raise KubeconfigError(f"credential plugin {command} exited with {process.returncode}. Sign in again.")

@@ -1,4 +1,4 @@
-"""kopf, as the source of watch events and the owner of the process's life.
+"""kopf, as the source of watch events and as what handles signals and shutdown.
 
 Only `on.event` handlers are used. kopf's other handlers write annotations and finalizers to the resource,
 which GitOps tools then see as drift, and they do not fire when a child changes.
@@ -13,16 +13,16 @@ import kopf
 
 from triton_operator.api import names
 from triton_operator.kube.cache import Cache
-from triton_operator.kube.census import Census
 from triton_operator.kube.client import configuration
 from triton_operator.kube.kinds import WATCHED, Kind
+from triton_operator.kube.resync import Resync
 
 CHUNK = 50  # objects in one answer to a list; parsed, each takes up to 100 kB
 
 
 async def watch(
     cache: Cache,
-    census: Census,
+    resync: Resync,
     namespaces: Sequence[str],
     period: float,
     work: Callable[[], Coroutine[Any, Any, None]],
@@ -44,7 +44,7 @@ async def watch(
 
     kopf.on.login(registry=registry)(_login)
     for kind in WATCHED:
-        _follow(registry, kind, cache, census)
+        _register(registry, kind, cache, resync)
     await kopf.operator(
         registry=registry,
         settings=_settings(period),
@@ -59,12 +59,12 @@ async def watch(
             task.result()
 
 
-def _follow(registry: kopf.OperatorRegistry, kind: Kind, cache: Cache, census: Census) -> None:
+def _register(registry: kopf.OperatorRegistry, kind: Kind, cache: Cache, resync: Resync) -> None:
     @kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)
-    async def note(event: kopf.RawEvent, **_: Any) -> None:
+    async def on_event(event: kopf.RawEvent, **_: Any) -> None:
         (cache.drop if event["type"] == "DELETED" else cache.put)(kind, dict(event["object"]))
         if event["type"] is None:
-            census.relisted.set()
+            resync.relisted.set()
 
 
 def _settings(period: float) -> kopf.OperatorSettings:

@@ -15,21 +15,23 @@ from triton_operator.revisions.method import same_interface
 from triton_operator.revisions.pinning import with_versions
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
-Extra = Mapping[str, Mapping[str, str]]  # model -> version -> part
+_ExtraVersions = Mapping[str, Mapping[str, str]]  # model -> version -> part
 
 
 @dataclass(frozen=True)
-class Stage:
+class RenderedLayout:
     """A layout, with the config texts that it refers to."""
 
     layout: Layout
     configs: Mapping[str, str]
 
 
-Entry = tuple[ModelFolder, str]
+RenderedFolder = tuple[ModelFolder, str]
 
 
-def entry(name: str, config: ModelConfig, artifacts: Mapping[str, str], text: str = "", *, trial_of: str = "") -> Entry:
+def render_folder(
+    name: str, config: ModelConfig, artifacts: Mapping[str, str], text: str = "", *, trial_of: str = ""
+) -> RenderedFolder:
     text = text or modelconfig.to_text(config)
     folder = ModelFolder(
         name=name,
@@ -42,29 +44,29 @@ def entry(name: str, config: ModelConfig, artifacts: Mapping[str, str], text: st
     return folder, text
 
 
-def entry_of(model: ResolvedModel) -> Entry:
-    return entry(model.name, model.parsed, model.artifacts, model.config)
+def folder_of(model: ResolvedModel) -> RenderedFolder:
+    return render_folder(model.name, model.parsed, model.artifacts, model.config)
 
 
-def entries_of(stage: Stage) -> list[Entry]:
-    return [(folder, stage.configs[folder.config]) for folder in stage.layout.folders]
+def folders_of(rendered: RenderedLayout) -> list[RenderedFolder]:
+    return [(folder, rendered.configs[folder.config]) for folder in rendered.layout.folders]
 
 
-def staged(entries: Sequence[Entry], *, unready: bool = False) -> Stage:
-    layout = Layout(folders=[folder for folder, _ in entries], unready=unready)
-    return Stage(layout, {folder.config: text for folder, text in entries})
+def render(folders: Sequence[RenderedFolder], *, unready: bool = False) -> RenderedLayout:
+    layout = Layout(folders=[folder for folder, _ in folders], unready=unready)
+    return RenderedLayout(layout, {folder.config: text for folder, text in folders})
 
 
-def stage_of(revision: Revision, replaced: Iterable[Revision] = ()) -> Stage:
+def layout_of(revision: Revision, replaced: Iterable[Revision] = ()) -> RenderedLayout:
     """The revision, and what it can keep of those that it has `replaced`, the latest of them last."""
     extra: dict[str, dict[str, str]] = {}
     for old in replaced:
-        for name, artifacts in keepable(old, revision).items():
+        for name, artifacts in keepable_versions(old, revision).items():
             extra.setdefault(name, {}).update(artifacts)
-    return _widened(staged([entry_of(model) for model in revision.models]), extra)
+    return _with_extra_versions(render([folder_of(model) for model in revision.models]), extra)
 
 
-def keepable(old: Revision, new: Revision) -> Extra:
+def keepable_versions(old: Revision, new: Revision) -> _ExtraVersions:
     """Only lower versions: the highest ready one gets every request that names no version."""
     kept = {}
     for model in new.models:
@@ -74,7 +76,7 @@ def keepable(old: Revision, new: Revision) -> Extra:
     return {name: artifacts for name, artifacts in kept.items() if artifacts}
 
 
-def bridge(goal: Stage, disk: Layout, served: ServerState) -> Stage:
+def with_pinned_versions(goal: RenderedLayout, disk: Layout, served: ServerState) -> RenderedLayout:
     """The goal, with the versions that a serving ensemble still pins.
 
     Dropping a pinned version unloads the ensemble. So the member first serves both versions, then the
@@ -86,44 +88,54 @@ def bridge(goal: Stage, disk: Layout, served: ServerState) -> Stage:
         here = disk.folder(member)
         if here and number in here.versions and number in served.models.get(member, {}):
             extra.setdefault(member, {})[str(number)] = here.artifacts[str(number)]
-    return _widened(goal, extra)
+    return _with_extra_versions(goal, extra)
 
 
-def _widened(stage: Stage, extra: Extra) -> Stage:
-    def widen(folder: ModelFolder, text: str) -> Entry:
+def _with_extra_versions(rendered: RenderedLayout, extra: _ExtraVersions) -> RenderedLayout:
+    def with_extra(folder: ModelFolder, text: str) -> RenderedFolder:
         artifacts = {**extra.get(folder.name, {}), **folder.artifacts}
         if artifacts == folder.artifacts:
             return folder, text
         versions = (int(number) for number in artifacts if number != SHARED)
-        return entry(folder.name, with_versions(modelconfig.parse(text), versions), artifacts)
+        return render_folder(folder.name, with_versions(modelconfig.parse(text), versions), artifacts)
 
-    return staged([widen(*each) for each in entries_of(stage)], unready=stage.layout.unready) if extra else stage
+    return (
+        render([with_extra(*each) for each in folders_of(rendered)], unready=rendered.layout.unready)
+        if extra
+        else rendered
+    )
 
 
-def with_counts(stage: Stage, counts: Mapping[str, int]) -> Stage:
+def with_counts(rendered: RenderedLayout, counts: Mapping[str, int]) -> RenderedLayout:
     """With at least so many instances in the first group of these models. Their markers stay, so nothing reloads."""
 
-    def raised(folder: ModelFolder, text: str) -> Entry:
+    def raised(folder: ModelFolder, text: str) -> RenderedFolder:
         if counts.get(folder.name, 0) <= next(iter(folder.instances), 0):
             return folder, text
         config = modelconfig.parse(text)
         if config.HasField("ensemble_scheduling"):
             return folder, text
         (config.instance_group[0] if config.instance_group else config.instance_group.add()).count = counts[folder.name]
-        return entry(folder.name, config, folder.artifacts)
+        return render_folder(folder.name, config, folder.artifacts)
 
-    return staged([raised(*each) for each in entries_of(stage)], unready=stage.layout.unready) if counts else stage
+    return (
+        render([raised(*each) for each in folders_of(rendered)], unready=rendered.layout.unready)
+        if counts
+        else rendered
+    )
 
 
-def catalogue(stages: Iterable[Stage], revisions: Iterable[Revision]) -> tuple[Manifest, dict[str, str]]:
+def build_manifest(
+    rendered_layouts: Iterable[RenderedLayout], revisions: Iterable[Revision]
+) -> tuple[Manifest, dict[str, str]]:
     """A manifest from which an agent can build any of the stages, and the texts that it refers to."""
     layouts = {}
     artifacts: dict[str, Artifact] = {}
     artifact_specs: dict[str, ArtifactSpec] = {}
     texts: dict[str, str] = {}
-    for stage in stages:
-        layouts[stage.layout.id] = stage.layout
-        texts.update(stage.configs)
+    for rendered in rendered_layouts:
+        layouts[rendered.layout.id] = rendered.layout
+        texts.update(rendered.configs)
     for revision in revisions:
         texts.update(revision.texts())
         for model in revision.models:
@@ -133,6 +145,9 @@ def catalogue(stages: Iterable[Stage], revisions: Iterable[Revision]) -> tuple[M
                 keys = dict.fromkeys([*(artifacts[artifact].artifact_specs if artifact in artifacts else ()), key])
                 artifacts[artifact] = Artifact(model=model.name, folder=folder, artifact_specs=list(keys))
     return Manifest(layouts=layouts, artifacts=artifacts, artifact_specs=artifact_specs), texts
+
+
+catalogue, stage_of = build_manifest, layout_of
 
 
 def config_map_data(manifest: Manifest, texts: Mapping[str, str]) -> dict[str, str]:

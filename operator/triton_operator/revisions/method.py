@@ -40,7 +40,7 @@ def same_interface(one: ResolvedModel, other: ResolvedModel) -> bool:
 
 
 def _necessities(spec: Spec, flags: Sequence[str], good: Revision, serving: bool) -> Iterator[str]:
-    if not good.template.reaches(spec):
+    if not good.template.can_read(spec):
         yield "the pods must mount another claim or Secret"
     if shape_of(spec) != good.template.shape:
         yield "the pod template changed"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
-from triton_operator.revisions.layouts import catalogue, config_map_data, stage_of
+from triton_operator.revisions.layouts import build_manifest, config_map_data, layout_of
 from triton_operator.revisions.resolve import new_template, resolve
 from triton_operator.revisions.review import review
 from triton_operator.workloads import objects
@@ -24,16 +24,16 @@ def preview(resource: InferenceModel, agent_image: str) -> Preview:
     reviewed, agent = review(resource.spec, {}), AgentImage(agent_image)
     if resource.spec.uris():
         configs = {name: modelconfig.to_text(draft.config) for name, draft in reviewed.drafts.items()}
-        template, data = new_template(resource, reviewed, agent, None), config_map_data(*catalogue([], []))
+        template, data = new_template(resource, reviewed, agent, None), config_map_data(*build_manifest([], []))
     else:
         revision = resolve(resource, reviewed, {}, agent)
         configs = {model.name: model.config for model in revision.models}
-        stage, template = stage_of(revision), revision.template
-        manifest, texts = catalogue([stage], [revision])
-        data = config_map_data(manifest.replace(start={template.id: stage.layout.id}), texts)
+        rendered, template = layout_of(revision), revision.template
+        manifest, texts = build_manifest([rendered], [revision])
+        data = config_map_data(manifest.replace(start={template.id: rendered.layout.id}), texts)
     owned = [
         objects.config_map(resource, data),
-        objects.deployment(resource, objects.Pods(template), None),
+        objects.deployment(resource, objects.DeploymentParams(template), None),
         objects.service(resource),
         objects.disruption_budget(resource),
     ]

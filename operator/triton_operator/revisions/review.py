@@ -24,7 +24,7 @@ from triton_operator.protocol.contents import (
 )
 from triton_operator.protocol.locations import location_of, locations_of
 from triton_operator.revisions.levels import misplaced
-from triton_operator.revisions.limits import spec_findings
+from triton_operator.revisions.validation import spec_findings
 from triton_operator.workloads import flags
 
 
@@ -50,8 +50,8 @@ def describe(finding: Finding) -> str:
     return f"{finding.model}: {finding.message}" if finding.model else finding.message
 
 
-def review(spec: Spec, sources: Mapping[str, Listing], *, hopeful: bool = False) -> Review:
-    """`hopeful` leaves to the second review what code in an unseen source might mend."""
+def review(spec: Spec, sources: Mapping[str, Listing], *, assume_hooks: bool = False) -> Review:
+    """`assume_hooks` leaves to the second review what code in an unseen source might mend."""
     findings = spec_findings(spec)
     drafts = {}
     for name, model in spec.models.items():
@@ -63,7 +63,7 @@ def review(spec: Spec, sources: Mapping[str, Listing], *, hopeful: bool = False)
     # An ensemble must still find the members about which nothing can be said.
     known = {name: draft for name, draft in drafts.items() if draft.whole}
     models = {name: modelconfig.Model(ModelConfig()) for name in spec.models} | {
-        name: modelconfig.Model(draft.config, _sizes(draft.tree), _code(spec.models[name], sources, hopeful))
+        name: modelconfig.Model(draft.config, _sizes(draft.tree), _code(spec.models[name], sources, assume_hooks))
         for name, draft in known.items()
     }
     findings += [finding for finding in modelconfig.check(models, context_of(spec)) if finding.model in known]
@@ -148,11 +148,11 @@ def _sizes(tree: FileTree | None) -> dict[str, int] | None:
     return folders | {path: origin.size for path, origin in tree.items()}
 
 
-def _code(model: ModelSpec, sources: Mapping[str, Listing], hopeful: bool) -> str | None:
+def _code(model: ModelSpec, sources: Mapping[str, Listing], assume_hooks: bool) -> str | None:
     """Enough of a model's Python to tell whether it completes its own config."""
     texts = [file.inline or "" for path, file in model.files.items() if path.endswith(".py")]
     for location in locations_of([model]):
-        texts += sources[location.key].hooks if location.key in sources else HOOKS * hopeful
+        texts += sources[location.key].hooks if location.key in sources else HOOKS * assume_hooks
     code = "\n".join(texts)
     return code if HOOKS[0] in code or (texts and not model.uris()) else None
 

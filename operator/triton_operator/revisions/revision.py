@@ -1,5 +1,7 @@
 """A revision: everything that decides a pod's answers, as stored in a ControllerRevision."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 from pydantic import Field
@@ -68,6 +70,15 @@ class Revision(Record):
 
     def summary(self) -> str:
         return " ".join(f"{model.name}:{','.join(map(str, model.versions))}" for model in self.models)
+
+
+@dataclass(frozen=True)
+class StoredRevision:
+    """A revision with the number and the annotations of its ControllerRevision."""
+
+    revision: Revision
+    number: int
+    annotations: Mapping[str, str]
 
 
 def revision_id(spec: Spec) -> str:

@@ -13,13 +13,20 @@ from triton_operator.api import names
 from triton_operator.api.models import Check
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.revisions.layouts import Entry, Stage, entries_of, entry, entry_of, staged
+from triton_operator.revisions.layouts import (
+    RenderedFolder,
+    RenderedLayout,
+    folder_of,
+    folders_of,
+    render,
+    render_folder,
+)
 from triton_operator.revisions.pinning import copy_of
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
 
 @dataclass(frozen=True)
-class Subject:
+class TrialTarget:
     """A model to send requests to."""
 
     name: str
@@ -31,33 +38,33 @@ class Subject:
 
 @dataclass(frozen=True)
 class Trial:
-    stage: Stage
-    subjects: list[Subject]
+    rendered: RenderedLayout
+    targets: list[TrialTarget]
     unload: list[str]  # afterwards, so that the real load finds the memory free
 
 
-def subject(spec: Spec, model: ResolvedModel, loaded_as: str = "") -> Subject:
+def target_of(spec: Spec, model: ResolvedModel, loaded_as: str = "") -> TrialTarget:
     checks = spec.models[model.name].checks if model.name in spec.models else []
-    return Subject(model.name, loaded_as or model.name, model.versions, model.parsed, checks)
+    return TrialTarget(model.name, loaded_as or model.name, model.versions, model.parsed, checks)
 
 
 def _has_requests(spec: Spec, model: ResolvedModel) -> bool:
-    return bool(model.parsed.model_warmup or subject(spec, model).checks)
+    return bool(model.parsed.model_warmup or target_of(spec, model).checks)
 
 
 def on_new_pod(spec: Spec, candidate: Revision) -> Trial | None:
-    subjects = [subject(spec, model) for model in candidate.models if _has_requests(spec, model)]
-    if not subjects:
+    targets = [target_of(spec, model) for model in candidate.models if _has_requests(spec, model)]
+    if not targets:
         return None
     warmed = [model.name for model in candidate.models if model.parsed.model_warmup]
-    entries = [
-        entry(model.name, _cold(model), model.artifacts) if model.name in warmed else entry_of(model)
+    folders = [
+        render_folder(model.name, _without_warmup(model), model.artifacts) if model.name in warmed else folder_of(model)
         for model in candidate.models
     ]
-    return Trial(staged(entries, unready=True), subjects, warmed[::-1])
+    return Trial(render(folders, unready=True), targets, warmed[::-1])
 
 
-def on_serving_pod(spec: Spec, candidate: Revision, good: Revision, serving: Stage) -> Trial | None:
+def on_serving_pod(spec: Spec, candidate: Revision, good: Revision, serving: RenderedLayout) -> Trial | None:
     """Ensembles are always tried: loading a wrongly mapped one unloads the one that serves."""
     affected: dict[str, ResolvedModel] = {}
     for model in candidate.models:
@@ -69,12 +76,12 @@ def on_serving_pod(spec: Spec, candidate: Revision, good: Revision, serving: Sta
 
     needed = {name for model in tried for name in (model.name, *model.members)}
     hidden = {name: f"trial-{candidate.id}-{name}" for name in affected if name in needed}
-    entries = [*entries_of(serving), *(_hidden(affected[name], hidden) for name in hidden)]
-    subjects = [subject(spec, model, hidden[model.name]) for model in tried]
-    return Trial(staged(entries), subjects, list(hidden.values())[::-1])
+    folders = [*folders_of(serving), *(_hidden(affected[name], hidden) for name in hidden)]
+    targets = [target_of(spec, model, hidden[model.name]) for model in tried]
+    return Trial(render(folders), targets, list(hidden.values())[::-1])
 
 
-def _cold(model: ResolvedModel) -> ModelConfig:
+def _without_warmup(model: ResolvedModel) -> ModelConfig:
     config = copy_of(model.parsed)
     config.ClearField("model_warmup")
     config.ClearField("response_cache")  # a retry must not be answered from the last try
@@ -82,8 +89,8 @@ def _cold(model: ResolvedModel) -> ModelConfig:
     return config
 
 
-def _hidden(model: ResolvedModel, hidden: Mapping[str, str]) -> Entry:
-    config = _cold(model)
+def _hidden(model: ResolvedModel, hidden: Mapping[str, str]) -> RenderedFolder:
+    config = _without_warmup(model)
     config.ClearField("name")
     for group in config.instance_group:
         group.count = 1
@@ -91,4 +98,4 @@ def _hidden(model: ResolvedModel, hidden: Mapping[str, str]) -> Entry:
         output.ClearField("label_filename")  # a hidden model's files are links, and labels may not be
     for step in config.ensemble_scheduling.step:
         step.model_name = hidden.get(step.model_name, step.model_name)
-    return entry(hidden[model.name], config, model.artifacts, trial_of=model.name)
+    return render_folder(hidden[model.name], config, model.artifacts, trial_of=model.name)

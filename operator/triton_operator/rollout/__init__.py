@@ -1,5 +1,5 @@
-"""From what was observed to what to do next. Pure: `decide(World) -> Plan`.
+"""The controller's decision, as a pure function: `decide(ObservedState) -> Plan`. Start reading at `decide`.
 
-`phases` moves the rollout's state on, `goals` says what each pod should serve in that state, `actions`
-says what brings a pod closer to its goal, and `report` says how things stand.
+`phases` advances the rollout, `steps` says when a canary step has passed, `desired` says what each pod should serve,
+`actions` says what to do to a pod that does not, and `status` builds the conditions.
 """

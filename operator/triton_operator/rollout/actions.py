@@ -1,131 +1,141 @@
-"""The one next thing to do to a pod, as a value."""
+"""The next thing to do to a pod that does not serve what it should."""
 
 from dataclasses import dataclass
 
 from triton_operator.api.base import pod_count
 from triton_operator.api.status import Phase
 from triton_operator.protocol.manifest import Assignment, ModelFolder
-from triton_operator.revisions.layouts import Stage, bridge
-from triton_operator.revisions.trial import Subject, subject
-from triton_operator.rollout.goals import Goals
-from triton_operator.rollout.pod_status import NO_ROOM
+from triton_operator.revisions.layouts import RenderedLayout, with_pinned_versions
+from triton_operator.revisions.trial import TrialTarget, target_of
+from triton_operator.rollout.desired import DesiredState
+from triton_operator.rollout.pod_status import NOT_SCHEDULED
 from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.state import Rollout
 from triton_operator.rollout.steps import checks_are_due
-from triton_operator.rollout.world import World
 
-FIRST_NUDGE = 2.0  # then twice as long each time
-RELOAD_AFTER = 1.0  # a model that was unloaded behind the operator's back
-RETRY_AFTER = 30.0  # last good, when it failed to load
+FIRST_RESEND = 2.0  # then twice as long each time
+RELOAD_AFTER = 1.0  # a model that somebody else has unloaded
+RETRY_AFTER = 30.0  # the last good revision, when it failed to load
 
 
 @dataclass(frozen=True)
-class Assign:
+class AssignLayout:
+    """Annotate the pod, so that its agent changes /models."""
+
     pod: Pod
     assignment: Assignment
 
 
 @dataclass(frozen=True)
-class Load:
-    """Load folders in order, send requests to those on trial, then unload."""
+class LoadModels:
+    """Load the folders in order, send the trial's requests, and then unload."""
 
     pod: Pod
     folders: list[ModelFolder]
     unload: list[str]
-    subjects: tuple[Subject, ...] = ()
-    counts: bool = True  # false for a mere repeat, which says nothing about the assignment
+    targets: tuple[TrialTarget, ...] = ()
+    is_repeat: bool = False  # a repeat only waits out an earlier load, and says nothing about the assignment
 
 
 @dataclass(frozen=True)
-class Check:
+class RunChecks:
+    """Send the user's checks to a pod that serves the candidate."""
+
     pod: Pod
-    subjects: tuple[Subject, ...]
+    targets: tuple[TrialTarget, ...]
 
 
 @dataclass(frozen=True)
-class Replace:
+class ReplacePod:
+    """Delete a pod whose Triton hangs in a call."""
+
     pod: Pod
 
 
-Action = Assign | Load | Check | Replace
+Action = AssignLayout | LoadModels | RunChecks | ReplacePod
 
 
-def next_stage(goals: Goals, pod: Pod) -> Stage | None:
-    """What the pod's disk should hold next. None while it must not change, since Triton may be reading it."""
-    goal = goals.of(pod)
-    if goal is None or pod.served is None or not pod.live or pod.busy:
+def next_layout(desired: DesiredState, pod: Pod) -> RenderedLayout | None:
+    """What the pod's disk should have next. None while it must not change, since Triton may be reading it."""
+    goal = desired.layout_for(pod)
+    if goal is None or pod.server is None or not pod.responsive or pod.busy:
         return None
-    stage = bridge(goal, pod.disk, pod.served)
-    # Readiness goes by version numbers, so it would take what an earlier trial left for the goal.
-    left = (stage.layout.folder(name) for name in pod.served.models)
-    if pod.disk.unready and any(folder is None or pod.differs(folder) for folder in left):
-        return Stage(stage.layout.replace(unready=True), stage.configs)
-    return stage
+    rendered = with_pinned_versions(goal, pod.disk, pod.server)
+    # Readiness goes by version numbers, so it would mistake what an earlier trial left loaded for the goal.
+    loaded = (rendered.layout.folder(name) for name in pod.server.models)
+    if pod.disk.unready and any(folder is None or pod.differs(folder) for folder in loaded):
+        return RenderedLayout(rendered.layout.replace(unready=True), rendered.configs)
+    return rendered
 
 
-def for_agent(goals: Goals, pod: Pod, stage: Stage | None, manifest: str) -> Assign | None:
-    world, page, old = goals.world, pod.page, pod.assignment
-    if page is None:
+def for_pod(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, manifest: str) -> list[Action]:
+    """`rendered` is the pod's next layout. Triton is not called while the agent is given another."""
+    assign = _for_agent(desired, pod, rendered, manifest)
+    if assign and assign.assignment.serial != pod.assignment.serial:
+        return [assign]
+    return [action for action in (assign, _for_server(desired, pod, rendered)) if action]
+
+
+def _for_agent(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, manifest: str) -> AssignLayout | None:
+    attempt, now, agent, old = desired.rollout.attempt, desired.observed.now, pod.agent, pod.assignment
+    if agent is None:
         return None
     new = old
-    if stage is not None:
-        attempt = world.attempt.id if world.attempt and goals.is_picked(pod) else ""
-        asked = old.layout if old.boot == page.boot else page.layout.id
-        if asked != stage.layout.id or attempt not in ("", old.attempt):
-            new = new.replace(serial=old.serial + 1, layout=stage.layout.id, boot=page.boot, attempt=attempt)
-    if world.attempt and pod is goals.surveyor:
-        new = new.replace(listing_request=world.attempt.id)
-    if new != old or manifest not in (page.manifest, old.manifest):
-        return Assign(pod, new.replace(manifest=manifest, resends=0, at=world.now))
-    # The kubelet may have refreshed the volume before it knew of the new ConfigMap.
-    if page.manifest != manifest and world.now > old.at + FIRST_NUDGE * 2 ** min(old.resends, 10):
-        return Assign(pod, old.replace(resends=old.resends + 1, at=world.now))
+    if rendered is not None:
+        selected_by = attempt.id if attempt and desired.is_selected(pod) else ""
+        assigned = old.layout if old.boot == agent.boot else agent.layout.id
+        if assigned != rendered.layout.id or selected_by not in ("", old.attempt):
+            new = new.replace(serial=old.serial + 1, layout=rendered.layout.id, boot=agent.boot, attempt=selected_by)
+    if attempt and pod is desired.listing_pod:
+        new = new.replace(listing_request=attempt.id)
+    if new != old or manifest not in (agent.manifest, old.manifest):
+        return AssignLayout(pod, new.replace(manifest=manifest, resends=0, at=now))
+    # The kubelet may have refreshed the volume before it had the new ConfigMap.
+    if agent.manifest != manifest and now > old.at + FIRST_RESEND * 2 ** min(old.resends, 10):
+        return AssignLayout(pod, old.replace(resends=old.resends + 1, at=now))
     return None
 
 
-def for_server(goals: Goals, pod: Pod, stage: Stage | None) -> Load | Check | Replace | None:
-    world = goals.world
-    if pod.work.hung:
-        return Replace(pod) if _may_replace(goals, pod) else None
-    if not pod.live or pod.work.loading:
+def _for_server(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None) -> Action | None:
+    rollout, trial, result = desired.rollout, desired.trial, pod.load_result
+    if pod.calls.hung:
+        return ReplacePod(pod) if _may_replace(desired, pod) else None
+    if not pod.responsive or pod.calls.loading:
         return None
     if pod.disk.unready and pod.ready:
         return None  # it takes traffic until several of its probes have failed
-    if pod.unsure:
-        return Load(pod, pod.disk.folders, [], counts=False)
-    if stage is None or not pod.heard or pod.disk.id != stage.layout.id:
+    if pod.load_may_be_running:
+        return LoadModels(pod, pod.disk.folders, [], is_repeat=True)
+    if rendered is None or not pod.acknowledged or pod.disk.id != rendered.layout.id:
         return None
-    if goals.trial and goals.is_picked(pod) and stage.layout.id == goals.trial.stage.layout.id:
-        subjects, unload = tuple(goals.trial.subjects), [*goals.trial.unload, *pod.to_unload()]
-        return None if pod.outcome else Load(pod, pod.to_load(), unload, subjects)
-    if not pod.serves(stage.layout):
-        return Load(pod, pod.to_load(), pod.to_unload()) if _may_load(world, pod) else None
-    if world.candidate and not pod.work.checking and checks_are_due(goals, pod):
-        return Check(pod, tuple(subject(world.spec, model) for model in world.candidate.models))
+    if trial and desired.is_selected(pod) and rendered.layout.id == trial.rendered.layout.id:
+        unload = [*trial.unload, *pod.to_unload()]
+        return None if result else LoadModels(pod, pod.to_load(), unload, tuple(trial.targets))
+    if not pod.serves(rendered.layout):
+        too_soon = result and desired.observed.now < result.at + (RETRY_AFTER if result.failure else RELOAD_AFTER)
+        return None if too_soon else LoadModels(pod, pod.to_load(), pod.to_unload())
+    if rollout.candidate and not pod.calls.checking and checks_are_due(desired, pod):
+        return RunChecks(pod, tuple(target_of(rollout.spec, model) for model in rollout.candidate.models))
     return None
 
 
-def _may_load(world: World, pod: Pod) -> bool:
-    outcome = pod.outcome
-    return outcome is None or world.now >= outcome.at + (RETRY_AFTER if outcome.failure else RELOAD_AFTER)
+def surge(rollout: Rollout) -> int:
+    """A hung pod still serves, so its replacement is started before it is deleted."""
+    hung = any(pod.calls.hung and pod.ready for pod in rollout.observed.pods)
+    return int(hung and rollout.replicas > 0 and pod_count(rollout.spec.rollout.max_surge, rollout.replicas) > 0)
 
 
-def extra_pods(world: World) -> int:
-    """A hung pod still serves, so its successor is started before it goes."""
-    hung = any(pod.work.hung and pod.ready for pod in world.pods)
-    return int(hung and world.replicas > 0 and pod_count(world.spec.rollout.max_surge, world.replicas) > 0)
-
-
-def _may_replace(goals: Goals, pod: Pod) -> bool:
-    """Hung pods go one at a time, each when the others are ready or have no room to be."""
-    world, template = goals.world, goals.template
-    if world.phase in (Phase.TRYING, Phase.ROLLING) and world.was_picked(pod):
+def _may_replace(desired: DesiredState, pod: Pod) -> bool:
+    """Hung pods are deleted one at a time, each when the others are ready or cannot be scheduled."""
+    rollout, observed, template = desired.rollout, desired.observed, desired.template
+    if rollout.phase in (Phase.TRYING, Phase.ROLLING) and rollout.has_assigned(pod):
         return False  # its failure is recorded first
     if not pod.ready:
         return True
-    wanted = world.replicas + (0 if world.no_pods else extra_pods(world))
-    if not len(world.pods) == len(world.all_pods) == wanted:
+    wanted = rollout.replicas + (0 if observed.replica_failure else surge(rollout))
+    if not len(observed.pods) == len(observed.all_pods) == wanted:
         return False
-    if template and any(each.template != template.id for each in world.pods):
-        return False  # the Deployment is about to take pods away itself
-    settled = all(each.ready or (each.trouble and each.trouble.failure.reason in NO_ROOM) for each in world.pods)
-    return settled and pod is next(each for each in world.pods if each.work.hung)
+    if template and any(each.template != template.id for each in observed.pods):
+        return False  # the Deployment is about to delete pods itself
+    settled = all(each.ready or (each.failure and each.failure.reason in NOT_SCHEDULED) for each in observed.pods)
+    return settled and pod is next(each for each in observed.pods if each.calls.hung)

@@ -15,6 +15,8 @@ EARLY_FACTOR = 2  # during a hold, a cold start must not count as slowness: only
 
 @dataclass(frozen=True)
 class Sample:
+    """The requests that some pods served for one model over some time."""
+
     successes: int = 0
     failures: int = 0
     nanoseconds: int = 0
@@ -33,7 +35,9 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class TooFew:
+class TooFewRequests:
+    """The result of an analysis that cannot decide yet."""
+
     message: str
 
 
@@ -48,7 +52,7 @@ def counters(pods: Iterable[Pod], models: Sequence[str]) -> list[Counters]:
         )
         for pod in pods
         for model in models
-        if pod.served and (versions := pod.served.models.get(model))
+        if pod.server and (versions := pod.server.models.get(model))
     ]
 
 
@@ -66,16 +70,16 @@ def sample(model: str, now: Iterable[Counters], then: Iterable[Counters] = ()) -
     return Sample(successes, failures, nanoseconds)
 
 
-def judge(
-    model: str, limits: Analysis, candidate: Sample, references: Sequence[Sample], *, checks: int, held: bool
-) -> Failure | TooFew | None:
+def evaluate(
+    model: str, limits: Analysis, candidate: Sample, references: Sequence[Sample], *, checks: int, hold_is_over: bool
+) -> Failure | TooFewRequests | None:
     """The first of the `references` with enough requests is used. A new model has none, and needs none.
 
     With too few in all of them, a candidate cannot pass; but it can still fail on its errors.
     """
     needed = limits.min_requests
     if (seen := max(0, candidate.requests - checks)) < needed:
-        return TooFew(f"{model} has had {seen} of the {needed} requests that its analysis needs")
+        return TooFewRequests(f"{model} has had {seen} of the {needed} requests that analysis needs")
     fullest = max(references, key=lambda each: each.requests, default=Sample())
     reference = next((each for each in references if each.requests >= needed), fullest)
     if candidate.error_rate - reference.error_rate > limits.max_error_rate:
@@ -86,9 +90,9 @@ def judge(
         )
         return Failure(reason="ErrorRateTooHigh", message=message)
     if references and (reference.requests < needed or not reference.successes):
-        return TooFew(f"the last good {model} has had too few requests to compare with")
+        return TooFewRequests(f"the last good revision of {model} has had too few requests to compare with")
     ratio = candidate.milliseconds / reference.milliseconds if reference.nanoseconds else 0
-    if ratio > limits.max_latency_ratio * (1 if held else EARLY_FACTOR):
+    if ratio > limits.max_latency_ratio * (1 if hold_is_over else EARLY_FACTOR):
         message = (
             f"{model} takes {candidate.milliseconds:.1f} ms a request, {ratio:.1f} times the last"
             f" good revision's {reference.milliseconds:.1f} ms; maxLatencyRatio is"

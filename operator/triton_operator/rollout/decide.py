@@ -1,105 +1,123 @@
-"""The decision: what the cluster should hold, and what to do to each pod."""
+"""The decision of one reconcile: from what was observed, to what to write, do and report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from triton_operator.api.base import digest
 from triton_operator.api.status import Phase, Status
-from triton_operator.autoscaling.meter import INTERVAL
+from triton_operator.autoscaling.meter import INTERVAL, Meter
 from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import MANIFEST_KEY
-from triton_operator.revisions.layouts import Stage, catalogue, config_map_data
-from triton_operator.rollout import actions
-from triton_operator.rollout.actions import Action
-from triton_operator.rollout.faults import idle_for
+from triton_operator.revisions.layouts import RenderedLayout, build_manifest, config_map_data
+from triton_operator.revisions.revision import StoredRevision
+from triton_operator.rollout import actions, history
+from triton_operator.rollout.desired import DesiredState
+from triton_operator.rollout.failures import seconds_without_progress
 from triton_operator.rollout.fetching import listing_request_of
-from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
-from triton_operator.rollout.report import report
-from triton_operator.rollout.scaling import scale
-from triton_operator.rollout.world import World
-from triton_operator.workloads.objects import Pods
+from triton_operator.rollout.scaling import autoscale
+from triton_operator.rollout.state import Event, Rollout
+from triton_operator.rollout.status import build_status, condition_events
+from triton_operator.workloads.objects import DeploymentParams
 
-AT_REST = 30.0  # how often servers are asked whether they still serve what they should
-UNDER_WAY = 1.0
-WITHOUT_PODS = 600.0  # all else is watched
+# Agents and servers cannot be watched, so they are polled. These are the intervals, in seconds.
+POLL_ACTIVE = 1.0
+POLL_BLOCKED = 5.0  # nor is an object that belongs to somebody else
+POLL_IDLE = 30.0
+POLL_WITHOUT_PODS = 600.0
 
 
 @dataclass(frozen=True)
 class Plan:
-    world: World  # with the state that was reached, its revisions and its events
-    status: Status
+    """The output of a decision: the objects to write, the actions on pods, and the status and Events to report."""
+
+    revisions: Mapping[str, StoredRevision]
     config_map: Mapping[str, str]
     queries: Mapping[str, str]  # of URLs, for the Secret
-    deployment: Pods | None  # None leaves it as it is
-    actions: list[Action]
-    again: float  # when to look again, since neither agents nor servers can be watched
+    deployment: DeploymentParams | None  # None leaves it as it is
+    advancing: bool  # whether these objects are written for a candidate
+    actions: Sequence[actions.Action]
+    status: Status
+    events: Sequence[Event]
+    meter: Meter  # the autoscaler's recent readings, for the next decision
+    requeue_after: float
 
 
-def decide(observed: World) -> Plan:
-    goals = scale(advance(observed))
-    world = goals.world
-    stages = {pod.name: actions.next_stage(goals, pod) for pod in world.pods}
-    config_map = _config_map(goals, [stage for stage in stages.values() if stage])
+def decide(observed: ObservedState) -> Plan:
+    desired = autoscale(advance(Rollout.resume(observed)))
+    rollout = desired.rollout
+    layouts = {pod.name: actions.next_layout(desired, pod) for pod in observed.pods}
+    config_map = _config_map(desired, list(layouts.values()))
     manifest = digest(config_map[MANIFEST_KEY])
+    pods = () if observed.read_only else observed.pods
+    status = build_status(desired, manifest)
+    return Plan(
+        revisions=history.updated(rollout),
+        config_map=config_map,
+        queries=_queries(desired),
+        deployment=_deployment(desired),
+        advancing=rollout.advancing,
+        actions=[action for pod in pods for action in actions.for_pod(desired, pod, layouts[pod.name], manifest)],
+        status=status,
+        events=[*rollout.events, *condition_events(observed.resource.status, status)],
+        meter=rollout.meter,
+        requeue_after=_requeue_after(rollout, status, manifest),
+    )
 
-    todo: list[Action] = []
-    for pod in () if world.frozen else world.pods:
-        assign = actions.for_agent(goals, pod, stages[pod.name], manifest)
-        todo += [assign] if assign else []
-        moving = assign is not None and assign.assignment.serial != pod.assignment.serial
-        if not moving and (call := actions.for_server(goals, pod, stages[pod.name])):
-            todo.append(call)
 
-    status = report(goals, manifest)
-    serving = world.attempt is None or any(pod.ready for pod in world.pods)
-    extra = world.replicas - world.spec.replicas + actions.extra_pods(world)
-    pods = Pods(goals.template, serving, extra) if goals.template else None
-    return Plan(world, status, config_map, _queries(goals), pods, todo, _again(world, status, manifest))
-
-
-def _config_map(goals: Goals, in_use: list[Stage]) -> dict[str, str]:
-    world = goals.world
-    candidate = world.candidate if goals.candidate else None
-    stages = [goals.start, goals.good, goals.candidate, goals.trial.stage if goals.trial else None, *in_use]
-    revisions = [world.good, candidate, *goals.kept]
-    manifest, texts = catalogue(filter(None, stages), filter(None, revisions))
-    if world.good and goals.start:
-        manifest = manifest.replace(start={world.good.template.id: goals.start.layout.id})
-    if candidate and goals.candidate:
-        manifest = manifest.replace(prefetch={candidate.template.id: goals.candidate.layout.id})
-    if world.attempt and world.phase is Phase.RESOLVING and world.spec.uris():
-        manifest = manifest.replace(listing_request=listing_request_of(world.spec, world.attempt.id))
+def _config_map(desired: DesiredState, next_layouts: list[RenderedLayout | None]) -> dict[str, str]:
+    rollout, trial = desired.rollout, desired.trial.rendered if desired.trial else None
+    candidate = rollout.candidate if desired.candidate else None
+    layouts = [desired.startup, desired.last_good, desired.candidate, trial, *next_layouts]
+    revisions = [rollout.last_good, candidate, *desired.kept_revisions]
+    manifest, texts = build_manifest(filter(None, layouts), filter(None, revisions))
+    if rollout.last_good and desired.startup:
+        manifest = manifest.replace(start={rollout.last_good.template.id: desired.startup.layout.id})
+    if candidate and desired.candidate:
+        manifest = manifest.replace(prefetch={candidate.template.id: desired.candidate.layout.id})
+    if rollout.attempt and rollout.phase is Phase.RESOLVING and rollout.spec.uris():
+        manifest = manifest.replace(listing_request=listing_request_of(rollout.spec, rollout.attempt.id))
     return config_map_data(manifest, texts)
 
 
-def _queries(goals: Goals) -> dict[str, str]:
-    """Those of the spec, which a candidate shares, and of every other revision in the manifest."""
-    revisions = filter(None, [goals.world.good, goals.world.candidate, *goals.kept])
+def _queries(desired: DesiredState) -> dict[str, str]:
+    """The URL queries of the spec, and of every revision in the manifest."""
+    revisions = filter(None, [desired.rollout.last_good, desired.rollout.candidate, *desired.kept_revisions])
     earlier = {key: query for revision in revisions for key, query in revision.queries.items()}
-    return earlier | queries_of(goals.world.spec.models.values())
+    return earlier | queries_of(desired.observed.spec.models.values())
 
 
-def _usual_wait(world: World, status: Status) -> float:
+def _deployment(desired: DesiredState) -> DeploymentParams | None:
+    rollout = desired.rollout
+    serving = rollout.attempt is None or any(pod.ready for pod in desired.observed.pods)
+    extra = rollout.replicas - rollout.spec.replicas + actions.surge(rollout)
+    return DeploymentParams(desired.template, serving, extra) if desired.template else None
+
+
+def _poll_interval(rollout: Rollout, status: Status) -> float:
+    pods = rollout.observed.all_pods
     if not status.is_true("Reconciling"):
-        return AT_REST if world.all_pods or world.spec.replicas else WITHOUT_PODS
-    if any(pod.trouble is None or pod.page for pod in world.all_pods):
-        return UNDER_WAY
-    # No pod can run, and a watch tells when one can. Only a deadline is left to look out for.
-    return min(max(idle_for(world) / 5, UNDER_WAY), AT_REST) if world.attempt else AT_REST
+        return POLL_IDLE if pods or rollout.spec.replicas else POLL_WITHOUT_PODS
+    if any(pod.failure is None or pod.agent for pod in pods):
+        return POLL_ACTIVE
+    # No pod can run, and a watch reports when one can. Only a deadline is left to wait for.
+    return min(max(seconds_without_progress(rollout) / 5, POLL_ACTIVE), POLL_IDLE) if rollout.attempt else POLL_IDLE
 
 
-def _again(world: World, status: Status, manifest: str) -> float:
-    """The end of a call, and an agent's prompt answer, bring the next pass sooner."""
-    waits = [_usual_wait(world, status)]
-    if world.spec.autoscaling and world.pods and world.good and not world.frozen:
-        waits.append(max(world.meter.at + INTERVAL - world.now, INTERVAL / 10))
-    waits += [keeping.until - world.now for keeping in world.state.keeping]
-    for pod in () if world.frozen else world.pods:
-        if pod.page and (not pod.heard or pod.page.manifest != manifest):
-            waits.append(max(UNDER_WAY, (world.now - pod.assignment.at) / 5))
-        if pod.trouble is None and not pod.live:
-            waits.append(UNDER_WAY / 2)
-        if pod.work.hung or (pod.live and pod.to_load() and world.good):
-            waits.append(UNDER_WAY * 5)
+def _requeue_after(rollout: Rollout, status: Status, manifest: str) -> float:
+    """The end of a call, and an agent's prompt acknowledgement, bring the next reconcile sooner."""
+    observed, now = rollout.observed, rollout.observed.now
+    if observed.write_error(Blocks.EVERYTHING):
+        return POLL_BLOCKED
+    waits = [_poll_interval(rollout, status), *(kept.until - now for kept in status.rollout.keeping)]
+    if observed.spec.autoscaling and observed.pods and rollout.last_good and not observed.read_only:
+        waits.append(max(rollout.meter.at + INTERVAL - now, INTERVAL / 10))
+    for pod in () if observed.read_only else observed.pods:
+        if pod.agent and (not pod.acknowledged or pod.agent.manifest != manifest):
+            waits.append(max(POLL_ACTIVE, (now - pod.assignment.at) / 5))
+        if pod.failure is None and not pod.responsive:
+            waits.append(POLL_ACTIVE / 2)
+        if pod.calls.hung or (pod.responsive and pod.to_load() and rollout.last_good):
+            waits.append(POLL_ACTIVE * 5)
     return max(0, min(waits))

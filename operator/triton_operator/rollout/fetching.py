@@ -1,4 +1,4 @@
-"""What the agents are asked to list, and what they say about their files."""
+"""What the agents are asked to list, and what they report about their files."""
 
 from collections.abc import Iterable
 
@@ -21,28 +21,28 @@ def listing_request_of(spec: Spec, attempt: str) -> ListingRequest:
 
 
 def progress_of(pods: Iterable[Pod]) -> str | None:
-    """Of the pod that has the most left to do."""
-    busy = [(pod.name, pod.page.progress) for pod in pods if pod.page and pod.page.progress]
+    """A message about the pod that has the most left to fetch."""
+    busy = [(pod.name, pod.agent.progress) for pod in pods if pod.agent and pod.agent.progress]
     if not busy:
         return None
     name, progress = max(busy, key=lambda each: each[1].total - each[1].done)
     amount = readable_size(progress.done)
     if progress.total:
         amount += f" of {readable_size(progress.total)} ({progress.done * 100 // progress.total}%)"
-    others = f" {len(busy)} pods are at it." if len(busy) > 1 else ""
+    others = f" {len(busy)} pods are working on it." if len(busy) > 1 else ""
     return f"pod {name} is {progress.activity}: {amount}.{others}"
 
 
 def drift_of(pods: Iterable[Pod]) -> str | None:
-    """Pods that serve other bytes than their revision pinned."""
+    """A message about the pods whose files are not those that their revision pinned."""
     drifted = {
         (pod.name, folder.real_name)
         for pod in pods
         for folder in pod.disk.folders
-        if pod.page and set(pod.page.drifted).intersection(folder.artifacts.values())
+        if pod.agent and set(pod.agent.drifted).intersection(folder.artifacts.values())
     }
     if not drifted:
         return None
     on, models = (", ".join(sorted(set(names))) for names in zip(*drifted, strict=True))
-    mend = "Give the new files a new version or path in the spec; or put the old ones back, and delete those pods"
-    return f"The source of {models} has changed since its revision was made, and {on} may serve the change. {mend}."
+    fix = "Give the new files a new version or path in the spec, or put the old ones back and delete those pods"
+    return f"The source of {models} changed after it was rolled out, and {on} may serve the new files. {fix}."

@@ -1,59 +1,47 @@
-"""Which revisions are kept, and what is noted about each."""
+"""Which ControllerRevisions are kept, in what order, and with what outcome."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from triton_operator.api import names
 from triton_operator.api.status import Status
-from triton_operator.revisions.revision import Revision
-from triton_operator.rollout.world import World
+from triton_operator.revisions.revision import Revision, StoredRevision
+from triton_operator.rollout.state import Rollout
 
 LIMIT = 10
-LONGEST_CAUSE = 1000
+MAX_CAUSE_LENGTH = 1000
 
 
-@dataclass(frozen=True)
-class Entry:
-    revision: Revision
-    number: int
-    notes: Mapping[str, str]
-
-
-def updated(world: World, stored: Mapping[str, Entry]) -> dict[str, Entry]:
-    """A revision that is rolled out again moves to the top, as a Deployment's does."""
-    entries = {}
-    top = max((entry.number for entry in stored.values()), default=0)
-    for key, revision in world.revisions.items():
+def updated(rollout: Rollout) -> dict[str, StoredRevision]:
+    """A revision that is rolled out again gets the highest number, as a Deployment's does."""
+    stored, history = rollout.observed.revisions, {}
+    highest = max((each.number for each in stored.values()), default=0)
+    for key, revision in rollout.revisions.items():
         old = stored.get(key)
-        notes = _notes(world, revision, old.notes if old else {})
-        again = old is not None and _outcome(notes) == "Progressing" != _outcome(old.notes)
-        if old is None or (old.number < top and (again or old.revision != revision)):
-            top += 1
-            entries[key] = Entry(revision, top, notes)
+        annotations = _annotations(rollout, revision, old.annotations if old else {})
+        again = old and annotations.get(names.OUTCOME) == "Progressing" != old.annotations.get(names.OUTCOME)
+        if old is None or (old.number < highest and (again or old.revision != revision)):
+            highest += 1
+            history[key] = StoredRevision(revision, highest, annotations)
         else:
-            entries[key] = Entry(revision, old.number, notes)
+            history[key] = StoredRevision(revision, old.number, annotations)
 
-    needed = in_use(world.resource.status)
-    ranked = sorted(entries, key=lambda key: (key in needed, entries[key].number), reverse=True)
-    return {key: entries[key] for key in ranked[: max(LIMIT, len(needed))]}
+    needed = in_use(rollout.status)
+    ranked = sorted(history, key=lambda key: (key in needed, history[key].number), reverse=True)
+    return {key: history[key] for key in ranked[: max(LIMIT, len(needed))]}
 
 
 def in_use(status: Status) -> set[str]:
     state = status.rollout
     candidates = [state.attempt.revision] if state.attempt else []
-    return {status.current_revision, *candidates, *(keeping.revision for keeping in state.keeping)}
+    return {status.current_revision, *candidates, *(kept.revision for kept in state.keeping)}
 
 
-def _outcome(notes: Mapping[str, str]) -> str:
-    return notes.get(names.OUTCOME, "")
-
-
-def _notes(world: World, revision: Revision, old: Mapping[str, str]) -> Mapping[str, str]:
-    if world.attempt and revision is world.candidate:
-        if failure := world.attempt.failure:
-            return {names.OUTCOME: "Failed", names.CAUSE: failure.message[:LONGEST_CAUSE]}
-        if world.advancing:
+def _annotations(rollout: Rollout, revision: Revision, old: Mapping[str, str]) -> Mapping[str, str]:
+    if rollout.attempt and revision is rollout.candidate:
+        if failure := rollout.attempt.failure:
+            return {names.OUTCOME: "Failed", names.CAUSE: failure.message[:MAX_CAUSE_LENGTH]}
+        if rollout.advancing:
             return {names.OUTCOME: "Progressing"}
-    if revision is world.good:
+    if revision is rollout.last_good:
         return {names.OUTCOME: "Succeeded"}
-    return {names.OUTCOME: "Superseded"} if _outcome(old) in ("", "Progressing") else old
+    return {names.OUTCOME: "Superseded"} if old.get(names.OUTCOME, "") in ("", "Progressing") else old

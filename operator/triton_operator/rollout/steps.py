@@ -1,78 +1,92 @@
-"""What stands between a step whose pods all serve the candidate, and the next step."""
+"""When a canary step has passed. All of the step's pods already serve the candidate.
+
+The fields of a step are in `api.rollout.Step`. Each way for a step to wait or fail is a clause of `verdict`.
+"""
 
 from dataclasses import dataclass
 
 from triton_operator.api.base import seconds
+from triton_operator.api.resource import Spec
 from triton_operator.api.rollout import Step
 from triton_operator.api.status import Attempt, Failure
 from triton_operator.rollout import analysis
-from triton_operator.rollout.goals import Goals
+from triton_operator.rollout.analysis import TooFewRequests
+from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.world import World
+from triton_operator.rollout.state import Rollout
 
 CHECK_INTERVAL = 2.0
 
 
 @dataclass(frozen=True)
 class Wait:
+    """Why a step has not passed yet, as the conditions report it."""
+
     reason: str
     message: str
-    for_user: bool = False
+    needs_user: bool = False  # sets the Paused condition
     promotable: bool = True
 
 
-def verdict(goals: Goals, attempt: Attempt, step: Step, since: float) -> Failure | Wait | None:
-    world = goals.world
-    held = world.now >= since + seconds(step.hold)
-    judged = _analyse(goals, attempt, step, held=held)
-    if failure := next((each for each in judged if isinstance(each, Failure)), None):
+def verdict(desired: DesiredState, attempt: Attempt, step: Step, since: float) -> Failure | Wait | None:
+    """None if the step, which has been held `since` then, has passed."""
+    observed = desired.observed
+    hold_is_over = observed.now >= since + seconds(step.hold)
+    results = _analyse(desired, attempt, step, hold_is_over=hold_is_over)
+    if failure := next((each for each in results if isinstance(each, Failure)), None):
         return failure
-    if has_checks(world) and any(pod.checked is None or pod.checked.at < since for pod in goals.picked):
+    if _check_count(observed.spec) and not all(_was_checked(pod, since) for pod in desired.selected):
         return Wait("Checking", "running the checks", promotable=False)
-    if not held:
+    if not hold_is_over:
         return Wait("Holding", f"holding for {step.hold}")
-    mend = f"`tritonctl rollout promote {world.resource.metadata.name}`"
-    if too_few := next((each for each in judged if isinstance(each, analysis.TooFew)), None):
-        return Wait("TooFewRequests", f"{too_few.message}. Send more, or go on with {mend}", for_user=True)
-    return Wait("AwaitingPromotion", f"paused. Go on with {mend}", for_user=True) if step.pause else None
+    promote = f"`tritonctl rollout promote {observed.resource.metadata.name}`"
+    if too_few := next((each for each in results if isinstance(each, TooFewRequests)), None):
+        return Wait("TooFewRequests", f"{too_few.message}. Send more, or skip it with {promote}", needs_user=True)
+    return Wait("AwaitingPromotion", f"paused. To continue, run {promote}", needs_user=True) if step.pause else None
 
 
-def has_checks(world: World) -> bool:
-    return any(model.checks for model in world.spec.models.values())
+def _check_count(spec: Spec) -> int:
+    return sum(len(model.checks) for model in spec.models.values())
 
 
-def checks_are_due(goals: Goals, pod: Pod) -> bool:
-    world = goals.world
-    since = world.attempt.holding_since if world.attempt else None
-    if since is None or goals.step is None or not has_checks(world) or not goals.is_picked(pod):
+def _was_checked(pod: Pod, since: float) -> bool:
+    return pod.check_result is not None and pod.check_result.at >= since
+
+
+def checks_are_due(desired: DesiredState, pod: Pod) -> bool:
+    observed, attempt, last = desired.observed, desired.rollout.attempt, pod.check_result
+    since = attempt.holding_since if attempt else None
+    if since is None or desired.step is None or not _check_count(observed.spec) or not desired.is_selected(pod):
         return False
-    if pod.checked is None or pod.checked.at < since:
+    if last is None or last.at < since:
         return True
-    return pod.checked.at + CHECK_INTERVAL <= world.now < since + seconds(goals.step.hold)
+    return last.at + CHECK_INTERVAL <= observed.now < since + seconds(desired.step.hold)
 
 
-def analysed_models(world: World) -> list[str]:
-    good, candidate = world.good, world.candidate
-    if not (world.spec.rollout.analysis and world.in_place and good and candidate):
+def analysed_models(rollout: Rollout) -> list[str]:
+    last_good, candidate = rollout.last_good, rollout.candidate
+    if not (rollout.spec.rollout.analysis and rollout.in_place and last_good and candidate):
         return []
-    before = {model.name: (model.config, model.artifacts) for model in good.models}
+    before = {model.name: (model.config, model.artifacts) for model in last_good.models}
     return [model.name for model in candidate.models if before.get(model.name) != (model.config, model.artifacts)]
 
 
-def _analyse(goals: Goals, attempt: Attempt, step: Step, *, held: bool) -> list[Failure | analysis.TooFew | None]:
-    world = goals.world
-    limits, models = world.spec.rollout.analysis, analysed_models(world)
-    if limits is None or world.good is None:
+def _analyse(
+    desired: DesiredState, attempt: Attempt, step: Step, *, hold_is_over: bool
+) -> list[Failure | TooFewRequests | None]:
+    observed, last_good = desired.observed, desired.rollout.last_good
+    limits, models = observed.spec.rollout.analysis, analysed_models(desired.rollout)
+    if limits is None or last_good is None:
         return []
-    ours = analysis.counters(goals.picked, models)
-    theirs = analysis.counters([pod for pod in world.pods_of(world.good) if not goals.is_picked(pod)], models)
-    # The checks are no traffic: leave out as many requests as they can have made.
-    rounds = 1 + int(seconds(step.hold) / CHECK_INTERVAL)
-    checks = rounds * len(goals.picked) * sum(len(model.checks) for model in world.spec.models.values())
+    canaries = analysis.counters(desired.selected, models)
+    others = analysis.counters([pod for pod in observed.pods_of(last_good) if not desired.is_selected(pod)], models)
+    # The checks are not traffic, so leave out as many requests as they can have made.
+    checks = (1 + int(seconds(step.hold) / CHECK_INTERVAL)) * len(desired.selected) * _check_count(observed.spec)
 
-    def judge(model: str, is_new: bool) -> Failure | analysis.TooFew | None:
-        candidate = analysis.sample(model, ours, attempt.baseline)
-        references = [analysis.sample(model, theirs, attempt.baseline), analysis.sample(model, attempt.before)]
-        return analysis.judge(model, limits, candidate, [] if is_new else references, checks=checks, held=held)
+    def evaluate(model: str) -> Failure | TooFewRequests | None:
+        candidate = analysis.sample(model, canaries, attempt.baseline)
+        references = [analysis.sample(model, others, attempt.baseline), analysis.sample(model, attempt.before)]
+        references = references if last_good.model(model) else []
+        return analysis.evaluate(model, limits, candidate, references, checks=checks, hold_is_over=hold_is_over)
 
-    return [judge(model, world.good.model(model) is None) for model in models]
+    return list(map(evaluate, models))

@@ -14,7 +14,7 @@ from triton_operator.workloads.template import PORTS, PodTemplate
 
 
 @dataclass(frozen=True)
-class Pods:
+class DeploymentParams:
     """What a rollout asks of the Deployment."""
 
     template: PodTemplate
@@ -40,7 +40,7 @@ def _selector(resource: InferenceModel) -> dict[str, str]:
     return {names.NAME: resource.metadata.name}
 
 
-def deployment(resource: InferenceModel, pods: Pods, key: str | None) -> Json:
+def deployment(resource: InferenceModel, pods: DeploymentParams, key: str | None) -> Json:
     rollout = resource.spec.rollout
     stamps = {
         "labels": {names.OWNER: resource.metadata.uid or None},

@@ -70,7 +70,7 @@ class PodTemplate(Record):
     flags: list[str]  # those that the models' configs need
     body: Json
 
-    def reaches(self, spec: Spec) -> bool:
+    def can_read(self, spec: Spec) -> bool:
         """Whether its pods can read the spec's sources."""
         return set(map(str, mounts_of(spec))) <= set(self.mounts)
 

@@ -1,7 +1,7 @@
 """Compare the cache with the API server's own list.
 
 When a watch breaks, kopf lists again but reports no deletion for what vanished meanwhile. It has no signal for
-"everything has been delivered", and none for a watch that has stopped delivering. The census supplies all three.
+"everything has been delivered", and none for a watch that has stopped delivering. The resync supplies all three.
 """
 
 import asyncio
@@ -21,18 +21,20 @@ PAUSE = 0.5
 DEAD_AFTER = 1.5  # periods; a watch that has merely lost its connection is opened again within one
 
 
-class Awaited(NamedTuple):
+class _Pending(NamedTuple):
     """A listed state of an object, which its watch has yet to deliver."""
 
     version: int
     since: float
 
 
-class Census:
+class Resync:
+    """Lists the watched objects periodically, to evict deleted ones from the cache and to notice dead watches."""
+
     def __init__(self, client: KubeClient, cache: Cache, namespaces: Sequence[str], period: float) -> None:
         self._client, self._cache, self._period = client, cache, period
         self._namespaces: Sequence[str | None] = namespaces or [None]
-        self._awaited: dict[tuple[Kind, Key], Awaited] = {}
+        self._pending: dict[tuple[Kind, Key], _Pending] = {}
         self.complete = asyncio.Event()
         self.relisted = asyncio.Event()
         self.dead_watches: list[str] = []
@@ -42,16 +44,16 @@ class Census:
         while True:
             self.relisted.clear()
             try:
-                await self._count()
+                await self._compare()
             except ApiError as error:
                 # A restart would not help, and no watch is to blame for this time.
                 log.warning("Cannot list what is watched: %s", error)
-                self._awaited, self.dead_watches = {}, []
+                self._pending, self.dead_watches = {}, []
                 await asyncio.sleep(self._period / 20)
                 continue
-            # Only the first count is waited for, or new objects could put the start off for ever.
-            first = set(self._awaited) if first is None else first
-            if first := await self._still_absent(first & self._awaited.keys()):
+            # Only the first list is waited for, or new objects could put the start off for ever.
+            first = set(self._pending) if first is None else first
+            if first := await self._still_absent(first & self._pending.keys()):
                 continue
             self.complete.set()
             with suppress(TimeoutError):
@@ -66,18 +68,18 @@ class Census:
             before, objects = len(objects), {each for each in objects if not self._cache.version(*each)}
         return objects
 
-    async def _count(self) -> None:
+    async def _compare(self) -> None:
         """Evict what no longer exists, and note what has yet to arrive."""
-        began, awaited = time.monotonic(), {}
+        began, pending = time.monotonic(), {}
         for kind in WATCHED:
             for key, version in (await self._list(kind)).items():
-                cached, earlier = self._cache.version(kind, key), self._awaited.get((kind, key))
+                cached, earlier = self._cache.version(kind, key), self._pending.get((kind, key))
                 if cached < version:
                     overdue = earlier if earlier and cached < earlier.version else None
-                    awaited[kind, key] = overdue or Awaited(version, time.monotonic())
-        self._awaited = awaited
+                    pending[kind, key] = overdue or _Pending(version, time.monotonic())
+        self._pending = pending
         limit = began - DEAD_AFTER * self._period
-        self.dead_watches = sorted({kind.plural for (kind, _), each in awaited.items() if each.since < limit})
+        self.dead_watches = sorted({kind.plural for (kind, _), each in pending.items() if each.since < limit})
         if self.dead_watches:
             log.error("Changes no longer arrive for %s", ", ".join(self.dead_watches))
 

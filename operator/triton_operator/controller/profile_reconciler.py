@@ -1,4 +1,4 @@
-"""One pass over one InferenceProfile: make its Job once, follow it, and keep what it found."""
+"""The reconcile of an InferenceProfile: create its Job once, follow it, and store its results."""
 
 import asyncio
 from contextlib import suppress
@@ -9,12 +9,12 @@ from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.api.profile import InferenceProfile, ProfileStatus
 from triton_operator.api.resource import InferenceModel
-from triton_operator.controller.archive import Archive, NewerFormatError
-from triton_operator.controller.children import Children, TakenError
 from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.owned import NameTakenError, OwnedObjects
 from triton_operator.controller.reporter import Reporter
+from triton_operator.controller.revision_store import NewerFormatError, RevisionStore
 from triton_operator.kube import kinds
-from triton_operator.kube.cache import Key, key_of, owner_of
+from triton_operator.kube.cache import Key, Owner, key_of
 from triton_operator.kube.client import ApiError
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.job_input import RESULTS_LINE, STEP_LINE, last_line
@@ -26,32 +26,33 @@ from triton_operator.rollout import pod_status
 from triton_operator.workloads import profile_job
 
 LOG_LINES = 100  # the kubelet counts every 16 KiB of the results' line as one
-POLL = 3.0  # neither the log nor the InferenceModel wakes a profile
+POLL = 3.0  # neither the log nor the InferenceModel triggers a profile's reconcile
 
 
 class ProfileReconciler:
-    def __init__(self, context: ControllerContext, body: Json) -> None:
-        self.uid, self._owner, self._context = body["metadata"]["uid"], owner_of(kinds.INFERENCE_PROFILE, body), context
-        self._children = Children(context.client, context.cache, self._owner, self.uid)
-        self._name = names.profile_job(body["metadata"]["name"])
+    """Reconciles one InferenceProfile."""
+
+    def __init__(self, context: ControllerContext, owner: Owner, uid: str) -> None:
+        self.uid, self._owner, self._context = uid, owner, context
+        self._owned, self._name = OwnedObjects(context, owner, uid), names.profile_job(owner.key.name)
         self._step, self._step_read = "Starting.", -POLL
         self.reporter = Reporter(context, kinds.INFERENCE_PROFILE)
 
     async def close(self) -> None:
-        """It holds nothing open."""
+        """A profile has no connections to close."""
 
     async def reconcile(self, body: Json) -> float | None:
         self._profile = profile = InferenceProfile.model_validate(body, extra="ignore")
         if profile.status.has_ended:
             return None
         try:
-            job = await self._children.find(kinds.JOB, self._name)
+            job = await self._owned.get(kinds.JOB, self._name)
             status = await (self._follow(job) if job else self._start())
-        except TakenError as error:
-            if error.passing:
+        except NameTakenError as error:
+            if error.is_temporary:
                 raise
             status = self._status("Stalled", "NameTaken", str(error))
-        await self.reporter.tell(body, await self.reporter.save(body, status))
+        await self.reporter.report_status(body, status)
         return None if status.has_ended else POLL
 
     def _status(self, state: ProfileState, reason: str, message: str) -> ProfileStatus:
@@ -61,32 +62,31 @@ class ProfileReconciler:
         profile = self._profile
         if profile.status.job:
             return self._status("Stalled", "JobDeleted", f"Job {self._name} was deleted. Create the profile again.")
-        subject = self._subject()
-        if isinstance(subject, str):
-            return self._status("Reconciling", "WaitingForModel", subject)
+        last_good = self._last_good()
+        if isinstance(last_good, str):
+            return self._status("Reconciling", "WaitingForModel", last_good)
         try:
-            objects = launch(profile, subject[0].spec, subject[1], self._context.agent_image)
-            await self._children.ensure(kinds.CONFIG_MAP, objects.config_map)
-            await self._children.ensure(kinds.JOB, objects.job)
+            objects = launch(profile, last_good[0].spec, last_good[1], self._context.agent_image)
+            await self._owned.apply(kinds.CONFIG_MAP, objects.config_map)
+            await self._owned.apply(kinds.JOB, objects.job)
         except ProfileError as error:
             return self._status("Stalled", "InvalidConfig", str(error))
         except ApiError as error:
-            if not error.is_refusal:
+            if not error.is_permanent:
                 raise
-            return self._status("Stalled", pod_status.REJECTED, f"the API server refused the Job: {error}")
+            return self._status("Stalled", pod_status.REJECTED, f"the API server rejected the Job: {error}")
         return await self._follow(objects.job)
 
-    def _subject(self) -> tuple[InferenceModel, Revision] | str:
-        """The last good revision, or what is waited for. A change that is on its way may be the one to measure."""
-        key = Key(self._owner.namespace, self._profile.spec.model_ref.name)
+    def _last_good(self) -> tuple[InferenceModel, Revision] | str:
+        """The revision to measure, or why it must be waited for. A rollout under way may be the one that is meant."""
+        key = Key(self._owner.key.namespace, self._profile.spec.model_ref.name)
         body = self._context.cache.get(kinds.INFERENCE_MODEL, key)
         if body is None:
             return f"There is no {names.KIND} {key.name} in this namespace. Create it."
         try:
             resource = InferenceModel.model_validate(body)
-            revisions = Archive(Children(self._context.client, self._context.cache, key, resource.metadata.uid)).read(
-                resource
-            )
+            owned = OwnedObjects(self._context, Owner(kinds.INFERENCE_MODEL, key), resource.metadata.uid)
+            revisions = RevisionStore(owned).read(resource.status)
         except (ValidationError, NewerFormatError):
             return f"{key.name} cannot be read. See its status."
         if resource.status.observed_generation != resource.metadata.generation or resource.status.is_true(
@@ -94,38 +94,36 @@ class ProfileReconciler:
         ):
             return f"{key.name} is rolling out."
         if resource.status.current_revision not in revisions:
-            return f"{key.name} has never served its models. See its status; it needs a replica for that."
-        return resource, revisions[resource.status.current_revision]
+            return f"{key.name} has no last good revision yet. It needs at least one replica; see its status."
+        return resource, revisions[resource.status.current_revision].revision
 
     async def _follow(self, job: Json) -> ProfileStatus:
-        pods = self._context.cache.family(kinds.POD, self._owner)
+        pods = self._context.cache.owned_by(kinds.POD, self._owner)
         pods = [pod for pod in pods if pod["metadata"]["labels"].get(names.OWNER) == self.uid]
         pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
         ended = {each["type"]: each for each in job.get("status", {}).get("conditions", []) if each["status"] == "True"}
         if "Complete" in ended or (pod and _exit_code(pod) == 0):
             status = await self._collect(pod)
         elif failed := ended.get("Failed"):
-            mend = "Raise spec.timeout" if failed["reason"] == "DeadlineExceeded" else "See the Job's Events"
-            message = (
-                f"{failed['message']}. {mend}, and create the profile again. Last seen: {self._profile.status.message}"
-            )
+            fix = "Raise spec.timeout" if failed["reason"] == "DeadlineExceeded" else "See the Job's Events"
+            last = f"Its last status was: {self._profile.status.message}"
+            message = f"{failed['message']}. {fix}, and create the profile again. {last}"
             status = self._status("Stalled", failed["reason"], message)
         elif pod is None:
-            status = self._status(
-                "Reconciling", "Pending", f"Job {self._name} has no pod. If it stays so, see its Events."
-            )
-        elif trouble := pod_status.trouble_of(pod):
-            status = self._status("Reconciling", trouble.failure.reason, _for_a_profile(trouble.failure.message))
+            message = f"Job {self._name} has no pod. If this lasts, run `kubectl describe job {self._name}`."
+            status = self._status("Reconciling", "Pending", message)
+        elif failure := pod_status.failure_of(pod):
+            status = self._status("Reconciling", failure.reason, _for_a_profile(failure.message))
         else:
             status = self._status("Reconciling", "Profiling", await self._latest_step(pod))
         return status.replace(job=self._name, revision=job["metadata"]["annotations"].get(names.REVISION))
 
     async def _log(self, pod: Json) -> str:
-        async with self._context.aside():
-            return await self._context.client.tail(*key_of(pod), names.PROFILER, LOG_LINES)
+        async with self._context.slot_released():
+            return await self._context.client.log(*key_of(pod), names.PROFILER, LOG_LINES)
 
     async def _latest_step(self, pod: Json) -> str:
-        """Not on every pass, since each write of the status brings another."""
+        """The log is not read in every reconcile, since each write of the status causes another reconcile."""
         if asyncio.get_running_loop().time() - self._step_read >= POLL * 0.9:
             self._step_read = asyncio.get_running_loop().time()
             with suppress(ApiError):  # its container has not started
@@ -133,7 +131,7 @@ class ProfileReconciler:
         return self._step
 
     async def _collect(self, pod: Json | None) -> ProfileStatus:
-        stored = await self._children.find(kinds.CONFIG_MAP, self._name)
+        stored = await self._owned.get(kinds.CONFIG_MAP, self._name)
         packed = (stored or {}).get("data", {}).get(profile_job.RESULTS_KEY)
         try:
             packed = packed or (pod and last_line(await self._log(pod), RESULTS_LINE))
@@ -144,7 +142,7 @@ class ProfileReconciler:
             cause = "The Job has ended, but its pod's log is gone or does not end with results"
             return self._status("Stalled", "ResultsLost", f"{cause}. Create the profile again.")
         kept = profile_job.config_map(self._profile, {profile_job.RESULTS_KEY: packed or ""})
-        await self._children.ensure(kinds.CONFIG_MAP, kept)
+        await self._owned.apply(kinds.CONFIG_MAP, kept)
         return finished(self._profile, results, self._context.clock()).replace(results=self._name)
 
 
@@ -154,5 +152,5 @@ def _exit_code(pod: Json) -> int | None:
 
 
 def _for_a_profile(message: str) -> str:
-    """A profile replaces no pod, so that part of the mend is not for it."""
-    return message.replace(pod_status.WITHOUT_A_SPARE, ", or scale the InferenceModel down for the time")
+    """A profile replaces no pod, so that part of the fix is not for it."""
+    return message.replace(pod_status.WITHOUT_A_SPARE, ", or scale the InferenceModel down meanwhile")

@@ -15,10 +15,11 @@ from http import HTTPStatus
 from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
-from triton_operator.controller.children import TakenError
-from triton_operator.kube.cache import Cache, Key
+from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.owned import NameTakenError
+from triton_operator.kube.cache import Cache, Key, Owner
 from triton_operator.kube.client import ApiError, KubeClient
-from triton_operator.kube.kinds import SECRET
+from triton_operator.kube.kinds import CONFIG_MAP, SECRET
 from triton_operator.protocol.manifest import secret_digest
 from triton_operator.rollout.pod_status import CANNOT_START
 from triton_operator.rollout.pods import Pod
@@ -28,56 +29,62 @@ REWRITE_AFTER = 30.0  # a kubelet may show the old Secret for a minute
 
 
 class Seeds:
+    """Each namespace's seed Secret, from which the control keys of its resources are derived."""
+
     def __init__(self, client: KubeClient, cache: Cache) -> None:
         self._client, self._cache = client, cache
         self._known: dict[str, str] = {}
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def key_of(self, owner: Key, uid: str) -> str:
-        async with self._locks[owner.namespace]:
+    async def key_of(self, owner: Owner, uid: str) -> str:
+        async with self._locks[owner.key.namespace]:
             seed = await self._seed(owner)
         return hmac.digest(seed.encode(), uid.encode(), "sha256").hex()[:48]
 
-    async def _seed(self, owner: Key) -> str:
-        """A deleted one comes back as it was. Only a lost or changed seed replaces pods."""
-        namespace = owner.namespace
+    async def _seed(self, owner: Owner) -> str:
+        """A deleted seed is restored from memory. Only a lost or changed seed replaces pods."""
+        namespace = owner.key.namespace
         live = self._cache.get(SECRET, Key(namespace, names.SEED))
         live = live or await self._client.get(SECRET, namespace, names.SEED)
         if live is None:
             wanted = objects.seed(namespace, self._known.get(namespace) or secrets.token_hex(32))
             self._cache.put(SECRET, live := await self._client.create(SECRET, wanted), notify=False)
         if live["type"] != names.SECRET_TYPE or not (seed := objects.key_in(live)):
-            raise TakenError(SECRET, live, owner, "Delete it")
+            raise NameTakenError(SECRET, live, owner, "Delete it")
         self._known[namespace] = seed
         return seed
 
 
 class ControlSecret:
-    """One resource's. The ConfigMap records what was last written, and the pods tell if that is not what they get."""
+    """The Secret with one resource's control key, which the operator can write but not read.
 
-    def __init__(self, client: KubeClient, owner: Key) -> None:
-        self._client, self._owner, self._name = client, owner, names.control_secret(owner.name)
-        self._taken: TakenError | None = None
+    An annotation on the ConfigMap records what was last written, and the agents report what their pods receive.
+    """
+
+    def __init__(self, context: ControllerContext, owner: Owner) -> None:
+        self._client, self._cache, self._owner = context.client, context.cache, owner
+        self._name = names.control_secret(owner.key.name)
+        self._taken: NameTakenError | None = None
         self._written_at = -REWRITE_AFTER
-        self.holds = ""  # a digest
+        self.digest = ""  # of what the Secret should contain by now
 
-    async def ensure(
-        self,
-        resource: InferenceModel,
-        key: str,
-        queries: Mapping[str, str],
-        config_map: Json | None,
-        pods: Iterable[Pod],
-    ) -> None:
-        wanted = secret_digest(key, queries)
+    async def apply(self, resource: InferenceModel, key: str, queries: Mapping[str, str], pods: Iterable[Pod]) -> None:
+        wanted, now = secret_digest(key, queries), asyncio.get_running_loop().time()
+        config_map = self._cache.get(
+            CONFIG_MAP, Key(resource.metadata.namespace, names.config_map(resource.metadata.name))
+        )
         recorded = (config_map or {}).get("metadata", {}).get("annotations", {}).get(names.SECRET_ID)
-        rested = asyncio.get_running_loop().time() > self._written_at + REWRITE_AFTER
-        if self._taken and not rested:
+        may_repeat = now > self._written_at + REWRITE_AFTER
+        if self._taken and not may_repeat:
             raise self._taken.with_traceback(None)
-        if self._taken or recorded != wanted or (rested and any(_doubts(pod, self._name, wanted) for pod in pods)):
-            self._written_at, self._taken = asyncio.get_running_loop().time(), None
+        if (
+            self._taken
+            or recorded != wanted
+            or (may_repeat and any(_lacks_secret(pod, self._name, wanted) for pod in pods))
+        ):
+            self._written_at, self._taken = now, None
             await self._write(objects.secret(resource, key, queries))
-        self.holds = wanted
+        self.digest = wanted
 
     async def _write(self, body: Json) -> None:
         try:
@@ -88,18 +95,18 @@ class ControlSecret:
             await self._overwrite(body)
 
     async def _overwrite(self, body: Json) -> None:
-        """A Secret's type cannot change, so the API server refuses this for any that is not of ours."""
+        """A Secret's type cannot change, so the API server refuses this for a Secret that is not of our type."""
         try:
             await self._client.replace(SECRET, body)
         except ApiError as error:
-            # Some clusters also refuse a change of owner, as from a deleted namesake, whose Secret is about to go.
+            # Some clusters also refuse a change of owner, as from a deleted resource whose Secret still exists.
             if error.status == HTTPStatus.UNPROCESSABLE_ENTITY or "ownerRef" in str(error):
-                self._taken = TakenError(SECRET, {"metadata": {"name": self._name}}, self._owner)
+                self._taken = NameTakenError(SECRET, {"metadata": {"name": self._name}}, self._owner)
                 raise self._taken from None
             raise
 
 
-def _doubts(pod: Pod, name: str, wanted: str) -> bool:
-    if pod.trouble and pod.trouble.failure.reason == CANNOT_START and name in pod.trouble.failure.message:
+def _lacks_secret(pod: Pod, name: str, wanted: str) -> bool:
+    if pod.failure and pod.failure.reason == CANNOT_START and name in pod.failure.message:
         return True
-    return pod.page is not None and pod.page.secret not in (None, wanted)
+    return pod.agent is not None and pod.agent.secret not in (None, wanted)

@@ -4,7 +4,7 @@ from tests.cluster.models import check, model
 from tests.revisions.building import resource
 from triton_operator.api.models import Check
 from triton_operator.revisions.checks import OutputTensor, wrong_answer
-from triton_operator.revisions.limits import spec_findings
+from triton_operator.revisions.validation import spec_findings
 
 
 def with_input(**fields):

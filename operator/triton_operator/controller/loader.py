@@ -1,0 +1,233 @@
+"""Loads, trials and checks on one pod. They run in the background, since a load can take minutes.
+
+This is the only place that changes a pod's `LoadState`. A reconcile reads it as part of the observed state.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from triton_operator.api.base import seconds
+from triton_operator.api.status import Failure
+from triton_operator.controller import metrics
+from triton_operator.controller.pod_client import PodClient
+from triton_operator.protocol.agent_status import AgentStatus
+from triton_operator.protocol.manifest import Assignment, ModelFolder
+from triton_operator.protocol.server_state import difference
+from triton_operator.revisions.checks import wrong_answer
+from triton_operator.revisions.trial import TrialTarget
+from triton_operator.rollout.actions import LoadModels, RunChecks
+from triton_operator.rollout.pods import CallResult, LoadState
+from triton_operator.triton import tensors
+from triton_operator.triton.client import DeadlineError, ResponseError, TritonError, UnreachableError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+CHECK_TIMEOUT = 60.0
+DELAY_WHEN_UNREACHABLE = 1.0
+DELAY_AFTER_A_BUG = 5.0
+MAX_CAUSE_LENGTH = 1500
+
+_PREAMBLE = re.compile(r"^(load failed for model '[^']*': |failed to load '[^']*', )")
+_IMPORT_FRAME = re.compile(r"<frozen importlib\S*>\(\d+\): \S+")
+_LOGGED_ERROR = re.compile(r"^(?:E\d{4} \S+|\S+Z E) +\d+ \S+\] (.*)$", re.MULTILINE)
+
+
+class _CallFailedError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        self.failure = Failure(reason=reason, message=message)
+
+
+class ModelLoader:
+    """Runs the calls that change or test one pod's models, and records how they ended."""
+
+    def __init__(self, pod: PodClient, clock: Callable[[], float], on_done: Callable[[], None]) -> None:
+        self._pod, self._triton, self._clock, self._on_done = pod, pod.triton, clock, on_done
+        self._boot, self._tasks = "", set[asyncio.Task[None]]()
+        self.state = LoadState()
+
+    async def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def follow_restart(self, agent: AgentStatus, assignment: Assignment, *, during_rollout: bool) -> None:
+        """Start afresh with each run of Triton. A load that an earlier leader may have begun has to be repeated."""
+        if agent.boot == self._boot:
+            return
+        await self.cancel()
+        self._boot, loaded = agent.boot, {folder.name: folder.id for folder in agent.layout.folders}
+        if not assignment.layout or assignment.boot != agent.boot:
+            self.state = LoadState(loaded=loaded)
+        elif agent.serial != assignment.serial:
+            self.state = LoadState()  # loads wait for the agent, so none has begun, and the disk is about to change
+        elif during_rollout:
+            self.state = LoadState(load_may_be_running=True)
+        else:
+            self.state = LoadState(load_may_be_running=None, loaded=loaded)
+
+    def start_load(self, action: LoadModels, limit: str) -> None:
+        self._start(self._load_all(action, limit), "loading")
+
+    def start_checks(self, action: RunChecks) -> None:
+        self._start(self._check_all(action), "checking")
+
+    def _update(self, **changes: Any) -> None:
+        self.state = replace(self.state, **changes)
+
+    def _start(self, call: Coroutine[Any, Any, None], flag: str) -> None:
+        async def run() -> None:
+            now = asyncio.get_running_loop().time
+            began = now()
+            try:
+                await call
+            except Exception:
+                log.exception("A call to pod %s failed unexpectedly", self._pod.name)
+                await asyncio.sleep(max(0, began + DELAY_AFTER_A_BUG - now()))
+            finally:
+                self._update(**{flag: False})
+                self._on_done()
+
+        self._update(**{flag: True})
+        self._tasks.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _load_all(self, action: LoadModels, limit: str) -> None:
+        failure = None
+        try:
+            for folder in action.folders:
+                with metrics.timing_a_load():
+                    await self._load(folder, limit)
+            for target in action.targets:
+                await self._try(target, limit)
+            for model in action.unload:
+                await self._unload(model, limit)
+        except _CallFailedError as error:
+            failure = error.failure
+        except UnreachableError as error:
+            # Either Triton has died, which the next reconcile sees, or the call goes on without us.
+            log.info("Lost the connection to pod %s during a load: %s", self._pod.name, error)
+            self._update(load_may_be_running=True)
+            await asyncio.sleep(DELAY_WHEN_UNREACHABLE)
+            return
+        self._update(load_may_be_running=False)
+        if not action.is_repeat or self.state.hung:
+            self._update(last_load=CallResult(action.pod.assignment.serial, self._clock(), failure))
+
+    async def _check_all(self, action: RunChecks) -> None:
+        failure, began = None, self._clock()
+        try:
+            for target in action.targets:
+                for version in target.versions[-1:] if target.checks else ():
+                    await self._check(target, version, await self._triton.config(target.loaded_as, version))
+        except _CallFailedError as error:
+            failure = error.failure
+        except TritonError:
+            await asyncio.sleep(DELAY_WHEN_UNREACHABLE)
+            return
+        self._update(last_check=CallResult(action.pod.assignment.serial, began, failure))
+
+    async def _load(self, folder: ModelFolder, limit: str) -> None:
+        began, name, pod = self._clock(), folder.real_name, self._pod.name
+        self._forget(folder.name)
+        try:
+            await self._triton.load(folder.name, seconds(limit))
+        except DeadlineError:
+            raise await self._timed_out(f"{name} did not load", limit) from None
+        except ResponseError as error:
+            # For a config that it rejects, Triton gives the cause only in its log.
+            in_log = "failed to poll" in str(error)
+            logged = await self._pod.triton_log(int(max(self._clock() - began, 0)) + 2) if in_log else ""
+            cause = cause_of(folder.name, str(error), logged).replace(folder.name, name)
+            raise _CallFailedError("LoadFailed", f"{name} failed to load on pod {pod}: {cause}") from None
+        server = await _read(self._triton.state())
+        if wrong := difference(folder, server.models.get(folder.name, {})):
+            raise _CallFailedError("LoadFailed", f"Triton on pod {pod} reported that it loaded {name}, but {wrong}.")
+        self._update(loaded={**self.state.loaded, folder.name: folder.id})
+
+    async def _unload(self, model: str, limit: str) -> None:
+        self._forget(model)
+        try:
+            await self._triton.unload(model, seconds(limit))
+        except DeadlineError:
+            raise await self._timed_out(f"{model} did not unload", limit) from None
+        except ResponseError as error:
+            raise _CallFailedError(
+                "UnloadFailed", f"{model} failed to unload on pod {self._pod.name}: {error}"
+            ) from None
+
+    def _forget(self, model: str) -> None:
+        self._update(loaded={name: key for name, key in self.state.loaded.items() if name != model})
+
+    async def _mark_hung(self) -> None:
+        """If the agent does not answer either, it is the network that is at fault, and not Triton."""
+        if await self._pod.agent_status() is None:
+            raise UnreachableError("nothing on the pod answers")
+        self._update(hung=True)
+
+    async def _timed_out(self, what: str, limit: str) -> _CallFailedError:
+        await self._mark_hung()
+        fix = "Triton cannot cancel that, so the pod is replaced. Fix the model, or raise rollout.loadTimeout"
+        return _CallFailedError("LoadTimedOut", f"{what} on pod {self._pod.name} within {limit}. {fix}.")
+
+    async def _try(self, target: TrialTarget, limit: str) -> None:
+        for version in target.versions:
+            config = await _read(self._triton.config(target.loaded_as, version))
+            for sample in target.config.model_warmup:
+                if sample.batch_size:
+                    await self._warm_up(target, version, config, sample, limit)
+            if version == target.versions[-1]:
+                await self._check(target, version, config)
+
+    async def _warm_up(self, target: TrialTarget, version: int, config: Any, sample: Any, limit: str) -> None:
+        what = f'{target.name}: model_warmup "{sample.name}"'
+        wanted = {each.input_data_file for each in sample.inputs.values()} - {""}
+        files = {name: await self._pod.warmup_file(target.loaded_as, name) for name in wanted}
+        try:
+            request = tensors.for_warmup(target.loaded_as, version, config, sample, files)
+        except tensors.SampleError as error:
+            raise _CallFailedError("WarmupFailed", f"{what} cannot run: {error}.") from None
+        if request is None:
+            log.warning("%s is too large to send as a request, so only Triton itself runs it", what)
+        else:
+            await self._infer(target, request, "WarmupFailed", what, seconds(limit))
+
+    async def _check(self, target: TrialTarget, version: int, config: Any) -> None:
+        """Checks go to the highest version, as requests that name none do."""
+        for check in target.checks:
+            what = f'{target.name}: check "{check.name}"'
+            request = tensors.for_check(target.loaded_as, version, config, check)
+            responses = await self._infer(target, request, "CheckFailed", what, CHECK_TIMEOUT)
+            if wrong := wrong_answer(check, tensors.answer_of(responses)):
+                raise _CallFailedError("CheckFailed", f"{what} failed on pod {self._pod.name}: {wrong}.")
+
+    async def _infer(self, target: TrialTarget, request: Any, reason: str, what: str, limit: float) -> list[Any]:
+        try:
+            return await self._triton.infer(request, limit)
+        except DeadlineError:
+            await self._mark_hung()  # an instance that is stuck in a request can never be unloaded
+            raise _CallFailedError(reason, f"{what} got no answer on pod {self._pod.name} within {limit:g}s.") from None
+        except ResponseError as error:
+            cause = cause_of(target.loaded_as, str(error), "").replace(target.loaded_as, target.name)
+            raise _CallFailedError(reason, f"{what} failed on pod {self._pod.name}: {cause}") from None
+
+
+async def _read(call: Awaitable[T]) -> T:
+    """A read that fails says nothing about the candidate."""
+    try:
+        return await call
+    except (DeadlineError, ResponseError) as error:
+        raise UnreachableError(str(error)) from error
+
+
+def cause_of(model: str, error: str, log: str) -> str:
+    """Triton's error about a model, or its last logged one, cut down to the cause."""
+    logged = [line.strip('"') for line in _LOGGED_ERROR.findall(log) if model in line]
+    cause = logged[-1].replace('\\"', '"').replace("\\n", " ") if logged else _PREAMBLE.sub("", error)
+    cause = " ".join(_IMPORT_FRAME.sub("", cause).split()).rstrip(";. ")
+    return f"{cause[:MAX_CAUSE_LENGTH]}{'..' if len(cause) > MAX_CAUSE_LENGTH else ''}."

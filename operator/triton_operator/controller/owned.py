@@ -1,0 +1,128 @@
+"""Keeps a resource's objects as they should be, writes nothing when they are, and never takes over another's."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from triton_operator.api import names
+from triton_operator.api.base import Json, digest
+from triton_operator.controller.context import ControllerContext
+from triton_operator.kube.cache import Key, Owner, key_of
+from triton_operator.kube.kinds import DEPLOYMENT, SERVICE, Kind
+from triton_operator.workloads.merge import merge
+
+
+class NameTakenError(Exception):
+    """An object with the name that is needed belongs to somebody else."""
+
+    def __init__(self, kind: Kind, body: Json, owner: Owner, fix: str = "") -> None:
+        fix = fix or f"Delete it, or give the {owner.kind.name} another name"
+        super().__init__(
+            f"{kind.name} {body['metadata']['name']} already exists and does not belong to this {owner.kind.name},"
+            f" so the operator leaves it alone. {fix}."
+        )
+        references = [(each["kind"], each["name"]) for each in body["metadata"].get("ownerReferences", [])]
+        # It belongs to a deleted resource of the same name, and the garbage collector is about to delete it.
+        self.is_temporary = (owner.kind.name, owner.key.name) in references
+
+
+class _Applied(NamedTuple):
+    sent: str  # a digest of the object that was applied
+    stored: str  # a digest of the content that the API server made of it
+
+
+class OwnedObjects:
+    """The Kubernetes objects that one resource owns."""
+
+    def __init__(self, context: ControllerContext, owner: Owner, uid: str) -> None:
+        self._client, self._cache, self._owner, self._uid = context.client, context.cache, owner, uid
+        self._applied: dict[tuple[Kind, str], _Applied] = {}
+        self._repairs: list[str] = []
+
+    def take_repairs(self) -> list[str]:
+        """A message for each object that was restored since the last call."""
+        repairs, self._repairs = self._repairs, []
+        return repairs
+
+    def _is_ours(self, body: Json) -> bool:
+        return any(owner["uid"] == self._uid for owner in body["metadata"].get("ownerReferences", []))
+
+    def all(self, kind: Kind) -> list[Json]:
+        return list(filter(self._is_ours, self._cache.owned_by(kind, self._owner)))
+
+    async def get(self, kind: Kind, name: str) -> Json | None:
+        """The cache has only labelled objects, so after a miss the API server is asked whether the name is taken."""
+        key = Key(self._owner.key.namespace, name)
+        live = self._cache.get(kind, key) or await self._client.get(kind, *key)
+        if live is not None and not self._is_ours(live):
+            raise NameTakenError(kind, live, self._owner)
+        return live
+
+    async def apply(self, kind: Kind, wanted: Json) -> None:
+        name, sent = key_of(wanted).name, digest(wanted)
+        wanted = merge(wanted, {"metadata": {"annotations": {names.APPLIED: sent}}})
+        live, last = await self.get(kind, name), self._applied.get((kind, name))
+        if live and _is_current(live, wanted, last):
+            self._applied[kind, name] = _Applied(sent, _content_digest(live))
+            return
+        if live:
+            wanted = merge(wanted, {"metadata": {"uid": live["metadata"]["uid"]}})
+            if _was_edited(live, last) and (fields := _exclusive_fields(kind, wanted)):
+                await self._client.overwrite(kind, live, fields)
+        applied = await self._client.apply(kind, wanted)
+        self._cache.put(kind, applied, notify=False)
+        self._applied[kind, name] = _Applied(sent, _content_digest(applied))
+        if last and last.sent == sent and (live is None or _content_digest(live) != _content_digest(applied)):
+            self._repairs.append(f"{kind.name} {name} was {'edited' if live else 'deleted'}, and has been restored.")
+
+    async def apply_service(self, wanted: Json) -> None:
+        """A Service cannot become headless or stop being so. It is deleted first, if a dry run accepts the new one."""
+        live = await self.get(SERVICE, key_of(wanted).name)
+        if live and (live["spec"].get("clusterIP") == "None") != (wanted["spec"].get("clusterIP") == "None"):
+            unnamed = merge(wanted, {"metadata": {"name": None, "generateName": "x"}})
+            await self._client.create(SERVICE, unnamed, dry_run=True)
+            await self.delete(SERVICE, live)
+        await self.apply(SERVICE, wanted)
+
+    async def delete(self, kind: Kind, body: Json) -> None:
+        self._applied.pop((kind, key_of(body).name), None)
+        if terminating := await self._client.delete(kind, body):
+            self._cache.put(kind, terminating, notify=False)
+        else:
+            self._cache.drop(kind, body, notify=False)
+
+
+def covers(live: Any, wanted: Any) -> bool:
+    """Whether `live` has all that is `wanted`. The API server adds defaults, and leaves out empty values."""
+    if isinstance(wanted, Mapping):
+        if not isinstance(live := live or {}, Mapping):
+            return False
+        # One more label in a selector selects other pods.
+        return all(live.get(k) == v if k == "selector" else covers(live.get(k), v) for k, v in wanted.items())
+    if isinstance(wanted, list):
+        live = live or []
+        return isinstance(live, list) and len(live) == len(wanted) and all(map(covers, live, wanted))
+    return live in (wanted, str(wanted)) or (live is None and not wanted)  # a quantity of 1 comes back as "1"
+
+
+def _is_current(live: Json, wanted: Json, last: _Applied | None) -> bool:
+    """The API server adds defaults and rewrites quantities, so its last response is what `live` is compared with."""
+    if not all(covers(live["metadata"].get(kind), wanted["metadata"][kind]) for kind in ("labels", "annotations")):
+        return False
+    if last is None:
+        return all(covers(live.get(field), wanted.get(field)) for field in ("spec", "data"))
+    return not _was_edited(live, last)
+
+
+def _was_edited(live: Json, last: _Applied | None) -> bool:
+    return last is None or last.stored != _content_digest(live)
+
+
+def _exclusive_fields(kind: Kind, wanted: Json) -> dict[str, object]:
+    """In these fields, a server-side apply would keep what others have added, or conflict with it."""
+    if kind is DEPLOYMENT:
+        return {"/spec/template/spec": wanted["spec"]["template"]["spec"]}
+    return {"/spec/ports": wanted["spec"]["ports"]} if kind is SERVICE else {}
+
+
+def _content_digest(body: Json) -> str:
+    return digest([body.get("spec"), body.get("data")])

@@ -1,0 +1,85 @@
+"""Requests to one pod: its agent over HTTP, and Triton over gRPC and its metrics endpoint."""
+
+import asyncio
+import logging
+from dataclasses import replace
+from typing import TypeVar
+from urllib.parse import quote
+
+from triton_operator.api import names
+from triton_operator.api.base import Record
+from triton_operator.controller.context import ControllerContext
+from triton_operator.kube.cache import Key
+from triton_operator.kube.client import ApiError
+from triton_operator.protocol.agent_status import LISTING_PATH, STATUS_PATH, WARMUP_PATH, AgentStatus, ListingResult
+from triton_operator.protocol.server_state import ServerState
+from triton_operator.triton.backlog import waiting_requests
+from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Record)
+
+STATUS_TIMEOUT = 5.0
+METRICS_TIMEOUT = 2.0
+FILE_TIMEOUT = 60.0
+LOG_LINES = 500
+
+
+class PodClient:
+    """The controller's connections to one pod. A read returns None if the pod does not answer."""
+
+    def __init__(self, context: ControllerContext, pod: Key, address: str, control_key: str) -> None:
+        self._context, self._pod, self._host = context, pod, f"[{address}]" if ":" in address else address
+        self._skip_metrics_until = 0.0
+        self.name = pod.name
+        self.triton = TritonClient(
+            f"{self._host}:{names.GRPC_PORT}", control_key, context.fence, pings=True, dial=context.dial
+        )
+
+    async def _get(self, path: str, seconds: float, port: int = names.AGENT_PORT) -> bytes:
+        return await self._context.http_get(f"http://{self._host}:{port}{path}", seconds)
+
+    async def _get_record(self, kind: type[R], path: str, seconds: float) -> R | None:
+        try:
+            return kind.model_validate_json(await self._get(path, seconds))
+        except (UnreachableError, ValueError):
+            return None
+
+    async def agent_status(self) -> AgentStatus | None:
+        return await self._get_record(AgentStatus, STATUS_PATH, STATUS_TIMEOUT)
+
+    async def listing_result(self) -> ListingResult | None:
+        return await self._get_record(ListingResult, LISTING_PATH, FILE_TIMEOUT)
+
+    async def warmup_file(self, model: str, name: str) -> bytes:
+        return await self._get(f"{WARMUP_PATH}/{model}/{quote(name)}", FILE_TIMEOUT)
+
+    async def server_state(self, *, with_queues: bool) -> ServerState | None:
+        try:
+            state = await self.triton.state()
+        except TritonError as error:
+            log.debug("Triton on pod %s does not answer: %s", self.name, error)
+            return None
+        return replace(state, waiting=await self._waiting_requests()) if with_queues else state
+
+    async def _waiting_requests(self) -> dict[str, int]:
+        """Empty where the metrics are turned off or blocked. Finding that out must not slow every reconcile."""
+        now = asyncio.get_running_loop().time
+        if now() < self._skip_metrics_until:
+            return {}
+        try:
+            metrics = await self._get("/metrics", METRICS_TIMEOUT, names.METRICS_PORT)
+            return waiting_requests(metrics.decode(errors="replace"))
+        except (UnreachableError, ValueError) as error:
+            log.debug("Cannot read the metrics of pod %s: %r", self.name, error)
+            self._skip_metrics_until = now() + 10 * METRICS_TIMEOUT
+            return {}
+
+    async def triton_log(self, seconds: int) -> str:
+        await asyncio.sleep(0.2)  # for the container runtime to write what Triton has just printed
+        try:
+            return await self._context.client.log(*self._pod, names.TRITON, LOG_LINES, seconds)
+        except ApiError as error:
+            log.warning("Cannot read the log of pod %s: %s", self.name, error)
+            return ""

@@ -1,0 +1,187 @@
+"""Observes all of a resource's pods, and carries out the actions that were decided for them."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from triton_operator.api import names
+from triton_operator.api.base import Json, digest, epoch
+from triton_operator.api.resource import InferenceModel, Spec
+from triton_operator.api.status import Failure, Phase
+from triton_operator.controller import settings
+from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.loader import ModelLoader
+from triton_operator.controller.pod_client import PodClient
+from triton_operator.kube.cache import Owner, key_of
+from triton_operator.kube.client import ApiError
+from triton_operator.kube.kinds import POD
+from triton_operator.protocol.manifest import Assignment
+from triton_operator.rollout import pod_status
+from triton_operator.rollout.actions import Action, AssignLayout, LoadModels, ReplacePod, RunChecks
+from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.state import Event
+from triton_operator.triton.client import ResponseError, TritonError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+ACKNOWLEDGEMENT_POLLS = [0.015] * 20 + [0.05] * 30  # an agent mostly answers in a tenth of a second, or else in one
+
+
+@dataclass
+class _Connection:
+    target: tuple[str, ...]  # the pod's uid and address, and the control key
+    client: PodClient
+    loader: ModelLoader
+    settings: str = ""  # a digest of the log and trace settings that were applied, and of that run of Triton
+    polling: asyncio.Task[None] | None = None
+
+    async def close(self) -> None:
+        if self.polling:
+            self.polling.cancel()
+        await self.loader.cancel()
+        await self.client.triton.close()
+
+
+class PodControl:
+    """One resource's pods, with a connection to each."""
+
+    def __init__(self, context: ControllerContext, owner: Owner, requeue: Callable[[], None]) -> None:
+        self._context, self._owner, self._requeue = context, owner, requeue
+        self._bodies: dict[str, Json] = {}
+        self._connections: dict[str, _Connection] = {}
+
+    async def close(self) -> None:
+        await asyncio.gather(*(connection.close() for connection in self._connections.values()))
+        self._connections = {}
+
+    async def observe(self, resource: InferenceModel, control_key: str) -> tuple[list[Pod], dict[str, Failure]]:
+        """Returns the pods that have not ended, and the evictions by the attempt that had selected the pod."""
+        labelled = self._context.cache.owned_by(POD, self._owner)
+        ours = [body for body in labelled if body["metadata"]["labels"].get(names.OWNER) == resource.metadata.uid]
+        ended = ("Succeeded", "Failed")
+        self._bodies = {b["metadata"]["name"]: b for b in ours if b.get("status", {}).get("phase") not in ended}
+        evictions = {_assignment(body).attempt: why for body in ours if (why := pod_status.eviction_of(body))}
+        await self._connect(control_key)
+        return await self._gather(self._observe_pod(body, resource) for body in self._bodies.values()), evictions
+
+    async def _gather(self, calls: Iterable[Awaitable[T]]) -> list[T]:
+        if not (begun := list(calls)):
+            return []
+        async with self._context.slot_released():
+            return await asyncio.gather(*begun)
+
+    async def _connect(self, control_key: str) -> None:
+        wanted = {
+            name: (body["metadata"]["uid"], address, control_key)
+            for name, body in self._bodies.items()
+            if (address := body.get("status", {}).get("podIP")) and "deletionTimestamp" not in body["metadata"]
+        }
+        for name in [name for name, each in self._connections.items() if wanted.get(name) != each.target]:
+            await self._connections.pop(name).close()
+        for name, target in wanted.items():
+            if name not in self._connections:
+                client = PodClient(self._context, key_of(self._bodies[name]), target[1], control_key)
+                loader = ModelLoader(client, self._context.clock, self._requeue)
+                self._connections[name] = _Connection(target, client, loader)
+
+    async def _observe_pod(self, body: Json, resource: InferenceModel) -> Pod:
+        metadata, attempt = body["metadata"], resource.status.rollout.attempt
+        deleted, grace = metadata.get("deletionTimestamp"), metadata.get("deletionGracePeriodSeconds", 0)
+        pod = Pod(
+            name=metadata["name"],
+            template=metadata["labels"].get(names.TEMPLATE, ""),
+            ready=pod_status.is_ready(body),
+            terminating_since=epoch(deleted) - grace if deleted else None,
+            agent_started_at=pod_status.agent_started_at(body),
+            failure=pod_status.failure_of(body),
+            last_exit=pod_status.last_exit_of(body),
+            assignment=_assignment(body),
+        )
+        if (connection := self._connections.get(pod.name)) is None:
+            return pod
+        client, loader = connection.client, connection.loader
+        if (agent := await client.agent_status()) is None:
+            return replace(pod, calls=loader.state)
+        during_rollout = attempt is not None and attempt.phase is not Phase.FAILED
+        await loader.follow_restart(agent, pod.assignment, during_rollout=during_rollout)
+        calls = loader.state  # read before the server's state, so that a load which it calls finished shows there
+        server = await client.server_state(with_queues=resource.spec.autoscaling is not None) if agent.boot else None
+        listing_result = await client.listing_result() if agent.listed_request else None
+        return replace(pod, agent=agent, calls=calls, server=server, listing_result=listing_result)
+
+    def start_calls(self, actions: Iterable[Action], spec: Spec) -> None:
+        """Start the actions that call Triton. Each asks for a reconcile when it ends."""
+        for action in actions:
+            if isinstance(action, LoadModels):
+                self._connections[action.pod.name].loader.start_load(action, spec.rollout.load_timeout)
+            elif isinstance(action, RunChecks):
+                self._connections[action.pod.name].loader.start_checks(action)
+
+    async def apply(self, actions: Iterable[Action]) -> list[Event]:
+        """Carry out the actions that write to the API server. One that fails is decided again next time."""
+        writes = (self._write(action) for action in actions if isinstance(action, AssignLayout | ReplacePod))
+        results = await asyncio.gather(*writes, return_exceptions=True)
+        for result in results:
+            if isinstance(result, ApiError):
+                log.log(logging.DEBUG if result.is_outdated else logging.WARNING, "Cannot change a pod: %s", result)
+            elif isinstance(result, BaseException):
+                raise result
+        return [result for result in results if isinstance(result, Event)]
+
+    async def _write(self, action: AssignLayout | ReplacePod) -> Event | None:
+        client, cache, name = self._context.client, self._context.cache, action.pod.name
+        if isinstance(action, ReplacePod):
+            if terminating := await client.delete(POD, self._bodies[name]):
+                cache.put(POD, terminating)
+            message = f"Deleted pod {name}, because its Triton is stuck in a call that cannot be cancelled."
+            return Event("PodReplaced", message, warning=True)
+        metadata = {field: self._bodies[name]["metadata"][field] for field in ("namespace", "name", "uid")}
+        metadata["annotations"] = {names.ASSIGNMENT: json.dumps(action.assignment.dump())}
+        cache.put(POD, await client.patch(POD, {"metadata": metadata}), notify=False)
+        connection = self._connections[name]
+        if connection.polling:
+            connection.polling.cancel()
+        connection.polling = asyncio.create_task(self._await_acknowledgement(connection.client, action.assignment))
+        return None
+
+    async def _await_acknowledgement(self, client: PodClient, assignment: Assignment) -> None:
+        """Reconcile as soon as the agent has carried out the assignment. Polling it costs far less than reconciling."""
+        for delay in ACKNOWLEDGEMENT_POLLS:
+            await asyncio.sleep(delay)
+            if (agent := await client.agent_status()) is None:
+                return
+            if (agent.serial, agent.manifest, agent.is_listing) == (assignment.serial, assignment.manifest, False):
+                self._requeue()
+                return
+
+    async def apply_settings(self, pods: Iterable[Pod], spec: Spec) -> list[Event]:
+        """Give the log and trace settings to each run of Triton that does not have them yet."""
+        wanted = settings.wanted(spec.server)
+        digests = {pod.name: digest([wanted, pod.agent.boot]) for pod in pods if pod.agent and pod.responsive}
+        behind = {name: each for name, each in digests.items() if self._connections[name].settings != each}
+        events = await self._gather(self._apply_settings(name, spec, each) for name, each in behind.items())
+        return [event for event in events if event]
+
+    async def _apply_settings(self, pod: str, spec: Spec, settings_digest: str) -> Event | None:
+        connection, event = self._connections[pod], None
+        try:
+            await settings.apply(connection.client.triton, spec.server)
+        except ResponseError as error:
+            message = f"Triton on pod {pod} rejected server.logging or server.tracing: {error}"
+            event = Event("SettingsRefused", message, warning=True)
+        except TritonError:
+            return None
+        connection.settings = settings_digest
+        return event
+
+
+def _assignment(pod: Json) -> Assignment:
+    try:
+        return Assignment.model_validate_json(pod["metadata"].get("annotations", {}).get(names.ASSIGNMENT, "{}"))
+    except ValueError:
+        return Assignment()

@@ -1,0 +1,83 @@
+"""Reads and writes a resource's revisions, which are stored as ControllerRevisions."""
+
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from triton_operator.api import names
+from triton_operator.api.resource import InferenceModel
+from triton_operator.api.status import Status
+from triton_operator.controller.owned import OwnedObjects
+from triton_operator.kube.kinds import CONTROLLER_REVISION
+from triton_operator.revisions.revision import FORMAT, Revision, StoredRevision
+from triton_operator.rollout import history
+from triton_operator.workloads import objects
+
+
+class NewerFormatError(Exception):
+    """A ControllerRevision has a format that this operator does not know."""
+
+
+class _Compressed(NamedTuple):
+    data: bytes
+    number: int
+    annotations: Mapping[str, str]
+
+    @staticmethod
+    def of(stored: StoredRevision) -> "_Compressed":
+        data = zlib.compress(stored.revision.model_dump_json().encode(), 1)
+        return _Compressed(data, stored.number, stored.annotations)
+
+    def expand(self) -> StoredRevision:
+        return StoredRevision(Revision.model_validate_json(zlib.decompress(self.data)), self.number, self.annotations)
+
+
+class RevisionStore:
+    """One resource's ControllerRevisions. It remembers those in use, so that a deleted one can be written again."""
+
+    def __init__(self, owned: OwnedObjects) -> None:
+        self._owned = owned
+        self._parsed: dict[str, Revision] = {}  # by uid, since a ControllerRevision's data cannot change
+        self._in_cluster: Mapping[str, StoredRevision] = {}
+        self._remembered: Mapping[str, StoredRevision | _Compressed] = {}
+
+    def read(self, status: Status) -> dict[str, StoredRevision]:
+        parsed, found = {}, {}
+        for body in self._owned.all(CONTROLLER_REVISION):
+            metadata = body["metadata"]
+            if body["data"].get("format") != FORMAT:
+                raise NewerFormatError(f"ControllerRevision {metadata['name']} is from a newer operator")
+            revision = self._parsed.get(metadata["uid"]) or Revision.model_validate(body["data"])
+            ours = {k: v for k, v in metadata.get("annotations", {}).items() if k in (names.OUTCOME, names.CAUSE)}
+            parsed[metadata["uid"]], found[revision.id] = revision, StoredRevision(revision, body["revision"], ours)
+        deleted = {
+            key: each.expand() if isinstance(each, _Compressed) else each
+            for key, each in self._remembered.items()
+            if key not in found and key in history.in_use(status)
+        }
+        self._parsed, self._in_cluster, self._remembered = parsed, found, deleted | found
+        return deleted | found
+
+    async def write(self, resource: InferenceModel, wanted: Mapping[str, StoredRevision]) -> None:
+        outdated = {
+            key for key, old in self._in_cluster.items() if key not in wanted or wanted[key].revision != old.revision
+        }
+        for body in self._owned.all(CONTROLLER_REVISION) if outdated else ():
+            if body["data"]["id"] in outdated:
+                await self._owned.delete(CONTROLLER_REVISION, body)
+        for key, each in wanted.items():
+            if each != self._in_cluster.get(key):
+                body = objects.controller_revision(resource, each.revision.dump(), each.number, each.annotations)
+                await self._owned.apply(CONTROLLER_REVISION, body)
+        self._remembered = self._in_cluster = wanted
+
+    def release(self, status: Status, *, idle: bool) -> None:
+        """Parsed revisions would be most of the operator's memory. Keep only those in use, compressed while idle."""
+        needed = history.in_use(status)
+        self._parsed = {} if idle else {uid: each for uid, each in self._parsed.items() if each.id in needed}
+        self._in_cluster = {}
+        self._remembered = {
+            key: _Compressed.of(each) if idle and isinstance(each, StoredRevision) else each
+            for key, each in self._remembered.items()
+            if key in needed
+        }

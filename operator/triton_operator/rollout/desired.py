@@ -1,0 +1,160 @@
+"""What the Deployment and each pod should have, given the state of the rollout."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from triton_operator.api.base import pod_count, seconds
+from triton_operator.api.rollout import Step
+from triton_operator.api.status import Phase
+from triton_operator.revisions import trial
+from triton_operator.revisions.layouts import RenderedLayout, layout_of, with_counts
+from triton_operator.revisions.resolve import new_template
+from triton_operator.revisions.revision import Revision
+from triton_operator.rollout.pod_status import REJECTED
+from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.state import Rollout
+from triton_operator.workloads.template import PodTemplate
+
+DEFAULT_STEPS = [Step.model_validate({"pods": 1})]
+
+
+def _with_old_versions(revision: Revision, replaced: list[Revision]) -> RenderedLayout:
+    """A pod cannot fetch old versions with a PVC or a Secret that it no longer mounts."""
+    mounted = set(revision.template.mounts)
+    return layout_of(revision, [old for old in replaced if mounted.issuperset(old.template.mounts)])
+
+
+class DesiredState:
+    """The layouts, the selected pods and the pod template that follow from one state of a rollout."""
+
+    def __init__(self, rollout: Rollout) -> None:
+        self.rollout, self.observed = rollout, rollout.observed
+
+    @cached_property
+    def kept_revisions(self) -> list[Revision]:
+        """The replaced revisions whose versions stay loaded because of keepOldVersion."""
+        revisions = self.rollout.revisions
+        return [revisions[kept.revision] for kept in self.rollout.status.rollout.keeping if kept.revision in revisions]
+
+    @cached_property
+    def startup(self) -> RenderedLayout | None:
+        """What Triton starts on. It lacks the autoscaler's instances, so that a server they killed can come back."""
+        return _with_old_versions(self.rollout.last_good, self.kept_revisions) if self.rollout.last_good else None
+
+    @cached_property
+    def last_good(self) -> RenderedLayout | None:
+        return with_counts(self.startup, self.rollout.instance_counts()) if self.startup else None
+
+    @cached_property
+    def candidate(self) -> RenderedLayout | None:
+        rollout, replaced = self.rollout, self.kept_revisions
+        if not (rollout.advancing and rollout.candidate):
+            return None
+        if rollout.last_good and seconds(rollout.spec.rollout.keep_old_version) > 0:
+            replaced = [*replaced, rollout.last_good]
+        return with_counts(_with_old_versions(rollout.candidate, replaced), rollout.instance_counts())
+
+    @cached_property
+    def trial(self) -> trial.Trial | None:
+        rollout = self.rollout
+        if rollout.phase is not Phase.TRYING or rollout.candidate is None:
+            return None
+        if rollout.in_place and rollout.last_good and self.last_good:
+            return trial.on_serving_pod(rollout.spec, rollout.candidate, rollout.last_good, self.last_good)
+        planned, candidate = trial.on_new_pod(rollout.spec, rollout.candidate), self.candidate
+        if planned and candidate and any(pod.ready and pod.disk.id == candidate.layout.id for pod in self.selected):
+            # An earlier attempt left this pod serving the same revision. It has clients, so it stays ready.
+            return replace(planned, rendered=candidate, unload=[])
+        return planned
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """A change on new pods has no steps, since the Deployment sets its pace."""
+        return (self.rollout.spec.rollout.steps or DEFAULT_STEPS) if self.rollout.in_place else []
+
+    @cached_property
+    def step(self) -> Step | None:
+        """None once the steps are done, and the remaining pods follow."""
+        index = self.rollout.attempt.step if self.rollout.attempt else 0
+        return self.steps[index] if index < len(self.steps) else None
+
+    @cached_property
+    def selected(self) -> list[Pod]:
+        """The pods that should have the candidate by now. A pod that has been given it stays selected."""
+        rollout, assigned = self.rollout, self.rollout.has_assigned
+        if rollout.phase not in (Phase.TRYING, Phase.ROLLING):
+            return []
+        pods = [pod for pod in self.observed.pods_of(rollout.candidate) if pod.started or assigned(pod)]
+        pods.sort(key=lambda pod: (not assigned(pod), not pod.responsive, not pod.ready))
+        if rollout.phase is Phase.TRYING:
+            return pods[:1]
+        if self.step is None:
+            return pods
+        # The autoscaler's pods count once they serve, or a share of the pods could be all of the traffic.
+        total = max(rollout.spec.replicas, min(rollout.replicas, sum(pod.ready for pod in self.observed.pods)))
+        return pods[: max(1, pod_count(self.step.pods, total), sum(map(assigned, pods)))]
+
+    def is_selected(self, pod: Pod) -> bool:
+        return any(pod is each for each in self.selected)
+
+    def layout_for(self, pod: Pod) -> RenderedLayout | None:
+        """None leaves the pod as it is: the Deployment will replace it, or it has yet to be selected."""
+        rollout = self.rollout
+        if self.is_selected(pod):
+            return self.trial.rendered if self.trial else self.candidate
+        if not (rollout.last_good and self.last_good and pod.template == rollout.last_good.template.id):
+            return None
+        counts = rollout.instance_counts(pod.name)
+        return self.last_good if counts == rollout.instance_counts() else with_counts(self.last_good, counts)
+
+    @cached_property
+    def provisional_template(self) -> PodTemplate | None:
+        """The template for pods that list the sources when no running pod can. It is usually the candidate's too."""
+        observed = self.observed
+        if observed.offline_review.errors:
+            return None
+        return new_template(observed.resource, observed.offline_review, observed.agent_image, self.rollout.last_good)
+
+    @cached_property
+    def listing_pod(self) -> Pod | None:
+        """The last pod lists the sources, since the first is annotated next and a kubelet syncs a pod once a second."""
+        rollout = self.rollout
+        if rollout.attempt is None or rollout.phase is not Phase.RESOLVING or not rollout.spec.uris():
+            return None
+        templates = [self.provisional_template.id] if self.provisional_template else []
+        if rollout.last_good and rollout.last_good.template.can_read(rollout.spec):
+            templates.append(rollout.last_good.template.id)
+        pods = [pod for pod in self.observed.pods if pod.agent and pod.template in templates]
+        asked = [pod for pod in pods if pod.assignment.listing_request == rollout.attempt.id]
+        return next(reversed(asked or [pod for pod in pods if pod.ready] or pods), None)
+
+    @cached_property
+    def template(self) -> PodTemplate | None:
+        """The Deployment's pod template. None leaves the Deployment as it is."""
+        rollout, spec, last_good = self.rollout, self.rollout.spec, self.rollout.last_good
+        if rollout.advancing and rollout.candidate:
+            return rollout.candidate.template
+        if last_good is None:
+            failure = rollout.attempt.failure if rollout.attempt else None
+            if failure and failure.reason == REJECTED:
+                return None
+            return rollout.candidate.template if rollout.candidate else self.provisional_template
+        if rollout.phase is Phase.RESOLVING and spec.replicas > 0 and spec.uris():
+            running = any(pod.agent or pod.ready for pod in self.observed.pods_of(last_good))
+            if not (running and last_good.template.can_read(spec)):
+                return self.provisional_template
+        return last_good.template
+
+    @cached_property
+    def new_pods(self) -> list[Pod]:
+        """The pods that were created for the candidate."""
+        template, last_good = self.template, self.rollout.last_good
+        if template is None or (last_good and template.id == last_good.template.id):
+            return []
+        return [pod for pod in self.observed.pods if pod.template == template.id]
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether a step is in its hold or pause, with all of its pods answering."""
+        attempt = self.rollout.attempt
+        return bool(attempt and attempt.holding_since is not None and all(pod.responsive for pod in self.selected))

@@ -1,0 +1,80 @@
+"""The input of a decision: what the controller has read from Kubernetes, the agents and the servers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+from triton_operator.api.resource import InferenceModel, Spec
+from triton_operator.api.status import Failure
+from triton_operator.autoscaling.meter import Meter
+from triton_operator.revisions.review import Review, review
+from triton_operator.revisions.revision import Revision, StoredRevision, revision_id
+from triton_operator.rollout.pods import Pod
+from triton_operator.workloads.template import AgentImage
+
+
+class Blocks(Enum):
+    """What cannot go on because of a write error."""
+
+    EVERYTHING = auto()  # such as a name that is taken
+    ATTEMPT = auto()  # the candidate needs the object, so its rollout fails
+    NOTHING = auto()  # the error is only reported
+
+
+@dataclass(frozen=True)
+class WriteError:
+    """An object that the controller cannot write, for a reason that repeating the write would not change."""
+
+    failure: Failure
+    blocks: Blocks
+
+
+@dataclass(frozen=True)
+class ObservedState:
+    """Everything that one decision may depend on. The decision never changes it."""
+
+    resource: InferenceModel
+    now: float
+    agent_image: AgentImage
+    revisions: Mapping[str, StoredRevision]
+    all_pods: Sequence[Pod]  # terminating ones too
+    leading_since: float = 0.0  # time without an operator does not count against a deadline
+    write_errors: Sequence[WriteError] = ()
+    evictions: Mapping[str, Failure] = field(default_factory=dict)  # by the attempt that had selected the pod
+    replica_failure: Failure | None = None  # the Deployment cannot create pods
+    meter: Meter = field(default_factory=Meter)
+
+    @property
+    def spec(self) -> Spec:
+        return self.resource.spec
+
+    @cached_property
+    def update_revision(self) -> str:
+        """The id of the revision that the spec asks for."""
+        return revision_id(self.spec)
+
+    @cached_property
+    def offline_review(self) -> Review:
+        """What can be checked before an agent has listed the sources."""
+        return review(self.spec, {}, assume_hooks=True)
+
+    @cached_property
+    def pods(self) -> list[Pod]:
+        """The pods that are not terminating."""
+        return sorted((pod for pod in self.all_pods if pod.terminating_since is None), key=lambda pod: pod.name)
+
+    @property
+    def read_only(self) -> bool:
+        """Whether nothing but the status may be written."""
+        return self.spec.suspend or self.write_error(Blocks.EVERYTHING) is not None
+
+    def pods_of(self, revision: Revision | None) -> list[Pod]:
+        """The pods that were made from the revision's pod template."""
+        return [pod for pod in self.pods if revision and pod.template == revision.template.id]
+
+    def write_error(self, blocks: Blocks) -> Failure | None:
+        return next((error.failure for error in self.write_errors if error.blocks is blocks), None)
+
+    def annotation(self, name: str) -> str:
+        return self.resource.metadata.annotations.get(name, "")

@@ -1,0 +1,106 @@
+"""What a decision has settled so far. It starts from the stored status, and ends up in the plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from triton_operator.api.resource import Spec
+from triton_operator.api.status import Attempt, Phase, Status
+from triton_operator.autoscaling.meter import Meter
+from triton_operator.revisions.revision import Revision
+from triton_operator.rollout.observed import ObservedState
+from triton_operator.rollout.pods import Pod
+
+
+@dataclass(frozen=True)
+class Event:
+    """A Kubernetes Event to post about the resource."""
+
+    reason: str
+    message: str
+    warning: bool = False
+    rollout_seconds: float | None = None  # set on the Event that ends an attempt
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A resource's rollout state during one decision. Each transition returns a changed copy."""
+
+    observed: ObservedState
+    status: Status
+    revisions: Mapping[str, Revision]  # the stored ones, and a candidate that has just been resolved
+    meter: Meter
+    events: tuple[Event, ...] = ()
+
+    @classmethod
+    def resume(cls, observed: ObservedState) -> Self:
+        revisions = {key: stored.revision for key, stored in observed.revisions.items()}
+        return cls(observed, observed.resource.status, revisions, observed.meter)
+
+    @property
+    def spec(self) -> Spec:
+        return self.observed.spec
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return self.status.rollout.attempt
+
+    @property
+    def phase(self) -> Phase | None:
+        return self.attempt.phase if self.attempt else None
+
+    @property
+    def advancing(self) -> bool:
+        return self.phase in (Phase.RESOLVING, Phase.TRYING, Phase.ROLLING)
+
+    @property
+    def idle(self) -> bool:
+        return self.phase in (None, Phase.FAILED)
+
+    @property
+    def last_good(self) -> Revision | None:
+        return self.revisions.get(self.status.current_revision)
+
+    @property
+    def candidate(self) -> Revision | None:
+        """None until this attempt has resolved it, even if an earlier attempt has stored the same revision."""
+        return self.revisions.get(self.attempt.revision) if self.attempt and self.attempt.resolved else None
+
+    @property
+    def in_place(self) -> bool:
+        return bool(self.last_good and self.candidate and self.last_good.template.id == self.candidate.template.id)
+
+    @property
+    def method(self) -> str:
+        """How the candidate reaches the pods, for messages."""
+        assert self.candidate is not None
+        return "in place" if self.in_place else f"on new pods, since {self.candidate.why}"
+
+    @property
+    def replicas(self) -> int:
+        """The spec's replicas, with those that the autoscaler has added."""
+        scaling = self.status.autoscaling
+        return self.spec.replicas and max(self.spec.replicas, scaling.replicas if scaling else 0)
+
+    def instance_counts(self, pod: str = "") -> dict[str, int]:
+        """The counts that the autoscaler has raised, by model. One pod gets new instances before the others."""
+        return self.status.autoscaling.counts(pod if self.idle else "") if self.status.autoscaling else {}
+
+    def has_assigned(self, pod: Pod) -> bool:
+        """Whether the present attempt has given the pod a layout."""
+        return self.attempt is not None and pod.assignment.attempt == self.attempt.id
+
+    def with_status(self, **changes: object) -> Self:
+        return replace(self, status=self.status.replace(**changes))
+
+    def with_state(self, **changes: object) -> Self:
+        return self.with_status(rollout=self.status.rollout.replace(**changes))
+
+    def with_attempt(self, **changes: object) -> Self:
+        assert self.attempt is not None
+        return self.with_state(attempt=self.attempt.replace(**changes))
+
+    def with_event(self, reason: str, message: str, *, warning: bool = False, ends_attempt: bool = False) -> Self:
+        since = self.attempt.started_at if self.attempt and ends_attempt else None
+        seconds = None if since is None else max(self.observed.now - since, 0)
+        return replace(self, events=(*self.events, Event(reason, message, warning, seconds)))

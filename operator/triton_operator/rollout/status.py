@@ -1,0 +1,229 @@
+"""Builds the status. All conditions come from one summary, so they cannot contradict each other.
+
+kstatus (Flux, `helm --wait`) takes the first of Reconciling and Stalled that is true, so at most one of them
+is ever present, and Ready is true only without both.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from triton_operator.api import names
+from triton_operator.api.base import seconds
+from triton_operator.api.resource import Metadata
+from triton_operator.api.status import (
+    Attempt,
+    Condition,
+    Endpoints,
+    Failure,
+    ModelStatus,
+    Phase,
+    PrinterColumns,
+    Status,
+    StatusWithConditions,
+)
+from triton_operator.revisions.validation import spec_findings
+from triton_operator.rollout import failures, fetching, steps
+from triton_operator.rollout.desired import DesiredState
+from triton_operator.rollout.observed import Blocks, ObservedState
+from triton_operator.rollout.pod_status import BACKEND_DIED, CLUSTER_FAILURES, SOURCE_OUTAGES
+from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.state import Event, Rollout
+from triton_operator.workloads.template import PORTS
+
+MAX_MESSAGE_LENGTH = 4000
+MAX_COLUMN_LENGTH = 60
+
+ConditionRow = tuple[str, bool, str, str]  # type, status, reason and message
+
+
+class Summary(NamedTuple):
+    """The one state that a resource is in, and why."""
+
+    state: Literal["Ready", "Reconciling", "Paused", "Stalled", "Suspended"]
+    reason: str
+    message: str
+
+
+def build_status(desired: DesiredState, manifest: str) -> Status:
+    rollout, observed = desired.rollout, desired.observed
+    metadata, ready = observed.resource.metadata, [pod for pod in observed.pods if pod.ready]
+    models = _served_models(ready)
+    listed = " ".join(f"{name}:{','.join(map(str, model.versions))}" for name, model in models.items())
+    hosts = {name: f"{metadata.name}.{metadata.namespace}.svc:{port}" for name, port in PORTS.items()}
+    return rollout.status.replace(
+        observed_generation=metadata.generation,
+        conditions=_conditions(observed, _summarize(desired, manifest), len(ready)),
+        replicas=len(observed.pods),
+        ready_replicas=len(ready),
+        updated_replicas=len(_updated_pods(desired)),
+        selector=f"{names.NAME}={metadata.name}",
+        update_revision=observed.update_revision,
+        models=models,
+        endpoints=None if observed.write_error(Blocks.EVERYTHING) else Endpoints(**hosts),
+        summary=PrinterColumns(models=_truncate(listed, MAX_COLUMN_LENGTH), pods=f"{len(ready)}/{rollout.replicas}"),
+    )
+
+
+def condition_events(old: StatusWithConditions, new: StatusWithConditions) -> Iterator[Event]:
+    """An Event for each condition that has become true, and for a Python process that died outside a rollout."""
+    for kind in ("Ready", "Paused", "Stalled", "Suspended", "SourceChanged"):
+        if (condition := new.condition(kind)) and new.is_true(kind) and not old.is_true(kind):
+            yield Event(kind, condition.message, warning=kind in ("Stalled", "SourceChanged"))
+    was, now = old.condition("Ready"), new.condition("Ready")
+    if now and now.reason == BACKEND_DIED and not new.is_true("Stalled") and (was and was.reason) != now.reason:
+        yield Event(now.reason, now.message, warning=True)
+
+
+def unreadable_status(metadata: Metadata, old: Status, failure: Failure, now: float) -> Status:
+    """The status of a resource that this operator cannot read at all."""
+    rows = [("Ready", False, failure.reason, failure.message), ("Stalled", True, failure.reason, failure.message)]
+    if available := old.condition("Available"):
+        rows.append((available.type, old.is_true(available.type), available.reason, available.message))
+    return old.replace(observed_generation=metadata.generation, conditions=_as_conditions(rows, metadata, old, now))
+
+
+def _summarize(desired: DesiredState, manifest: str) -> Summary:
+    observed, attempt = desired.observed, desired.rollout.attempt
+    if error := observed.write_error(Blocks.EVERYTHING) or observed.write_error(Blocks.NOTHING):
+        return Summary("Stalled", error.reason, error.message)
+    # An error in a field that is no part of the revision starts no attempt, and would otherwise go unreported.
+    if attempt is None and (findings := spec_findings(observed.spec)):
+        return Summary("Stalled", "InvalidSpec", findings[0].message)
+    if attempt and attempt.phase is Phase.FAILED and attempt.failure and attempt.revision == observed.update_revision:
+        return Summary("Stalled", attempt.failure.reason, _stalled_message(desired.rollout, attempt.failure))
+    if observed.spec.replicas == 0 and not observed.pods:
+        return Summary("Ready", "ScaledToZero", "There are no pods, because spec.replicas is 0.")
+    summary = _during_attempt(desired, attempt) if attempt else _without_attempt(desired, manifest)
+    if observed.spec.suspend and summary.state != "Ready":
+        return Summary("Suspended", "Suspended", "The pods do not match the spec, and spec.suspend is true.")
+    return summary
+
+
+def _stalled_message(rollout: Rollout, failure: Failure) -> str:
+    """The failure names its own fix. This adds where that leaves the resource, and what starts the next attempt."""
+    last_good, retry = rollout.last_good, f"`tritonctl rollout retry {rollout.observed.resource.metadata.name}`"
+    state = f"The last good revision is {last_good.id}." if last_good else "There is no earlier revision to go back to."
+    if failure.reason in SOURCE_OUTAGES:
+        when = f"after {rollout.spec.rollout.progress_deadline}, or when you run {retry}"
+    elif failure.reason in CLUSTER_FAILURES and last_good is None:
+        when = "as soon as a pod can start"
+    elif failure.reason == "InvalidSpec" and rollout.observed.offline_review.errors:
+        when = "when the spec changes"
+    else:
+        when = f"when the spec changes, or when you run {retry}"
+    return f"{_truncate(failure.message, MAX_MESSAGE_LENGTH - 250)}\n{state} The rollout is tried again {when}."
+
+
+def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
+    rollout, revision = desired.rollout, f"revision {attempt.revision}"
+    if not rollout.advancing:
+        why = attempt.failure.message if attempt.failure else "the spec has changed."
+        return Summary("Reconciling", "RollingBack", f"Rolling back from {revision}: {why}")
+    if not (desired.step and desired.is_holding):
+        if cause := failures.waiting_on(desired):
+            return Summary("Reconciling", cause.reason, f"The rollout of {revision} is waiting: {cause.message}")
+        if progress := fetching.progress_of(desired.observed.pods):
+            return Summary("Reconciling", "Fetching", f"Preparing {revision}: {progress}")
+    if rollout.candidate is None:
+        return Summary("Reconciling", "Resolving", f"Listing the sources of {revision}.")
+
+    how = f"Rolling out {revision} {rollout.method}"
+    if attempt.phase is Phase.TRYING:
+        return Summary("Reconciling", "Trying", f"{how}: testing it on one pod before it takes traffic.")
+    where = f"{how}: {len(_updated_pods(desired))} of {rollout.replicas} pods updated"
+    if desired.step:
+        where += f", step {attempt.step + 1} of {len(desired.steps)}"
+        if attempt.holding_since is not None:
+            wait = steps.verdict(desired, attempt, desired.step, attempt.holding_since)
+            if isinstance(wait, steps.Wait):
+                return Summary("Paused" if wait.needs_user else "Reconciling", wait.reason, f"{where}; {wait.message}.")
+    return Summary("Reconciling", "RollingOut", f"{where}.")
+
+
+def _without_attempt(desired: DesiredState, manifest: str) -> Summary:
+    """Ready also means that a restarted pod would load this revision, and that no other revision can still answer."""
+    rollout, observed = desired.rollout, desired.observed
+    serving = [pod for pod in _updated_pods(desired) if pod.ready]
+    count = f"{len(serving)} of {rollout.replicas} pods serve revision {observed.update_revision}"
+    if not _are_enough(rollout, serving):
+        if cause := failures.waiting_on(desired):
+            return Summary("Reconciling", cause.reason, f"{count}; {cause.message}")
+        if progress := fetching.progress_of(observed.pods):
+            return Summary("Reconciling", "Fetching", f"{count}; {progress}")
+        return Summary("Reconciling", "WaitingForPods", f"{count}.")
+    if any(pod.agent and pod.agent.manifest != manifest for pod in serving) and not _is_only_scaling(rollout):
+        return Summary("Reconciling", "WaitingForPods", f"{count}. Saving it as the revision that restarted pods load.")
+    drained = observed.now - seconds(observed.spec.rollout.drain)
+    old = [pod for pod in observed.all_pods if pod.template != serving[0].template and pod.ready]
+    if any((pod.terminating_since or 0) > drained for pod in old):
+        return Summary("Reconciling", "Draining", f"{count}. The old pods are still draining.")
+    if drift := fetching.drift_of(serving):
+        return Summary("Ready", "SourceChanged", f"{count}. {drift}")
+    return Summary("Ready", "Serving", f"{count}.")
+
+
+def _are_enough(rollout: Rollout, serving: list[Pod]) -> bool:
+    """The spec counts as served while the autoscaler's own pods start and stop."""
+    observed = rollout.observed
+    if rollout.status.autoscaling is None:
+        return len(serving) == len(observed.pods) == observed.spec.replicas
+    one_template = len(observed.pods_of(rollout.last_good)) == len(observed.pods)
+    # A new pod becomes ready a moment before the operator's connection to it does.
+    ready = [pod for pod in observed.pods if pod.ready and (pod.server or not _is_only_scaling(rollout))]
+    return one_template and len(serving) == len(ready) >= observed.spec.replicas
+
+
+def _is_only_scaling(rollout: Rollout) -> bool:
+    stored, generation = rollout.observed.resource.status, rollout.observed.resource.metadata.generation
+    was_ready = stored.is_true("Ready") and stored.observed_generation == generation
+    return rollout.status.autoscaling is not None and was_ready
+
+
+def _updated_pods(desired: DesiredState) -> list[Pod]:
+    rollout = desired.rollout
+    revision = rollout.candidate if desired.candidate else rollout.last_good
+    rendered = desired.candidate or desired.last_good
+    if revision is None or rendered is None or revision.id != desired.observed.update_revision:
+        return []
+    serves = Pod.serves_ignoring_counts if rollout.status.autoscaling and rollout.idle else Pod.serves
+    return [pod for pod in desired.observed.pods_of(revision) if serves(pod, rendered.layout)]
+
+
+def _served_models(pods: list[Pod]) -> dict[str, ModelStatus]:
+    seen: dict[str, list[tuple[int, int]]] = {}
+    for pod in pods:
+        for name, versions in pod.server.models.items() if pod.server else ():
+            if not any(version.marker.endswith(names.ON_TRIAL) for version in versions.values()):
+                seen.setdefault(name, []).extend((n, sum(version.instances)) for n, version in versions.items())
+    return {
+        name: ModelStatus(versions=sorted({n for n, _ in rows}), instances=min(count for _, count in rows))
+        for name, rows in sorted(seen.items())
+        if rows
+    }
+
+
+def _conditions(observed: ObservedState, summary: Summary, ready: int) -> list[Condition]:
+    state, reason, message = summary
+    rows: list[ConditionRow] = [("Ready", state == "Ready", reason, message)]
+    if state in ("Reconciling", "Paused"):
+        rows.append(("Reconciling", True, reason, message))
+    if state in ("Paused", "Stalled"):
+        rows.append((state, True, reason, message))
+    if observed.spec.suspend:
+        rows.append(("Suspended", True, "Suspended", "The operator changes nothing while spec.suspend is true."))
+    if drift := fetching.drift_of(observed.pods):
+        rows.append(("SourceChanged", True, "SourceChanged", drift))
+    available = ("PodsReady", "At least one pod is ready.") if ready else ("NoPodReady", "No pod is ready.")
+    rows.append(("Available", ready > 0, *available))
+    return _as_conditions(rows, observed.resource.metadata, observed.resource.status, observed.now)
+
+
+def _as_conditions(rows: list[ConditionRow], metadata: Metadata, old: Status, now: float) -> list[Condition]:
+    return [
+        old.next_condition(kind, status, reason, _truncate(message, MAX_MESSAGE_LENGTH), metadata.generation, now)
+        for kind, status, reason, message in rows
+    ]
+
+
+def _truncate(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
