@@ -1,15 +1,19 @@
 import os
 import socket
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
 
 import pytest
 import trustme
 
-from tests.agent.pod import Pod
+from tests.agent.pod import AgentPod
+from triton_operator.agent.remote import tasks, worker
 
 
 @pytest.fixture(autouse=True)
 def no_cloud(monkeypatch):
-    """No key of whoever runs the tests is used, and every look-up of an identity ends at a closed port."""
+    """No credentials of whoever runs the tests are used, and every look-up of an identity ends at a closed port."""
     for name in os.environ:
         if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "IDENTITY_", "HF_TOKEN", "HUGGING_FACE_")):
             monkeypatch.delenv(name)
@@ -29,7 +33,7 @@ def new_pod(tmp_path_factory, monkeypatch):
     pods = []
 
     def make(storage_bytes=None):
-        pods.append(Pod(tmp_path_factory.mktemp("pod"), storage_bytes))
+        pods.append(AgentPod(tmp_path_factory.mktemp("pod"), storage_bytes))
         return pods[-1]
 
     yield make
@@ -40,6 +44,34 @@ def new_pod(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def pod(new_pod):
     return new_pod()
+
+
+class FakeWorkerProcess:
+    """The real worker's loop on a thread, which ends when the agent closes its connection. It cannot be killed."""
+
+    def __init__(self, connection):
+        threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+
+    def _serve(self, connection):
+        with connection, suppress(EOFError, ConnectionError):
+            worker.serve(connection)
+
+    def kill(self):
+        pass
+
+    wait = kill
+
+
+@pytest.fixture
+def worker_thread(monkeypatch):
+    """Run the worker in this process, which saves starting Python and importing the HTTP client for every fetch."""
+
+    def start_worker():
+        ours, theirs = Pipe()
+        return FakeWorkerProcess(theirs), ours
+
+    monkeypatch.setattr(worker, "start_worker", start_worker)
+    monkeypatch.setattr(tasks, "_clients", {})
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,8 @@ import uuid
 
 from tests.cluster.harness import eventually
 from tests.revisions.building import resource, revision
-from triton_operator.agent.loop import Agent, Folders
-from triton_operator.agent.room import Room
+from triton_operator.agent.disk import DiskBudget
+from triton_operator.agent.loop import Agent, AgentVolumes
 from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, QUERIES_KEY, Assignment
 from triton_operator.revisions.layouts import catalogue, config_map_data, stage_of
@@ -15,7 +15,7 @@ from triton_operator.rollout.fetching import listing_request_of
 TEMPLATE = "template"
 
 
-def is_settled(failure):
+def is_final(failure):
     return failure is None or failure.permanent or failure.reason != "SourceForbidden"
 
 
@@ -28,28 +28,30 @@ def swap_in(volume, texts):
     link.rename(volume / "..data")
 
 
-class Pod:
+class AgentPod:
+    """The agent of one pod. A test takes the parts of the controller, the kubelet and the start script."""
+
     def __init__(self, root, storage_bytes=None):
-        self.folders = Folders(*(root / name for name in ("data", "manifest", "claims", "start", "secrets")))
-        for folder in vars(self.folders).values():
+        self.volumes = AgentVolumes(*(root / name for name in ("data", "manifest", "pvcs", "start", "secrets")))
+        for folder in vars(self.volumes).values():
             folder.mkdir()
-        self.models, self.claim = self.folders.data / "models", self.folders.claims / "claim"
+        self.models, self.pvc = self.volumes.data / "models", self.volumes.pvcs / "models"
         self.assignment, self.data, self._storage_bytes = Assignment(), {}, storage_bytes
         self.queries = {}
         self.restart_agent()
 
     def restart_agent(self):
-        self.agent = Agent(TEMPLATE, self.folders, Room(self.folders.data, self._storage_bytes))
+        self.agent = Agent(TEMPLATE, self.volumes, DiskBudget(self.volumes.data, self._storage_bytes))
 
     def until(self, test):
-        return eventually(lambda: self.agent.tick() or test(self.agent.page), "the agent", every=0.005)
+        return eventually(lambda: self.agent.tick() or test(self.agent.status), "the agent", every=0.005)
 
     def project(self, data):
         own = {ASSIGNMENT_KEY: json.dumps(self.assignment.dump()), QUERIES_KEY: json.dumps(self.queries)}
-        swap_in(self.folders.manifest, data | own)
+        swap_in(self.volumes.manifest, data | own)
 
-    def mount_secret(self, keys, name="keys"):
-        swap_in(self.folders.secrets / name, keys)
+    def mount_secret(self, credentials, name="keys"):
+        swap_in(self.volumes.secrets / name, credentials)
         return {"secretRef": {"name": name}}
 
     def publish(self, good, *others, stages=(), **manifest):
@@ -59,50 +61,52 @@ class Pod:
         self.data = config_map_data(built.replace(start=start, **manifest), texts)
         self.project(self.data)
 
-    def ask_to_start(self):
+    def request_start(self):
         boot = str(uuid.uuid4())
-        (self.folders.start / "request").write_text(f"{boot}\n")
-        return self.folders.start / boot
+        (self.volumes.start / "request").write_text(f"{boot}\n")
+        return self.volumes.start / boot
 
     def start_triton(self):
         """Returns the models that Triton is told to load."""
-        answer = self.ask_to_start()
+        answer = self.request_start()
         self.until(lambda _: answer.exists())
         return answer.read_text().split()
 
     def assign(self, layout):
-        self.assignment = Assignment(serial=self.assignment.serial + 1, layout=layout.id, boot=self.agent.page.boot)
+        self.assignment = Assignment(serial=self.assignment.serial + 1, layout=layout.id, boot=self.agent.status.boot)
         self.project(self.data)
 
     def lay_out(self, layout):
         self.assign(layout)
-        self.until(lambda page: page.serial == self.assignment.serial)
+        self.until(lambda status: status.serial == self.assignment.serial)
 
     def write(self, files):
         for name, text in files.items():
-            (self.claim / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.claim / name).write_text(text)
+            (self.pvc / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.pvc / name).write_text(text)
 
-    def ask_for_survey(self, models, good=None):
+    def request_listing(self, models, good=None):
         spec = resource(models).spec
         self.assignment = self.assignment.replace(listing_request=str(uuid.uuid4()))
         self.queries |= queries_of(spec.models.values())
         self.publish(good, listing_request=listing_request_of(spec, self.assignment.listing_request))
 
-    def listing_request(self, models, good=None):
-        """The first findings, apart from a first refusal, which is always tried once more."""
+    def list_sources(self, models, good=None):
+        """Return the first listing result, except for a first SourceForbidden, which the agent always retries."""
 
-        def found(page):
-            findings = self.agent.fetcher.findings if page.listed_request == self.assignment.listing_request else None
-            return findings if findings and is_settled(findings.failure) else None
+        def found(status):
+            result = (
+                self.agent.fetcher.listing_result if status.listed_request == self.assignment.listing_request else None
+            )
+            return result if result and is_final(result.failure) else None
 
-        self.ask_for_survey(models, good)
+        self.request_listing(models, good)
         return self.until(found)
 
     def resolve(self, models, good=None):
-        findings = self.listing_request(models, good)
-        assert findings.failure is None
-        return revision(models, good, sources=findings.listings)
+        result = self.list_sources(models, good)
+        assert result.failure is None
+        return revision(models, good, sources=result.listings)
 
     def serve(self, models, good=None):
         """Resolve the models and lay them out, as the controller would. Returns their revision."""
@@ -114,13 +118,13 @@ class Pod:
             self.start_triton()
         return candidate
 
-    def problem_with(self, models):
-        """The first problem, whether in listing the models' sources or in fetching them."""
-        findings = self.listing_request(models)
-        if findings.failure:
-            return findings.failure
-        self.publish(revision(models, sources=findings.listings))
-        return self.until(lambda page: next(filter(is_settled, page.failures.values()), None))
+    def first_failure(self, models):
+        """Return the first failure, whether in listing the models' sources or in fetching them."""
+        result = self.list_sources(models)
+        if result.failure:
+            return result.failure
+        self.publish(revision(models, sources=result.listings))
+        return self.until(lambda status: next(filter(is_final, status.failures.values()), None))
 
     def files(self, model="m"):
         home = self.models / model
@@ -128,12 +132,12 @@ class Pod:
         return {str(path.relative_to(home)): path.read_bytes() for path in paths}
 
     def close(self):
-        """With no orders left, the agent ends its jobs and its worker."""
+        """Publish an empty manifest, so that the agent cancels its job and stops its worker."""
         self.assignment = Assignment()
         self.publish(None)
         self.until(lambda _: self.agent.fetcher.idle)
 
-    def file_versions(self, below):
-        """What Triton looks at to decide whether to reload."""
+    def inode_times(self, below):
+        """Return what Triton looks at to decide whether to reload."""
         paths = [self.models / below, *(self.models / below).rglob("*")]
         return {path: (path.stat().st_ino, path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in paths}

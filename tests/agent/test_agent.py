@@ -7,8 +7,7 @@ import pytest
 from tests.agent.pod import TEMPLATE
 from tests.cluster.models import check, code, config, ensemble, instances, model
 from tests.revisions.building import resource, revision
-from triton_operator.agent.readiness import is_ready
-from triton_operator.agent.web import Web
+from triton_operator.agent.web import StatusServer, is_ready
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import stage_of
@@ -26,12 +25,12 @@ def serving(pod, models, *changes):
     return good, *candidates
 
 
-def test_with_no_last_good_triton_starts_empty(pod):
+def test_triton_starts_empty_without_a_last_good_revision(pod):
     pod.publish(None, revision({"m": model(2)}))
     assert pod.start_triton() == []
 
 
-def test_every_start_is_on_last_good_whatever_was_assigned(pod):
+def test_triton_restarts_on_the_last_good_revision_whatever_was_assigned(pod):
     good, bad = serving(pod, {"m": model(2), "all": ensemble("m")}, {"m": model(3), "new": model(4)})
     pod.lay_out(layout(bad))
     assert (pod.models / "m/1/model.py").read_text() == code(3)
@@ -40,22 +39,22 @@ def test_every_start_is_on_last_good_whatever_was_assigned(pod):
     pod.agent.tick()
     assert (pod.models / "m/1/model.py").read_text() == code(2)
     assert (pod.models / "all/1").is_dir()
-    assert pod.agent.page.layout == layout(good)
+    assert pod.agent.status.layout == layout(good)
 
 
-def test_what_serves_is_never_touched(pod):
+def test_files_that_are_serving_are_never_touched(pod):
     labelled = model(2, 3, version=1)
     labelled["files"]["labels.txt"] = {"inline": "a\r\n"}
     changes = [labelled | {"config": config(**instances(3))}, labelled | {"version": 2, "checks": [check(3)]}]
     good, scaled, newer = serving(pod, {"m": labelled}, *({"m": change} for change in changes))
     tried = trial.on_serving_pod(resource({"m": changes[1]}).spec, newer, good, stage_of(good))
     pod.publish(good, scaled, newer, stages=[tried.stage])
-    before = pod.file_versions("m/1"), pod.file_versions("m/labels.txt")
+    before = pod.inode_times("m/1"), pod.inode_times("m/labels.txt")
 
     for each in (layout(scaled), tried.stage.layout, layout(newer), layout(good)):
         pod.lay_out(each)
         pod.restart_agent()
-        assert (pod.file_versions("m/1"), pod.file_versions("m/labels.txt")) == before
+        assert (pod.inode_times("m/1"), pod.inode_times("m/labels.txt")) == before
     assert (pod.models / tried.unload[0] / "labels.txt").read_bytes() == b"a\r\n"
 
 
@@ -63,19 +62,19 @@ def test_a_layout_that_fails_halfway_is_reported_and_undone(pod):
     good, bad = serving(pod, {"m": model(2)}, {"m": model(3), "new": model(4)})
     pod.publish(good, bad, prefetch={TEMPLATE: layout(bad).id})
     pod.until(
-        lambda _: all((pod.folders.data / "model-store" / artifact).exists() for artifact in layout(bad).artifacts())
+        lambda _: all((pod.volumes.data / "model-store" / artifact).exists() for artifact in layout(bad).artifacts())
     )
     (pod.models / "new").write_text("in the way")
     pod.assign(layout(bad))
-    assert {failure.reason for failure in pod.until(lambda page: page.failures).values()} == {"LayoutFailed"}
+    assert {failure.reason for failure in pod.until(lambda status: status.failures).values()} == {"LayoutFailed"}
     assert (pod.models / "m/1/model.py").read_text() == code(3)
 
     pod.restart_agent()
     pod.lay_out(layout(good))
-    assert ((pod.models / "m/1/model.py").read_text(), pod.agent.page.failures) == (code(2), {})
+    assert ((pod.models / "m/1/model.py").read_text(), pod.agent.status.failures) == (code(2), {})
 
 
-def test_what_no_layout_needs_is_removed(pod):
+def test_files_that_no_layout_needs_are_removed(pod):
     _, newer = serving(pod, {"m": model(2), "old": model(2)}, {"m": model(2, 3)})
     pod.lay_out(layout(newer))
     assert (pod.models / "m/1").exists()
@@ -83,7 +82,7 @@ def test_what_no_layout_needs_is_removed(pod):
     pod.agent.tick()
     left = sorted(str(path.relative_to(pod.models)) for path in pod.models.rglob("*"))
     assert left == ["m", "m/2", "m/2/model.py", "m/config.pbtxt"]
-    assert sorted(path.name for path in (pod.folders.data / "model-store").iterdir()) == sorted(
+    assert sorted(path.name for path in (pod.volumes.data / "model-store").iterdir()) == sorted(
         layout(newer).artifacts()
     )
 
@@ -91,10 +90,10 @@ def test_what_no_layout_needs_is_removed(pod):
 @pytest.mark.parametrize("key", ["manifest.json", "config.pbtxt", "file"])
 def test_an_edited_config_map_changes_nothing(pod, key):
     serving(pod, {"m": model(2)})
-    page = pod.agent.page
+    status = pod.agent.status
     pod.project({name: "junk" if name.endswith(key) else text for name, text in pod.data.items()})
     assert pod.start_triton() == ["m"]
-    assert pod.agent.page.layout == page.layout
+    assert pod.agent.status.layout == status.layout
     assert (pod.models / "m/1/model.py").read_text() == code(2)
 
 
@@ -109,7 +108,7 @@ class FakeHealth:
         return name in self.models
 
 
-def test_readiness_asks_only_for_models_that_the_pod_has_had_all_along(pod):
+def test_readiness_requires_only_models_that_the_pod_has_had_all_along(pod):
     good, swapped = serving(pod, {"m": model(2), "old": model(2)}, {"m": model(2), "new": model(2)})
     steps = [
         (None, ["m"], False),
@@ -123,12 +122,12 @@ def test_readiness_asks_only_for_models_that_the_pod_has_had_all_along(pod):
         if revision_:
             pod.lay_out(layout(revision_))
         pod.restart_agent()
-        assert is_ready(pod.agent.memory, FakeHealth(*loaded)) == ready, loaded
+        assert is_ready(pod.agent.state_file, FakeHealth(*loaded)) == ready, loaded
     pod.start_triton()
-    assert not is_ready(pod.agent.memory, FakeHealth("m"))
+    assert not is_ready(pod.agent.state_file, FakeHealth("m"))
 
 
-def test_the_page_shows_warmup_files_only_during_a_trial(pod):
+def test_warmup_files_are_served_only_during_a_trial(pod):
     models = {"m": model(2, checks=[check(2)])}
     models["m"]["files"] |= {"warmup/data": {"inline": "sample"}}
     (good,) = serving(pod, models)
@@ -137,7 +136,7 @@ def test_the_page_shows_warmup_files_only_during_a_trial(pod):
     pod.publish(good, candidate, stages=[tried.stage])
     pod.lay_out(tried.stage.layout)
 
-    with Web(0, pod.agent, FakeHealth()) as web:
+    with StatusServer(0, pod.agent, FakeHealth()) as web:
         threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
 
         def get(path, data=None):
@@ -149,7 +148,7 @@ def test_the_page_shows_warmup_files_only_during_a_trial(pod):
                     return error.code
 
         hidden = tried.unload[0]
-        assert AgentStatus.model_validate_json(get("/v1/status")) == pod.agent.page
+        assert AgentStatus.model_validate_json(get("/v1/status")) == pod.agent.status
         assert get(f"/v1/warmup/{hidden}/data") == b"sample"
         assert get("/v1/warmup/m/data") == get(f"/v1/warmup/{hidden}/..%2F1%2Fmodel.py") == 404
         assert (get("/ready"), get("/v1/status", b"{}")) == (503, 501)

@@ -11,20 +11,20 @@ from tests.stores.fakes import FakeWire
 from tests.stores.packing import Link, sha256, tar, tgz, zipped
 from triton_operator.agent.errors import SourceError
 from triton_operator.agent.remote import archives
-from triton_operator.agent.remote.base import Meter
+from triton_operator.agent.remote.base import ByteCounter
 
 MODEL = {"config.pbtxt": b"", "1/model.py": b"code", "1/größe x": b"weights"}
 PACKERS = [tar, tgz, zipped]
 
 
-def unpacked(folder, data, room=2**40):
+def unpacked(folder, data, budget=2**40):
     (folder / "archive").write_bytes(data)
     (blobs := folder / "blobs").mkdir()
-    items = archives.unpack(folder / "archive", "it", blobs, archives.Allowance(room), Meter())
-    return {path: archives.blob(blobs, item).read_bytes() for path, item in items.items() if path[-1] != "/"}
+    items = archives.unpack(folder / "archive", "it", blobs, archives.UnpackBudget(budget), ByteCounter())
+    return {path: archives.blob_path(blobs, item).read_bytes() for path, item in items.items() if path[-1] != "/"}
 
 
-def refusal(folder, data, **more):
+def unpack_error(folder, data, **more):
     with pytest.raises(SourceError) as caught:
         unpacked(folder, data, **more)
     assert {path.name for path in folder.iterdir()} == {"archive", "blobs"}
@@ -38,7 +38,7 @@ def test_with_or_without_a_wrapping_folder(tmp_path, pack, wrapper):
     assert unpacked(tmp_path, pack(files | {"__MACOSX/._config.pbtxt": b"x"})) == MODEL
 
 
-def test_a_lone_version_is_no_wrapper(tmp_path):
+def test_a_single_version_folder_is_not_stripped_as_a_wrapper(tmp_path):
     assert unpacked(tmp_path, tar({"1/model.py": b"", "1/0/shard": b""})).keys() == {"1/model.py", "1/0/shard"}
 
 
@@ -66,51 +66,51 @@ def test_links_inside_are_followed(tmp_path, pack):
         ({"1/up": Link(".."), "1/x": b""}, "back to itself"),
         ({"a": b"file", "a/b": b"file"}, "both a file and a folder"),
         ({"1/" + "n" * 300: b""}, "too long"),
-        ({"1/line\nbreak": b""}, "not text"),
+        ({"1/line\nbreak": b""}, "unprintable"),
     ],
 )
-def test_what_would_leave_the_folder_is_refused(tmp_path, pack, files, words):
-    assert words in refusal(tmp_path, pack(files))
+def test_unsafe_paths_and_links_are_refused(tmp_path, pack, files, words):
+    assert words in unpack_error(tmp_path, pack(files))
 
 
 @pytest.mark.parametrize(
     ("data", "words"),
     [
         (tar({"1/x": Link("../escaped", tarfile.LNKTYPE)}), "leads out of the folder"),
-        (tar({"1/x": Link("", tarfile.FIFOTYPE)}), "no file, folder or link"),
+        (tar({"1/x": Link("", tarfile.FIFOTYPE)}), "not a file, folder or link"),
         (tgz({"n" * 2**21: b""}), "a header is too large"),
         (tar(MODEL)[:1536], "its end is missing"),
-        (tgz({"1/weights": noise(50_000)})[:-2000], "no whole tar"),
-        (zipped(MODEL)[:-30], "no whole tar"),
-        (b"<html>Please sign in</html>", "no whole tar"),
-        (b"", "no whole tar"),
-        (tar(MODEL, "w:xz"), "packed with xz"),
-        (tar(MODEL, "w:bz2"), "packed with bzip2"),
+        (tgz({"1/weights": noise(50_000)})[:-2000], "not a complete tar"),
+        (zipped(MODEL)[:-30], "not a complete tar"),
+        (b"<html>Please sign in</html>", "not a complete tar"),
+        (b"", "not a complete tar"),
+        (tar(MODEL, "w:xz"), "compressed with xz"),
+        (tar(MODEL, "w:bz2"), "compressed with bzip2"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_damaged_is_refused(tmp_path, data, words):
-    assert words in refusal(tmp_path, data)
+def test_damaged_and_unsupported_archives_are_refused(tmp_path, data, words):
+    assert words in unpack_error(tmp_path, data)
 
 
 def test_a_bomb_is_refused_before_it_is_written(tmp_path):
     header = tarfile.TarInfo("1/zeros")
     header.size = 2**30 + 1
-    assert refusal(tmp_path, gzip.compress(header.tobuf())).startswith("SourceTooLarge")
+    assert unpack_error(tmp_path, gzip.compress(header.tobuf())).startswith("SourceTooLarge")
 
 
 def test_links_cannot_multiply_past_the_limits(tmp_path):
     files = {"0/x": b""} | {f"{n}/{name}": Link(f"../{n - 1}") for n in range(1, 8) for name in "abcdefgh"}
-    assert refusal(tmp_path, tar(files)).startswith("SourceTooLarge")
+    assert unpack_error(tmp_path, tar(files)).startswith("SourceTooLarge")
 
 
-def test_unpacking_stops_where_the_room_does(tmp_path):
-    assert refusal(tmp_path, tgz({"1/a": b"a" * 600, "1/b": b"b" * 600}), room=6000).startswith("NoSpace")
+def test_unpacking_stops_at_the_disk_budget(tmp_path):
+    assert unpack_error(tmp_path, tgz({"1/a": b"a" * 600, "1/b": b"b" * 600}), budget=6000).startswith("NoSpace")
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(pack=st.sampled_from(PACKERS), where=st.floats(0, 1, exclude_max=True), byte=st.integers(0, 255))
-def test_any_damage_gives_files_or_a_lasting_error(tmp_path_factory, pack, where, byte):
+def test_any_damage_gives_files_or_a_permanent_error(tmp_path_factory, pack, where, byte):
     data = bytearray(pack(MODEL).rstrip(b"\0") + bytes(1024 * (pack is tar) + 8))
     data[int(where * len(data))] = byte
     try:
@@ -123,18 +123,18 @@ def test_any_damage_gives_files_or_a_lasting_error(tmp_path_factory, pack, where
 def test_an_archive_is_fetched_once_and_only_its_served_version_is_kept(pod, minio, bucket):
     bucket.put({"a.tar.gz": (packed := tgz({"m/1/weights": b"unserved", "m/2/model.py": b"two", "m/labels": b"l"}))})
     with FakeWire(minio.port) as wire:
-        keys = pod.mount_secret(minio.keys(wire.url)) | {"sha256": sha256(packed)}
-        pod.serve(from_bucket(f"{bucket.uri}/m/a.tar.gz", keys))
+        credentials = pod.mount_secret(minio.keys(wire.url)) | {"sha256": sha256(packed)}
+        pod.serve(from_bucket(f"{bucket.uri}/m/a.tar.gz", credentials))
         assert sum("?" not in path for path in wire.asked) == 1
     pod.until(lambda _: pod.agent.fetcher.idle)
-    kept = {path.read_bytes() for path in pod.folders.data.rglob("*") if path.is_file()}
+    kept = {path.read_bytes() for path in pod.volumes.data.rglob("*") if path.is_file()}
     assert (pod.files(), kept & {b"unserved", packed}) == ({"2/model.py": b"two", "labels": b"l"}, set())
 
 
-def test_an_archive_on_a_claim_is_unpacked_but_one_in_files_is_not(pod):
-    pod.claim.mkdir()
-    (pod.claim / "m.zip").write_bytes(packed := zipped(MODEL))
-    pod.serve(from_bucket("pvc://claim/m.zip", {}, files={"env.zip": {"uri": "pvc://claim/m.zip"}}))
+def test_an_archive_is_unpacked_as_a_source_but_not_in_files(pod):
+    pod.pvc.mkdir()
+    (pod.pvc / "m.zip").write_bytes(packed := zipped(MODEL))
+    pod.serve(from_bucket("pvc://models/m.zip", {}, files={"env.zip": {"uri": "pvc://models/m.zip"}}))
     assert pod.files() == {"1/model.py": b"code", "1/größe x": b"weights", "env.zip": packed}
 
 
@@ -142,7 +142,7 @@ def test_a_later_revision_fetches_the_archive_only_for_files_that_the_pod_lacks(
     versions = {f"{n}/{name}": noise(2000 + n) + name.encode() for n in (1, 2) for name in ("model.py", "weights")}
     bucket.put({"a.tar": tar(versions | {"config.pbtxt": b"max_batch_size: 8"})})
     with FakeWire(minio.port) as wire:
-        uri, keys = f"{bucket.uri}/m/a.tar", pod.mount_secret(minio.keys(wire.url))
+        uri, credentials = f"{bucket.uri}/m/a.tar", pod.mount_secret(minio.keys(wire.url))
         good = None
         for fields, fetches in (
             ({"version": 1}, True),
@@ -150,7 +150,7 @@ def test_a_later_revision_fetches_the_archive_only_for_files_that_the_pod_lacks(
             ({"version": 2}, True),
         ):
             wire.asked.clear()
-            good = pod.serve(from_bucket(uri, keys, **fields), good)
+            good = pod.serve(from_bucket(uri, credentials, **fields), good)
             pod.publish(good)
             pod.until(lambda _: pod.agent.fetcher.idle)
             assert bool(wire.downloads()) == fetches
@@ -158,11 +158,11 @@ def test_a_later_revision_fetches_the_archive_only_for_files_that_the_pod_lacks(
 
 
 def test_small_files_count_in_blocks(tmp_path):
-    assert refusal(tmp_path, tar({f"1/{n}": b"%d" % n for n in range(100)}), room=100_000).startswith("NoSpace")
+    assert unpack_error(tmp_path, tar({f"1/{n}": b"%d" % n for n in range(100)}), budget=100_000).startswith("NoSpace")
 
 
 @pytest.mark.parametrize("flags", ["PKnet", "-V label PKnet", "PKnet PKnet/1/link", "-z PKnet"])
-def test_what_gnu_tar_writes(tmp_path, flags):
+def test_archives_from_gnu_tar(tmp_path, flags):
     (version := tmp_path / "PKnet/1").mkdir(parents=True)
     (version / "model.pt").write_bytes(weights := zipped({"archive/data.pkl": b""}))
     (version / "link").symlink_to("model.pt")

@@ -25,6 +25,7 @@ def azurite(tmp_path_factory):
         yield server
 
 
+@pytest.mark.download
 def test_azure(new_pod, azurite):
     with BlobServiceClient.from_connection_string(azurite.connection_string) as service:
         container = service.create_container(name := f"c{secrets.token_hex(4)}")
@@ -50,7 +51,7 @@ def test_azure(new_pod, azurite):
         (f"az://{name}/m", {}, "NoCredentials"),
     ):
         pod = new_pod()
-        failure = pod.problem_with(from_bucket(uri, pod.mount_secret(account | secret)))
+        failure = pod.first_failure(from_bucket(uri, pod.mount_secret(account | secret)))
         assert (failure.reason, "sig=" in failure.message) == (reason, False)
 
 
@@ -86,7 +87,7 @@ def test_google_with_a_service_accounts_key(new_pod, minio, bucket):
     with fake_gcs(minio, has_signed) as gcs:
         uri, endpoint = f"gs://{bucket.name}/m", {"STORAGE_EMULATOR_HOST": gcs.url}
         right.serve(from_bucket(uri, right.mount_secret(endpoint | {"key.json": key})))
-        failure = wrong.problem_with(from_bucket(uri, wrong.mount_secret(endpoint | {"key.json": other})))
+        failure = wrong.first_failure(from_bucket(uri, wrong.mount_secret(endpoint | {"key.json": other})))
     assert (right.files(), failure.reason) == (FILES, "SourceForbidden")
 
 
@@ -100,8 +101,8 @@ def test_google_with_an_object_that_it_would_decompress(pod, minio, bucket):
         return status, headers | ({} if "?" in request.path else {"Content-Length": None}), body
 
     with FakeWeb(answer) as gcs:
-        keys = pod.mount_secret({"STORAGE_EMULATOR_HOST": gcs.url, "GOOGLE_SKIP_SIGNATURE": "true"})
-        failure = pod.problem_with(from_bucket(f"gs://{bucket.name}/m", keys))
+        credentials = pod.mount_secret({"STORAGE_EMULATOR_HOST": gcs.url, "GOOGLE_SKIP_SIGNATURE": "true"})
+        failure = pod.first_failure(from_bucket(f"gs://{bucket.name}/m", credentials))
     assert (failure.permanent, "Content-Encoding" in failure.message) == (True, True)
 
 
@@ -157,7 +158,7 @@ def test_amazon_with_a_role_for_the_service_account(new_pod, minio, bucket, monk
         (tmp_path / "token").write_text("the-pods-token")
         right.serve(from_bucket(f"{bucket.uri}/m", right.mount_secret(secret)))
         (tmp_path / "token").write_text("a-strangers-token")
-        failure = wrong.problem_with(from_bucket(f"{bucket.uri}/m", wrong.mount_secret(secret)))
+        failure = wrong.first_failure(from_bucket(f"{bucket.uri}/m", wrong.mount_secret(secret)))
     assert right.files() == FILES
     assert (failure.reason, "strangers" in failure.message) == ("NoCredentials", False)
 
@@ -165,9 +166,9 @@ def test_amazon_with_a_role_for_the_service_account(new_pod, minio, bucket, monk
 def test_with_no_identity_only_a_public_bucket_is_read(new_pod, minio, bucket, monkeypatch):
     bucket.put(FILES)
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio.url)
-    failure = new_pod().problem_with(from_bucket(f"{bucket.uri}/m", {}))
+    failure = new_pod().first_failure(from_bucket(f"{bucket.uri}/m", {}))
     assert (failure.reason, "Name a Secret in secretRef" in failure.message) == ("NoCredentials", True)
     bucket.make_public()
-    assert new_pod().problem_with(from_bucket(f"{bucket.uri}/misspelt", {})).reason == "SourceNotFound"
+    assert new_pod().first_failure(from_bucket(f"{bucket.uri}/misspelt", {})).reason == "SourceNotFound"
     (pod := new_pod()).serve(from_bucket(f"{bucket.uri}/m", {}))
     assert pod.files() == FILES

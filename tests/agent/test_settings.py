@@ -38,7 +38,7 @@ from triton_operator.agent.remote import settings
         ),
     ],
 )
-def test_each_ecosystems_names(read, secret, environment, wanted):
+def test_settings_are_read_under_the_names_that_common_tools_use(read, secret, environment, wanted):
     assert read(secret, environment) == wanted
 
 
@@ -52,6 +52,6 @@ def test_each_ecosystems_names(read, secret, environment, wanted):
         (settings.hub, {"HF_TOKEN": "hush\nhush"}),
     ],
 )
-def test_a_mistake_is_named_without_its_value(read, secret):
-    with pytest.raises(settings.SettingsError, match=r"^(?!.*hush)"):
+def test_an_error_never_quotes_a_value(read, secret):
+    with pytest.raises(settings.StoreSettingsError, match=r"^(?!.*hush)"):
         read(secret, {})

@@ -1,5 +1,5 @@
-"""The sidecar that owns a pod's /models.
+"""The sidecar that fetches model files and lays out a pod's /models. Start reading at loop.py.
 
-It has no Kubernetes credentials and takes no commands over the network: it reads a projected volume, and
-says what it has on a read-only page.
+It has no Kubernetes credentials and takes no commands over the network. It reads its config from a projected
+volume, and reports what is on the disk at a read-only status endpoint.
 """

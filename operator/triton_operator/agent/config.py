@@ -1,10 +1,14 @@
-"""Read the projected volume. The kubelet swaps its `..data` link, so one target is one consistent view."""
+"""Read the projected volume and the mounted Secrets.
+
+The kubelet updates a volume by swapping its `..data` link, so the files under one link target are consistent.
+"""
 
 import json
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from triton_operator.agent.errors import NoCredentialsError, SourceForbiddenError
 from triton_operator.api.base import digest
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.contents import is_text_of
@@ -23,34 +27,36 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class AgentConfig:
+    """Everything that the controller has asked of this pod."""
+
     manifest: Manifest = field(default_factory=Manifest)
-    digest: str = ""  # empty until a manifest has been read
+    digest: str = ""  # This is the manifest's digest, and is empty until one has been read.
     assignment: Assignment = field(default_factory=Assignment)
     texts: dict[str, str] = field(default_factory=dict)
     queries: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 class ConfigReader:
+    """A reader of the projected volume that keeps the last valid config, so a damaged ConfigMap changes nothing."""
+
     def __init__(self, volume: Path) -> None:
-        self._volume = volume
-        self._seen: Path | None = None
-        self._orders = AgentConfig()
-        self.secret: str | None = None  # the operator cannot read its Secret, so it hears of damage from here
+        self._volume, self._config = volume, AgentConfig()
+        self._last_target: Path | None = None
+        self.secret_digest: str | None = None  # The operator cannot read its Secret, so it detects edits by this.
 
     def read(self) -> AgentConfig:
-        """The latest orders that were whole: a ConfigMap that somebody has edited changes nothing."""
         try:
             target = (self._volume / "..data").readlink()
-            if target != self._seen:
+            if target != self._last_target:
                 files = {path.name: path.read_bytes() for path in (self._volume / target).iterdir()}
                 if target == (self._volume / "..data").readlink():
-                    self._seen, self.secret = target, _secret_digest(files)
-                    self._orders = _parse(files)
+                    self._last_target, self.secret_digest = target, _secret_digest(files)
+                    self._config = _parse(files)
         except OSError:
-            pass  # swapped while it was being read; the next tick reads the new one
+            pass  # The link was swapped during the read. The next tick reads the new files.
         except (KeyError, ValueError) as error:
-            log.warning("Ignoring the manifest until the operator mends it: %r", error)
-        return self._orders
+            log.warning("Ignoring the ConfigMap until the operator repairs it: %r", error)
+        return self._config
 
 
 def _secret_digest(files: dict[str, bytes]) -> str:
@@ -65,7 +71,7 @@ def _parse(files: dict[str, bytes]) -> AgentConfig:
     if manifest.format != FORMAT:
         raise ValueError(f"it has format {manifest.format}, and this agent reads format {FORMAT}")
     keys = {folder.config for layout in manifest.layouts.values() for folder in layout.folders}
-    keys |= {key for artifact_spec in manifest.artifact_specs.values() for key in artifact_spec.texts.values()}
+    keys |= {key for spec in manifest.artifact_specs.values() for key in spec.texts.values()}
     texts = {key: files[key].decode() for key in keys}
     if edited := [key for key, text in texts.items() if not is_text_of(key, text)]:
         raise ValueError(f"{edited[0]} was edited")
@@ -74,3 +80,17 @@ def _parse(files: dict[str, bytes]) -> AgentConfig:
         raise ValueError("a URL's query has not arrived in the Secret")
     assignment = Assignment.model_validate_json(files.get(ASSIGNMENT_KEY) or "{}")
     return AgentConfig(manifest, digest(files[MANIFEST_KEY].decode()), assignment, texts, queries)
+
+
+def read_credentials(root: Path, name: str) -> dict[str, str]:
+    """Read a source's Secret. This is done for every use, so rotating the Secret needs no restart."""
+    try:
+        files = (root / name / "..data").resolve().iterdir()
+        secret = {file.name: file.read_bytes().decode("utf-8-sig", "replace") for file in files}
+    except PermissionError:
+        raise SourceForbiddenError(f"the agent may not read Secret {name}. Restore its volume's defaultMode.") from None
+    except OSError:
+        secret = {}
+    if not secret:  # Going on would use the pod's own identity, which the spec did not ask for.
+        raise NoCredentialsError(f"Secret {name} does not exist, or is empty. Create it. Trying again.")
+    return secret

@@ -1,69 +1,82 @@
-"""Why files cannot be had."""
+"""The errors of listing and fetching. A class's name without "Error" is the reason that users see, so it is stable."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from errno import EDQUOT, ENOSPC
 
-MORE_ROOM = "A rollout holds two revisions: raise server.storageSize or ephemeral-storage, or free the node's disk"
+NO_SPACE_FIX = "A rollout stores two revisions: raise server.storageSize or ephemeral-storage, or free the node's disk"
 
 
 class SourceError(Exception):
-    """Its message reaches the log, the status and Events, and so must hold no credential."""
+    """A failure to list or fetch. Its message goes to logs, the status and Events, so it must have no credentials."""
 
-    reason: str
-    permanent = True  # false for a fault of the environment, which may pass
-    spoils = True  # false if the next try can go on from what has been fetched
+    permanent = True  # This is false if the cause may go away by itself.
+    resumable = False  # This is true if a retry can keep what was already downloaded.
 
-
-class NotFoundError(SourceError):
-    reason = "SourceNotFound"
-
-
-class ForbiddenError(SourceError):
-    reason, spoils = "SourceForbidden", False  # a token can expire in mid-download
+    @property
+    def reason(self) -> str:
+        return type(self).__name__.removesuffix("Error")
 
 
-class UnreadableError(SourceError):
-    reason = "SourceUnreadable"
+class SourceNotFoundError(SourceError):
+    """Nothing exists at the URI."""
 
 
-class TooLargeError(SourceError):
-    reason = "SourceTooLarge"
+class SourceForbiddenError(SourceError):
+    """The credentials are malformed or were refused, which can also happen when a token expires in mid-download."""
+
+    resumable = True
 
 
-class ChecksumError(SourceError):
-    reason = "WrongChecksum"
+class SourceUnreadableError(SourceError):
+    """The URI or the files at it are invalid."""
+
+
+class SourceTooLargeError(SourceError):
+    """The source exceeds a limit on its size or its number of files."""
+
+
+class WrongChecksumError(SourceError):
+    """A file does not have the checksum that the spec or the store gives for it."""
 
 
 class NoSpaceError(SourceError):
-    reason = "NoSpace"
+    """The files do not fit on the pod's disk."""
 
 
-class UnreachableError(SourceError):
-    reason, permanent, spoils = "SourceUnreachable", False, False
+class SourceUnreachableError(SourceError):
+    """The store cannot be reached, or it answered with a temporary error."""
+
+    permanent, resumable = False, True
 
 
 class NoCredentialsError(SourceError):
-    reason, permanent, spoils = "NoCredentials", False, False
+    """The Secret or the pod's cloud identity is not available."""
+
+    permanent, resumable = False, True
 
 
-class ChangingError(SourceError):
-    reason, permanent = "SourceChanging", False
+class SourceChangingError(SourceError):
+    """The files changed while they were being fetched."""
+
+    permanent = False
 
 
-class UnwritableError(SourceError):
-    reason, permanent = "StoreUnwritable", False
+class StoreUnwritableError(SourceError):
+    """A write to the pod's disk failed."""
+
+    permanent = False
 
 
-def changing(what: object) -> ChangingError:
-    return ChangingError(f"{what} changed while it was being fetched. Trying again.")
+def source_changed(what: object) -> SourceChangingError:
+    return SourceChangingError(f"{what} changed while it was being fetched. Trying again.")
 
 
 @contextmanager
-def writing() -> Iterator[None]:
+def disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if error.errno in (ENOSPC, EDQUOT):
-            raise NoSpaceError(f"the disk is full. {MORE_ROOM}.") from None
-        raise UnwritableError(f"cannot store files: {error}. Trying again.") from None
+            raise NoSpaceError(f"the disk is full. {NO_SPACE_FIX}.") from None
+        raise StoreUnwritableError(f"cannot write to the pod's disk: {error}. Trying again.") from None

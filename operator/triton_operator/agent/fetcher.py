@@ -1,184 +1,180 @@
-"""Fetching and listing happen beside the main loop, so that Triton's restart never waits for a download."""
+"""Schedule fetches and listings on a background thread, so that a restart of Triton never waits for a download."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-from triton_operator.agent.assembly import Assembler, Order
+from triton_operator.agent.builder import ArtifactBuilder, ArtifactRequest
 from triton_operator.agent.config import AgentConfig
-from triton_operator.agent.errand import Errand, UnwantedError
-from triton_operator.agent.errors import ForbiddenError, SourceError, writing
-from triton_operator.agent.sources import Sources
-from triton_operator.agent.store import Store
-from triton_operator.agent.survey import Surveyor
+from triton_operator.agent.errors import SourceError, SourceForbiddenError, disk_errors
+from triton_operator.agent.lister import SourceLister
+from triton_operator.agent.sources import FetchCancelledError, FetchTask, SourceReader
+from triton_operator.agent.store import ArtifactStore
 from triton_operator.protocol.agent_status import FetchFailure, FetchProgress, ListingResult
-from triton_operator.protocol.manifest import ListingRequest
 
 log = logging.getLogger(__name__)
 
-FIRST_REST = 1.0  # then twice as long each time
-LONGEST_REST = 30.0
-HEAL_AFTER = 30.0  # how often the source of a drifted part is asked whether the pinned files are back
-WORTH_TELLING = 0.5  # a quicker job shows no progress, and so costs no write of the status
+MIN_BACKOFF = 1.0
+MAX_BACKOFF = 30.0
+REPAIR_INTERVAL = 30.0  # The source of a drifted artifact is checked this often for the pinned files.
+REPORT_PROGRESS_AFTER = 0.5  # A quicker job reports no progress, which saves a write of the resource's status.
 
 
 @dataclass(frozen=True)
-class _Job:
-    key: str  # a part's, or a survey's
-    errand: Errand
-    future: Future[Any]
+class _FetchJob:
+    key: str  # This is the id of an artifact or of a listing request.
+    task: FetchTask
+    future: Future[ListingResult | None]
     began: float
 
 
 @dataclass(frozen=True)
-class _Setback:
+class _Backoff:
     failure: FetchFailure
-    tries: int  # since the last progress
-    due: float
-    furthest: dict[str, int]
+    tries_without_progress: int
+    retry_at: float
+    max_done: dict[str, int]
 
 
 class Fetcher:
-    """One job at a time, the most urgent first. A job that fails lets the others pass."""
+    """A scheduler that runs one job at a time, the most urgent first. A job that fails does not block the others."""
 
     def __init__(
-        self, store: Store, sources: Sources, assembler: Assembler, surveyor: Surveyor, wake: threading.Event
+        self,
+        store: ArtifactStore,
+        sources: SourceReader,
+        builder: ArtifactBuilder,
+        lister: SourceLister,
+        wake: threading.Event,
     ) -> None:
-        self._store, self._sources, self._assembler, self._surveyor = store, sources, assembler, surveyor
+        self._store, self._sources, self._builder, self._lister = store, sources, builder, lister
         self._wake, self._thread = wake, ThreadPoolExecutor(1)
-        self._job: _Job | None = None
-        self._setbacks: dict[str, _Setback] = {}
-        self._survey, self._found = "", ListingResult(id="")
-        self._earlier_bytes = 0
-        self._heal_at: dict[str, float] = {}
+        self._job: _FetchJob | None = None
+        self._backoffs: dict[str, _Backoff] = {}
+        self._request_id, self._result = "", ListingResult(id="")
+        self._finished_bytes = 0
+        self._repair_at: dict[str, float] = {}
 
     @property
     def idle(self) -> bool:
-        return not (self._job or self._setbacks)
+        return not (self._job or self._backoffs)
 
     @property
-    def wants_to_heal(self) -> bool:
-        return any(time.monotonic() >= moment for moment in self._heal_at.values())
+    def repair_is_due(self) -> bool:
+        return any(time.monotonic() >= moment for moment in self._repair_at.values())
 
     @property
     def is_listing(self) -> bool:
-        return self._job is not None and self._job.key == self._survey
+        return self._job is not None and self._job.key == self._request_id
 
     @property
     def failures(self) -> dict[str, FetchFailure]:
-        return {key: failure for key, failure in self._standing().items() if key != self._survey}
+        return {key: failure for key, failure in self._current_failures().items() if key != self._request_id}
 
     @property
-    def findings(self) -> ListingResult | None:
-        if failure := self._standing().get(listing_request := self._survey):
-            return ListingResult(id=listing_request, failure=failure)
-        return self._found if listing_request and self._found.id == listing_request else None
+    def listing_result(self) -> ListingResult | None:
+        if failure := self._current_failures().get(request_id := self._request_id):
+            return ListingResult(id=request_id, failure=failure)
+        return self._result if request_id and self._result.id == request_id else None
 
     @property
     def progress(self) -> FetchProgress | None:
         job = self._job
-        return job.errand.progress if job and time.monotonic() > job.began + WORTH_TELLING else None
+        return job.task.progress if job and time.monotonic() > job.began + REPORT_PROGRESS_AFTER else None
 
     @property
-    def fetched(self) -> int:
-        """Rises only while some job gets further than it has been."""
-        jobs = {key: setback.furthest for key, setback in self._setbacks.items()}
-        jobs |= {self._job.key: self._job.errand.furthest} if self._job else {}
-        return self._earlier_bytes + sum(sum(steps.values()) for steps in jobs.values())
+    def fetched_bytes(self) -> int:
+        """A count that rises only while a job gets further than its earlier tries did."""
+        jobs = {key: backoff.max_done for key, backoff in self._backoffs.items()}
+        jobs |= {self._job.key: self._job.task.max_done} if self._job else {}
+        return self._finished_bytes + sum(sum(max_done.values()) for max_done in jobs.values())
 
-    def follow(
-        self, orders: AgentConfig, needed: Sequence[str], listing_request: ListingRequest | None, ahead: Sequence[str]
-    ) -> None:
-        self._survey = listing_request.id if listing_request else ""
+    def sync(self, config: AgentConfig, needed: Sequence[str], prefetch: Sequence[str]) -> None:
+        """Collect a finished job and start the next: a needed artifact, the listing, a prefetch, or else a repair."""
+        request = config.manifest.listing_request
+        self._request_id = request.id if request and request.id == config.assignment.listing_request else ""
         if self._job and self._job.future.done():
             self._collect(self._job)
             self._job = None
-        if self._found.id != self._survey:
-            self._found = ListingResult(id="")
-        surveys = [self._survey] if self._found.id != self._survey else []
-        wanted = [key for key in (*needed, *surveys, *ahead) if key in surveys or not self._store.has(key)]
-        self._setbacks = {key: setback for key, setback in self._setbacks.items() if key in wanted}
+        if self._result.id != self._request_id:
+            self._result = ListingResult(id="")
+        listings = [self._request_id] if self._result.id != self._request_id else []
+        wanted = [key for key in (*needed, *listings, *prefetch) if key in listings or not self._store.has(key)]
+        self._backoffs = {key: backoff for key, backoff in self._backoffs.items() if key in wanted}
 
         drifted = set(self._store.drifted()).intersection(needed)
-        self._heal_at = {key: self._heal_at.get(key, time.monotonic() + HEAL_AFTER) for key in drifted}
+        self._repair_at = {key: self._repair_at.get(key, time.monotonic() + REPAIR_INTERVAL) for key in drifted}
 
         if self._job:
-            self._job.errand.cancelled |= self._job.key not in (wanted or drifted)
+            self._job.task.cancelled |= self._job.key not in (wanted or drifted)
             return
-        self._assembler.sweep(wanted)
+        self._builder.prune(wanted)
         if key := next(filter(self._is_due, wanted), None):
-            task = (
-                partial(self._list, listing_request)
-                if listing_request and key == listing_request.id
-                else self._task(key, orders)
-            )
-            self._start(key, task, orders)
-        elif not wanted and self.wants_to_heal:
-            del self._heal_at[key := min(self._heal_at, key=self._heal_at.__getitem__)]
-            self._start(key, self._task(key, orders), orders)
+            self._start(key, config)
+        elif not wanted and self.repair_is_due:
+            del self._repair_at[key := min(self._repair_at, key=self._repair_at.__getitem__)]
+            self._start(key, config)
         else:
-            self._sources.rest()
-            if not (wanted or listing_request):
-                self._sources.forget_all_but(orders.manifest.locations())
+            self._sources.worker.stop()
+            if not (wanted or self._request_id):
+                self._sources.archives.prune({location.key for location in config.manifest.locations()})
 
-    def _standing(self) -> dict[str, FetchFailure]:
-        """A problem is over once the next try has got further."""
+    def _current_failures(self) -> dict[str, FetchFailure]:
+        """Return each job's last failure, unless its retry has already got further."""
         job = self._job
         return {
-            key: setback.failure
-            for key, setback in dict(self._setbacks).items()
-            if not (job and job.key == key and job.errand.furthest != setback.furthest)
+            key: backoff.failure
+            for key, backoff in dict(self._backoffs).items()
+            if not (job and job.key == key and job.task.max_done != backoff.max_done)
         }
 
     def _is_due(self, key: str) -> bool:
-        setback = self._setbacks.get(key)
-        if setback and key == self._survey and setback.failure.permanent:
-            return False  # the controller fails the attempt for it
-        return setback is None or time.monotonic() >= setback.due
+        backoff = self._backoffs.get(key)
+        if backoff and key == self._request_id and backoff.failure.permanent:
+            return False  # The controller fails the attempt, so a retry is pointless.
+        return backoff is None or time.monotonic() >= backoff.retry_at
 
-    def _task(self, key: str, orders: AgentConfig) -> Callable[[Errand], None]:
-        artifact = orders.manifest.artifacts[key]
-        artifact_specs = [orders.manifest.artifact_specs[artifact_spec] for artifact_spec in artifact.artifact_specs]
-        return partial(self._assembler.fetch, Order(key, artifact, artifact_specs, orders.texts))
-
-    def _list(self, listing_request: ListingRequest, errand: Errand) -> ListingResult:
-        return ListingResult(id=listing_request.id, listings=self._surveyor.listings(listing_request, errand))
-
-    def _start(self, key: str, task: Callable[[Errand], ListingResult | None], orders: AgentConfig) -> None:
-        setback = self._setbacks.get(key)
-        errand = Errand(orders.queries, furthest=setback.furthest if setback else {})
-        self._job = _Job(key, errand, self._thread.submit(task, errand), time.monotonic())
+    def _start(self, key: str, config: AgentConfig) -> None:
+        backoff = self._backoffs.get(key)
+        task = FetchTask(config.queries, max_done=backoff.max_done if backoff else {})
+        self._job = _FetchJob(key, task, self._thread.submit(self._run, key, config, task), time.monotonic())
         self._job.future.add_done_callback(lambda _: self._wake.set())
 
-    def _collect(self, job: _Job) -> None:
+    def _run(self, key: str, config: AgentConfig, task: FetchTask) -> ListingResult | None:
+        manifest = config.manifest
+        if manifest.listing_request and manifest.listing_request.id == key:
+            return self._lister.run(manifest.listing_request, task)
+        artifact = manifest.artifacts[key]
+        specs = [manifest.artifact_specs[spec] for spec in artifact.artifact_specs]
+        self._builder.build(ArtifactRequest(key, artifact.model, artifact.folder, specs, config.texts), task)
+        return None
+
+    def _collect(self, job: _FetchJob) -> None:
         try:
-            with writing():
-                self._found = job.future.result() or self._found
+            with disk_errors():
+                self._result = job.future.result() or self._result
         except SourceError as error:
-            self._setbacks[job.key] = _setback(job, error, self._setbacks.get(job.key))
-        except UnwantedError:
+            self._backoffs[job.key] = _next_backoff(job, error, self._backoffs.get(job.key))
+        except FetchCancelledError:
             pass
         else:
-            self._setbacks.pop(job.key, None)
-            self._earlier_bytes += sum(job.errand.furthest.values())
+            self._backoffs.pop(job.key, None)
+            self._finished_bytes += sum(job.task.max_done.values())
 
 
-def _setback(job: _Job, error: SourceError, last: _Setback | None) -> _Setback:
-    now, furthest = time.monotonic(), job.errand.furthest
-    tries = last.tries + 1 if last and last.furthest == furthest else 1
-    # A rotated Secret may reach the pod a moment after the manifest does, or in the middle of a download.
-    first_refusal = isinstance(error, ForbiddenError) and not (
-        last and tries > 1 and last.failure.reason == error.reason
-    )
-    failure = FetchFailure(reason=error.reason, message=str(error), permanent=error.permanent and not first_refusal)
-    rest = min(FIRST_REST * 2 ** min(tries - 1, 10), LONGEST_REST)
-    if failure.permanent:
-        rest = max(rest, 10 * (now - job.began))  # such as gigabytes that end in a wrong checksum
+def _next_backoff(job: _FetchJob, error: SourceError, last: _Backoff | None) -> _Backoff:
+    now, max_done = time.monotonic(), job.task.max_done
+    tries = last.tries_without_progress + 1 if last and last.max_done == max_done else 1
+    # A rotated Secret may reach the pod after the manifest or in mid-download, so "forbidden" must happen twice.
+    repeated = last is not None and tries > 1 and last.failure.reason == error.reason
+    permanent = error.permanent and (repeated or not isinstance(error, SourceForbiddenError))
+    failure = FetchFailure(reason=error.reason, message=str(error), permanent=permanent)
+    delay = min(MIN_BACKOFF * 2 ** min(tries - 1, 10), MAX_BACKOFF)
+    if permanent:  # The job may have downloaded gigabytes only to find a wrong checksum.
+        delay = max(delay, 10 * (now - job.began))
     if last is None or last.failure.message != failure.message:
         log.warning("%s", failure.message)
-    return _Setback(failure, tries, now + rest, furthest)
+    return _Backoff(failure, tries, now + delay, max_done)

@@ -1,134 +1,190 @@
-"""List and read any place: a claim, a store, or an archive in either."""
+"""List and read any source location in the same way, whether it is on a PVC, in a remote store, or an archive."""
 
+import json
 import logging
 import shutil
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from triton_operator.agent.claims import Claims, item_of, reading
-from triton_operator.agent.courier import Courier
-from triton_operator.agent.errand import Errand
-from triton_operator.agent.errors import SourceError, UnreadableError, changing
-from triton_operator.agent.keys import read_secret
-from triton_operator.agent.remote import archives, checksums, tasks
-from triton_operator.agent.remote.base import Access, Found
-from triton_operator.agent.room import Room
-from triton_operator.agent.tidying import Item, Items
-from triton_operator.agent.unpacked import Unpacked
+from triton_operator.agent.config import read_credentials
+from triton_operator.agent.disk import DiskBudget
+from triton_operator.agent.errors import SourceError, SourceUnreadableError, source_changed
+from triton_operator.agent.normalize import FileInfo, FileMap
+from triton_operator.agent.pvc import PvcSource, file_info, pvc_errors
+from triton_operator.agent.remote import tasks
+from triton_operator.agent.remote.archives import blob_path, unpack
+from triton_operator.agent.remote.base import RawListing, SourceAccess
+from triton_operator.agent.remote.worker import WorkerClient
 from triton_operator.api.base import readable_size
-from triton_operator.protocol.contents import ListedFile, Listing, SourceFile
+from triton_operator.protocol.agent_status import FetchProgress
+from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, ListedFile, Listing, SourceFile
 from triton_operator.protocol.locations import SourceLocation
 
 log = logging.getLogger(__name__)
 
+INDEX = "index.json"
 
-class Sources:
-    def __init__(self, claims: Path, secrets: Path, unpacked: Path, room: Room) -> None:
-        self._claims, self._secrets, self._unpacked, self._room = Claims(claims), secrets, Unpacked(unpacked), room
-        self._courier = Courier()
 
-    def rest(self) -> None:
-        self._courier.dismiss()
+class FetchCancelledError(Exception):
+    """The config changed, and no longer needs what was being fetched."""
 
-    def forget_all_but(self, locations: Collection[SourceLocation]) -> None:
-        """For when nothing is left to fetch."""
-        self._unpacked.shrink({location.key for location in locations})
 
-    def listing(self, location: SourceLocation, errand: Errand, artifact: str | None = None) -> Listing:
-        """With `artifact`, the other parts of a model's folder may be left out, and so can be no obstacle."""
-        found = self._look(location, errand, None if location.unpack or location.sha256 else artifact)
-        items = found.items
-        self._unpacked.by_place.pop(location.key, None)
-        if location.unpack and "" in items:
-            archive = SourceFile(location.replace(commit=found.commit), "", *items[""])
-            items = self._unpacked.items(archive) or self._unpack(archive, errand)
-            self._unpacked.by_place[location.key] = archive
-        entries = {path: ListedFile(size=item.size, file_version=item.file_version) for path, item in items.items()}
-        return Listing(entries=entries, commit=found.commit)
+@dataclass
+class FetchTask:
+    """What a fetch or a listing shares with the main loop: its progress, and whether it was cancelled."""
 
-    def on_disk(self, origin: SourceFile, errand: Errand) -> Path | None:
-        """Where a listed file can be read, unless it must be downloaded. Its archive is fetched if need be."""
-        assert origin.location is not None
-        if archive := self._unpacked.by_place.get(origin.location.key):
-            file = archives.blob(self._unpacked.folder(archive), Item(origin.size, origin.file_version))
-            if not file.exists():
-                self._unpack(archive, errand)
-            return file
-        return self._claims.path(origin.location.parsed.below(origin.path)) if origin.location.pvc else None
+    queries: Mapping[str, str] = field(repr=False)
+    max_done: dict[str, int]  # This has the most bytes that each activity has reached in any try.
+    cancelled: bool = False
+    progress: FetchProgress | None = None
 
-    def is_on_claim(self, origin: SourceFile) -> bool:
-        return bool(origin.location and origin.location.pvc and origin.location.key not in self._unpacked.by_place)
+    def raise_if_cancelled(self, _done: int = 0) -> None:
+        if self.cancelled:
+            raise FetchCancelledError
 
-    def checked_on_claim(self, origin: SourceFile, errand: Errand) -> Path:
-        """A file that is used where it lies, once it is known to be readable and to have its checksum."""
-        assert origin.location is not None
-        with reading(uri := origin.location.parsed.below(origin.path)):
-            (file := self._claims.path(uri)).open("rb").close()
-        self._verify(str(uri), {file: origin}, errand)
-        return file
+    def report(self, activity: str, total: int, done: int) -> None:
+        self.raise_if_cancelled()
+        self.progress = FetchProgress(activity=activity, done=done, total=total)
+        if done > self.max_done.get(activity, 0):
+            self.max_done = self.max_done | {activity: done}
 
-    def download(self, what: str, files: Mapping[Path, SourceFile], journal: Path, errand: Errand) -> None:
-        """Into files that exist, with their full size."""
-        locations = {origin.location.key: origin.location for origin in files.values() if origin.location}
-        access = {key: self._access(location, errand) for key, location in locations.items()}
-        transfers = [
-            tasks.Transfer(access[o.location.key], o.path, o.size, None if o.checksum else o.file_version, target)
-            for target, o in files.items()
-            if o.location
+
+class ArchiveCache:
+    """The unpacked archives. It keeps enough of each to list it for a later revision without downloading it again."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.by_location: dict[str, SourceFile] = {}  # This has the archive that each location's last listing found.
+
+    def folder(self, archive: SourceFile) -> Path:
+        return self._root / archive.identity
+
+    def files(self, archive: SourceFile) -> FileMap | None:
+        if not (index := self.folder(archive) / INDEX).exists():
+            return None
+        return {path: FileInfo(*info) for path, info in json.loads(index.read_text()).items()}
+
+    def add(self, archive: SourceFile, files: FileMap) -> None:
+        folder = self.folder(archive)
+        (folder / "draft").write_text(json.dumps(files))
+        (folder / "draft").rename(folder / INDEX)
+        for name in ("journal", "archive"):
+            (folder / name).unlink(missing_ok=True)
+
+    def prune(self, locations: Collection[str]) -> None:
+        """Keep only the index, config and Python files of these locations. Call this when nothing is left to fetch."""
+        self.by_location = {key: archive for key, archive in self.by_location.items() if key in locations}
+        in_use = {self.folder(archive): archive for archive in self.by_location.values()}
+        for folder in self._root.glob("*"):
+            if folder not in in_use or (files := self.files(in_use[folder])) is None:
+                shutil.rmtree(folder)
+                continue
+            texts = (info for path, info in files.items() if path == CONFIG or path.endswith(".py"))
+            keep = {folder / INDEX, *(blob_path(folder, info) for info in texts if info.size <= LARGEST_TEXT)}
+            for file in set(folder.iterdir()) - keep:
+                file.unlink()
+
+
+class SourceReader:
+    """The agent's access to all sources. It reads PVCs itself, and hands all slow work to the worker process."""
+
+    def __init__(self, pvcs: Path, secrets: Path, unpacked: Path, disk: DiskBudget) -> None:
+        self._pvcs, self._secrets, self._disk = PvcSource(pvcs), secrets, disk
+        self.archives, self.worker = ArchiveCache(unpacked), WorkerClient()
+
+    def listing(self, location: SourceLocation, task: FetchTask, only: str | None = None) -> Listing:
+        """List a location. With `only` (a version or SHARED), other artifacts may be skipped, and so cannot fail it."""
+        files, commit = self._list_files(location, task, None if location.unpack or location.sha256 else only)
+        self.archives.by_location.pop(location.key, None)
+        if location.unpack and "" in files:
+            archive = SourceFile(location.replace(commit=commit), "", *files[""])
+            files = self.archives.files(archive) or self._unpack(archive, task)
+            self.archives.by_location[location.key] = archive
+        entries = {path: ListedFile(size=info.size, file_version=info.file_version) for path, info in files.items()}
+        return Listing(entries=entries, commit=commit)
+
+    def local_path(self, file: SourceFile, task: FetchTask) -> Path | None:
+        """Return where a listed file can be read, after unpacking its archive, or None if it must be downloaded."""
+        assert file.location is not None
+        if archive := self.archives.by_location.get(file.location.key):
+            path = blob_path(self.archives.folder(archive), FileInfo(file.size, file.file_version))
+            if not path.exists():
+                self._unpack(archive, task)
+            return path
+        return self._pvcs.path(file.location.parsed.below(file.path)) if file.location.pvc else None
+
+    def is_on_pvc(self, file: SourceFile) -> bool:
+        return bool(file.location and file.location.pvc and file.location.key not in self.archives.by_location)
+
+    def verified_pvc_path(self, file: SourceFile, task: FetchTask) -> Path:
+        """Return the path of a file on a PVC, after checking that it is readable and matches its checksum."""
+        assert file.location is not None
+        with pvc_errors(uri := file.location.parsed.below(file.path)):
+            (path := self._pvcs.path(uri)).open("rb").close()
+        self._verify(str(uri), {path: file}, task)
+        return path
+
+    def download(self, what: str, files: Mapping[Path, SourceFile], journal: Path, task: FetchTask) -> None:
+        """Download and verify files. Each target must already exist, with its full size."""
+        locations = {file.location.key: file.location for file in files.values() if file.location}
+        access = {key: self._access(location, task) for key, location in locations.items()}
+        downloads = [
+            tasks.FileDownload(access[f.location.key], f.path, f.size, None if f.checksum else f.file_version, target)
+            for target, f in files.items()
+            if f.location
         ]
-        if transfers:
-            began, size = time.monotonic(), sum(each.size for each in transfers)
-            watch = partial(errand.advance, f"fetching {what}", size)
-            self._courier.run(tasks.download, transfers, journal, watch=watch)
+        if downloads:
+            began, size = time.monotonic(), sum(each.size for each in downloads)
+            self.worker.run(partial(task.report, f"fetching {what}", size), tasks.download, downloads, journal)
             log.info("Downloaded %s: %s in %.1f s", what, readable_size(size), time.monotonic() - began)
-            self._verify(what, files, errand)
+            self._verify(what, files, task)
 
-    def _verify(self, what: str, files: Mapping[Path, SourceFile], errand: Errand) -> None:
+    def _verify(self, what: str, files: Mapping[Path, SourceFile], task: FetchTask) -> None:
         checks = [
-            (f, o.checksum, str(o.location.parsed.below(o.path))) for f, o in files.items() if o.location and o.checksum
+            (p, f.checksum, str(f.location.parsed.below(f.path))) for p, f in files.items() if f.location and f.checksum
         ]
         if checks:
-            watch = partial(errand.advance, f"checking {what}", sum(files[file].size for file, _, _ in checks))
-            self._courier.run(checksums.verify, checks, watch=watch)
+            size = sum(files[path].size for path, _, _ in checks)
+            self.worker.run(partial(task.report, f"checking {what}", size), tasks.verify, checks)
 
-    def _access(self, location: SourceLocation, errand: Errand) -> Access:
-        secret = read_secret(self._secrets, location.secret) if location.secret else {}
-        uri = replace(location.parsed, query=errand.queries.get(location.query, ""))
-        return Access(uri, location.secret, secret, location.sha256, location.commit)
+    def _access(self, location: SourceLocation, task: FetchTask) -> SourceAccess:
+        secret = read_credentials(self._secrets, location.secret) if location.secret else {}
+        uri = replace(location.parsed, query=task.queries.get(location.query, ""))
+        return SourceAccess(uri, location.secret, secret, location.sha256, location.commit)
 
-    def _look(self, location: SourceLocation, errand: Errand, artifact: str | None) -> Found:
+    def _list_files(self, location: SourceLocation, task: FetchTask, only: str | None) -> RawListing:
         if location.pvc:
-            found = Found(self._claims.items(location.parsed, artifact))
+            found = RawListing(self._pvcs.list_files(location.parsed, only))
         else:
-            found = self._courier.run(tasks.look, self._access(location, errand), artifact, watch=errand.check)
+            found = self.worker.run(task.raise_if_cancelled, tasks.list_files, self._access(location, task), only)
         if not location.sha256:
             return found
-        if "" not in found.items:
-            raise UnreadableError(f"{location.uri} is a folder, and sha256 is for one file. Take it out.")
-        # Not a stamp that names the content: a new URI beside a checksum that somebody forgot to change
-        # must be fetched and refused, and not be taken for the file that the pod already has.
-        return replace(found, items={"": Item(found.items[""].size, f"pinned to {location.sha256}")})
+        if "" not in found.files:
+            raise SourceUnreadableError(f"{location.uri} is a folder, but sha256 is for one file. Remove sha256.")
+        # This file version does not identify the content on purpose. If somebody changes the URI and forgets the
+        # checksum, the new file must be fetched and refused, not mistaken for the one that the pod already has.
+        return RawListing({"": FileInfo(found.files[""].size, f"pinned to {location.sha256}")}, found.commit)
 
-    def _unpack(self, archive: SourceFile, errand: Errand) -> Items:
+    def _unpack(self, archive: SourceFile, task: FetchTask) -> FileMap:
         assert archive.location is not None
-        location, folder = archive.location, self._unpacked.folder(archive)
+        location, folder = archive.location, self.archives.folder(archive)
         folder.mkdir(parents=True, exist_ok=True)
         try:
             if location.pvc:
-                file = self.checked_on_claim(archive, errand)
+                path = self.verified_pvc_path(archive, task)
             else:
-                self._room.reserve(location.uri, {(file := folder / "archive"): archive.size})
-                self.download(location.uri, {file: archive}, folder / "journal", errand)
-            watch = partial(errand.advance, f"unpacking {location.uri}", 0)
-            items = self._courier.run(archives.unpack, file, location.uri, folder, self._room.allowance(), watch=watch)
-            if location.pvc and not archive.checksum and item_of(file) != (archive.size, archive.file_version):
-                raise changing(location.uri)
+                self._disk.reserve(location.uri, {(path := folder / "archive"): archive.size})
+                self.download(location.uri, {path: archive}, folder / "journal", task)
+            report = partial(task.report, f"unpacking {location.uri}", 0)
+            files = self.worker.run(report, unpack, path, location.uri, folder, self._disk.for_unpacking())
+            if location.pvc and not archive.checksum and file_info(path) != (archive.size, archive.file_version):
+                raise source_changed(location.uri)
         except SourceError as error:
-            if error.spoils:
+            if not error.resumable:
                 shutil.rmtree(folder, ignore_errors=True)
             raise
-        self._unpacked.record(archive, items)
-        return items
+        self.archives.add(archive, files)
+        return files

@@ -1,31 +1,38 @@
-"""The parts that a pod has, each a folder named by its id. A part appears whole or not at all."""
+"""The artifacts on the pod's disk. An artifact is one version folder of a model, or the model's shared files."""
 
 import shutil
 import threading
+import time
 from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
 
-from triton_operator.agent.claims import item_of
+from triton_operator.agent.pvc import file_info
 from triton_operator.api.base import Record
 from triton_operator.protocol import FORMAT
 
+MIN_SCAN_INTERVAL = 5.0
+MAX_SCAN_SHARE = 0.01  # Scans of a PVC with many files take at most this share of the time.
+
 
 class ArtifactIndex(Record):
-    """What is known of a part's files."""
+    """The record of where an artifact's files came from."""
 
     format: int = FORMAT
-    files: dict[str, str] = Field(default_factory=dict)  # an origin's identity -> its path in the part
-    links: dict[str, tuple[int, str]] = Field(default_factory=dict)  # a file on a claim -> size and stamp
+    files: dict[str, str] = Field(default_factory=dict)  # SourceFile.identity -> path in the artifact
+    links: dict[str, tuple[int, str]] = Field(default_factory=dict)  # path on a PVC -> size and file version
 
 
-class Store:
-    def __init__(self, root: Path, notes: Path) -> None:
-        self._root, self._notes = root, notes
-        self.lock = threading.RLock()  # held while parts come or go
+class ArtifactStore:
+    """A folder for each artifact, named by its id. Artifacts are added and removed atomically, under `lock`."""
+
+    def __init__(self, root: Path, index_root: Path) -> None:
+        self._root, self._index_root, self.lock = root, index_root, threading.RLock()
         root.mkdir(parents=True, exist_ok=True)
-        notes.mkdir(parents=True, exist_ok=True)
+        index_root.mkdir(parents=True, exist_ok=True)
 
     def path(self, artifact: str) -> Path:
         return self._root / artifact
@@ -33,61 +40,77 @@ class Store:
     def has(self, artifact: str) -> bool:
         return self.path(artifact).is_dir()
 
-    def add(self, artifact: str, folder: Path, ledger: ArtifactIndex, *, drifted: bool) -> None:
+    def add(self, artifact: str, folder: Path, index: ArtifactIndex, *, drifted: bool) -> None:
         with self.lock:
             if self.has(artifact):
-                discard(self.path(artifact), self._notes.with_name("discarded"))
-            (self._notes / f"{artifact}.drifted").unlink(missing_ok=True)
-            (self._notes / f"{artifact}.json").write_text(ledger.model_dump_json(by_alias=True))
+                remove_atomically(self.path(artifact), self._index_root.parent)
+            (self._index_root / f"{artifact}.drifted").unlink(missing_ok=True)
+            (self._index_root / f"{artifact}.json").write_text(index.model_dump_json(by_alias=True))
             if drifted:
-                (self._notes / f"{artifact}.drifted").touch()
+                (self._index_root / f"{artifact}.drifted").touch()
             folder.rename(self.path(artifact))
 
     def prune(self, keep: Collection[str]) -> None:
         with self.lock:
             for path in self._root.iterdir():
                 if path.name not in keep:
-                    discard(path, self._notes.with_name("discarded"))
-            for path in self._notes.iterdir():
+                    remove_atomically(path, self._index_root.parent)
+            for path in self._index_root.iterdir():
                 if not self.has(path.stem):
                     path.unlink()
 
     def files(self) -> dict[str, Path]:
-        """Every file that need not be downloaded again, by its origin's identity."""
-        return {
-            identity: self.path(artifact) / path
-            for artifact, ledger in self._ledgers().items()
-            for identity, path in ledger.files.items()
-        }
+        """Return the files that need not be downloaded again, by their SourceFile.identity."""
+        indexes = self.indexes().items()
+        return {key: self.path(artifact) / path for artifact, index in indexes for key, path in index.files.items()}
 
     def drifted(self) -> list[str]:
-        """Parts whose source had changed by the time that they were fetched."""
-        return sorted(path.stem for path in self._notes.glob("*.drifted") if self.has(path.stem))
+        """Return the artifacts whose source changed between being pinned and being fetched."""
+        return sorted(path.stem for path in self._index_root.glob("*.drifted") if self.has(path.stem))
 
-    def outdated(self) -> list[str]:
-        """Parts that link to files on a claim, which have changed since. This may be slow."""
-        return [artifact for artifact, ledger in self._ledgers().items() if not all(map(_stands, ledger.links.items()))]
-
-    def _ledgers(self) -> dict[str, ArtifactIndex]:
-        ledgers = {}
+    def indexes(self) -> dict[str, ArtifactIndex]:
+        found = {}
         for artifact in sorted(path.name for path in self._root.iterdir()):
-            try:
-                ledgers[artifact] = ArtifactIndex.model_validate_json((self._notes / f"{artifact}.json").read_bytes())
-            except (OSError, ValueError):
-                continue  # pruned meanwhile
-        return ledgers
+            with suppress(OSError, ValueError):  # It may have been pruned meanwhile.
+                text = (self._index_root / f"{artifact}.json").read_bytes()
+                found[artifact] = ArtifactIndex.model_validate_json(text)
+        return found
 
 
-def _stands(link: tuple[str, tuple[int, str]]) -> bool:
+class DriftDetector:
+    """A periodic scan for linked files that have changed on their PVC. It has its own thread, as a PVC can hang."""
+
+    def __init__(self, store: ArtifactStore) -> None:
+        self._store, self._thread, self._next_scan = store, ThreadPoolExecutor(1), 0.0
+        self._running: Future[list[str]] | None = None
+        self.drifted: list[str] = []
+
+    def poll(self) -> bool:
+        """Start a scan if one is due, and return whether `drifted` has changed."""
+        before = self.drifted
+        if self._running and self._running.done():
+            self.drifted, self._running = self._running.result(), None
+        if self._running is None and time.monotonic() >= self._next_scan:
+            self._running = self._thread.submit(self._scan)
+        return self.drifted != before
+
+    def _scan(self) -> list[str]:
+        began, indexes = time.monotonic(), self._store.indexes()
+        drifted = [key for key, index in indexes.items() if any(_changed(*link) for link in index.links.items())]
+        self._next_scan = began + max(MIN_SCAN_INTERVAL, (time.monotonic() - began) / MAX_SCAN_SHARE)
+        return drifted
+
+
+def _changed(path: str, recorded: tuple[int, str]) -> bool:
     try:
-        return item_of(Path(link[0])) == link[1]
+        return file_info(Path(path)) != recorded
     except OSError as error:
-        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
 
 
-def discard(path: Path, bin_: Path) -> None:
-    """Remove a file or a folder in one step, so that a crash leaves no half of it under its name."""
-    shutil.rmtree(bin_, ignore_errors=True)
-    bin_.mkdir(parents=True)
-    path.rename(bin_ / "discarded")
-    shutil.rmtree(bin_)
+def remove_atomically(path: Path, scratch: Path) -> None:
+    """Move a file or a folder into `scratch` before deleting it, so that a crash leaves no partial folder behind."""
+    shutil.rmtree(trash := scratch / "discarded", ignore_errors=True)
+    trash.mkdir(parents=True)
+    path.rename(trash / "discarded")
+    shutil.rmtree(trash)

@@ -1,4 +1,4 @@
-"""The agent's read-only page, and the pod's readiness probe."""
+"""The agent's HTTP endpoints, which are all read-only: its status, the listing result, and the readiness probe."""
 
 import shutil
 import socket
@@ -8,69 +8,92 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from triton_operator.agent.loop import Agent
-from triton_operator.agent.readiness import is_ready
+from triton_operator.agent.state import StateFile
 from triton_operator.api import names
 from triton_operator.api.base import Record
 from triton_operator.protocol import agent_status
 from triton_operator.triton.health import HealthClient
 
 
-class Web(ThreadingHTTPServer):
+class StatusServer(ThreadingHTTPServer):
+    """The HTTP server that the controller polls and the kubelet probes."""
+
     address_family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
     request_queue_size = 64
 
     def __init__(self, port: int, agent: Agent, health: HealthClient) -> None:
         self.agent, self.health = agent, health
-        super().__init__(("", port), _Handler)
+        super().__init__(("", port), _StatusHandler)
 
     def server_bind(self) -> None:
-        """Without the base class's look-up of the host's name, which can wait long on a cluster's DNS."""
+        """Bind without the base class's look-up of the host name, which can take long on a cluster's DNS."""
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         self.socket.bind(self.server_address)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Web
+class _StatusHandler(BaseHTTPRequestHandler):
+    server: StatusServer
     timeout = 10
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
         agent = self.server.agent
         if self.path == agent_status.READY_PATH:
-            ready = not agent.page.backend_died and is_ready(agent.memory, self.server.health)
-            self._begin(HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE, 0)
+            ready = not agent.status.backend_died and is_ready(agent.state_file, self.server.health)
+            self._send_headers(HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE, 0)
         elif self.path == agent_status.STATUS_PATH:
-            self._send(agent.page)
-        elif self.path == agent_status.LISTING_PATH and (findings := agent.fetcher.findings):
-            self._send(findings)
+            self._send_json(agent.status)
+        elif self.path == agent_status.LISTING_PATH and (result := agent.fetcher.listing_result):
+            self._send_json(result)
         elif file := _warmup_file(agent, self.path):
-            self._begin(HTTPStatus.OK, file.stat().st_size, "application/octet-stream")
+            self._send_headers(HTTPStatus.OK, file.stat().st_size, "application/octet-stream")
             with file.open("rb") as data:
                 shutil.copyfileobj(data, self.wfile)
         else:
-            self._begin(HTTPStatus.NOT_FOUND, 0)
+            self._send_headers(HTTPStatus.NOT_FOUND, 0)
 
-    def _send(self, record: Record) -> None:
+    def _send_json(self, record: Record) -> None:
         body = record.model_dump_json(by_alias=True).encode()
-        self._begin(HTTPStatus.OK, len(body))
+        self._send_headers(HTTPStatus.OK, len(body))
         self.wfile.write(body)
 
-    def _begin(self, status: HTTPStatus, length: int, kind: str = "application/json") -> None:
+    def _send_headers(self, status: HTTPStatus, length: int, content_type: str = "application/json") -> None:
         self.send_response(status)
-        self.send_header("Content-Type", kind)
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(length))
         self.end_headers()
 
     def log_message(self, *_: object) -> None:
-        """A probe every second would drown what matters."""
+        """Log no requests, since there is a probe every second."""
+
+
+def is_ready(state_file: StateFile, health: HealthClient) -> bool:
+    """Return whether the pod should get traffic. Triton's ServerReady is false in every load, so it is not used.
+
+    A pod becomes ready when its whole layout is. It stays ready while the models that it has had ever since are, so
+    a load in progress, a failed load, and a model that is being added or removed all leave it ready.
+    """
+    state = state_file.state
+    folders = [folder for folder in state.layout.folders if not folder.hidden]
+    if not state.boot or not folders or state.layout.unready:
+        return False
+    models = [folder.name for folder in folders]
+    if state.required != models and all(health.ready(f.name, version) for f in folders for version in f.versions):
+        with state_file.lock:
+            if state_file.state is state:
+                state_file.save(required=models)
+        return True
+    if state.required is None:
+        return False
+    return all(map(health.ready, state.required)) if state.required else health.live()
 
 
 def _warmup_file(agent: Agent, path: str) -> Path | None:
     model, _, name = unquote(path).removeprefix(f"{agent_status.WARMUP_PATH}/").partition("/")
-    folder = agent.page.layout.folder(model)
+    folder = agent.status.layout.folder(model)
     if folder is None or not folder.marker.endswith(names.ON_TRIAL):
         return None
-    warmup = agent.repository.root / model / "warmup"
+    warmup = agent.models.root / model / "warmup"
     return next((file for file in warmup.rglob("*") if file == warmup / name and file.is_file()), None)

@@ -1,24 +1,24 @@
-"""What every kind of store offers."""
+"""The interface that every kind of remote source implements, and the error messages that they share."""
 
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from triton_operator.agent.errors import ForbiddenError, NotFoundError, SourceError, UnreachableError, UnreadableError
-from triton_operator.agent.tidying import Items
+from triton_operator.agent import errors
+from triton_operator.agent.normalize import FileMap
 from triton_operator.api.uris import Uri
 
-CONNECT_SECONDS = 5
-SILENT_SECONDS = 20  # a store that sends nothing for this long is unreachable
-CHUNK = 2**18  # larger ones cost memory, and time in page faults
+CONNECT_TIMEOUT = 5
+READ_TIMEOUT = 20
+CHUNK = 2**18  # Larger chunks cost memory, and time in page faults.
 
-Span = tuple[int, int]  # the first byte, and the one after the last
+ByteRange = tuple[int, int]  # The end is exclusive.
 
 
 @dataclass(frozen=True)
-class Access:
-    """A URI, and what it takes to read it."""
+class SourceAccess:
+    """A URI with the credentials, checksum and commit that it is read with."""
 
     uri: Uri
     secret_name: str = ""
@@ -27,73 +27,66 @@ class Access:
     commit: str = ""
 
 
-@dataclass(frozen=True)
-class Found:
-    items: Items
+class RawListing(NamedTuple):
+    """The files at a URI, before any archive is unpacked."""
+
+    files: FileMap
     commit: str = ""
 
 
-class Remote(Protocol):
-    """Paths are below the URI, and failures are SourceErrors."""
+class RemoteSource(Protocol):
+    """A client for one URI. Paths are relative to that URI, and every error is a SourceError."""
 
-    def look(self, artifact: str | None) -> Found:
-        """With `artifact`, it may leave out the other parts of a model's folder."""
-        ...
+    def list_files(self, only: str | None) -> RawListing:
+        """With `only` (a version, or "" for the shared files), the rest of the model's folder may be left out."""
 
-    def takes_spans(self, path: str) -> bool: ...
+    def supports_ranges(self, path: str) -> bool: ...
 
-    def read(self, path: str, span: Span | None, file_version: str | None) -> Iterator[bytes]:
-        """With `file_version`, only from a file that still has it."""
-        ...
+    def read(self, path: str, byte_range: ByteRange | None, file_version: str | None) -> Iterator[bytes]:
+        """With `file_version`, this fails if the file no longer has that version."""
 
 
-class Meter:
-    """Bytes that are done, counted by several threads."""
+class ByteCounter:
+    """A thread-safe count of the bytes that have been processed."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self.done = 0
+        self._lock, self.done = threading.Lock(), 0
 
     def add(self, count: int) -> None:
         with self._lock:
             self.done += count
 
 
-_NETWORK_FAULTS = {
-    "certificate": "its certificate is not trusted (give its CA as ca.crt in the Secret)",
+_NETWORK_CAUSES = {
+    "certificate": "the server's certificate is not trusted (add its CA to the Secret as ca.crt)",
     "refused": "the connection was refused",
-    "dns error": "its name is not in DNS",
-    "name or service": "its name is not in DNS",
-    "name resolution": "its name is not in DNS",
-    "unreachable": "there is no route to it",
-    "no route": "there is no route to it",
-    "timed out": "it did not answer in time",
-    "timedout": "it did not answer in time",
-    "timeout": "it did not answer in time",
+    **dict.fromkeys(("dns error", "name or service", "name resolution"), "the host name is not in DNS"),
+    **dict.fromkeys(("unreachable", "no route"), "there is no route to the host"),
+    **dict.fromkeys(("timed out", "timedout", "timeout"), "the server did not answer in time"),
 }
 
 
-def unreachable(what: Uri, said: str) -> SourceError:
-    """A library's words are never passed on: they may quote a signed URL, or a header."""
-    causes = (cause for sign, cause in _NETWORK_FAULTS.items() if sign in said.lower())
-    return UnreachableError(f"{what}: {next(causes, 'the connection broke')}. Trying again.")
+def network_error(what: Uri, message: str) -> errors.SourceError:
+    """Classify a library's message without passing it on, because it may quote a signed URL or a header."""
+    causes = (cause for keyword, cause in _NETWORK_CAUSES.items() if keyword in message.lower())
+    return errors.SourceUnreachableError(f"{what}: {next(causes, 'the connection broke')}. Trying again.")
 
 
-def refusal(access: Access, what: Uri, status: int, code: str = "") -> SourceError:
+def http_error(access: SourceAccess, what: Uri, status: int, code: str = "") -> errors.SourceError:
     answer = f"{status} {code}".strip()
     if status in (404, 410):
-        return NotFoundError(f"{what} does not exist ({answer}). Mend the URI, or upload it.")
+        return errors.SourceNotFoundError(f"{what} does not exist ({answer}). Fix the URI, or upload it.")
     if status in (401, 403, 407):
-        return ForbiddenError(f"{what}: access is refused ({answer}). {mend_credentials(access)}.")
+        return errors.SourceForbiddenError(f"{what}: access is refused ({answer}). {credentials_fix(access)}.")
     if status in (408, 416, 425, 429) or status >= 500:
-        return UnreachableError(f"{what}: the server answered {answer}. Trying again.")
-    return UnreadableError(f"{what}: the server answered {answer}. Check the URI, the endpoint and the region.")
+        return errors.SourceUnreachableError(f"{what}: the server answered {answer}. Trying again.")
+    return errors.SourceUnreadableError(f"{what}: the server answered {answer}. Check the URI, endpoint and region.")
 
 
-def mend_credentials(access: Access) -> str:
+def credentials_fix(access: SourceAccess) -> str:
     if access.uri.query:
         return "If the URL is signed, it may have expired"
     if access.secret_name:
-        return f"Mend the keys in Secret {access.secret_name}, or give them the right to list and read it"
-    identity = access.uri.scheme in ("s3", "gs", "az")
-    return "Name a Secret in secretRef" + (", or let the pod's identity list and read it" if identity else "")
+        return f"Fix the credentials in Secret {access.secret_name}, or allow them to list and read it"
+    has_identity = access.uri.scheme in ("s3", "gs", "az")
+    return "Name a Secret in secretRef" + (", or let the pod's identity list and read it" if has_identity else "")

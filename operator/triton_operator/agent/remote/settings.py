@@ -1,4 +1,4 @@
-"""From a Secret's keys, under the names that each ecosystem gives them, to each store's settings. Pure."""
+"""Translate a Secret and the environment into each store's settings, accepting the names that common tools use."""
 
 import base64
 import json
@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-Keys = Mapping[str, str]
+Variables = Mapping[str, str]
 Settings = dict[str, Any]
 
 _S3 = {
@@ -40,86 +40,86 @@ _HUB = {"token": ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "token"), "endpoint": ("
 CREDENTIALS = {"access_key_id", "service_account_key", "bearer_token", "account_key", "sas_key", "client_secret"}
 
 
-class SettingsError(Exception):
-    """Its message names a key, and never a value."""
+class StoreSettingsError(Exception):
+    """An invalid setting. Its message may name a key of the Secret, but never a value."""
 
 
-def _line(key: str, value: str) -> str:
-    """Files and `echo` leave a newline behind a value."""
+def _one_line(key: str, value: str) -> str:
+    """Strip the newline that editors and `echo` leave after a value, and check that one line is left."""
     if not re.fullmatch("[ -~]*", value := value.strip()):
-        raise SettingsError(f"{key} must be one line of ASCII")
+        raise StoreSettingsError(f"{key} must be one line of ASCII")
     return value
 
 
-def _picked(names: Mapping[str, tuple[str, ...]], *layers: Keys) -> Settings:
-    """The first layer that has a setting wins."""
+def _collect(names: Mapping[str, tuple[str, ...]], *layers: Variables) -> Settings:
+    """Take each setting from the first layer that has it."""
     settings: Settings = {}
     for setting, keys in names.items():
-        values = (_line(key, layer.get(key, "")) for layer in layers for key in keys)
+        values = (_one_line(key, layer.get(key, "")) for layer in layers for key in keys)
         if value := next(filter(None, values), None):
             settings[setting] = value
     for setting in {"endpoint", "base_url"} & settings.keys():
         address = settings[setting].rstrip("/")
         settings[setting] = address = address if "://" in address else f"https://{address}"
         if not re.fullmatch(r"https?://[-.:\[\]\w]+(/[^\s?#]*)?", address):
-            raise SettingsError("the endpoint must be a URL without a user or a query")
+            raise StoreSettingsError("the endpoint must be a URL without a user or a query")
     return settings
 
 
-def s3(secret: Keys, environment: Keys) -> Settings:
-    settings = _picked(_S3, secret, environment)
+def s3(secret: Variables, environment: Variables) -> Settings:
+    settings = _collect(_S3, secret, environment)
     if ("access_key_id" in settings) != ("secret_access_key" in settings):
-        raise SettingsError("give both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither")
+        raise StoreSettingsError("give both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither")
     return settings
 
 
-def gcs(secret: Keys, environment: Keys) -> Settings:
-    """The key file is told by its content, since every tool has a name of its own for it."""
-    settings = _picked(_GCS, secret, environment)
+def gcs(secret: Variables, environment: Variables) -> Settings:
+    """The key file is recognised by its content, because every tool has its own name for it."""
+    settings = _collect(_GCS, secret, environment)
     for _, text in sorted(secret.items()):
         if (text := text.lstrip("\ufeff \r\n\t")).startswith("{"):
             try:
-                kind = json.loads(text).get("type")
+                key_type = json.loads(text).get("type")
             except ValueError:
-                kind = None
-            if kind != "service_account":
-                raise SettingsError("its JSON is no service account's key; download that again")
+                key_type = None
+            if key_type != "service_account":
+                raise StoreSettingsError("the JSON is not a service account key; download the key again")
             settings["service_account_key"] = text
     return settings
 
 
-def azure(secret: Keys, environment: Keys) -> Settings:
+def azure(secret: Variables, environment: Variables) -> Settings:
     fields = (field.partition("=") for field in secret.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
     connection = {name.strip(): value for name, _, value in fields}
     if {"AccountName", "EndpointSuffix"} <= connection.keys():
         host = f"{connection['AccountName']}.blob.{connection['EndpointSuffix']}"
         connection.setdefault("BlobEndpoint", host)
-    settings = _picked(_AZURE, secret, connection, environment)
+    settings = _collect(_AZURE, secret, connection, environment)
     if "account_name" not in settings and "endpoint" in settings:
         settings["account_name"] = settings["endpoint"].partition("://")[2].partition(".")[0]
     if "account_name" not in settings:
-        raise SettingsError("name the storage account, in AZURE_STORAGE_ACCOUNT_NAME or a connection string")
+        raise StoreSettingsError("name the storage account, in AZURE_STORAGE_ACCOUNT_NAME or a connection string")
     return settings
 
 
-def hub(secret: Keys, environment: Keys) -> Settings:
-    return _picked(_HUB, secret, environment)
+def hub(secret: Variables, environment: Variables) -> Settings:
+    return _collect(_HUB, secret, environment)
 
 
-def web_headers(secret: Keys) -> dict[str, str]:
-    """Never from the environment: a URL can name any host."""
+def http_headers(secret: Variables) -> dict[str, str]:
+    """Credentials for a URL never come from the environment, because a URL can name any host."""
     if "username" in secret:
         pair = f"{secret['username'].strip()}:{secret.get('password', '').strip()}"
         return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
-    if token := _line("token", secret.get("token", "")):
+    if token := _one_line("token", secret.get("token", "")):
         return {"Authorization": f"Bearer {token}"}
-    return {"Authorization": value} if (value := _line("Authorization", secret.get("Authorization", ""))) else {}
+    return {"Authorization": value} if (value := _one_line("Authorization", secret.get("Authorization", ""))) else {}
 
 
-def certificates(secret: Keys) -> str | None:
-    """Authorities to trust besides the image's own, as PEM."""
+def ca_certificates(secret: Variables) -> str | None:
+    """Return the CAs to trust besides the image's own, as PEM."""
     text = secret.get("ca.crt") or secret.get("AWS_CA_BUNDLE") or ""
     found = re.findall("-----BEGIN CERTIFICATE-----[ -~\r\n]*?-----END CERTIFICATE-----", text)
     if text and not found:
-        raise SettingsError("ca.crt or AWS_CA_BUNDLE must hold the certificates themselves, as PEM")
+        raise StoreSettingsError("ca.crt or AWS_CA_BUNDLE must contain the certificates themselves, as PEM")
     return "\n".join(found) or None

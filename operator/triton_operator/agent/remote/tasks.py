@@ -1,108 +1,119 @@
-"""What the agent asks of a store: a listing, or a download."""
+"""The functions that the agent runs in the worker process, apart from unpacking: list, download and verify."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_operator.agent.errors import ForbiddenError, changing, writing
-from triton_operator.agent.remote.base import Access, Found, Meter, Remote, Span
-from triton_operator.agent.remote.settings import SettingsError
+from triton_operator.agent.errors import SourceForbiddenError, WrongChecksumError, disk_errors, source_changed
+from triton_operator.agent.remote.base import CHUNK, ByteCounter, ByteRange, RawListing, RemoteSource, SourceAccess
+from triton_operator.agent.remote.settings import StoreSettingsError
+from triton_operator.protocol.file_versions import GIT
 
-STREAMS = 8
-PIECE = 64 * 2**20
+DOWNLOAD_THREADS = 8
+VERIFY_THREADS = 4
+PIECE_SIZE = 64 * 2**20
 
-_opened: dict[tuple[object, ...], Remote] = {}
+_clients: dict[tuple[object, ...], RemoteSource] = {}
 
 
 @dataclass(frozen=True)
-class Transfer:
-    access: Access
+class FileDownload:
+    """One file to download into `target`, which must already exist with its full size."""
+
+    access: SourceAccess
     path: str
     size: int
-    file_version: str | None  # None if the bytes are checked afterwards
-    target: Path  # it exists, with its full size
+    file_version: str | None  # This is None if a checksum is verified afterwards.
+    target: Path
 
 
-def _remote(access: Access) -> Remote:
-    """Kept, with its connections and tokens, for as long as its Secret stays the same."""
+def _client(access: SourceAccess) -> RemoteSource:
+    """Return a client that is reused, with its connections and tokens, for as long as its Secret stays the same."""
     key = (access.uri, access.sha256, access.commit, *sorted(access.secret.items()))
-    if key not in _opened:
+    if key not in _clients:
         try:
-            _opened[key] = _open(access)
-        except SettingsError as error:
+            _clients[key] = _new_client(access)
+        except StoreSettingsError as error:
             where = f"in Secret {access.secret_name}" if access.secret_name else "with no secretRef"
-            raise ForbiddenError(f"{access.uri}: {where}, {error}.") from None
-    return _opened[key]
+            raise SourceForbiddenError(f"{access.uri}: {where}, {error}.") from None
+    return _clients[key]
 
 
-def _open(access: Access) -> Remote:
+def _new_client(access: SourceAccess) -> RemoteSource:
     """Each library is imported only by a pod that needs it."""
     if access.uri.is_url:
-        from triton_operator.agent.remote.web import Url
+        from triton_operator.agent.remote.urls import UrlSource
 
-        return Url(access)
+        return UrlSource(access)
     if access.uri.scheme == "hf":
-        from triton_operator.agent.remote.hub import Hub
+        from triton_operator.agent.remote.hub import HubSource
 
-        return Hub(access)
-    from triton_operator.agent.remote.buckets import Bucket
+        return HubSource(access)
+    from triton_operator.agent.remote.buckets import BucketSource
 
-    return Bucket(access)
-
-
-def look(access: Access, artifact: str | None, meter: Meter) -> Found:
-    return _remote(access).look(artifact)
+    return BucketSource(access)
 
 
-@dataclass(frozen=True)
-class _Piece:
-    transfer: Transfer
-    remote: Remote
-    span: Span
-
-    @property
-    def size(self) -> int:
-        return self.span[1] - self.span[0]
-
-    @property
-    def line(self) -> str:
-        return f"{self.span} {self.transfer.target!r}\n"
+def list_files(access: SourceAccess, only: str | None, counter: ByteCounter) -> RawListing:
+    return _client(access).list_files(only)
 
 
-def download(transfers: Sequence[Transfer], journal: Path, meter: Meter) -> None:
-    """The journal lists the pieces that are whole, so that the next try goes on from there.
+def download(files: Sequence[FileDownload], journal: Path, counter: ByteCounter) -> None:
+    """Download the files in pieces. The journal has a line for each finished piece, so that a retry can skip it.
 
-    At the first failure this returns with threads still running: the agent then ends the process.
+    At the first error this raises with threads still running, and the agent then kills the process.
     """
-    with writing(), journal.open("a+", buffering=1) as notes:
-        notes.seek(0)
-        done = set(notes)
-        pieces = [piece for transfer in transfers for piece in _pieces(transfer)]
-        meter.add(sum(piece.size for piece in pieces if piece.line in done))
-        threads = ThreadPoolExecutor(STREAMS)
-        jobs = {threads.submit(_fetch, piece, meter): piece for piece in pieces if piece.line not in done}
+    with disk_errors(), journal.open("a+", buffering=1) as log:
+        log.seek(0)
+        finished, jobs = set(log), {}
+        pieces = {f"{piece} {file.target!r}\n": (file, piece) for file in files for piece in _pieces(file)}
+        threads = ThreadPoolExecutor(DOWNLOAD_THREADS)
+        for line, (file, (start, end)) in pieces.items():
+            if line in finished:
+                counter.add(end - start)
+            else:
+                jobs[threads.submit(_download_piece, file, start, end, counter)] = line
         for job in as_completed(jobs):
             job.result()
-            notes.write(jobs[job].line)
+            log.write(jobs[job])
         threads.shutdown()
 
 
-def _pieces(transfer: Transfer) -> Iterator[_Piece]:
-    remote, size = _remote(transfer.access), transfer.size
-    step = PIECE if size <= PIECE or remote.takes_spans(transfer.path) else size
-    for start in range(0, size, step):
-        yield _Piece(transfer, remote, (start, min(start + step, size)))
+def _pieces(file: FileDownload) -> Iterator[ByteRange]:
+    client = _client(file.access)
+    step = PIECE_SIZE if file.size <= PIECE_SIZE or client.supports_ranges(file.path) else file.size
+    return ((start, min(start + step, file.size)) for start in range(0, file.size, step))
 
 
-def _fetch(piece: _Piece, meter: Meter) -> None:
-    transfer, left = piece.transfer, piece.size
-    span = piece.span if left < transfer.size else None
-    with transfer.target.open("r+b") as file:
-        file.seek(piece.span[0])
-        for chunk in piece.remote.read(transfer.path, span, transfer.file_version):
+def _download_piece(file: FileDownload, start: int, end: int, counter: ByteCounter) -> None:
+    client, left = _client(file.access), end - start
+    with file.target.open("r+b") as writer:
+        writer.seek(start)
+        for chunk in client.read(file.path, (start, end) if left < file.size else None, file.file_version):
             if (left := left - len(chunk)) < 0:
                 break
-            meter.add(file.write(chunk))
+            counter.add(writer.write(chunk))
     if left:
-        raise changing(transfer.access.uri.below(transfer.path))
+        raise source_changed(file.access.uri.below(file.path))
+
+
+def verify(files: Sequence[tuple[Path, str, str]], counter: ByteCounter) -> None:
+    """Check files, each of which is given as its path, its checksum, and its name in messages."""
+    threads = ThreadPoolExecutor(VERIFY_THREADS)
+    for job in as_completed([threads.submit(_verify_file, *each, counter) for each in files]):
+        job.result()
+    threads.shutdown()
+
+
+def _verify_file(file: Path, checksum: str, what: str, counter: ByteCounter) -> None:
+    git_header = b"blob %d\0" % file.stat().st_size
+    hasher = hashlib.sha1(git_header, usedforsecurity=False) if checksum.startswith(GIT) else hashlib.sha256()
+    with file.open("rb") as reader:
+        while chunk := reader.read(CHUNK):
+            hasher.update(chunk)
+            counter.add(len(chunk))
+    kind, _, expected = checksum.partition(":")
+    if (actual := hasher.hexdigest()) != expected:
+        raise WrongChecksumError(f"{what} has the {kind} checksum {actual}, not {expected}. Fix the file or checksum.")

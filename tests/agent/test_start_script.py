@@ -1,12 +1,12 @@
 import pytest
 
-from triton_operator.agent.backends import Backends
+from triton_operator.agent.start_script import StartScriptChannel
 
 DRAIN = 8
 
 
 @pytest.mark.parametrize(
-    ("looks", "died", "ended"),
+    ("checks", "died", "ended"),
     [
         ([(0, "5"), (2, "5")], False, False),
         ([(0, "5"), (3, "5")], True, False),
@@ -19,10 +19,10 @@ DRAIN = 8
     ],
     ids=["ending", "dead", "draining", "drained", "collected", "one after another", "in a trial", "after a trial"],
 )
-def test_a_lasting_zombie_takes_the_pod_out_of_service_and_then_ends_triton(looks, died, ended, tmp_path):
-    backends = Backends(tmp_path, DRAIN)
-    for now, zombies in looks:
+def test_a_persistent_zombie_makes_the_pod_unready_and_then_restarts_triton(checks, died, ended, tmp_path):
+    script = StartScriptChannel(tmp_path, DRAIN)
+    for now, zombies in checks:
         (tmp_path / "boot.zombies").write_text(zombies.removesuffix(" trial"))
-        verdict = backends.have_died("boot", now, on_trial=zombies.endswith("trial"))
+        verdict = script.check_backends("boot", now, in_trial=zombies.endswith("trial"))
     assert (verdict, (tmp_path / "boot.end").exists()) == (died, ended)
-    assert not backends.have_died("next-boot", 99, on_trial=False)
+    assert not script.check_backends("next-boot", 99, in_trial=False)

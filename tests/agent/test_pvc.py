@@ -4,55 +4,58 @@ import pytest
 
 from tests.cluster.models import config, model
 from tests.stores.packing import sha256
+from triton_operator.agent import store
 
-URI = "pvc://claim/m"
-FROM_CLAIM = {"m": {"source": {"uri": URI}, "config": config()}}
+URI = "pvc://models/m"
+FROM_PVC = {"m": {"source": {"uri": URI}, "config": config()}}
 
 
-def test_files_are_laid_over_a_source(pod):
+def test_files_override_the_source(pod):
     pod.write({"m/1/model.py": "old", "m/1/env/stale": "", "m/1/__pycache__/x": "", "m/7/x": "", "env/new": "n"})
-    (pod.claim / "m/1/linked").symlink_to("../../env/new")
-    files = {"1/model.py": {"inline": "new"}, "1/env": {"uri": "pvc://claim/env"}}
-    pod.serve({"m": FROM_CLAIM["m"] | {"version": 1, "files": files}})
+    (pod.pvc / "m/1/linked").symlink_to("../../env/new")
+    files = {"1/model.py": {"inline": "new"}, "1/env": {"uri": "pvc://models/env"}}
+    pod.serve({"m": FROM_PVC["m"] | {"version": 1, "files": files}})
     assert pod.files() == {"1/model.py": b"new", "1/env/new": b"n", "1/linked": b"n"}
-    assert pod.agent.page.drifted == []
+    assert pod.agent.status.drifted == []
 
 
-def test_weights_are_used_where_they_lie_and_need_no_room(new_pod):
+def test_weights_are_linked_and_need_no_disk_space(new_pod):
     pod = new_pod(storage_bytes=2**20)
     pod.write({"m/1/model.py": "code", "m/1/weights": "0" * 5 * 2**20, "m/labels.txt": "a"})
-    pod.serve(FROM_CLAIM)
+    pod.serve(FROM_PVC)
     links = {path: (pod.models / "m" / path).is_symlink() for path in pod.files()}
     assert links == {"1/model.py": False, "1/weights": True, "labels.txt": False}
-    assert (pod.models / "m/1/weights").samefile(pod.claim / "m/1/weights")
+    assert (pod.models / "m/1/weights").samefile(pod.pvc / "m/1/weights")
 
 
-def test_weights_that_change_under_a_running_server_are_reported(pod):
+def test_weights_that_change_under_a_running_server_are_reported(new_pod, monkeypatch):
+    monkeypatch.setattr(store, "MIN_SCAN_INTERVAL", 0)
+    pod = new_pod()
     pod.write({"m/1/model.py": "code", "m/1/weights": "pinned"})
-    good = pod.serve(FROM_CLAIM)
+    good = pod.serve(FROM_PVC)
     pod.write({"m/1/weights": "overwritten"})
-    assert pod.until(lambda page: page.drifted) == [good.models[0].artifacts["1"]]
+    assert pod.until(lambda status: status.drifted) == [good.models[0].artifacts["1"]]
 
 
-def test_a_survey_finds_the_config_and_bls_callees(pod):
+def test_a_listing_finds_the_config_and_bls_callees(pod):
     pod.write({"m/config.pbtxt": "x", "m/1/model.py": "call('b')  # not c; auto_complete_config"})
-    listing = pod.listing_request(FROM_CLAIM | {"b": model(1), "c": model(1)}).listings[URI]
+    listing = pod.list_sources(FROM_PVC | {"b": model(1), "c": model(1)}).listings[URI]
     assert (listing.config, listing.mentions, listing.hooks) == ("eA==", ["b"], ["auto_complete_config"])
 
 
 @pytest.mark.parametrize(
     ("target", "reason"), [("nowhere", "SourceNotFound"), ("../../..", "SourceUnreadable"), ("..", "SourceUnreadable")]
 )
-def test_links_must_lead_to_files_in_the_claim(pod, target, reason):
+def test_links_must_lead_to_files_on_the_pvc(pod, target, reason):
     pod.write({"m/1/model.py": ""})
-    (pod.claim / "m/1/link").symlink_to(target)
-    failure = pod.listing_request(FROM_CLAIM).failure
+    (pod.pvc / "m/1/link").symlink_to(target)
+    failure = pod.list_sources(FROM_PVC).failure
     assert (failure.reason, URI in failure.message) == (reason, True)
 
 
-def test_a_checksum_is_verified_on_the_claim(new_pod):
+def test_a_checksum_is_verified_on_the_pvc(new_pod):
     def models(checksum):
-        weights = {"1/weights": {"uri": "pvc://claim/weights", "sha256": checksum}}
+        weights = {"1/weights": {"uri": "pvc://models/weights", "sha256": checksum}}
         return {"m": model(2, files=model(2)["files"] | weights)}
 
     right, wrong = new_pod(), new_pod()
@@ -60,32 +63,32 @@ def test_a_checksum_is_verified_on_the_claim(new_pod):
         pod.write({"weights": "these"})
     right.serve(models(sha256(b"these")))
     assert right.files()["1/weights"] == b"these"
-    assert wrong.problem_with(models(sha256(b"those"))).reason == "WrongChecksum"
+    assert wrong.first_failure(models(sha256(b"those"))).reason == "WrongChecksum"
 
 
 def test_a_source_that_changed_is_served_and_reported(pod):
     pod.write({"m/1/model.py": "pinned"})
-    good = pod.resolve(FROM_CLAIM)
+    good = pod.resolve(FROM_PVC)
     pod.write({"m/1/model.py": "overwritten"})
     pod.publish(good)
     assert pod.start_triton() == ["m"]
-    assert pod.agent.page.drifted == [good.models[0].artifacts["1"]]
+    assert pod.agent.status.drifted == [good.models[0].artifacts["1"]]
 
 
 def test_triton_waits_for_a_version_that_is_gone(pod):
     pod.write({"m/1/model.py": ""})
-    good = pod.resolve(FROM_CLAIM)
-    shutil.rmtree(pod.claim / "m/1")
+    good = pod.resolve(FROM_PVC)
+    shutil.rmtree(pod.pvc / "m/1")
     pod.publish(good)
-    answer = pod.ask_to_start()
-    (failure,) = pod.until(lambda page: page.failures).values()
+    answer = pod.request_start()
+    (failure,) = pod.until(lambda status: status.failures).values()
     assert ("version 1 of m is gone" in failure.message, answer.exists()) == (True, False)
 
 
-def test_another_versions_junk_keeps_no_pod_from_starting(pod):
+def test_a_bad_file_in_another_version_does_not_keep_a_pod_from_starting(pod):
     pod.write({"m/1/model.py": "", "m/2/model.py": ""})
-    good = pod.resolve({"m": FROM_CLAIM["m"] | {"version": 1}})
-    (pod.claim / "m/2/link").symlink_to("nowhere")
-    assert f"{URI}/2/link" in pod.listing_request(FROM_CLAIM).failure.message
+    good = pod.resolve({"m": FROM_PVC["m"] | {"version": 1}})
+    (pod.pvc / "m/2/link").symlink_to("nowhere")
+    assert f"{URI}/2/link" in pod.list_sources(FROM_PVC).failure.message
     pod.publish(good)
     assert pod.start_triton() == ["m"]

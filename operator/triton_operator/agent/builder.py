@@ -1,0 +1,146 @@
+"""Fetch an artifact's files into a staging folder, and add it to the store once it is complete.
+
+A file that another artifact has is copied, not linked: a hard link would change its ctime and make Triton reload.
+"""
+
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton_operator.agent.disk import DiskBudget
+from triton_operator.agent.errors import SourceError, SourceNotFoundError, source_changed
+from triton_operator.agent.pvc import file_info
+from triton_operator.agent.sources import FetchTask, SourceReader
+from triton_operator.agent.store import ArtifactIndex, ArtifactStore
+from triton_operator.protocol import contents
+from triton_operator.protocol.contents import SHARED, ArtifactSpec, FileTree, SourceFile
+
+COPY_CHUNK = 4 * 2**20
+MAX_LABELS_SIZE = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class ArtifactRequest:
+    """An artifact to fetch, with its specs, each of which should give the same files."""
+
+    id: str
+    model: str
+    folder: str
+    specs: Sequence[ArtifactSpec]
+    texts: Mapping[str, str]
+
+    @property
+    def name(self) -> str:
+        return f"{'the shared files' if self.folder == SHARED else f'version {self.folder}'} of {self.model}"
+
+    def id_of(self, tree: FileTree) -> str:
+        return contents.artifact_id(self.model, self.folder, tree)
+
+    def must_copy_from_pvc(self, path: str, size: int) -> bool:
+        """Triton refuses labels and libraries that are symlinks, and a rollback needs the old code."""
+        return path.endswith((".py", ".so")) or (self.folder == SHARED and size <= MAX_LABELS_SIZE)
+
+
+class ArtifactBuilder:
+    """A builder of artifacts from downloads, files on PVCs, inline texts, and files that the pod already has."""
+
+    def __init__(self, store: ArtifactStore, sources: SourceReader, staging: Path, disk: DiskBudget) -> None:
+        self._store, self._sources, self._staging, self._disk = store, sources, staging, disk
+
+    def prune(self, keep: Collection[str]) -> None:
+        """Remove the staging folders of failed tries, except those that a retry can resume from."""
+        for folder in self._staging.glob("*"):
+            if folder.stem not in keep:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def build(self, request: ArtifactRequest, task: FetchTask) -> None:
+        """Add the artifact to the store. If its files have changed since they were pinned, mark it as drifted.
+
+        The controller fails a candidate that has drifted. For the last good revision, serving changed files is
+        better than serving nothing, and the pinned files replace them in the store if they come back.
+        """
+        spec, tree = self._choose_spec(request, task)
+        actual_id = request.id_of(tree)
+        if actual_id != request.id and self._store.has(request.id):
+            return
+        staging = self._staging / f"{request.id}.{actual_id}"
+        for earlier in set(self._staging.glob(f"{request.id}.*")) - {staging}:
+            shutil.rmtree(earlier)
+        try:
+            index = self._stage(request, tree, staging, task)
+            unverified = any(file.location and not file.checksum for file in tree.values())
+            if unverified and request.id_of(self._list(request, spec, task)) != actual_id:
+                raise source_changed(request.name)
+        except SourceError as error:
+            if not error.resumable:
+                shutil.rmtree(staging, ignore_errors=True)
+            raise
+        task.raise_if_cancelled()
+        (staging / "journal").unlink(missing_ok=True)
+        self._store.add(request.id, staging / "files", index, drifted=actual_id != request.id)
+        shutil.rmtree(staging)
+
+    def _choose_spec(self, request: ArtifactRequest, task: FetchTask) -> tuple[ArtifactSpec, FileTree]:
+        """Revisions that share an artifact may name different Secrets or PVCs, and this pod may mount only some."""
+        drifted, errors = [], []
+        for spec in request.specs:
+            try:
+                tree = self._list(request, spec, task)
+            except SourceError as error:
+                errors.append(error)
+                continue
+            if request.id_of(tree) == request.id:
+                return spec, tree
+            if any(tree) or request.folder == SHARED:
+                drifted.append(spec)
+        if drifted:
+            return drifted[0], self._list(request, drifted[0], task)
+        gone = SourceNotFoundError(f"{request.name} is gone from its source. Upload it again.")
+        raise min(errors, key=lambda error: error.permanent, default=gone)
+
+    def _list(self, request: ArtifactRequest, spec: ArtifactSpec, task: FetchTask) -> FileTree:
+        listings = {location.key: self._sources.listing(location, task) for location in spec.files.values()}
+        if spec.source and spec.source.key not in listings:
+            listings[spec.source.key] = self._sources.listing(spec.source, task, request.folder)
+        return contents.artifact_files(contents.assemble(spec, listings, request.texts), request.folder)
+
+    def _stage(self, request: ArtifactRequest, tree: FileTree, staging: Path, task: FetchTask) -> ArtifactIndex:
+        root, sources = staging / "files", self._sources
+        files = {path: file for path, file in tree.items() if path and not path.endswith("/")}
+        for folder in {root, *(root / p for p in tree.keys() - files.keys()), *((root / p).parent for p in files)}:
+            folder.mkdir(parents=True, exist_ok=True)
+
+        on_pvc = {path: sources.verified_pvc_path(f, task) for path, f in files.items() if sources.is_on_pvc(f)}
+        links = {p: target for p, target in on_pvc.items() if not request.must_copy_from_pvc(p, files[p].size)}
+        for path, target in links.items():
+            (root / path).unlink(missing_ok=True)
+            (root / path).symlink_to(target)
+
+        written = {path: file for path, file in files.items() if path not in links}
+        self._write(request, {root / path: file for path, file in written.items()}, staging / "journal", task)
+        return ArtifactIndex(
+            files={file.identity: path for path, file in written.items() if file.location},
+            links={str(target): file_info(target) for target in links.values()},
+        )
+
+    def _write(self, request: ArtifactRequest, files: dict[Path, SourceFile], journal: Path, task: FetchTask) -> None:
+        stored = self._store.files() if any(file.location for file in files.values()) else {}
+        copies, downloads = {}, {}
+        for target, file in files.items():
+            if file.location and (source := stored.get(file.identity) or self._sources.local_path(file, task)):
+                copies[target] = source
+            elif file.location:
+                downloads[target] = file
+        self._disk.reserve(request.name, {target: file.size for target, file in files.items()})
+        for target, file in files.items():
+            target.chmod(0o755)  # Object stores keep no modes, and a model may include programs.
+            if file.location is None:
+                target.write_bytes(request.texts[file.path].encode())
+        self._sources.download(request.name, downloads, journal, task)
+
+        done, total = 0, sum(files[target].size for target in copies)
+        for target, source in copies.items():
+            with source.open("rb") as reader, target.open("r+b") as writer:
+                while chunk := reader.read(COPY_CHUNK):
+                    task.report(f"copying {request.name}", total, done := done + writer.write(chunk))

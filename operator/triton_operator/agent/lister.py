@@ -1,0 +1,74 @@
+"""Answer a listing request. The controller cannot read sources itself, so one agent lists them for it."""
+
+import base64
+import shutil
+from pathlib import Path
+
+from triton_operator.agent.disk import DiskBudget
+from triton_operator.agent.errors import SourceTooLargeError
+from triton_operator.agent.pvc import pvc_errors
+from triton_operator.agent.sources import FetchTask, SourceReader
+from triton_operator.protocol.agent_status import ListingResult
+from triton_operator.protocol.contents import CONFIG, HOOKS, LARGEST_TEXT, Listing, SourceFile, mentioned, version_of
+from triton_operator.protocol.locations import SourceLocation
+from triton_operator.protocol.manifest import ListingRequest
+
+MAX_PYTHON_FILES = 256  # A model may include a whole Python environment.
+
+
+class SourceLister:
+    """A lister that also reads each source's config, and searches its Python code for calls to other models."""
+
+    def __init__(self, sources: SourceReader, scratch: Path, disk: DiskBudget) -> None:
+        self._sources, self._scratch, self._disk = sources, scratch, disk
+
+    def run(self, request: ListingRequest, task: FetchTask) -> ListingResult:
+        try:
+            listings = {location.key: self._list(location, request, task) for location in request.locations}
+            return ListingResult(id=request.id, listings=listings)
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _list(self, location: SourceLocation, request: ListingRequest, task: FetchTask) -> Listing:
+        listing = self._sources.listing(location, task)
+        config = CONFIG if CONFIG in listing.entries or not location.uri.endswith(".pbtxt") else ""
+        if config in listing.entries and listing.entries[config].size > LARGEST_TEXT:
+            raise SourceTooLargeError(f"{location.uri}: its config is over 1 MiB. Check that it is the right file.")
+        code = _python_files(location, listing, request.versions.get(location.key))
+        wanted = [path for path in (config, *code) if path in listing.entries]
+        local = self._fetch(location.replace(commit=listing.commit), listing, wanted, task)
+
+        mentions: set[str] = set()
+        hooks: set[str] = set()
+        with pvc_errors(location.parsed):
+            for text in (local[path].read_text(errors="replace") for path in code):
+                mentions.update(mentioned(text, request.models))
+                hooks.update(hook for hook in HOOKS if hook in text)
+            if config in local:
+                listing = listing.replace(config=base64.b64encode(local[config].read_bytes()).decode())
+        return listing.replace(mentions=sorted(mentions), hooks=sorted(hooks))
+
+    def _fetch(self, location: SourceLocation, listing: Listing, paths: list[str], task: FetchTask) -> dict[str, Path]:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        local, downloads = {}, {}
+        for number, path in enumerate(paths):
+            file = SourceFile(location, path, listing.entries[path].size, listing.entries[path].file_version)
+            if (target := self._sources.local_path(file, task)) is None:
+                downloads[target := self._scratch / str(number)] = file
+            local[path] = target
+        if downloads:
+            self._disk.reserve(location.uri, {target: file.size for target, file in downloads.items()})
+            self._sources.download(f"the config of {location.uri}", downloads, self._scratch / "journal", task)
+        return local
+
+
+def _python_files(location: SourceLocation, listing: Listing, versions: list[int] | None) -> list[str]:
+    """Choose the Python files to search: the least nested first, and among those the newest version's."""
+    paths = [
+        path
+        for path, entry in listing.entries.items()
+        if (path or location.uri).endswith(".py")
+        and entry.size <= LARGEST_TEXT
+        and (versions is None or version_of(path) in (None, *versions))
+    ]
+    return sorted(paths, key=lambda path: (path.count("/"), -(version_of(path) or 0)))[:MAX_PYTHON_FILES]

@@ -1,0 +1,76 @@
+"""Turn the raw entries of a store, a PVC or an archive into a listing that is safe to write to a disk."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from triton_operator.agent.errors import SourceTooLargeError, SourceUnreadableError
+
+MAX_ENTRIES = 50_000
+MAX_NAME_BYTES = 255
+MAX_PATH_BYTES = 1024
+
+_IGNORED = r"__pycache__|lost\+found|\.ipynb_checkpoints|\.git|\.DS_Store|__MACOSX|\._.*|Thumbs\.db|.*_\$folder\$"
+
+
+class FileInfo(NamedTuple):
+    """A file's size and version. It is like ListedFile, but the worker process can use it without pydantic."""
+
+    size: int
+    file_version: str
+
+
+FOLDER = FileInfo(0, "")
+FileMap = dict[str, FileInfo]  # A source that is a single file has the path "", and a folder's path ends in a slash.
+
+
+def is_ignored(name: str) -> bool:
+    return bool(re.fullmatch(_IGNORED, name))
+
+
+def is_version(name: str) -> bool:
+    return bool(re.fullmatch("0|[1-9][0-9]*", name))
+
+
+def check_count(what: object, count: int) -> None:
+    if count > MAX_ENTRIES:
+        raise SourceTooLargeError(f"{what} has more than {MAX_ENTRIES} files. Point the URI at one model's folder.")
+
+
+def check_path(what: object, path: str) -> None:
+    names = path.removesuffix("/").split("/")
+    if {"", ".", ".."} & set(names):
+        raise SourceUnreadableError(f"{what}: the path {path[:200]!r} leads out of the folder. Rename it.")
+    if re.search("[\0-\x1f\x7f\ud800-\udfff]", path):
+        raise SourceUnreadableError(f"{what}: the name {path[:200]!a} has unprintable characters. Rename it.")
+    if len(path.encode()) > MAX_PATH_BYTES or any(len(name.encode()) > MAX_NAME_BYTES for name in names):
+        raise SourceUnreadableError(f"{what}: the path {path[:200]!r}... is too long for a disk. Shorten it.")
+
+
+def normalize(what: object, entries: Iterable[tuple[str, FileInfo]]) -> FileMap:
+    """Check every path, drop the files that tools leave behind, and turn folder markers into folders."""
+    files: FileMap = {}
+    for count, (path, info) in enumerate(entries, 1):
+        check_count(what, count)
+        if not any(map(is_ignored, path.split("/"))):
+            check_path(what, path)
+            files[path] = info
+    folders = {path[: end + 1] for path in files for end, char in enumerate(path) if char == "/"}
+    for path, info in list(files.items()):
+        # Object stores and their consoles mark a folder with an object of zero bytes, or of one.
+        if (info.size <= 1 and f"{path}/" in folders) or (info.size == 0 and is_version(path)):
+            del files[path]
+            files[f"{path}/"] = FOLDER
+        elif f"{path}/" in folders:
+            raise SourceUnreadableError(f"{what}: {path} is both a file and a folder. Remove one of them.")
+    return files
+
+
+def strip_wrapper(files: FileMap) -> FileMap:
+    """Remove the single top-level folder in which an archive may wrap a model."""
+    tops = {path.partition("/")[0] for path in files}
+    if len(tops) != 1:
+        return files
+    inside = {rest: info for path, info in files.items() if (rest := path.partition("/")[2])}
+    looks_like_model = ["config.pbtxt" in inside, any(re.match("[0-9]+/", path) for path in inside)]
+    return inside if (all(looks_like_model) if tops.pop().isdecimal() else any(looks_like_model)) else files

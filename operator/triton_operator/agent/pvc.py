@@ -1,0 +1,68 @@
+"""List pvc:// sources, which are paths on a PersistentVolumeClaim that the pod mounts."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from triton_operator.agent import errors
+from triton_operator.agent.normalize import FOLDER, FileInfo, FileMap, is_ignored, is_version, normalize
+from triton_operator.api.uris import Uri
+
+
+@contextmanager
+def pvc_errors(uri: Uri) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError) as error:
+        name = Path(error.filename).name
+        raise errors.SourceNotFoundError(f"{uri}: {name} does not exist. Fix the URI, or upload it.") from None
+    except PermissionError as error:
+        fix = "Make it readable, or set runAsUser or supplementalGroups in server.podTemplate"
+        name = Path(error.filename).name
+        raise errors.SourceForbiddenError(f"{uri}: user {os.getuid()} may not read {name}. {fix}.") from None
+    except OSError as error:
+        raise errors.SourceUnreachableError(f"{uri}: {error.strerror}. Trying again.") from None
+
+
+def file_info(file: Path) -> FileInfo:
+    status = file.stat()
+    return FileInfo(status.st_size, str(status.st_mtime_ns))
+
+
+class PvcSource:
+    """The mounted PVCs. Symlinks are followed, as a Hugging Face cache needs, but only inside their own PVC."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def path(self, uri: Uri) -> Path:
+        real = Path(os.path.realpath(self._root / uri.top / uri.path))
+        if not real.is_relative_to((self._root / uri.top).resolve()):
+            raise errors.SourceUnreadableError(f"{uri} links to a path outside its PVC. Put the files on the PVC.")
+        return real
+
+    def list_files(self, uri: Uri, only: str | None) -> FileMap:
+        with pvc_errors(uri):
+            if (top := self.path(uri)).is_file():
+                return {"": file_info(top)}
+            return normalize(uri, self._walk(uri, "", (), only))
+
+    def _walk(self, uri: Uri, path: str, parents: tuple[Path, ...], only: str | None) -> Iterator[tuple[str, FileInfo]]:
+        if (real := self.path(uri.below(path))) in parents:
+            raise errors.SourceUnreadableError(f"{uri}: {path} links to a folder that contains it. Remove the link.")
+        with pvc_errors(uri.below(path)):
+            mode = real.stat().st_mode
+        if stat.S_ISREG(mode):
+            yield path, file_info(real)
+        elif stat.S_ISDIR(mode):
+            if path:
+                yield f"{path}/", FOLDER
+            for name in sorted(child.name for child in real.iterdir()):
+                if only not in (None, name if is_version(name) else ""):
+                    continue
+                if name.encode(errors="replace").decode() != name:
+                    raise errors.SourceUnreadableError(f"{uri}: the name {name!a} is not valid UTF-8. Rename it.")
+                if not is_ignored(name):
+                    yield from self._walk(uri, f"{path}/{name}" if path else name, (*parents, real), None)
