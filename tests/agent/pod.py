@@ -9,7 +9,7 @@ from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.loop import Agent, AgentVolumes
 from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, QUERIES_KEY, Assignment
-from triton_operator.revisions.layouts import catalogue, config_map_data, stage_of
+from triton_operator.revisions.layouts import build_manifest, config_map_data, layout_of
 from triton_operator.rollout.fetching import listing_request_of
 
 TEMPLATE = "template"
@@ -54,10 +54,10 @@ class AgentPod:
         swap_in(self.volumes.secrets / name, credentials)
         return {"secretRef": {"name": name}}
 
-    def publish(self, good, *others, stages=(), **manifest):
+    def publish(self, good, *others, layouts=(), **manifest):
         revisions = [each for each in (good, *others) if each]
-        built, texts = catalogue([*map(stage_of, revisions), *stages], revisions)
-        start = {TEMPLATE: stage_of(good).layout.id} if good else {}
+        built, texts = build_manifest([*map(layout_of, revisions), *layouts], revisions)
+        start = {TEMPLATE: layout_of(good).layout.id} if good else {}
         self.data = config_map_data(built.replace(start=start, **manifest), texts)
         self.project(self.data)
 
@@ -113,7 +113,7 @@ class AgentPod:
         candidate = self.resolve(models, good)
         self.publish(good or candidate, candidate)
         if good:
-            self.lay_out(stage_of(candidate).layout)
+            self.lay_out(layout_of(candidate).layout)
         else:
             self.start_triton()
         return candidate

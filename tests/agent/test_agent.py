@@ -10,11 +10,11 @@ from tests.revisions.building import resource, revision
 from triton_operator.agent.web import StatusServer, is_ready
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.revisions import trial
-from triton_operator.revisions.layouts import stage_of
+from triton_operator.revisions.layouts import layout_of
 
 
 def layout(each):
-    return stage_of(each).layout
+    return layout_of(each).layout
 
 
 def serving(pod, models, *changes):
@@ -47,11 +47,11 @@ def test_files_that_are_serving_are_never_touched(pod):
     labelled["files"]["labels.txt"] = {"inline": "a\r\n"}
     changes = [labelled | {"config": config(**instances(3))}, labelled | {"version": 2, "checks": [check(3)]}]
     good, scaled, newer = serving(pod, {"m": labelled}, *({"m": change} for change in changes))
-    tried = trial.on_serving_pod(resource({"m": changes[1]}).spec, newer, good, stage_of(good))
-    pod.publish(good, scaled, newer, stages=[tried.stage])
+    tried = trial.on_serving_pod(resource({"m": changes[1]}).spec, newer, good, layout_of(good))
+    pod.publish(good, scaled, newer, layouts=[tried.rendered])
     before = pod.inode_times("m/1"), pod.inode_times("m/labels.txt")
 
-    for each in (layout(scaled), tried.stage.layout, layout(newer), layout(good)):
+    for each in (layout(scaled), tried.rendered.layout, layout(newer), layout(good)):
         pod.lay_out(each)
         pod.restart_agent()
         assert (pod.inode_times("m/1"), pod.inode_times("m/labels.txt")) == before
@@ -132,9 +132,9 @@ def test_warmup_files_are_served_only_during_a_trial(pod):
     models["m"]["files"] |= {"warmup/data": {"inline": "sample"}}
     (good,) = serving(pod, models)
     candidate = revision({"m": models["m"] | {"config": config(dynamic_batching={})}}, good)
-    tried = trial.on_serving_pod(resource(models).spec, candidate, good, stage_of(good))
-    pod.publish(good, candidate, stages=[tried.stage])
-    pod.lay_out(tried.stage.layout)
+    tried = trial.on_serving_pod(resource(models).spec, candidate, good, layout_of(good))
+    pod.publish(good, candidate, layouts=[tried.rendered])
+    pod.lay_out(tried.rendered.layout)
 
     with StatusServer(0, pod.agent, FakeHealth()) as web:
         threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()

@@ -16,7 +16,7 @@ from tests.stores.fakes import FakeWeb, FakeWire, relayed
 from tests.stores.packing import sha256, tgz
 from triton_operator.agent import fetcher
 from triton_operator.agent.remote.tasks import DOWNLOAD_THREADS, PIECE_SIZE
-from triton_operator.revisions.layouts import stage_of
+from triton_operator.revisions.layouts import layout_of
 from triton_operator.revisions.review import describe, review
 
 
@@ -181,7 +181,7 @@ def test_a_new_uri_with_the_old_checksum_is_fetched_and_refused(pod, bucket, cre
     bucket.put({"old": "old", "new": "new"})
     good = pod.serve(models("old"))
     candidate = pod.resolve(models("new"), good)
-    pod.publish(good, candidate, prefetch={TEMPLATE: stage_of(candidate).layout.id})
+    pod.publish(good, candidate, prefetch={TEMPLATE: layout_of(candidate).layout.id})
     (failure,) = pod.until(lambda status: status.failures).values()
     assert (failure.reason, failure.permanent, sha256(b"new") in failure.message) == ("WrongChecksum", True, True)
     assert [path.read_bytes() for path in pod.volumes.data.rglob("weights")] == [b"old", b"old"]

@@ -150,7 +150,6 @@ def test_a_rollout_survives_an_api_server_outage_in_which_owned_objects_are_dele
     assert [pod["status"]["containerStatuses"] for pod in operator.pods()] == before
 
 
-@pytest.mark.alone
 def test_a_network_partition_is_reported_and_rolls_nothing_back(ns, operator, faults):
     web = ns.serve(manifest({"m": model(2, code(3, BLOCKABLE), version=1)}, 2))
     restarts = web.restart_counts()
@@ -170,7 +169,6 @@ def test_a_network_partition_is_reported_and_rolls_nothing_back(ns, operator, fa
     assert (traffic.failures, web.restart_counts()) == ([], restarts)
 
 
-@pytest.mark.alone
 def test_a_load_whose_answer_is_lost_is_repeated_on_a_new_connection(ns, operator, faults):
     web = ns.serve(manifest({"m": model(2, code(3, BLOCKABLE), version=1)}))
     restarts, (pod,), leader = web.restart_counts(), web.pods(), operator.leader()

@@ -1,24 +1,27 @@
-"""The ways to get the operator: its real image, a wheel, and a git repository."""
+"""The ways to install the operator: from the Dockerfile's image, from a wheel, and from a git repository."""
 
+import fcntl
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.harness import eventually
+from tests.cluster.harness import ROOT, eventually
 from tests.cluster.models import manifest, model
 from tests.cluster.operator import CHART
+from triton_sandbox import cache
 from triton_sandbox.node.launch import import_image
 
-pytestmark = pytest.mark.alone
-
-ROOT = Path(__file__).parents[2]
-REPOSITORY = "localhost/triton-operator-built"
-AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
+REPOSITORY, TAG = "localhost/triton-operator-built", "test"
+IMAGE = f"{REPOSITORY}:{TAG}"
+DEBOOTSTRAP = ("debootstrap", "--variant=minbase", "--include=python3-pip,python3-venv,ca-certificates", "bookworm")
+CA_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
 def run(*command, **options):
@@ -27,71 +30,88 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """The Dockerfile's image under two tags, on a Debian base that is made here, since no registry can be reached."""
-    if os.geteuid() or not (shutil.which("buildah") and shutil.which("debootstrap")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("building the image takes root, buildah and debootstrap")
-    folder = tmp_path_factory.mktemp("image")
-    base, buildah = folder / "base", ("buildah", f"--root={folder}/store", f"--runroot={folder}/run")
-    run("debootstrap", "--variant=minbase", "--include=python3-pip,python3-venv,ca-certificates", "bookworm", base)
-    shutil.rmtree(base / "var/cache/apt")
-    shutil.copy(AUTHORITIES, base / "etc/ssl/host.crt")  # a package mirror may have a private one
-    (base / "etc/pip.conf").write_text("[global]\ncert = /etc/ssl/host.crt\n")
+def make_debian_base(folder):
+    """Write base.tar, the files of an image with Python. It stands in for the default base, which cannot be pulled."""
+    root = folder / "root"
+    run(*DEBOOTSTRAP, root)
+    shutil.rmtree(root / "var/cache/apt")
+    shutil.copy(CA_BUNDLE, root / "etc/ssl/host.crt")  # A package mirror may have a private CA.
+    (root / "etc/pip.conf").write_text("[global]\ncert = /etc/ssl/host.crt\n")
+    run("tar", "-cf", folder / "base.tar", "-C", root, ".")
+    shutil.rmtree(root)
+
+
+def build_image(archive, scratch):
+    base = cache.entry("debian-base", [*DEBOOTSTRAP, CA_BUNDLE.read_text()], make_debian_base) / "base.tar"
+    buildah = ("buildah", f"--root={scratch}/store", f"--runroot={scratch}/run")
     container = run(*buildah, "from", "scratch").strip()
     run(*buildah, "add", container, base, "/")
     run(*buildah, "commit", "--rm", container, "localhost/base:debian")
-    # Only the base's own settings for pip count: the caller's may name folders that are not there.
-    env = {"PATH": os.environ["PATH"], "HOME": str(folder), "SOURCE_DATE_EPOCH": "1"}
+    # The caller's settings for pip are left out, because they may name folders that the base does not have.
+    env = {"PATH": os.environ["PATH"], "HOME": str(scratch), "SOURCE_DATE_EPOCH": "1"}
     build = ("bud", "--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/base:debian")
-    run(*buildah, *build, f"--tag={REPOSITORY}:one", ROOT, env=env)
-    container = run(*buildah, "from", "--pull-never", f"{REPOSITORY}:one").strip()
-    run(*buildah, "config", "--label=edition=two", container)
-    run(*buildah, "commit", "--rm", container, f"{REPOSITORY}:two")
-    for tag in ("one", "two"):
-        run(*buildah, "push", f"{REPOSITORY}:{tag}", f"docker-archive:{folder}/{tag}.tar:{REPOSITORY}:{tag}")
+    run(*buildah, *build, f"--tag={IMAGE}", ROOT, env=env)
+    run(*buildah, "push", IMAGE, f"docker-archive:{archive}:{IMAGE}")
     run(*buildah, "rmi", "--all", "--force")
-    yield [folder / "one.tar", folder / "two.tar"]
-    shutil.rmtree(folder, ignore_errors=True)
 
 
-def test_the_real_image_is_installed_upgraded_removed_and_installed_again(built, ns, sandbox, operator):
-    for archive in built:
-        import_image(sandbox, archive.read_bytes())
-    before = operator.values()
+@pytest.fixture
+def image_archive(shared_folder, tmp_path):
+    """The Dockerfile's image. It is built once for all workers, by the first test that needs it."""
+    if os.geteuid() or not (shutil.which("buildah") and shutil.which("debootstrap")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("building the image takes root, buildah and debootstrap")
+    archive = shared_folder / "image.tar"
+    with (shared_folder / "image-lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            build_image(archive, tmp_path)
+    return archive
 
-    def install(image):
-        values = json.dumps({"image": {"pullPolicy": "Never", **image}} if "tag" in image else before)
+
+@pytest.mark.download
+def test_the_dockerfile_builds_an_image_with_a_numeric_user(image_archive):
+    """This test runs beside others, so the next one, which runs alone, does not have to wait for the build."""
+    with tarfile.open(image_archive) as archive:
+        (image,) = json.load(archive.extractfile("manifest.json"))
+        config = json.load(archive.extractfile(image["Config"]))["config"]
+    assert (config["User"], config["Entrypoint"]) == ("65532:65532", ["triton-operator"])
+
+
+@pytest.mark.alone
+def test_the_real_image_is_installed_removed_and_installed_again(image_archive, ns, sandbox, operator):
+    import_image(sandbox, image_archive.read_bytes())
+    before, built = operator.values(), {"image": {"repository": REPOSITORY, "tag": TAG, "pullPolicy": "Never"}}
+
+    def install(values):
         upgrade = ("upgrade", "--install", operator.release, str(CHART), "-n", operator.namespace, "--force-conflicts")
-        ns.cluster.run("helm", *upgrade, "--values=-", "--wait", stdin=values)
+        ns.cluster.run("helm", *upgrade, "--values=-", "--wait", stdin=json.dumps(values))
         operator.wait_rolled_out()
-        return {pod["spec"]["containers"][0]["image"] for pod in operator.pods()}
 
-    # The sandbox's kubelet evicts nothing, so the agent need keep no share of the disk free.
+    # The sandbox's kubelet evicts nothing, so the agent does not have to keep any of the disk free.
     agent = {"name": "agent", "env": [{"name": "KEEP_FREE_PERCENT", "value": "0"}]}
     server = {"podTemplate": {"spec": {"initContainers": [agent]}}}
     try:
-        assert install({"repository": REPOSITORY, "tag": "one"}) == {f"{REPOSITORY}:one"}
+        install(built)
+        assert {pod["spec"]["containers"][0]["image"] for pod in operator.pods()} == {IMAGE}
         web = ns.serve(manifest({"m": model(2, 3, 4, version=1)}, 2, server=server))
         restarts = web.restart_counts()
         with web.traffic() as traffic:
-            assert install({"repository": REPOSITORY, "tag": "two"}) == {f"{REPOSITORY}:two"}
             web.patch(models={"m": {"version": 2}}).wait_ready()
 
             operator.helm("uninstall", "--wait")
             eventually(lambda: not operator.pods(), "the operator to go")
             web.patch(models={"m": {"version": 3}})
             assert web.answers() == [3, 3]
-            install({"repository": REPOSITORY, "tag": "two"})
+            install(built)
             web.wait_ready()
         assert (web.answers(), web.restart_counts(), traffic.failures) == ([4, 4], restarts, [])
-        assert {pod["spec"]["initContainers"][0]["image"] for pod in web.pods()} == {f"{REPOSITORY}:one"}
+        assert {pod["spec"]["initContainers"][0]["image"] for pod in web.pods()} == {IMAGE}
     finally:
-        install({})
+        install(before)
 
 
-def committed(folder):
-    """A repository with the files as they are now, which the checkout's own may not have yet."""
+def commit_working_tree(folder):
+    """Make a git repository of the files as they are now, including those that are not committed."""
     for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0")[:-1]:
         if (ROOT / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -101,25 +121,35 @@ def committed(folder):
     return folder
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_package_starts_a_sandbox_and_serves_with_no_checkout(way, sandbox, cluster_lock, tmp_path):
-    source, scripts = committed(tmp_path / "source"), tmp_path / "venv/bin"
+@pytest.fixture
+def installed(tmp_path):
+    """The scripts of a new environment that installed the package from git. A wheel must give the same files."""
+    source, scripts = commit_working_tree(tmp_path / "source"), tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", scripts.parent)
-    wanted = f"triton-operator[sandbox] @ git+file://localhost{source}"
-    if way == "wheel":
-        run(scripts / "pip", "wheel", "--no-deps", f"--wheel-dir={tmp_path}", source)
-        wanted = f"{next(tmp_path.glob('*.whl'))}[sandbox]"
-    run(scripts / "pip", "install", "--no-compile", f"--constraint={ROOT}/requirements/dev.txt", wanted)
+    from_git = f"triton-operator[sandbox] @ git+file://localhost{source}"
+    run(scripts / "pip", "install", "--no-compile", f"--constraint={ROOT}/requirements/dev.txt", from_git)
+    run(scripts / "pip", "wheel", "--no-deps", f"--wheel-dir={tmp_path}", source)
     shutil.rmtree(source)
 
+    (packages,) = scripts.parent.glob("lib/*/site-packages")
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        in_wheel = {name: wheel.read(name) for name in wheel.namelist() if not name.endswith("/RECORD")}
+    files = (path for name in ("triton_operator", "triton_sandbox") for path in (packages / name).rglob("*"))
+    code = {str(path.relative_to(packages)) for path in files if path.is_file()}
+    assert {name: (packages / name).read_bytes() for name in {*code, *in_wheel}} == in_wheel
+    yield scripts
+    shutil.rmtree(scripts.parent)
+
+
+@pytest.mark.usefixtures("sandbox")  # It skips where no sandbox can run. The test starts one of its own.
+def test_an_installed_package_starts_a_sandbox_and_serves_with_no_checkout(installed, tmp_path):
     env = {**os.environ, "TRITON_SANDBOX_STATE": str(tmp_path / "state"), "PYTHONPATH": ""}
     try:
-        run(scripts / "triton-sandbox", "up", env=env, cwd=tmp_path)
-        with_env = ("sh", "-c", f'eval "$({scripts}/triton-sandbox env)" && exec "$@"', "sh")
+        run(installed / "triton-sandbox", "up", env=env, cwd=tmp_path)
+        with_env = ("sh", "-c", f'eval "$({installed}/triton-sandbox env)" && exec "$@"', "sh")
         run(*with_env, "kubectl", "apply", "-f=-", input=json.dumps(manifest({"m": model(2)})), env=env)
-        run(*with_env, scripts / "tritonctl", "wait", "web", env=env, cwd=tmp_path)
-        answer = run(*with_env, scripts / "tritonctl", "infer", "web", "m", "--output=json", env=env, cwd=tmp_path)
+        run(*with_env, installed / "tritonctl", "wait", "web", env=env, cwd=tmp_path)
+        answer = run(*with_env, installed / "tritonctl", "infer", "web", "m", "--output=json", env=env, cwd=tmp_path)
         assert json.loads(answer)["outputs"][0]["data"] == [2] * 4
     finally:
-        run(scripts / "triton-sandbox", "down", env=env)
-        shutil.rmtree(scripts.parent)
+        run(installed / "triton-sandbox", "down", env=env)

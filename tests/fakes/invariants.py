@@ -200,7 +200,7 @@ class Invariants:
 
     def _check_stored_status(self, snapshots):
         resource = self._resource
-        if resource.is_observed and resource.reason != "Unreadable":
+        if resource.body and resource.is_observed and resource.reason != "Unreadable":
             _check_status(resource.status, resource.spec, snapshots)
 
     # Every run ends in an idle state.

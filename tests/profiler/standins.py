@@ -40,7 +40,7 @@ class TritonPythonModel:
 
 @dataclass(frozen=True)
 class Curve:
-    """A batch takes `fixed` milliseconds, and `per_item` for each item. On one device, only one batch runs at a time."""
+    """A batch takes `fixed` milliseconds, and `per_item` for each item. A device runs one batch at a time."""
 
     fixed: float = 10
     per_item: float = 1

@@ -5,7 +5,7 @@ from triton_operator.api import uris
 from triton_operator.api.models import Source
 from triton_operator.protocol.contents import Listing
 from triton_operator.protocol.locations import location_of
-from triton_operator.revisions.levels import misplaced
+from triton_operator.revisions.levels import level_error
 from triton_operator.workloads.template import AgentImage, build
 
 
@@ -46,7 +46,7 @@ def test_uris(text, fields, shown, is_archive):
 )
 def test_the_right_level_is_named(uri, paths, words):
     listing = Listing(entries={path: {"size": 1, "stamp": ""} for path in paths})
-    message = misplaced("m", location_of(Source(uri=uri)), listing, has_versions=False)
+    message = level_error("m", location_of(Source(uri=uri)), listing, has_versions=False)
     assert words in message if words else message is None
 
 

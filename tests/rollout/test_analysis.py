@@ -61,10 +61,7 @@ def test_checks_are_no_traffic():
 
 def test_a_failure_gives_both_figures_and_the_limit():
     slow = evaluate("m", LIMITS, served(100, 0, 10), [served(100, 0, 2)], checks=0, hold_is_over=True)
-    assert (
-        "10.0 ms a request, 5.0 times the last good revision's 2.0 ms; maxLatencyRatio is 1.5"
-        in slow.message
-    )
+    assert "10.0 ms a request, 5.0 times the last good revision's 2.0 ms; maxLatencyRatio is 1.5" in slow.message
     broken = evaluate("m", LIMITS, served(75, 25), [served(99, 1)], checks=0, hold_is_over=True)
     assert "failed 25 of 100 requests (25.0%), against 1.0%" in broken.message
 

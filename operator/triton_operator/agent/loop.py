@@ -35,7 +35,7 @@ class AgentVolumes:
 
     data: Path = Path(names.DATA)
     manifest: Path = Path(names.MANIFEST)
-    pvcs: Path = Path(names.CLAIMS)
+    pvcs: Path = Path(names.PVCS)
     start: Path = Path(names.START)
     secrets: Path = Path(names.SECRETS)
 

@@ -9,17 +9,21 @@ from triton_operator.api.models import MAX_MODELS
 
 
 class Autoscaling(SpecRecord):
+    """The limits and the target of the autoscaler."""
+
     target_queue_time: Duration = "10ms"
     """How long a request may wait for an instance, on average, beyond its batcher's own delay."""
     max_instances: dict[str, Annotated[int, Field(ge=1, le=256)]] = Field(default_factory=dict, max_length=MAX_MODELS)
-    """By model, the most that the count of its first instance group may grow to. Other models get only pods."""
+    """For each model, the highest count of its first instance group. Other models scale only by adding pods."""
     max_replicas: int | None = Field(None, ge=1, le=10_000)
-    """The most pods. Without it, none are added to `replicas`."""
+    """The highest number of pods. Without it, no pods are added to `replicas`."""
     scale_down_after: Duration = "2m"
     """How long fewer pods or instances must have been enough, before each step down."""
 
 
 class ScaledModel(SchemaRecord):
+    """The autoscaler's record for one model."""
+
     instances: int
     """The count that every pod should have."""
     least: int
@@ -33,12 +37,14 @@ class ScaledModel(SchemaRecord):
 
 
 class ScaleUp(SchemaRecord):
+    """An increase of one model's instance count that is still being tried."""
+
     model: str
     """The model."""
     before: int
     """Its count until now."""
     after: int
-    """The count on trial."""
+    """The count that is being tried."""
     pod: str
     """The pod that gets it first."""
     boot: str
@@ -52,6 +58,8 @@ class ScaleUp(SchemaRecord):
 
 
 class ScalingState(SchemaRecord):
+    """What the autoscaler has added, and why."""
+
     format: int = 1
     """The version of this record's format."""
     replicas: int = 0
@@ -72,6 +80,6 @@ class ScalingState(SchemaRecord):
     """Why nothing is added, while a queue is too long all the same."""
 
     def counts(self, pod: str = "") -> dict[str, int]:
-        """The counts that are above those of the configs."""
+        """The instance counts that are higher than those in the configs, for one pod."""
         counts = {name: each.instances for name, each in self.models.items() if each.instances > each.least}
         return counts | ({self.growth.model: self.growth.after} if self.growth and self.growth.pod == pod else {})

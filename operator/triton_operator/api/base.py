@@ -52,7 +52,7 @@ def cel(rule: str, message: str) -> Json:
 
 
 def rule(expression: str, message: str) -> ConfigDict:
-    """For a type's `model_config`: a rule that the API server holds it to."""
+    """For a type's `model_config`: a rule that the API server enforces."""
     return ConfigDict(json_schema_extra=cel(expression, message))
 
 

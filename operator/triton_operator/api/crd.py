@@ -78,7 +78,7 @@ def _schema_of(kind: type[BaseModel], description: str) -> Json:
 
 
 def _crd(
-    kind: type[BaseModel], called: Json, spec: Json, status: Json, name_rule: tuple[str, str], **more: Json
+    kind: type[BaseModel], crd_names: Json, spec: Json, status: Json, name_rule: tuple[str, str], **more: Json
 ) -> Json:
     schema = {
         "description": kind.__doc__,
@@ -102,12 +102,17 @@ def _crd(
         "additionalPrinterColumns": _COLUMNS if kind is InferenceModel else _PROFILE_COLUMNS,
         "schema": {"openAPIV3Schema": schema},
     }
-    called = {"kind": kind.__name__, "listKind": f"{kind.__name__}List", "singular": kind.__name__.lower(), **called}
+    crd_names = {
+        "kind": kind.__name__,
+        "listKind": f"{kind.__name__}List",
+        "singular": kind.__name__.lower(),
+        **crd_names,
+    }
     crd = {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{called['plural']}.{names.GROUP}"},
-        "spec": {"group": names.GROUP, "scope": "Namespaced", "names": called, "versions": [version]},
+        "metadata": {"name": f"{crd_names['plural']}.{names.GROUP}"},
+        "spec": {"group": names.GROUP, "scope": "Namespaced", "names": crd_names, "versions": [version]},
     }
     return dict(json.loads(json.dumps(crd)))  # no shared objects, which YAML would print as aliases
 
@@ -122,14 +127,14 @@ def _model_crd() -> Json:
         "statusReplicasPath": ".status.replicas",
         "labelSelectorPath": ".status.selector",
     }
-    called, status = {"plural": names.PLURAL, "shortNames": ["im"]}, _schema_of(Status, "What is served.")
-    return _crd(InferenceModel, called, spec, status, (RESOURCE_NAME, RESOURCE_NAME_RULE), scale=scale)
+    crd_names, status = {"plural": names.PLURAL, "shortNames": ["im"]}, _schema_of(Status, "What is served.")
+    return _crd(InferenceModel, crd_names, spec, status, (RESOURCE_NAME, RESOURCE_NAME_RULE), scale=scale)
 
 
 def _profile_crd() -> Json:
     spec = _schema_of(ProfileSpec, "What to measure. It cannot be changed.")
-    called, status = {"plural": names.PROFILE_PLURAL}, _schema_of(ProfileStatus, "What was found.")
-    return _crd(InferenceProfile, called, spec, status, (PROFILE_NAME, PROFILE_NAME_RULE))
+    crd_names, status = {"plural": names.PROFILE_PLURAL}, _schema_of(ProfileStatus, "What was found.")
+    return _crd(InferenceProfile, crd_names, spec, status, (PROFILE_NAME, PROFILE_NAME_RULE))
 
 
 def crds() -> list[Json]:

@@ -10,7 +10,7 @@ from triton_operator.api.base import Anything, Json, SpecRecord, rule
 MODEL_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"
 MAX_MODELS = 64
 MAX_INLINE_BYTES = 256 * 1024
-PLAIN_HTTP_RULE = "anybody on the way can change what http:// sends; give its sha256, or use https://"
+PLAIN_HTTP_RULE = "a file from http:// can be changed in transit; give its sha256, or use https://"
 
 UriText = Annotated[str, Field(pattern=uris.PATTERN, max_length=4096)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$", max_length=64)]
@@ -29,36 +29,44 @@ Data = Annotated[list[Anything], Field(max_length=65536), AfterValidator(_flat)]
 
 
 class SecretRef(SpecRecord):
+    """A reference to the Secret with a store's credentials."""
+
     name: str = Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)
     """A Secret in the resource's namespace. Only the pods' agents read it."""
 
 
 class Source(SpecRecord):
+    """Where a model's folder comes from."""
+
     model_config = rule("has(self.sha256) || !self.uri.startsWith('http://')", PLAIN_HTTP_RULE)
 
     uri: UriText
     """A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz, .tgz or .zip of one:
     `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://CLAIM/PATH`, `https://` or `http://`."""
     secret_ref: SecretRef | None = None
-    """The store's keys, endpoint and CA. Without it, the pod's own cloud identity is used."""
+    """The store's credentials, endpoint and CA. Without it, the pod's own cloud identity is used."""
     sha256: Sha256 | None = None
     """The archive's checksum."""
 
 
 class File(SpecRecord):
+    """One file or folder of a model, given inline or by URI."""
+
     model_config = rule("has(self.uri) != has(self.inline)", "give exactly one of uri and inline")
 
     uri: UriText | None = None
     """A file or a folder, in any of the source's schemes. It is taken as it is, never unpacked."""
     secret_ref: SecretRef | None = None
-    """The keys, endpoint and CA for `uri`. The source's are not used."""
+    """The credentials, endpoint and CA for `uri`. Those of the source are not used."""
     sha256: Sha256 | None = None
     """The checksum of the file at `uri`."""
     inline: str | None = Field(None, max_length=MAX_INLINE_BYTES)
-    """The file's text. A resource holds at most 256 KiB of inline text in all."""
+    """The file's text. A resource may have at most 256 KiB of inline text in all."""
 
 
 class Input(SpecRecord):
+    """One input tensor of a check's request."""
+
     name: str
     """The input's name."""
     datatype: Datatype
@@ -70,6 +78,8 @@ class Input(SpecRecord):
 
 
 class Output(SpecRecord):
+    """One output tensor that a check expects."""
+
     name: str
     """The output's name."""
     shape: Shape | None = None
@@ -79,6 +89,8 @@ class Output(SpecRecord):
 
 
 class Check(SpecRecord):
+    """A request, and the answer that a model must give to it."""
+
     name: str = Field(min_length=1, max_length=128)
     """What to call the check when it fails."""
     inputs: list[Input]
@@ -90,6 +102,8 @@ class Check(SpecRecord):
 
 
 class ModelSpec(SpecRecord):
+    """One model: its files, its config and its checks."""
+
     model_config = rule(
         "!has(self.version) || !has(self.config) || !has(self.config.version_policy)",
         "version is short for config.version_policy; give only one of them",
@@ -102,17 +116,17 @@ class ModelSpec(SpecRecord):
     version: int | None = Field(None, ge=0)
     """The one version to serve: short for `config.version_policy.specific.versions`."""
     config_pbtxt: str | None = Field(None, max_length=MAX_INLINE_BYTES)
-    """The base config as text, in place of the source's own config.pbtxt. `""` starts from nothing."""
+    """The base config as text, which replaces the source's own config.pbtxt. `""` starts from nothing."""
     config: Json = Field(default_factory=dict)
-    """Triton's ModelConfig in its own snake_case, laid over the base config. Messages and maps merge,
+    """Triton's ModelConfig in its own snake_case, merged into the base config. Messages and maps merge,
     lists and scalars replace, and one member of a oneof replaces the other."""
     config_unset: list[str] = Field(default_factory=list, max_length=64)
     """Fields to take out of the base config, as dotted paths such as `dynamic_batching`."""
     checks: list[Check] = Field(default_factory=list, max_length=32)
-    """Requests that a candidate must answer rightly before it takes traffic, and again during holds."""
+    """Requests that a candidate must answer correctly before it takes traffic, and again during holds."""
 
     def references(self) -> list[Source | File]:
-        """Whatever has a URI."""
+        """The source and the files that have a URI."""
         return [each for each in (self.source, *self.files.values()) if each and each.uri]
 
     def uris(self) -> list[str]:

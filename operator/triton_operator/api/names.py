@@ -15,7 +15,7 @@ OWNER = f"{GROUP}/owner"  # on pods: the resource's uid, to tell them from those
 TEMPLATE = f"{GROUP}/template"  # on pods: the pod template that they were made from
 PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceModel's Service can select its pod
 
-# Annotations that users set on a resource. Each holds a revision, and acts once for each new value.
+# Annotations that users set on a resource. Each names a revision, and acts once for each new value.
 PROMOTE = f"{GROUP}/promote"
 RETRY = f"{GROUP}/retry"
 
@@ -32,12 +32,12 @@ REVISION = f"{GROUP}/revision"  # on a profile's Job: what it measures
 SEED = "triton-operator-seed"
 SECRET_TYPE = f"{GROUP}/key"
 
-# A readiness gate that nothing opens.
+# A readiness gate whose condition is never set.
 NEVER_READY = f"{GROUP}/serving"
 
 # The key in a model config's `parameters` by which a server says which files it has loaded.
 MARKER = f"{GROUP}/marker"
-ON_TRIAL = "-trial"  # ends the marker of a model that was loaded without its warm-up
+ON_TRIAL = "-trial"  # the suffix of the marker of a model that was loaded without its warm-up
 
 HTTP_PORT = 8000
 GRPC_PORT = 8001
@@ -50,16 +50,16 @@ PROFILER = "profiler"
 CONTROL_HEADER = "operator-key"  # lower case: over gRPC an upper-case name never matches
 PING_GAP_MS = 2500  # the least that Triton is told to allow between two pings; the operator leaves twice that
 
-# Folders in the agent's container. Triton sees START and CLAIMS too, and DATA's two subfolders at its root.
+# Folders in the agent's container. Triton sees START and PVCS too, and DATA's two subfolders at its root.
 DATA = "/data"
 MODELS = "models"
 STORE = "model-store"
 MANIFEST = "/etc/triton-operator"
-CLAIMS = "/claims"
+PVCS = "/claims"
 SECRETS = "/secrets"
 START = "/run/triton-operator"
 
-# Endings of files in START, after the name of a run of Triton.
+# Suffixes of files in START, after the boot id of a run of Triton.
 ZOMBIES = ".zombies"
 END = ".end"
 

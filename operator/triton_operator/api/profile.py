@@ -18,6 +18,8 @@ class ModelRef(SpecRecord):
 
 
 class ProfileSpec(SpecRecord):
+    """What an InferenceProfile measures."""
+
     model_config = rule("self == oldSelf", "a profile runs once; to run another, create another")
 
     model_ref: ModelRef
@@ -27,20 +29,22 @@ class ProfileSpec(SpecRecord):
     input_data: dict[str, str] = Field(default_factory=dict, max_length=64)
     """The text of the JSON files that `input-data` names, by those names. At most 512 KiB in all."""
     cpu: bool = False
-    """Read KIND_GPU as KIND_CPU. It is read so anyway if the InferenceModel asks for no GPU."""
+    """Treat KIND_GPU as KIND_CPU. This happens anyway if the InferenceModel asks for no GPU."""
     timeout: Duration = "6h"
     """How long the Job may take, waiting for a node included."""
 
 
 class TunedModel(SchemaRecord):
+    """The best config that was found for one model, and its measurement."""
+
     config: Opaque
     """An overlay for `spec.models.NAME.config` of the InferenceModel. It leaves out the version."""
     variant: str
-    """The winner's name. A member has that of its ensemble."""
+    """The name of the best variant. An ensemble's member has that of its ensemble."""
     concurrency: int | None = None
     """Requests in flight, when it was measured."""
     request_rate: float | None = None
-    """Or requests a second."""
+    """Requests a second, if it was measured at a rate and not at a concurrency."""
     throughput: float
     """Inferences a second, on one pod."""
     latency_p99_ms: float
@@ -48,12 +52,14 @@ class TunedModel(SchemaRecord):
 
 
 class ProfileStatus(StatusWithConditions):
+    """The progress and the results of an InferenceProfile."""
+
     revision: str | None = None
     """The revision of the InferenceModel that is measured."""
     job: str | None = None
     """The Job, once it has been made."""
     models: dict[str, TunedModel] = Field(default_factory=dict)
-    """The winners, by model."""
+    """The best config for each model."""
     results: str | None = None
     """The ConfigMap with every measurement, which `tritonctl profile --from` reads."""
 

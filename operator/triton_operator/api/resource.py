@@ -17,6 +17,8 @@ MODEL_NAME_RULE = "a model's name has at most 128 letters, digits, '_', '.' and 
 
 
 class Spec(SpecRecord):
+    """The `spec` of an InferenceModel."""
+
     replicas: int = Field(1, ge=0, le=2**31 - 1)
     """How many pods serve the models. Leave it out of the manifest under a HorizontalPodAutoscaler."""
     models: dict[str, ModelSpec] = Field(
@@ -41,6 +43,8 @@ class Spec(SpecRecord):
 
 
 class Metadata(Record):
+    """The fields of a Kubernetes object's `metadata` that the operator reads."""
+
     name: str
     namespace: str = ""
     uid: str = ""

@@ -8,15 +8,19 @@ from triton_operator.api.base import Duration, PodCount, SpecRecord, rule
 
 
 class Step(SpecRecord):
+    """One stage of a rollout in place."""
+
     pods: PodCount
     """How many pods serve the candidate in this step: a number, or a percentage rounded up. At least 1."""
     hold: Duration = "0s"
-    """How long to stay, repeating the checks."""
+    """How long the rollout stays at this step. The checks are repeated meanwhile."""
     pause: bool = False
-    """Stay until promoted."""
+    """Stay at this step until `tritonctl rollout promote` is run."""
 
 
 class Analysis(SpecRecord):
+    """The limits within which a candidate must stay on real traffic."""
+
     max_error_rate: float = Field(0.01, ge=0, le=1)
     """By how much the candidate's share of failed requests may exceed the last good revision's."""
     max_latency_ratio: float = Field(1.5, gt=0)
@@ -26,6 +30,8 @@ class Analysis(SpecRecord):
 
 
 class RolloutSpec(SpecRecord):
+    """How a change reaches the pods."""
+
     model_config = rule(
         "!has(self.maxSurge) || !(string(self.maxSurge) in ['0', '0%'])"
         " || has(self.maxUnavailable) && !(string(self.maxUnavailable) in ['0', '0%'])",

@@ -26,6 +26,8 @@ class EnvVar(SpecRecord):
 
 
 class Logging(SpecRecord):
+    """Triton's log settings."""
+
     log_verbose_level: int | None = Field(None, alias="log_verbose_level", ge=0, le=1000)
     """How much verbose logging there is; 0 is none."""
     log_info: bool | None = Field(None, alias="log_info")
@@ -39,6 +41,8 @@ class Logging(SpecRecord):
 
 
 class Tracing(SpecRecord):
+    """Triton's trace settings."""
+
     trace_level: list[Literal["OFF", "TIMESTAMPS", "TENSORS"]] | None = Field(None, alias="trace_level", min_length=1)
     """What to trace. Say where traces go with `--trace-config` in `args`."""
     trace_rate: int | None = Field(None, alias="trace_rate", ge=1)
@@ -48,6 +52,8 @@ class Tracing(SpecRecord):
 
 
 class ServerSpec(SpecRecord):
+    """The pods that run Triton."""
+
     image: str = Field(min_length=1)
     """Triton's image, with `tritonserver` and `sh` on its PATH. It has no default, so that upgrading the
     operator never changes Triton."""
@@ -62,8 +68,9 @@ class ServerSpec(SpecRecord):
     env: list[EnvVar] = Field(default_factory=list)
     """Environment variables of Triton's container."""
     pod_template: Opaque = Field(default_factory=dict)
-    """A strategic merge patch for the pod template (`metadata` and `spec`): a service account, pull
-    secrets, tolerations, volumes. The containers are named `triton` and `agent`."""
+    """Fields to merge into the pod template (`metadata` and `spec`), such as a service account or tolerations.
+    Containers, volumes, env, imagePullSecrets, volumeMounts and ports merge by their keys. Other lists are replaced,
+    and `$patch` is not supported. The containers are named `triton` and `agent`."""
     logging: Logging = Logging()
     """Triton's log settings, changed in the running servers."""
     tracing: Tracing = Tracing()
@@ -71,6 +78,8 @@ class ServerSpec(SpecRecord):
 
 
 class ServiceSpec(SpecRecord):
+    """The Service in front of the pods."""
+
     model_config = rule(
         "!has(self.headless) || !self.headless || !has(self.type) || self.type == 'ClusterIP'",
         "a headless Service has no address to publish; use type ClusterIP",

@@ -10,14 +10,16 @@ from triton_operator.api.base import SchemaRecord, Timestamp, timestamp
 
 
 class Condition(SchemaRecord):
+    """A standard Kubernetes status condition."""
+
     type: str
     """Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged."""
     status: Literal["True", "False", "Unknown"]
-    """Whether the condition holds."""
+    """Whether the condition is true."""
     reason: str
     """Why, in one word."""
     message: str
-    """Why, in full, with the mend where there is one."""
+    """Why, in full, with the fix where there is one."""
     last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
     """When `status` last changed."""
     observed_generation: int
@@ -25,6 +27,8 @@ class Condition(SchemaRecord):
 
 
 class Phase(StrEnum):
+    """How far a rollout has come."""
+
     RESOLVING = "Resolving"
     TRYING = "Trying"
     ROLLING = "Rolling"
@@ -33,13 +37,17 @@ class Phase(StrEnum):
 
 
 class Failure(SchemaRecord):
+    """Why a rollout failed."""
+
     reason: str
-    """The kind of fault, in one word."""
+    """The kind of failure, in one word."""
     message: str
-    """The thing, the cause and the mend."""
+    """What failed, why, and how to fix it."""
 
 
 class Counters(SchemaRecord):
+    """Triton's request counters for one model on one pod."""
+
     pod: str
     """The pod."""
     model: str
@@ -53,8 +61,10 @@ class Counters(SchemaRecord):
 
 
 class Attempt(SchemaRecord):
+    """One rollout of one revision. A retry is a new attempt."""
+
     id: str
-    """Tells this attempt from others at the same revision."""
+    """Distinguishes this attempt from others at the same revision."""
     revision: str
     """The candidate."""
     intent: str
@@ -76,7 +86,7 @@ class Attempt(SchemaRecord):
     progressed_at: Timestamp
     """When the rollout last made progress."""
     progress: str = ""
-    """A digest of how things stood then."""
+    """A digest of the pods' state at that time."""
     before: list[Counters] = Field(default_factory=list)
     """Each pod's counters before the rollout, for when no pod is left to compare with."""
     baseline: list[Counters] = Field(default_factory=list)
@@ -86,6 +96,8 @@ class Attempt(SchemaRecord):
 
 
 class KeptRevision(SchemaRecord):
+    """A replaced revision whose versions stay loaded for a while."""
+
     revision: str
     """The replaced revision."""
     until: Timestamp
@@ -93,6 +105,8 @@ class KeptRevision(SchemaRecord):
 
 
 class RolloutState(SchemaRecord):
+    """What the operator must remember about rollouts across a restart."""
+
     format: int = 1
     """The version of this record's format."""
     attempt: Attempt | None = None
@@ -106,6 +120,8 @@ class RolloutState(SchemaRecord):
 
 
 class ModelStatus(SchemaRecord):
+    """What the pods serve of one model."""
+
     versions: list[int]
     """The versions that are ready on any pod."""
     instances: int
@@ -113,6 +129,8 @@ class ModelStatus(SchemaRecord):
 
 
 class Endpoints(SchemaRecord):
+    """The addresses of the Service."""
+
     http: str
     """Host and port for HTTP."""
     grpc: str
@@ -122,6 +140,8 @@ class Endpoints(SchemaRecord):
 
 
 class PrinterColumns(SchemaRecord):
+    """Texts for the columns of `kubectl get`."""
+
     models: str
     """Each model with its versions."""
     pods: str
@@ -129,6 +149,8 @@ class PrinterColumns(SchemaRecord):
 
 
 class StatusWithConditions(SchemaRecord):
+    """The status fields that both kinds of resource have."""
+
     observed_generation: int = -1
     """The generation that this status is about; -1 until the operator has seen the resource."""
     conditions: list[Condition] = Field(
@@ -162,8 +184,10 @@ class StatusWithConditions(SchemaRecord):
 
 
 class Status(StatusWithConditions):
+    """The `status` of an InferenceModel."""
+
     replicas: int = 0
-    """Pods, apart from those that are leaving."""
+    """The number of pods, apart from those that are terminating."""
     ready_replicas: int = 0
     """Pods that take traffic."""
     updated_replicas: int = 0

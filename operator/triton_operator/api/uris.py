@@ -20,8 +20,10 @@ ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
 
 @dataclass(frozen=True)
 class Uri:
+    """A parsed source URI."""
+
     scheme: str
-    top: str  # the claim, bucket, container, repository or host
+    top: str  # the PVC, bucket, container, repository or host
     path: str  # a URL's is as it was written; any other has no slash at either end
     revision: str = ""  # of a Hugging Face repository
     query: str = ""  # of a URL. It may be a credential, so `str` leaves it out.
@@ -53,7 +55,7 @@ class Uri:
 
     @property
     def is_archive(self) -> bool:
-        """Told by the name, since model files such as model.pt are zips too. A URL is never a folder."""
+        """This goes by the name, since model files such as model.pt are zips too. A URL is never a folder."""
         nameless = self.is_url and (bool(self.query) or "." not in self.name)
         return self.name.lower().endswith(ARCHIVES) or nameless
 

@@ -43,10 +43,8 @@ class ApiError(Exception):
         """Whether sending the same again would get the same answer."""
         return self.status in _PERMANENT or str(self).startswith(_MALFORMED)
 
-    is_refusal = is_permanent
-
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
     @property

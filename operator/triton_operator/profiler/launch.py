@@ -45,9 +45,9 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: Age
         fix = "Profile each in its own InferenceProfile"
         raise ProfileError(f"the models differ in triton_server_flags or triton_server_environment. {fix}.")
 
-    stage = layouts.stage_of(revision)
-    manifest, texts = layouts.catalogue([stage], [revision])
-    data = layouts.config_map_data(manifest.replace(start={revision.template.id: stage.layout.id}), texts)
+    rendered = layouts.layout_of(revision)
+    manifest, texts = layouts.build_manifest([rendered], [revision])
+    data = layouts.config_map_data(manifest.replace(start={revision.template.id: rendered.layout.id}), texts)
     needed = dict.fromkeys(flag for task in (first, *others) for flag in task.triton_flags([]))
     present = set(map(flags.flag_name, [*revision.template.flags, *served.server.args]))
     added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in present]

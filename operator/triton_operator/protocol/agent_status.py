@@ -1,4 +1,4 @@
-"""From an agent to the controller: a read-only page that says what the pod has."""
+"""From an agent to the controller: the read-only status endpoint, which lists what is on the pod's disk."""
 
 from pydantic import Field
 
@@ -9,41 +9,47 @@ from triton_operator.protocol.manifest import Layout
 
 STATUS_PATH = "/v1/status"
 LISTING_PATH = "/v1/survey"
-WARMUP_PATH = "/v1/warmup"  # /MODEL/FILE, only while that model is on trial
+WARMUP_PATH = "/v1/warmup"  # /MODEL/FILE, only during that model's trial
 READY_PATH = "/ready"
 
 
 class FetchFailure(Record):
-    """Why a part cannot be had."""
+    """The reason why an artifact cannot be fetched, or a source cannot be listed."""
 
     reason: str
     message: str
-    permanent: bool = Field(True, alias="lasting")  # false for a fault of the environment, which may pass
+    permanent: bool = Field(True, alias="lasting")  # false if the cause may go away by itself
 
 
 class FetchProgress(Record):
+    """How far the agent's current download, copy or unpacking has got."""
+
     activity: str = Field(alias="doing")  # such as "fetching version 2 of resnet"
     done: int  # bytes
     total: int  # 0 if it is not known
 
 
 class AgentStatus(Record):
+    """The body of the agent's status endpoint."""
+
     format: int = FORMAT
     manifest: str = ""  # the digest of the manifest that it has read
     serial: int = 0  # the assignment that it has carried out
     boot: str = ""  # this run of Triton; empty until the first has been given its models
     layout: Layout = Layout()  # what is on the disk
     is_listing: bool = Field(False, alias="surveying")
-    listed_request: str = Field("", alias="surveyed")  # the survey whose findings are at SURVEY_PATH
+    listed_request: str = Field("", alias="surveyed")  # the request whose result is at LISTING_PATH
     fetched: int = 0  # bytes, for telling a slow download from a stuck one
     progress: FetchProgress | None = None
-    failures: dict[str, FetchFailure] = Field(default_factory=dict, alias="problems")  # by part
-    drifted: list[str] = Field(default_factory=list)  # parts whose source changed after they were pinned
-    backend_died: bool = False  # a Python model's process; Triton is about to be started again
+    failures: dict[str, FetchFailure] = Field(default_factory=dict, alias="problems")  # by artifact id
+    drifted: list[str] = Field(default_factory=list)  # artifacts whose source changed after they were pinned
+    backend_died: bool = False  # a Python model's process has died, and Triton is about to be restarted
     secret: str | None = None  # a digest of what the pod gets from the resource's Secret
 
 
 class ListingResult(Record):
+    """An agent's answer to a ListingRequest: a listing for each location, or a failure."""
+
     id: str
     listings: dict[str, Listing] = Field(default_factory=dict)
     failure: FetchFailure | None = Field(None, alias="problem")

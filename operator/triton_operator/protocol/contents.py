@@ -1,7 +1,7 @@
-"""Which files a model has. The controller and every agent work this out alike, from the same listings.
+"""Which files a model has. The controller and every agent compute this from the same listings.
 
-A model's folder is split into parts: one for each version, and one for everything else. A part is named by
-a digest of its files' paths, sizes and stamps, so a source can be pinned without being read.
+A model's folder is split into artifacts: one for each version, and one for everything else. An artifact's id is
+a digest of its files' paths, sizes and file versions, so a source can be pinned without being downloaded.
 """
 
 import re
@@ -15,16 +15,18 @@ from triton_operator.protocol import file_versions
 from triton_operator.protocol.locations import SourceLocation
 
 CONFIG = "config.pbtxt"
-LARGEST_TEXT = 2**20  # of a config.pbtxt, and of a Python file that a survey searches
-SHARED = ""  # the part that holds everything outside the version folders
+LARGEST_TEXT = 2**20  # of a config.pbtxt, and of a Python file that is searched for calls to other models
+SHARED = ""  # the artifact with everything outside the version folders
 
-# By these a Python model may complete its config, and so mend what looks wrong in it.
+# With these functions a Python model may complete its config, so a config that looks wrong may still load.
 HOOKS = ("auto_complete_config", "set_max_batch_size")
 
 _VERSION = re.compile(r"(0|[1-9][0-9]*)/")
 
 
 class ListedFile(Record):
+    """One file or folder in a Listing."""
+
     size: int
     file_version: str = Field(alias="stamp")  # changes when the file does
 
@@ -40,7 +42,7 @@ class Listing(Record):
 
 
 class ArtifactSpec(Record):
-    """How a model's folder is put together."""
+    """Where the files of a model's folder come from: a source, files with their own URIs, and inline texts."""
 
     source: SourceLocation | None = None
     files: dict[str, SourceLocation] = Field(default_factory=dict)  # by path
@@ -57,7 +59,7 @@ class ArtifactSpec(Record):
         return self.replace(source=self.source and pin(self.source), files=files)
 
     def for_artifact(self, folder: str) -> "ArtifactSpec":
-        """Without what cannot add to that part, so that fetching it does not depend on those places."""
+        """Leave out the locations that add nothing to this artifact, so that fetching it does not depend on them."""
         number = None if folder == SHARED else int(folder)
         files = {path: location for path, location in self.files.items() if version_of(f"{path}/") == number}
         return self.replace(files={path: location for path, location in files.items() if path != CONFIG})
@@ -65,7 +67,7 @@ class ArtifactSpec(Record):
 
 @dataclass(frozen=True)
 class SourceFile:
-    """Where one file comes from: `path` below `location`, or with no place, the ConfigMap key `path`."""
+    """Where one file comes from: `path` below `location`, or with no location, the ConfigMap key `path`."""
 
     location: SourceLocation | None
     path: str
@@ -82,7 +84,7 @@ class SourceFile:
 
     @property
     def checksum(self) -> str:
-        """A stamp that its bytes can be checked against, if there is one."""
+        """A file version that its bytes can be checked against, if there is one."""
         if self.location and self.location.sha256 and not self.path:
             return file_versions.SHA256 + self.location.sha256
         return self.file_version if file_versions.is_checksum(self.file_version) else ""
@@ -97,7 +99,7 @@ def version_of(path: str) -> int | None:
 
 
 def text_key(text: str, name: str = "file") -> str:
-    """A ConfigMap key that changes with the text, so that two revisions' files can lie side by side."""
+    """A ConfigMap key that changes with the text, so that two revisions' files can be stored side by side."""
     return f"{digest(text, 16)}.{name}"
 
 
@@ -111,7 +113,7 @@ def mentioned(code: str, models: list[str]) -> list[str]:
 
 
 def assemble(artifact_spec: ArtifactSpec, listings: Mapping[str, Listing], texts: Mapping[str, str]) -> FileTree:
-    """The source, with each of the other files and folders taking the place of what was at its path."""
+    """List a model's folder: the source, in which each entry of `files` replaces what was at its path."""
 
     def listed(location: SourceLocation, prefix: str) -> FileTree:
         return {
@@ -128,25 +130,25 @@ def assemble(artifact_spec: ArtifactSpec, listings: Mapping[str, Listing], texts
     tree = listed(artifact_spec.source, "") if artifact_spec.source else {}
     for top, layer in sorted(layers.items()):
         tree = {
-            path: origin
-            for path, origin in tree.items()
+            path: file
+            for path, file in tree.items()
             if not f"{path}/".startswith(f"{top}/") and not top.startswith(f"{path}/")
         } | layer
     return tree
 
 
 def artifact_files(tree: FileTree, folder: str) -> FileTree:
-    """The files of a version (`folder` is its number) or the shared ones, by their paths in the part."""
+    """The files of a version (`folder` is its number) or the shared ones, by their paths in the artifact."""
     if folder == SHARED:
-        return {path: origin for path, origin in tree.items() if path != CONFIG and not _VERSION.match(path)}
+        return {path: file for path, file in tree.items() if path != CONFIG and not _VERSION.match(path)}
     prefix = f"{folder}/"
-    return {path[len(prefix) :]: origin for path, origin in tree.items() if path.startswith(prefix)}
+    return {path[len(prefix) :]: file for path, file in tree.items() if path.startswith(prefix)}
 
 
-def artifact_id(model: str, folder: str, artifact: FileTree) -> str:
-    """Parts are never shared between models or versions.
+def artifact_id(model: str, folder: str, tree: FileTree) -> str:
+    """Artifacts are never shared between models or versions.
 
     A second hard link changes a file's ctime, which makes Triton reload whatever already serves it.
     """
-    files = {path: origin.identity for path, origin in artifact.items() if path and path[-1] != "/"}
+    files = {path: file.identity for path, file in tree.items() if path and path[-1] != "/"}
     return digest([model, folder, files], 16)

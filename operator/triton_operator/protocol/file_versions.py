@@ -1,4 +1,4 @@
-"""A file's stamp changes when the file does. Some stamps name the content, wherever it is kept."""
+"""A file version is a string that changes when the file does. With these prefixes, it identifies the content."""
 
 SHA256 = "sha256:"
 GIT = "git:"  # a blob's id

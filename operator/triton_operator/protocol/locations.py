@@ -1,6 +1,6 @@
-"""Where files are, in the form that agents are told and revisions keep.
+"""Where files are, in the form that manifests and revisions store.
 
-A URL's query may be a credential, so a place holds only its digest. The queries travel in a Secret.
+A URL's query may be a credential, so a location has only its digest. The queries reach the agent in a Secret.
 """
 
 from collections.abc import Iterable
@@ -12,6 +12,8 @@ from triton_operator.api.models import File, ModelSpec, Source
 
 
 class SourceLocation(Record):
+    """A URI, with the Secret, checksum and options that are needed to read it."""
+
     uri: str  # without its query
     query: str = ""  # a digest
     signed: bool = False
@@ -26,7 +28,7 @@ class SourceLocation(Record):
 
     @cached_property
     def key(self) -> str:
-        """What its listing is filed under."""
+        """The key of its listing in a ListingResult."""
         terms = [self.query, self.secret, self.sha256, self.unpack]
         return f"{self.uri}#{digest(terms)}" if any(terms) else self.uri
 

@@ -1,7 +1,7 @@
 """From the controller to the agents: one manifest for all pods, and an assignment for each.
 
 Both reach the agent in one projected volume. The manifest lists every layout that a pod may be asked for;
-the assignment, an annotation, picks one. Changing the annotation also makes the kubelet refresh the volume
+the assignment, an annotation, selects one. Changing the annotation also makes the kubelet refresh the volume
 at once, and not within a minute.
 """
 
@@ -30,12 +30,10 @@ class ModelFolder(Record):
 
     name: str
     config: str  # a key in the ConfigMap
-    artifacts: dict[str, str] = Field(alias="parts")  # a version's number, or SHARED -> a part's id
+    artifacts: dict[str, str] = Field(alias="parts")  # a version's number, or SHARED -> an artifact's id
     marker: str
     instances: list[int] = Field(default_factory=list)  # each group's count; 0 leaves it to Triton
-    trial_of: str = Field(
-        "", alias="standsFor"
-    )  # the model whose candidate this is, if it is on trial under a hidden name
+    trial_of: str = Field("", alias="standsFor")  # the real name of a model that is loaded under a hidden name
 
     @property
     def hidden(self) -> bool:
@@ -55,7 +53,7 @@ class ModelFolder(Record):
 
 
 class Layout(Record):
-    """What /models should hold, with every model after those that it calls."""
+    """The contents of /models, with every model after those that it calls."""
 
     folders: list[ModelFolder] = Field(default_factory=list)
     unready: bool = Field(False, alias="closed")  # the pod must take no traffic
@@ -72,13 +70,11 @@ class Layout(Record):
 
 
 class Artifact(Record):
-    """How to fetch a part."""
+    """One version of a model, or its shared files, and the specs from which it can be fetched."""
 
     model: str
     folder: str
-    artifact_specs: list[str] = Field(
-        alias="recipes"
-    )  # keys in `artifact_specs`: one for each revision that has the part, and any will do
+    artifact_specs: list[str] = Field(alias="recipes")  # keys in the manifest, one for each revision; any will do
 
 
 class ListingRequest(Record):
@@ -87,10 +83,12 @@ class ListingRequest(Record):
     id: str
     locations: list[SourceLocation] = Field(alias="places")
     models: list[str]
-    versions: dict[str, list[int]] = Field(default_factory=dict)  # by place, where the spec names them
+    versions: dict[str, list[int]] = Field(default_factory=dict)  # by location, where the spec names them
 
 
 class Manifest(Record):
+    """Every layout that a pod may be assigned, and how to fetch their artifacts. It is stored in the ConfigMap."""
+
     format: int = FORMAT
     layouts: dict[str, Layout] = Field(default_factory=dict)
     artifacts: dict[str, Artifact] = Field(default_factory=dict, alias="parts")
@@ -112,11 +110,13 @@ class Manifest(Record):
 
 
 class Assignment(Record):
+    """The layout that one pod should have now. It is stored in an annotation of the pod."""
+
     format: int = FORMAT
     serial: int = 0  # rises with each new layout, for the agent to confirm
     layout: str = ""
-    boot: str = ""  # `layout` is only for this run of Triton: a restart goes back to last good
-    attempt: str = ""  # the rollout that picked this pod
+    boot: str = ""  # `layout` is only for this run of Triton: a restart goes back to the last good revision
+    attempt: str = ""  # the rollout that selected this pod
     listing_request: str = Field("", alias="survey")
     manifest: str = ""  # the digest of the manifest that the pod should see
     resends: int = Field(0, alias="nudges")  # how often this was written again, because the volume was not refreshed

@@ -9,7 +9,7 @@ from triton_operator.protocol.manifest import ModelFolder
 
 @dataclass(frozen=True)
 class Usage:
-    """Where the time has gone, in seconds, and the settings that it takes to read that."""
+    """A model version's cumulative request counts and times in seconds, with the settings needed to interpret them."""
 
     requests: float = 0
     queued: float = 0
@@ -20,13 +20,13 @@ class Usage:
     delay: float = 0  # for which the batcher holds a request back on purpose
 
     def since(self, earlier: "Usage") -> "Usage":
-        """Nothing, if the counters have started again meanwhile."""
+        """The rise of each counter, or zeros if the counters were reset meanwhile."""
         rises = {name: getattr(self, name) - getattr(earlier, name) for name in _COUNTERS}
         return replace(self, **(rises if min(rises.values()) >= 0 else dict.fromkeys(rises, 0)))
 
     @staticmethod
-    def total(artifacts: Iterable["Usage"]) -> "Usage":
-        usages = list(artifacts)
+    def total(versions: Iterable["Usage"]) -> "Usage":
+        usages = list(versions)
         sums = {name: sum(getattr(each, name) for each in usages) for name in _COUNTERS}
         return replace(max(usages, key=lambda each: each.instances), **sums)
 
@@ -52,6 +52,8 @@ Versions = Mapping[int, ServedVersion]
 
 @dataclass(frozen=True)
 class ServerState:
+    """The models and versions that one Triton server reports as ready."""
+
     triton_version: str
     models: Mapping[str, Versions]
     waiting: Mapping[str, int] = field(default_factory=dict)  # requests, by model; read only for the autoscaler

@@ -13,6 +13,8 @@ _LARGEST = {"FP16": 65504, "BF16": 3.39e38, "FP32": 3.4028235e38, "FP64": sys.fl
 
 @dataclass(frozen=True)
 class OutputTensor:
+    """One output of an inference response, with its values in a flat list."""
+
     shape: list[int]
     data: list[Any]
 
@@ -22,7 +24,7 @@ def input_errors(inputs: Iterable[Input]) -> Iterator[str]:
         if len(tensor.data) != (size := math.prod(tensor.shape)):
             yield f'input "{tensor.name}" has {len(tensor.data)} values; shape {tensor.shape} takes {size}'
         if wrong := [value for value in tensor.data if not _fits(value, tensor.datatype)]:
-            yield f'input "{tensor.name}" holds {wrong[0]!r}, which is no {tensor.datatype}; mend either'
+            yield f'input "{tensor.name}" has {wrong[0]!r}, which is not a {tensor.datatype} value; fix either'
 
 
 def _fits(value: Any, datatype: str) -> bool:
@@ -40,8 +42,7 @@ def _fits(value: Any, datatype: str) -> bool:
 
 
 def wrong_answer(check: Check, answer: Mapping[str, OutputTensor]) -> str | None:
-    faults = (_wrong_output(output, answer, check.tolerance) for output in check.outputs)
-    return next((fault for fault in faults if fault), None)
+    return next(filter(None, (_wrong_output(output, answer, check.tolerance) for output in check.outputs)), None)
 
 
 def _wrong_output(wanted: Output, answer: Mapping[str, OutputTensor], tolerance: float) -> str | None:

@@ -1,4 +1,4 @@
-"""What a pod's disk holds for a revision: the revision itself, or that and some older versions."""
+"""The layout of /models for a revision: the revision itself, or that and some older versions."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ from triton_operator.revisions.method import same_interface
 from triton_operator.revisions.pinning import with_versions
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
-_ExtraVersions = Mapping[str, Mapping[str, str]]  # model -> version -> part
+_ExtraVersions = Mapping[str, Mapping[str, str]]  # model -> version -> artifact id
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,11 @@ def keepable_versions(old: Revision, new: Revision) -> _ExtraVersions:
     return {name: artifacts for name, artifacts in kept.items() if artifacts}
 
 
-def with_pinned_versions(goal: RenderedLayout, disk: Layout, served: ServerState) -> RenderedLayout:
-    """The goal, with the versions that a serving ensemble still pins.
+def with_pinned_versions(desired: RenderedLayout, disk: Layout, served: ServerState) -> RenderedLayout:
+    """Add to the desired layout the versions that a serving ensemble still pins.
 
     Dropping a pinned version unloads the ensemble. So the member first serves both versions, then the
-    ensemble moves, and then, since nothing pins the old version any more, the bridge is the goal itself.
+    ensemble moves, and then, since nothing pins the old version any more, the member drops it.
     """
     extra: dict[str, dict[str, str]] = {}
     ready = [version for versions in served.models.values() for version in versions.values()]
@@ -88,7 +88,7 @@ def with_pinned_versions(goal: RenderedLayout, disk: Layout, served: ServerState
         here = disk.folder(member)
         if here and number in here.versions and number in served.models.get(member, {}):
             extra.setdefault(member, {})[str(number)] = here.artifacts[str(number)]
-    return _with_extra_versions(goal, extra)
+    return _with_extra_versions(desired, extra)
 
 
 def _with_extra_versions(rendered: RenderedLayout, extra: _ExtraVersions) -> RenderedLayout:
@@ -107,7 +107,7 @@ def _with_extra_versions(rendered: RenderedLayout, extra: _ExtraVersions) -> Ren
 
 
 def with_counts(rendered: RenderedLayout, counts: Mapping[str, int]) -> RenderedLayout:
-    """With at least so many instances in the first group of these models. Their markers stay, so nothing reloads."""
+    """Raise the first instance group of these models to these counts. Their markers stay, so nothing reloads."""
 
     def raised(folder: ModelFolder, text: str) -> RenderedFolder:
         if counts.get(folder.name, 0) <= next(iter(folder.instances), 0):
@@ -128,7 +128,7 @@ def with_counts(rendered: RenderedLayout, counts: Mapping[str, int]) -> Rendered
 def build_manifest(
     rendered_layouts: Iterable[RenderedLayout], revisions: Iterable[Revision]
 ) -> tuple[Manifest, dict[str, str]]:
-    """A manifest from which an agent can build any of the stages, and the texts that it refers to."""
+    """A manifest from which an agent can build any of the layouts, and the texts that it refers to."""
     layouts = {}
     artifacts: dict[str, Artifact] = {}
     artifact_specs: dict[str, ArtifactSpec] = {}
@@ -145,9 +145,6 @@ def build_manifest(
                 keys = dict.fromkeys([*(artifacts[artifact].artifact_specs if artifact in artifacts else ()), key])
                 artifacts[artifact] = Artifact(model=model.name, folder=folder, artifact_specs=list(keys))
     return Manifest(layouts=layouts, artifacts=artifacts, artifact_specs=artifact_specs), texts
-
-
-catalogue, stage_of = build_manifest, layout_of
 
 
 def config_map_data(manifest: Manifest, texts: Mapping[str, str]) -> dict[str, str]:

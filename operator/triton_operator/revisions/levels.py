@@ -1,4 +1,4 @@
-"""A source's URI that is a level too high or too low: say which one is right."""
+"""Detect a source URI that points above or below the model's folder, and suggest the right one."""
 
 import re
 from collections.abc import Collection
@@ -7,11 +7,11 @@ from triton_operator.api.uris import Uri
 from triton_operator.protocol.contents import CONFIG, Listing
 from triton_operator.protocol.locations import SourceLocation
 
-MOST_NAMED = 3
+MAX_SUGGESTIONS = 3
 _MODEL_BELOW = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
 
 
-def misplaced(model: str, location: SourceLocation, listing: Listing, *, has_versions: bool) -> str | None:
+def level_error(model: str, location: SourceLocation, listing: Listing, *, has_versions: bool) -> str | None:
     """`has_versions` is about the whole model, whose `files` may add what the source lacks."""
     uri, paths = location.parsed, listing.entries.keys()
     if "" in paths:
@@ -20,10 +20,10 @@ def misplaced(model: str, location: SourceLocation, listing: Listing, *, has_ver
         return None
     below = _models_below(model, paths)
     if below and location.unpack and uri.is_archive:
-        return f"{uri} holds no model at its top, but one in {below[0]}/. Pack that folder alone."
+        return f"{uri} has no model at its top, but has one in {below[0]}/. Pack that folder alone."
     if below and CONFIG not in paths:
-        choices = " or ".join(str(uri.below(folder)) for folder in below[:MOST_NAMED])
-        more = f", or one of {len(below) - MOST_NAMED} more" if len(below) > MOST_NAMED else ""
+        choices = " or ".join(str(uri.below(folder)) for folder in below[:MAX_SUGGESTIONS])
+        more = f", or one of {len(below) - MAX_SUGGESTIONS} more" if len(below) > MAX_SUGGESTIONS else ""
         return f"{uri} is above the model's folder. Use {choices}{more}."
     if uri.name.isdecimal() and CONFIG not in paths:
         return f"{uri} is a version's folder. Use {uri.parent}, with version: {int(uri.name)}."

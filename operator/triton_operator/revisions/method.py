@@ -1,4 +1,4 @@
-"""In place, or by new pods? The answer is a value with its reason, which reaches the Event and the status."""
+"""Choose whether a change is rolled out in place or on new pods. The reason appears in the Event and the status."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ LLM_BACKENDS = ("vllm", "tensorrtllm")
 
 @dataclass(frozen=True)
 class Method:
+    """Whether a rollout goes in place, and why."""
+
     in_place: bool
     why: str
 
@@ -25,7 +27,7 @@ def choose(
         return Method(False, "there is no earlier revision")
     new = {model.name: model for model in models}
     changed = {name: model for name, model in new.items() if not model.loads_like(good.model(name))}
-    reasons = [*_necessities(spec, flags, good, serving), *_untriable(spec, new, changed)]
+    reasons = [*_requires_new_pods(spec, flags, good, serving), *_requires_trial_on_new_pod(spec, new, changed)]
     if spec.rollout.strategy == "RollingUpdate":
         reasons.append("the strategy is RollingUpdate")
     if spec.rollout.strategy == "Auto":
@@ -39,9 +41,9 @@ def same_interface(one: ResolvedModel, other: ResolvedModel) -> bool:
     return all(getattr(one.parsed, field) == getattr(other.parsed, field) for field in fields)
 
 
-def _necessities(spec: Spec, flags: Sequence[str], good: Revision, serving: bool) -> Iterator[str]:
+def _requires_new_pods(spec: Spec, flags: Sequence[str], good: Revision, serving: bool) -> Iterator[str]:
     if not good.template.can_read(spec):
-        yield "the pods must mount another claim or Secret"
+        yield "the pods must mount another PVC or Secret"
     if shape_of(spec) != good.template.shape:
         yield "the pod template changed"
     for flag in flags:
@@ -51,7 +53,9 @@ def _necessities(spec: Spec, flags: Sequence[str], good: Revision, serving: bool
         yield "no pod is serving"
 
 
-def _untriable(spec: Spec, new: Mapping[str, ResolvedModel], changed: Mapping[str, ResolvedModel]) -> Iterator[str]:
+def _requires_trial_on_new_pod(
+    spec: Spec, new: Mapping[str, ResolvedModel], changed: Mapping[str, ResolvedModel]
+) -> Iterator[str]:
     """Under a hidden name, a BLS model's calls still reach the serving callee."""
     for name, model in changed.items():
         callees = [callee for callee in model.calls if callee in changed and not model.members]
@@ -85,7 +89,7 @@ def _cached_above(name: str, revision: Revision) -> bool:
 def _broken_callers(
     new: Mapping[str, ResolvedModel], changed: Mapping[str, ResolvedModel], good: Revision
 ) -> Iterator[str]:
-    """Members load one by one, there and back, so their callers meet every mix of old and new."""
+    """Members load one by one, in a rollback too, so their callers must work with every mix of old and new."""
     for caller in good.models:
         callees = [(old, changed[old.name]) for old in good.models if old.name in caller.calls and old.name in changed]
         after = new.get(caller.name)

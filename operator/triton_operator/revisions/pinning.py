@@ -68,9 +68,9 @@ def _without_rollable(config: ModelConfig) -> str:
 def _marker(
     name: str, basis: str, artifacts: Mapping[str, str], good: Revision | None, history: Sequence[Revision]
 ) -> str:
-    """A new marker reloads every version, so a model keeps its marker for as long as that stays a proof.
+    """A new marker reloads every version, so a model keeps its marker for as long as it identifies the files.
 
-    It does while no revision has used it for other files under one of these version numbers.
+    That is so while no revision has used the marker for other files under one of these version numbers.
     """
     old = good.model(name) if good else None
     if old and old.basis == basis:
@@ -96,7 +96,7 @@ def _calls(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing]) 
 
 
 def _callees_first(models: Mapping[str, ResolvedModel]) -> list[ResolvedModel]:
-    """Members always come before their ensembles. A guessed call gives way where it would close a cycle."""
+    """Members always come before their ensembles. A guessed BLS call is ignored if it would close a cycle."""
     ordered: dict[str, ResolvedModel] = {}
     while waiting := [model for name, model in models.items() if name not in ordered]:
         free = [model for model in waiting if ordered.keys() >= set(model.calls)]

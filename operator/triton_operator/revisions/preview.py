@@ -1,4 +1,4 @@
-"""What a resource gives, as far as that can be said without a cluster."""
+"""The objects and configs that a resource would produce, as far as they are known without a cluster."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ from triton_operator.workloads.template import AgentImage
 
 @dataclass(frozen=True)
 class Preview:
+    """What `tritonctl render` prints."""
+
     configs: dict[str, str]  # model -> config.pbtxt
     objects: list[Json]  # without the Secret, whose key is random
     partial: list[str]  # models whose config still lacks the base from their source
@@ -37,4 +39,4 @@ def preview(resource: InferenceModel, agent_image: str) -> Preview:
         objects.service(resource),
         objects.disruption_budget(resource),
     ]
-    return Preview(configs, owned, [name for name, draft in reviewed.drafts.items() if not draft.whole])
+    return Preview(configs, owned, [name for name, draft in reviewed.drafts.items() if not draft.complete])

@@ -23,21 +23,25 @@ from triton_operator.protocol.contents import (
     version_of,
 )
 from triton_operator.protocol.locations import location_of, locations_of
-from triton_operator.revisions.levels import misplaced
+from triton_operator.revisions.levels import level_error
 from triton_operator.revisions.validation import spec_findings
 from triton_operator.workloads import flags
 
 
 @dataclass(frozen=True)
 class Draft:
+    """A model's config and files, before its versions are pinned."""
+
     config: ModelConfig
-    whole: bool  # false if the base config is in a source that cannot be seen
+    complete: bool  # false if the base config is in a source that has not been listed
     artifact_spec: ArtifactSpec
-    tree: FileTree | None  # None if a source cannot be seen
+    tree: FileTree | None  # None if a source has not been listed
 
 
 @dataclass(frozen=True)
 class Review:
+    """The drafts of a spec's models, and the findings about them."""
+
     drafts: dict[str, Draft]
     findings: list[Finding]  # with a model, `field` leads into its config; without, into the spec
 
@@ -51,17 +55,17 @@ def describe(finding: Finding) -> str:
 
 
 def review(spec: Spec, sources: Mapping[str, Listing], *, assume_hooks: bool = False) -> Review:
-    """`assume_hooks` leaves to the second review what code in an unseen source might mend."""
+    """With `assume_hooks`, code in a source that has not been listed is assumed to complete its model's config."""
     findings = spec_findings(spec)
     drafts = {}
     for name, model in spec.models.items():
         try:
             drafts[name] = _draft(name, model, sources)
-        except _UnreadableError as error:
+        except _DraftError as error:
             findings.append(error.finding)
 
     # An ensemble must still find the members about which nothing can be said.
-    known = {name: draft for name, draft in drafts.items() if draft.whole}
+    known = {name: draft for name, draft in drafts.items() if draft.complete}
     models = {name: modelconfig.Model(ModelConfig()) for name in spec.models} | {
         name: modelconfig.Model(draft.config, _sizes(draft.tree), _code(spec.models[name], sources, assume_hooks))
         for name, draft in known.items()
@@ -80,7 +84,7 @@ def needed_flags(spec: Spec, reviewed: Review) -> list[str]:
     return [flag for flag in needed if flags.value_of(flags.flag_name(flag), spec.server.args) is None]
 
 
-class _UnreadableError(Exception):
+class _DraftError(Exception):
     def __init__(self, name: str, rule: str, message: str, *path: str | int) -> None:
         self.finding = Finding("", Severity.ERROR, rule, f"{name}: {message}", ("models", name, *path))
 
@@ -107,14 +111,14 @@ def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft
         return Draft(modelconfig.overlay(base, patch, model.config_unset), True, artifact_spec, tree)
     except ConfigError as error:
         field = "configUnset" if error.rule == "unset" else "config"
-        raise _UnreadableError(name, error.rule, f"{field}: {error}", field, *error.field) from error
+        raise _DraftError(name, error.rule, f"{field}: {error}", field, *error.field) from error
 
 
 def _check_level(name: str, artifact_spec: ArtifactSpec, sources: Mapping[str, Listing], tree: FileTree) -> None:
     if location := artifact_spec.source:
         has_versions = any(version_of(path) is not None for path in tree)
-        if message := misplaced(name, location, sources[location.key], has_versions=has_versions):
-            raise _UnreadableError(name, "source-level", message, "source", "uri")
+        if message := level_error(name, location, sources[location.key], has_versions=has_versions):
+            raise _DraftError(name, "source-level", message, "source", "uri")
 
 
 def _base(
@@ -124,7 +128,7 @@ def _base(
         try:
             return modelconfig.parse(text)
         except ConfigError as error:
-            raise _UnreadableError(name, error.rule, f"{where}: {error}", *path, *error.field) from error
+            raise _DraftError(name, error.rule, f"{where}: {error}", *path, *error.field) from error
 
     if model.config_pbtxt is not None:
         return parse(model.config_pbtxt, "configPbtxt", "configPbtxt")

@@ -12,7 +12,7 @@ from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.contents import ArtifactSpec
 from triton_operator.protocol.locations import queries_of
-from triton_operator.workloads.template import PodTemplate, users_part
+from triton_operator.workloads.template import PodTemplate, pod_settings
 
 FORMAT = 1
 
@@ -46,12 +46,14 @@ class ResolvedModel(Record):
 
 
 class Revision(Record):
+    """The pinned models and the pod template of one spec."""
+
     format: int = FORMAT
     id: str
     spec: Json  # `models`, `server` and `rollout.drain` as they were written, for undoing
     models: list[ResolvedModel]  # each after those that it calls
     template: PodTemplate
-    why: str  # why it was rolled out in place, or by new pods
+    why: str  # why it was rolled out in place, or on new pods
 
     def model(self, name: str) -> ResolvedModel | None:
         return next((model for model in self.models if model.name == name), None)
@@ -82,9 +84,9 @@ class StoredRevision:
 
 
 def revision_id(spec: Spec) -> str:
-    """Checks judge a revision, and so are no part of it; nor are the replicas or the agent's image."""
+    """A digest of the models and the pod settings. Checks, replicas and the agent's image do not count."""
     models = {name: model.dump() | {"checks": None} for name, model in spec.models.items()}
-    return digest([models, users_part(spec)])
+    return digest([models, pod_settings(spec)])
 
 
 def checks_id(spec: Spec) -> str:
@@ -92,5 +94,5 @@ def checks_id(spec: Spec) -> str:
 
 
 def intent(spec: Spec) -> str:
-    """Whatever could make a failed rollout end differently. Scaling cannot."""
+    """A digest of the settings whose change repeats a failed rollout. Scaling does not."""
     return digest([revision_id(spec), checks_id(spec), spec.rollout.dump()])

@@ -38,6 +38,8 @@ class TrialTarget:
 
 @dataclass(frozen=True)
 class Trial:
+    """The layout to load for a trial, and the models to send requests to."""
+
     rendered: RenderedLayout
     targets: list[TrialTarget]
     unload: list[str]  # afterwards, so that the real load finds the memory free

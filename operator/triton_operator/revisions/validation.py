@@ -1,4 +1,4 @@
-"""Faults of a spec that lie outside its model configs.
+"""Validate the parts of a spec that are outside its model configs.
 
 The API server refuses some of these too, but `tritonctl` has no API server to ask.
 """
@@ -17,7 +17,7 @@ from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
 from triton_operator.workloads.template import OWN_VOLUMES
 
-Fault = tuple[str, FieldPath, str]  # the rule, a path into the spec, and the message
+_Error = tuple[str, FieldPath, str]  # the rule, a path into the spec, and the message
 
 _OWN_FIELDS = {
     "command": "the operator starts it",
@@ -30,25 +30,25 @@ _OWN_FIELDS = {
 
 def spec_findings(spec: Spec) -> list[Finding]:
     """These name no model: their fields are paths into the spec."""
-    faults = [*_size(spec), *_server(spec), *_pod_template(spec.server.pod_template), *_policy(spec)]
-    faults += _autoscaling(spec)
+    errors = [*_size(spec), *_server(spec), *_pod_template(spec.server.pod_template), *_policy(spec)]
+    errors += _autoscaling(spec)
     for name, model in spec.models.items():
-        faults += [(rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)]
-    return [Finding("", Severity.ERROR, rule, message, path) for rule, path, message in faults]
+        errors += [(rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)]
+    return [Finding("", Severity.ERROR, rule, message, path) for rule, path, message in errors]
 
 
 def _is_inside(path: str) -> bool:
     return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
 
 
-def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
+def _model(name: str, model: ModelSpec) -> Iterator[_Error]:
     if not re.fullmatch(MODEL_NAME, name):
         yield "model-name", (), MODEL_NAME_RULE
     if model.version is not None and "version_policy" in model.config:
         yield ("version-twice", ("version",), "version is short for config.version_policy; give only one of them")
     for path, file in model.files.items():
         if not _is_inside(path):
-            yield ("file-path", ("files", path), f"{path!r} is no path inside the model; write it like 1/model.py")
+            yield ("file-path", ("files", path), f"{path!r} is not a path inside the model; write it like 1/model.py")
         if path.startswith(f"{CONFIG}/"):
             yield "file-path", ("files", path), f"{path!r} makes a folder of {CONFIG}; rename it"
         if (file.uri is None) == (file.inline is None):
@@ -63,10 +63,10 @@ def _model(name: str, model: ModelSpec) -> Iterator[Fault]:
             yield "check-data", ("checks", index), f'check "{check.name}": {message}'
 
 
-def _reference(written: Source | File, *at: str) -> Iterator[Fault]:
+def _reference(written: Source | File, *at: str) -> Iterator[_Error]:
     if written.uri is None:
         if written.secret_ref or written.sha256:
-            yield "file-origin", at, "secretRef and sha256 go with a uri; take them out"
+            yield "file-origin", at, "secretRef and sha256 go with a uri; remove them"
         return
     uri = uris.parse(written.uri)
     if uri.path and not uri.is_url and not _is_inside(uri.path):
@@ -74,60 +74,64 @@ def _reference(written: Source | File, *at: str) -> Iterator[Fault]:
     if uri.scheme == "http" and not written.sha256:
         yield "uri-plain-http", (*at, "uri"), f"{uri}: {PLAIN_HTTP_RULE}"
     if uri.scheme == "pvc" and written.secret_ref:
-        yield "uri-secret", (*at, "secretRef"), f"{uri} is on a claim, which needs no secretRef; take it out"
+        yield "uri-secret", (*at, "secretRef"), f"{uri} is on a PVC, which needs no secretRef; remove it"
 
 
-def _size(spec: Spec) -> Iterator[Fault]:
+def _size(spec: Spec) -> Iterator[_Error]:
     texts = [file.inline or "" for model in spec.models.values() for file in model.files.values()]
     if (size := sum(len(text.encode()) for text in texts)) > MAX_INLINE_BYTES:
-        message = f"the inline files hold {size} bytes, and {MAX_INLINE_BYTES} is the most; give some a uri"
+        message = f"the inline files have {size} bytes, and the limit is {MAX_INLINE_BYTES}; give some a uri"
         yield "inline-size", ("models",), message
 
 
-def _server(spec: Spec) -> Iterator[Fault]:
+def _server(spec: Spec) -> Iterator[_Error]:
     for index, argument in enumerate(spec.server.args):
-        if why := flags.refusal(argument):
-            yield ("server-flag", ("server", "args", index), f"server.args has {argument!r}, but {why}; take it out")
+        if why := flags.why_reserved(argument):
+            yield ("server-flag", ("server", "args", index), f"server.args has {argument!r}, but {why}; remove it")
     for index, variable in enumerate(spec.server.env):
         if variable.name == flags.KEY_VARIABLE:
-            yield ("server-env", ("server", "env", index), f"{variable.name} holds the control key; use another name")
+            yield (
+                "server-env",
+                ("server", "env", index),
+                f"{variable.name} is reserved for the control key; use another name",
+            )
     if spec.service.headless and spec.service.type != "ClusterIP":
         yield ("service-headless", ("service",), "a headless Service has no address to publish; use type ClusterIP")
 
 
-def _pod_template(template: Json) -> Iterator[Fault]:
-    def fault(message: str, *path: str | int) -> Fault:
+def _pod_template(template: Json) -> Iterator[_Error]:
+    def error(message: str, *path: str | int) -> _Error:
         return "pod-template", ("server", "podTemplate", *path), f"server.podTemplate {message}"
 
     for field, value in template.items():
         if field not in ("metadata", "spec") or not isinstance(value, dict):
-            yield fault(f"takes only the objects metadata and spec; mend or move {field!r}", field)
+            yield error(f"takes only the objects metadata and spec; fix or move {field!r}", field)
             return
     for kind in ("labels", "annotations"):
         keys = template.get("metadata", {}).get(kind, {})
         if not isinstance(keys, dict) or any(key.startswith(f"{names.GROUP}/") for key in keys):
-            yield fault(f"needs a map of {kind} with none under {names.GROUP}/", "metadata", kind)
+            yield error(f"needs a map of {kind} with none under {names.GROUP}/", "metadata", kind)
     for field in ("containers", "initContainers", "volumes"):
         items = template.get("spec", {}).get(field, [])
         if not is_list_of_objects(items):
-            yield fault(f"needs a list of objects in spec.{field}", "spec", field)
+            yield error(f"needs a list of objects in spec.{field}", "spec", field)
             continue
         for index, item in enumerate(items):
-            for message in _taken_over(field, item):
-                yield fault(message, "spec", field, index)
+            for message in _reserved(field, item):
+                yield error(message, "spec", field, index)
 
 
-def _taken_over(field: str, item: Json) -> Iterator[str]:
+def _reserved(field: str, item: Json) -> Iterator[str]:
     name = item.get("name")
     if field == "volumes" and name in OWN_VOLUMES:
         yield f"changes the operator's volume {name}; give yours another name"
     if field != "volumes" and name in (names.TRITON, names.AGENT):
         for own in sorted(_OWN_FIELDS.keys() & item.keys()):
-            mend = _OWN_FIELDS[own] if name == names.TRITON else "the operator sets it"
-            yield f"sets {own} of container {name}; take it out ({mend})"
+            hint = _OWN_FIELDS[own] if name == names.TRITON else "the operator sets it"
+            yield f"sets {own} of container {name}; remove it ({hint})"
 
 
-def _policy(spec: Spec) -> Iterator[Fault]:
+def _policy(spec: Spec) -> Iterator[_Error]:
     rollout = spec.rollout
     if not pod_count(rollout.max_surge, 100) and not pod_count(rollout.max_unavailable, 100):
         yield ("rollout-pace", ("rollout",), "with maxSurge 0 no pod could be replaced; set maxUnavailable to 1")
@@ -136,24 +140,24 @@ def _policy(spec: Spec) -> Iterator[Fault]:
             yield ("rollout-time", ("rollout", field), f"rollout.{field} is 0, which no rollout can meet; raise it")
 
 
-def _autoscaling(spec: Spec) -> Iterator[Fault]:
-    def fault(message: str, *path: str) -> Fault:
+def _autoscaling(spec: Spec) -> Iterator[_Error]:
+    def error(message: str, *path: str) -> _Error:
         return "autoscaling", ("autoscaling", *path), f"autoscaling{message}"
 
     if (policy := spec.autoscaling) is None:
         return
     if not (policy.max_instances or policy.max_replicas):
-        yield fault(" may add nothing; give it maxInstances or maxReplicas")
+        yield error(" has no limit to scale up to; set maxInstances or maxReplicas")
     if not seconds(policy.target_queue_time):
-        yield fault(".targetQueueTime is 0, which no server can meet; raise it", "targetQueueTime")
+        yield error(".targetQueueTime is 0, which no server can meet; raise it", "targetQueueTime")
     for name in policy.max_instances:
         if name not in spec.models:
-            yield fault(
-                f".maxInstances has {name!r}, which is no model; use one of: {', '.join(spec.models)}",
+            yield error(
+                f".maxInstances has {name!r}, which is not a model; use one of: {', '.join(spec.models)}",
                 "maxInstances",
                 name,
             )
         elif "ensemble_scheduling" in spec.models[name].config:
-            yield fault(
+            yield error(
                 f".maxInstances has {name}, but an ensemble has no instances; name its members", "maxInstances", name
             )

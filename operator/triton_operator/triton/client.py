@@ -32,19 +32,19 @@ dial_grpc: Dial = grpc.aio.insecure_channel
 
 
 class TritonError(Exception):
-    pass
+    """A gRPC call to Triton failed."""
 
 
 class UnreachableError(TritonError):
-    """The call may or may not have had its effect."""
+    """The connection failed, so the call may or may not have had its effect."""
 
 
 class DeadlineError(TritonError):
-    """The call goes on inside Triton: a deadline cancels nothing."""
+    """The deadline passed. The call goes on inside Triton, because a deadline cancels nothing."""
 
 
 class ResponseError(TritonError):
-    """Triton answered, with this reason."""
+    """Triton answered with an error."""
 
 
 @contextmanager
@@ -78,6 +78,8 @@ def _usage(config: Any, statistics: Any) -> Usage:
 
 
 class TritonClient:
+    """An asynchronous gRPC client for one Triton server."""
+
     def __init__(
         self,
         address: str,
@@ -87,7 +89,10 @@ class TritonClient:
         pings: bool = False,
         dial: Dial = dial_grpc,
     ) -> None:
-        """Every call first waits for `fence`. A server without the operator's flags hangs up on `pings`."""
+        """Every call first awaits `fence`, which blocks unless this process is the leader.
+
+        Set `pings` only for a server with the operator's flags, because any other closes the connection on them.
+        """
         self._fence = fence
         self._channel = dial(address, CHANNEL_OPTIONS + (_PINGS if pings else ()))
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)

@@ -21,6 +21,8 @@ def model_ready_request(name: str, version: str) -> bytes:
 
 
 class HealthClient:
+    """A blocking gRPC client for Triton's liveness and model readiness."""
+
     def __init__(self, address: str) -> None:
         self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
 

@@ -1,1 +1,1 @@
-"""From a spec to the Deployment, the Service and the rest. Pure."""
+"""From a spec to the Deployment, the Service and the other owned objects. This package does no I/O."""

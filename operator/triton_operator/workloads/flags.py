@@ -16,7 +16,7 @@ RATE_LIMITER = "--rate-limit=execution_count"
 # By default Triton hangs up on more than one in five minutes.
 ALLOW_PINGS = f"--grpc-http2-min-recv-ping-interval-without-data={names.PING_GAP_MS}"
 
-# A profiler's server answers only its neighbour, and refreshes its gauges within a short measurement.
+# A profiler's server answers only inside its pod, and refreshes its gauges within a short measurement.
 FOR_PROFILING = (
     "--allow-http=false",
     "--grpc-address=127.0.0.1",
@@ -25,7 +25,7 @@ FOR_PROFILING = (
     "--metrics-interval-ms=250",
 )
 
-_REFUSED = {
+_RESERVED = {
     "the operator decides which models are loaded": (
         "model-repository", "model-store", "model-control-mode", "load-model", "repository-poll-secs",
         "model-config-name", "model-namespacing", "exit-on-error",
@@ -50,17 +50,17 @@ def flag_name(argument: str) -> str:
     return argument.removeprefix("--").partition("=")[0] if argument.startswith("--") else ""
 
 
-def refusal(argument: str) -> str | None:
+def why_reserved(argument: str) -> str | None:
     """Why a flag is refused. Triton takes any unambiguous start of a flag's name for the flag."""
     given = flag_name(argument)
-    for why, flags in _REFUSED.items():
+    for why, flags in _RESERVED.items():
         if given and any(flag.startswith(given) for flag in flags):
             return why
     return None
 
 
 def values_of(flag: str, arguments: Sequence[str]) -> list[str]:
-    """Of each `--flag=value` or `--flag value`; "" for a bare flag."""
+    """The value of each `--flag=value` or `--flag value`, or "" for a bare flag."""
     return [
         argument.partition("=")[2] or ("" if following.startswith("--") else following)
         for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False)
@@ -69,7 +69,7 @@ def values_of(flag: str, arguments: Sequence[str]) -> list[str]:
 
 
 def value_of(flag: str, arguments: Sequence[str]) -> str | None:
-    """The last counts."""
+    """The flag's last value, which is the one that Triton uses."""
     return next(reversed(values_of(flag, arguments)), None)
 
 

@@ -1,4 +1,4 @@
-"""Strategic merge for pod templates: lists with a key merge by it, and null removes a field."""
+"""A subset of strategic merge: the lists in MERGE_KEYS merge by key, others are replaced, and null removes a field."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What a pod must mount to reach its sources: claims, and Secrets with keys."""
+"""What a pod must mount to reach its sources: PVCs, and Secrets with credentials."""
 
 from dataclasses import dataclass
 
@@ -7,25 +7,27 @@ from triton_operator.api.base import Json, digest
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.locations import locations_of
 
-CLAIM = "claim"
+PVC = "claim"  # stored in revisions and volume names
 SECRET = "secret"
 
 
 @dataclass(frozen=True, order=True)
 class Mount:
+    """A PVC or a Secret that a pod mounts."""
+
     kind: str
     name: str
 
     @property
     def volume(self) -> Json:
-        if self.kind == CLAIM:
+        if self.kind == PVC:
             return {"name": self._volume_name, "persistentVolumeClaim": {"claimName": self.name, "readOnly": True}}
         # Optional, so that the agent can say that it is missing.
         return {"name": self._volume_name, "secret": {"secretName": self.name, "optional": True}}
 
     @property
     def in_container(self) -> Json:
-        folder = names.CLAIMS if self.kind == CLAIM else names.SECRETS
+        folder = names.PVCS if self.kind == PVC else names.SECRETS
         return {"name": self._volume_name, "mountPath": f"{folder}/{self.name}", "readOnly": True}
 
     @property
@@ -38,5 +40,5 @@ class Mount:
 
 def mounts_of(spec: Spec) -> list[Mount]:
     locations = locations_of(spec.models.values())
-    claims = {Mount(CLAIM, location.pvc) for location in locations if location.pvc}
-    return sorted(claims | {Mount(SECRET, location.secret) for location in locations if location.secret})
+    pvcs = {Mount(PVC, location.pvc) for location in locations if location.pvc}
+    return sorted(pvcs | {Mount(SECRET, location.secret) for location in locations if location.secret})

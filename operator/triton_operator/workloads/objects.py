@@ -42,18 +42,18 @@ def _selector(resource: InferenceModel) -> dict[str, str]:
 
 def deployment(resource: InferenceModel, pods: DeploymentParams, key: str | None) -> Json:
     rollout = resource.spec.rollout
-    stamps = {
+    identity = {
         "labels": {names.OWNER: resource.metadata.uid or None},
         "annotations": {names.KEY_ID: digest(key) if key else None},
     }
-    pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable if pods.serving else "100%"}
+    limits = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable if pods.serving else "100%"}
     spec = {
         "replicas": resource.spec.replicas + pods.extra,
         "selector": {"matchLabels": _selector(resource)},
         "paused": False,
         "revisionHistoryLimit": 2,
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": pace},
-        "template": merge(pods.template.body, {"metadata": stamps}),
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": limits},
+        "template": merge(pods.template.body, {"metadata": identity}),
     }
     return _owned(resource, "apps/v1", "Deployment", resource.metadata.name, spec=spec)
 
@@ -94,7 +94,7 @@ def _secret_fields(texts: Mapping[str, str]) -> Json:
 
 
 def key_in(secret: Json | None) -> str:
-    """Empty if the Secret is gone, or holds no key that the operator could have made."""
+    """Empty if the Secret is gone, or has no key that the operator could have made."""
     key = base64.b64decode((secret or {}).get("data", {}).get(CONTROL_KEY, ""))
     return key.decode() if key.isalnum() else ""
 
@@ -109,7 +109,7 @@ def disruption_budget(resource: InferenceModel) -> Json:
     return _owned(resource, "policy/v1", "PodDisruptionBudget", resource.metadata.name, spec=spec)
 
 
-def controller_revision(resource: InferenceModel, data: Json, number: int, notes: Mapping[str, str]) -> Json:
+def controller_revision(resource: InferenceModel, data: Json, number: int, annotations: Mapping[str, str]) -> Json:
     name = names.controller_revision(resource.metadata.name, data["id"])
     body = _owned(resource, "apps/v1", "ControllerRevision", name, data=data, revision=number)
-    return merge(body, {"metadata": {"annotations": dict(notes)}})
+    return merge(body, {"metadata": {"annotations": dict(annotations)}})

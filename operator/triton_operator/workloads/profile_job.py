@@ -12,12 +12,18 @@ from triton_operator.api.profile import InferenceProfile
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.objects import owned
-from triton_operator.workloads.template import AWAIT_MODELS, CONFINED, LEFT_BY_A_KILL, AgentImage, PodTemplate
+from triton_operator.workloads.template import (
+    AWAIT_MODELS,
+    SECURITY_CONTEXT,
+    STALE_SHARED_MEMORY,
+    AgentImage,
+    PodTemplate,
+)
 
 JOB_INPUT_KEY = "brief.json"
 RESULTS_KEY = "results"
 CHECKPOINTS = "/checkpoints"
-RESTART_FILE = f"{names.START}/restart"  # the profiler makes it, and it goes when the old Triton has
+RESTART_FILE = f"{names.START}/restart"  # the profiler creates it, and the script removes it once Triton has ended
 ENDED_FILE = f"{names.START}/ended"
 
 # The kubelet would restart a crashed Triton too, but after ever longer pauses, and never a hung one.
@@ -30,7 +36,7 @@ trap 'exit 0' TERM
   done
   [ -z "$server" ] || kill -9 "$server"
   wait
-  rm -f {LEFT_BY_A_KILL} {ENDED_FILE} {RESTART_FILE}
+  rm -f {STALE_SHARED_MEMORY} {ENDED_FILE} {RESTART_FILE}
   tritonserver "$@" &
   server=$!
 done
@@ -45,7 +51,7 @@ def _owned(profile: InferenceProfile, api_version: str, kind: str, name: str, **
 
 
 def config_map(profile: InferenceProfile, data: Mapping[str, str]) -> Json:
-    """It holds the agent's manifest and the profiler's brief, and in the end, only the results."""
+    """It has the agent's manifest and the Job's input while the Job runs, and only the results afterwards."""
     return _owned(profile, "v1", "ConfigMap", names.profile_job(profile.metadata.name), data=dict(data))
 
 
@@ -109,7 +115,7 @@ def _profiler(image: AgentImage, triton: Json) -> Json:
         "command": ["triton-operator", "profile"],
         "env": [each for each in triton["env"] if each["name"] == flags.KEY_VARIABLE],
         "resources": {"requests": {"cpu": "250m", "memory": "256Mi"}},
-        "securityContext": CONFINED | user,
+        "securityContext": SECURITY_CONTEXT | user,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             *triton["volumeMounts"],

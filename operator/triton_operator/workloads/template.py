@@ -17,7 +17,7 @@ from triton_operator.protocol.agent_status import READY_PATH
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, CONTROL_KEY, QUERIES_KEY
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
-from triton_operator.workloads.mounts import CLAIM, Mount, mounts_of
+from triton_operator.workloads.mounts import PVC, Mount, mounts_of
 
 # Every start of Triton waits for the agent to lay out the last good revision and name its models, so a
 # candidate that crashes Triton cannot make it crash again.
@@ -26,12 +26,12 @@ read -r boot </proc/sys/kernel/random/uuid
 echo "$boot" >{names.START}/request
 until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
 """
-LEFT_BY_A_KILL = "/dev/shm/triton_python_backend_shm_region_*"
+STALE_SHARED_MEMORY = "/dev/shm/triton_python_backend_shm_region_*"
 # The script stays, as process 1 cannot be killed from inside. It also watches for a Python model's process to die:
-# see agent/backends.py.
+# see agent/start_script.py.
 START_SCRIPT = f"""\
 {AWAIT_MODELS}while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
-rm -f {LEFT_BY_A_KILL}
+rm -f {STALE_SHARED_MEMORY}
 tritonserver "$@" &
 server=$!
 trap 'kill "$server"' TERM INT
@@ -54,19 +54,27 @@ PORTS = {"http": names.HTTP_PORT, "grpc": names.GRPC_PORT, "metrics": names.METR
 OWN_VOLUMES = ("operator-data", "operator-manifest", "operator-start")
 TRITON_UID = 1000  # `triton-server` in NVIDIA's images
 
-CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
+SECURITY_CONTEXT = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "readOnlyRootFilesystem": True,
+}
 
 
 @dataclass(frozen=True)
 class AgentImage:
+    """The image of the agent's container, which is the operator's own."""
+
     name: str
     pull_policy: str = "IfNotPresent"
 
 
 class PodTemplate(Record):
+    """A built pod template, with what is needed to tell whether a later spec can reuse it."""
+
     id: str  # pods carry it as a label
-    shape: str  # a digest of the user's part
-    mounts: list[str]  # claims and Secrets, as KIND/NAME
+    shape: str  # a digest of the spec's pod settings and mounts
+    mounts: list[str]  # PVCs and Secrets, as KIND/NAME
     flags: list[str]  # those that the models' configs need
     body: Json
 
@@ -75,14 +83,14 @@ class PodTemplate(Record):
         return set(map(str, mounts_of(spec))) <= set(self.mounts)
 
 
-def users_part(spec: Spec) -> Json:
+def pod_settings(spec: Spec) -> Json:
     """What the spec says about the pods, apart from the mounts."""
     server = {key: value for key, value in spec.server.dump().items() if key not in ("logging", "tracing")}
     return {"server": server, "drain": seconds(spec.rollout.drain)}
 
 
 def shape_of(spec: Spec) -> str:
-    return digest([users_part(spec), list(map(str, mounts_of(spec)))])
+    return digest([pod_settings(spec), list(map(str, mounts_of(spec)))])
 
 
 def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str], salt: str) -> PodTemplate:
@@ -130,7 +138,7 @@ def _agent(image: AgentImage, template_id: str, mounts: list[Mount], storage: in
         "restartPolicy": "Always",
         "command": ["triton-operator", "agent", f"--template={template_id}", f"--drain={drain:g}", *limit],
         "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
-        "securityContext": CONFINED,
+        "securityContext": SECURITY_CONTEXT,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": "operator-data", "mountPath": names.DATA},
@@ -161,7 +169,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
             "timeoutSeconds": 3,
             "failureThreshold": 5,  # outlasts a restart of the agent's process
         },
-        "securityContext": CONFINED,
+        "securityContext": SECURITY_CONTEXT,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             *(
@@ -172,7 +180,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
             {"name": "shm", "mountPath": "/dev/shm"},
             {"name": "tmp", "mountPath": "/tmp"},
             {"name": "home", "mountPath": "/home/triton"},
-            *(mount.in_container for mount in mounts if mount.kind == CLAIM),
+            *(mount.in_container for mount in mounts if mount.kind == PVC),
         ],
     }
     if drain:

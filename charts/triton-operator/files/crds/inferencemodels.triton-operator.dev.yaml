@@ -67,6 +67,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: What should be served.
             properties:
               replicas:
                 description: 'How many pods serve the models. Leave it out of the manifest under a HorizontalPodAutoscaler.
@@ -85,8 +86,10 @@ spec:
                     '.' or '-'
                   rule: self.all(name, name.matches('^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$'))
                 additionalProperties:
+                  description: 'One model: its files, its config and its checks.'
                   properties:
                     source:
+                      description: Where the model's folder comes from.
                       properties:
                         uri:
                           description: 'A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz,
@@ -96,6 +99,8 @@ spec:
                           pattern: ^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?|hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?|https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?)$
                           type: string
                         secretRef:
+                          description: The store's credentials, endpoint and CA. Without it, the pod's own cloud
+                            identity is used.
                           properties:
                             name:
                               description: A Secret in the resource's namespace. Only the pods' agents read it.
@@ -105,8 +110,6 @@ spec:
                           required:
                           - name
                           type: object
-                          description: The store's keys, endpoint and CA. Without it, the pod's own cloud identity
-                            is used.
                         sha256:
                           maxLength: 64
                           pattern: ^[0-9a-fA-F]{64}$
@@ -116,15 +119,15 @@ spec:
                       - uri
                       type: object
                       x-kubernetes-validations:
-                      - message: anybody on the way can change what http:// sends; give its sha256, or use https://
+                      - message: a file from http:// can be changed in transit; give its sha256, or use https://
                         rule: has(self.sha256) || !self.uri.startsWith('http://')
-                      description: Where the model's folder comes from.
                     files:
                       description: 'Files by their path in the model''s folder, such as `1/model.py`: over the source,
                         or without one.'
                       maxProperties: 256
                       type: object
                       additionalProperties:
+                        description: One file or folder of a model, given inline or by URI.
                         properties:
                           uri:
                             maxLength: 4096
@@ -133,6 +136,8 @@ spec:
                             description: A file or a folder, in any of the source's schemes. It is taken as it is,
                               never unpacked.
                           secretRef:
+                            description: The credentials, endpoint and CA for `uri`. Those of the source are not
+                              used.
                             properties:
                               name:
                                 description: A Secret in the resource's namespace. Only the pods' agents read it.
@@ -142,7 +147,6 @@ spec:
                             required:
                             - name
                             type: object
-                            description: The keys, endpoint and CA for `uri`. The source's are not used.
                           sha256:
                             maxLength: 64
                             pattern: ^[0-9a-fA-F]{64}$
@@ -151,7 +155,8 @@ spec:
                           inline:
                             maxLength: 262144
                             type: string
-                            description: The file's text. A resource holds at most 256 KiB of inline text in all.
+                            description: The file's text. A resource may have at most 256 KiB of inline text in
+                              all.
                         type: object
                         x-kubernetes-validations:
                         - message: give exactly one of uri and inline
@@ -163,7 +168,7 @@ spec:
                     configPbtxt:
                       maxLength: 262144
                       type: string
-                      description: The base config as text, in place of the source's own config.pbtxt. `""` starts
+                      description: The base config as text, which replaces the source's own config.pbtxt. `""` starts
                         from nothing.
                     config:
                       type: object
@@ -1145,7 +1150,7 @@ spec:
                           > 0)'
                         message: an ensemble takes no instance_group, optimization or model_warmup. Set them on
                           its members.
-                      description: Triton's ModelConfig in its own snake_case, laid over the base config. Messages
+                      description: Triton's ModelConfig in its own snake_case, merged into the base config. Messages
                         and maps merge, lists and scalars replace, and one member of a oneof replaces the other.
                     configUnset:
                       description: Fields to take out of the base config, as dotted paths such as `dynamic_batching`.
@@ -1154,9 +1159,10 @@ spec:
                       maxItems: 64
                       type: array
                     checks:
-                      description: Requests that a candidate must answer rightly before it takes traffic, and again
-                        during holds.
+                      description: Requests that a candidate must answer correctly before it takes traffic, and
+                        again during holds.
                       items:
+                        description: A request, and the answer that a model must give to it.
                         properties:
                           name:
                             description: What to call the check when it fails.
@@ -1166,6 +1172,7 @@ spec:
                           inputs:
                             description: The request.
                             items:
+                              description: One input tensor of a check's request.
                               properties:
                                 name:
                                   description: The input's name.
@@ -1211,6 +1218,7 @@ spec:
                           outputs:
                             description: The right answer. Without outputs, any answer that is not an error passes.
                             items:
+                              description: One output tensor that a check expects.
                               properties:
                                 name:
                                   description: The output's name.
@@ -1248,6 +1256,7 @@ spec:
                   - message: version is short for config.version_policy; give only one of them
                     rule: '!has(self.version) || !has(self.config) || !has(self.config.version_policy)'
               server:
+                description: The pods. Changing anything here but `logging` and `tracing` replaces them.
                 properties:
                   image:
                     description: Triton's image, with `tritonserver` and `sh` on its PATH. It has no default, so
@@ -1311,11 +1320,14 @@ spec:
                       type: object
                     type: array
                   podTemplate:
-                    description: 'A strategic merge patch for the pod template (`metadata` and `spec`): a service
-                      account, pull secrets, tolerations, volumes. The containers are named `triton` and `agent`.'
+                    description: Fields to merge into the pod template (`metadata` and `spec`), such as a service
+                      account or tolerations. Containers, volumes, env, imagePullSecrets, volumeMounts and ports
+                      merge by their keys. Other lists are replaced, and `$patch` is not supported. The containers
+                      are named `triton` and `agent`.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   logging:
+                    description: Triton's log settings, changed in the running servers.
                     properties:
                       log_verbose_level:
                         maximum: 1000
@@ -1339,8 +1351,8 @@ spec:
                         type: string
                         description: The format of a line's time.
                     type: object
-                    description: Triton's log settings, changed in the running servers.
                   tracing:
+                    description: Triton's trace settings, changed in the running servers.
                     properties:
                       trace_level:
                         items:
@@ -1361,12 +1373,11 @@ spec:
                         type: integer
                         description: Write a trace file after this many traces; 0 writes one file, at exit.
                     type: object
-                    description: Triton's trace settings, changed in the running servers.
                 required:
                 - image
                 type: object
-                description: The pods. Changing anything here but `logging` and `tracing` replaces them.
               service:
+                description: The Service in front of the pods.
                 properties:
                   type:
                     description: 'The Service''s type. Default: "ClusterIP".'
@@ -1394,8 +1405,8 @@ spec:
                 x-kubernetes-validations:
                 - message: a headless Service has no address to publish; use type ClusterIP
                   rule: '!has(self.headless) || !self.headless || !has(self.type) || self.type == ''ClusterIP'''
-                description: The Service in front of the pods.
               rollout:
+                description: How a change reaches the pods.
                 properties:
                   strategy:
                     description: '`Auto` changes models inside the running pods where that is safe, `InPlace` wherever
@@ -1422,6 +1433,7 @@ spec:
                     description: 'The stages of a change in place; the remaining pods follow the last. Without steps:
                       one pod, then the rest.'
                     items:
+                      description: One stage of a rollout in place.
                       properties:
                         pods:
                           description: 'How many pods serve the candidate in this step: a number, or a percentage
@@ -1431,12 +1443,13 @@ spec:
                           pattern: ^(100|[1-9]?[0-9])%$
                           x-kubernetes-int-or-string: true
                         hold:
-                          description: 'How long to stay, repeating the checks. Default: "0s".'
+                          description: 'How long the rollout stays at this step. The checks are repeated meanwhile.
+                            Default: "0s".'
                           maxLength: 32
                           pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                           type: string
                         pause:
-                          description: 'Stay until promoted. Default: false.'
+                          description: 'Stay at this step until `tritonctl rollout promote` is run. Default: false.'
                           type: boolean
                       required:
                       - pods
@@ -1444,6 +1457,7 @@ spec:
                     maxItems: 20
                     type: array
                   analysis:
+                    description: Compare the candidate with the last good revision in every step, on real traffic.
                     properties:
                       maxErrorRate:
                         description: 'By how much the candidate''s share of failed requests may exceed the last
@@ -1463,7 +1477,6 @@ spec:
                         minimum: 1
                         type: integer
                     type: object
-                    description: Compare the candidate with the last good revision in every step, on real traffic.
                   drain:
                     description: 'How long a leaving pod goes on serving. It is part of the pod template. Default:
                       "8s".'
@@ -1493,8 +1506,9 @@ spec:
                 - message: with maxSurge 0 no pod could be replaced; set maxUnavailable to 1 or more
                   rule: '!has(self.maxSurge) || !(string(self.maxSurge) in [''0'', ''0%'']) || has(self.maxUnavailable)
                     && !(string(self.maxUnavailable) in [''0'', ''0%''])'
-                description: How a change reaches the pods.
               autoscaling:
+                description: Add instances, and then pods, while requests wait too long. It never goes below the
+                  rest of the spec.
                 properties:
                   targetQueueTime:
                     description: 'How long a request may wait for an instance, on average, beyond its batcher''s
@@ -1503,8 +1517,8 @@ spec:
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                   maxInstances:
-                    description: By model, the most that the count of its first instance group may grow to. Other
-                      models get only pods.
+                    description: For each model, the highest count of its first instance group. Other models scale
+                      only by adding pods.
                     maxProperties: 64
                     type: object
                     additionalProperties:
@@ -1515,7 +1529,7 @@ spec:
                     maximum: 10000
                     minimum: 1
                     type: integer
-                    description: The most pods. Without it, none are added to `replicas`.
+                    description: The highest number of pods. Without it, no pods are added to `replicas`.
                   scaleDownAfter:
                     description: 'How long fewer pods or instances must have been enough, before each step down.
                       Default: "2m".'
@@ -1523,8 +1537,6 @@ spec:
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                 type: object
-                description: Add instances, and then pods, while requests wait too long. It never goes below the
-                  rest of the spec.
               suspend:
                 description: 'Change nothing until this is false again. The servers go on serving, and the status
                   stays current. Default: false.'
@@ -1533,8 +1545,8 @@ spec:
             - models
             - server
             type: object
-            description: What should be served.
           status:
+            description: What is served.
             properties:
               observedGeneration:
                 description: The generation that this status is about; -1 until the operator has seen the resource.
@@ -1542,12 +1554,13 @@ spec:
               conditions:
                 description: The resource's health, in the form that kubectl, Helm and Flux read.
                 items:
+                  description: A standard Kubernetes status condition.
                   properties:
                     type:
                       description: Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged.
                       type: string
                     status:
-                      description: Whether the condition holds.
+                      description: Whether the condition is true.
                       enum:
                       - 'True'
                       - 'False'
@@ -1557,7 +1570,7 @@ spec:
                       description: Why, in one word.
                       type: string
                     message:
-                      description: Why, in full, with the mend where there is one.
+                      description: Why, in full, with the fix where there is one.
                       type: string
                     lastTransitionTime:
                       description: When `status` last changed.
@@ -1579,7 +1592,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               replicas:
-                description: Pods, apart from those that are leaving.
+                description: The number of pods, apart from those that are terminating.
                 type: integer
               readyReplicas:
                 description: Pods that take traffic.
@@ -1600,6 +1613,7 @@ spec:
                 description: What the servers say that they serve.
                 type: object
                 additionalProperties:
+                  description: What the pods serve of one model.
                   properties:
                     versions:
                       description: The versions that are ready on any pod.
@@ -1615,6 +1629,7 @@ spec:
                   - instances
                   type: object
               endpoints:
+                description: Where clients in the cluster reach the models.
                 properties:
                   http:
                     description: Host and port for HTTP.
@@ -1630,8 +1645,8 @@ spec:
                 - grpc
                 - metrics
                 type: object
-                description: Where clients in the cluster reach the models.
               summary:
+                description: The columns of `kubectl get`.
                 properties:
                   models:
                     description: Each model with its versions.
@@ -1643,8 +1658,8 @@ spec:
                 - models
                 - pods
                 type: object
-                description: The columns of `kubectl get`.
               autoscaling:
+                description: What the autoscaler has added, and why.
                 properties:
                   format:
                     description: The version of this record's format.
@@ -1656,6 +1671,7 @@ spec:
                     description: The models whose queues have been too long.
                     type: object
                     additionalProperties:
+                      description: The autoscaler's record for one model.
                       properties:
                         instances:
                           description: The count that every pod should have.
@@ -1679,6 +1695,7 @@ spec:
                       - least
                       type: object
                   growth:
+                    description: Added instances that have yet to load everywhere, and to prove that they help.
                     properties:
                       model:
                         description: The model.
@@ -1687,7 +1704,7 @@ spec:
                         description: Its count until now.
                         type: integer
                       after:
-                        description: The count on trial.
+                        description: The count that is being tried.
                         type: integer
                       pod:
                         description: The pod that gets it first.
@@ -1715,7 +1732,6 @@ spec:
                     - executionSeconds
                     - requestSeconds
                     type: object
-                    description: Added instances that have yet to load everywhere, and to prove that they help.
                   revision:
                     description: The revision that the ceilings were found on.
                     type: string
@@ -1733,16 +1749,17 @@ spec:
                     description: Why nothing is added, while a queue is too long all the same.
                     type: string
                 type: object
-                description: What the autoscaler has added, and why.
               rollout:
+                description: The operator's own record, from which it resumes after a restart.
                 properties:
                   format:
                     description: The version of this record's format.
                     type: integer
                   attempt:
+                    description: The rollout that is under way, or that failed.
                     properties:
                       id:
-                        description: Tells this attempt from others at the same revision.
+                        description: Distinguishes this attempt from others at the same revision.
                         type: string
                       revision:
                         description: The candidate.
@@ -1755,6 +1772,7 @@ spec:
                         description: A digest of the checks. If they change, the attempt starts over.
                         type: string
                       phase:
+                        description: How far the attempt has come.
                         enum:
                         - Resolving
                         - Trying
@@ -1762,7 +1780,6 @@ spec:
                         - RollingBack
                         - Failed
                         type: string
-                        description: How far the attempt has come.
                       resolved:
                         description: Whether the candidate's versions and files have been pinned, in a ControllerRevision.
                         type: boolean
@@ -1785,12 +1802,13 @@ spec:
                         format: date-time
                         type: string
                       progress:
-                        description: A digest of how things stood then.
+                        description: A digest of the pods' state at that time.
                         type: string
                       before:
                         description: Each pod's counters before the rollout, for when no pod is left to compare
                           with.
                         items:
+                          description: Triton's request counters for one model on one pod.
                           properties:
                             pod:
                               description: The pod.
@@ -1815,6 +1833,7 @@ spec:
                       baseline:
                         description: Each pod's counters when the step's hold began.
                         items:
+                          description: Triton's request counters for one model on one pod.
                           properties:
                             pod:
                               description: The pod.
@@ -1837,18 +1856,18 @@ spec:
                           type: object
                         type: array
                       failure:
+                        description: What went wrong.
                         properties:
                           reason:
-                            description: The kind of fault, in one word.
+                            description: The kind of failure, in one word.
                             type: string
                           message:
-                            description: The thing, the cause and the mend.
+                            description: What failed, why, and how to fix it.
                             type: string
                         required:
                         - reason
                         - message
                         type: object
-                        description: What went wrong.
                     required:
                     - id
                     - revision
@@ -1856,10 +1875,10 @@ spec:
                     - checks
                     - progressedAt
                     type: object
-                    description: The rollout that is under way, or that failed.
                   keeping:
                     description: Old versions that stay loaded because of `keepOldVersion`.
                     items:
+                      description: A replaced revision whose versions stay loaded for a while.
                       properties:
                         revision:
                           description: The replaced revision.
@@ -1880,8 +1899,6 @@ spec:
                     description: The value of the retry annotation that was last acted on.
                     type: string
                 type: object
-                description: The operator's own record, from which it resumes after a restart.
             type: object
-            description: What is served.
             default:
               observedGeneration: -1

@@ -53,6 +53,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: What to measure. It cannot be changed.
             properties:
               modelRef:
                 properties:
@@ -79,7 +80,7 @@ spec:
                 additionalProperties:
                   type: string
               cpu:
-                description: 'Read KIND_GPU as KIND_CPU. It is read so anyway if the InferenceModel asks for no
+                description: 'Treat KIND_GPU as KIND_CPU. This happens anyway if the InferenceModel asks for no
                   GPU. Default: false.'
                 type: boolean
               timeout:
@@ -93,8 +94,8 @@ spec:
             x-kubernetes-validations:
             - message: a profile runs once; to run another, create another
               rule: self == oldSelf
-            description: What to measure. It cannot be changed.
           status:
+            description: What was found.
             properties:
               observedGeneration:
                 description: The generation that this status is about; -1 until the operator has seen the resource.
@@ -102,12 +103,13 @@ spec:
               conditions:
                 description: The resource's health, in the form that kubectl, Helm and Flux read.
                 items:
+                  description: A standard Kubernetes status condition.
                   properties:
                     type:
                       description: Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged.
                       type: string
                     status:
-                      description: Whether the condition holds.
+                      description: Whether the condition is true.
                       enum:
                       - 'True'
                       - 'False'
@@ -117,7 +119,7 @@ spec:
                       description: Why, in one word.
                       type: string
                     message:
-                      description: Why, in full, with the mend where there is one.
+                      description: Why, in full, with the fix where there is one.
                       type: string
                     lastTransitionTime:
                       description: When `status` last changed.
@@ -145,9 +147,10 @@ spec:
                 type: string
                 description: The Job, once it has been made.
               models:
-                description: The winners, by model.
+                description: The best config for each model.
                 type: object
                 additionalProperties:
+                  description: The best config that was found for one model, and its measurement.
                   properties:
                     config:
                       description: An overlay for `spec.models.NAME.config` of the InferenceModel. It leaves out
@@ -155,14 +158,14 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     variant:
-                      description: The winner's name. A member has that of its ensemble.
+                      description: The name of the best variant. An ensemble's member has that of its ensemble.
                       type: string
                     concurrency:
                       type: integer
                       description: Requests in flight, when it was measured.
                     requestRate:
                       type: number
-                      description: Or requests a second.
+                      description: Requests a second, if it was measured at a rate and not at a concurrency.
                     throughput:
                       description: Inferences a second, on one pod.
                       type: number
@@ -179,6 +182,5 @@ spec:
                 type: string
                 description: The ConfigMap with every measurement, which `tritonctl profile --from` reads.
             type: object
-            description: What was found.
             default:
               observedGeneration: -1

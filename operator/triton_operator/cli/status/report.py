@@ -48,7 +48,7 @@ async def _refresh(connection: Connection) -> list[Json]:
             await connection.get(INFERENCE_MODEL, connection.name or "any")  # This renews expired credentials.
             return await _collect(connection)
         except ApiError as error:
-            if not error.may_pass:
+            if not error.is_transient:
                 raise
             output.warning(connection.explain(error))
 

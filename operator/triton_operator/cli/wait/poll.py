@@ -53,7 +53,7 @@ async def poll(connection: Connection, timeout_seconds: float | None, *, err: bo
                 try:
                     body = await connection.get(INFERENCE_MODEL, connection.name)
                 except ApiError as error:
-                    if not error.may_pass:
+                    if not error.is_transient:
                         raise
                     state = WaitState("waiting", "Reconnecting", connection.explain(error))
                 else:

@@ -186,7 +186,7 @@ def _server_flags(given: ServerFlags, ignored: dict[str, str]) -> list[str]:
     arguments = []
     for key, value in given.items():
         flag = f"--{key.replace('_', '-')}"
-        if server_flags.refusal(flag) or flag in _OWN_FLAGS:
+        if server_flags.why_reserved(flag) or flag in _OWN_FLAGS:
             ignored[key] = "the profiler decides where its server listens and what it loads"
         elif flag == "--disable-auto-complete-config":  # This flag takes no value.
             arguments += [flag] if value else []
