@@ -104,7 +104,7 @@ class _InferenceModelLinter:
         # _check_text_configs reports a config that cannot be parsed, with the exact line.
         findings = [finding for finding in reviewed.findings if finding.model or finding.rule not in _RULES_OF_PARSER]
         for name, model in self._models.items():
-            was_reviewed = name in reviewed.drafts and reviewed.drafts[name].whole
+            was_reviewed = name in reviewed.drafts and reviewed.drafts[name].complete
             if isinstance(overlay := model.get("config"), dict):
                 own = modelconfig.check_overlay(name, overlay, context)
                 own = [finding for finding in own if not was_reviewed or finding.rule in _RULES_OF_API_SERVER]
