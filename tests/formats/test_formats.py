@@ -11,7 +11,7 @@ import pytest
 
 from tests.agent.pod import swap_in
 from triton_operator.agent.config import ConfigReader
-from triton_operator.agent.state import AgentState
+from triton_operator.agent.repository import AgentState
 from triton_operator.agent.store import ArtifactIndex
 from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import digest

@@ -6,7 +6,7 @@ from triton_operator.api import names
 from triton_operator.kube.cache import Cache, Key, Owner, owner_of
 from triton_operator.kube.kinds import CONFIG_MAP, INFERENCE_MODEL, INFERENCE_PROFILE, POD, SECRET
 from triton_operator.kube.queue import MAX_OVERTAKEN, Queue
-from triton_operator.kube.resync import Resync
+from triton_operator.kube.watches import Resync
 
 WEB, OTHER = (Owner(INFERENCE_MODEL, Key("ns", name)) for name in ("web", "other"))
 
@@ -61,7 +61,7 @@ def test_an_object_belongs_to_a_resource_of_the_right_kind(kind, label, owner_ki
 class FakeLister:
     """Stands for a broken watch, which a real API server will not give on demand."""
 
-    async def list_metadata(self, kind, namespace, selector):
+    async def list_pages(self, kind, namespace, selector, metadata_only):
         yield [pod(3, "listed")] if kind is POD else [], 5
 
 

@@ -5,7 +5,7 @@ from triton_operator.api import uris
 from triton_operator.api.models import Source
 from triton_operator.protocol.contents import Listing
 from triton_operator.protocol.locations import location_of
-from triton_operator.revisions.levels import level_error
+from triton_operator.revisions.validation import level_error
 from triton_operator.workloads.template import AgentImage, build
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from triton_operator.protocol.agent_status import AgentStatus, FetchProgress
-from triton_operator.rollout.fetching import progress_of
+from triton_operator.rollout.pod_status import progress_of
 from triton_operator.rollout.pods import Pod
 
 

@@ -11,10 +11,9 @@ from triton_operator.agent.config import AgentConfig, ConfigReader
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.fetcher import Fetcher
 from triton_operator.agent.lister import SourceLister
-from triton_operator.agent.repository import ModelsDirectory
+from triton_operator.agent.repository import ModelsDirectory, StateFile
 from triton_operator.agent.sources import SourceReader
 from triton_operator.agent.start_script import StartScriptChannel
-from triton_operator.agent.state import StateFile
 from triton_operator.agent.store import ArtifactStore, DriftDetector
 from triton_operator.api import names
 from triton_operator.protocol.agent_status import AgentStatus, FetchFailure

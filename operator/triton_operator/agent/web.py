@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from triton_operator.agent.loop import Agent
-from triton_operator.agent.state import StateFile
+from triton_operator.agent.repository import StateFile
 from triton_operator.api import names
 from triton_operator.api.base import Record
 from triton_operator.protocol import agent_status

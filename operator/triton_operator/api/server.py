@@ -8,6 +8,8 @@ from triton_operator.api.base import Anything, Opaque, Size, SpecRecord, rule
 
 
 class Resources(SpecRecord):
+    """The resources of Triton's container."""
+
     limits: dict[str, Anything] = Field(default_factory=dict)
     """The most that Triton's container may use. GPUs and MIG slices go here."""
     requests: dict[str, Anything] = Field(default_factory=dict)

@@ -171,14 +171,13 @@ class StatusWithConditions(SchemaRecord):
     ) -> Condition:
         """A condition for the next status. It keeps its transition time unless its status changes."""
         old = self.condition(kind)
+        since = old.last_transition_time if old and self.is_true(kind) == true else timestamp(now, "seconds")
         return Condition(
             type=kind,
             status="True" if true else "False",
             reason=reason,
             message=message,
-            last_transition_time=old.last_transition_time
-            if old and self.is_true(kind) == true
-            else timestamp(now, "seconds"),
+            last_transition_time=since,
             observed_generation=generation,
         )
 

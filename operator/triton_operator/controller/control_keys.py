@@ -70,18 +70,14 @@ class ControlSecret:
 
     async def apply(self, resource: InferenceModel, key: str, queries: Mapping[str, str], pods: Iterable[Pod]) -> None:
         wanted, now = secret_digest(key, queries), asyncio.get_running_loop().time()
-        config_map = self._cache.get(
-            CONFIG_MAP, Key(resource.metadata.namespace, names.config_map(resource.metadata.name))
-        )
+        namespace, name = self._owner.key
+        config_map = self._cache.get(CONFIG_MAP, Key(namespace, names.config_map(name)))
         recorded = (config_map or {}).get("metadata", {}).get("annotations", {}).get(names.SECRET_ID)
         may_repeat = now > self._written_at + REWRITE_AFTER
         if self._taken and not may_repeat:
             raise self._taken.with_traceback(None)
-        if (
-            self._taken
-            or recorded != wanted
-            or (may_repeat and any(_lacks_secret(pod, self._name, wanted) for pod in pods))
-        ):
+        is_damaged = may_repeat and any(_lacks_secret(pod, self._name, wanted) for pod in pods)
+        if self._taken or recorded != wanted or is_damaged:
             self._written_at, self._taken = now, None
             await self._write(objects.secret(resource, key, queries))
         self.digest = wanted

@@ -157,15 +157,14 @@ class ModelLoader:
         except DeadlineError:
             raise await self._timed_out(f"{model} did not unload", limit) from None
         except ResponseError as error:
-            raise _CallFailedError(
-                "UnloadFailed", f"{model} failed to unload on pod {self._pod.name}: {error}"
-            ) from None
+            message = f"{model} failed to unload on pod {self._pod.name}: {error}"
+            raise _CallFailedError("UnloadFailed", message) from None
 
     def _forget(self, model: str) -> None:
         self._update(loaded={name: key for name, key in self.state.loaded.items() if name != model})
 
     async def _mark_hung(self) -> None:
-        """If the agent does not answer either, it is the network that is at fault, and not Triton."""
+        """If the agent does not answer either, the cause is the network, and not Triton."""
         if await self._pod.agent_status() is None:
             raise UnreachableError("nothing on the pod answers")
         self._update(hung=True)

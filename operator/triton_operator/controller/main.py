@@ -20,8 +20,7 @@ from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import HttpTransport, KubeClient, configuration
 from triton_operator.kube.lease import Election
-from triton_operator.kube.resync import Resync
-from triton_operator.kube.watches import watch
+from triton_operator.kube.watches import Resync, watch
 from triton_operator.triton.client import UnreachableError, dial_grpc
 from triton_operator.workloads.template import AgentImage
 
@@ -59,10 +58,9 @@ async def _run(options: Options) -> None:
     async def lead() -> None:
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
             get = partial(_http_get, http)
+            context = ControllerContext(client, cache, options.agent, election.fence, time.time, get, dial_grpc)
             with metrics.of_resources(cache):
-                await Manager(
-                    ControllerContext(client, cache, options.agent, election.fence, time.time, get, dial_grpc)
-                ).run()
+                await Manager(context).run()
 
     async def work() -> None:
         async with _probes(options.port, resync), asyncio.TaskGroup() as group:

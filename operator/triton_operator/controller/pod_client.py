@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+from collections import Counter
 from dataclasses import replace
 from typing import TypeVar
 from urllib.parse import quote
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from triton_operator.api import names
 from triton_operator.api.base import Record
@@ -13,7 +16,6 @@ from triton_operator.kube.cache import Key
 from triton_operator.kube.client import ApiError
 from triton_operator.protocol.agent_status import LISTING_PATH, STATUS_PATH, WARMUP_PATH, AgentStatus, ListingResult
 from triton_operator.protocol.server_state import ServerState
-from triton_operator.triton.backlog import waiting_requests
 from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,7 @@ STATUS_TIMEOUT = 5.0
 METRICS_TIMEOUT = 2.0
 FILE_TIMEOUT = 60.0
 LOG_LINES = 500
+PENDING_METRIC = "nv_inference_pending_request_count"
 
 
 class PodClient:
@@ -83,3 +86,13 @@ class PodClient:
         except ApiError as error:
             log.warning("Cannot read the log of pod %s: %s", self.name, error)
             return ""
+
+
+def waiting_requests(metrics: str) -> dict[str, int]:
+    """Counts by model. Statistics count a request when it ends, so only the metrics endpoint shows a stuck queue."""
+    lines = "\n".join(line for line in metrics.splitlines() if line.startswith(PENDING_METRIC))
+    waiting: Counter[str] = Counter()
+    for family in text_string_to_metric_families(lines):
+        for sample in family.samples:
+            waiting[sample.labels.get("model", "")] += int(sample.value)
+    return dict(waiting)

@@ -17,8 +17,7 @@ from triton_operator.kube import kinds
 from triton_operator.kube.cache import Key, Owner, key_of
 from triton_operator.kube.client import ApiError
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.job_input import RESULTS_LINE, STEP_LINE, last_line
-from triton_operator.profiler.launch import launch
+from triton_operator.profiler.job_input import RESULTS_LINE, STEP_LINE, last_line, launch
 from triton_operator.profiler.results import Results
 from triton_operator.profiler.status import ProfileState, finished, in_state
 from triton_operator.revisions.revision import Revision
@@ -89,13 +88,12 @@ class ProfileReconciler:
             revisions = RevisionStore(owned).read(resource.status)
         except (ValidationError, NewerFormatError):
             return f"{key.name} cannot be read. See its status."
-        if resource.status.observed_generation != resource.metadata.generation or resource.status.is_true(
-            "Reconciling"
-        ):
+        status = resource.status
+        if status.observed_generation != resource.metadata.generation or status.is_true("Reconciling"):
             return f"{key.name} is rolling out."
-        if resource.status.current_revision not in revisions:
+        if status.current_revision not in revisions:
             return f"{key.name} has no last good revision yet. It needs at least one replica; see its status."
-        return resource, revisions[resource.status.current_revision].revision
+        return resource, revisions[status.current_revision].revision
 
     async def _follow(self, job: Json) -> ProfileStatus:
         pods = self._context.cache.owned_by(kinds.POD, self._owner)

@@ -29,6 +29,8 @@ from triton_operator.rollout.state import Event
 from triton_operator.rollout.status import unreadable_status
 from triton_operator.workloads import objects
 
+_Write = Callable[[], Awaitable[None]]
+
 
 class ModelReconciler:
     """Reconciles one InferenceModel."""
@@ -117,19 +119,15 @@ class ModelReconciler:
         def config_map() -> Awaitable[None]:
             return apply(kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map, self._secret.digest))
 
-        independent: list[Callable[[], Awaitable[None]]] = [
+        independent: list[_Write] = [
             partial(self._secret.apply, resource, self._key, plan.queries, observed.pods),
             partial(self._owned.apply_service, objects.service(resource)),
             partial(apply, kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource)),
         ]
-        of_rollout: list[Callable[[], Awaitable[None]]] = [
-            partial(self._revisions.write, resource, plan.revisions),
-            config_map,
-        ]
+        of_rollout: list[_Write] = [partial(self._revisions.write, resource, plan.revisions), config_map]
         if plan.deployment:
-            of_rollout.append(
-                partial(apply, kinds.DEPLOYMENT, objects.deployment(resource, plan.deployment, self._key))
-            )
+            deployment = objects.deployment(resource, plan.deployment, self._key)
+            of_rollout.append(partial(apply, kinds.DEPLOYMENT, deployment))
         for write in [*independent, *of_rollout]:
             try:
                 await write()
@@ -137,9 +135,8 @@ class ModelReconciler:
                 return [_as_write_error(error, Blocks.EVERYTHING)]
             except ApiError as error:
                 stops = plan.advancing and write in of_rollout
-                errors.append(
-                    _as_write_error(error, Blocks.ATTEMPT if stops and resource.spec.replicas else Blocks.NOTHING)
-                )
+                blocks = Blocks.ATTEMPT if stops and resource.spec.replicas else Blocks.NOTHING
+                errors.append(_as_write_error(error, blocks))
                 if stops:
                     break
         return errors

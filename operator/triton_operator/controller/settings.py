@@ -31,10 +31,10 @@ def _logging_at_start(arguments: Sequence[str]) -> dict[str, Any]:
 
 def _tracing_at_start(arguments: Sequence[str]) -> dict[str, Any]:
     """Each setting is a part of --trace-config, or has an older flag of its own."""
-    artifacts = [each.removeprefix("triton,").partition("=") for each in flags.values_of("trace-config", arguments)]
+    options = [each.removeprefix("triton,").partition("=") for each in flags.values_of("trace-config", arguments)]
 
     def given(name: str) -> list[str]:
-        return [value for key, _, value in artifacts if key == name] or flags.values_of(f"trace-{name}", arguments)
+        return [value for key, _, value in options if key == name] or flags.values_of(f"trace-{name}", arguments)
 
     levels = {"TIMESTAMPS" if each.upper() in ("MIN", "MAX") else each.upper() for each in given("level")}
     return {

@@ -26,6 +26,7 @@ MAX_RETRY_AFTER = 300
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _JSON_PATCH = {"Content-Type": "application/json-patch+json"}
+_MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
 _PERMANENT = (400, 403, 413, 422)
 # To an apply with an unknown field or a value of the wrong type, the API server answers 500.
 _MALFORMED = ("failed to create typed patch object", "failed to convert new object")
@@ -162,13 +163,14 @@ class KubeClient:
                 return None
             raise
 
-    async def list_metadata(
-        self, kind: Kind, namespace: str | None, selector: Selector
+    async def list_pages(
+        self, kind: Kind, namespace: str | None, selector: Selector, *, metadata_only: bool = False
     ) -> AsyncIterator[tuple[list[Json], int]]:
-        """Every object's metadata, page by page, with the resource version at which that was so."""
+        """The objects, page by page, with the resource version of the list."""
+        headers = {"Accept": _METADATA_ONLY} if metadata_only else {}
         query = {"labelSelector": selector.labels, "fieldSelector": selector.fields, "limit": PAGE_SIZE}
         while True:
-            text = await self._send("GET", kind.path(namespace), query=query, headers={"Accept": _METADATA_ONLY})
+            text = await self._send("GET", kind.path(namespace), query=query, headers=headers)
             page = from_json(text)  # quicker than the standard library's, and this is most of an idle operator's work
             yield page["items"] or [], int(page["metadata"]["resourceVersion"])
             if not (token := page["metadata"].get("continue")):
@@ -197,16 +199,14 @@ class KubeClient:
         await self._send("PATCH", _path_of(kind, live), patch, query, _JSON_PATCH)
 
     async def patch(self, kind: Kind, body: Json) -> Json:
-        return await self._json(
-            "PATCH", _path_of(kind, body), body, headers={"Content-Type": "application/merge-patch+json"}
-        )
+        return await self._json("PATCH", _path_of(kind, body), body, headers=_MERGE_PATCH)
 
     async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
         query = {"dryRun": "All" if dry_run else None}
         return await self._json("POST", kind.path(body["metadata"]["namespace"]), body, query)
 
-    async def replace(self, kind: Kind, body: Json) -> Json:
-        return await self._json("PUT", _path_of(kind, body), body)
+    async def replace(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
+        return await self._json("PUT", _path_of(kind, body), body, {"dryRun": "All" if dry_run else None})
 
     async def delete(self, kind: Kind, body: Json) -> Json | None:
         """Delete this object, and never a later one of the same name. Returns it if it is still terminating."""

@@ -18,7 +18,7 @@ _DATA = b"\0"
 
 @asynccontextmanager
 async def tunnel(dial: Dial) -> AsyncIterator[str]:
-    """Gives the local address. The first WebSocket is opened at once, so that a refusal is raised here."""
+    """Yields the local address. The first WebSocket is opened at once, so that its error is raised here."""
     spare, tasks = [await dial()], set[asyncio.Task[None]]()
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

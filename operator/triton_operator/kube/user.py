@@ -22,8 +22,8 @@ from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 
 from triton_operator.api.base import Json
-from triton_operator.kube.client import PAGE_SIZE, TIMEOUT, ApiError, HttpTransport, KubeClient
-from triton_operator.kube.kinds import POD, Kind
+from triton_operator.kube.client import TIMEOUT, ApiError, HttpTransport, KubeClient
+from triton_operator.kube.kinds import POD, Kind, Selector
 from triton_operator.kube.tunnel import PROTOCOL, tunnel
 
 MANAGER = "kubectl-triton"  # never the operator's name: these writes are the user's
@@ -56,18 +56,11 @@ class UserClient(KubeClient):
         return await self._json("GET", kind.path(namespace, name))
 
     async def read_all(self, kind: Kind, namespace: str, selector: str) -> list[Json]:
-        items: list[Json] = []
-        query = {"labelSelector": selector, "limit": PAGE_SIZE}
-        while True:
-            page = await self._json("GET", kind.path(namespace), query=query)
-            items += page["items"] or []
-            if not (token := page["metadata"].get("continue")):
-                return items
-            query["continue"] = token
+        return [item async for items, _ in self.list_pages(kind, namespace, Selector(selector)) for item in items]
 
     @asynccontextmanager
     async def forward(self, namespace: str, pod: str, port: int) -> AsyncIterator[str]:
-        """Gives a local address that leads to the pod's port."""
+        """Yields a local address that leads to the pod's port."""
         rest, path = self._api.rest_client, f"{POD.path(namespace, pod)}/portforward"
         options: Json = {
             "ssl": rest.ssl_context,
@@ -89,10 +82,6 @@ class UserClient(KubeClient):
 
         async with aiohttp.ClientSession(trust_env=True) as http, tunnel(dial) as address:
             yield address
-
-    async def update(self, kind: Kind, body: Json, *, dry_run: bool) -> Json:
-        path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
-        return await self._json("PUT", path, body, {"dryRun": "All" if dry_run else ""})
 
 
 async def connect(kubeconfig: Path | None, context: str | None) -> UserClient:

@@ -23,11 +23,7 @@ class ConfigError(Exception):
         field: FieldPath = (),
     ) -> None:
         super().__init__(message)
-        self.message = message
-        self.rule = rule
-        self.line = line
-        self.column = column
-        self.field = field
+        self.message, self.rule, self.line, self.column, self.field = message, rule, line, column, field
 
     def __str__(self) -> str:
         if self.line is None:

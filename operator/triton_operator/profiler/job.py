@@ -14,7 +14,7 @@ from triton_operator.api import names
 from triton_operator.documents.diagnostics import printable
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler import ProfileError
-from triton_operator.profiler.config.summary import remarks
+from triton_operator.profiler.config.plan import remarks
 from triton_operator.profiler.config.tasks import ProfileTask
 from triton_operator.profiler.hosts.base import Host, LocalRepository, TritonEndpoint, wait_until_live
 from triton_operator.profiler.job_input import RESULTS_LINE, STEP_LINE, JobInput

@@ -1,13 +1,25 @@
-"""How the controller and a profiling Job communicate, since the Job has no Kubernetes credentials.
+"""Builds an InferenceProfile's Job and its input, or refuses a profile that cannot succeed. It does no I/O.
 
-The Job reads its input from a ConfigMap. It logs a line for each step, and its results as the last line.
+The Job has no Kubernetes credentials. It reads its input from a ConfigMap, and logs a line for each step and
+its results as the last line.
 """
+
+import json
+from typing import NamedTuple
 
 from pydantic import Field
 
-from triton_operator.api.base import Record
-from triton_operator.api.profile import ProfileSpec
-from triton_operator.profiler.config import plan
+from triton_operator.api.base import Json, Record, seconds
+from triton_operator.api.models import Check
+from triton_operator.api.profile import MAX_INPUT_BYTES, InferenceProfile, ProfileSpec
+from triton_operator.api.resource import Spec
+from triton_operator.profiler import ProfileError
+from triton_operator.profiler.config import plan as plans
+from triton_operator.revisions import layouts
+from triton_operator.revisions.review import context_of
+from triton_operator.revisions.revision import Revision
+from triton_operator.workloads import flags, profile_job
+from triton_operator.workloads.template import AgentImage
 
 FORMAT = 1
 STEP_LINE = "step: "
@@ -24,9 +36,54 @@ class JobInput(Record):
     fetch_timeout: float = Field(alias="patience")  # seconds that the download may go without progress
     examples: dict[str, str] = Field(default_factory=dict)  # by model: the inputs of its first check, in JSON
 
-    def plan(self) -> plan.ProfilePlan:
-        return plan.read("analyzerConfig", self.spec.analyzer_config, cpu=self.cpu, in_pod=True)
+    def plan(self) -> plans.ProfilePlan:
+        return plans.read("analyzerConfig", self.spec.analyzer_config, cpu=self.cpu, in_pod=True)
 
 
 def last_line(log: str, start: str) -> str | None:
     return next((line.removeprefix(start) for line in reversed(log.split("\n")) if line.startswith(start)), None)
+
+
+class JobObjects(NamedTuple):
+    """The Job of an InferenceProfile, and the ConfigMap with its input."""
+
+    config_map: Json
+    job: Json
+
+
+def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: AgentImage) -> JobObjects:
+    """`spec` is the InferenceModel's current spec, which may be newer than the revision that is profiled."""
+    if sum(len(text.encode()) for text in profile.spec.input_data.values()) > MAX_INPUT_BYTES:
+        raise ProfileError("inputData is larger than 512 KiB. Put the files in the model's folder, or on a PVC.")
+    served = Spec.model_validate(revision.spec, extra="ignore")
+    job_input = JobInput(
+        spec=profile.spec,
+        revision=revision.id,
+        cpu=profile.spec.cpu or context_of(served).gpus == 0,
+        fetch_timeout=seconds(spec.rollout.progress_deadline),
+        examples={name: _example(model.checks[0]) for name, model in served.models.items() if model.checks},
+    )
+    plan = job_input.plan()
+    known = [model.name for model in revision.models]
+    if unknown := [model for model in plan.config.profile_models if model not in known]:
+        owner = profile.spec.model_ref.name
+        raise ProfileError(f"profile_models has {unknown[0]}, which {owner} does not serve. Use: {', '.join(known)}.")
+    first, *others = map(plan.task, plan.config.profile_models or known[:1])
+    if any((task.server_flags, task.environment) != (first.server_flags, first.environment) for task in others):
+        fix = "Profile each in its own InferenceProfile"
+        raise ProfileError(f"the models differ in triton_server_flags or triton_server_environment. {fix}.")
+
+    rendered = layouts.layout_of(revision)
+    manifest, texts = layouts.build_manifest([rendered], [revision])
+    data = layouts.config_map_data(manifest.replace(start={revision.template.id: rendered.layout.id}), texts)
+    needed = dict.fromkeys(flag for task in (first, *others) for flag in task.triton_flags([]))
+    present = set(map(flags.flag_name, [*revision.template.flags, *served.server.args]))
+    added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in present]
+    return JobObjects(
+        profile_job.config_map(profile, data | {profile_job.JOB_INPUT_KEY: json.dumps(job_input.dump())}),
+        profile_job.job(profile, revision.id, revision.template, image, added, first.environment),
+    )
+
+
+def _example(check: Check) -> str:
+    return json.dumps([each.dump() for each in check.inputs])

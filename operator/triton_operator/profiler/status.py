@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-from triton_operator.api.base import timestamp
 from triton_operator.api.profile import InferenceProfile, ProfileStatus, TunedModel
-from triton_operator.api.status import Condition
 from triton_operator.profiler.metrics import P99, THROUGHPUT
 from triton_operator.profiler.results import Results
 
@@ -14,22 +12,10 @@ ProfileState = Literal["Ready", "Reconciling", "Stalled"]
 
 
 def in_state(profile: InferenceProfile, state: ProfileState, reason: str, message: str, now: float) -> ProfileStatus:
-    generation = profile.metadata.generation
-    since = {(each.type, each.status): each.last_transition_time for each in profile.status.conditions}
-
-    def condition(kind: str) -> Condition:
-        status: Literal["True", "False"] = "True" if kind == state else "False"
-        return Condition(
-            type=kind,
-            status=status,
-            reason=reason,
-            message=message[:MAX_MESSAGE_LENGTH],
-            last_transition_time=since.get((kind, status), timestamp(now, "seconds")),
-            observed_generation=generation,
-        )
-
-    conditions = [condition(kind) for kind in dict.fromkeys(("Ready", state))]
-    return profile.status.replace(observed_generation=generation, conditions=conditions)
+    old, generation, message = profile.status, profile.metadata.generation, message[:MAX_MESSAGE_LENGTH]
+    kinds = dict.fromkeys(("Ready", state))
+    conditions = [old.next_condition(kind, kind == state, reason, message, generation, now) for kind in kinds]
+    return old.replace(observed_generation=generation, conditions=conditions)
 
 
 def finished(profile: InferenceProfile, results: Results, now: float) -> ProfileStatus:

@@ -13,7 +13,7 @@ from triton_operator.api.base import Json, Record, digest
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.modelconfig.proto import enum_name
 from triton_operator.protocol.server_state import instances_of
-from triton_operator.revisions.pinning import copy_of
+from triton_operator.revisions.resolve import copy_of
 
 Patches = dict[str, Json]  # by model: a variant of an ensemble changes its members
 

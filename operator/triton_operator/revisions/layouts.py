@@ -1,7 +1,7 @@
 """The layout of /models for a revision: the revision itself, or that and some older versions."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from triton_operator import modelconfig
@@ -12,7 +12,7 @@ from triton_operator.protocol.contents import CONFIG, SHARED, ArtifactSpec, text
 from triton_operator.protocol.manifest import MANIFEST_KEY, Artifact, Layout, Manifest, ModelFolder
 from triton_operator.protocol.server_state import ServerState
 from triton_operator.revisions.method import same_interface
-from triton_operator.revisions.pinning import with_versions
+from triton_operator.revisions.resolve import with_versions
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
 _ExtraVersions = Mapping[str, Mapping[str, str]]  # model -> version -> artifact id
@@ -99,11 +99,11 @@ def _with_extra_versions(rendered: RenderedLayout, extra: _ExtraVersions) -> Ren
         versions = (int(number) for number in artifacts if number != SHARED)
         return render_folder(folder.name, with_versions(modelconfig.parse(text), versions), artifacts)
 
-    return (
-        render([with_extra(*each) for each in folders_of(rendered)], unready=rendered.layout.unready)
-        if extra
-        else rendered
-    )
+    return _with_each_folder(rendered, with_extra) if extra else rendered
+
+
+def _with_each_folder(rendered: RenderedLayout, change: Callable[[ModelFolder, str], RenderedFolder]) -> RenderedLayout:
+    return render([change(*each) for each in folders_of(rendered)], unready=rendered.layout.unready)
 
 
 def with_counts(rendered: RenderedLayout, counts: Mapping[str, int]) -> RenderedLayout:
@@ -118,11 +118,7 @@ def with_counts(rendered: RenderedLayout, counts: Mapping[str, int]) -> Rendered
         (config.instance_group[0] if config.instance_group else config.instance_group.add()).count = counts[folder.name]
         return render_folder(folder.name, config, folder.artifacts)
 
-    return (
-        render([raised(*each) for each in folders_of(rendered)], unready=rendered.layout.unready)
-        if counts
-        else rendered
-    )
+    return _with_each_folder(rendered, raised) if counts else rendered
 
 
 def build_manifest(

@@ -12,19 +12,10 @@ from triton_operator import modelconfig
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ConfigError, Finding, ModelConfig, Severity
-from triton_operator.protocol.contents import (
-    CONFIG,
-    HOOKS,
-    ArtifactSpec,
-    FileTree,
-    Listing,
-    assemble,
-    text_key,
-    version_of,
-)
+from triton_operator.protocol import contents
+from triton_operator.protocol.contents import CONFIG, ArtifactSpec, FileTree, Listing, text_key
 from triton_operator.protocol.locations import location_of, locations_of
-from triton_operator.revisions.levels import level_error
-from triton_operator.revisions.validation import spec_findings
+from triton_operator.revisions.validation import level_error, spec_findings
 from triton_operator.workloads import flags
 
 
@@ -98,7 +89,7 @@ def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft
     )
     tree = None
     if all(location.key in sources for location in artifact_spec.locations()):
-        tree = assemble(artifact_spec, sources, {text_key(text): text for text in inline.values()})
+        tree = contents.assemble(artifact_spec, sources, {text_key(text): text for text in inline.values()})
         _check_level(name, artifact_spec, sources, tree)
 
     base = _base(name, model, artifact_spec, sources)
@@ -116,7 +107,7 @@ def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft
 
 def _check_level(name: str, artifact_spec: ArtifactSpec, sources: Mapping[str, Listing], tree: FileTree) -> None:
     if location := artifact_spec.source:
-        has_versions = any(version_of(path) is not None for path in tree)
+        has_versions = any(contents.version_of(path) is not None for path in tree)
         if message := level_error(name, location, sources[location.key], has_versions=has_versions):
             raise _DraftError(name, "source-level", message, "source", "uri")
 
@@ -156,9 +147,9 @@ def _code(model: ModelSpec, sources: Mapping[str, Listing], assume_hooks: bool) 
     """Enough of a model's Python to tell whether it completes its own config."""
     texts = [file.inline or "" for path, file in model.files.items() if path.endswith(".py")]
     for location in locations_of([model]):
-        texts += sources[location.key].hooks if location.key in sources else HOOKS * assume_hooks
+        texts += sources[location.key].hooks if location.key in sources else contents.HOOKS * assume_hooks
     code = "\n".join(texts)
-    return code if HOOKS[0] in code or (texts and not model.uris()) else None
+    return code if contents.HOOKS[0] in code or (texts and not model.uris()) else None
 
 
 def _gpus(spec: Spec) -> int | None:

@@ -13,15 +13,9 @@ from triton_operator.api import names
 from triton_operator.api.models import Check
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.revisions.layouts import (
-    RenderedFolder,
-    RenderedLayout,
-    folder_of,
-    folders_of,
-    render,
-    render_folder,
-)
-from triton_operator.revisions.pinning import copy_of
+from triton_operator.revisions import layouts
+from triton_operator.revisions.layouts import RenderedFolder, RenderedLayout, folder_of, render, render_folder
+from triton_operator.revisions.resolve import copy_of
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
 
@@ -78,7 +72,7 @@ def on_serving_pod(spec: Spec, candidate: Revision, good: Revision, serving: Ren
 
     needed = {name for model in tried for name in (model.name, *model.members)}
     hidden = {name: f"trial-{candidate.id}-{name}" for name in affected if name in needed}
-    folders = [*folders_of(serving), *(_hidden(affected[name], hidden) for name in hidden)]
+    folders = [*layouts.folders_of(serving), *(_hidden(affected[name], hidden) for name in hidden)]
     targets = [target_of(spec, model, hidden[model.name]) for model in tried]
     return Trial(render(folders), targets, list(hidden.values())[::-1])
 

@@ -4,14 +4,16 @@ The API server refuses some of these too, but `tritonctl` has no API server to a
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from triton_operator.api import names, uris
 from triton_operator.api.base import Json, pod_count, seconds
 from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, PLAIN_HTTP_RULE, File, ModelSpec, Source
 from triton_operator.api.resource import MODEL_NAME_RULE, Spec
+from triton_operator.api.uris import Uri
 from triton_operator.modelconfig import FieldPath, Finding, Severity
-from triton_operator.protocol.contents import CONFIG
+from triton_operator.protocol.contents import CONFIG, Listing
+from triton_operator.protocol.locations import SourceLocation
 from triton_operator.revisions.checks import input_errors
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
@@ -26,6 +28,8 @@ _OWN_FIELDS = {
     "readinessProbe": "the agent answers it",
     "restartPolicy": "the operator sets it",
 }
+MAX_SUGGESTIONS = 3
+_MODEL_BELOW = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
 
 
 def spec_findings(spec: Spec) -> list[Finding]:
@@ -152,12 +156,39 @@ def _autoscaling(spec: Spec) -> Iterator[_Error]:
         yield error(".targetQueueTime is 0, which no server can meet; raise it", "targetQueueTime")
     for name in policy.max_instances:
         if name not in spec.models:
-            yield error(
-                f".maxInstances has {name!r}, which is not a model; use one of: {', '.join(spec.models)}",
-                "maxInstances",
-                name,
-            )
+            fix = f"use one of: {', '.join(spec.models)}"
+            yield error(f".maxInstances has {name!r}, which is not a model; {fix}", "maxInstances", name)
         elif "ensemble_scheduling" in spec.models[name].config:
-            yield error(
-                f".maxInstances has {name}, but an ensemble has no instances; name its members", "maxInstances", name
-            )
+            cause = "an ensemble has no instances; name its members"
+            yield error(f".maxInstances has {name}, but {cause}", "maxInstances", name)
+
+
+def level_error(model: str, location: SourceLocation, listing: Listing, *, has_versions: bool) -> str | None:
+    """Detect a URI above or below the model's folder. `has_versions` includes what the model's `files` add."""
+    uri, paths = location.parsed, listing.entries.keys()
+    if "" in paths:
+        return _lone_file(uri)
+    if has_versions:
+        return None
+    below = _models_below(model, paths)
+    if below and location.unpack and uri.is_archive:
+        return f"{uri} has no model at its top, but has one in {below[0]}/. Pack that folder alone."
+    if below and CONFIG not in paths:
+        choices = " or ".join(str(uri.below(folder)) for folder in below[:MAX_SUGGESTIONS])
+        more = f", or one of {len(below) - MAX_SUGGESTIONS} more" if len(below) > MAX_SUGGESTIONS else ""
+        return f"{uri} is above the model's folder. Use {choices}{more}."
+    if uri.name.isdecimal() and CONFIG not in paths:
+        return f"{uri} is a version's folder. Use {uri.parent}, with version: {int(uri.name)}."
+    return None
+
+
+def _lone_file(uri: Uri) -> str:
+    folder = uri.parent.parent if uri.parent.name.isdecimal() else uri.parent if uri.name == CONFIG else None
+    use = f"Use {folder}, or name" if folder and not uri.is_url else "Name"
+    return f"{uri} is one file, not a model's folder or an archive. {use} it under files, such as 1/{uri.name}."
+
+
+def _models_below(model: str, paths: Collection[str]) -> list[str]:
+    folders = {match[1] for path in paths if (match := _MODEL_BELOW.match(path))}
+    named = [folder for folder in folders if folder.rpartition("/")[2] == model]
+    return sorted(named or folders, key=lambda folder: (folder.count("/"), folder))

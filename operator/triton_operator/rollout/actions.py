@@ -57,11 +57,11 @@ Action = AssignLayout | LoadModels | RunChecks | ReplacePod
 
 def next_layout(desired: DesiredState, pod: Pod) -> RenderedLayout | None:
     """What the pod's disk should have next. None while it must not change, since Triton may be reading it."""
-    goal = desired.layout_for(pod)
-    if goal is None or pod.server is None or not pod.responsive or pod.busy:
+    target = desired.layout_for(pod)
+    if target is None or pod.server is None or not pod.responsive or pod.busy:
         return None
-    rendered = with_pinned_versions(goal, pod.disk, pod.server)
-    # Readiness goes by version numbers, so it would mistake what an earlier trial left loaded for the goal.
+    rendered = with_pinned_versions(target, pod.disk, pod.server)
+    # Readiness goes by version numbers, so it would mistake what an earlier trial left loaded for the target.
     loaded = (rendered.layout.folder(name) for name in pod.server.models)
     if pod.disk.unready and any(folder is None or pod.differs(folder) for folder in loaded):
         return RenderedLayout(rendered.layout.replace(unready=True), rendered.configs)

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from triton_operator.api.base import digest
+from triton_operator.api.resource import Spec
 from triton_operator.api.status import Phase, Status
 from triton_operator.autoscaling.meter import INTERVAL, Meter
-from triton_operator.protocol.locations import queries_of
-from triton_operator.protocol.manifest import MANIFEST_KEY
+from triton_operator.protocol.locations import location_of, locations_of, queries_of
+from triton_operator.protocol.manifest import MANIFEST_KEY, ListingRequest
 from triton_operator.revisions.layouts import RenderedLayout, build_manifest, config_map_data
 from triton_operator.revisions.revision import StoredRevision
 from triton_operator.rollout import actions, history
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.failures import seconds_without_progress
-from triton_operator.rollout.fetching import listing_request_of
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
 from triton_operator.rollout.scaling import autoscale
@@ -23,7 +23,7 @@ from triton_operator.workloads.objects import DeploymentParams
 
 # Agents and servers cannot be watched, so they are polled. These are the intervals, in seconds.
 POLL_ACTIVE = 1.0
-POLL_BLOCKED = 5.0  # nor is an object that belongs to somebody else
+POLL_BLOCKED = 5.0  # an object that has taken a name is not watched either
 POLL_IDLE = 30.0
 POLL_WITHOUT_PODS = 600.0
 
@@ -79,6 +79,17 @@ def _config_map(desired: DesiredState, next_layouts: list[RenderedLayout | None]
     if rollout.attempt and rollout.phase is Phase.RESOLVING and rollout.spec.uris():
         manifest = manifest.replace(listing_request=listing_request_of(rollout.spec, rollout.attempt.id))
     return config_map_data(manifest, texts)
+
+
+def listing_request_of(spec: Spec, attempt: str) -> ListingRequest:
+    asked: dict[str, list[int | None]] = {}
+    for model in spec.models.values():
+        for written in model.references():
+            asked.setdefault(location_of(written).key, []).append(model.version if written is model.source else None)
+    versions = {key: [n for n in numbers if n is not None] for key, numbers in asked.items() if None not in numbers}
+    return ListingRequest(
+        id=attempt, locations=locations_of(spec.models.values()), models=sorted(spec.models), versions=versions
+    )
 
 
 def _queries(desired: DesiredState) -> dict[str, str]:

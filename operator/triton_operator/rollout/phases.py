@@ -88,9 +88,8 @@ def _transition(desired: DesiredState) -> Rollout | None:
         return None  # pods that are about to be deleted neither pass nor fail anything
     if spec.replicas and (failure := next(failures.of_attempt(desired, attempt), None)):
         return _fail(rollout, failure)
-    return {Phase.RESOLVING: _resolving, Phase.TRYING: _trying, Phase.ROLLING: _rolling}[attempt.phase](
-        desired, attempt
-    )
+    in_phase = {Phase.RESOLVING: _resolving, Phase.TRYING: _trying, Phase.ROLLING: _rolling}[attempt.phase]
+    return in_phase(desired, attempt)
 
 
 def _fail_on_write_error(rollout: Rollout) -> Rollout | None:
@@ -143,10 +142,8 @@ def _resolving(desired: DesiredState, attempt: Attempt) -> Rollout | None:
         result = desired.listing_pod.listing_result if desired.listing_pod else None
         if result is None or result.id != attempt.id:
             return None
-        if failure := result.failure:
-            return (
-                _fail(rollout, Failure(reason=failure.reason, message=failure.message)) if failure.permanent else None
-            )
+        if error := result.failure:
+            return _fail(rollout, Failure(reason=error.reason, message=error.message)) if error.permanent else None
         reviewed, listings = review(observed.spec, result.listings), result.listings
         if reviewed.errors:
             return _fail(rollout, _invalid(reviewed))
@@ -213,9 +210,8 @@ def _rolling(desired: DesiredState, attempt: Attempt) -> Rollout | None:
             return None
         rollout = rollout.with_state(promoted=observed.annotation(names.PROMOTE))
     message = f"Step {attempt.step + 1} of {len(desired.steps)} {'was promoted' if verdict else 'passed'}."
-    return rollout.with_attempt(step=attempt.step + 1, holding_since=None, baseline=[]).with_event(
-        "StepPassed", message
-    )
+    rollout = rollout.with_attempt(step=attempt.step + 1, holding_since=None, baseline=[])
+    return rollout.with_event("StepPassed", message)
 
 
 def _succeed(rollout: Rollout, candidate: Revision) -> Rollout:

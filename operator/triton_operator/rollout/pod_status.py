@@ -1,9 +1,11 @@
-"""Reads a pod's Kubernetes status, and turns what keeps it from running into a failure with a fix."""
+"""Turns what Kubernetes and the agent report about a pod into failures and messages, each with its fix."""
+
+from collections.abc import Iterable
 
 from triton_operator.api import names
-from triton_operator.api.base import Json, epoch
+from triton_operator.api.base import Json, epoch, readable_size
 from triton_operator.api.status import Failure
-from triton_operator.rollout.pods import PodFailure
+from triton_operator.rollout.pods import Pod, PodFailure
 
 REJECTED = "Rejected"
 NO_GPU = "NoSpareGpu"
@@ -111,3 +113,31 @@ def _exit(pod: str, container: Json) -> PodFailure | None:
     how = f"exited with code {ended.get('exitCode')}{f': {output}' if output else ''}"
     fix = f"See `kubectl logs {pod} -c {container['name']} --previous`"
     return PodFailure(reason="Crashed", message=f"{what} {how}. {fix}.", timeout=0)
+
+
+def progress_of(pods: Iterable[Pod]) -> str | None:
+    """A message about the pod that has the most left to fetch."""
+    busy = [(pod.name, pod.agent.progress) for pod in pods if pod.agent and pod.agent.progress]
+    if not busy:
+        return None
+    name, progress = max(busy, key=lambda each: each[1].total - each[1].done)
+    amount = readable_size(progress.done)
+    if progress.total:
+        amount += f" of {readable_size(progress.total)} ({progress.done * 100 // progress.total}%)"
+    others = f" {len(busy)} pods are working on it." if len(busy) > 1 else ""
+    return f"pod {name} is {progress.activity}: {amount}.{others}"
+
+
+def drift_of(pods: Iterable[Pod]) -> str | None:
+    """A message about the pods whose files are not those that their revision pinned."""
+    drifted = {
+        (pod.name, folder.real_name)
+        for pod in pods
+        for folder in pod.disk.folders
+        if pod.agent and set(pod.agent.drifted).intersection(folder.artifacts.values())
+    }
+    if not drifted:
+        return None
+    on, models = (", ".join(sorted(set(names))) for names in zip(*drifted, strict=True))
+    fix = "Give the new files a new version or path in the spec, or put the old ones back and delete those pods"
+    return f"The source of {models} changed after it was rolled out, and {on} may serve the new files. {fix}."

@@ -22,7 +22,7 @@ from triton_operator.api.status import (
     StatusWithConditions,
 )
 from triton_operator.revisions.validation import spec_findings
-from triton_operator.rollout import failures, fetching, steps
+from triton_operator.rollout import failures, pod_status, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.pod_status import BACKEND_DIED, CLUSTER_FAILURES, SOURCE_OUTAGES
@@ -122,7 +122,7 @@ def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
     if not (desired.step and desired.is_holding):
         if cause := failures.waiting_on(desired):
             return Summary("Reconciling", cause.reason, f"The rollout of {revision} is waiting: {cause.message}")
-        if progress := fetching.progress_of(desired.observed.pods):
+        if progress := pod_status.progress_of(desired.observed.pods):
             return Summary("Reconciling", "Fetching", f"Preparing {revision}: {progress}")
     if rollout.candidate is None:
         return Summary("Reconciling", "Resolving", f"Listing the sources of {revision}.")
@@ -148,7 +148,7 @@ def _without_attempt(desired: DesiredState, manifest: str) -> Summary:
     if not _are_enough(rollout, serving):
         if cause := failures.waiting_on(desired):
             return Summary("Reconciling", cause.reason, f"{count}; {cause.message}")
-        if progress := fetching.progress_of(observed.pods):
+        if progress := pod_status.progress_of(observed.pods):
             return Summary("Reconciling", "Fetching", f"{count}; {progress}")
         return Summary("Reconciling", "WaitingForPods", f"{count}.")
     if any(pod.agent and pod.agent.manifest != manifest for pod in serving) and not _is_only_scaling(rollout):
@@ -157,7 +157,7 @@ def _without_attempt(desired: DesiredState, manifest: str) -> Summary:
     old = [pod for pod in observed.all_pods if pod.template != serving[0].template and pod.ready]
     if any((pod.terminating_since or 0) > drained for pod in old):
         return Summary("Reconciling", "Draining", f"{count}. The old pods are still draining.")
-    if drift := fetching.drift_of(serving):
+    if drift := pod_status.drift_of(serving):
         return Summary("Ready", "SourceChanged", f"{count}. {drift}")
     return Summary("Ready", "Serving", f"{count}.")
 
@@ -211,7 +211,7 @@ def _conditions(observed: ObservedState, summary: Summary, ready: int) -> list[C
         rows.append((state, True, reason, message))
     if observed.spec.suspend:
         rows.append(("Suspended", True, "Suspended", "The operator changes nothing while spec.suspend is true."))
-    if drift := fetching.drift_of(observed.pods):
+    if drift := pod_status.drift_of(observed.pods):
         rows.append(("SourceChanged", True, "SourceChanged", drift))
     available = ("PodsReady", "At least one pod is ready.") if ready else ("NoPodReady", "No pod is ready.")
     rows.append(("Available", ready > 0, *available))

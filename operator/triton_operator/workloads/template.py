@@ -14,11 +14,13 @@ from triton_operator.api.base import SIZE, Json, Record, digest, seconds, size_i
 from triton_operator.api.resource import Spec
 from triton_operator.api.server import ServerSpec
 from triton_operator.protocol.agent_status import READY_PATH
+from triton_operator.protocol.locations import locations_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, CONTROL_KEY, QUERIES_KEY
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
-from triton_operator.workloads.mounts import PVC, Mount, mounts_of
 
+PVC = "claim"  # stored in revisions and volume names
+SECRET = "secret"
 # Every start of Triton waits for the agent to lay out the last good revision and name its models, so a
 # candidate that crashes Triton cannot make it crash again.
 AWAIT_MODELS = f"""\
@@ -59,6 +61,39 @@ SECURITY_CONTEXT = {
     "capabilities": {"drop": ["ALL"]},
     "readOnlyRootFilesystem": True,
 }
+
+
+@dataclass(frozen=True, order=True)
+class Mount:
+    """A PVC or a Secret that a pod mounts."""
+
+    kind: str
+    name: str
+
+    @property
+    def volume(self) -> Json:
+        if self.kind == PVC:
+            return {"name": self._volume_name, "persistentVolumeClaim": {"claimName": self.name, "readOnly": True}}
+        # Optional, so that the agent can say that it is missing.
+        return {"name": self._volume_name, "secret": {"secretName": self.name, "optional": True}}
+
+    @property
+    def in_container(self) -> Json:
+        folder = names.PVCS if self.kind == PVC else names.SECRETS
+        return {"name": self._volume_name, "mountPath": f"{folder}/{self.name}", "readOnly": True}
+
+    @property
+    def _volume_name(self) -> str:
+        return f"{self.kind}-{digest(self.name)}"  # its name may be longer than a volume's, and have dots
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+def mounts_of(spec: Spec) -> list[Mount]:
+    locations = locations_of(spec.models.values())
+    pvcs = {Mount(PVC, location.pvc) for location in locations if location.pvc}
+    return sorted(pvcs | {Mount(SECRET, location.secret) for location in locations if location.secret})
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from triton_operator.cli.profile.write import ManifestEditor
 from triton_operator.documents.diagnostics import DocumentError
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config import plan as plans
-from triton_operator.profiler.config import summary
 from triton_operator.profiler.config.plan import InvalidPlanError, ProfilePlan
 from triton_operator.profiler.reports import export
 from triton_operator.profiler.results import Results
@@ -70,10 +69,10 @@ def _measure(options: ProfileOptions) -> bool:
     if options.models:
         text = plans.narrowed(label, text, options.models)
     plan = plans.read(label, text, options.overrides, cpu=options.cpu, in_pod=bool(options.in_cluster))
-    for remark in summary.remarks(plan):
+    for remark in plan.remarks(plan):
         output.info(remark, err=not options.dry_run)
     if options.dry_run:
-        for line in summary.outline(plan):
+        for line in plan.outline(plan):
             output.info(line)
         return True
 

@@ -54,7 +54,7 @@ async def restore_revision(
     connection: Connection, resource: Snapshot, to_revision: str | None, dry_run: bool, show_diff: bool
 ) -> tuple[Json, str]:
     plan = plan_undo(resource, await read_history(connection, resource), to_revision)
-    body = await connection.client.update(INFERENCE_MODEL, resource.body | {"spec": plan.spec}, dry_run=dry_run)
+    body = await connection.client.replace(INFERENCE_MODEL, resource.body | {"spec": plan.spec}, dry_run=dry_run)
     for warning in plan.warnings:
         output.warning(warning)
     if body["spec"] == resource.spec:

@@ -31,12 +31,9 @@ def _preferred_sizes(model: ModelView, at: FieldPath, sizes: Sequence[int]) -> I
     if sizes and min(sizes) < 1:
         yield model.error("preferred-batch-size", at, f"{dotted(at)} has {min(sizes)}. Use only positive sizes.")
     if sizes and max(sizes) > max(limit, 0):
-        yield model.error(
-            "preferred-batch-size",
-            at,
-            f"{dotted(at)} has {max(sizes)}, but max_batch_size is {limit}. Set max_batch_size to at least "
-            f"{max(sizes)}, or remove that size.",
-        )
+        cause = f"{dotted(at)} has {max(sizes)}, but max_batch_size is {limit}."
+        fix = f"Set max_batch_size to at least {max(sizes)}, or remove that size."
+        yield model.error("preferred-batch-size", at, f"{cause} {fix}")
 
 
 def _never_batches(model: ModelView) -> Iterator[Finding]:
@@ -46,13 +43,9 @@ def _never_batches(model: ModelView) -> Iterator[Finding]:
     settings = {field.name for field, _ in batcher.ListFields()} - {"max_queue_delay_microseconds"}
     takes_no_batches = config.max_batch_size == 0 and not model.may_start_batching
     if takes_no_batches or (config.max_batch_size == 1 and not settings):
-        yield model.warning(
-            "never-batches",
-            _DYNAMIC,
-            f"dynamic_batching is on, but max_batch_size is {config.max_batch_size}, so Triton never forms "
-            "a batch. Set max_batch_size above 1, with dims that leave out the batch dimension, or remove "
-            "dynamic_batching.",
-        )
+        cause = f"dynamic_batching is on, but max_batch_size is {config.max_batch_size}, so Triton never forms a batch."
+        fix = "Set max_batch_size above 1, with dims that leave out the batch dimension, or remove dynamic_batching."
+        yield model.warning("never-batches", _DYNAMIC, f"{cause} {fix}")
 
 
 def _priorities(model: ModelView) -> Iterator[Finding]:
@@ -61,26 +54,17 @@ def _priorities(model: ModelView) -> Iterator[Finding]:
     if not levels:
         for field in ("default_priority_level", "priority_queue_policy"):
             if getattr(batcher, field):
-                yield model.warning(
-                    "priority-level",
-                    (*_DYNAMIC, field),
-                    f"{field} has no effect without priority_levels. Set priority_levels, or remove it.",
-                )
+                message = f"{field} has no effect without priority_levels. Set priority_levels, or remove it."
+                yield model.warning("priority-level", (*_DYNAMIC, field), message)
         return
     fix = f"outside the {levels} priority_levels. Use a level from 1 to {levels}."
     if not 1 <= batcher.default_priority_level <= levels:
-        yield model.error(
-            "priority-level",
-            (*_DYNAMIC, "default_priority_level"),
-            f"default_priority_level is {batcher.default_priority_level}, {fix}",
-        )
+        message = f"default_priority_level is {batcher.default_priority_level}, {fix}"
+        yield model.error("priority-level", (*_DYNAMIC, "default_priority_level"), message)
     for level in sorted(batcher.priority_queue_policy):
         if not 1 <= level <= levels:
-            yield model.error(
-                "priority-level",
-                (*_DYNAMIC, "priority_queue_policy", str(level)),
-                f"priority_queue_policy has the key {level}, {fix}",
-            )
+            message = f"priority_queue_policy has the key {level}, {fix}"
+            yield model.error("priority-level", (*_DYNAMIC, "priority_queue_policy", str(level)), message)
 
 
 def _ordering(model: ModelView) -> Iterator[Finding]:
@@ -88,23 +72,17 @@ def _ordering(model: ModelView) -> Iterator[Finding]:
     if not batcher.preserve_ordering:
         return
     if batcher.priority_levels > 1:
-        yield model.error(
-            "preserve-ordering",
-            (*_DYNAMIC, "preserve_ordering"),
-            f"preserve_ordering allows only one priority level, but priority_levels is "
-            f"{batcher.priority_levels}. Remove one of the two.",
-        )
+        cause = f"preserve_ordering allows only one priority level, but priority_levels is {batcher.priority_levels}."
+        fix = "Remove one of the two."
+        yield model.error("preserve-ordering", (*_DYNAMIC, "preserve_ordering"), f"{cause} {fix}")
     policies: dict[FieldPath, pb.ModelQueuePolicy] = {("default_queue_policy",): batcher.default_queue_policy}
     for level in sorted(batcher.priority_queue_policy):
         policies["priority_queue_policy", str(level)] = batcher.priority_queue_policy[level]
     for at, policy in policies.items():
         if policy.default_timeout_microseconds and policy.timeout_action == pb.ModelQueuePolicy.DELAY:
-            yield model.error(
-                "preserve-ordering",
-                (*_DYNAMIC, *at, "timeout_action"),
-                f"{dotted(at)} has timeout_action DELAY, which reorders requests, but preserve_ordering is "
-                "on. Use REJECT, or remove preserve_ordering.",
-            )
+            cause = f"{dotted(at)} has timeout_action DELAY, which reorders requests, but preserve_ordering is on."
+            fix = "Use REJECT, or remove preserve_ordering."
+            yield model.error("preserve-ordering", (*_DYNAMIC, *at, "timeout_action"), f"{cause} {fix}")
 
 
 def _sequence_batching(model: ModelView) -> Iterator[Finding]:
@@ -112,11 +90,8 @@ def _sequence_batching(model: ModelView) -> Iterator[Finding]:
     yield from _preferred_sizes(model, (*_SEQUENCE, "oldest"), batcher.oldest.preferred_batch_size)
     share = batcher.direct.minimum_slot_utilization
     if share < 0 or share > 1:
-        yield model.error(
-            "slot-utilization",
-            (*_SEQUENCE, "direct", "minimum_slot_utilization"),
-            f"minimum_slot_utilization is {share:g}, but it is a fraction of the slots. Use 0 to 1.",
-        )
+        message = f"minimum_slot_utilization is {share:g}, but it is a fraction of the slots. Use 0 to 1."
+        yield model.error("slot-utilization", (*_SEQUENCE, "direct", "minimum_slot_utilization"), message)
     yield from _controls(model)
     yield from _states(model)
 
@@ -129,20 +104,14 @@ def _controls(model: ModelView) -> Iterator[Finding]:
         if not tensor.name:
             yield model.error("sequence-control", at, f"control_input[{index}] has no name. Add its input's name.")
         elif tensor.name in names:
-            yield model.error(
-                "sequence-control",
-                at,
-                f'control_input "{tensor.name}" is listed twice. Give each signal an input of its own.',
-            )
+            message = f'control_input "{tensor.name}" is listed twice. Give each signal an input of its own.'
+            yield model.error("sequence-control", at, message)
         names.add(tensor.name)
         for position, control in enumerate(tensor.control):
             kind, here = enum_name(control, "kind"), (*at, "control", position)
             if kind in input_of_kind:
-                yield model.error(
-                    "sequence-control",
-                    here,
-                    f'{kind} is carried twice, by "{input_of_kind[kind]}" and by "{tensor.name}". Keep one.',
-                )
+                message = f'{kind} is carried twice, by "{input_of_kind[kind]}" and by "{tensor.name}". Keep one.'
+                yield model.error("sequence-control", here, message)
             input_of_kind.setdefault(kind, tensor.name)
             for error in _control_errors(control):
                 yield model.error("sequence-control", here, f'{kind} of "{tensor.name}" {error}')

@@ -18,11 +18,8 @@ def check(model: ModelView) -> Iterator[Finding]:
     for index, step in enumerate(steps):
         for field in ("model_name", "input_map", "output_map"):
             if not getattr(step, field):
-                yield model.error(
-                    "ensemble-step",
-                    (*STEPS, index),
-                    f"{step_label(index, step)} has no {field}, which every step needs. Add it.",
-                )
+                message = f"{step_label(index, step)} has no {field}, which every step needs. Add it."
+                yield model.error("ensemble-step", (*STEPS, index), message)
     if steps:
         yield from _flow(model)
 
@@ -55,12 +52,9 @@ def runnable_steps(config: ModelConfig) -> list[int]:
 def _settings(model: ModelView) -> Iterator[Finding]:
     config = model.config
     if config.platform != "ensemble":
-        yield model.error(
-            "ensemble-platform",
-            ("ensemble_scheduling",),
-            'ensemble_scheduling is set, but the platform is not ensemble. Write platform: "ensemble" and '
-            "no backend, or remove the steps.",
-        )
+        cause = "ensemble_scheduling is set, but the platform is not ensemble."
+        fix = 'Write platform: "ensemble" and no backend, or remove the steps.'
+        yield model.error("ensemble-platform", ("ensemble_scheduling",), f"{cause} {fix}")
         return
     if not config.ensemble_scheduling.step:
         has_scheduling = config.HasField("ensemble_scheduling")
@@ -72,12 +66,9 @@ def _settings(model: ModelView) -> Iterator[Finding]:
         )
     for field, _ in config.ListFields():
         if field.name in ("backend", "instance_group", "optimization", "model_warmup"):
-            yield model.error(
-                "ensemble-setting",
-                (field.name,),
-                f"an ensemble only routes requests, so it cannot have {field.name}. Remove it here, and set "
-                "it on the members.",
-            )
+            cause = f"an ensemble only routes requests, so it cannot have {field.name}."
+            fix = "Remove it here, and set it on the members."
+            yield model.error("ensemble-setting", (field.name,), f"{cause} {fix}")
 
 
 def _flow(model: ModelView) -> Iterator[Finding]:
@@ -95,11 +86,9 @@ def _flow(model: ModelView) -> Iterator[Finding]:
         if tensor in writers:
             yield error(at, f'the tensor "{tensor}" is written twice, by {writers[tensor]} and by {label}. Rename one.')
         elif tensor not in read and tensor not in outputs:
-            yield error(
-                at,
-                f'{label} writes the tensor "{tensor}", which nothing reads. Take it out of output_map, '
-                "pass it to a step, or make it an output of the ensemble.",
-            )
+            cause = f'{label} writes the tensor "{tensor}", which nothing reads.'
+            fix = "Take it out of output_map, pass it to a step, or make it an output of the ensemble."
+            yield error(at, f"{cause} {fix}")
         writers.setdefault(tensor, label)
     known = dict.fromkeys([*inputs, *writers])
     unwritten = [entry for entry in _map_entries(config, "input_map") if entry[2] not in known]

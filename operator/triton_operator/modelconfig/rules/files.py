@@ -20,12 +20,9 @@ def check(model: ModelView) -> Iterator[Finding]:
     choice = policy.WhichOneof("policy_choice")
     selects_none = choice in ("latest", "specific") and not getattr(policy, choice).ListFields()
     if selects_none:
-        yield model.error(
-            "version-policy",
-            _POLICY,
-            "version_policy selects no version, so there is nothing to load. Give latest a num_versions of "
-            "1 or more, list versions under specific, or remove the policy.",
-        )
+        cause = "version_policy selects no version, so there is nothing to load."
+        fix = "Give latest a num_versions of 1 or more, list versions under specific, or remove the policy."
+        yield model.error("version-policy", _POLICY, f"{cause} {fix}")
     if model.files is not None:
         yield from _ignored(model)
         if not model.version_folders:
@@ -41,19 +38,13 @@ def _ignored(model: ModelView) -> Iterator[Finding]:
     files = model.files or {}
     folders = {match.group() for path in files if (match := _LOOKS_LIKE_VERSION.match(path))}
     for folder in sorted(folders - set(map(str, model.version_folders))):
-        yield model.warning(
-            "version-ignored",
-            (),
-            f"Triton ignores the folder {folder}/: a version's name is a plain number, without a leading "
-            "zero. Rename the folder, or remove it.",
-        )
+        cause = f"Triton ignores the folder {folder}/: a version's name is a plain number, without a leading zero."
+        fix = "Rename the folder, or remove it."
+        yield model.warning("version-ignored", (), f"{cause} {fix}")
     if "config.pbtxt" not in files and not model.context.managed:
         for path in filter(_MISPLACED_CONFIG.fullmatch, files):
-            yield model.warning(
-                "config-ignored",
-                (),
-                f"Triton does not read {path}. Move it to config.pbtxt, beside the version folders.",
-            )
+            message = f"Triton does not read {path}. Move it to config.pbtxt, beside the version folders."
+            yield model.warning("config-ignored", (), message)
 
 
 def _no_versions(model: ModelView) -> Iterator[Finding]:
@@ -77,12 +68,9 @@ def _no_versions(model: ModelView) -> Iterator[Finding]:
             + (f"Move {loose} to 1/{loose}." if loose else "Put the model's files in a folder called 1/."),
         )
     elif not model.context.managed:
-        yield model.warning(
-            "no-version",
-            (),
-            "there is no version folder, and Triton needs one even for an ensemble; Git drops empty "
-            "folders. Add 1/.keep. In an InferenceModel, the operator creates the folder.",
-        )
+        cause = "there is no version folder, and Triton needs one even for an ensemble; Git drops empty folders."
+        fix = "Add 1/.keep. In an InferenceModel, the operator creates the folder."
+        yield model.warning("no-version", (), f"{cause} {fix}")
 
 
 def _listed_versions(model: ModelView) -> Iterator[Finding]:
@@ -148,12 +136,9 @@ def _named_files(model: ModelView) -> Iterator[Finding]:
     if model.backend == "python" and parameter and parameter.string_value.startswith(_MODEL_DIRECTORY):
         file = parameter.string_value.removeprefix(_MODEL_DIRECTORY)
         if file and model.lacks(file):
-            yield model.error(
-                "model-file",
-                ("parameters", "EXECUTION_ENV_PATH"),
-                f"EXECUTION_ENV_PATH names {file}, which is not in the model's folder. Add it, or remove "
-                "the parameter.",
-            )
+            cause = f"EXECUTION_ENV_PATH names {file}, which is not in the model's folder."
+            fix = "Add it, or remove the parameter."
+            yield model.error("model-file", ("parameters", "EXECUTION_ENV_PATH"), f"{cause} {fix}")
 
 
 def _escaping_paths(model: ModelView) -> Iterator[Finding]:
@@ -187,9 +172,8 @@ def _configured_paths(config: ModelConfig) -> Iterator[tuple[FieldPath, str, str
 def data_file(model: ModelView, rule: str, at: FieldPath, label: str, path: str, tensor: Message) -> Iterator[Finding]:
     """Check a file of raw tensor data, which a warm-up sample or an initial state names."""
     if model.lacks(path):
-        yield model.error(
-            rule, at, f"{label} reads {path}, which is not in the model's folder. Add it, or use zero_data."
-        )
+        message = f"{label} reads {path}, which is not in the model's folder. Add it, or use zero_data."
+        yield model.error(rule, at, message)
         return
     size, needed = model.size(path), _byte_size(tensor)
     if size is not None and size < needed:

@@ -21,12 +21,9 @@ def check(model: ModelView) -> Iterator[Finding]:
             "match. Remove name from the config, or rename the model.",
         )
     if config.max_batch_size < 0:
-        yield model.error(
-            "max-batch-size",
-            ("max_batch_size",),
-            f"max_batch_size is {config.max_batch_size}, but cannot be negative. Use 0 for a model that "
-            "takes no batches.",
-        )
+        cause = f"max_batch_size is {config.max_batch_size}, but cannot be negative."
+        fix = "Use 0 for a model that takes no batches."
+        yield model.error("max-batch-size", ("max_batch_size",), f"{cause} {fix}")
     if not model.is_ensemble:
         yield from _backend(model)
     yield from _response_cache(model)
@@ -42,28 +39,21 @@ def _backend(model: ModelView) -> Iterator[Finding]:
     paired = [name for name, owner in PLATFORM_BACKENDS.items() if owner == backend]
     newer_pytorch = backend == "pytorch" and platform.startswith("torch_")
     if platform and paired and platform not in paired and not newer_pytorch:
-        yield model.error(
-            "backend",
-            ("platform",),
-            f'platform "{platform}" does not go with the {backend} backend. Use platform "{paired[0]}", '
-            "or change the backend.",
-        )
+        cause = f'platform "{platform}" does not go with the {backend} backend.'
+        fix = f'Use platform "{paired[0]}", or change the backend.'
+        yield model.error("backend", ("platform",), f"{cause} {fix}")
     if meant := PLATFORM_BACKENDS.get(backend) or _MISSPELT_BACKENDS.get(backend):
-        yield model.warning(
-            "backend", ("backend",), f'Triton ships no backend called "{backend}". Write backend: "{meant}".'
-        )
+        message = f'Triton ships no backend called "{backend}". Write backend: "{meant}".'
+        yield model.warning("backend", ("backend",), message)
 
 
 def _no_backend(model: ModelView) -> Iterator[Finding]:
     config = model.config
     if config.platform:
         meant = _MISSPELT_BACKENDS.get(config.platform, config.platform)
-        yield model.error(
-            "backend",
-            ("platform",),
-            f'platform "{config.platform}" is unknown to Triton, and no backend is set. Write '
-            f'backend: "{meant}" in its place, or use one of: {", ".join(PLATFORM_BACKENDS)}.',
-        )
+        cause = f'platform "{config.platform}" is unknown to Triton, and no backend is set.'
+        fix = f'Write backend: "{meant}" in its place, or use one of: {", ".join(PLATFORM_BACKENDS)}.'
+        yield model.error("backend", ("platform",), f"{cause} {fix}")
     elif config.default_model_filename or model.version_folders:
         yield model.error(
             "backend",
@@ -82,34 +72,25 @@ def _response_cache(model: ModelView) -> Iterator[Finding]:
         (config.model_transaction_policy.decoupled, "a decoupled model"),
     ):
         if excluded:
-            yield model.error(
-                "response-cache",
-                ("response_cache",),
-                f"response_cache is on, but Triton cannot cache the responses of {what}. Remove response_cache.",
-            )
+            message = f"response_cache is on, but Triton cannot cache the responses of {what}. Remove response_cache."
+            yield model.error("response-cache", ("response_cache",), message)
 
 
 def _metrics(model: ModelView) -> Iterator[Finding]:
     for key in sorted(model.config.metric_tags):
         if key and not re.fullmatch(METRIC_TAG, key):
             legal = re.sub(r"[^A-Za-z0-9_]", "_", key).lstrip("_") or "tag"
-            yield model.error(
-                "metric-tag",
-                ("metric_tags", key),
-                f'metric_tags key "{key}" is not a valid Prometheus label, and would crash Triton. Use letters, '
-                f'digits and inner underscores, as in "{legal}".',
-            )
+            cause = f'metric_tags key "{key}" is not a valid Prometheus label, and would crash Triton.'
+            fix = f'Use letters, digits and inner underscores, as in "{legal}".'
+            yield model.error("metric-tag", ("metric_tags", key), f"{cause} {fix}")
     for index, control in enumerate(model.config.model_metrics.metric_control):
         needs = {
             "metric_identifier.family": control.metric_identifier.family,
             "histogram_options.buckets": control.histogram_options.buckets,
         }
         for name in (name for name, value in needs.items() if not value):
-            yield model.error(
-                "metric-control",
-                ("model_metrics", "metric_control", index),
-                f"metric_control[{index}] has no {name}. Add it, or remove the entry.",
-            )
+            message = f"metric_control[{index}] has no {name}. Add it, or remove the entry."
+            yield model.error("metric-control", ("model_metrics", "metric_control", index), message)
 
 
 def _placeholders(model: ModelView) -> Iterator[Finding]:

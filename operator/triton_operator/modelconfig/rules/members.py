@@ -46,12 +46,9 @@ def check(ensemble: ModelView, models: Mapping[str, ModelView]) -> Iterator[Find
             yield from _tensors(ensemble, member, step, at, first)
         elif step.model_name and (ensemble.context.managed or ensemble.context.complete):
             where = "spec.models" if ensemble.context.managed else "the repository"
-            yield ensemble.error(
-                "ensemble-member",
-                (*at, "model_name"),
-                f'step[{index}] runs the model "{step.model_name}", which is not in {where}. Add it there, '
-                "or correct the name.",
-            )
+            cause = f'step[{index}] runs the model "{step.model_name}", which is not in {where}.'
+            fix = "Add it there, or correct the name."
+            yield ensemble.error("ensemble-member", (*at, "model_name"), f"{cause} {fix}")
     yield from _streams(ensemble, models)
 
 
@@ -59,19 +56,13 @@ def _member(
     ensemble: ModelView, member: ModelView, step: Message, at: FieldPath, label: str, models: Mapping[str, ModelView]
 ) -> Iterator[Finding]:
     if ensemble.name in _reached_from(member, models):
-        yield ensemble.error(
-            "ensemble-member",
-            (*at, "model_name"),
-            f"{label} leads back to this ensemble, so neither can load first. Remove the cycle.",
-        )
+        message = f"{label} leads back to this ensemble, so neither can load first. Remove the cycle."
+        yield ensemble.error("ensemble-member", (*at, "model_name"), message)
     limit, wanted = member.config.max_batch_size, ensemble.config.max_batch_size
     if 0 < limit < wanted:
-        yield ensemble.error(
-            "ensemble-batch-size",
-            ("max_batch_size",),
-            f"max_batch_size is {wanted}, but the member {member.name} takes batches of only {limit}. "
-            "Lower it here, or raise it there.",
-        )
+        cause = f"max_batch_size is {wanted}, but the member {member.name} takes batches of only {limit}."
+        fix = "Lower it here, or raise it there."
+        yield ensemble.error("ensemble-batch-size", ("max_batch_size",), f"{cause} {fix}")
     pinned, loaded = step.model_version, member.versions
     if pinned != -1 and (pinned not in loaded if loaded else pinned <= 0):
         version = f"version {pinned}" if pinned else "version 0, which is the default when there is no model_version"
@@ -108,20 +99,13 @@ def _names(ensemble: ModelView, member: ModelView, step: Message, at: FieldPath,
                 swapped = mapped[key] in declared and mapped[key] not in mapped
                 fix = "Swap key and value: the key is the member's name for it."
                 mismatch = f"does not have. {fix if swapped else suggest_name(key, declared)}"
-            yield ensemble.error_if(
-                not member.may_gain_tensors,
-                "ensemble-mapping",
-                (*at, f"{side}_map", key),
-                f'{label} maps the {side} "{key}", which {member.name} {mismatch}',
-            )
+            message = f'{label} maps the {side} "{key}", which {member.name} {mismatch}'
+            yield ensemble.error_if(not member.may_gain_tensors, "ensemble-mapping", (*at, f"{side}_map", key), message)
     for tensor in member.config.input:
         if not tensor.optional and tensor.name not in step.input_map:
-            yield ensemble.error(
-                "ensemble-mapping",
-                (*at, "input_map"),
-                f'{label} maps nothing to the input "{tensor.name}", which {member.name} needs. Add it to '
-                "input_map, or make it optional there.",
-            )
+            cause = f'{label} maps nothing to the input "{tensor.name}", which {member.name} needs.'
+            fix = "Add it to input_map, or make it optional there."
+            yield ensemble.error("ensemble-mapping", (*at, "input_map"), f"{cause} {fix}")
 
 
 def _tensors(
@@ -137,9 +121,8 @@ def _tensors(
             declaration = _Declaration(member, label, tensor.data_type, tuple(tensor.dims) or None)
             name = mapped[tensor.name]
             for mismatch in _mismatches(first.setdefault(name, declaration), declaration):
-                yield ensemble.error(
-                    "ensemble-tensor", (*at, f"{side}_map", tensor.name), f'the tensor "{name}" has {mismatch}'
-                )
+                message = f'the tensor "{name}" has {mismatch}'
+                yield ensemble.error("ensemble-tensor", (*at, f"{side}_map", tensor.name), message)
 
 
 def _mismatches(one: _Declaration, other: _Declaration) -> Iterator[str]:
@@ -163,12 +146,9 @@ def _streams(ensemble: ModelView, models: Mapping[str, ModelView]) -> Iterator[F
     def mixed(at: FieldPath, what: str, tensors: list[str]) -> Iterator[Finding]:
         origins = sorted({streams[tensor] for tensor in tensors if tensor in streams})
         if len(origins) > 1:
-            yield ensemble.error(
-                "ensemble-decoupled",
-                at,
-                f"{what} come from different streams: {' and '.join(origins)}. Triton cannot pair them up. "
-                "Pass them all through the same decoupled model.",
-            )
+            cause = f"{what} come from different streams: {' and '.join(origins)}."
+            fix = "Triton cannot pair them up. Pass them all through the same decoupled model."
+            yield ensemble.error("ensemble-decoupled", at, f"{cause} {fix}")
 
     for index in runnable_steps(ensemble.config):
         step, label = steps[index], step_label(index, steps[index])

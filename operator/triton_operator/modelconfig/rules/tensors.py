@@ -31,12 +31,8 @@ def _required(model: ModelView, tensor: Message, at: FieldPath, label: str) -> I
     unless = "" if model.auto_completes is False else ", unless the model fills it in itself"
     for field, example in (("data_type", "TYPE_FP32"), ("dims", "[1]")):
         if not getattr(tensor, field):
-            yield model.error_if(
-                model.auto_completes is False,
-                "tensor-incomplete",
-                at,
-                f"{label} has no {field}, which Triton needs{unless}. Add it, as in {field}: {example}.",
-            )
+            message = f"{label} has no {field}, which Triton needs{unless}. Add it, as in {field}: {example}."
+            yield model.error_if(model.auto_completes is False, "tensor-incomplete", at, message)
 
 
 def _shapes(model: ModelView, tensor: Message, at: FieldPath, label: str) -> Iterator[Finding]:
@@ -45,12 +41,9 @@ def _shapes(model: ModelView, tensor: Message, at: FieldPath, label: str) -> Ite
     for field, sizes in (("dims", dims), ("reshape", reshape)):
         if wrong := [size for size in sizes if size < 1 and size != -1]:
             legal = False
-            yield model.error(
-                "tensor-dims",
-                (*at, field),
-                f"{label} has a dimension of {wrong[0]} in {field} {shape(sizes)}. Use a size of at least 1, "
-                "or -1 for any size.",
-            )
+            cause = f"{label} has a dimension of {wrong[0]} in {field} {shape(sizes)}."
+            fix = "Use a size of at least 1, or -1 for any size."
+            yield model.error("tensor-dims", (*at, field), f"{cause} {fix}")
     if not tensor.HasField("reshape"):
         return
     if not reshape and model.config.max_batch_size == 0:
@@ -63,9 +56,8 @@ def _shapes(model: ModelView, tensor: Message, at: FieldPath, label: str) -> Ite
             "batch. Set max_batch_size above 0, or remove the reshape.",
         )
     if legal and dims and (mismatch := _reshape_mismatch(dims, reshape)):
-        yield model.error(
-            "reshape", (*at, "reshape"), f"{label} has dims {shape(dims)} and reshape {shape(reshape)}, {mismatch}"
-        )
+        message = f"{label} has dims {shape(dims)} and reshape {shape(reshape)}, {mismatch}"
+        yield model.error("reshape", (*at, "reshape"), message)
 
 
 def _reshape_mismatch(dims: Sequence[int], reshape: Sequence[int]) -> str | None:
@@ -96,29 +88,23 @@ def _fixed_run_sizes(dims: Sequence[int]) -> list[int]:
 def _format(model: ModelView, tensor: Message, at: FieldPath, label: str) -> Iterator[Finding]:
     for flag in ("is_shape_tensor", "is_non_linear_format_io"):
         if getattr(tensor, flag) and not model.maybe_tensorrt:
-            yield model.error(
-                "tensorrt-only", (*at, flag), f"{label} sets {flag}, which only TensorRT models support. Remove it."
-            )
+            message = f"{label} sets {flag}, which only TensorRT models support. Remove it."
+            yield model.error("tensorrt-only", (*at, flag), message)
     for field in ("format", "is_non_linear_format_io"):
         if getattr(tensor, field, None) and len(tensor.dims) not in (0, 3):
             what = enum_name(tensor, field) if field == "format" else field
-            yield model.error(
-                "tensor-format",
-                (*at, field),
-                f"{label} has dims {shape(tensor.dims)}, but {what} needs exactly 3. Remove {field}, or "
-                "leave the batch dimension out of dims.",
-            )
+            cause = f"{label} has dims {shape(tensor.dims)}, but {what} needs exactly 3."
+            fix = f"Remove {field}, or leave the batch dimension out of dims."
+            yield model.error("tensor-format", (*at, field), f"{cause} {fix}")
 
 
 def _batch_inputs(model: ModelView) -> Iterator[Finding]:
     for index, entry in enumerate(model.config.batch_input):
         yield from _source_input(model, entry, "batch_input", index)
         if entry.data_type not in (pb.TYPE_INT32, pb.TYPE_FP32):
-            yield model.error(
-                "batch-input",
-                ("batch_input", index, "data_type"),
-                f"batch_input[{index}] has data_type {enum_name(entry, 'data_type')}. Use TYPE_INT32 or TYPE_FP32.",
-            )
+            cause = f"batch_input[{index}] has data_type {enum_name(entry, 'data_type')}."
+            fix = "Use TYPE_INT32 or TYPE_FP32."
+            yield model.error("batch-input", ("batch_input", index, "data_type"), f"{cause} {fix}")
 
 
 def _batch_outputs(model: ModelView) -> Iterator[Finding]:
@@ -143,10 +129,6 @@ def _unknown_tensors(model: ModelView, rule: str, at: FieldPath, names: Sequence
         return
     for name in names:
         if name not in declared:
-            yield model.error_if(
-                not model.may_gain_tensors,
-                rule,
-                at,
-                f'{at[0]}[{at[1]}] has the unknown {at[2]} "{name}": the model has no such {side}. '
-                f"{suggest_name(name, declared)}",
-            )
+            cause = f'{at[0]}[{at[1]}] has the unknown {at[2]} "{name}": the model has no such {side}.'
+            fix = f"{suggest_name(name, declared)}"
+            yield model.error_if(not model.may_gain_tensors, rule, at, f"{cause} {fix}")

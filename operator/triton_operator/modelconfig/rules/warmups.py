@@ -15,12 +15,9 @@ def check(model: ModelView) -> Iterator[Finding]:
         at = ("model_warmup", index)
         label = f'model_warmup "{sample.name}"' if sample.name else f"model_warmup[{index}]"
         if sample.batch_size == 0:
-            yield model.warning(
-                "warmup-skipped",
-                (*at, "batch_size"),
-                f"{label} has batch_size 0, or none, so Triton silently skips it. Use batch_size: 1, "
-                "also on a model that takes no batches.",
-            )
+            cause = f"{label} has batch_size 0, or none, so Triton silently skips it."
+            fix = "Use batch_size: 1, also on a model that takes no batches."
+            yield model.warning("warmup-skipped", (*at, "batch_size"), f"{cause} {fix}")
             continue
         yield from _batch_size(model, sample, at, label)
         yield from _names(model, sample, at, label)
@@ -51,11 +48,8 @@ def _names(model: ModelView, sample: Message, at: FieldPath, label: str) -> Iter
     config = model.config
     missing = [each.name for each in config.input if not each.optional and each.name not in sample.inputs]
     if missing:
-        yield model.error(
-            "warmup-input",
-            (*at, "inputs"),
-            f"{label} has no data for {', '.join(missing)}, which every request needs. Add it to inputs.",
-        )
+        message = f"{label} has no data for {', '.join(missing)}, which every request needs. Add it to inputs."
+        yield model.error("warmup-input", (*at, "inputs"), message)
     if model.may_gain_tensors:
         return
     known = [
@@ -65,11 +59,8 @@ def _names(model: ModelView, sample: Message, at: FieldPath, label: str) -> Iter
         *(name for each in config.batch_input for name in each.target_name),
     ]
     for name in sorted(set(sample.inputs).difference(known)):
-        yield model.warning(
-            "warmup-unknown-input",
-            (*at, "inputs", name),
-            f'{label} has data for "{name}", which is not an input of the model. {suggest_name(name, known)}',
-        )
+        message = f'{label} has data for "{name}", which is not an input of the model. {suggest_name(name, known)}'
+        yield model.warning("warmup-unknown-input", (*at, "inputs", name), message)
 
 
 def _input(model: ModelView, name: str, data: Message, at: FieldPath, sample: str) -> Iterator[Finding]:
@@ -77,28 +68,18 @@ def _input(model: ModelView, name: str, data: Message, at: FieldPath, sample: st
     declared = next((tensor for tensor in model.config.input if tensor.name == name), None)
     if declared and declared.data_type and declared.data_type != data.data_type:
         wanted = enum_name(declared, "data_type")
-        yield model.error(
-            "warmup-input",
-            (*at, "data_type"),
-            f"{label} has data_type {enum_name(data, 'data_type')}, but the model takes {wanted}. Use {wanted}.",
-        )
+        message = f"{label} has data_type {enum_name(data, 'data_type')}, but the model takes {wanted}. Use {wanted}."
+        yield model.error("warmup-input", (*at, "data_type"), message)
     if any(size < 0 for size in data.dims):
-        yield model.error(
-            "warmup-input",
-            (*at, "dims"),
-            f"{label} has dims {shape(data.dims)}, but a sample has a fixed size. Put a number in place of -1.",
-        )
+        message = f"{label} has dims {shape(data.dims)}, but a sample has a fixed size. Put a number in place of -1."
+        yield model.error("warmup-input", (*at, "dims"), message)
     elif declared and declared.dims and not fits(data.dims, declared.dims):
-        yield model.error(
-            "warmup-input",
-            (*at, "dims"),
-            f"{label} has dims {shape(data.dims)}, but the model takes {shape(declared.dims)}. Use that "
-            "shape; batch_size adds the batch dimension.",
-        )
+        cause = f"{label} has dims {shape(data.dims)}, but the model takes {shape(declared.dims)}."
+        fix = "Use that shape; batch_size adds the batch dimension."
+        yield model.error("warmup-input", (*at, "dims"), f"{cause} {fix}")
     if not data.WhichOneof("input_data_type"):
-        yield model.error(
-            "warmup-data", at, f"{label} has no data. Add zero_data: true, random_data: true or an input_data_file."
-        )
+        message = f"{label} has no data. Add zero_data: true, random_data: true or an input_data_file."
+        yield model.error("warmup-data", at, message)
     elif data.HasField("input_data_file"):
         path = f"warmup/{data.input_data_file}"
         yield from data_file(model, "warmup-data", (*at, "input_data_file"), label, path, data)

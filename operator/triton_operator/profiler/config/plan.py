@@ -1,7 +1,7 @@
 """Turns the text of a config into a plan, or into diagnostics that point at the wrong lines."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -14,8 +14,9 @@ from triton_operator.modelconfig import ConfigError, FieldPath
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.base import comma_list
 from triton_operator.profiler.config.schema import AnalyzerConfig, by_name
-from triton_operator.profiler.config.tasks import ProfileTask, task_for
+from triton_operator.profiler.config.tasks import ProfileTask, SearchMode, task_for
 from triton_operator.profiler.metrics import unknown_columns
+from triton_operator.profiler.variants import describe, patches_on_cpu, variant_name
 
 _ONLY_REMOTE = ("triton_grpc_endpoint", "triton_metrics_url")
 _ONLY_OWN = ("triton_server_flags", "triton_server_environment")
@@ -120,3 +121,34 @@ def _diagnostic(label: str, document: YamlDocument, path: FieldPath, message: st
         if keys and keys == wanted[: len(keys)]:
             found.setdefault(len(keys), line)
     return Diagnostic.error(label, found[max(found)] if found else None, "schema", message)
+
+
+def remarks(plan: ProfilePlan) -> Iterator[str]:
+    """One line for each part of the config that will not be used as it is written."""
+    mode = plan.config.triton_launch_mode
+    if mode in ("docker", "c_api") and "triton_launch_mode" not in plan.ignored:
+        yield f"triton_launch_mode {mode} runs as local, with {plan.config.triton_server_path}"
+    by_reason: dict[str, list[str]] = {}
+    for key, reason in plan.ignored.items():
+        by_reason.setdefault(reason, []).append(key)
+    for reason, keys in by_reason.items():
+        yield f"ignored {', '.join(keys)}: {reason}"
+
+
+def outline(plan: ProfilePlan) -> Iterator[str]:
+    for model in plan.config.profile_models or ["MODEL"]:
+        yield f"{model}:" if plan.config.profile_models else "Each MODEL that no other model calls:"
+        yield from (f"  {line}" for line in _outline(plan.task(model)))
+
+
+def _outline(task: ProfileTask) -> Iterator[str]:
+    yield f"goal: {task.goal}"
+    loads = ", ".join(f"{load:g}" for load in task.loads) or f"searched from {task.load_range}"
+    yield f"{'request rate' if task.by_rate else 'concurrency'}: {loads}"
+    yield f"items in a request: {', '.join(map(str, task.batch_sizes))}"
+    if task.search is not SearchMode.LISTED and not task.swept:
+        yield f"{task.search} search: {task.instance_range} instances, batches of {task.batch_range}"
+        return
+    yield f"{variant_name(task.model, None)}: the current config"
+    for number, patches in enumerate(task.variants(list(task.swept))):
+        yield f"{variant_name(task.model, number)}: {describe(task.model, patches_on_cpu(patches, task.on_cpu))}"

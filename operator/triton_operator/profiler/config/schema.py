@@ -5,26 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from triton_operator.profiler.config import ignored
-from triton_operator.profiler.config.base import (
-    ConfigBlock,
-    Count,
-    CountRange,
-    Counts,
-    Names,
-    Rate,
-    RateRange,
-    Rates,
-    comma_list,
-    listed,
-    unknown_key,
-)
+from triton_operator.profiler.config import base, ignored
+from triton_operator.profiler.config.base import ConfigBlock, Count, Counts, Names, Rate, Rates
 from triton_operator.profiler.metrics import LATENCIES, METRICS, OLD_TAGS, THROUGHPUT, TOKEN_TAGS
 
 
 def _shapes(given: Any) -> dict[str, list[int]]:
     shapes = {}
-    for text in map(str, listed(given)):
+    for text in map(str, base.listed(given)):
         name, _, dims = text.rpartition(":")  # A tensor's name may contain colons too.
         if not name or not re.fullmatch(r"[0-9]{1,9}(,[0-9]{1,9})*", dims.replace(" ", "")):
             raise ValueError(
@@ -49,7 +37,7 @@ class PerfFlags(ConfigBlock):
 
     model_version: int | None = Field(None, ge=0)
     shape: Annotated[dict[str, list[int]], BeforeValidator(_shapes)] = Field(default_factory=dict)
-    input_data: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    input_data: Annotated[list[str], BeforeValidator(base.listed)] = Field(default_factory=list)
     string_length: int = Field(128, ge=0, le=2**24)
     string_data: str | None = None
     streaming: bool = False
@@ -60,8 +48,8 @@ class PerfFlags(ConfigBlock):
     sequence_id_range: Annotated[tuple[int, int], BeforeValidator(_id_range)] = (1, 2**30)
 
     batch_size: Count | None = None
-    concurrency_range: CountRange = Field(default_factory=list)
-    request_rate_range: RateRange = Field(default_factory=list)
+    concurrency_range: base.CountRange = Field(default_factory=list)
+    request_rate_range: base.RateRange = Field(default_factory=list)
     request_distribution: Literal["constant", "poisson"] = "constant"
     max_threads: Count | None = None
 
@@ -87,18 +75,18 @@ def _by_metric(given: Any) -> Any:
         if tag.startswith(TOKEN_TAGS):
             raise ValueError(f"{tag} cannot be measured, since tokens are not counted. Use a metric of whole requests")
         if tag not in METRICS and tag not in OLD_TAGS:
-            raise unknown_key(tag, METRICS, "metric")
+            raise base.unknown_key(tag, METRICS, "metric")
     return {OLD_TAGS.get(tag, tag): value for tag, value in given.items()}
 
 
 def _weights(given: Any) -> Any:
-    return _by_metric(given if isinstance(given, dict) else dict.fromkeys(map(str, comma_list(given)), 1))
+    return _by_metric(given if isinstance(given, dict) else dict.fromkeys(map(str, base.comma_list(given)), 1))
 
 
 def by_name(given: Any) -> dict[str, Any]:
     """Reads models that are written as comma-separated names, a list of names, a map, or a list of both."""
     models: dict[str, Any] = {}
-    for item in comma_list(given):
+    for item in base.comma_list(given):
         for name, block in (item if isinstance(item, dict) else {str(item): None}).items():
             if name in models:
                 raise ValueError(f"{name} is named twice. Keep one")

@@ -11,7 +11,7 @@ from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.config.tasks import ProfileTask
 from triton_operator.profiler.hosts.base import Host, LocalRepository, TritonEndpoint, members_of, wait_until_live
-from triton_operator.revisions.pinning import copy_of, with_versions
+from triton_operator.revisions.resolve import copy_of, with_versions
 from triton_operator.triton.client import TritonClient, TritonError
 
 RESTART_TIMEOUT = 60.0

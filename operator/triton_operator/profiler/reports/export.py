@@ -9,16 +9,9 @@ from pathlib import Path
 from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.modelconfig import ModelConfig
+from triton_operator.profiler import metrics
 from triton_operator.profiler.config.schema import AnalyzerConfig
-from triton_operator.profiler.metrics import (
-    GPU_COLUMNS,
-    INFERENCE_COLUMNS,
-    OLD_TAGS,
-    P99,
-    PARAMETER_COLUMN,
-    THROUGHPUT,
-    column_header,
-)
+from triton_operator.profiler.metrics import OLD_TAGS, P99, THROUGHPUT
 from triton_operator.profiler.reports import page
 from triton_operator.profiler.results import ModelResult, ResultRow
 
@@ -33,8 +26,8 @@ def export(results: Sequence[ModelResult], config: AnalyzerConfig) -> list[Path]
     """Removes any file that this run has no content for, so that an old one is not mistaken for a new one."""
     on_gpus = [result for result in results if result.gpus]
     texts = {
-        config.filename_model_gpu: _as_csv(on_gpus, config.gpu_output_fields, GPU_COLUMNS) if on_gpus else None,
-        config.filename_model_inference: _as_csv(results, config.inference_output_fields, INFERENCE_COLUMNS),
+        config.filename_model_gpu: _as_csv(on_gpus, config.gpu_output_fields, metrics.GPU_COLUMNS) if on_gpus else None,
+        config.filename_model_inference: _as_csv(results, config.inference_output_fields, metrics.INFERENCE_COLUMNS),
         "best.json": _best_json(results),
         REPORT: None if config.skip_summary_reports else page.as_html(results, config),
     }
@@ -50,14 +43,14 @@ def export(results: Sequence[ModelResult], config: AnalyzerConfig) -> list[Path]
 
 
 def _as_csv(results: Sequence[ModelResult], asked: Sequence[str], usual: Sequence[str]) -> str:
-    fields = [field for field in asked if column_header(field) is not None] or list(usual)
+    fields = [field for field in asked if metrics.column_header(field) is not None] or list(usual)
     if "concurrency" in fields and "request_rate" not in fields:
         kinds = {row.by_rate for result in results for row in result.rows}
         at = fields.index("concurrency")
         fields[at : at + 1] = [["concurrency", "request_rate"][kind] for kind in sorted(kinds)] or ["concurrency"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_as_text(column_header(field) or "") for field in fields)
+    writer.writerow(_as_text(metrics.column_header(field) or "") for field in fields)
     writer.writerows([_cell(result, row, field) for field in fields] for result in results for row in result.rows)
     return text.getvalue()
 
@@ -69,9 +62,9 @@ def _as_text(text: str) -> str:
 
 
 def _cell(result: ModelResult, row: ResultRow, field: str) -> str:
-    if field.startswith(PARAMETER_COLUMN):
+    if field.startswith(metrics.PARAMETER_COLUMN):
         parameters = result.configs(row.variant)[result.model].parameters
-        return _as_text(parameters[field.removeprefix(PARAMETER_COLUMN)].string_value)
+        return _as_text(parameters[field.removeprefix(metrics.PARAMETER_COLUMN)].string_value)
     if (value := row.values.get(OLD_TAGS.get(field, field))) is not None:
         return f"{value:.1f}"
     loaded = result.variants[row.variant].loaded
