@@ -1264,6 +1264,7 @@ spec:
                     minLength: 1
                     type: string
                   resources:
+                    description: Resources of Triton's container, as in any pod.
                     properties:
                       limits:
                         description: The most that Triton's container may use. GPUs and MIG slices go here.
@@ -1282,7 +1283,6 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
                     type: object
-                    description: Resources of Triton's container, as in any pod.
                   shmSize:
                     description: 'The size of /dev/shm, through which the Python backend passes tensors. Default:
                       "1Gi".'

@@ -5,7 +5,6 @@ This uses argparse and imports late, because every server pod's start waits for 
 
 import argparse
 import os
-import socket
 
 from triton_operator import logs
 
@@ -57,21 +56,9 @@ def main() -> None:
     if min(options.lease_seconds, options.resync_seconds) < 2:
         parser.error("--lease-seconds and --resync-seconds must be at least 2")
 
-    from triton_operator.controller.main import Options, run
-    from triton_operator.workloads.template import AgentImage
+    from triton_operator.controller.main import run
 
-    run(
-        Options(
-            agent=AgentImage(options.agent_image, options.agent_pull_policy),
-            namespaces=options.watch_namespace,
-            lease_namespace=options.lease_namespace,
-            lease_name=options.lease_name,
-            lease_seconds=options.lease_seconds,
-            resync_seconds=options.resync_seconds,
-            identity=os.environ.get("POD_NAME") or f"{socket.gethostname()}-{os.getpid()}",
-            port=options.port,
-        )
-    )
+    run(options)
 
 
 if __name__ == "__main__":

@@ -36,10 +36,9 @@ def test_a_step_in_load_adds_instances_then_pods_and_removes_them_in_reverse(see
     assert kinds(servers.steps()) == ["InstancesAdded", "PodsAdded", "PodsRemoved", "InstancesRemoved"]
 
 
-@seeds
-@pytest.mark.parametrize("rate", [1, 4, 8, 15, 28, 45])
-def test_a_steady_load_settles(seed, rate):
-    servers = FakeServers(seed)
+@pytest.mark.parametrize("rate", [1, 2, 4, 6, 8, 11, 15, 21, 28, 36, 45])
+def test_a_steady_load_settles(rate):
+    servers = FakeServers(seed=rate)
     servers.run(1800, rate)
     assert reversals(servers.steps()) <= 1
     assert servers.mean_wait(600) < 0.05

@@ -31,7 +31,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(seen)
         script = self.server.script
         if "controllerrevisions" in self.path:
-            script = [{"metadata": {}, "items": self.server.revisions}]
+            script = [{"metadata": {"resourceVersion": "1"}, "items": self.server.revisions}]
         entry = script.pop(0) if len(script) > 1 else script[0]
         status, body = entry if isinstance(entry, tuple) else (200, entry)
         if status:

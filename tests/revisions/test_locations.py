@@ -39,7 +39,7 @@ def test_uris(text, fields, shown, is_archive):
         ("s3://b/m/3/model.onnx", [""], "Use s3://b/m, or name it under files, such as 1/model.onnx."),
         ("s3://b/m/config.pbtxt", [""], "Use s3://b/m, or"),
         ("https://h/1/model.onnx", [""], "or an archive. Name it under files"),
-        ("s3://b/all.tar", ["models/m/1/x"], "but one in models/m/. Pack that folder alone."),
+        ("s3://b/all.tar", ["models/m/1/x"], "but has one in models/m/. Pack that folder alone."),
         ("s3://b/ensemble", ["config.pbtxt"], None),
         ("s3://b/2024", ["config.pbtxt"], None),
     ],

@@ -11,16 +11,9 @@ from pathlib import Path
 from triton_operator.agent.errors import NoCredentialsError, SourceForbiddenError
 from triton_operator.api.base import digest
 from triton_operator.protocol import FORMAT
+from triton_operator.protocol import manifest as protocol
 from triton_operator.protocol.contents import is_text_of
-from triton_operator.protocol.manifest import (
-    ASSIGNMENT_KEY,
-    CONTROL_KEY,
-    MANIFEST_KEY,
-    QUERIES_KEY,
-    Assignment,
-    Manifest,
-    secret_digest,
-)
+from triton_operator.protocol.manifest import ASSIGNMENT_KEY, MANIFEST_KEY, QUERIES_KEY, Assignment, Manifest
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +54,7 @@ class ConfigReader:
 
 def _secret_digest(files: dict[str, bytes]) -> str:
     try:
-        return secret_digest(files[CONTROL_KEY].decode(), json.loads(files.get(QUERIES_KEY) or "{}"))
+        return protocol.secret_digest(files[protocol.CONTROL_KEY].decode(), json.loads(files.get(QUERIES_KEY) or "{}"))
     except (KeyError, TypeError, ValueError):
         return ""
 

@@ -1,4 +1,4 @@
-"""The errors of listing and fetching. A class's name without "Error" is the reason that users see, so it is stable."""
+"""The errors of listing and fetching, each with the reason that users see in conditions and Events."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,62 +10,69 @@ NO_SPACE_FIX = "A rollout stores two revisions: raise server.storageSize or ephe
 class SourceError(Exception):
     """A failure to list or fetch. Its message goes to logs, the status and Events, so it must have no credentials."""
 
+    reason: str
     permanent = True  # This is false if the cause may go away by itself.
     resumable = False  # This is true if a retry can keep what was already downloaded.
-
-    @property
-    def reason(self) -> str:
-        return type(self).__name__.removesuffix("Error")
 
 
 class SourceNotFoundError(SourceError):
     """Nothing exists at the URI."""
 
+    reason = "SourceNotFound"
+
 
 class SourceForbiddenError(SourceError):
     """The credentials are malformed or were refused, which can also happen when a token expires in mid-download."""
 
-    resumable = True
+    reason, resumable = "SourceForbidden", True
 
 
 class SourceUnreadableError(SourceError):
     """The URI or the files at it are invalid."""
 
+    reason = "SourceUnreadable"
+
 
 class SourceTooLargeError(SourceError):
     """The source exceeds a limit on its size or its number of files."""
+
+    reason = "SourceTooLarge"
 
 
 class WrongChecksumError(SourceError):
     """A file does not have the checksum that the spec or the store gives for it."""
 
+    reason = "WrongChecksum"
+
 
 class NoSpaceError(SourceError):
     """The files do not fit on the pod's disk."""
+
+    reason = "NoSpace"
 
 
 class SourceUnreachableError(SourceError):
     """The store cannot be reached, or it answered with a temporary error."""
 
-    permanent, resumable = False, True
+    reason, permanent, resumable = "SourceUnreachable", False, True
 
 
 class NoCredentialsError(SourceError):
     """The Secret or the pod's cloud identity is not available."""
 
-    permanent, resumable = False, True
+    reason, permanent, resumable = "NoCredentials", False, True
 
 
 class SourceChangingError(SourceError):
     """The files changed while they were being fetched."""
 
-    permanent = False
+    reason, permanent = "SourceChanging", False
 
 
 class StoreUnwritableError(SourceError):
     """A write to the pod's disk failed."""
 
-    permanent = False
+    reason, permanent = "StoreUnwritable", False
 
 
 def source_changed(what: object) -> SourceChangingError:

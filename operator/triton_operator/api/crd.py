@@ -102,12 +102,8 @@ def _crd(
         "additionalPrinterColumns": _COLUMNS if kind is InferenceModel else _PROFILE_COLUMNS,
         "schema": {"openAPIV3Schema": schema},
     }
-    crd_names = {
-        "kind": kind.__name__,
-        "listKind": f"{kind.__name__}List",
-        "singular": kind.__name__.lower(),
-        **crd_names,
-    }
+    name = kind.__name__
+    crd_names = {"kind": name, "listKind": f"{name}List", "singular": name.lower(), **crd_names}
     crd = {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

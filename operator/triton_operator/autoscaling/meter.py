@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -116,6 +117,10 @@ class Meter:
         so_far = self.ticks[-1].deltas[key].stuck if self.ticks else 0
         standing = min(old.waiting, new.waiting)
         return _Delta(usage, new.waiting, standing, so_far + seconds if standing and not usage.requests else 0)
+
+    @cached_property
+    def recent(self) -> dict[str, ModelLoad]:
+        return self.over(WINDOW)
 
     def over(self, seconds: float) -> dict[str, ModelLoad]:
         """Each model's load over the last seconds. It is empty until the meter has run for that long."""

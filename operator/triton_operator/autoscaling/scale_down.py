@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from triton_operator.autoscaling.decision import ScalingDecision
-from triton_operator.autoscaling.meter import WINDOW, Demand, IdleWindow
+from triton_operator.autoscaling.meter import Demand, IdleWindow
 
 HEADROOM = 0.7  # of the target, and of the share of busy time at which a queue was last too long
 _LOW_LOAD = "The load has been low"
@@ -16,7 +16,7 @@ _Step = Callable[[ScalingDecision, _Demands], ScalingDecision | None]
 
 
 def step_down(decision: ScalingDecision) -> ScalingDecision:
-    recent, idle_windows = decision.meter.over(WINDOW), {}
+    recent, idle_windows = decision.meter.recent, {}
     demands = {model: load.demand for model, load in recent.items() if load.queue_time <= decision.given.target}
     for what, step in _possible_steps(decision, recent.keys(), demands).items():
         if step(decision, demands) is None:

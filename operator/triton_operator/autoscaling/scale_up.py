@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from triton_operator.api.autoscaling import ScaleUp
 from triton_operator.autoscaling.decision import ScalingDecision
-from triton_operator.autoscaling.meter import WINDOW, ModelLoad
+from triton_operator.autoscaling.meter import ModelLoad
 
 BEFORE_INSTANCES = 2.0  # seconds over the target
-BEFORE_PODS = WINDOW  # a pod takes a GPU, and may take minutes
 UNRESPONSIVE_AFTER = 30.0
 CEILING_DURATION = 3600.0
 MIN_GAIN = 0.3  # of what the added instances would bring if they had nothing to share
@@ -75,11 +74,11 @@ def _with_ceiling(decision: ScalingDecision, model: str, count: int, ceiling: in
     return decision.with_model(model, instances=count, ceiling=ceiling, ceiling_until=until).with_state(growth=None)
 
 
-def _over_target(decision: ScalingDecision, seconds: float) -> dict[str, ModelLoad]:
+def _over_target(decision: ScalingDecision, loads: dict[str, ModelLoad]) -> dict[str, ModelLoad]:
     """The longest queue time first. A model counts once every pod that answers has its intended instances."""
     found = [
         (model, load)
-        for model, load in decision.meter.over(seconds).items()
+        for model, load in loads.items()
         if load.stays_over(decision.given.target)
         and (decision.given.rollout or decision.given.served_counts(model) == {decision.scaled(model).instances})
     ]
@@ -112,7 +111,7 @@ def _queue_time_message(decision: ScalingDecision, model: str, load: ModelLoad) 
 
 
 def add_instances(decision: ScalingDecision) -> ScalingDecision | None:
-    for model, load in _over_target(decision, BEFORE_INSTANCES).items():
+    for model, load in _over_target(decision, decision.meter.over(BEFORE_INSTANCES)).items():
         before, first = decision.scaled(model).instances, max(load.shares, key=load.shares.__getitem__)
         if (after := _next_count(before, load, _max_instances(decision, model))) > before:
             execution, request = (round(each, 6) for each in _durations(load))
@@ -134,7 +133,8 @@ def add_instances(decision: ScalingDecision) -> ScalingDecision | None:
 
 
 def add_pods(decision: ScalingDecision) -> ScalingDecision:
-    for model, load in _over_target(decision, BEFORE_PODS).items():
+    """A pod takes a GPU and may take minutes to start, so the queue must be too long for the meter's whole window."""
+    for model, load in _over_target(decision, decision.meter.recent).items():
         if _max_instances(decision, model) > decision.scaled(model).instances:
             continue
         if why_not := _why_no_more_pods(decision, load):
@@ -145,7 +145,7 @@ def add_pods(decision: ScalingDecision) -> ScalingDecision:
         message = f"{_queue_time_message(decision, model, load)}. It can get no more instances"
         message += f", so scaling from {decision.replicas} to {count} pods."
         return _record_scale_up(decision, model, load).with_replicas(count).with_event("PodsAdded", message)
-    recent = decision.meter.over(WINDOW).values()
+    recent = decision.meter.recent.values()
     is_idle = recent and all(load.queue_time <= decision.given.target for load in recent)
     return decision.with_state(limited="") if is_idle else decision
 

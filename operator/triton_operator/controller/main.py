@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import logging
+import os
+import socket
 import time
+from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 
@@ -25,21 +27,8 @@ from triton_operator.triton.client import UnreachableError, dial_grpc
 from triton_operator.workloads.template import AgentImage
 
 
-@dataclass(frozen=True)
-class Options:
-    """The controller's command-line settings."""
-
-    agent: AgentImage
-    namespaces: list[str]
-    lease_namespace: str
-    lease_name: str
-    lease_seconds: int
-    resync_seconds: int
-    identity: str
-    port: int
-
-
-def run(options: Options) -> None:
+def run(options: Namespace) -> None:
+    """`options` are the flags that `__main__` has parsed."""
     logging.getLogger("kopf").setLevel(logging.WARNING)  # it logs every event that it has handled
     # Parsed JSON has no cycles, and would set off collections that walk all that was imported.
     gc.freeze()
@@ -47,18 +36,20 @@ def run(options: Options) -> None:
     asyncio.run(_run(options))
 
 
-async def _run(options: Options) -> None:
+async def _run(options: Namespace) -> None:
+    identity = os.environ.get("POD_NAME") or f"{socket.gethostname()}-{os.getpid()}"
+    agent_image = AgentImage(options.agent_image, options.agent_pull_policy)
     # The Lease has a client of its own, so that a Retry-After for other requests cannot delay its renewal.
     for_lease = KubeClient(HttpTransport(await configuration()))
-    election = Election(for_lease, options.lease_namespace, options.lease_name, options.identity, options.lease_seconds)
+    election = Election(for_lease, options.lease_namespace, options.lease_name, identity, options.lease_seconds)
     client, cache = KubeClient(HttpTransport(await configuration()), election.fence), Cache()
-    resync = Resync(client, cache, options.namespaces, options.resync_seconds)
+    resync = Resync(client, cache, options.watch_namespace, options.resync_seconds)
     metrics.LEADER.set_function(lambda: election.leading)
 
     async def lead() -> None:
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
             get = partial(_http_get, http)
-            context = ControllerContext(client, cache, options.agent, election.fence, time.time, get, dial_grpc)
+            context = ControllerContext(client, cache, agent_image, election.fence, time.time, get, dial_grpc)
             with metrics.of_resources(cache):
                 await Manager(context).run()
 
@@ -69,7 +60,7 @@ async def _run(options: Options) -> None:
             await election.run(lead)
 
     try:
-        await watch(cache, resync, options.namespaces, options.resync_seconds, work)
+        await watch(cache, resync, options.watch_namespace, options.resync_seconds, work)
     finally:
         await asyncio.gather(client.close(), for_lease.close())
 

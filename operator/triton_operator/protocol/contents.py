@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from triton_operator.api.base import Record, digest
+from triton_operator.protocol import file_versions
 from triton_operator.protocol.locations import SourceLocation
 
 CONFIG = "config.pbtxt"
@@ -21,10 +22,6 @@ SHARED = ""  # the artifact with everything outside the version folders
 HOOKS = ("auto_complete_config", "set_max_batch_size")
 
 _VERSION = re.compile(r"(0|[1-9][0-9]*)/")
-# A file version is a string that changes when the file does. With these prefixes, it identifies the content.
-SHA256 = "sha256:"
-GIT = "git:"  # a blob's id
-ETAG = "etag:"  # from S3 or GCS. Equal ones mean equal bytes, but with encryption it is no MD5.
 
 
 class ListedFile(Record):
@@ -80,7 +77,7 @@ class SourceFile:
     @property
     def identity(self) -> str:
         """Equal for two files only if their bytes are."""
-        if names_content(self.file_version):
+        if file_versions.names_content(self.file_version):
             return digest([self.size, self.file_version], 32)
         where = [self.location.uri, "" if self.location.signed else self.location.query] if self.location else None
         return digest([where, self.path, self.size, self.file_version], 32)
@@ -89,8 +86,8 @@ class SourceFile:
     def checksum(self) -> str:
         """A file version that its bytes can be checked against, if there is one."""
         if self.location and self.location.sha256 and not self.path:
-            return SHA256 + self.location.sha256
-        return self.file_version if is_checksum(self.file_version) else ""
+            return file_versions.SHA256 + self.location.sha256
+        return self.file_version if file_versions.is_checksum(self.file_version) else ""
 
 
 FileTree = dict[str, SourceFile]
@@ -119,12 +116,9 @@ def assemble(artifact_spec: ArtifactSpec, listings: Mapping[str, Listing], texts
     """List a model's folder: the source, in which each entry of `files` replaces what was at its path."""
 
     def listed(location: SourceLocation, prefix: str) -> FileTree:
-        return {
-            f"{prefix}/{path}".lstrip("/") if path else prefix: SourceFile(
-                location, path, entry.size, entry.file_version
-            )
-            for path, entry in listings[location.key].entries.items()
-        }
+        entries = listings[location.key].entries
+        files = (SourceFile(location, path, entry.size, entry.file_version) for path, entry in entries.items())
+        return {f"{prefix}/{file.path}".lstrip("/") if file.path else prefix: file for file in files}
 
     layers = {path: listed(location, path) for path, location in artifact_spec.files.items()}
     for path, key in artifact_spec.texts.items():
@@ -155,11 +149,3 @@ def artifact_id(model: str, folder: str, tree: FileTree) -> str:
     """
     files = {path: file.identity for path, file in tree.items() if path and path[-1] != "/"}
     return digest([model, folder, files], 16)
-
-
-def names_content(file_version: str) -> bool:
-    return file_version.startswith((SHA256, GIT, ETAG))
-
-
-def is_checksum(file_version: str) -> bool:
-    return file_version.startswith((SHA256, GIT))

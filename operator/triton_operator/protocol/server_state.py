@@ -1,7 +1,8 @@
 """What a server says that it serves, and whether that is what a layout asks for."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from triton_operator.protocol.manifest import ModelFolder
@@ -21,17 +22,21 @@ class Usage:
 
     def since(self, earlier: "Usage") -> "Usage":
         """The rise of each counter, or zeros if the counters were reset meanwhile."""
-        rises = {name: getattr(self, name) - getattr(earlier, name) for name in _COUNTERS}
-        return replace(self, **(rises if min(rises.values()) >= 0 else dict.fromkeys(rises, 0)))
+        rises = [new - old for new, old in zip(_counters(self), _counters(earlier), strict=True)]
+        return self._with_counters(rises if min(rises) >= 0 else [0] * len(rises))
 
     @staticmethod
     def total(versions: Iterable["Usage"]) -> "Usage":
         usages = list(versions)
-        sums = {name: sum(getattr(each, name) for each in usages) for name in _COUNTERS}
-        return replace(max(usages, key=lambda each: each.instances), **sums)
+        sums = map(sum, zip(*map(_counters, usages), strict=True))
+        return max(usages, key=attrgetter("instances"))._with_counters(sums)
+
+    def _with_counters(self, counters: Iterable[float]) -> "Usage":
+        requests, queued, computed, executions, busy = counters
+        return Usage(requests, queued, computed, executions, busy, self.instances, self.delay)
 
 
-_COUNTERS = ("requests", "queued", "computed", "executions", "busy")
+_counters = attrgetter("requests", "queued", "computed", "executions", "busy")
 
 
 @dataclass(frozen=True)

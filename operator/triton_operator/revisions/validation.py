@@ -94,11 +94,7 @@ def _server(spec: Spec) -> Iterator[_Error]:
             yield ("server-flag", ("server", "args", index), f"server.args has {argument!r}, but {why}; remove it")
     for index, variable in enumerate(spec.server.env):
         if variable.name == flags.KEY_VARIABLE:
-            yield (
-                "server-env",
-                ("server", "env", index),
-                f"{variable.name} is reserved for the control key; use another name",
-            )
+            yield "server-env", ("server", "env", index), f"{variable.name} is for the control key; use another name"
     if spec.service.headless and spec.service.type != "ClusterIP":
         yield ("service-headless", ("service",), "a headless Service has no address to publish; use type ClusterIP")
 

@@ -8,19 +8,10 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from triton_operator.api import names
+from triton_operator.api import status as api
 from triton_operator.api.base import seconds
 from triton_operator.api.resource import Metadata
-from triton_operator.api.status import (
-    Attempt,
-    Condition,
-    Endpoints,
-    Failure,
-    ModelStatus,
-    Phase,
-    PrinterColumns,
-    Status,
-    StatusWithConditions,
-)
+from triton_operator.api.status import Attempt, Condition, Failure, ModelStatus, Phase, Status, StatusWithConditions
 from triton_operator.revisions.validation import spec_findings
 from triton_operator.rollout import failures, pod_status, steps
 from triton_operator.rollout.desired import DesiredState
@@ -31,7 +22,7 @@ from triton_operator.rollout.state import Event, Rollout
 from triton_operator.workloads.template import PORTS
 
 MAX_MESSAGE_LENGTH = 4000
-MAX_COLUMN_LENGTH = 60
+MAX_COLUMN_WIDTH = 60
 
 ConditionRow = tuple[str, bool, str, str]  # type, status, reason and message
 
@@ -59,8 +50,8 @@ def build_status(desired: DesiredState, manifest: str) -> Status:
         selector=f"{names.NAME}={metadata.name}",
         update_revision=observed.update_revision,
         models=models,
-        endpoints=None if observed.write_error(Blocks.EVERYTHING) else Endpoints(**hosts),
-        summary=PrinterColumns(models=_truncate(listed, MAX_COLUMN_LENGTH), pods=f"{len(ready)}/{rollout.replicas}"),
+        endpoints=None if observed.write_error(Blocks.EVERYTHING) else api.Endpoints(**hosts),
+        summary=api.PrinterColumns(models=_truncate(listed, MAX_COLUMN_WIDTH), pods=f"{len(ready)}/{rollout.replicas}"),
     )
 
 

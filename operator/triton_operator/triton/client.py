@@ -218,16 +218,10 @@ class TritonClient:
     async def shared_memory(self) -> list[dict[str, Any]]:
         """The regions that clients have registered."""
         system = (await self._call("SystemSharedMemoryStatus", pb.SystemSharedMemoryStatusRequest())).regions
-        cuda = (await self._call("CudaSharedMemoryStatus", pb.CudaSharedMemoryStatusRequest())).regions
+        gpu = (await self._call("CudaSharedMemoryStatus", pb.CudaSharedMemoryStatusRequest())).regions
         return [
-            *(
-                {"kind": "system", "name": name, "bytes": r.byte_size, "key": r.key}
-                for name, r in sorted(system.items())
-            ),
-            *(
-                {"kind": "cuda", "name": name, "bytes": r.byte_size, "device": r.device_id}
-                for name, r in sorted(cuda.items())
-            ),
+            *({"kind": "system", "name": n, "bytes": r.byte_size, "key": r.key} for n, r in sorted(system.items())),
+            *({"kind": "cuda", "name": n, "bytes": r.byte_size, "device": r.device_id} for n, r in sorted(gpu.items())),
         ]
 
     async def share_memory(self, name: str, size: int) -> None:

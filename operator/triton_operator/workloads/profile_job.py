@@ -12,13 +12,7 @@ from triton_operator.api.profile import InferenceProfile
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.objects import owned
-from triton_operator.workloads.template import (
-    AWAIT_MODELS,
-    SECURITY_CONTEXT,
-    STALE_SHARED_MEMORY,
-    AgentImage,
-    PodTemplate,
-)
+from triton_operator.workloads.template import AWAIT_MODELS, RESTRICTED, STALE_SHM, AgentImage, PodTemplate
 
 JOB_INPUT_KEY = "brief.json"
 RESULTS_KEY = "results"
@@ -36,7 +30,7 @@ trap 'exit 0' TERM
   done
   [ -z "$server" ] || kill -9 "$server"
   wait
-  rm -f {STALE_SHARED_MEMORY} {ENDED_FILE} {RESTART_FILE}
+  rm -f {STALE_SHM} {ENDED_FILE} {RESTART_FILE}
   tritonserver "$@" &
   server=$!
 done
@@ -115,7 +109,7 @@ def _profiler(image: AgentImage, triton: Json) -> Json:
         "command": ["triton-operator", "profile"],
         "env": [each for each in triton["env"] if each["name"] == flags.KEY_VARIABLE],
         "resources": {"requests": {"cpu": "250m", "memory": "256Mi"}},
-        "securityContext": SECURITY_CONTEXT | user,
+        "securityContext": RESTRICTED | user,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             *triton["volumeMounts"],

@@ -28,12 +28,12 @@ read -r boot </proc/sys/kernel/random/uuid
 echo "$boot" >{names.START}/request
 until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
 """
-STALE_SHARED_MEMORY = "/dev/shm/triton_python_backend_shm_region_*"
+STALE_SHM = "/dev/shm/triton_python_backend_shm_region_*"
 # The script stays, as process 1 cannot be killed from inside. It also watches for a Python model's process to die:
 # see agent/start_script.py.
 START_SCRIPT = f"""\
 {AWAIT_MODELS}while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
-rm -f {STALE_SHARED_MEMORY}
+rm -f {STALE_SHM}
 tritonserver "$@" &
 server=$!
 trap 'kill "$server"' TERM INT
@@ -56,11 +56,7 @@ PORTS = {"http": names.HTTP_PORT, "grpc": names.GRPC_PORT, "metrics": names.METR
 OWN_VOLUMES = ("operator-data", "operator-manifest", "operator-start")
 TRITON_UID = 1000  # `triton-server` in NVIDIA's images
 
-SECURITY_CONTEXT = {
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "readOnlyRootFilesystem": True,
-}
+RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
 
 
 @dataclass(frozen=True, order=True)
@@ -173,7 +169,7 @@ def _agent(image: AgentImage, template_id: str, mounts: list[Mount], storage: in
         "restartPolicy": "Always",
         "command": ["triton-operator", "agent", f"--template={template_id}", f"--drain={drain:g}", *limit],
         "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
-        "securityContext": SECURITY_CONTEXT,
+        "securityContext": RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": "operator-data", "mountPath": names.DATA},
@@ -204,7 +200,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
             "timeoutSeconds": 3,
             "failureThreshold": 5,  # outlasts a restart of the agent's process
         },
-        "securityContext": SECURITY_CONTEXT,
+        "securityContext": RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             *(

@@ -27,7 +27,7 @@ from triton_operator.agent import errors, normalize
 from triton_operator.agent.errors import SourceUnreadableError
 from triton_operator.agent.normalize import FileInfo, FileMap
 from triton_operator.agent.remote.base import CHUNK, ByteCounter
-from triton_operator.protocol.contents import SHA256
+from triton_operator.protocol.file_versions import SHA256
 
 BLOCK_SIZE = 4096
 MAX_EXPANSION = 100  # An archive may unpack to this many times its own size, or to ALWAYS_ALLOWED if that is more.

@@ -16,7 +16,7 @@ from triton_operator.agent.normalize import FileInfo, is_version, normalize
 from triton_operator.agent.remote import base, settings
 from triton_operator.agent.remote.base import ByteRange, RawListing, SourceAccess, http_error
 from triton_operator.api.uris import Uri
-from triton_operator.protocol.contents import ETAG
+from triton_operator.protocol.file_versions import ETAG
 
 _STORES: dict[str, Any] = {
     "s3": (S3Store, settings.s3),

@@ -16,7 +16,7 @@ from triton_operator.agent.normalize import FileInfo, FileMap, normalize
 from triton_operator.agent.remote import settings
 from triton_operator.agent.remote.base import ByteRange, RawListing, SourceAccess, http_error
 from triton_operator.agent.remote.urls import HttpDownloader, request_errors
-from triton_operator.protocol.contents import GIT, SHA256
+from triton_operator.protocol.file_versions import GIT, SHA256
 
 
 class HubSource:

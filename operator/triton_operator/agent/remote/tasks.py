@@ -9,7 +9,7 @@ from pathlib import Path
 from triton_operator.agent.errors import SourceForbiddenError, WrongChecksumError, disk_errors, source_changed
 from triton_operator.agent.remote.base import CHUNK, ByteCounter, ByteRange, RawListing, RemoteSource, SourceAccess
 from triton_operator.agent.remote.settings import StoreSettingsError
-from triton_operator.protocol.contents import GIT
+from triton_operator.protocol.file_versions import GIT
 
 DOWNLOAD_THREADS = 8
 VERIFY_THREADS = 4

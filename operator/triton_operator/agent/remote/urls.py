@@ -12,7 +12,7 @@ from triton_operator.agent.normalize import FileInfo
 from triton_operator.agent.remote import base, settings
 from triton_operator.agent.remote.base import ByteRange, RawListing, SourceAccess
 from triton_operator.api.uris import Uri
-from triton_operator.protocol.contents import SHA256
+from triton_operator.protocol.file_versions import SHA256
 
 MAX_SIZE_WITHOUT_HEADERS = 2**30
 

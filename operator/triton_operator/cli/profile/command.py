@@ -60,16 +60,9 @@ def profile(
         raise typer.BadParameter("say what to profile: -f CONFIG, -m REPOSITORY or --in-cluster NAME")
     from triton_operator.cli.profile.run import ProfileOptions, run
 
+    overrides = {k: v for k, v in {"model_repository": model_repository, "export_path": export_path}.items() if v}
+    cluster = namespace, context, kubeconfig
     options = ProfileOptions(
-        file=file,
-        models=profile_models,
-        overrides={k: v for k, v in {"model_repository": model_repository, "export_path": export_path}.items() if v},
-        cpu=cpu,
-        dry_run=dry_run,
-        fresh=fresh,
-        in_cluster=in_cluster,
-        from_profile=from_profile,
-        write=write,
-        cluster=(namespace, context, kubeconfig),
+        file, profile_models, overrides, cpu, dry_run, fresh, in_cluster, from_profile, write, cluster
     )
     raise typer.Exit(0 if run(options) else 1)

@@ -69,10 +69,10 @@ def _measure(options: ProfileOptions) -> bool:
     if options.models:
         text = plans.narrowed(label, text, options.models)
     plan = plans.read(label, text, options.overrides, cpu=options.cpu, in_pod=bool(options.in_cluster))
-    for remark in plan.remarks(plan):
+    for remark in plans.remarks(plan):
         output.info(remark, err=not options.dry_run)
     if options.dry_run:
-        for line in plan.outline(plan):
+        for line in plans.outline(plan):
             output.info(line)
         return True
 

@@ -85,14 +85,9 @@ def _is_retry_pending(resource: Snapshot, stalled_reason: str) -> bool:
     """An annotation makes no new generation, so only `retried` distinguishes the old failure from a new one."""
     rollout, request = resource.status.rollout, resource.metadata.annotations.get(names.RETRY, "")
     attempt = rollout.attempt
-    return (
-        attempt is not None
-        and attempt.phase is Phase.FAILED
-        and attempt.failure is not None
-        and attempt.failure.reason == stalled_reason
-        and request != rollout.retried
-        and names.names_revision(request, attempt.revision)
-    )
+    if not (attempt and attempt.phase is Phase.FAILED and attempt.failure and attempt.failure.reason == stalled_reason):
+        return False
+    return request != rollout.retried and names.names_revision(request, attempt.revision)
 
 
 @contextmanager
