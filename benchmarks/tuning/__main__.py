@@ -18,7 +18,7 @@ import yaml
 from benchmarks.tuning import peers, truth
 from benchmarks.tuning.truth import Choice, Reference
 from tests.cluster.harness import TRITONCTL
-from tests.profiler.standins import Curve, config, running, write_model, write_tritonserver
+from tests.profiler.sleeping_models import Curve, config, running, write_model, write_tritonserver
 from triton_operator import modelconfig
 
 CURVES = {"hifigan": Curve(10, 1), "linear": Curve(0, 12), "shared": Curve(10, 1, one_device=True)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tritonclient.grpc import InferenceServerClient
 
 from benchmarks.tuning.peers import Measurement, perf_analyzer
-from tests.profiler.standins import config
+from tests.profiler.sleeping_models import config
 
 INSTANCES, BATCH, CONCURRENCY = 4, 8, 32
 DELAYS = (0, 5000)

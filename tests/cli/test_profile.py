@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tests.cluster.models import manifest
-from tests.profiler.fake_bench import FakeBench, tune
-from tests.profiler.standins import Curve
+from tests.profiler.fake_measurer import FakeMeasurer, tune
+from tests.profiler.sleeping_models import Curve
 from triton_operator.cli.output import CommandError
 from triton_operator.cli.profile import display
 from triton_operator.cli.profile.write import ManifestEditor
@@ -35,7 +35,7 @@ spec:
 
 @pytest.fixture(scope="module")
 def result():
-    return tune(FakeBench(Curve(0, 100), max_batch_size=0), run_config_search_max_instance_count=3)
+    return tune(FakeMeasurer(Curve(0, 100), max_batch_size=0), run_config_search_max_instance_count=3)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -82,7 +82,7 @@ def test_the_measured_batcher_overrides_the_manifests(tmp_path, capsys, curve, b
     }
     (file := tmp_path / "web.json").write_text(json.dumps(manifest({"m": {"config": own}})))
 
-    ManifestEditor(file, None).write([tune(FakeBench(curve), run_config_search_max_model_batch_size=8)])
+    ManifestEditor(file, None).write([tune(FakeMeasurer(curve), run_config_search_max_model_batch_size=8)])
 
     assert json.loads(file.read_text())["spec"]["models"]["m"]["config"]["dynamic_batching"] == batcher
     assert "m differs from the measured config in default_model_filename" in capsys.readouterr().err

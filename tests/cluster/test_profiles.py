@@ -9,7 +9,7 @@ from tests.cli import corpus
 from tests.cluster.harness import condition, eventually, is_true
 from tests.cluster.models import check, code, manifest, model
 from tests.gitops.argocd import health
-from tests.profiler.standins import Curve, config
+from tests.profiler.sleeping_models import Curve, config
 from tests.profiler.test_local import MANUAL, MANUAL_HEADER
 
 QUICK_FLAGS = {"measurement-request-count": 5, "measurement-interval": 50, "max-trials": 3}

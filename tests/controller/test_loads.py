@@ -3,6 +3,7 @@
 import pytest
 
 from tests.fakes.specs import Model
+from triton_operator.controller.loader import cause_of
 
 FAILURES = {
     "load": ("fails 1", {}, "LoadFailed", "ImportError: fails 1"),
@@ -62,3 +63,22 @@ def test_a_pinned_ensemble_serves_throughout_a_change_of_its_member(env):
     web.release("works 1")
     env.run_until(lambda: "chain" not in triton.ready_models() or (web.is_observed and web.reason == "Serving"))
     assert (triton.code_of("chain"), list(triton.ready_models()["a"])) == ("works 1", [2])
+
+
+LOG = """\
+E1225 07:00:00.000001 1 manager.cc:1415] "Poll failed for model directory 'other': no"
+E1225 07:00:00.000002 1 manager.cc:1415] "Poll failed for model directory 'm1': \\"x\\" is bad"
+I1225 07:00:00.000003 1 server.cc:1] "m1 is mentioned"
+"""
+
+
+@pytest.mark.parametrize(
+    ("error", "log", "cause"),
+    [
+        ("load failed for model 'm1': E: x\n\nAt:\n  <frozen importlib._b>(2): _call\n;\n", "", "E: x At:."),
+        ("failed to load 'm1', failed to poll", LOG, "Poll failed for model directory 'm1': \"x\" is bad."),
+        ("failed to load 'm1', failed to poll", "", "failed to poll."),
+    ],
+)
+def test_tritons_error_is_cut_down_to_its_cause(error, log, cause):
+    assert cause_of("m1", error, log) == cause

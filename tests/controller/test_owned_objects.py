@@ -5,6 +5,7 @@ import pytest
 from tests.fakes.patches import merge_patch
 from tests.fakes.specs import IMAGES, PAUSE, Model
 from triton_operator.api import names
+from triton_operator.controller.owned import covers
 from triton_operator.kube import kinds
 
 OWNED = {
@@ -165,3 +166,22 @@ def test_an_object_that_someone_else_has_adopted_stops_all_work(env):
     assert (web.settle(), web.conditions) == ("NameTaken", {"Stalled", "Available"})
     assert (web.status.endpoints, web.attempt) == (None, None)
     assert {write.kind for write in env.writes} == {"InferenceModel", "Event"}
+
+
+@pytest.mark.parametrize(
+    ("live", "wanted", "covered"),
+    [
+        ({"a": 1, "default": 2}, {"a": 1}, True),
+        ({}, {"paused": False, "emptyDir": {}, "env": []}, True),
+        ({"paused": True}, {"paused": False}, False),
+        ({"nvidia.com/gpu": "1"}, {"nvidia.com/gpu": 1}, True),
+        ({"replicas": 1}, {"replicas": 0}, False),
+        ({"ports": [{"port": 1, "protocol": "TCP"}, {"port": 2}]}, {"ports": [{"port": 1}]}, False),
+        ({"ports": [{"port": 1, "protocol": "TCP"}]}, {"ports": [{"port": 1}]}, True),
+        ({"ports": [{"port": 2}]}, {"ports": [{"port": 1}]}, False),
+        ({"args": ["a", "b"]}, {"args": ["a"]}, False),
+        ({"selector": {"a": "1", "b": "2"}}, {"selector": {"a": "1"}}, False),
+    ],
+)
+def test_an_object_is_current_if_it_has_every_wanted_field(live, wanted, covered):
+    assert covers(live, wanted) == covered

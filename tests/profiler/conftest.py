@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.cluster.harness import INTERRUPTIBLE
-from tests.profiler.standins import write_model, write_tritonserver
+from tests.profiler.sleeping_models import write_model, write_tritonserver
 
 SHORT_WINDOWS = {"shape": "spec:80,140", "measurement-request-count": 5, "measurement-interval": 50, "max-trials": 3}
 

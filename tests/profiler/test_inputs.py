@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.cluster.models import tensor
-from tests.profiler.standins import config
+from tests.profiler.sleeping_models import config
 from triton_operator import modelconfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import PerfFlags

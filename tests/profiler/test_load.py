@@ -6,7 +6,7 @@ import pytest
 
 from tests.cli.commands import tritonctl
 from tests.cluster.models import tensor
-from tests.profiler.standins import Curve, config
+from tests.profiler.sleeping_models import Curve, config
 from triton_operator.profiler import run
 from triton_operator.profiler.load import generator, workers
 

@@ -10,7 +10,7 @@ import yaml
 from tests.cli import corpus
 from tests.cluster.harness import eventually
 from tests.cluster.models import manifest
-from tests.profiler.standins import Curve, config, ensemble
+from tests.profiler.sleeping_models import Curve, config, ensemble
 
 pytestmark = pytest.mark.triton
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 from tritonclient.grpc import InferenceServerClient
 
-from tests.profiler.standins import Curve, config, running
+from tests.profiler.sleeping_models import Curve, config, running
 
 pytestmark = pytest.mark.triton
 

@@ -5,8 +5,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from tests.profiler.fake_bench import FakeBench, tune
-from tests.profiler.standins import Curve
+from tests.profiler.fake_measurer import FakeMeasurer, tune
+from tests.profiler.sleeping_models import Curve
 from triton_operator.profiler import results
 from triton_operator.profiler.config import plan
 from triton_operator.profiler.load.generator import parse_gauges
@@ -30,7 +30,7 @@ nv_inference_count{model="m",version="1"} 3
 
 @pytest.fixture(scope="module")
 def result():
-    return tune(FakeBench(Curve()), latency_budget=30, min_throughput=100, run_config_search_max_instance_count=2)
+    return tune(FakeMeasurer(Curve()), latency_budget=30, min_throughput=100, run_config_search_max_instance_count=2)
 
 
 def exported(folder, result, **job):

@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 
-from tests.profiler.fake_bench import FakeBench, simulate, tune
-from tests.profiler.standins import Curve
+from tests.profiler.fake_measurer import FakeMeasurer, simulate, tune
+from tests.profiler.sleeping_models import Curve
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.metrics import P99, THROUGHPUT
@@ -51,7 +51,7 @@ def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack)
     budget = slack and slack * curve.milliseconds(1) + 2
     best = true_best(curve, budget or 10**6)
     for seed in range(3):
-        measurer = FakeBench(curve, noise=0.01, seed=seed)
+        measurer = FakeMeasurer(curve, noise=0.01, seed=seed)
         result = tune(measurer, latency_budget=budget, **BOUNDS)
         real = noiseless(curve, result.configs(result.winner.variant)["m"], int(result.winner.level))
         assert real[THROUGHPUT] >= 0.95 * best
@@ -61,46 +61,46 @@ def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack)
 
 @pytest.mark.parametrize("tail", [1.3, 1.6, 2])
 def test_a_heavy_tail_leads_to_smaller_batches_and_not_to_giving_up(tail):
-    result = tune(FakeBench(Curve(10, 1), tail=tail), latency_budget=30, min_throughput=200, **BOUNDS)
+    result = tune(FakeMeasurer(Curve(10, 1), tail=tail), latency_budget=30, min_throughput=200, **BOUNDS)
     assert result.winner.values[THROUGHPUT] >= 0.85 * true_best(Curve(10, 1), 30 / tail)
 
 
 def test_instances_that_gain_nothing_are_not_kept():
-    assert instances(tune(FakeBench(Curve(100, 1, one_device=True)), **BOUNDS)) == 1
+    assert instances(tune(FakeMeasurer(Curve(100, 1, one_device=True)), **BOUNDS)) == 1
 
 
 def test_a_latency_objective_with_a_minimum_throughput():
-    result = tune(FakeBench(Curve(10, 1)), objectives=[P99], min_throughput=500, **BOUNDS)
+    result = tune(FakeMeasurer(Curve(10, 1)), objectives=[P99], min_throughput=500, **BOUNDS)
     assert result.winner.values[THROUGHPUT] >= 500
     assert result.winner.values[P99] < 15  # four batches of two
 
 
 def test_the_search_stays_below_what_does_not_load():
-    result = tune(FakeBench(Curve(10, 1), fits=lambda settings: settings.instance_group[0].count < 3), **BOUNDS)
+    result = tune(FakeMeasurer(Curve(10, 1), fits=lambda settings: settings.instance_group[0].count < 3), **BOUNDS)
     assert instances(result) == 2
     assert [each.failure for each in result.variants.values() if each.failure] == ["out of memory."]
 
 
 def test_max_batch_size_grows_as_far_as_it_loads_and_is_never_lowered():
-    grown = tune(FakeBench(Curve(40, 0.2), fits=lambda settings: settings.max_batch_size <= 32))
+    grown = tune(FakeMeasurer(Curve(40, 0.2), fits=lambda settings: settings.max_batch_size <= 32))
     assert grown.overlays["m"]["max_batch_size"] == 32
-    small = tune(FakeBench(Curve(10, 4)), latency_budget=25)
+    small = tune(FakeMeasurer(Curve(10, 4)), latency_budget=25)
     assert small.configs(small.winner.variant)["m"].max_batch_size == 8
 
 
 def test_a_request_rate_is_searched_up_to_the_budget():
-    result = tune(FakeBench(Curve(10, 1)), request_rate_search_enable=True, latency_budget=25, **BOUNDS)
+    result = tune(FakeMeasurer(Curve(10, 1)), request_rate_search_enable=True, latency_budget=25, **BOUNDS)
     assert all(row.by_rate for row in result.rows)
     assert result.winner.values[THROUGHPUT] > 900
 
 
 def test_a_request_rate_that_overloads_the_server_does_not_pass():
-    result = tune(FakeBench(Curve(10, 1)), run_config_search_disable=True, request_rate=[40, 70, 120])
+    result = tune(FakeMeasurer(Curve(10, 1)), run_config_search_disable=True, request_rate=[40, 70, 120])
     assert [(row.level, row.passes) for row in result.rows] == [(70, True), (40, True), (120, False)]
 
 
 def test_brute_tries_the_whole_grid():
-    result = tune(FakeBench(Curve(10, 1)), run_config_search_mode="brute", **BOUNDS)
+    result = tune(FakeMeasurer(Curve(10, 1)), run_config_search_mode="brute", **BOUNDS)
     grid = [(each.loaded.instances, each.loaded.max_batch_size) for each in list(result.variants.values())[1:]]
     assert sorted(grid) == list(itertools.product((1, 2, 3, 4), (1, 2, 4, 8)))
     assert result.overlays["m"] == {"instance_group": [{"kind": "KIND_CPU", "count": 4}], "dynamic_batching": {}}
@@ -108,19 +108,19 @@ def test_brute_tries_the_whole_grid():
 
 def test_only_the_listed_loads_are_reported_and_equal_variants_are_measured_once():
     sweep = {"model_config_parameters": {"version_policy": {"specific": {"versions": [[1]]}}}}
-    result = tune(FakeBench(Curve(), noise=0.1), concurrency=[1, 3], profile_models={"m": sweep})
+    result = tune(FakeMeasurer(Curve(), noise=0.1), concurrency=[1, 3], profile_models={"m": sweep})
     default, pinned = ({row.level: row.values for row in result.rows if row.variant == n} for n in result.variants)
     assert (default, result.is_unchanged, result.ties) == (pinned, True, ["m_config_0"])
-    assert {row.level for row in tune(FakeBench(Curve()), concurrency=[3, 5]).rows} == {3, 5}
+    assert {row.level for row in tune(FakeMeasurer(Curve()), concurrency=[3, 5]).rows} == {3, 5}
 
 
 def test_a_run_resumes_from_any_byte_of_its_checkpoint(tmp_path):
-    file, first = tmp_path / "checkpoint", FakeBench(Curve())
+    file, first = tmp_path / "checkpoint", FakeMeasurer(Curve())
     whole = tune(first, Checkpoint(file), **BOUNDS)
     saved, needed = file.read_bytes(), []
     for length in (0, len(saved) // 3, len(saved) - 1, len(saved)):
         file.write_bytes(saved[:length])
-        measurer = FakeBench(Curve())
+        measurer = FakeMeasurer(Curve())
         assert tune(measurer, Checkpoint(file), **BOUNDS) == whole
         needed.append(measurer.measurements)
     assert first.measurements == needed[0] > needed[1] > needed[2] > needed[3] == 0

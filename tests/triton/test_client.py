@@ -9,7 +9,7 @@ import pytest
 from tritonclient.grpc import service_pb2
 
 from tests.cluster.models import code, config, instances
-from tests.profiler.standins import running, write_model, write_tritonserver
+from tests.profiler.sleeping_models import running, write_model, write_tritonserver
 from tests.stores.servers import loopback
 from triton_operator.api.server import ServerSpec
 from triton_operator.cli.infer.request import generate_request

@@ -8,7 +8,7 @@ from collections import Counter, deque
 
 import yaml
 
-from tests.profiler.standins import config
+from tests.profiler.sleeping_models import config
 from triton_operator import modelconfig
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.config import plan as plans
@@ -72,7 +72,7 @@ def simulate(curve, settings, load, requests, tail=1):
     return with_duration(window, load, now - began)
 
 
-class FakeBench:
+class FakeMeasurer:
     """A Measurer for the model "m" on a simulated server. Variants for which `fits` is false fail to load."""
 
     def __init__(self, curve, *, noise=0.0, tail=1, seed=0, fits=lambda settings: True, **more):
