@@ -58,7 +58,7 @@ def test_more_load_adds_instances_then_pods_and_less_load_removes_them(ns):
     web.wait_until(lambda state: size(state) == (1, 1), "the instance to go")
 
     assert (decisions(web)[:2], decisions(web)[-1]) == (["InstancesAdded", "PodsAdded"], "InstancesRemoved")
-    assert "instances of m go from 2 to 1" in web.status()["autoscaling"]["message"]
+    assert "scaling m from 2 to 1 instances" in web.status()["autoscaling"]["message"]
     since_ready = list(itertools.dropwhile(lambda state: not is_true(state, "Ready"), ns.history))
     assert {state["metadata"]["generation"] for state in since_ready} == {1}
     assert {condition(state, "Ready")["reason"] for state in since_ready} - {"Unreachable"} == {"Serving"}
@@ -101,7 +101,7 @@ def test_unschedulable_autoscaled_pods_neither_widen_a_canary_nor_block_a_rollou
     versions = model(*(code(factor, on_request=SLEEP) for factor in (2, 3)), version=1)
     web = serve(ns, manifest({"m": versions}, server=server, rollout=rollout, **scaling(maxReplicas=4)))
     with web.traffic(interval=0, extra_clients=6):
-        web.wait_until(lambda state: "finds no node" in state["status"]["autoscaling"]["limited"], "pods without GPUs")
+        web.wait_until(lambda state: "a pod cannot be scheduled" in state["status"]["autoscaling"]["limited"], "pods without GPUs")
 
     assert ": 1 of " in web.patch(models={"m": {"version": 2}}).wait_paused()["message"]
 
