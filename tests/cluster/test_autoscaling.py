@@ -73,9 +73,6 @@ def test_instances_that_do_not_help_are_replaced_by_a_pod(ns):
         web.wait_until(lambda state: "Raise maxInstances" in state["status"]["autoscaling"]["limited"], "its limits")
     assert (decisions(web), load.failures) == (["InstancesAdded", "InstancesDidNotHelp", "PodsAdded"], [])
 
-    web.patch(autoscaling=None).wait_ready()
-    assert (len(web.pods()), "autoscaling" in web.status()) == (1, False)
-
 
 def test_a_failed_instance_count_is_reverted_and_the_last_one_survives_a_rollout_and_a_restart(ns):
     versions = model(code(2, AT_MOST_TWO_INSTANCES, SLEEP), code(3, on_request=SLEEP), version=1)
@@ -93,20 +90,6 @@ def test_a_failed_instance_count_is_reverted_and_the_last_one_survives_a_rollout
     web.from_now_on().shell(pod, "kill 1")
     eventually(lambda: web.restart_counts()[pod["metadata"]["uid"]] == [0, 1], "a restart")
     web.from_now_on().wait_until(lambda state: is_true(state, "Ready") and size(state) == (1, 2), "its instances again")
-
-
-def test_unschedulable_autoscaled_pods_neither_widen_a_canary_nor_block_a_rollout(gpus, ns):
-    server = {"resources": {"limits": {"nvidia.com/gpu": gpus // 2}}}
-    rollout = {"drain": "1s", "steps": [{"pods": "50%", "pause": True}]}
-    versions = model(*(code(factor, on_request=SLEEP) for factor in (2, 3)), version=1)
-    web = serve(ns, manifest({"m": versions}, server=server, rollout=rollout, **scaling(maxReplicas=4)))
-    with web.traffic(interval=0, extra_clients=6):
-        web.wait_until(lambda state: "a pod cannot be scheduled" in state["status"]["autoscaling"]["limited"], "pods without GPUs")
-
-    assert ": 1 of " in web.patch(models={"m": {"version": 2}}).wait_paused()["message"]
-
-    web.patch(server={"env": [{"name": "A", "value": "1"}]}).wait_ready()
-    assert (web.answers(), web.status()["autoscaling"]["limited"]) == ([3], "")
 
 
 def test_a_model_that_finishes_no_request_gets_another_instance(ns):

@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.cluster.harness import condition, eventually, is_true
-from tests.cluster.models import IMAGE, check, code, config, ensemble, manifest, model, tensor, warmup
+from tests.cluster.harness import eventually, is_true
+from tests.cluster.models import check, code, config, ensemble, manifest, model, tensor, warmup
 
 GOOD = model(2)
+ERROR_RESPONSE = "return pb.InferenceResponse(error=pb.TritonError('worn'))"  # a success in Triton's statistics
 
 
 def with_version_2(text, **fields):
@@ -18,6 +19,7 @@ BAD = [
     (model(code(3, on_load="raise ValueError('same number')")), "LoadFailed", "same number"),
     (model(2, version=9), "InvalidSpec", "9"),
     (with_version_2(3, checks=[check(2)]), "CheckFailed", '"OUT" has 3.0 at index 0, not 2'),
+    (with_version_2(code(2, on_request=ERROR_RESPONSE), checks=[check(2)]), "CheckFailed", "worn"),
     (model(2, config=config(backend="nonesuch")), "LoadFailed", "nonesuch"),
     (model(2, config=config(output=[tensor("OUT", dims=[0])])), "InvalidSpec", "OUT"),
 ]
@@ -115,27 +117,6 @@ def test_a_bad_first_revision_can_be_fixed(ns):
 
     web.apply(manifest({"m": model(2, checks=[check(2)])})).wait_ready()
     assert web.answers() == [2]
-
-
-def test_a_first_revision_that_starts_too_slowly_resumes_by_itself(ns):
-    confined = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-    slow = {"name": "slow", "image": IMAGE, "command": ["sh", "-c", "until [ -e /tmp/go ]; do sleep 1; done"]}
-    slow |= {"securityContext": confined, "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}]}
-    server = {"podTemplate": {"spec": {"initContainers": [slow]}}}
-    web = ns.model(manifest({"m": GOOD}, server=server, rollout={"progressDeadline": "12s"}))
-    assert web.wait_stalled()["reason"] == "PodsNotStarted"
-    web.shell(web.pods()[0], "touch /tmp/go", container="slow")
-    web.wait_for_reason("Serving")
-
-
-def test_scaling_neither_retries_nor_clears_a_stall(ns):
-    web = ns.serve(manifest({"m": GOOD}))
-    web.apply(manifest({"m": with_version_2("import nonesuch")})).wait_stalled()
-    ns.kubectl("scale", "im/web", "--replicas=2")
-    web.from_now_on().wait_until(lambda state: state["status"]["readyReplicas"] == 2, "a second pod")
-    assert {condition(state, "Stalled")["reason"] for state in web.states()} == {"LoadFailed"}
-    assert web.answers() == [2, 2]
-    assert [reason for reason, _ in web.events()].count("LoadFailed") == 1
 
 
 STREAM = """

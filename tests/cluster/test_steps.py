@@ -1,7 +1,7 @@
-"""Canary steps, analysis, and what may happen in the middle of a rollout."""
+"""Analysis of real traffic, from Triton's own statistics. tests/controller has the decisions about steps."""
 
 from tests.cluster.harness import is_true
-from tests.cluster.models import check, code, manifest, model
+from tests.cluster.models import code, manifest, model
 
 STEADY = code(2, on_request="time.sleep(0.04)")
 SLOW = code(3, on_request="time.sleep(0.2)")
@@ -41,55 +41,3 @@ def test_a_single_replica_is_compared_with_its_earlier_statistics_and_too_few_re
     assert (paused["reason"], "0 of the 20 requests" in paused["message"]) == ("TooFewRequests", True)
     web.annotate("promote", web.status()["updateRevision"]).wait_ready()
     assert web.answers() == [4]
-
-
-def test_checks_are_repeated_during_a_hold(ns):
-    """An error response counts as a success in Triton's statistics."""
-    decays = code(2, on_request="if self.calls > 2: return pb.InferenceResponse(error=pb.TritonError('worn'))")
-    rollout = {"steps": [{"pods": 1, "hold": "10m"}]}
-    web = ns.serve(manifest({"m": model(2, decays, version=1, checks=[check(2)])}, rollout=rollout))
-    web.patch(models={"m": {"version": 2}}).wait_for_reason("Holding")
-    stalled = web.wait_stalled()
-    assert (stalled["reason"], "worn" in stalled["message"]) == ("CheckFailed", True)
-    assert web.status()["models"]["m"]["versions"] == [1]
-
-
-def test_a_rollout_converges_through_a_new_spec_a_scale_up_and_a_deleted_pod(ns):
-    rollout = {"steps": [{"pods": 1, "pause": True}, {"pods": "50%", "pause": True}]}
-    web = ns.serve(manifest({"m": model(2, 3, 4, version=1)}, 2, rollout=rollout))
-
-    def paused_with(updated, replicas):
-        def is_there(state):
-            counts = (state["status"]["updatedReplicas"], state["status"]["readyReplicas"])
-            return is_true(state, "Paused") and counts == (updated, replicas)
-
-        web.wait_until(is_there, f"a pause at {updated} of {replicas}")
-        return web.answers()
-
-    with web.traffic() as traffic:
-        web.patch(models={"m": {"version": 2}})
-        assert paused_with(1, 2) == [2, 3]
-        web.patch(models={"m": {"version": 3}})
-        assert paused_with(1, 2) == [2, 4]
-
-        revision = web.status()["updateRevision"]
-        web.annotate("promote", revision).patch(replicas=3)
-        assert paused_with(2, 3) == [2, 4, 4]
-
-        canary = web.pod_that_answers(4)
-        ns.kubectl("delete", "pod", canary["metadata"]["name"], "--wait=false")
-        web.wait_until(lambda state: state["status"]["readyReplicas"] == 2, "the pod to go")
-        web.from_now_on()
-        assert paused_with(2, 3) == [2, 4, 4]
-
-        web.annotate("promote", f"{revision}@again").wait_ready()
-        assert web.answers() == [4, 4, 4]
-    assert traffic.failures == []
-
-
-def test_a_suspended_resource_changes_nothing(ns):
-    web = ns.serve(manifest({"m": model(2, 3, version=1)}))
-    web.patch(suspend=True, models={"m": {"version": 2}}, replicas=2).wait_for_reason("Suspended")
-    assert web.answers() == [2]
-    web.patch(suspend=False).wait_ready()
-    assert web.answers() == [3, 3]

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from tests.cluster.harness import TRITONCTL
-from tests.cluster.models import code, config, manifest, model
+from tests.cluster.models import code, manifest, model
 
 FLAG = "/tmp/tried"
 FAILS_ONCE = f'os.path.exists("{FLAG}") or open("{FLAG}", "w").close() or 1 / 0'
@@ -54,30 +54,13 @@ def test_wait_retry_promote_and_undo(ns):
     assert (web.answers(), list(after["status"]["models"])) == ([3], ["m"])
     assert after["spec"] | {"models": before["models"]} == before
 
+    header, *rows = ns.tritonctl("rollout", "history", "web").stdout.splitlines()
+    assert header.split() == ["REVISION", "ID", "CREATED", "OUTCOME", "MODELS", "NOTE"]
+    assert [row.split()[1] for row in rows if "last good" in row] == [after["status"]["currentRevision"]]
+    assert "has no revision 9" in ns.tritonctl_error("rollout", "undo", "web", "--to-revision=9")
+
     first = history(ns)[0]
     ns.tritonctl("rollout", "undo", "web", "--to-revision=1")
     assert web.from_now_on().wait_ready()["currentRevision"] == first["id"]
     assert web.answers() == [2]
     assert web.restart_counts() == restarts
-
-
-def test_history_keeps_ten_revisions_and_always_the_last_good_one(ns):
-    def version(number):
-        return model(2, config=config(parameters={"n": {"string_value": str(number)}}))
-
-    web = ns.serve(manifest({"m": version(1)}))
-    good = web.apply(manifest({"m": version(2)})).wait_ready()["currentRevision"]
-    for number in range(3, 13):
-        web.apply(manifest({"m": model(f"raise ValueError('number {number}')")})).wait_stalled()
-
-    kept = history(ns)
-    assert [each["number"] for each in kept] == [2, *range(4, 13)]
-    assert [(each["id"], each["outcome"]) for each in kept if each["lastGood"]] == [(good, "Succeeded")]
-    assert all(f"number {each['number']}" in each["cause"] for each in kept[1:])
-    header, *rows = ns.tritonctl("rollout", "history", "web").stdout.splitlines()
-    assert header.split() == ["REVISION", "ID", "CREATED", "OUTCOME", "MODELS", "NOTE"]
-    assert [row.split()[3] for row in rows] == ["Succeeded", *["Failed"] * 9]
-    assert "has no revision 1" in ns.tritonctl_error("rollout", "undo", "web", "--to-revision=1")
-
-    ns.tritonctl("rollout", "undo", "web")
-    assert web.from_now_on().wait_ready()["currentRevision"] == good

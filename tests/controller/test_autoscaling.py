@@ -1,6 +1,6 @@
 """The autoscaler from end to end: Triton's statistics in, loads and replicas out. tests/autoscaling has its policy."""
 
-from tests.fakes.specs import Model
+from tests.fakes.specs import IMAGES, Model
 
 AUTOSCALING = {"targetQueueTime": "50ms", "maxInstances": {"a": 2}, "maxReplicas": 2, "scaleDownAfter": "5s"}
 
@@ -24,3 +24,29 @@ def test_a_queue_adds_instances_and_then_pods_which_go_again_with_the_traffic(en
     web.traffic = 0
     env.run_until(lambda: has_size([1]))
     assert (web.generation, web.status.current_revision, len(web.revisions)) == (1, revision, 1)
+
+
+def test_unschedulable_autoscaled_pods_neither_widen_a_canary_nor_block_a_rollout(env):
+    env.deployments.set_gpus(2)
+    autoscaling, steps = {"targetQueueTime": "50ms", "maxReplicas": 4}, [{"pods": "50%", "pause": True}]
+    web = env.serve(Model(inline="heavy 0"), replicas=1, autoscaling=autoscaling, rollout={"steps": steps})
+    web.traffic = 70
+    env.run_until(lambda: "a pod cannot be scheduled" in web.status.autoscaling.limited)
+    assert len(web.pods) == 4
+    web.traffic = 0
+
+    web.release("heavy 1")
+    env.run_until(lambda: "Paused" in web.conditions)
+    assert len(web.pods_serving("heavy 1")) == 1
+
+    web.update(image=IMAGES[1])
+    env.run_until(lambda: web.is_observed and "Ready" in web.conditions)
+    assert ([pod.image for pod in web.pods_serving("heavy 1")], web.status.autoscaling.limited) == ([IMAGES[1]], "")
+
+
+def test_without_autoscaling_the_spec_decides_again(env):
+    web = env.serve(Model(inline="heavy 0"), replicas=1, autoscaling=AUTOSCALING)
+    web.traffic = 35
+    env.run_until(lambda: instances(web) == [2, 2])
+    web.update(autoscaling=None)
+    assert (web.settle(), instances(web), web.status.autoscaling) == ("Serving", [1], None)

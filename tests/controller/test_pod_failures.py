@@ -43,6 +43,17 @@ def test_a_first_revision_resumes_when_a_gpu_becomes_free(env):
     assert web.settle() == "Serving"
 
 
+def test_a_first_revision_that_starts_too_slowly_resumes_by_itself(env):
+    env.deployments.set_gpus(0)  # The pod must not start before its volume is held.
+    web = env.create(replicas=1)
+    env.run_until(lambda: web.pods)
+    web.pods[0].hold_volume(50)
+    env.deployments.set_gpus(1)
+    env.run_until(lambda: "Stalled" in web.conditions)
+    assert web.reason == "PodsNotStarted"
+    assert web.settle() == "Serving"
+
+
 def test_a_quota_that_prevents_pods_is_reported(env):
     env.deployments.set_pod_quota(1)
     web = env.serve(replicas=1)

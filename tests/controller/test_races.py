@@ -195,6 +195,7 @@ def test_a_failure_outlasts_scaling_and_a_restart_of_the_operator(env):
     web.update(replicas=3)
     assert web.settle() == "LoadFailed"
     assert (web.attempt, web.attempt.phase) == (attempt, Phase.FAILED)
+    assert (len(web.pods_serving("works 0")), web.event_reasons.count("LoadFailed")) == (3, 1)
 
 
 def test_a_late_volume_is_refreshed_by_writing_the_assignment_again(env):

@@ -83,6 +83,26 @@ def test_a_step_whose_pod_is_deleted_starts_over_on_another(env):
     assert env.now > deleted_at + 20
 
 
+def test_a_rollout_converges_through_a_new_spec_a_scale_up_and_a_deleted_pod(env):
+    web = env.serve(rollout={"steps": [{"pods": 1, "pause": True}, {"pods": "50%", "pause": True}]})
+
+    def settled():
+        return web.settle(), [len(web.pods_serving(f"works {number}")) for number in range(3)]
+
+    web.release("works 1")
+    assert settled() == ("AwaitingPromotion", [1, 1, 0])
+    web.release("works 2")
+    assert settled() == ("AwaitingPromotion", [1, 0, 1])
+    web.promote()
+    web.update(replicas=3)
+    assert settled() == ("AwaitingPromotion", [1, 0, 2])
+    web.selected_pods[0].delete()
+    env.run(10)
+    assert settled() == ("AwaitingPromotion", [1, 0, 2])
+    web.promote()
+    assert settled() == ("Serving", [0, 0, 3])
+
+
 def test_checks_are_repeated_during_a_hold(env):
     web = env.serve(Model(checked=True), rollout={"steps": [{"pods": 1, "hold": "30s"}]})
     web.release("works 1")

@@ -55,7 +55,7 @@ def converge(state, stalls_with, fault):
         state.web.annotate("retry", f"{state.web.status()['updateRevision']}@{secrets.token_hex(3)}")
         reason = state.wait_converged()
     assert reason == (stalls_with or "Serving"), reason
-    assert state.web.answers() == [state.version] * state.replicas, "the pods do not serve the last good version"
+    assert state.web.answers() == [state.version] * state.replicas, "the pods do not serve the last good revision"
     if stalls_with:
         changes.fix_spec(state)
         assert state.wait_converged() == "Serving"
