@@ -64,6 +64,31 @@ def test_a_refused_object_that_the_candidate_does_not_need_is_reported_and_stops
     assert web.owned(kind)
 
 
+def test_a_deleted_control_secret_that_cannot_be_restored_is_reported_until_it_can(env):
+    web = env.serve(replicas=1)
+    fault = env.api.fail(kinds.SECRET, status=403, message="denied by policy")
+    env.api.delete(kinds.SECRET, "web-control")
+    env.run_until(lambda: web.reason == "Rejected")
+    assert "denied by policy" in web.message
+    env.run_until(lambda: web.reason != "Rejected", 100, must=False)
+    assert (web.reason, web.event_reasons.count("Stalled")) == ("Rejected", 1)
+    fault.remove()
+    assert web.settle() == "Serving"
+    assert env.api.get(kinds.SECRET, "web-control")
+
+
+def test_the_status_stops_naming_a_refusal_as_soon_as_that_write_succeeds(env):
+    web = env.serve(replicas=1)
+    first, _ = (env.api.fail(kind, message=f"no {kind.name}") for kind in (kinds.SERVICE, kinds.DISRUPTION_BUDGET))
+    env.api.delete(kinds.SERVICE, "web")
+    env.api.delete(kinds.DISRUPTION_BUDGET, "web")
+    env.run_until(lambda: "no Service" in web.message)
+    first.remove()
+    env.run_until(lambda: web.owned(kinds.SERVICE))
+    env.run(1)
+    assert "no PodDisruptionBudget" in web.message
+
+
 def test_a_refused_write_does_not_stop_a_rollback(env):
     web = env.serve(rollout=PAUSE)
     good = web.spec

@@ -78,8 +78,9 @@ class ControlSecret:
             raise self._taken.with_traceback(None)
         is_damaged = may_repeat and any(_lacks_secret(pod, self._name, wanted) for pod in pods)
         if self._taken or recorded != wanted or is_damaged:
-            self._written_at, self._taken = now, None
+            self._taken = None
             await self._write(objects.secret(resource, key, queries))
+            self._written_at = now
         self.digest = wanted
 
     async def _write(self, body: Json) -> None:
@@ -98,6 +99,7 @@ class ControlSecret:
             # Some clusters also refuse a change of owner, as from a deleted resource whose Secret still exists.
             if error.status == HTTPStatus.UNPROCESSABLE_ENTITY or "ownerRef" in str(error):
                 self._taken = NameTakenError(SECRET, {"metadata": {"name": self._name}}, self._owner)
+                self._written_at = asyncio.get_running_loop().time()
                 raise self._taken from None
             raise
 

@@ -154,7 +154,8 @@ def _as_write_error(error: NameTakenError | ApiError, blocks: Blocks) -> WriteEr
 
 def _were_expected(errors: Iterable[WriteError], observed: ObservedState) -> bool:
     """A plan avoids the writes that block something, and repeats the others, expecting the same errors again."""
-    return {error.blocks for error in errors} == {error.blocks for error in observed.write_errors} & {Blocks.NOTHING}
+    expected = [error.blocks for error in observed.write_errors if error.blocks is Blocks.NOTHING]
+    return [error.blocks for error in errors] == expected
 
 
 def _unreadable(body: Json, error: Exception, now: float) -> Status:
