@@ -89,7 +89,7 @@ class Store:
         return took
 
 
-class Agent:
+class MeasuredAgent:
     """The agent of one server pod, whose downloads are timed and whose memory is read from the host."""
 
     def __init__(self, ns, credentials):
@@ -126,7 +126,7 @@ class Agent:
         finally:
             done.set()
         log = self._ns.kubectl("logs", self._pod["metadata"]["name"], "-c", "agent", "--timestamps", "--tail=1")
-        assert log.strip().endswith(f"Laid out m [{version}]"), log
+        assert f"Laid out m [{version}]" in log, log
         self._model.patch(models={"m": {"version": 1}}).wait_ready()
         return datetime.fromisoformat(log.split()[0]).timestamp() - began
 
@@ -170,7 +170,7 @@ def main():
             store.upload(version, count)
         ns = Namespace(Cluster(sandbox.env), f"bench-{secrets.token_hex(3)}", None)
         cleanup.callback(ns.close)
-        agent = Agent(ns, store.credentials)
+        agent = MeasuredAgent(ns, store.credentials)
         for version in FILE_COUNTS:
             measure(store, agent, version)
         time.sleep(2)

@@ -20,6 +20,8 @@ SHAPE = "spec:80,140"
 
 
 class Measurement(NamedTuple):
+    """perf_analyzer's throughput and latencies."""
+
     throughput: float
     mean: float
     p99: float

@@ -6,7 +6,7 @@ for _, condition in ipairs(status.conditions or {}) do
   conditions[condition.type] = condition
 end
 
-local function holds(kind)
+local function is_true(kind)
   return conditions[kind] ~= nil and conditions[kind].status == "True"
 end
 
@@ -31,11 +31,11 @@ if status.observedGeneration ~= obj.metadata.generation or conditions.Ready == n
 end
 
 local health = "Progressing"
-if holds("Ready") then
+if is_true("Ready") then
   health = "Healthy"
-elseif holds("Paused") or obj.spec.suspend then
+elseif is_true("Paused") or obj.spec.suspend then
   health = "Suspended"
-elseif holds("Stalled") then
+elseif is_true("Stalled") then
   if awaits_retry() then
     return { status = "Progressing", message = "The operator has not seen the retry yet." }
   end

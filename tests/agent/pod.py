@@ -54,10 +54,10 @@ class AgentPod:
         swap_in(self.volumes.secrets / name, credentials)
         return {"secretRef": {"name": name}}
 
-    def publish(self, good, *others, layouts=(), **manifest):
-        revisions = [each for each in (good, *others) if each]
+    def publish(self, last_good, *others, layouts=(), **manifest):
+        revisions = [each for each in (last_good, *others) if each]
         built, texts = build_manifest([*map(layout_of, revisions), *layouts], revisions)
-        start = {TEMPLATE: layout_of(good).layout.id} if good else {}
+        start = {TEMPLATE: layout_of(last_good).layout.id} if last_good else {}
         self.data = config_map_data(built.replace(start=start, **manifest), texts)
         self.project(self.data)
 
@@ -85,13 +85,13 @@ class AgentPod:
             (self.pvc / name).parent.mkdir(parents=True, exist_ok=True)
             (self.pvc / name).write_text(text)
 
-    def request_listing(self, models, good=None):
+    def request_listing(self, models, last_good=None):
         spec = resource(models).spec
         self.assignment = self.assignment.replace(listing_request=str(uuid.uuid4()))
         self.queries |= queries_of(spec.models.values())
-        self.publish(good, listing_request=listing_request_of(spec, self.assignment.listing_request))
+        self.publish(last_good, listing_request=listing_request_of(spec, self.assignment.listing_request))
 
-    def list_sources(self, models, good=None):
+    def list_sources(self, models, last_good=None):
         """Return the first listing result, except for a first SourceForbidden, which the agent always retries."""
 
         def found(status):
@@ -100,19 +100,19 @@ class AgentPod:
             )
             return result if result and is_final(result.failure) else None
 
-        self.request_listing(models, good)
+        self.request_listing(models, last_good)
         return self.until(found)
 
-    def resolve(self, models, good=None):
-        result = self.list_sources(models, good)
+    def resolve(self, models, last_good=None):
+        result = self.list_sources(models, last_good)
         assert result.failure is None
-        return revision(models, good, sources=result.listings)
+        return revision(models, last_good, sources=result.listings)
 
-    def serve(self, models, good=None):
+    def serve(self, models, last_good=None):
         """Resolve the models and lay them out, as the controller would. Returns their revision."""
-        candidate = self.resolve(models, good)
-        self.publish(good or candidate, candidate)
-        if good:
+        candidate = self.resolve(models, last_good)
+        self.publish(last_good or candidate, candidate)
+        if last_good:
             self.lay_out(layout_of(candidate).layout)
         else:
             self.start_triton()

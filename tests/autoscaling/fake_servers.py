@@ -15,7 +15,7 @@ POD_START = 40
 POLICY = {"targetQueueTime": "50ms", "maxInstances": {"m": 4}, "maxReplicas": 6}
 
 
-class FakePod:
+class FakeServer:
     def __init__(self, name, ready_at):
         self.name, self.ready_at, self.boot = name, ready_at, "first"
         self.free, self.queue, self.usage = [0.0], deque(), Usage()
@@ -41,9 +41,11 @@ class FakePod:
 
 
 class FakeServers:
+    """Simulated pods that the real policy scales."""
+
     def __init__(self, seed=0, *, one_device=False, max_loadable=99, **settings):
         self.policy, self.state, self.meter = Autoscaling.model_validate(POLICY | settings), ScalingState(), Meter()
-        self.now, self.pods, self.rollout = 0, [FakePod("pod-0", 0)], ""
+        self.now, self.pods, self.rollout = 0, [FakeServer("pod-0", 0)], ""
         self.events, self.waits = [], []
         self._random, self._one_device, self._max_loadable = random.Random(seed), one_device, max_loadable
 
@@ -79,7 +81,7 @@ class FakeServers:
 
     def _follow(self, pods):
         self.pods = self.pods[:pods]
-        self.pods += [FakePod(f"pod-{n}", self.now + POD_START) for n in range(len(self.pods), pods)]
+        self.pods += [FakeServer(f"pod-{n}", self.now + POD_START) for n in range(len(self.pods), pods)]
         for pod in self.pods:
             count = self.state.counts(pod.name).get("m", 1)
             pod.failure = "no memory." if count > self._max_loadable else ""

@@ -122,7 +122,7 @@ def test_nothing_is_taken_away_while_a_pod_does_not_answer():
 
 
 @pytest.mark.parametrize(("rollout", "pods"), [("in place", 2), ("on new pods", 1)])
-def test_a_rollout_holds_the_instances(rollout, pods):
+def test_a_rollout_keeps_the_instance_counts(rollout, pods):
     servers = FakeServers(maxReplicas=2)
     servers.run(60, 9)
     (_, instances), servers.rollout = servers.size, rollout

@@ -2,13 +2,13 @@ import threading
 
 import pytest
 
-from tests.cli.fake_api_server import FakeApiServer, kubeconfig
+from tests.cli.fake_api_server import FakeHttpApiServer, kubeconfig
 
 
 @pytest.fixture
 def api(tmp_path, monkeypatch):
     """A fake API server, which KUBECONFIG points to."""
-    with FakeApiServer() as server:
+    with FakeHttpApiServer() as server:
         server.kubeconfig = kubeconfig(tmp_path / "config", server.url)
         monkeypatch.setenv("KUBECONFIG", str(server.kubeconfig))
         monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -11,7 +11,7 @@ NOT_FOUND = (404, {"message": 'inferencemodels.triton-operator.dev "web" not fou
 CONFLICT = (409, {"message": "the object has been modified"})
 
 
-class FakeApiServer(HTTPServer):
+class FakeHttpApiServer(HTTPServer):
     """Answers from `script`, whose last entry repeats. An entry is a body, or a status and a body."""
 
     def __init__(self):

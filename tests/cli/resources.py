@@ -16,12 +16,12 @@ def spec(image="triton:1", **model):
     return {"models": {"m": {"source": {"uri": URI}, **model}}, "server": {"image": image}}
 
 
-def resolved(written, available=(1, 2, 3), good=None):
+def resolved(written, available=(1, 2, 3), last_good=None):
     files = {f"{number}/model.onnx": {"size": 1, "stamp": "a"} for number in available}
     sources = {URI: Listing.model_validate({"entries": files})}
     parsed = InferenceModel.model_validate({"metadata": {"name": "web"}, "spec": written})
     reviewed = review(parsed.spec, sources)
-    return resolve(parsed, reviewed, sources, AgentImage("agent"), good=good, serving=True)
+    return resolve(parsed, reviewed, sources, AgentImage("agent"), last_good=last_good, serving=True)
 
 
 def stored(number, revision, outcome="Succeeded", owner="u1", cause=""):
@@ -35,8 +35,8 @@ def stored(number, revision, outcome="Succeeded", owner="u1", cause=""):
 
 
 ONE, TWO = resolved(spec(version=1)), resolved(spec(version=2))
-THREE = resolved(spec(version=3), good=TWO)
-NEW_PODS = resolved(spec("triton:2", version=3), good=TWO)
+THREE = resolved(spec(version=3), last_good=TWO)
+NEW_PODS = resolved(spec("triton:2", version=3), last_good=TWO)
 STORED = [stored(3, THREE, "Failed", cause="it broke"), stored(1, ONE), stored(2, TWO)]
 
 

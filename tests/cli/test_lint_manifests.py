@@ -57,7 +57,7 @@ WARMUP = manifest(f"{SOURCE}config:\n  max_batch_size: 0\n  model_warmup:\n    -
         (manifest(f"{SOURCE}verison: 1"), 9, "error schema", "Did you mean version?"),
         (manifest(f"{SOURCE}version: '1'"), 9, "error schema", "integer"),
         (manifest(f"{SOURCE}{SOURCE}"), 9, "warning key-repeated", "source"),
-        (manifest("source: {uri: 'ftp://b/m'}"), 8, "error schema", "pvc://CLAIM/PATH"),
+        (manifest("source: {uri: 'ftp://b/m'}"), 8, "error schema", "pvc://NAME/PATH"),
         (manifest(SOURCE).replace("{image: triton}", "{}"), 5, "error schema", "spec.server.image is missing"),
         (manifest(SOURCE).replace("demo", "My_Model"), 3, "error schema", "lower-case"),
         (manifest(SOURCE).replace("v1alpha1", "v1"), 1, "error schema", "v1alpha1"),

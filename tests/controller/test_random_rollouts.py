@@ -40,7 +40,7 @@ MOMENTS = {
 WAITS = [*MOMENTS, "loading", "idle", 0, 0.1, 0.5, 2, 6]
 
 # Nothing in this cluster is stuck without a cause, or unreachable for long.
-FALSE_ALARMS = {"ProgressDeadlineExceeded", "Unreachable", "SourceMissing", "ReconcileFailed", "Mended"}
+FALSE_ALARMS = {"ProgressDeadlineExceeded", "Unreachable", "SourceNotFound", "ReconcileFailed", "Mended"}
 
 ACTIONS = []
 

@@ -21,7 +21,7 @@ from triton_operator.protocol.manifest import (
 FETCH_TIME = 0.02
 RETRY_TIME = 1
 
-NOT_MOUNTED = FetchFailure(reason="SourceMissing", message="the PVC is not mounted")
+NOT_MOUNTED = FetchFailure(reason="SourceNotFound", message="the PVC is not mounted")
 
 
 class Volume(NamedTuple):

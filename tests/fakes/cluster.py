@@ -3,7 +3,7 @@
 from tests.fakes.api_server import NAMESPACE, FakeApiServer
 from tests.fakes.clock import FakeClock
 from tests.fakes.deployment_controller import FakeDeploymentController
-from tests.fakes.operator import Operator
+from tests.fakes.operator import InProcessOperator
 from tests.fakes.resource import Resource
 from tests.fakes.specs import MODEL, Model, Spec
 
@@ -19,7 +19,7 @@ class FakeCluster:
         self.clock = FakeClock(seed)
         self.api = FakeApiServer(self.clock)
         self.deployments = FakeDeploymentController(self.api, self.clock, gpus, self._on_rolling_update)
-        self.operator = Operator(self.clock, self.api, self._find_pod)
+        self.operator = InProcessOperator(self.clock, self.api, self._find_pod)
         self.operator.write_listeners.append(self._on_write)
         self.resources = []
 

@@ -53,7 +53,7 @@ class PodSnapshot(NamedTuple):
         )
 
 
-class Snapshot(NamedTuple):
+class ResourceSnapshot(NamedTuple):
     """A resource's spec, and the PodSnapshots of its pods that are not terminating, by name."""
 
     spec: Spec
@@ -69,7 +69,7 @@ class Invariants:
 
     def __init__(self, cluster, resource):
         self._cluster, self._resource = cluster, resource
-        self._history = [(-math.inf, Snapshot(resource.spec, {}))]
+        self._history = [(-math.inf, ResourceSnapshot(resource.spec, {}))]
         self._specs = {}  # by revision
         self._last_good, self._start_revisions, self._min_ready = "", {""}, 0
         self._unchecked_code, self._next_status_check = set(), None
@@ -89,7 +89,7 @@ class Invariants:
         for pod in pods:
             assert not (pod.agent and NOT_MOUNTED in pod.agent.failures.values()), f"{pod} needs a PVC that it lacks"
         self._unchecked_code |= {model.code for name, model in spec.models.items() if not spec.is_checked(name)}
-        if (snapshot := Snapshot(spec, {pod.name: PodSnapshot.of(pod) for pod in pods})) == before:
+        if (snapshot := ResourceSnapshot(spec, {pod.name: PodSnapshot.of(pod) for pod in pods})) == before:
             return
         self._history.append((self._cluster.now, snapshot))
         for pod in pods:
@@ -149,7 +149,7 @@ class Invariants:
     def _check_success(self, revision):
         spec = self._resource.spec
         assert revision == self._resource.status.update_revision, "the new last good revision is not the spec's"
-        assert not spec.faults(), f"a bad revision became the last good one: {spec.faults()}"
+        assert not spec.failure_reasons(), f"a bad revision became the last good one: {spec.failure_reasons()}"
         pods = [pod for snapshot in self._recent() for pod in snapshot.pods.values()]
         assert any(pod.serves(spec) for pod in pods), "no pod serves the new last good revision"
 

@@ -36,7 +36,7 @@ class Write(NamedTuple):
         return f"{self.verb} {self.kind} {self.name}"
 
 
-class Operator:
+class InProcessOperator:
     """The operator's successive processes. Each starts with nothing in memory, as a new leader does."""
 
     def __init__(self, clock, api, find_pod):

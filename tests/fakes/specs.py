@@ -91,7 +91,7 @@ class Spec:
     def is_checked(self, name):
         return self.models[name].checked or bool(name == MODEL and self.ensemble and self.ensemble_checked)
 
-    def faults(self):
+    def failure_reasons(self):
         """The reasons why this spec must never become the last good revision."""
         found = [self.image] if self.image in BAD_IMAGES else []
         for name, model in self.models.items():

@@ -107,7 +107,7 @@ def test_a_profile_follows_its_model(tmp_path):
     assert lint(files[1]) == []
 
 
-def test_the_health_script_joins_what_argocd_cm_holds(tmp_path):
+def test_the_health_script_is_merged_into_argocd_cm(tmp_path):
     existing = core("ConfigMap", "argocd-cm", data={"admin.enabled": "false"})
     existing["metadata"]["labels"] = {"app.kubernetes.io/part-of": "argocd"}
 

@@ -33,6 +33,8 @@ def tensor(name: str, dims: list[int] | None = None, **more: object) -> dict[str
 
 @dataclass
 class Case:
+    """One generated model to load."""
+
     data: dict[str, Any]
     files: dict[str, bytes] = field(default_factory=lambda: version(1))
 

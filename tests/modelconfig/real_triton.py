@@ -19,6 +19,8 @@ TIMEOUT = 60
 
 
 class Triton:
+    """A real Triton that loads one case at a time."""
+
     def __init__(self, folder: Path, flags: Sequence[str]) -> None:
         self._repository, self._log, self._flags = folder / "models", folder / "triton.log", flags
         self._repository.mkdir()

@@ -11,8 +11,8 @@ def resource(models, **more):
     return InferenceModel.model_validate(manifest(models, **more))
 
 
-def revision(models, good=None, history=(), sources=None, serving=True, agent=AGENT, **more):
+def revision(models, last_good=None, history=(), sources=None, serving=True, agent=AGENT, **more):
     wanted = resource(models, **more)
     reviewed = review(wanted.spec, sources or {})
     assert reviewed.errors == []
-    return resolve(wanted, reviewed, sources or {}, agent, good=good, history=history, serving=serving)
+    return resolve(wanted, reviewed, sources or {}, agent, last_good=last_good, history=history, serving=serving)

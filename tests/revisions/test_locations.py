@@ -39,7 +39,7 @@ def test_uris(text, fields, shown, is_archive):
         ("s3://b/m/3/model.onnx", [""], "Use s3://b/m, or name it under files, such as 1/model.onnx."),
         ("s3://b/m/config.pbtxt", [""], "Use s3://b/m, or"),
         ("https://h/1/model.onnx", [""], "or an archive. Name it under files"),
-        ("s3://b/all.tar", ["models/m/1/x"], "but has one in models/m/. Pack that folder alone."),
+        ("s3://b/all.tar", ["models/m/1/x"], "but has one in models/m/. Archive only that folder."),
         ("s3://b/ensemble", ["config.pbtxt"], None),
         ("s3://b/2024", ["config.pbtxt"], None),
     ],
@@ -50,7 +50,7 @@ def test_the_right_level_is_named(uri, paths, words):
     assert words in message if words else message is None
 
 
-def test_only_the_agent_mounts_a_secret_and_triton_too_mounts_a_claim():
+def test_only_the_agent_mounts_a_secret_and_triton_too_mounts_a_pvc():
     files = {"1/weights": {"uri": "pvc://data/w"}}
     spec = resource({"m": {"source": {"uri": "s3://b/m", "secretRef": {"name": "keys"}}, "files": files}}).spec
     pod = build("web", spec, AgentImage("agent"), [], "").body["spec"]

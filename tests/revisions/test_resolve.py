@@ -43,10 +43,10 @@ def test_what_only_the_source_shows_is_an_error_once_it_is_listed(spec, listed, 
     assert words in describe(review(wanted, listed).errors[0])
 
 
-def test_code_in_a_source_may_mend_what_looks_wrong():
+def test_code_in_a_source_may_complete_a_config_that_looks_wrong():
     batched = {"source": {"uri": URI}, "config": config(max_batch_size=0, **warmup(batch_size=4))}
     wanted = resource({"m": batched}).spec
-    assert review(wanted, {}, assume_hooks=True).errors == []
+    assert review(wanted, {}, assume_auto_complete=True).errors == []
     assert review(wanted, source("1/model.py", hooks=HOOKS)).errors == []
     assert "count: 4" in review(wanted, source("1/model.py")).errors[0].message
 

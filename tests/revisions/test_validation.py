@@ -65,7 +65,7 @@ def pod(**spec):
         ({"models": with_input(datatype="INT8", data=[-128, 127, 0, 1.0])}, None),
     ],
 )
-def test_faults_outside_the_configs(settings, rule):
+def test_errors_outside_the_configs(settings, rule):
     spec = resource(**{"models": {"m": model(2)}} | settings).spec
     assert [finding.rule for finding in spec_findings(spec)] == ([rule] if rule else [])
 

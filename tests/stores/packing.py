@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 
 class Link(NamedTuple):
+    """A link to put in an archive."""
+
     target: str
     kind: bytes = tarfile.SYMTYPE
 

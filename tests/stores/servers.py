@@ -57,6 +57,8 @@ class Server:
 
 
 class Minio(Server):
+    """A real MinIO server on the loopback address."""
+
     def __init__(self, folder):
         self.user, self.password = f"user-{secrets.token_hex(6)}", secrets.token_hex(16)
         program = triton_sandbox.programs("minio", MINIO) / "bin/minio"
@@ -116,6 +118,8 @@ class Bucket:
 
 
 class Azurite(Server):
+    """A real Azurite server on the loopback address."""
+
     account = "models"
 
     def __init__(self, folder):

@@ -25,7 +25,7 @@ def pod(**settings):
         ),
     ],
 )
-def test_strategic_merge(base, patch, merged):
+def test_pod_template_merge(base, patch, merged):
     assert merge(base, patch) == merged
 
 

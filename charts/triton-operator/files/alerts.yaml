@@ -7,7 +7,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No operator pod is the leader. Models are still served, but nothing is rolled out or scaled.
-          description: Check that the operator's pods are running, and read their logs.
+          description: See `kubectl get pods -A -l app.kubernetes.io/name=triton-operator`, and read their logs.
       - alert: TritonOperatorPassesFail
         expr: sum(increase(triton_operator_reconcile_errors_total[5m])) > 0
         for: 15m
@@ -48,7 +48,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Model {{ $labels.model }} on pod {{ $labels.pod }} has queued requests, and has finished none for 5 minutes.
-          description: See the pod's log, and delete the pod if the model hangs.
+          description: >-
+            See `kubectl logs {{ $labels.pod }} -c triton -n {{ $labels.resource_namespace }}`, and delete the pod if
+            the model hangs.
       - alert: InferenceModelRequestsFail
         expr: |
           sum by (resource_namespace, resource, model) (rate(nv_inference_request_failure{resource!=""}[5m]))
@@ -57,4 +59,6 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 5% of the requests for {{ $labels.model }} of {{ $labels.resource }} fail.
-          description: Triton counts only some kinds of failure, so there may be more. See the pods' logs.
+          description: >-
+            Triton counts only some kinds of failure, so there may be more. See
+            `kubectl logs -l triton-operator.dev/name={{ $labels.resource }} -c triton -n {{ $labels.resource_namespace }}`.

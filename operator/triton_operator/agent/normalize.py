@@ -44,7 +44,7 @@ def check_path(what: object, path: str) -> None:
     if re.search("[\0-\x1f\x7f\ud800-\udfff]", path):
         raise SourceUnreadableError(f"{what}: the name {path[:200]!a} has unprintable characters. Rename it.")
     if len(path.encode()) > MAX_PATH_BYTES or any(len(name.encode()) > MAX_NAME_BYTES for name in names):
-        raise SourceUnreadableError(f"{what}: the path {path[:200]!r}... is too long for a disk. Shorten it.")
+        raise SourceUnreadableError(f"{what}: the path {path[:200]!r}... is too long for a file system. Shorten it.")
 
 
 def normalize(what: object, entries: Iterable[tuple[str, FileInfo]]) -> FileMap:

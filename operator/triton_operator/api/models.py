@@ -42,7 +42,7 @@ class Source(SpecRecord):
 
     uri: UriText
     """A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz, .tgz or .zip of one:
-    `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://CLAIM/PATH`, `https://` or `http://`."""
+    `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://NAME/PATH`, `https://` or `http://`."""
     secret_ref: SecretRef | None = None
     """The store's credentials, endpoint and CA. Without it, the pod's own cloud identity is used."""
     sha256: Sha256 | None = None

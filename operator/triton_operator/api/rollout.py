@@ -51,10 +51,10 @@ class RolloutSpec(SpecRecord):
     analysis: Analysis | None = None
     """Compare the candidate with the last good revision in every step, on real traffic."""
     drain: Duration = "8s"
-    """How long a leaving pod goes on serving. It is part of the pod template."""
+    """How long a terminating pod goes on serving. It is part of the pod template."""
     keep_old_version: Duration = "0s"
     """How long a replaced, lower version stays loaded for clients that ask for it by number."""
     progress_deadline: Duration = "10m"
-    """How long a rollout may make no progress. Holds, pauses, loads and moving downloads do not count."""
+    """How long a rollout may make no progress. Holds, pauses, loads and active downloads do not count."""
     load_timeout: Duration = "10m"
     """How long one model may take to load. After that, its pod is replaced."""

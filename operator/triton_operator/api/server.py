@@ -57,7 +57,7 @@ class ServerSpec(SpecRecord):
     """The pods that run Triton."""
 
     image: str = Field(min_length=1)
-    """Triton's image, with `tritonserver` and `sh` on its PATH. It has no default, so that upgrading the
+    """Triton's image, with `tritonserver`, `sh` and `sleep` on its PATH. It has no default, so that upgrading the
     operator never changes Triton."""
     resources: Resources = Resources()
     """Resources of Triton's container, as in any pod."""

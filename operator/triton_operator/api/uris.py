@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 FORMS = (
-    "s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH, hf://ORG/REPO@REVISION/PATH, pvc://CLAIM/PATH,"
+    "s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH, hf://ORG/REPO@REVISION/PATH, pvc://NAME/PATH,"
     " or an https:// or http:// URL without a user, a password or a #fragment"
 )
 _FORMS = (

@@ -57,21 +57,21 @@ class ScalingInput:
 class ScalingDecision:
     """The autoscaler's state, meter and Events so far. Each step returns a changed copy."""
 
-    given: ScalingInput
+    inputs: ScalingInput
     state: ScalingState
     meter: Meter
     events: tuple[tuple[Reason, str], ...] = ()
 
     @property
     def scale_down_delay(self) -> float:
-        return seconds(self.given.spec.scale_down_after) * self.state.patience
+        return seconds(self.inputs.spec.scale_down_after) * self.state.patience
 
     @property
     def replicas(self) -> int:
-        return max(self.given.min_replicas, self.state.replicas)
+        return max(self.inputs.min_replicas, self.state.replicas)
 
     def scaled(self, model: str) -> ScaledModel:
-        count = self.given.configured.get(model) or min(self.given.served_counts(model), default=1)
+        count = self.inputs.configured.get(model) or min(self.inputs.served_counts(model), default=1)
         return self.state.models.get(model) or ScaledModel(instances=count, least=count)
 
     def with_state(self, **changes: object) -> Self:
@@ -81,7 +81,7 @@ class ScalingDecision:
         return self.with_state(models=self.state.models | {model: self.scaled(model).replace(**changes)})
 
     def with_replicas(self, count: int) -> Self:
-        return self.with_state(replicas=count if count > self.given.min_replicas else 0)
+        return self.with_state(replicas=count if count > self.inputs.min_replicas else 0)
 
     def with_event(self, reason: Reason, message: str) -> Self:
         return replace(self.with_state(message=message), events=(*self.events, (reason, message)))

@@ -28,7 +28,7 @@ class Reading:
 class _Delta:
     usage: Usage
     waiting: int
-    standing: int  # so many waited at both ends of the tick
+    still_waiting: int  # so many waited at both ends of the tick
     stuck: float  # for how many seconds requests have waited, and none has ended
 
 
@@ -115,8 +115,10 @@ class Meter:
         old = self.readings[key]
         usage = new.usage.since(old.usage)
         so_far = self.ticks[-1].deltas[key].stuck if self.ticks else 0
-        standing = min(old.waiting, new.waiting)
-        return _Delta(usage, new.waiting, standing, so_far + seconds if standing and not usage.requests else 0)
+        still_waiting = min(old.waiting, new.waiting)
+        return _Delta(
+            usage, new.waiting, still_waiting, so_far + seconds if still_waiting and not usage.requests else 0
+        )
 
     @cached_property
     def recent(self) -> dict[str, ModelLoad]:
@@ -149,8 +151,8 @@ def _model_load(model: str, ticks: Sequence[_Tick]) -> ModelLoad:
     def queue_time(row: Mapping[str, _Delta], tick: _Tick) -> float:
         """A request is counted when it ends. A sequence that waits for a slot may do so long after."""
         usage = Usage.total(delta.usage for delta in row.values())
-        standing = sum(max(delta.standing - 1, 0) for delta in row.values())  # one may be there by chance
-        queued = max(usage.queued, standing * tick.seconds)
+        still_waiting = sum(max(delta.still_waiting - 1, 0) for delta in row.values())  # one may be there by chance
+        queued = max(usage.queued, still_waiting * tick.seconds)
         mean = queued / usage.requests if usage.requests else 0
         return max(max(mean, *(delta.stuck for delta in row.values())) - usage.delay, 0)
 

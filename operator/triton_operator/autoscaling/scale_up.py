@@ -17,8 +17,8 @@ MAX_DELAY_FACTOR = 8
 
 
 def revert_failed(decision: ScalingDecision) -> ScalingDecision | None:
-    growth, now = decision.state.growth, decision.given.now
-    for pod in decision.given.pods:
+    growth, now = decision.state.growth, decision.inputs.now
+    for pod in decision.inputs.pods:
         failures = dict(pod.failures)
         if growth and pod.name == growth.pod and pod.boot != growth.boot:
             failures.setdefault(growth.model, f"Triton restarted on pod {pod.name}.")
@@ -38,17 +38,17 @@ def continue_scale_up(decision: ScalingDecision) -> ScalingDecision | None:
         return None
     model = growth.model
     if decision.scaled(model).instances < growth.after:
-        if (first := next((each for each in decision.given.pods if each.name == growth.pod), None)) is None:
+        if (first := next((each for each in decision.inputs.pods if each.name == growth.pod), None)) is None:
             return decision.with_state(growth=None)
         has_them = model in first.readings and first.readings[model].count == growth.after
         return decision.with_model(model, instances=growth.after) if has_them else decision
     load = decision.meter.over(BEFORE_INSTANCES).get(model)
-    if load is None or decision.given.served_counts(model) != {growth.after}:
+    if load is None or decision.inputs.served_counts(model) != {growth.after}:
         return decision
     if _has_helped(growth, load):
         decision = decision.with_state(growth=None)
         return add_instances(decision) or decision
-    message = f"Scaling {model} back to {growth.before} instances, since {growth.after} were no faster together."
+    message = f"Scaling {model} back to {growth.before} instances, since {growth.after} were hardly faster."
     return _with_ceiling(decision, model, growth.before, growth.before).with_event("InstancesDidNotHelp", message)
 
 
@@ -70,7 +70,7 @@ def _has_helped(growth: ScaleUp, load: ModelLoad) -> bool:
 
 
 def _with_ceiling(decision: ScalingDecision, model: str, count: int, ceiling: int) -> ScalingDecision:
-    until = decision.given.now + CEILING_DURATION
+    until = decision.inputs.now + CEILING_DURATION
     return decision.with_model(model, instances=count, ceiling=ceiling, ceiling_until=until).with_state(growth=None)
 
 
@@ -79,15 +79,15 @@ def _over_target(decision: ScalingDecision, loads: dict[str, ModelLoad]) -> dict
     found = [
         (model, load)
         for model, load in loads.items()
-        if load.stays_over(decision.given.target)
-        and (decision.given.rollout or decision.given.served_counts(model) == {decision.scaled(model).instances})
+        if load.stays_over(decision.inputs.target)
+        and (decision.inputs.rollout or decision.inputs.served_counts(model) == {decision.scaled(model).instances})
     ]
     return dict(sorted(found, key=lambda each: -each[1].queue_time))
 
 
 def _max_instances(decision: ScalingDecision, model: str) -> int:
-    most = decision.given.spec.max_instances.get(model, 0)
-    return 0 if decision.given.rollout else min(most, decision.scaled(model).ceiling or most)
+    most = decision.inputs.spec.max_instances.get(model, 0)
+    return 0 if decision.inputs.rollout else min(most, decision.scaled(model).ceiling or most)
 
 
 def _next_count(count: int, load: ModelLoad, most: int) -> int:
@@ -99,14 +99,14 @@ def _record_scale_up(decision: ScalingDecision, model: str, load: ModelLoad) -> 
     """A step up soon after a step down doubles the delay before the next step down."""
     factor, scaled_down_at = decision.state.patience, decision.state.shrank_at
     if scaled_down_at is not None:
-        is_soon = decision.given.now < scaled_down_at + 2 * decision.scale_down_delay
+        is_soon = decision.inputs.now < scaled_down_at + 2 * decision.scale_down_delay
         factor = min(2 * factor, MAX_DELAY_FACTOR) if is_soon else 1
     decision = decision.with_model(model, strain=round(max(load.share, 0.05), 2))
     return decision.with_state(patience=factor, shrank_at=None, limited="")
 
 
 def _queue_time_message(decision: ScalingDecision, model: str, load: ModelLoad) -> str:
-    target = decision.given.spec.target_queue_time
+    target = decision.inputs.spec.target_queue_time
     return f"Requests for {model} wait {load.queue_time * 1000:,.0f} ms in the queue, and the target is {target}"
 
 
@@ -115,14 +115,14 @@ def add_instances(decision: ScalingDecision) -> ScalingDecision | None:
         before, first = decision.scaled(model).instances, max(load.shares, key=load.shares.__getitem__)
         if (after := _next_count(before, load, _max_instances(decision, model))) > before:
             execution, request = (round(each, 6) for each in _durations(load))
-            boot = next(pod.boot for pod in decision.given.pods if pod.name == first)
+            boot = next(pod.boot for pod in decision.inputs.pods if pod.name == first)
             growth = ScaleUp(
                 model=model,
                 before=before,
                 after=after,
                 pod=first,
                 boot=boot,
-                since=decision.given.now,
+                since=decision.inputs.now,
                 execution_seconds=execution,
                 request_seconds=request,
             )
@@ -139,22 +139,22 @@ def add_pods(decision: ScalingDecision) -> ScalingDecision:
             continue
         if why_not := _why_no_more_pods(decision, load):
             return _limited(decision, f"Requests for {model} wait too long, but {why_not}")
-        if len(decision.given.pods) != decision.replicas or any(pod.starting for pod in decision.given.pods):
+        if len(decision.inputs.pods) != decision.replicas or any(pod.starting for pod in decision.inputs.pods):
             return decision
-        count = _next_count(decision.replicas, load, decision.given.spec.max_replicas or 0)
+        count = _next_count(decision.replicas, load, decision.inputs.spec.max_replicas or 0)
         message = f"{_queue_time_message(decision, model, load)}. It can get no more instances"
         message += f", so scaling from {decision.replicas} to {count} pods."
         return _record_scale_up(decision, model, load).with_replicas(count).with_event("PodsAdded", message)
     recent = decision.meter.recent.values()
-    is_idle = recent and all(load.queue_time <= decision.given.target for load in recent)
+    is_idle = recent and all(load.queue_time <= decision.inputs.target for load in recent)
     return decision.with_state(limited="") if is_idle else decision
 
 
 def _why_no_more_pods(decision: ScalingDecision, load: ModelLoad) -> str:
-    if any(pod.unschedulable for pod in decision.given.pods):
+    if any(pod.unschedulable for pod in decision.inputs.pods):
         return "a pod cannot be scheduled. See `kubectl describe pods`."
-    if decision.replicas >= (decision.given.spec.max_replicas or 0):
-        if decision.given.rollout:
+    if decision.replicas >= (decision.inputs.spec.max_replicas or 0):
+        if decision.inputs.rollout:
             return "no instances are added during a rollout, and no more pods are allowed. Raise maxReplicas."
         return "no more instances or pods can be added. Raise maxInstances or maxReplicas."
     if min(load.shares.values()) < IDLE * max(load.shares.values()):

@@ -69,7 +69,7 @@ class _Anchor(NamedTuple):
 
 
 def documents(label: str, text: str) -> Iterator[YamlDocument]:
-    """Raises UnreadableError at the first error, after yielding the documents before it."""
+    """Raises DocumentError at the first error, after yielding the documents before it."""
     if text.lstrip().startswith("{"):  # JSON writes an emoji as two escapes, which YAML refuses.
         text = _ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"') if match[1] else match[0], text)
     try:

@@ -154,7 +154,7 @@ def _choose(paths: Sequence[Path], context: str | None) -> _Context:
 
 
 def _with_absolute_paths(entry: Json, folder: Path) -> Json:
-    """Paths are relative to the file that holds them. A command is a path only if it has a separator."""
+    """Paths are relative to the file that contains them. A command is a path only if it has a separator."""
     entry = entry | {key: str(folder.absolute() / entry[key]) for key in _FILE_FIELDS if entry.get(key)}
     if (plugin := entry.get("exec")) and os.sep in plugin["command"]:
         entry["exec"] = plugin | {"command": str(folder.absolute() / plugin["command"])}

@@ -1,7 +1,7 @@
 """Keep the cache up to date, with kopf's watches and a periodic resync. kopf also handles signals and shutdown.
 
 Only `on.event` handlers are used. kopf's other handlers write annotations and finalizers to the resource,
-which GitOps tools then see as drift, and they do not fire when a child changes.
+which GitOps tools then see as drift, and they do not fire when an owned object changes.
 
 When a watch breaks, kopf lists again but reports no deletion for what vanished meanwhile. It has no signal for
 "everything has been delivered", and none for a watch that has stopped delivering. The resync supplies all three.

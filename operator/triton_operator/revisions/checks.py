@@ -24,7 +24,7 @@ def input_errors(inputs: Iterable[Input]) -> Iterator[str]:
         if len(tensor.data) != (size := math.prod(tensor.shape)):
             yield f'input "{tensor.name}" has {len(tensor.data)} values; shape {tensor.shape} takes {size}'
         if wrong := [value for value in tensor.data if not _fits(value, tensor.datatype)]:
-            yield f'input "{tensor.name}" has {wrong[0]!r}, which is not a {tensor.datatype} value; fix either'
+            yield f'input "{tensor.name}" has {wrong[0]!r}, which is not {tensor.datatype}; fix the data or datatype'
 
 
 def _fits(value: Any, datatype: str) -> bool:

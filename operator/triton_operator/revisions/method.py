@@ -21,17 +21,17 @@ class Method:
 
 
 def choose(
-    spec: Spec, models: Sequence[ResolvedModel], flags: Sequence[str], good: Revision | None, *, serving: bool
+    spec: Spec, models: Sequence[ResolvedModel], flags: Sequence[str], last_good: Revision | None, *, serving: bool
 ) -> Method:
-    if good is None:
+    if last_good is None:
         return Method(False, "there is no earlier revision")
     new = {model.name: model for model in models}
-    changed = {name: model for name, model in new.items() if not model.loads_like(good.model(name))}
-    reasons = [*_requires_new_pods(spec, flags, good, serving), *_requires_trial_on_new_pod(spec, new, changed)]
+    changed = {name: model for name, model in new.items() if not model.loads_like(last_good.model(name))}
+    reasons = [*_requires_new_pods(spec, flags, last_good, serving), *_requires_trial_on_new_pod(spec, new, changed)]
     if spec.rollout.strategy == "RollingUpdate":
         reasons.append("the strategy is RollingUpdate")
     if spec.rollout.strategy == "Auto":
-        reasons += [*_unsafe_reloads(spec, changed, good), *_broken_callers(new, changed, good)]
+        reasons += [*_unsafe_reloads(spec, changed, last_good), *_broken_callers(new, changed, last_good)]
     return Method(False, reasons[0]) if reasons else Method(True, "the running pods can take the change")
 
 
@@ -41,13 +41,13 @@ def same_interface(one: ResolvedModel, other: ResolvedModel) -> bool:
     return all(getattr(one.parsed, field) == getattr(other.parsed, field) for field in fields)
 
 
-def _requires_new_pods(spec: Spec, flags: Sequence[str], good: Revision, serving: bool) -> Iterator[str]:
-    if not good.template.can_read(spec):
+def _requires_new_pods(spec: Spec, flags: Sequence[str], last_good: Revision, serving: bool) -> Iterator[str]:
+    if not last_good.template.can_read(spec):
         yield "the pods must mount another PVC or Secret"
-    if shape_of(spec) != good.template.shape:
+    if shape_of(spec) != last_good.template.shape:
         yield "the pod template changed"
     for flag in flags:
-        if flag not in good.template.flags:
+        if flag not in last_good.template.flags:
             yield f"Triton must be started with {flag}"
     if not serving:
         yield "no pod is serving"
@@ -64,9 +64,9 @@ def _requires_trial_on_new_pod(
             yield f"{name} calls {callees[0]}, and they can only be tried together on a pod without traffic"
 
 
-def _unsafe_reloads(spec: Spec, changed: Mapping[str, ResolvedModel], good: Revision) -> Iterator[str]:
+def _unsafe_reloads(spec: Spec, changed: Mapping[str, ResolvedModel], last_good: Revision) -> Iterator[str]:
     for name, model in changed.items():
-        if (old := good.model(name)) is None:
+        if (old := last_good.model(name)) is None:
             continue
         reloads = model.marker != old.marker
         kept = seconds(spec.rollout.keep_old_version) > 0 and max(model.versions) > max(old.versions)
@@ -75,9 +75,9 @@ def _unsafe_reloads(spec: Spec, changed: Mapping[str, ResolvedModel], good: Revi
         if (backend := model.parsed.backend) in LLM_BACKENDS:
             yield f"{name} runs on {backend}, which leaves no GPU memory for a second copy"
         same_number = (model.artifacts.keys() & old.artifacts.keys()) - {SHARED}
-        if reloads and same_number and (model.parsed.response_cache.enable or _cached_above(name, good)):
+        if reloads and same_number and (model.parsed.response_cache.enable or _cached_above(name, last_good)):
             yield f"the response cache would go on giving {name}'s old answers"
-        elif _cached_above(name, good):
+        elif _cached_above(name, last_good):
             yield f"an ensemble's response cache would go on giving {name}'s old answers"
 
 
@@ -87,11 +87,13 @@ def _cached_above(name: str, revision: Revision) -> bool:
 
 
 def _broken_callers(
-    new: Mapping[str, ResolvedModel], changed: Mapping[str, ResolvedModel], good: Revision
+    new: Mapping[str, ResolvedModel], changed: Mapping[str, ResolvedModel], last_good: Revision
 ) -> Iterator[str]:
     """Members load one by one, in a rollback too, so their callers must work with every mix of old and new."""
-    for caller in good.models:
-        callees = [(old, changed[old.name]) for old in good.models if old.name in caller.calls and old.name in changed]
+    for caller in last_good.models:
+        callees = [
+            (old, changed[old.name]) for old in last_good.models if old.name in caller.calls and old.name in changed
+        ]
         after = new.get(caller.name)
         needs = max(caller.parsed.max_batch_size, after.parsed.max_batch_size if after else 0)
         for old, candidate in callees:
@@ -101,7 +103,7 @@ def _broken_callers(
             # With tensors left to auto-completion, a trial is the only proof, and it tries one mix.
             alone = len(callees) == 1 and after is not None and _wiring(caller) == _wiring(after)
             if caller.members and not candidate.parsed.input and not alone:
-                yield f"{candidate.name} declares no inputs, so it may not fit the serving {caller.name}"
+                yield f"{candidate.name} declares no inputs, so the serving {caller.name} might fail to call it"
 
 
 def _wiring(model: ResolvedModel) -> object:

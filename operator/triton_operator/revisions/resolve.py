@@ -18,10 +18,12 @@ from triton_operator.workloads import template
 from triton_operator.workloads.template import AgentImage, PodTemplate
 
 
-def new_template(resource: InferenceModel, reviewed: Review, agent: AgentImage, good: Revision | None) -> PodTemplate:
-    """The template for new pods. Until something is good, candidates share pods: there is nothing to lose."""
+def new_template(
+    resource: InferenceModel, reviewed: Review, agent: AgentImage, last_good: Revision | None
+) -> PodTemplate:
+    """The template for new pods. Until a rollout succeeds, candidates with equal pod settings reuse the same pods."""
     spec = resource.spec
-    salt = f"{good.template.id}/{revision_id(spec)}" if good else resource.status.current_revision
+    salt = f"{last_good.template.id}/{revision_id(spec)}" if last_good else resource.status.current_revision
     return template.build(resource.metadata.name, spec, agent, needed_flags(spec, reviewed), salt)
 
 
@@ -31,13 +33,14 @@ def resolve(
     sources: Mapping[str, Listing],
     agent: AgentImage,
     *,
-    good: Revision | None = None,
+    last_good: Revision | None = None,
     history: Sequence[Revision] = (),
     serving: bool = False,
 ) -> Revision:
     spec = resource.spec
-    models = pin(spec, reviewed, sources, good, history)
-    chosen = method.choose(spec, models, needed_flags(spec, reviewed), good, serving=serving)
+    models = pin(spec, reviewed, sources, last_good, history)
+    chosen = method.choose(spec, models, needed_flags(spec, reviewed), last_good, serving=serving)
+    kept_template = last_good.template if last_good and chosen.in_place else None
     written = {
         "models": {name: model.dump() for name, model in spec.models.items()},
         "server": spec.server.dump(),
@@ -47,7 +50,7 @@ def resolve(
         id=revision_id(spec),
         spec=written,
         models=models,
-        template=good.template if good and chosen.in_place else new_template(resource, reviewed, agent, good),
+        template=kept_template or new_template(resource, reviewed, agent, last_good),
         why=chosen.why,
     )
 
@@ -73,7 +76,11 @@ def versions_of(draft: Draft) -> list[int]:
 
 
 def pin(
-    spec: Spec, reviewed: Review, sources: Mapping[str, Listing], good: Revision | None, history: Sequence[Revision]
+    spec: Spec,
+    reviewed: Review,
+    sources: Mapping[str, Listing],
+    last_good: Revision | None,
+    history: Sequence[Revision],
 ) -> list[ResolvedModel]:
     """Every model of a review that found no error, each after those that it calls."""
     models = {}
@@ -82,7 +89,7 @@ def pin(
         folders = [SHARED, *map(str, versions)]
         artifacts = {folder: artifact_id(name, folder, artifact_files(draft.tree or {}, folder)) for folder in folders}
         basis = digest([_without_rollable(draft.config), artifacts[SHARED]])
-        marker = _marker(name, basis, artifacts, good, history)
+        marker = _marker(name, basis, artifacts, last_good, history)
         config = with_versions(draft.config, versions)
         config.parameters[names.MARKER].string_value = marker
         models[name] = ResolvedModel(
@@ -106,13 +113,13 @@ def _without_rollable(config: ModelConfig) -> str:
 
 
 def _marker(
-    name: str, basis: str, artifacts: Mapping[str, str], good: Revision | None, history: Sequence[Revision]
+    name: str, basis: str, artifacts: Mapping[str, str], last_good: Revision | None, history: Sequence[Revision]
 ) -> str:
     """A new marker reloads every version, so a model keeps its marker for as long as it identifies the files.
 
     That is so while no revision has used the marker for other files under one of these version numbers.
     """
-    old = good.model(name) if good else None
+    old = last_good.model(name) if last_good else None
     if old and old.basis == basis:
         alike = [old, *(m for revision in history if (m := revision.model(name)) and m.marker == old.marker)]
         if all(

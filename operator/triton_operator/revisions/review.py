@@ -45,8 +45,8 @@ def describe(finding: Finding) -> str:
     return f"{finding.model}: {finding.message}" if finding.model else finding.message
 
 
-def review(spec: Spec, sources: Mapping[str, Listing], *, assume_hooks: bool = False) -> Review:
-    """With `assume_hooks`, code in a source that has not been listed is assumed to complete its model's config."""
+def review(spec: Spec, sources: Mapping[str, Listing], *, assume_auto_complete: bool = False) -> Review:
+    """With `assume_auto_complete`, code in an unlisted source is assumed to complete its model's config."""
     findings = spec_findings(spec)
     drafts = {}
     for name, model in spec.models.items():
@@ -58,7 +58,9 @@ def review(spec: Spec, sources: Mapping[str, Listing], *, assume_hooks: bool = F
     # An ensemble must still find the members about which nothing can be said.
     known = {name: draft for name, draft in drafts.items() if draft.complete}
     models = {name: modelconfig.Model(ModelConfig()) for name in spec.models} | {
-        name: modelconfig.Model(draft.config, _sizes(draft.tree), _code(spec.models[name], sources, assume_hooks))
+        name: modelconfig.Model(
+            draft.config, _sizes(draft.tree), _code(spec.models[name], sources, assume_auto_complete)
+        )
         for name, draft in known.items()
     }
     findings += [finding for finding in modelconfig.check(models, context_of(spec)) if finding.model in known]
@@ -143,11 +145,11 @@ def _sizes(tree: FileTree | None) -> dict[str, int] | None:
     return folders | {path: origin.size for path, origin in tree.items()}
 
 
-def _code(model: ModelSpec, sources: Mapping[str, Listing], assume_hooks: bool) -> str | None:
+def _code(model: ModelSpec, sources: Mapping[str, Listing], assume_auto_complete: bool) -> str | None:
     """Enough of a model's Python to tell whether it completes its own config."""
     texts = [file.inline or "" for path, file in model.files.items() if path.endswith(".py")]
     for location in locations_of([model]):
-        texts += sources[location.key].hooks if location.key in sources else contents.HOOKS * assume_hooks
+        texts += sources[location.key].hooks if location.key in sources else contents.HOOKS * assume_auto_complete
     code = "\n".join(texts)
     return code if contents.HOOKS[0] in code or (texts and not model.uris()) else None
 

@@ -60,11 +60,11 @@ def on_new_pod(spec: Spec, candidate: Revision) -> Trial | None:
     return Trial(render(folders, unready=True), targets, warmed[::-1])
 
 
-def on_serving_pod(spec: Spec, candidate: Revision, good: Revision, serving: RenderedLayout) -> Trial | None:
+def on_serving_pod(spec: Spec, candidate: Revision, last_good: Revision, serving: RenderedLayout) -> Trial | None:
     """Ensembles are always tried: loading a wrongly mapped one unloads the one that serves."""
     affected: dict[str, ResolvedModel] = {}
     for model in candidate.models:
-        if not model.loads_like(good.model(model.name)) or affected.keys() & set(model.members):
+        if not model.loads_like(last_good.model(model.name)) or affected.keys() & set(model.members):
             affected[model.name] = model
     tried = [model for model in affected.values() if model.members or _has_requests(spec, model)]
     if not tried:

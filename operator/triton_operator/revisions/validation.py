@@ -22,10 +22,10 @@ from triton_operator.workloads.template import OWN_VOLUMES
 _Error = tuple[str, FieldPath, str]  # the rule, a path into the spec, and the message
 
 _OWN_FIELDS = {
-    "command": "the operator starts it",
+    "command": "the operator sets the command",
     "args": "use server.args",
     "image": "use server.image",
-    "readinessProbe": "the agent answers it",
+    "readinessProbe": "the operator sets the readiness probe",
     "restartPolicy": "the operator sets it",
 }
 MAX_SUGGESTIONS = 3
@@ -54,7 +54,7 @@ def _model(name: str, model: ModelSpec) -> Iterator[_Error]:
         if not _is_inside(path):
             yield ("file-path", ("files", path), f"{path!r} is not a path inside the model; write it like 1/model.py")
         if path.startswith(f"{CONFIG}/"):
-            yield "file-path", ("files", path), f"{path!r} makes a folder of {CONFIG}; rename it"
+            yield "file-path", ("files", path), f"{path!r} is inside {CONFIG}, which must be a file; rename it"
         if (file.uri is None) == (file.inline is None):
             yield "file-origin", ("files", path), f"file {path!r} needs exactly one of uri and inline"
         if any(other.startswith(f"{path}/") for other in model.files) and file.inline is not None:
@@ -74,7 +74,7 @@ def _reference(written: Source | File, *at: str) -> Iterator[_Error]:
         return
     uri = uris.parse(written.uri)
     if uri.path and not uri.is_url and not _is_inside(uri.path):
-        yield ("uri-path", (*at, "uri"), f"{uri} has an empty, '.' or '..' segment; write the path from the top")
+        yield ("uri-path", (*at, "uri"), f"{uri} has an empty, '.' or '..' segment; write the path without one")
     if uri.scheme == "http" and not written.sha256:
         yield "uri-plain-http", (*at, "uri"), f"{uri}: {PLAIN_HTTP_RULE}"
     if uri.scheme == "pvc" and written.secret_ref:
@@ -94,7 +94,7 @@ def _server(spec: Spec) -> Iterator[_Error]:
             yield ("server-flag", ("server", "args", index), f"server.args has {argument!r}, but {why}; remove it")
     for index, variable in enumerate(spec.server.env):
         if variable.name == flags.KEY_VARIABLE:
-            yield "server-env", ("server", "env", index), f"{variable.name} is for the control key; use another name"
+            yield "server-env", ("server", "env", index), f"the operator reserves {variable.name}; use another name"
     if spec.service.headless and spec.service.type != "ClusterIP":
         yield ("service-headless", ("service",), "a headless Service has no address to publish; use type ClusterIP")
 
@@ -105,12 +105,12 @@ def _pod_template(template: Json) -> Iterator[_Error]:
 
     for field, value in template.items():
         if field not in ("metadata", "spec") or not isinstance(value, dict):
-            yield error(f"takes only the objects metadata and spec; fix or move {field!r}", field)
+            yield error(f"may have only metadata and spec, each a mapping; correct or move {field!r}", field)
             return
     for kind in ("labels", "annotations"):
         keys = template.get("metadata", {}).get(kind, {})
         if not isinstance(keys, dict) or any(key.startswith(f"{names.GROUP}/") for key in keys):
-            yield error(f"needs a map of {kind} with none under {names.GROUP}/", "metadata", kind)
+            yield error(f"must have its {kind} as a mapping, with no key in {names.GROUP}/", "metadata", kind)
     for field in ("containers", "initContainers", "volumes"):
         items = template.get("spec", {}).get(field, [])
         if not is_list_of_objects(items):
@@ -168,7 +168,7 @@ def level_error(model: str, location: SourceLocation, listing: Listing, *, has_v
         return None
     below = _models_below(model, paths)
     if below and location.unpack and uri.is_archive:
-        return f"{uri} has no model at its top, but has one in {below[0]}/. Pack that folder alone."
+        return f"{uri} has no model in its root folder, but has one in {below[0]}/. Archive only that folder."
     if below and CONFIG not in paths:
         choices = " or ".join(str(uri.below(folder)) for folder in below[:MAX_SUGGESTIONS])
         more = f", or one of {len(below) - MAX_SUGGESTIONS} more" if len(below) > MAX_SUGGESTIONS else ""

@@ -31,7 +31,7 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
     if is_past_deadline(rollout) and not desired.is_holding and not is_partitioned(observed):
         cause = waiting_on(desired) or _unexplained(desired)
         message = f"no progress for {observed.spec.rollout.progress_deadline}: {cause.message}"
-        yield Failure(reason=cause.reason, message=message)
+        yield Failure(reason=cause.reason, message=message.removesuffix(" Trying again."))
 
 
 def _unexplained(desired: DesiredState) -> Failure:

@@ -57,7 +57,7 @@ class ObservedState:
     @cached_property
     def offline_review(self) -> Review:
         """What can be checked before an agent has listed the sources."""
-        return review(self.spec, {}, assume_hooks=True)
+        return review(self.spec, {}, assume_auto_complete=True)
 
     @cached_property
     def pods(self) -> list[Pod]:

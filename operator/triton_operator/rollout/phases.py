@@ -153,7 +153,7 @@ def _resolving(desired: DesiredState, attempt: Attempt) -> Rollout | None:
         reviewed,
         listings,
         observed.agent_image,
-        good=last_good,
+        last_good=last_good,
         history=list(rollout.revisions.values()),
         serving=any(pod.ready for pod in observed.pods_of(last_good)),
     )

@@ -26,11 +26,14 @@ CLUSTER_FAILURES = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS, NO
 SOURCE_OUTAGES = ("SourceUnreachable", "NoCredentials")
 
 PULL_TIMEOUT = 30.0  # the kubelet's first two tries, and a little more
-WITHOUT_A_SPARE = "; or, to replace pods without a spare one, set rollout.maxUnavailable to 1"
+WITHOUT_A_SPARE = ". If this pod replaces another, setting rollout.maxUnavailable to 1 does that with no spare GPU"
 
 _PULL_TIMEOUTS = {"ErrImagePull": PULL_TIMEOUT, "ImagePullBackOff": PULL_TIMEOUT}
 _PULL_TIMEOUTS |= {"InvalidImageName": 0.0, "ErrImageNeverPull": 0.0}
-_MORE_MEMORY = "Raise server.resources.limits.memory: during a change in place, the old and new model are both loaded"
+_MEMORY_FIXES = {
+    names.TRITON: "Raise server.resources.limits.memory. A change in place needs room for the old and the new model",
+    names.PROFILER: "Use smaller input data, or a node with more memory",
+}
 
 
 def is_ready(pod: Json) -> bool:
@@ -63,7 +66,8 @@ def eviction_of(pod: Json) -> Failure | None:
     status = pod.get("status", {})
     if status.get("reason") != "Evicted":
         return None
-    cause, fix = status.get("message", "").strip(), "Raise server.resources to fit two revisions"
+    cause = status.get("message", "").strip()
+    fix = "If it exceeded a limit of its own, raise server.storageSize, server.shmSize or server.resources"
     return Failure(reason="Evicted", message=f"pod {pod['metadata']['name']} was evicted: {cause} {fix}.")
 
 
@@ -106,7 +110,7 @@ def _exit(pod: str, container: Json) -> PodFailure | None:
         return None
     what = f"container {container['name']} of pod {pod}"
     if ended.get("reason") == "OOMKilled":
-        fix = _MORE_MEMORY if container["name"] == names.TRITON else "Raise its limit in server.podTemplate"
+        fix = _MEMORY_FIXES.get(container["name"], "Raise its limit in server.podTemplate")
         message = f"{what} was killed for using too much memory. {fix}."
         return PodFailure(reason=OUT_OF_MEMORY, message=message, timeout=0)
     output = " ".join(ended.get("message", "").strip().splitlines()[-2:])[-400:]

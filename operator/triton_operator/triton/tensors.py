@@ -66,7 +66,7 @@ def set_parameters(request: Any, parameters: Mapping[str, bool | int | float | s
 
 
 def _as_whole_sequence(request: Any, config: Any) -> None:
-    """An ensemble may hold a sequence model, and members without sequences ignore these parameters."""
+    """An ensemble may contain a sequence model, and members without sequences ignore these parameters."""
     number = random.randrange(2**30, 2**31)
     if has_named_sequences(config):
         request.parameters["sequence_id"].string_param = f"check-{number}"

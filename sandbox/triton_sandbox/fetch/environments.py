@@ -40,7 +40,7 @@ def clients() -> Path:
 
 
 def servers() -> Path:
-    """The prefix that holds the control plane, the node's programs and the CNI plugins."""
+    """The prefix that contains the control plane, the node's programs and the CNI plugins."""
     return programs("servers", *SERVERS)
 
 

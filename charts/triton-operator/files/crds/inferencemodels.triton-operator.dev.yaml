@@ -93,7 +93,7 @@ spec:
                       properties:
                         uri:
                           description: 'A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz,
-                            .tgz or .zip of one: `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://CLAIM/PATH`,
+                            .tgz or .zip of one: `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://NAME/PATH`,
                             `https://` or `http://`.'
                           maxLength: 4096
                           pattern: ^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?|hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?|https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?)$
@@ -1259,8 +1259,8 @@ spec:
                 description: The pods. Changing anything here but `logging` and `tracing` replaces them.
                 properties:
                   image:
-                    description: Triton's image, with `tritonserver` and `sh` on its PATH. It has no default, so
-                      that upgrading the operator never changes Triton.
+                    description: Triton's image, with `tritonserver`, `sh` and `sleep` on its PATH. It has no default,
+                      so that upgrading the operator never changes Triton.
                     minLength: 1
                     type: string
                   resources:
@@ -1478,7 +1478,7 @@ spec:
                         type: integer
                     type: object
                   drain:
-                    description: 'How long a leaving pod goes on serving. It is part of the pod template. Default:
+                    description: 'How long a terminating pod goes on serving. It is part of the pod template. Default:
                       "8s".'
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
@@ -1490,7 +1490,7 @@ spec:
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                   progressDeadline:
-                    description: 'How long a rollout may make no progress. Holds, pauses, loads and moving downloads
+                    description: 'How long a rollout may make no progress. Holds, pauses, loads and active downloads
                       do not count. Default: "10m".'
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
