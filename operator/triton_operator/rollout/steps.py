@@ -24,8 +24,8 @@ class Wait:
 
     reason: str
     message: str
-    needs_user: bool = False  # sets the Paused condition
-    promotable: bool = True
+    needs_user: bool = False  # Sets the Paused condition. Leave it off for a wait that ends by itself.
+    promotable: bool = True  # If not, a promotion is kept until this wait ends, and then skips the later ones.
 
 
 def verdict(desired: DesiredState, attempt: Attempt, step: Step, since: float) -> Failure | Wait | None:
