@@ -110,3 +110,8 @@ Timestamp = Annotated[
     PlainSerializer(lambda moment: timestamp(moment)),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
+
+
+def true_conditions(body: Json) -> dict[str, Json]:
+    """The conditions of any Kubernetes object that are true, by their type."""
+    return {each["type"]: each for each in body.get("status", {}).get("conditions", []) if each["status"] == "True"}

@@ -9,6 +9,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from triton_operator.api.base import true_conditions
 from triton_operator.autoscaling.decision import Reason
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.kinds import INFERENCE_MODEL
@@ -76,7 +77,7 @@ class _Resources(Collector):
         limited = family("resource_scaling_limited", "Whether a queue is too long, and nothing can be added.")
         for body in self._cache.all(INFERENCE_MODEL):
             about, status = [body["metadata"]["namespace"], body["metadata"]["name"]], body.get("status", {})
-            true = {each["type"] for each in status.get("conditions", []) if each["status"] == "True"}
+            true = true_conditions(body)
             for kind in _CONDITIONS:
                 conditions.add_metric([*about, kind], kind in true)
             for model, served in status.get("models", {}).items():

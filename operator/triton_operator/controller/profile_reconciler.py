@@ -6,7 +6,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from triton_operator.api import names
-from triton_operator.api.base import Json
+from triton_operator.api.base import Json, true_conditions
 from triton_operator.api.profile import InferenceProfile, ProfileStatus
 from triton_operator.api.resource import InferenceModel
 from triton_operator.controller.context import ControllerContext
@@ -99,7 +99,7 @@ class ProfileReconciler:
         pods = self._context.cache.owned_by(kinds.POD, self._owner)
         pods = [pod for pod in pods if pod["metadata"]["labels"].get(names.OWNER) == self.uid]
         pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
-        ended = {each["type"]: each for each in job.get("status", {}).get("conditions", []) if each["status"] == "True"}
+        ended = true_conditions(job)
         if "Complete" in ended or (pod and _exit_code(pod) == 0):
             status = await self._collect(pod)
         elif failed := ended.get("Failed"):

@@ -7,6 +7,7 @@ The patch must have the same types as in the CRD's schema, so that lint and the 
 import json
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -18,8 +19,7 @@ from triton_operator.modelconfig.proto import Field, FieldPath, Message, ModelCo
 
 def overlay(base: ModelConfig, patch: Mapping[str, Any], unset: Sequence[str] = ()) -> ModelConfig:
     """Return a copy of the base with the dotted paths in `unset` removed, and then the patch applied."""
-    config = ModelConfig()
-    config.CopyFrom(base)
+    config = deepcopy(base)
     for path in unset:
         _unset(config, path.split("."), path)
     _merge(config, patch, ())

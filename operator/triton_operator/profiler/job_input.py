@@ -15,7 +15,7 @@ from triton_operator.api.profile import MAX_INPUT_BYTES, InferenceProfile, Profi
 from triton_operator.api.resource import Spec
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config import plan as plans
-from triton_operator.revisions import layouts
+from triton_operator.revisions.layouts import startup_config_map
 from triton_operator.revisions.review import context_of
 from triton_operator.revisions.revision import Revision
 from triton_operator.workloads import flags, profile_job
@@ -73,14 +73,12 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: Age
         fix = "Profile each in its own InferenceProfile"
         raise ProfileError(f"the models differ in triton_server_flags or triton_server_environment. {fix}.")
 
-    rendered = layouts.layout_of(revision)
-    manifest, texts = layouts.build_manifest([rendered], [revision])
-    data = layouts.config_map_data(manifest.replace(start={revision.template.id: rendered.layout.id}), texts)
+    data = startup_config_map(revision) | {profile_job.JOB_INPUT_KEY: json.dumps(job_input.dump())}
     needed = dict.fromkeys(flag for task in (first, *others) for flag in task.triton_flags([]))
     present = set(map(flags.flag_name, [*revision.template.flags, *served.server.args]))
     added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in present]
     return JobObjects(
-        profile_job.config_map(profile, data | {profile_job.JOB_INPUT_KEY: json.dumps(job_input.dump())}),
+        profile_job.config_map(profile, data),
         profile_job.job(profile, revision.id, revision.template, image, added, first.environment),
     )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from triton_operator.api.base import Json, Record, digest
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.modelconfig.proto import enum_name
 from triton_operator.protocol.server_state import instances_of
-from triton_operator.revisions.resolve import copy_of
 
 Patches = dict[str, Json]  # by model: a variant of an ensemble changes its members
 
@@ -70,7 +70,7 @@ def variant_name(model: str, number: int | None) -> str:
 
 
 def _comparable_text(config: ModelConfig) -> str:
-    rest = copy_of(config)
+    rest = deepcopy(config)
     rest.ClearField("version_policy")
     rest.parameters.pop(names.MARKER, None)
     for group in rest.instance_group:

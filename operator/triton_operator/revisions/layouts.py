@@ -145,3 +145,10 @@ def build_manifest(
 
 def config_map_data(manifest: Manifest, texts: Mapping[str, str]) -> dict[str, str]:
     return {MANIFEST_KEY: json.dumps(manifest.dump(), sort_keys=True, separators=(",", ":")), **texts}
+
+
+def startup_config_map(revision: Revision) -> dict[str, str]:
+    """The ConfigMap's data for pods that start on this revision, and know of no other."""
+    rendered = layout_of(revision)
+    manifest, texts = build_manifest([rendered], [revision])
+    return config_map_data(manifest.replace(start={revision.template.id: rendered.layout.id}), texts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
-from triton_operator.revisions.layouts import build_manifest, config_map_data, layout_of
+from triton_operator.revisions.layouts import build_manifest, config_map_data, startup_config_map
 from triton_operator.revisions.resolve import new_template, resolve
 from triton_operator.revisions.review import review
 from triton_operator.workloads import objects
@@ -30,9 +30,7 @@ def preview(resource: InferenceModel, agent_image: str) -> Preview:
     else:
         revision = resolve(resource, reviewed, {}, agent)
         configs = {model.name: model.config for model in revision.models}
-        rendered, template = layout_of(revision), revision.template
-        manifest, texts = build_manifest([rendered], [revision])
-        data = config_map_data(manifest.replace(start={template.id: rendered.layout.id}), texts)
+        template, data = revision.template, startup_config_map(revision)
     owned = [
         objects.config_map(resource, data),
         objects.deployment(resource, objects.DeploymentParams(template), None),

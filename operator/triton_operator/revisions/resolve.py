@@ -4,6 +4,7 @@ Each config gets a marker in its `parameters`, by which a server shows that it h
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 
 from triton_operator import modelconfig
 from triton_operator.api import names
@@ -55,14 +56,8 @@ def resolve(
     )
 
 
-def copy_of(config: ModelConfig) -> ModelConfig:
-    copy = ModelConfig()
-    copy.CopyFrom(config)
-    return copy
-
-
 def with_versions(config: ModelConfig, versions: Iterable[int]) -> ModelConfig:
-    pinned = copy_of(config)
+    pinned = deepcopy(config)
     pinned.ClearField("version_policy")
     pinned.version_policy.specific.versions.extend(sorted(versions))
     return pinned
@@ -106,7 +101,7 @@ def pin(
 
 def _without_rollable(config: ModelConfig) -> str:
     """Triton changes these two fields without reloading what already serves."""
-    rest = copy_of(config)
+    rest = deepcopy(config)
     rest.ClearField("version_policy")
     rest.ClearField("instance_group")
     return modelconfig.to_text(rest)

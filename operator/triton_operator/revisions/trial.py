@@ -7,6 +7,7 @@ the candidate's own callees, and a model without a warm-up need not be loaded tw
 """
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 
 from triton_operator.api import names
@@ -15,7 +16,6 @@ from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.revisions import layouts
 from triton_operator.revisions.layouts import RenderedFolder, RenderedLayout, folder_of, render, render_folder
-from triton_operator.revisions.resolve import copy_of
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
 
@@ -78,7 +78,7 @@ def on_serving_pod(spec: Spec, candidate: Revision, last_good: Revision, serving
 
 
 def _without_warmup(model: ResolvedModel) -> ModelConfig:
-    config = copy_of(model.parsed)
+    config = deepcopy(model.parsed)
     config.ClearField("model_warmup")
     config.ClearField("response_cache")  # a retry must not be answered from the last try
     config.parameters[names.MARKER].string_value = model.marker + names.ON_TRIAL

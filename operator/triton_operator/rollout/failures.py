@@ -16,14 +16,14 @@ AGENT_START = 30.0  # an agent that has run for so long has opened its port
 
 
 def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
-    rollout, observed = desired.rollout, desired.observed
+    rollout, observed, artifacts = desired.rollout, desired.observed, new_artifacts(desired.rollout)
     if attempt.id in observed.evictions:
         yield observed.evictions[attempt.id]
     for pod in observed.pods_of(rollout.candidate):
         if rollout.has_assigned(pod):
             yield from _of_assigned_pod(pod)
         if rollout.candidate:
-            yield from _of_artifacts(pod, new_artifacts(rollout))
+            yield from _of_artifacts(pod, artifacts)
             yield from _of_triton_version(pod, rollout.candidate)
     for pod in desired.new_pods:
         if pod.failure and pod.failure.timeout is not None and seconds_without_progress(rollout) >= pod.failure.timeout:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from triton_operator.api import names
-from triton_operator.api.base import Json, epoch, readable_size
+from triton_operator.api.base import Json, epoch, readable_size, true_conditions
 from triton_operator.api.status import Failure
 from triton_operator.rollout.pods import Pod, PodFailure
 
@@ -37,8 +37,7 @@ _MEMORY_FIXES = {
 
 
 def is_ready(pod: Json) -> bool:
-    conditions = pod.get("status", {}).get("conditions", [])
-    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+    return "Ready" in true_conditions(pod)
 
 
 def agent_started_at(pod: Json) -> float | None:
@@ -72,9 +71,8 @@ def eviction_of(pod: Json) -> Failure | None:
 
 
 def replica_failure_of(deployment: Json) -> Failure | None:
-    for condition in deployment.get("status", {}).get("conditions", []):
-        if condition["type"] == "ReplicaFailure" and condition["status"] == "True":
-            return Failure(reason=NO_PODS, message=f"the Deployment cannot create pods: {condition['message']}")
+    if condition := true_conditions(deployment).get("ReplicaFailure"):
+        return Failure(reason=NO_PODS, message=f"the Deployment cannot create pods: {condition['message']}")
     return None
 
 

@@ -130,5 +130,5 @@ def _unknown_tensors(model: ModelView, rule: str, at: FieldPath, names: Sequence
     for name in names:
         if name not in declared:
             cause = f'{at[0]}[{at[1]}] has the unknown {at[2]} "{name}": the model has no such {side}.'
-            fix = f"{suggest_name(name, declared)}"
+            fix = suggest_name(name, declared)
             yield model.error_if(not model.may_gain_tensors, rule, at, f"{cause} {fix}")

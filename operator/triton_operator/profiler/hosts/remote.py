@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 from triton_operator import modelconfig
@@ -11,7 +12,7 @@ from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import AnalyzerConfig
 from triton_operator.profiler.config.tasks import ProfileTask
 from triton_operator.profiler.hosts.base import Host, LocalRepository, TritonEndpoint, members_of, wait_until_live
-from triton_operator.revisions.resolve import copy_of, with_versions
+from triton_operator.revisions.resolve import with_versions
 from triton_operator.triton.client import TritonClient, TritonError
 
 RESTART_TIMEOUT = 60.0
@@ -105,7 +106,7 @@ class RemoteHost(Host):
 
 def _without_filled_in_fields(config: ModelConfig) -> ModelConfig:
     """Triton fills in a preferred batch size, which would rule out every smaller max_batch_size."""
-    written = copy_of(config)
+    written = deepcopy(config)
     if list(written.dynamic_batching.preferred_batch_size) == [written.max_batch_size]:
         written.dynamic_batching.ClearField("preferred_batch_size")
     for group in written.instance_group:
