@@ -89,6 +89,34 @@ def test_the_status_stops_naming_a_refusal_as_soon_as_that_write_succeeds(env):
     assert "no PodDisruptionBudget" in web.message
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"), [(kinds.SERVICE, "web"), (kinds.SECRET, "web-control")], ids=["Service", "Secret"]
+)
+def test_a_refusal_stays_reported_through_a_restart_of_the_operator_and_a_rollback(env, kind, name):
+    web = env.serve(replicas=1, rollout=PAUSE)
+    good = web.spec
+    web.release("works 1")
+    web.settle()
+    fault = env.api.fail(kind, status=403)
+    env.api.delete(kind, name)
+    env.run_until(lambda: web.reason == "Rejected")
+    env.operator.restart(downtime=20)
+    web.update(good)
+    env.run_until(lambda: web.reason != "Rejected", 60, must=False)
+    assert (web.reason, web.pods_serving("works 0")) == ("Rejected", web.pods)
+    fault.remove()
+    assert web.settle() == "Serving"
+
+
+def test_a_refused_candidate_fails_after_a_restart_between_the_refusal_and_its_report(env):
+    web, refused = env.serve(replicas=1), []
+    env.api.fail(kinds.CONFIG_MAP, when=lambda call: "works 1" in str(call.body) and not refused.append(call))
+    web.release("works 1")
+    env.run_until(lambda: refused)
+    env.operator.restart(downtime=5)
+    assert (web.settle(), web.pods_serving("works 0")) == ("Rejected", web.pods)
+
+
 def test_a_refused_write_does_not_stop_a_rollback(env):
     web = env.serve(rollout=PAUSE)
     good = web.spec

@@ -4,7 +4,7 @@ import pytest
 
 from tests.rollout import statuses
 from tests.rollout.statuses import crash_looping, ended, restarted, terminated, unscheduled, waiting
-from triton_operator.rollout.pod_status import failure_of, last_exit_of, replica_failure_of
+from triton_operator.rollout.pod_status import eviction_of, failure_of, last_exit_of, replica_failure_of
 
 INITIALIZING = {"waiting": {"reason": "PodInitializing"}}
 NO_CPU = "0/1 nodes are available: 1 Insufficient cpu. preemption: not eligible due to preemptionPolicy=Never."
@@ -84,3 +84,14 @@ def test_a_missing_pvc_is_named_with_its_fix():
     cause = '0/1 nodes are available: persistentvolumeclaim "typo" not found.'
     conditions = [{"type": "PodScheduled", "status": "False", "message": cause}]
     assert "pvc:// URI" in failure_of({"metadata": {"name": "p"}, "status": {"conditions": conditions}}).message
+
+
+def test_an_eviction_names_every_limit_that_could_have_caused_it():
+    status = {"reason": "Evicted", "message": 'Usage of EmptyDir volume "shm" exceeds the limit "1Gi". '}
+    message = eviction_of({"metadata": {"name": "p"}, "status": status}).message
+    assert all(words in message for words in ('"shm" exceeds', "server.shmSize", "server.storageSize"))
+
+
+def test_a_profiler_that_runs_out_of_memory_is_not_told_to_edit_the_pod_template():
+    status = {"containerStatuses": [{"name": "profiler", "state": ended("OOMKilled")}]}
+    assert failure_of({"metadata": {"name": "p"}, "status": status}).message.endswith("a node with more memory.")
