@@ -145,6 +145,7 @@ class _Process:
             agent_image=AgentImage(self._operator.agent_image),
             fence=self._fence,
             clock=self._clock.wall_time,
+            leading_since=self._clock.wall_time(),
             http_get=self._http_get,
             dial=lambda address, _options: _Channel(self, address),
         )

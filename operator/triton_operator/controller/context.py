@@ -24,6 +24,7 @@ class ControllerContext:
     clock: Callable[[], float]  # seconds since the epoch; intervals are measured on the event loop's clock
     http_get: Callable[[str, float], Awaitable[bytes]]  # a URL and a timeout; raises UnreachableError
     dial: Dial
+    leading_since: float
     worker_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(WORKERS))
 
     @asynccontextmanager

@@ -49,7 +49,9 @@ async def _run(options: Namespace) -> None:
     async def lead() -> None:
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
             get = partial(_http_get, http)
-            context = ControllerContext(client, cache, agent_image, election.fence, time.time, get, dial_grpc)
+            context = ControllerContext(
+                client, cache, agent_image, election.fence, time.time, get, dial_grpc, time.time()
+            )
             with metrics.of_resources(cache):
                 await Manager(context).run()
 

@@ -38,8 +38,7 @@ class Manager:
     """Runs the work queue, and keeps one reconciler for each resource."""
 
     def __init__(self, context: ControllerContext) -> None:
-        self._context, self._leading_since = context, context.clock()
-        self._seeds = Seeds(context.client, context.cache)
+        self._context, self._seeds = context, Seeds(context.client, context.cache)
         self._queue: Queue[Owner] = Queue()
         self._reconcilers: dict[Owner, Reconciler] = {}
 
@@ -83,9 +82,7 @@ class Manager:
     def _new_reconciler(self, owner: Owner, uid: str) -> Reconciler:
         if owner.kind is INFERENCE_PROFILE:
             return ProfileReconciler(self._context, owner, uid)
-        return ModelReconciler(
-            self._context, owner, uid, self._seeds, self._leading_since, lambda: self._queue.add(owner)
-        )
+        return ModelReconciler(self._context, owner, uid, self._seeds, lambda: self._queue.add(owner))
 
     async def _reconcile(self, owner: Owner) -> float | None:
         body = self._context.cache.get(*owner)

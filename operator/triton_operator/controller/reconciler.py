@@ -36,17 +36,11 @@ class ModelReconciler:
     """Reconciles one InferenceModel."""
 
     def __init__(
-        self,
-        context: ControllerContext,
-        owner: Owner,
-        uid: str,
-        seeds: Seeds,
-        since: float,
-        requeue: Callable[[], None],
+        self, context: ControllerContext, owner: Owner, uid: str, seeds: Seeds, requeue: Callable[[], None]
     ) -> None:
-        """This process has been the leader `since` then. `requeue` asks for another reconcile at once."""
+        """`requeue` asks for another reconcile at once."""
         self.uid, self.reporter = uid, Reporter(context, owner.kind)
-        self._context, self._owner, self._seeds, self._since, self._requeue = context, owner, seeds, since, requeue
+        self._context, self._owner, self._seeds, self._requeue = context, owner, seeds, requeue
         self._owned = OwnedObjects(context, owner, uid)
         self._revisions = RevisionStore(self._owned)
         self._secret = ControlSecret(context, owner)
@@ -105,7 +99,7 @@ class ModelReconciler:
             agent_image=self._context.agent_image,
             revisions=revisions,
             all_pods=pods,
-            leading_since=self._since,
+            leading_since=self._context.leading_since,
             write_errors=errors,
             evictions=evictions,
             replica_failure=pod_status.replica_failure_of(deployment or {}),
