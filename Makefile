@@ -18,7 +18,7 @@ check: install ## Check style, types and the layering of imports
 	$(BIN)/lint-imports
 
 unit: install ## Run the tests that need no cluster, no Triton and no download, in under a minute
-	$(BIN)/pytest -m "not cluster and not triton and not download" --numprocesses=2
+	$(BIN)/pytest -m "not cluster and not triton and not download and not slow" --numprocesses=2
 
 test: install ## Run every test, on a real cluster where one is needed
 	$(BIN)/pytest

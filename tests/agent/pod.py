@@ -10,7 +10,7 @@ from triton_operator.agent.loop import Agent, AgentVolumes
 from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, QUERIES_KEY, Assignment
 from triton_operator.revisions.layouts import build_manifest, config_map_data, layout_of
-from triton_operator.rollout.decide import listing_request_of
+from triton_operator.rollout.config_map import listing_request_of
 
 TEMPLATE = "template"
 

@@ -5,7 +5,7 @@ import urllib.request
 import pytest
 
 from tests.agent.pod import TEMPLATE
-from tests.cluster.models import check, code, config, ensemble, instances, model
+from tests.cluster.models import check, code, config, ensemble, instances, model, warmup
 from tests.revisions.building import resource, revision
 from triton_operator.agent.web import StatusServer, is_ready
 from triton_operator.protocol.agent_status import AgentStatus
@@ -74,6 +74,17 @@ def test_a_layout_that_fails_halfway_is_reported_and_undone(pod):
     assert ((pod.models / "m/1/model.py").read_text(), pod.agent.status.failures) == (code(2), {})
 
 
+@pytest.mark.parametrize("damage", [b"", b"\0" * 99, b'{"boot": 1}'])
+def test_a_damaged_state_file_is_rebuilt(pod, damage):
+    _, newer = serving(pod, {"m": model(2)}, {"m": model(2, 3)})
+    pod.lay_out(layout(newer))
+    before = pod.agent.status, pod.files()
+    (pod.volumes.data / "state.json").write_bytes(damage)
+    pod.restart_agent()
+    pod.until(lambda status: status.serial)
+    assert (pod.agent.status, pod.files()) == before
+
+
 def test_files_that_no_layout_needs_are_removed(pod):
     _, newer = serving(pod, {"m": model(2), "old": model(2)}, {"m": model(2, 3)})
     pod.lay_out(layout(newer))
@@ -128,10 +139,11 @@ def test_readiness_requires_only_models_that_the_pod_has_had_all_along(pod):
 
 
 def test_warmup_files_are_served_only_during_a_trial(pod):
-    models = {"m": model(2, checks=[check(2)])}
-    models["m"]["files"] |= {"warmup/data": {"inline": "sample"}}
+    models = {"m": model(2)}
+    models["m"]["files"] |= {path: {"inline": "sample" * 3} for path in ("warmup/data", "warmup/unused", "x?.bin")}
+    samples = [warmup(input_data_file=name)["model_warmup"][0] for name in ("data", "../x?.bin")]
     (good,) = serving(pod, models)
-    candidate = revision({"m": models["m"] | {"config": config(dynamic_batching={})}}, good)
+    candidate = revision({"m": models["m"] | {"config": config(model_warmup=samples)}}, good)
     tried = trial.on_serving_pod(resource(models).spec, candidate, good, layout_of(good))
     pod.publish(good, candidate, layouts=[tried.rendered])
     pod.lay_out(tried.rendered.layout)
@@ -149,7 +161,8 @@ def test_warmup_files_are_served_only_during_a_trial(pod):
 
         hidden = tried.unload[0]
         assert AgentStatus.model_validate_json(get("/v1/status")) == pod.agent.status
-        assert get(f"/v1/warmup/{hidden}/data") == b"sample"
+        assert get(f"/v1/warmup/{hidden}/data") == get(f"/v1/warmup/{hidden}/..%2Fx%3F.bin") == b"sample" * 3
+        assert get(f"/v1/warmup/{hidden}/unused") == 404
         assert get("/v1/warmup/m/data") == get(f"/v1/warmup/{hidden}/..%2F1%2Fmodel.py") == 404
         assert (get("/ready"), get("/v1/status", b"{}")) == (503, 501)
         web.shutdown()

@@ -11,7 +11,12 @@ from triton_operator.autoscaling.decision import PodReadings, ScalingInput
 from triton_operator.autoscaling.meter import Meter, Reading
 from triton_operator.protocol.server_state import Usage
 
-seeds = pytest.mark.parametrize("seed", range(4))
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+seeds = pytest.mark.parametrize("seed", [0, *slow(1, 2, 3)])
 
 
 def reversals(steps):
@@ -36,7 +41,7 @@ def test_a_step_in_load_adds_instances_then_pods_and_removes_them_in_reverse(see
     assert kinds(servers.steps()) == ["InstancesAdded", "PodsAdded", "PodsRemoved", "InstancesRemoved"]
 
 
-@pytest.mark.parametrize("rate", [1, 2, 4, 6, 8, 11, 15, 21, 28, 36, 45])
+@pytest.mark.parametrize("rate", [4, 21, *slow(1, 2, 6, 8, 11, 15, 28, 36, 45)])
 def test_a_steady_load_settles(rate):
     servers = FakeServers(seed=rate)
     servers.run(1800, rate)

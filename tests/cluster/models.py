@@ -38,6 +38,13 @@ def code(factor, on_load="pass", on_request="pass"):
     return CODE.format(factor=factor, on_load=on_load, on_request=on_request)
 
 
+def calls(callee, factor):
+    """The code of a BLS model, which multiplies its callee's answer."""
+    arguments = f'model_name="{callee}", inputs=[pb.Tensor("IN", x)], requested_output_names=["OUT"]'
+    ask = f"pb.InferenceRequest({arguments})"
+    return code(factor, on_request=f'x = pb.get_output_tensor_by_name({ask}.exec(), "OUT").as_numpy()')
+
+
 def tensor(name, data_type="TYPE_FP32", dims=(4,)):
     return {"name": name, "data_type": data_type, "dims": list(dims)}
 
@@ -70,8 +77,9 @@ def instances(count):
     return {"instance_group": [{"kind": "KIND_CPU", "count": count}]}
 
 
-def warmup(**more):
-    inputs = {"IN": {"data_type": "TYPE_FP32", "dims": [4], "zero_data": True}}
+def warmup(input_data_file=None, **more):
+    data = {"input_data_file": input_data_file} if input_data_file else {"zero_data": True}
+    inputs = {"IN": {"data_type": "TYPE_FP32", "dims": [4], **data}}
     return {"model_warmup": [{"name": "sample", "batch_size": 1, "inputs": inputs, **more}]}
 
 

@@ -17,6 +17,7 @@ BAD = [
     (with_version_2("def broken(:"), "LoadFailed", "SyntaxError"),
     (with_version_2(code(3, on_load="raise ValueError('no 🚫')")), "LoadFailed", "no 🚫"),
     (model(code(3, on_load="raise ValueError('same number')")), "LoadFailed", "same number"),
+    (with_version_2(code(3, on_load="raise ValueError('first' + 'x' * 100_000)")), "LoadFailed", "ValueError: firstx"),
     (model(2, version=9), "InvalidSpec", "9"),
     (with_version_2(3, checks=[check(2)]), "CheckFailed", '"OUT" has 3.0 at index 0, not 2'),
     (with_version_2(code(2, on_request=ERROR_RESPONSE), checks=[check(2)]), "CheckFailed", "worn"),
@@ -78,6 +79,21 @@ def test_a_warmup_runs_count_times_before_the_first_client(ns):
     assert (stalled["reason"], "count: 256" in stalled["message"]) == ("InvalidSpec", True)
     assert web.answers() == [257]  # the same process, which nothing else has asked
     assert [reason for reason, _ in web.events()].count("RolloutStarted") == 1
+
+
+def test_a_warmup_may_read_a_file_beside_its_folder(ns):
+    def warmed(text):
+        written = model(text, config=config(**warmup(input_data_file="../x y.bin")))
+        return manifest(
+            {
+                "m": written
+                | {"files": written["files"] | {"x y.bin": {"inline": "a" * 16}, "warmup/unused": {"inline": ""}}}
+            }
+        )
+
+    web = ns.serve(warmed(code(2)))
+    stalled = web.apply(warmed(code(3, on_request="raise ValueError(x.tobytes())"))).wait_stalled()
+    assert (stalled["reason"], "a" * 16 in stalled["message"]) == ("WarmupFailed", True)
 
 
 def test_a_hung_load_times_out_and_its_pod_is_replaced(ns):

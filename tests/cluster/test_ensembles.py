@@ -1,6 +1,6 @@
 """Ensembles and BLS: models that call other models."""
 
-from tests.cluster.models import check, code, config, ensemble, manifest, model, tensor
+from tests.cluster.models import calls, check, code, config, ensemble, manifest, model, tensor
 
 
 def rollout_message(web):
@@ -68,12 +68,6 @@ def test_a_member_that_is_incompatible_with_the_serving_ensemble_needs_new_pods(
     assert "the serving all could not work with the new a" in rollout_message(web)
 
 
-def calls(callee, factor):
-    arguments = f'model_name="{callee}", inputs=[pb.Tensor("IN", x)], requested_output_names=["OUT"]'
-    ask = f"pb.InferenceRequest({arguments})"
-    return code(factor, on_request=f'x = pb.get_output_tensor_by_name({ask}.exec(), "OUT").as_numpy()')
-
-
 def test_a_bls_model_loads_after_its_callee_and_is_tried_with_it(ns):
     web = ns.serve(manifest({"m": model(calls("x", 2)), "x": model(3)}))
     restarts = web.restart_counts()
@@ -86,3 +80,13 @@ def test_a_bls_model_loads_after_its_callee_and_is_tried_with_it(ns):
         assert "m calls y" in rollout_message(web)
     assert traffic.failures == []
     assert {reply.answer for reply in traffic.replies} == {6, 10, 21}
+
+
+def test_a_callers_checks_guard_its_callee_against_a_change_and_a_removal(ns):
+    caller = model(calls("x", 2), checks=[check(6)])
+    web = ns.serve(manifest({"m": caller, "x": model(3)}))
+    with web.traffic(interval=0.01) as traffic:
+        for models in ({"m": caller, "x": model(4)}, {"m": caller}):
+            assert web.apply(manifest(models)).wait_stalled()["reason"] == "CheckFailed"
+        assert "x is removed" in web.apply(manifest({"m": model(calls("x", 2))})).wait_stalled()["message"]
+    assert (traffic.failures, {reply.answer for reply in traffic.replies}) == ([], {6})

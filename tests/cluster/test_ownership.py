@@ -91,3 +91,14 @@ def test_someone_elses_object_with_the_same_name_is_left_alone(ns, theirs):
 
     ns.kubectl("delete", kind, "web")
     web.wait_for_reason("ScaledToZero")
+
+
+def test_edits_that_an_apply_cannot_undo_are_repaired(ns):
+    web = ns.serve(manifest({"m": model(2)}, replicas=0))
+    ns.kubectl("patch", "pdb/web", "--type=merge", "-p", '{"spec": {"maxUnavailable": null, "minAvailable": 1}}')
+    ns.kubectl("patch", "configmap/web-config", "--type=merge", "-p", '{"immutable": true}')
+    eventually(lambda: [reason for reason, _ in web.events()].count("Mended") == 2, "both repairs")
+    owned = ns.owned_by("web")
+    assert ("minAvailable" in owned["PodDisruptionBudget"]["spec"], "immutable" in owned["ConfigMap"]) == (False, False)
+    web.patch(replicas=1).wait_ready()
+    assert web.answers() == [2]

@@ -78,6 +78,7 @@ I1225 07:00:00.000003 1 server.cc:1] "m1 is mentioned"
         ("load failed for model 'm1': E: x\n\nAt:\n  <frozen importlib._b>(2): _call\n;\n", "", "E: x At:."),
         ("failed to load 'm1', failed to poll", LOG, "Poll failed for model directory 'm1': \"x\" is bad."),
         ("failed to load 'm1', failed to poll", "", "failed to poll."),
+        pytest.param(f"first {'x' * 20_000} last", "", f"first {'x' * 589} ... {'x' * 195} last.", id="long"),
     ],
 )
 def test_tritons_error_is_cut_down_to_its_cause(error, log, cause):

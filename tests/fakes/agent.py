@@ -4,9 +4,15 @@ import json
 from functools import lru_cache
 from typing import NamedTuple
 
-from tests.fakes.specs import LISTINGS
 from triton_operator.api.base import digest
-from triton_operator.protocol.agent_status import LISTING_PATH, STATUS_PATH, AgentStatus, FetchFailure, ListingResult
+from triton_operator.protocol.agent_status import (
+    LISTING_PATH,
+    STATUS_PATH,
+    AgentStatus,
+    FetchFailure,
+    ListingResult,
+    ServerHealth,
+)
 from triton_operator.protocol.contents import artifact_files, assemble
 from triton_operator.protocol.manifest import (
     CONTROL_KEY,
@@ -40,14 +46,16 @@ def _parse_manifest(text):
 class FakeAgent:
     """One pod's sidecar, which lays out /models, lists sources and answers the readiness probe."""
 
-    def __init__(self, pod_name, template_id, pvcs):
-        self._pod_name, self._template_id, self._pvcs = pod_name, template_id, pvcs
+    def __init__(self, pod_name, template_id, pvcs, store):
+        self._pod_name, self._template_id, self._pvcs, self._source = pod_name, template_id, pvcs, store
+        self.to_load, self.restarts = [], []
+        self.orders_the_start = True  # An agent of the first release does not.
         self.outage = None  # A test sets this to a FetchFailure, to make the sources unavailable.
         self.volume, self.layout = Volume({}, {}, Assignment()), Layout()
         self.boot, self.serial, self.failures = "", 0, {}
         self._manifest, self._manifest_digest, self._secret_digest = Manifest(), "", None
         self._store, self._configs, self._listing, self._required = {}, {}, None, None
-        self._status = b""
+        self._status, self._cached = None, (None, b"")
 
     def read(self, volume):
         """A ConfigMap that someone has damaged is ignored."""
@@ -65,6 +73,7 @@ class FakeAgent:
         if not self._manifest_digest or not self._has(layout):
             return False
         self.boot, self._required = boot, None
+        self.to_load = [name for name in self._manifest.load_in_order if layout.folder(name) and self.orders_the_start]
         self._place(layout)
         return True
 
@@ -86,11 +95,30 @@ class FakeAgent:
             return RETRY_TIME
         return FETCH_TIME if len(self._store) > stored else None
 
-    def get(self, path):
+    @property
+    def has_listing(self):
+        return self._listing is not None
+
+    @property
+    def watchdog(self):
+        return self._manifest.watchdog
+
+    def get(self, path, triton):
         """The body of the response, or None for 404."""
         if path == LISTING_PATH and self._listing:
             return self._listing.model_dump_json(by_alias=True).encode()
-        return self._status if path == STATUS_PATH else None
+        if path != STATUS_PATH or self._status is None:
+            return None
+        stuck_for, load_died = (triton.stuck_for(), triton.load_died) if triton else ({}, False)
+        if (key := (self._status, stuck_for, load_died, len(self.restarts), bool(self.to_load))) != self._cached[0]:
+            status = self._status.replace(
+                starting=bool(self.to_load),
+                health=ServerHealth(boot=self.boot, stuck_for=stuck_for, load_died=load_died),
+                restarts=self.restarts,
+                restart_count=len(self.restarts),
+            )
+            self._cached = key, status.model_dump_json(by_alias=True).encode()
+        return self._cached[1]
 
     def read_model(self, name):
         """What Triton finds on the disk: the model's folder, the text of its config, and the code of each artifact."""
@@ -100,7 +128,7 @@ class FakeAgent:
     def is_ready(self, triton):
         """A pod becomes ready with its whole layout, and stays ready while the models that it had then are."""
         folders = [folder for folder in self.layout.folders if not folder.hidden]
-        if triton is None or not folders or self.layout.unready:
+        if triton is None or triton.is_silent or not folders or self.layout.unready or self.to_load:
             return False
         ready = triton.ready_models()
         if all(number in ready.get(folder.name, ()) for folder in folders for number in folder.versions):
@@ -129,7 +157,9 @@ class FakeAgent:
             artifact = self._manifest.artifacts[key]
             specs = [self._manifest.artifact_specs[each] for each in artifact.artifact_specs]
             if spec := next((each for each in specs if not self._failure_of(each.locations())), None):
-                file = artifact_files(assemble(spec, LISTINGS, self.volume.files), artifact.folder).get("model.py")
+                file = artifact_files(assemble(spec, self._source.listings, self.volume.files), artifact.folder).get(
+                    "model.py"
+                )
                 self._store[key] = (file.file_version or self.volume.files[file.path]) if file else "nothing"
             else:
                 self.failures[key] = self.outage or NOT_MOUNTED
@@ -141,10 +171,10 @@ class FakeAgent:
         elif failure := self._failure_of(request.locations):
             self._listing = ListingResult(id=request.id, failure=failure)
         else:
-            self._listing = ListingResult(id=request.id, listings=LISTINGS)
+            self._listing = ListingResult(id=request.id, listings=self._source.listings)
 
     def _publish_status(self):
-        status = AgentStatus(
+        self._status = AgentStatus(
             manifest=self._manifest_digest,
             serial=self.serial,
             boot=self.boot,
@@ -154,4 +184,3 @@ class FakeAgent:
             failures=self.failures,
             secret=self._secret_digest,
         )
-        self._status = status.model_dump_json(by_alias=True).encode()

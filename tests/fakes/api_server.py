@@ -115,6 +115,12 @@ class FakeApiServer:
         new = _with_defaults(kind, body | {"metadata": metadata | kept})
         if (immutable := _IMMUTABLE.get(kind)) and immutable(new) != immutable(old):
             raise StatusError(422, f'{kind.name} "{metadata["name"]}" is invalid: field is immutable')
+        if old.get("immutable") and (new.get("data"), new.get("immutable")) != (old.get("data"), True):
+            raise StatusError(422, f'{kind.name} "{metadata["name"]}" is invalid: it is immutable')
+        if {"minAvailable", "maxUnavailable"} <= new.get("spec", {}).keys():
+            raise StatusError(422, "minAvailable and maxUnavailable cannot be both set")
+        if kind is kinds.CONFIG_MAP and sum(map(len, (new.get("data") or {}).values())) > 2**20:
+            raise StatusError(422, "Too long: may not be more than 1048576 bytes")
         if new.get("spec") != old.get("spec"):
             new["metadata"]["generation"] += 1
         return old if new == old else self._store(kind, old, new)

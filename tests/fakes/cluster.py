@@ -5,7 +5,7 @@ from tests.fakes.clock import FakeClock
 from tests.fakes.deployment_controller import FakeDeploymentController
 from tests.fakes.operator import InProcessOperator
 from tests.fakes.resource import Resource
-from tests.fakes.specs import MODEL, Model, Spec
+from tests.fakes.specs import MODEL, FakeStore, Model, Spec
 
 QUIET_TIME = 35  # longer than any of the operator's own timers
 PAUSED_QUIET_TIME = 3  # A paused rollout is reconciled every second, which makes a long wait costly.
@@ -17,8 +17,8 @@ class FakeCluster:
 
     def __init__(self, gpus=99, seed=None):
         self.clock = FakeClock(seed)
-        self.api = FakeApiServer(self.clock)
-        self.deployments = FakeDeploymentController(self.api, self.clock, gpus, self._on_rolling_update)
+        self.api, self.store = FakeApiServer(self.clock), FakeStore()
+        self.deployments = FakeDeploymentController(self.api, self.clock, self.store, gpus, self._on_rolling_update)
         self.operator = InProcessOperator(self.clock, self.api, self._find_pod)
         self.operator.write_listeners.append(self._on_write)
         self.resources = []

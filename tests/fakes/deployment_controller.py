@@ -19,9 +19,10 @@ class _ReplicaSet:
 class FakeDeploymentController:
     """Creates, schedules and deletes the pods of every Deployment."""
 
-    def __init__(self, api, clock, gpus, on_rolling_update):
+    def __init__(self, api, clock, store, gpus, on_rolling_update):
         """`on_rolling_update` is called with a Deployment after it has given up a ready pod for a new template."""
         self._api, self._clock, self._gpus, self._on_rolling_update = api, clock, gpus, on_rolling_update
+        self._store = store
         self._replica_sets = defaultdict(dict)  # by the Deployment's uid, and then by a digest of the template
         self._replicas, self._created, self._is_queued = {}, 0, False
         self._quota, self._is_paused = None, False
@@ -113,7 +114,7 @@ class FakeDeploymentController:
         }
         body = self._api.create(POD, replica_set.template | {"metadata": metadata, "status": {"phase": "Pending"}})
         address = f"10.0.{self._created // 256}.{self._created % 256}"
-        self.pods.append(FakePod(self._api, self._clock, body, replica_set, address))
+        self.pods.append(FakePod(self._api, self._clock, body, replica_set, address, self._store))
 
     def _report(self, deployment, is_complete):
         failure = {"type": "ReplicaFailure", "status": "True", "message": "pods is forbidden: exceeded quota"}

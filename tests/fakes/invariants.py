@@ -4,8 +4,10 @@ import json
 import math
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from tests.fakes.agent import NOT_MOUNTED
-from tests.fakes.specs import ENSEMBLE, MODEL, Spec, behavior_of
+from tests.fakes.specs import ENSEMBLE, MODEL, Spec, behavior_of, callee_of
 from triton_operator.api import names
 from triton_operator.api.base import pod_count
 from triton_operator.kube.kinds import CONFIG_MAP, CONTROLLER_REVISION
@@ -30,6 +32,7 @@ class PodSnapshot(NamedTuple):
     healthy: bool
     ready: bool
     models: dict
+    is_silent: bool = False
 
     @staticmethod
     def of(pod):
@@ -37,17 +40,18 @@ class PodSnapshot(NamedTuple):
             name: ServedModel(tuple(versions), pod.triton.code_of(name), versions[max(versions)].instances)
             for name, versions in (pod.triton.ready_models() if pod.triton else {}).items()
         }
-        return PodSnapshot(pod.image, pod.agent.boot if pod.triton else "", pod.healthy, pod.ready, models)
+        boot, is_silent = (pod.agent.boot, pod.triton.is_silent) if pod.triton else ("", False)
+        return PodSnapshot(pod.image, boot, pod.healthy, pod.ready, models, is_silent)
 
     def serves(self, spec):
         """Lower versions may be there too, for clients that pin them, and more instances, from the autoscaler."""
         if self.models.keys() != {*spec.models, *[ENSEMBLE] * bool(spec.ensemble)} or self.image != spec.image:
             return False
-        if spec.ensemble and self.models[ENSEMBLE].code != spec.models[MODEL].code:
+        if spec.ensemble and self.models[ENSEMBLE].code != self.models[MODEL].code:
             return False
         served = [(self.models[name], model) for name, model in spec.models.items()]
         return all(
-            (max(found.versions), found.code) == (model.version, model.code)
+            (model.latest or (max(found.versions), found.code) == (model.version, model.code))
             and (found.instances >= model.instances if spec.autoscaling else found.instances == model.instances)
             for found, model in served
         )
@@ -72,10 +76,15 @@ class Invariants:
         self._history = [(-math.inf, ResourceSnapshot(resource.spec, {}))]
         self._specs = {}  # by revision
         self._last_good, self._start_revisions, self._min_ready = "", {""}, 0
-        self._unchecked_code, self._next_status_check = set(), None
+        self._unchecked_code, self._next_status_check, self._lost_status = set(), None, False
+        self.good = []  # Each Spec that has succeeded, with the code that its models then had.
 
     def allow_wrong_answers(self, code):
         self._unchecked_code.add(code)
+
+    def note_lost_status(self):
+        """The operator may have recorded a success in the ControllerRevisions that the status did not have yet."""
+        self._lost_status = True
 
     def _recent(self, since=None):
         """The states that the operator may have seen. Unless something has held it up, that is only the present."""
@@ -108,7 +117,7 @@ class Invariants:
                 attempt = resource.attempt
                 self._start_revisions = {self._last_good, *([attempt.revision] if attempt else ())}
             case "Deployment", _ if write.name == resource.name:
-                self._min_ready = min(_min_ready(snapshot.spec) for snapshot in self._recent())
+                self._min_ready = min(_min_ready(snapshot.spec) if snapshot.ready else 0 for snapshot in self._recent())
             case "Pod" | "Triton", _:
                 for pod in resource.all_pods:
                     if pod.name == write.name:
@@ -117,13 +126,15 @@ class Invariants:
     # A change costs no request, and a bad change never replaces a good one.
 
     def _check_pod(self, pod, before, now):
-        if not now.boot:
+        if not now.boot or now.is_silent:
             return  # A model that kills Triton takes its pod out until the restart, and nothing can prevent that.
         if before is None or before.boot != now.boot:
             self._check_start(pod, now)
         elif self._last_good:
-            assert now.healthy or not before.healthy, f"the operator made {pod} unready"
+            assert now.healthy or not (before.healthy and before.ready), f"the operator made {pod} unready"
         for name, model in now.models.items() if now.ready else ():
+            if self._last_good and name in self._resource.spec.models and not pod.triton.jobs:
+                assert callee_of(model.code) in (None, *now.models), f"{name} on {pod} calls a model that is gone"
             is_preventable = behavior_of(model.code) == "wrong" and model.code not in self._unchecked_code
             assert not is_preventable or name.startswith("trial-"), f"clients of {pod} get wrong answers from {name}"
 
@@ -138,7 +149,9 @@ class Invariants:
         if write.verb == "delete":
             # Only a restart ends a hung load. That may cost one pod beyond maxUnavailable, but never two.
             is_stuck = any(behavior_of(code) == "stuck" for code in self._code_ever_on(pod))
-            assert pod.triton is None or pod.triton.jobs or is_stuck, f"{pod} was deleted, though nothing hangs on it"
+            assert pod.triton is None or pod.triton.jobs or is_stuck or pod.was_damaged, (
+                f"{pod} was deleted, though nothing hangs on it"
+            )
             others = [each for each in self._resource.all_pods if each.is_terminating and each is not pod]
             assert not (pod.ready and others), f"{pod} was deleted while it was ready and {others} were terminating"
 
@@ -151,7 +164,9 @@ class Invariants:
         assert revision == self._resource.status.update_revision, "the new last good revision is not the spec's"
         assert not spec.failure_reasons(), f"a bad revision became the last good one: {spec.failure_reasons()}"
         pods = [pod for snapshot in self._recent() for pod in snapshot.pods.values()]
-        assert any(pod.serves(spec) for pod in pods), "no pod serves the new last good revision"
+        serving = [pod for pod in pods if pod.serves(spec) and pod.ready]
+        assert serving, "no ready pod serves the new last good revision"
+        self.good.append((spec, {name: model.code for name, model in serving[-1].models.items()}))
 
     # Serving does not need the operator.
 
@@ -179,8 +194,13 @@ class Invariants:
             return  # The rest of the status is left as it was.
         self._specs[status.update_revision] = self._resource.spec
         if status.current_revision != self._last_good:
-            self._check_success(status.current_revision)
+            assert status.current_revision, "the last good revision was lost"
+            if self._lost_status and status.current_revision != status.update_revision:
+                assert not self._specs[status.current_revision].failure_reasons(), "a bad revision was recovered"
+            else:
+                self._check_success(status.current_revision)
             self._last_good = status.current_revision
+        self._lost_status = False
         if not (self._resource.spec.suspend or self._cluster.api.has_faults):
             self._start_revisions = {self._last_good}
         _check_status(status, self._resource.spec, self._recent())
@@ -203,12 +223,25 @@ class Invariants:
         if resource.body and resource.is_observed and resource.reason != "Unreadable":
             _check_status(resource.status, resource.spec, snapshots)
 
+    # Git stays the source of truth, and only the operator controls a server.
+
+    def _check_ownership(self):
+        resource = self._resource
+        assert resource.body["spec"] == resource.spec.to_json(), "the spec was written"
+        assert not resource.body["metadata"].get("finalizers")
+        for pod in (pod for pod in resource.pods if pod.triton):
+            flags = [flag.partition("=")[0] for flag in pod.body["spec"]["containers"][0]["args"]]
+            assert {"--grpc-restricted-protocol", "--http-restricted-api"} <= set(flags), f"anybody controls {pod}"
+            readable = [resource.body, pod.body, pod.agent.volume.files, resource.events]
+            assert pod.triton.key.encode() not in to_json(readable), "the control key has leaked"
+
     # Every run ends in an idle state.
 
     def check_idle(self):
         resource, status = self._resource, self._resource.status
         assert resource.is_observed, "the operator has not seen the latest spec"
         self._check_stored_status(self._recent())
+        self._check_ownership()
         attempt, lacks_gpus = resource.attempt, not all(pod.is_scheduled for pod in resource.pods)
         if attempt and attempt.failure and status.current_revision and not (resource.spec.suspend or lacks_gpus):
             pods, good = self._history[-1][1].pods.values(), self._specs[status.current_revision]

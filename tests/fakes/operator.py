@@ -11,7 +11,7 @@ from tests.fakes import triton_grpc
 from tests.fakes.api_server import Call
 from tests.fakes.clock import VirtualTimeLoop
 from triton_operator.api import names
-from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.context import ControllerContext, NotFoundError
 from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import ApiError, KubeClient
@@ -19,6 +19,7 @@ from triton_operator.kube.kinds import WATCHED
 from triton_operator.triton.client import UnreachableError
 from triton_operator.workloads.template import AgentImage
 
+PING_TIMEOUT = 25
 _MODEL_VERBS = {"RepositoryModelLoad": "load", "RepositoryModelUnload": "unload"}
 
 
@@ -147,6 +148,7 @@ class _Process:
             clock=self._clock.wall_time,
             leading_since=self._clock.wall_time(),
             http_get=self._http_get,
+            compute=_compute,
             dial=lambda address, _options: _Channel(self, address),
         )
         await Manager(context).run()
@@ -225,24 +227,29 @@ class _Process:
             seconds -= silence
         return pod, seconds
 
-    async def _http_get(self, url, seconds):
+    async def _http_get(self, url, seconds, max_bytes):
         parts = urlsplit(url)
         pod, seconds = await self._connect(parts.hostname, parts.port, seconds)
         body = None
         with self._reporting_errors():
             if pod and seconds > 0 and parts.port == names.AGENT_PORT:
-                body = pod.agent and pod.agent.get(parts.path)
+                body = pod.agent and pod.agent.get(parts.path, pod.triton)
             elif pod and seconds > 0 and parts.port == names.METRICS_PORT:
                 body = pod.triton and triton_grpc.metrics_text(pod.triton).encode()
+        if body is None and pod and pod.agent and seconds > 0 and parts.port == names.AGENT_PORT:
+            raise NotFoundError(url)
         if body is None:
             raise UnreachableError(f"{url} does not answer")
-        return body
+        return body[:max_bytes]
 
     async def call_triton(self, address, method, request, metadata, seconds):
         pod, seconds = await self._connect(address.partition(":")[0], names.GRPC_PORT, seconds)
         if seconds <= 0:
             raise triton_grpc.rpc_error("DEADLINE_EXCEEDED", "Deadline Exceeded")
-        if pod is None or pod.triton is None:
+        if pod and pod.is_frozen:
+            await self._wait(min(seconds, PING_TIMEOUT))
+            raise triton_grpc.rpc_error("DEADLINE_EXCEEDED" if seconds < PING_TIMEOUT else "UNAVAILABLE", "no answer")
+        if pod is None or pod.triton is None or pod.triton.is_silent:
             raise triton_grpc.rpc_error("UNAVAILABLE", "Connection refused")
         with self._reporting_errors():
             if method in _MODEL_VERBS:
@@ -279,6 +286,10 @@ class _Channel:
 
     async def close(self):
         pass
+
+
+async def _compute(function):
+    return function()
 
 
 def _is_watched(kind, body):

@@ -7,6 +7,7 @@ from tests.fakes.triton import FakeTriton
 from triton_operator.api import names
 from triton_operator.api.base import seconds, timestamp
 from triton_operator.kube.kinds import CONFIG_MAP, POD, SECRET
+from triton_operator.protocol.agent_status import UNRESPONSIVE, ServerFault
 from triton_operator.protocol.manifest import CONTROL_KEY, Assignment
 
 # Delays in seconds. Where there are several, a cluster with a seed chooses among them.
@@ -15,6 +16,7 @@ START_DELAYS = (0.5, 1, 2)  # of Triton's container
 SYNC_DELAYS = (0.01, 0.01, 0.01, 1, 3)  # from a change of the pod's annotations to its volume
 SYNC_PERIOD = 20
 STALE_SYNCS = (False, False, False, False, True)  # whether a sync still finds the ConfigMap of the last one
+MAX_STALE_SYNCS = 2  # in a row
 READY_DELAYS = (0, 0.2, 1)
 UNREADY_DELAY = 4  # Several probes must fail.
 
@@ -27,8 +29,10 @@ NO_GPU = (
 class FakePod:
     """One pod of a Deployment. `agent` and `triton` are None while those containers do not run."""
 
-    def __init__(self, api, clock, body, replica_set, address):
-        self._api, self._clock = api, clock
+    def __init__(self, api, clock, body, replica_set, address, store):
+        self._api, self._clock, self._store = api, clock, store
+        self.is_frozen = self.hangs_at_start = self.was_damaged = False
+        self._gates, self._ready_changed_at = body["spec"].get("readinessGates"), clock.wall_time()
         self.body, self.replica_set, self.address = body, replica_set, address
         metadata, container = body["metadata"], body["spec"]["containers"][0]
         self.name, self.namespace, self.labels = metadata["name"], metadata["namespace"], metadata["labels"]
@@ -39,6 +43,7 @@ class FakePod:
         self.ready = False  # whether the pod takes traffic
         self.silent_until = {}  # by port
         self._timers, self._annotations, self._volume_held_until = {}, metadata.get("annotations"), 0
+        self._stale_syncs = 0
         self._boots, self._last_exit, self._agent_started_at = 0, None, None
         self._container_state = {"waiting": {"reason": "PodInitializing"}}
 
@@ -73,6 +78,28 @@ class FakePod:
             self._exit(reason)
             self._after("triton", self._clock.choose(START_DELAYS), self._start_triton)
 
+    def freeze_triton(self, *, has_watchdog=True):
+        """It answers nothing, until the watchdog or a test kills it."""
+        if self.triton and self.agent.watchdog:
+            self.is_frozen = self.triton.is_silent = self.was_damaged = True
+            self._probe()
+            if has_watchdog and (limit := seconds(self.agent.watchdog.unresponsive_after)):
+                self._after("watchdog", limit, self._restart_by_watchdog)
+
+    def hang_in_start(self):
+        """Triton is restarted, and from then on never finishes loading its models."""
+        self.hangs_at_start = self.was_damaged = True
+        self.kill_triton()
+
+    def hang_in_a_request(self, model):
+        if self.triton and model in self.triton.ready_models():
+            self.was_damaged = True
+            self.triton.hang_in_a_request(model)
+
+    def open_readiness_gates(self):
+        self._gates = None
+        self._probe()
+
     def silence(self, duration, ports=(names.GRPC_PORT,)):
         """The operator's calls to these ports wait for so long, or time out. The kubelet's probes still pass."""
         self.silent_until |= dict.fromkeys(ports, self._clock.now + duration)
@@ -104,6 +131,10 @@ class FakePod:
             self._annotations = annotations
             if self.agent:
                 self._after("volume", self._clock.choose(SYNC_DELAYS), self._sync_volume)
+
+    def _restart_by_watchdog(self):
+        self.agent.restarts.append(ServerFault(reason=UNRESPONSIVE, cause="no health call was answered"))
+        self.kill_triton()
 
     def _drain(self):
         command = self.body["spec"]["initContainers"][0]["command"]
@@ -146,7 +177,8 @@ class FakePod:
         self._after("volume", SYNC_PERIOD if config_map else 1, self._sync_volume)
         if config_map is None:
             return
-        is_stale = self.agent and self._clock.choose(STALE_SYNCS)
+        is_stale = self.agent and self._stale_syncs < MAX_STALE_SYNCS and self._clock.choose(STALE_SYNCS)
+        self._stale_syncs = self._stale_syncs + 1 if is_stale else 0
         if self.agent is None:
             self._start_agent()
         files = self.agent.volume.files if is_stale else config_map["data"]
@@ -156,7 +188,7 @@ class FakePod:
     def _start_agent(self):
         volumes = self.body["spec"]["volumes"]
         pvcs = {each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each}
-        self.agent = FakeAgent(self.name, self.template_id, pvcs)
+        self.agent = FakeAgent(self.name, self.template_id, pvcs, self._store)
         self._agent_started_at = timestamp(self._clock.wall_time(), "seconds")
         self._after("triton", self._clock.choose(START_DELAYS), self._start_triton)
 
@@ -176,10 +208,18 @@ class FakePod:
         else:
             self._boots += 1
             self.triton = FakeTriton(self._clock, self.agent.read_model, key, self._probe, self.kill_triton, self._log)
-            errors = [self.triton.load(folder.name) for folder in self.agent.layout.folders]
-            assert not any(errors), f"{self.name} started on models that do not load: {errors}"
+            self.triton.is_silent = self.hangs_at_start and bool(self.agent.layout.folders)
+            if not self.triton.is_silent:
+                self._load_at_start()
             self._container_state = {"running": {"startedAt": timestamp(self._clock.wall_time(), "seconds")}}
             self._follow()
+
+    def _load_at_start(self):
+        """Triton loads the models on its command line in any order, so the worst is taken: callers come first."""
+        at_once = [folder.name for folder in self.agent.layout.folders if folder.name not in self.agent.to_load]
+        errors = [self.triton.load(name) for name in [*reversed(at_once), *self.agent.to_load]]
+        assert not any(errors), f"{self.name} started on models that do not load: {errors}"
+        self.agent.to_load = []
 
     def _set_waiting(self, reason, message):
         self._container_state = {"waiting": {"reason": reason, "message": message}}
@@ -188,8 +228,10 @@ class FakePod:
     def _exit(self, reason):
         self._last_exit = {"terminated": {"exitCode": 137 if reason == "OOMKilled" else 1, "reason": reason}}
         self.triton, self._container_state = None, self._last_exit
-        self.ready = self.healthy = False
+        self._ready_changed_at = self._clock.wall_time() if self.ready else self._ready_changed_at
+        self.ready = self.healthy = self.is_frozen = False
         self._cancel("probe")
+        self._cancel("watchdog")
         self._report()
 
     def _log(self, line):
@@ -201,7 +243,7 @@ class FakePod:
         self._probe()
 
     def _probe(self):
-        self.healthy = self.agent.is_ready(self.triton)
+        self.healthy = self.agent.is_ready(self.triton) and not self._gates
         if self.healthy == self.ready:
             self._cancel("probe")
         else:
@@ -209,17 +251,26 @@ class FakePod:
         self._report()
 
     def _set_ready(self):
-        self.ready = self.healthy
+        self.ready, self._ready_changed_at = self.healthy, self._clock.wall_time()
         self._report()
 
     def _report(self):
         agent_state = {"running": {"startedAt": self._agent_started_at}} if self.agent else self._container_state
         last_state = self._last_exit if self._last_exit and self._last_exit is not self._container_state else {}
         triton = {"name": names.TRITON, "image": self.image, "state": self._container_state, "lastState": last_state}
+        ready = {
+            "type": "Ready",
+            "status": str(self.ready),
+            "lastTransitionTime": timestamp(self._ready_changed_at, "seconds"),
+        }
+        if self._gates:
+            ready["message"] = (
+                f'corresponding condition of pod readiness gate "{self._gates[0]["conditionType"]}" does not exist.'
+            )
         status = {
             "phase": "Running" if self._boots else "Pending",
             "podIP": self.address,
-            "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": str(self.ready)}],
+            "conditions": [{"type": "PodScheduled", "status": "True"}, ready],
             "initContainerStatuses": [{"name": names.AGENT, "image": "agent", "state": agent_state}],
             "containerStatuses": [triton | {"restartCount": max(self._boots - 1, 0)}],
         }

@@ -37,8 +37,15 @@ class Resource:
     def annotate(self, annotation, value):
         self._api.patch(INFERENCE_MODEL, self.name, {"metadata": {"annotations": {annotation: value}}}, self.namespace)
 
-    def promote(self):
-        self.annotate(names.PROMOTE, f"{self.status.update_revision}@{self._cluster.now}")
+    def lose_status(self):
+        """As after a restore from a backup."""
+        self._api.update(INFERENCE_MODEL, {field: value for field, value in self.body.items() if field != "status"})
+        self.invariants.note_lost_status()
+
+    def promote(self, *, full=False):
+        self.annotate(
+            names.PROMOTE_FULL if full else names.PROMOTE, f"{self.status.update_revision}@{self._cluster.now}"
+        )
 
     def retry(self):
         self.annotate(names.RETRY, f"{self.status.update_revision}@{self._cluster.now}")

@@ -6,12 +6,16 @@ A model's code is a word that says how it behaves in the fake Triton, and a numb
     slow, heavy    answers correctly in 5 ms, or in 100 ms
     wrong          gives answers that a check rejects
     raises         passes its checks, and fails every client's request
+    errs           answers every client with an error, which is fast and which Triton counts as a success
     stuck          loads, and never answers a request
     fails          does not load
     misconfigured  does not load, and only Triton's log says why
     hangs          never finishes loading
+    exits          ends its Python process while it loads, so that the load never finishes
     crashes, hogs  kills Triton while it loads, with an error or by running out of memory
     chokes         has a warm-up, and fails in it
+
+A BLS model's code also quotes the name of the model that it calls, and its answers are only as good as that one's.
 """
 
 from dataclasses import dataclass, field, replace
@@ -19,7 +23,7 @@ from dataclasses import dataclass, field, replace
 from tests.fakes.patches import merge_patch
 from triton_operator.protocol.contents import ListedFile, Listing
 
-UNLOADABLE = ("fails", "misconfigured", "hangs", "crashes", "hogs", "chokes")
+UNLOADABLE = ("fails", "misconfigured", "hangs", "exits", "crashes", "hogs", "chokes")
 IMAGES = ("triton:1", "triton:2")
 BAD_IMAGES = ("missing", "exits")
 MODEL = "a"
@@ -28,13 +32,15 @@ ENSEMBLE = "chain"  # It has one step, which calls MODEL.
 PVC = "store"
 URI = f"pvc://{PVC}/model"
 ON_PVC = {1: "works 91", 2: "works 92", 3: "fails 93", 4: "wrong 94"}  # the code of each version
-LISTINGS = {URI: Listing(entries={f"{n}/model.py": ListedFile(size=1, file_version=c) for n, c in ON_PVC.items()})}
+LATEST_URI = f"pvc://{PVC}/latest"  # Tests upload to this one.
+CALLEE = "b"
 
 PAUSE = {"steps": [{"pods": 1, "pause": True}]}
 
 _TENSOR = {"data_type": "TYPE_FP32", "dims": [1]}
 _TENSORS = {"max_batch_size": 8, "input": [_TENSOR | {"name": "IN"}], "output": [_TENSOR | {"name": "OUT"}]}
 _WARMUP = {"name": "sample", "batch_size": 1, "inputs": {"IN": _TENSOR | {"zero_data": True}}}
+_GATE = {"readinessGates": [{"conditionType": "example.com/registered"}]}
 _CHECK = {
     "name": "echo",
     "inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 1], "data": [1]}],
@@ -46,6 +52,27 @@ def behavior_of(code):
     return code.split()[0]
 
 
+def callee_of(code):
+    return CALLEE if f"'{CALLEE}'" in code else None
+
+
+class FakeStore:
+    """The files on the PVC. A file's version is its code."""
+
+    def __init__(self):
+        self.uploads, self.listings = {}, {URI: _listing(ON_PVC)}
+        self.upload(1)
+
+    def upload(self, version, code=None):
+        """Adds or overwrites a version under LATEST_URI, or with an empty code, deletes it."""
+        self.uploads[version] = f"works {8000 + version}" if code is None else code
+        self.listings = self.listings | {LATEST_URI: _listing(self.uploads)}
+
+
+def _listing(codes):
+    return Listing(entries={f"{n}/model.py": ListedFile(size=1, file_version=c) for n, c in codes.items() if c})
+
+
 @dataclass(frozen=True)
 class Model:
     """One entry of `spec.models`."""
@@ -55,20 +82,30 @@ class Model:
     instances: int = 1
     checked: bool = False
     warmed: bool = False
+    latest: bool = False  # It takes the highest version under LATEST_URI, in place of `version` and `inline`.
+    calls: bool = False  # Its inline code calls CALLEE.
+    decoupled: bool = False
     config: dict = field(default_factory=dict)  # a merge patch for the config
 
     @property
     def code(self):
-        return self.inline or ON_PVC.get(self.version, "fails because it is not there")
+        if self.latest:
+            return "works like any upload"
+        if self.inline is None:
+            return ON_PVC.get(self.version, "fails because it is not there")
+        return f"{self.inline} '{CALLEE}'" if self.calls else self.inline
 
     def to_json(self):
         config = _TENSORS | {"backend": "python", "instance_group": [{"kind": "KIND_CPU", "count": self.instances}]}
         if self.warmed or behavior_of(self.code) == "chokes":
             config["model_warmup"] = [_WARMUP]
-        files = {"files": {f"{self.version}/model.py": {"inline": self.inline}}}
-        origin = files if self.inline else {"source": {"uri": URI}}
+        files = {"files": {f"{self.version}/model.py": {"inline": self.code}}}
+        origin = (files if self.inline else {"source": {"uri": URI}}) | {"version": self.version}
+        if self.decoupled:
+            config["model_transaction_policy"] = {"decoupled": True}
         config = merge_patch(config, self.config)
-        return origin | {"version": self.version, "config": config, "checks": [_CHECK] * self.checked}
+        origin = {"source": {"uri": LATEST_URI}} if self.latest else origin
+        return origin | {"config": config, "checks": [_CHECK] * self.checked}
 
 
 @dataclass(frozen=True)
@@ -83,19 +120,25 @@ class Spec:
     rollout: dict = field(default_factory=dict)
     autoscaling: dict | None = None
     suspend: bool = False
+    gated: bool = False  # The pods have a readiness gate that nothing sets.
     patch: dict = field(default_factory=dict)  # a merge patch for any other field of the real spec
 
     def with_model(self, name, **changes):
         return replace(self, models=self.models | {name: replace(self.models.get(name, Model()), **changes)})
 
     def is_checked(self, name):
-        return self.models[name].checked or bool(name == MODEL and self.ensemble and self.ensemble_checked)
+        callers = [other for other, model in self.models.items() if other != name == callee_of(model.code)]
+        by_ensemble = name == MODEL and self.ensemble and self.ensemble_checked
+        return bool(self.models[name].checked or by_ensemble or any(map(self.is_checked, callers)))
 
     def failure_reasons(self):
         """The reasons why this spec must never become the last good revision."""
         found = [self.image] if self.image in BAD_IMAGES else []
+        found += ["gated"] * self.gated
         for name, model in self.models.items():
             behavior = behavior_of(model.code)
+            if callee_of(model.code) not in (None, *self.models):
+                found.append(f"{name} calls a model that is gone")
             if behavior in UNLOADABLE or (behavior in ("wrong", "stuck") and self.is_checked(name)):
                 found.append(f"{name} {behavior}")
         return found
@@ -105,7 +148,9 @@ class Spec:
         if self.ensemble:
             step = {
                 "model_name": MODEL,
-                "model_version": self.models[MODEL].version if self.ensemble == "pinned" else -1,
+                "model_version": self.models[MODEL].version
+                if self.ensemble == "pinned" and not self.models[MODEL].latest
+                else -1,
                 "input_map": {"IN": "IN"},
                 "output_map": {"OUT": "OUT"},
             }
@@ -114,7 +159,7 @@ class Spec:
         spec = {
             "replicas": self.replicas,
             "models": models,
-            "server": {"image": self.image},
+            "server": {"image": self.image} | ({"podTemplate": {"spec": _GATE}} if self.gated else {}),
             "rollout": {"drain": "2s", "loadTimeout": "10s", "progressDeadline": "40s"} | self.rollout,
             "suspend": self.suspend,
         }

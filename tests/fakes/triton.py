@@ -2,19 +2,22 @@
 
 A load takes time, reads the disk when it runs and not when it is sent, waits for earlier loads of its model, and
 cannot be cancelled. It keeps a version whose marker has not changed, whatever is on the disk. An ensemble loads its
-members, and is gone while a version that it pins is.
+members, and is gone while a version that it pins is. A version that is stuck in a request never unloads, and no
+change of its instances ends.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from tests.fakes.specs import behavior_of
+from tests.fakes.specs import behavior_of, callee_of
 from triton_operator import modelconfig
 
 LOAD_TIMES = (0.5, 1, 3)
 UNLOAD_TIME = 0.1
-COMPUTE_TIMES = {"slow": 0.005, "heavy": 0.1}
+COMPUTE_TIMES = {"slow": 0.005, "heavy": 0.1, "errs": 0.0001}
 COMPUTE_TIME = 0.001
+ZOMBIE_NOTICED_AFTER = 4
 MAX_BACKLOG = 2  # in seconds of arrivals; clients give up beyond that
 
 _parse = lru_cache(maxsize=256)(modelconfig.parse)
@@ -44,6 +47,7 @@ class LoadedVersion:
     marker: str
     hidden: bool  # Clients do not know the name under which a candidate is tried.
     statistics: Statistics = field(default_factory=Statistics)
+    stuck_since: float | None = None
 
     @property
     def instances(self):
@@ -68,7 +72,8 @@ class FakeTriton:
         self._on_change, self._on_crash, self._log = on_change, on_crash, log
         self._models, self._ready, self._rate, self._counted_at = {}, {}, 0, clock.now
         self.key, self.jobs, self.job_ended_at = key, [], None
-        self.version = "2.51.0"
+        self.version, self.unloading = "2.51.0", set()
+        self.is_silent, self._died_at = False, math.inf  # It is silent while it is frozen, or hangs in its start.
         self.logging = {"log_verbose_level": 0, "log_format": "default"}
         self.logging |= dict.fromkeys(("log_info", "log_warning", "log_error"), True)
         self.tracing = {"trace_level": ["OFF"], "trace_rate": ["1000"], "log_frequency": ["0"]}
@@ -85,6 +90,32 @@ class FakeTriton:
         loaded = versions[max(versions) if version < 0 else version]
         steps = loaded.config.ensemble_scheduling.step
         return self.code_of(steps[0].model_name, steps[0].model_version) if steps else loaded.code
+
+    def behavior_of(self, name, version=-1):
+        """How a request fares, which may be up to a callee. A call to a model that is not loaded "raises"."""
+        code = self.code_of(name, version)
+        if code is None:
+            return "raises"
+        callee = callee_of(code)
+        of_callee = self.behavior_of(callee) if callee and self.code_of(callee) != code else "works"
+        return of_callee if of_callee in ("wrong", "raises", "stuck") else behavior_of(code)
+
+    def lacks_callee(self, name, version=-1):
+        callee = callee_of(self.code_of(name, version))
+        return callee is not None and callee not in self._ready
+
+    def hang_in_a_request(self, name):
+        """The model's highest version gets stuck in a client's request, and more requests wait behind it."""
+        versions = self._models[name]
+        versions[max(versions)].stuck_since = self._clock.now
+
+    def stuck_for(self):
+        stuck = ((name, each.stuck_since) for name, versions in self._models.items() for each in versions.values())
+        return {name: int(self._clock.now - since) for name, since in stuck if since is not None}
+
+    @property
+    def load_died(self):
+        return self._clock.now > self._died_at + ZOMBIE_NOTICED_AFTER
 
     def submit(self, model, on_done, *, is_unload=False):
         self.jobs.append(Job(model, is_unload, on_done))
@@ -113,6 +144,8 @@ class FakeTriton:
         job.timer = self._clock.call_later(duration, lambda: self._finish(job))
 
     def _finish(self, job):
+        if self.is_silent:
+            return
         try:
             error = self.unload(job.model) if job.is_unload else self.load(job.model)
         except _CrashError as crash:
@@ -138,6 +171,10 @@ class FakeTriton:
             code = codes[folder.artifacts[str(number)]]
             if number in old and old[number].marker == folder.marker:
                 new[number] = replace(old[number], config=config)
+                if old[number].stuck_since is not None and new[number].instances != old[number].instances:
+                    return "hangs"
+                is_cut = config.model_transaction_policy.decoupled and new[number].instances < old[number].instances
+                assert not is_cut, f"{name} lost instances in place, which ends their open streams"
             elif error := self._initialize(name, code, config):
                 return error
             else:
@@ -150,6 +187,8 @@ class FakeTriton:
         return ""
 
     def _initialize(self, name, code, config):
+        if config.model_warmup and callee_of(code) not in (None, name, *self._ready):
+            return f"load failed for model '{name}': its warm-up calls a model that is not loaded"
         match behavior_of(code):
             case "chokes":
                 assert not config.model_warmup, "a failing warm-up ran inside Triton, where it can crash the server"
@@ -158,6 +197,9 @@ class FakeTriton:
             case "hogs":
                 raise _CrashError("OOMKilled")
             case "hangs":
+                return "hangs"
+            case "exits":
+                self._died_at = min(self._died_at, self._clock.now)
                 return "hangs"
             case "fails":
                 return f"load failed for model '{name}': ImportError: {code}"
@@ -172,6 +214,9 @@ class FakeTriton:
             return all(s.model_name in models and s.model_version in (-1, *models[s.model_name]) for s in steps)
 
         self.count_requests()
+        for name, versions in self._models.items():
+            self.unloading |= {(name, number) for number, each in versions.items() if each.stuck_since is not None}
+        self.unloading -= {(name, number) for name, versions in models.items() for number in versions}
         self._models = models
         self._ready = {name: versions for name, versions in models.items() if all(map(has_members, versions.values()))}
 
@@ -185,10 +230,12 @@ class FakeTriton:
         """Brings the statistics up to date. Requests queue up when they arrive faster than the instances work."""
         elapsed, self._counted_at = self._clock.now - self._counted_at, self._clock.now
         for name, versions in self._ready.items() if elapsed else ():
-            loaded, behavior = versions[max(versions)], behavior_of(self.code_of(name))
+            loaded, behavior = versions[max(versions)], self.behavior_of(name)
             counters, arrived = loaded.statistics, 0 if loaded.hidden else self._rate * elapsed
             compute_time = COMPUTE_TIMES.get(behavior, COMPUTE_TIME)
-            capacity = 0 if behavior == "stuck" else (loaded.instances or 1) / compute_time
+            capacity = (
+                0 if behavior == "stuck" or loaded.stuck_since is not None else (loaded.instances or 1) / compute_time
+            )
             handled = min(counters.backlog + arrived, capacity * elapsed)
             counters.backlog = min(counters.backlog + arrived - handled, self._rate * MAX_BACKLOG)
             if behavior == "raises":

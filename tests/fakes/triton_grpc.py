@@ -6,7 +6,6 @@ import struct
 import grpc
 from tritonclient.grpc import service_pb2 as pb
 
-from tests.fakes.specs import behavior_of
 from triton_operator.api import names
 
 KEY_HEADER = f"triton-grpc-protocol-{names.CONTROL_HEADER}"
@@ -67,7 +66,9 @@ async def _infer(triton, request, seconds):
     name, data = request.model_name, request.raw_input_contents[0]
     if (loaded := _find(triton, name, request.model_version)) is None:
         return pb.ModelStreamInferResponse(error_message=f"Request for unknown model: '{name}' is not found")
-    behavior = behavior_of(triton.code_of(name, int(request.model_version or -1)))
+    if triton.lacks_callee(name, version := int(request.model_version or -1)):
+        return pb.ModelStreamInferResponse(error_message="TritonModelException: the callee is not ready")
+    behavior = triton.behavior_of(name, version)
     if behavior == "stuck":
         await asyncio.sleep(seconds)
         raise rpc_error("DEADLINE_EXCEEDED", "Deadline Exceeded")
@@ -82,6 +83,7 @@ async def _infer(triton, request, seconds):
 
 def _index(triton, _):
     models = [{"name": name, "version": str(number), "state": "READY"} for name, number, _ in _versions(triton)]
+    models += [{"name": name, "version": str(number), "state": "UNLOADING"} for name, number in triton.unloading]
     return pb.RepositoryIndexResponse(models=models)
 
 

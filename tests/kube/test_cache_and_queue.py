@@ -11,9 +11,11 @@ from triton_operator.kube.watches import Resync
 WEB, OTHER = (Owner(INFERENCE_MODEL, Key("ns", name)) for name in ("web", "other"))
 
 
-def pod(version, name="pod", owner="web"):
+def pod(version, name="pod", owner="web", uid="first"):
     labels = {names.NAME: owner}
-    return {"metadata": {"namespace": "ns", "name": name, "resourceVersion": str(version), "labels": labels}}
+    return {
+        "metadata": {"namespace": "ns", "name": name, "resourceVersion": str(version), "uid": uid, "labels": labels}
+    }
 
 
 def watched():
@@ -31,6 +33,25 @@ def test_events_older_than_our_own_write_are_ignored():
     assert (cache.owned_by(POD, WEB), changed) == ([pod(10)], [])
     cache.drop(POD, pod(11))
     assert (cache.owned_by(POD, WEB), changed) == ([], [WEB])
+
+
+@pytest.mark.parametrize(
+    ("delete", "late", "later"),
+    [
+        (lambda cache: cache.drop(POD, pod(9)), pod(8), pod(10)),
+        (lambda cache: cache.evict(POD, Key("ns", "pod"), 9), pod(8), pod(10)),
+        (lambda cache: cache.drop_for_good(POD, pod(4)), pod(8), pod(10, uid="second")),
+    ],
+    ids=["by a watch", "by a list", "by us"],
+)
+def test_a_late_event_does_not_bring_a_deleted_object_back(delete, late, later):
+    cache = Cache()
+    cache.put(POD, pod(5))
+    delete(cache)
+    cache.put(POD, late)
+    assert cache.owned_by(POD, WEB) == []
+    cache.put(POD, later)
+    assert cache.owned_by(POD, WEB) == [later]
 
 
 def test_both_owners_are_notified_of_a_changed_label():

@@ -6,6 +6,7 @@ from triton_operator.workloads.template import AgentImage
 
 IN_PLACE = None
 SEQUENCE, CACHED = config(sequence_batching={}), config(response_cache={"enable": True})
+STREAMS = config(model_transaction_policy={"decoupled": True})
 LLM = config(backend="vllm")
 COMPLETES = code(2) + "    def auto_complete_config(config): ..."
 CALLER = code(2, on_request="name = 'b'")
@@ -13,6 +14,10 @@ CALLER = code(2, on_request="name = 'b'")
 
 def m(*versions, **fields):
     return {"m": model(*versions, **fields)}
+
+
+def two_levels(factor):
+    return {"top": model(code(2, on_request="'a'"), checks=[check(2)]), "a": model(CALLER), "b": model(factor)}
 
 
 def piped(member, *steps):
@@ -36,6 +41,11 @@ def piped(member, *steps):
         (m(2, config=CACHED), m(3, config=CACHED), {}, "response cache"),
         (m(2, config=SEQUENCE), m(2, config=SEQUENCE | instances(3)), {}, IN_PLACE),
         (m(2, config=SEQUENCE), m(2, 3, config=SEQUENCE), {}, "sequences"),
+        (m(2, config=STREAMS | instances(2)), m(2, config=STREAMS), {}, IN_PLACE),
+        (m(2, config=STREAMS | SEQUENCE | instances(2)), m(2, config=STREAMS | SEQUENCE | instances(1)), {}, "streams"),
+        (m(2, config=LLM | instances(2)), m(2, config=LLM | instances(1)), {}, "streams"),
+        (m(2), m(3), {"server": {"watchdog": {"stuckAfter": "1m"}}}, IN_PLACE),
+        (two_levels(2), two_levels(3), {}, "a calls b"),
         (m(2, config=SEQUENCE), m(2, 3, config=SEQUENCE), {"rollout": {"keepOldVersion": "1m"}}, IN_PLACE),
         (m(2, config=SEQUENCE), m(3, config=SEQUENCE), {"rollout": {"keepOldVersion": "1m"}}, "sequences"),
         (m(2, config=SEQUENCE), m(3, config=SEQUENCE), {"rollout": {"strategy": "InPlace"}}, IN_PLACE),

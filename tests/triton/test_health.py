@@ -4,7 +4,10 @@ import sys
 import pytest
 from tritonclient.grpc import service_pb2
 
-from triton_operator.triton.health import YES, model_ready_request
+from triton_operator.api import names
+from triton_operator.protocol.server_metrics import queues_in
+from triton_operator.protocol.server_state import ServedVersion
+from triton_operator.triton.health import YES, model_ready_request, ready_in_index, served_version
 
 
 @pytest.mark.parametrize("length", [1, 127, 128, 255])
@@ -16,9 +19,40 @@ def test_the_messages_are_tritons_own(length, version):
     assert {each.SerializeToString() for each in yes} == {YES}
 
 
+def test_the_fields_of_tritons_responses_are_read():
+    config = {
+        "parameters": {"other": {"string_value": "x"}, names.MARKER: {"string_value": "abc"}},
+        "instance_group": [{"count": 2}, {"count": 300}],
+        "model_transaction_policy": {"decoupled": True},
+    }
+    response = service_pb2.ModelConfigResponse(config=config)
+    assert served_version(response.SerializeToString()) == ServedVersion("abc", (2, 300), decoupled=True)
+    models = [
+        {"name": "a", "version": "3", "state": "READY"},
+        {"name": "b", "version": "1", "state": "LOADING"},
+        {"name": "c"},
+    ]
+    assert ready_in_index(service_pb2.RepositoryIndexResponse(models=models).SerializeToString()) == [("a", 3)]
+
+
+def test_only_an_execution_counts_as_finished():
+    metrics = """
+nv_inference_pending_request_count{model="m",version="1"} 4
+nv_inference_exec_count{model="m",version="1"} 10
+nv_inference_request_success{model="m",version="1"} 500
+nv_inference_request_failure{model="m",reason="BACKEND",version="1"} 2
+nv_inference_request_failure{model="m",reason="REJECTED",version="1"} 70
+"""
+    assert queues_in(metrics) == {("m", "1"): (4, 12)}
+
+
 @pytest.mark.parametrize(
     ("module", "heavy"),
-    [("agent.web", {"numpy", "obstore", "httpx2", "huggingface_hub"}), ("agent.remote.worker", {"pydantic", "grpc"})],
+    [
+        ("agent.watchdog", {"numpy"}),
+        ("agent.web", {"numpy", "obstore", "httpx2", "huggingface_hub"}),
+        ("agent.remote.worker", {"pydantic", "grpc"}),
+    ],
 )
 def test_a_sidecars_processes_import_only_what_they_need(module, heavy):
     code = f"import sys, triton_operator.agent.remote.tasks, triton_operator.{module}; print(*sys.modules)"

@@ -30,7 +30,7 @@ rules:
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   # The operator reads only the seed Secret, from which it derives control keys. It may not patch the others,
   # because the answer to a patch contains the Secret.
   - apiGroups: [""]

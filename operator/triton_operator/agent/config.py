@@ -36,6 +36,7 @@ class ConfigReader:
         self._volume, self._config = volume, AgentConfig()
         self._last_target: Path | None = None
         self.secret_digest: str | None = None  # The operator cannot read its Secret, so it detects edits by this.
+        self.control_key = ""
 
     def read(self) -> AgentConfig:
         try:
@@ -44,6 +45,8 @@ class ConfigReader:
                 files = {path.name: path.read_bytes() for path in (self._volume / target).iterdir()}
                 if target == (self._volume / "..data").readlink():
                     self._last_target, self.secret_digest = target, _secret_digest(files)
+                    key = files.get(protocol.CONTROL_KEY, b"")
+                    self.control_key = key.decode() if key.isalnum() else self.control_key
                     self._config = _parse(files)
         except OSError:
             pass  # The link was swapped during the read. The next tick reads the new files.

@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 from triton_operator.agent.disk import DiskBudget
@@ -9,7 +10,17 @@ from triton_operator.agent.errors import SourceTooLargeError
 from triton_operator.agent.pvc import pvc_errors
 from triton_operator.agent.sources import FetchTask, SourceReader
 from triton_operator.protocol.agent_status import ListingResult
-from triton_operator.protocol.contents import CONFIG, HOOKS, LARGEST_TEXT, Listing, SourceFile, mentioned, version_of
+from triton_operator.protocol.contents import (
+    BATCHING_HOOK,
+    CONFIG,
+    HOOKS,
+    LARGEST_TEXT,
+    SHARED,
+    Listing,
+    SourceFile,
+    mentioned,
+    version_of,
+)
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.manifest import ListingRequest
 
@@ -38,15 +49,20 @@ class SourceLister:
         wanted = [path for path in (config, *code) if path in listing.entries]
         local = self._fetch(location.replace(commit=listing.commit), listing, wanted, task)
 
-        mentions: set[str] = set()
+        mentions: dict[str, set[str]] = defaultdict(set)
         hooks: set[str] = set()
         with pvc_errors(location.parsed):
-            for text in (local[path].read_text(errors="replace") for path in code):
-                mentions.update(mentioned(text, request.models))
-                hooks.update(hook for hook in HOOKS if hook in text)
+            for path in code:
+                text, version = local[path].read_text(errors="replace"), version_of(path)
+                mentions[SHARED if version is None else str(version)].update(mentioned(text, request.models))
+                hooks.update(hook for hook in (*HOOKS, BATCHING_HOOK) if hook in text)
             if config in local:
                 listing = listing.replace(config=base64.b64encode(local[config].read_bytes()).decode())
-        return listing.replace(mentions=sorted(mentions), hooks=sorted(hooks))
+        return listing.replace(
+            mentions=sorted(set().union(*mentions.values())),
+            mentions_by_folder={folder: sorted(names) for folder, names in mentions.items()},
+            hooks=sorted(hooks),
+        )
 
     def _fetch(self, location: SourceLocation, listing: Listing, paths: list[str], task: FetchTask) -> dict[str, Path]:
         shutil.rmtree(self._scratch, ignore_errors=True)

@@ -16,7 +16,7 @@ from triton_operator.agent.sources import SourceReader
 from triton_operator.agent.start_script import StartScriptChannel
 from triton_operator.agent.store import ArtifactStore, DriftDetector
 from triton_operator.api import names
-from triton_operator.protocol.agent_status import AgentStatus, FetchFailure
+from triton_operator.protocol.agent_status import AgentStatus, FetchFailure, ServerHealth
 from triton_operator.protocol.manifest import Layout
 
 log = logging.getLogger(__name__)
@@ -42,10 +42,10 @@ class AgentVolumes:
 class Agent:
     """The loop that compares the disk with the config at every tick, takes the next steps, and updates `status`."""
 
-    def __init__(self, template: str, volumes: AgentVolumes, disk: DiskBudget, drain: float = 0) -> None:
+    def __init__(self, template: str, volumes: AgentVolumes, disk: DiskBudget) -> None:
         self._template, data = template, volumes.data
-        self._reader = ConfigReader(volumes.manifest)
-        self._script = StartScriptChannel(volumes.start, drain)
+        self.reader, self.config = ConfigReader(volumes.manifest), AgentConfig()
+        self.script = StartScriptChannel(volumes.start)
         self._wake = threading.Event()
         self._layout_failures: dict[str, FetchFailure] = {}
         self._synced: tuple[AgentConfig, str] | None = None  # Nothing is left to do for this config and boot id.
@@ -57,8 +57,19 @@ class Agent:
         sources = SourceReader(volumes.pvcs, volumes.secrets, data / "unpacked", disk)
         builder = ArtifactBuilder(store, sources, data / "fetching", disk)
         self.fetcher = Fetcher(store, sources, builder, SourceLister(sources, data / "surveying", disk), self._wake)
-        self.status = AgentStatus()
+        self._status, self.health = AgentStatus(), ServerHealth()  # The watchdog sets the health.
         self.tick()
+
+    @property
+    def status(self) -> AgentStatus:
+        """What the last tick found, with what the other threads have found since."""
+        status, state, health = self._status, self.state_file.state, self.health
+        return status.replace(
+            starting=bool(state.to_load),
+            health=health if health.boot == status.boot else ServerHealth(),
+            restarts=state.restarts,
+            restart_count=state.restart_count,
+        )
 
     def run(self) -> None:
         while True:
@@ -68,18 +79,16 @@ class Agent:
             self.tick()
 
     def tick(self) -> None:
-        config, boot = self._reader.read(), self._script.boot_id()
-        in_trial = any(folder.hidden for folder in self.state_file.state.layout.folders)
-        died = self._script.check_backends(boot, time.monotonic(), in_trial=in_trial)
-        status_is_stale = (died, self._reader.secret_digest) != (self.status.backend_died, self.status.secret)
-        if self._drift.poll() or self.fetcher.repair_is_due or status_is_stale:
+        config = self.config = self.reader.read()
+        boot = self.script.boot_id()
+        if self._drift.poll() or self.fetcher.repair_is_due or self.reader.secret_digest != self._status.secret:
             self._synced = None
         if self._synced and self._synced[0] is config and self._synced[1] == boot:
             return
         self._last_active = time.monotonic()
         self._synced = (config, boot) if config.digest and self._try_sync(config, boot) else None
         state, result = self.state_file.state, self.fetcher.listing_result
-        self.status = AgentStatus(
+        self._status = AgentStatus(
             manifest=config.digest,
             serial=state.serial,
             boot=state.boot if state.boot == boot else "",
@@ -90,8 +99,7 @@ class Agent:
             progress=self.fetcher.progress,
             failures=self.fetcher.failures | self._layout_failures,
             drifted=sorted(filter(self._store.has, {*self._store.drifted(), *state.drifted, *self._drift.drifted})),
-            backend_died=died,
-            secret=self._reader.secret_digest,
+            secret=self.reader.secret_digest,
         )
 
     def _try_sync(self, config: AgentConfig, boot: str) -> bool:
@@ -123,7 +131,7 @@ class Agent:
         self.fetcher.sync(config, needed, prefetch)
         state = self.state_file.state
         if boot and state.boot == boot:
-            self._script.start_triton(boot, [folder.name for folder in state.layout.folders])
+            self.script.start_triton(boot, [f.name for f in state.layout.folders if f.name not in state.to_load])
             if assignment.boot != boot or assignment.layout == state.layout.id:
                 self.state_file.save(serial=assignment.serial)
         return target is None and self.fetcher.idle and self.state_file.state.serial == assignment.serial
@@ -144,5 +152,7 @@ class Agent:
             state, required = self.state_file.state, None
             if state.boot == boot and state.required is not None and not layout.unready:
                 required = [model for model in state.required if layout.folder(model)]
-            self.state_file.save(boot=boot, layout=layout, required=required, placing=False)
+            to_load = state.to_load if state.boot == boot else config.manifest.load_in_order
+            to_load = [model for model in to_load if layout.folder(model)]
+            self.state_file.save(boot=boot, layout=layout, required=required, to_load=to_load, placing=False)
         log.info("Laid out %s", ", ".join(f"{f.name} {f.versions}" for f in layout.folders) or "no models")

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from triton_operator.agent.errors import SourceTooLargeError, SourceUnreadableError
+from triton_operator.protocol.paths import is_too_long
 
 MAX_ENTRIES = 50_000
-MAX_NAME_BYTES = 255
-MAX_PATH_BYTES = 1024
 
 _IGNORED = r"__pycache__|lost\+found|\.ipynb_checkpoints|\.git|\.DS_Store|__MACOSX|\._.*|Thumbs\.db|.*_\$folder\$"
 
@@ -43,7 +42,7 @@ def check_path(what: object, path: str) -> None:
         raise SourceUnreadableError(f"{what}: the path {path[:200]!r} leads out of the folder. Rename it.")
     if re.search("[\0-\x1f\x7f\ud800-\udfff]", path):
         raise SourceUnreadableError(f"{what}: the name {path[:200]!a} has unprintable characters. Rename it.")
-    if len(path.encode()) > MAX_PATH_BYTES or any(len(name.encode()) > MAX_NAME_BYTES for name in names):
+    if is_too_long(path):
         raise SourceUnreadableError(f"{what}: the path {path[:200]!r}... is too long for a file system. Shorten it.")
 
 

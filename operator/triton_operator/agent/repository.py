@@ -9,6 +9,7 @@ A version that a layout drops stays on the disk for as long as any layout has it
 config pins the versions, and the old code keeps its files if the new version fails to load.
 """
 
+import logging
 import os
 import shutil
 import threading
@@ -17,11 +18,14 @@ from pathlib import Path
 
 from pydantic import Field
 
-from triton_operator.agent.store import ArtifactStore, remove_atomically
+from triton_operator.agent.store import ArtifactStore, remove_atomically, write_durably
 from triton_operator.api.base import Record
 from triton_operator.protocol import FORMAT
+from triton_operator.protocol.agent_status import ServerFault
 from triton_operator.protocol.contents import CONFIG, SHARED
 from triton_operator.protocol.manifest import Layout, ModelFolder
+
+log = logging.getLogger(__name__)
 
 
 class AgentState(Record):
@@ -35,6 +39,9 @@ class AgentState(Record):
     placed: dict[str, dict[str, str]] = Field(default_factory=dict)  # model -> version or SHARED -> artifact id
     drifted: list[str] = Field(default_factory=list)  # These placed artifacts differ from what was pinned.
     required: list[str] | None = None  # These models must stay ready. It is None until the pod is first ready.
+    to_load: list[str] = Field(default_factory=list)  # This run of Triton has yet to be given these models.
+    restarts: list[ServerFault] = Field(default_factory=list)
+    restart_count: int = 0
 
 
 class StateFile:
@@ -42,13 +49,16 @@ class StateFile:
 
     def __init__(self, file: Path) -> None:
         self._file, self.lock = file, threading.RLock()
-        self.state = AgentState.model_validate_json(file.read_bytes()) if file.exists() else AgentState()
+        try:
+            self.state = AgentState.model_validate_json(file.read_bytes() if file.exists() else "{}")
+        except ValueError:
+            log.warning("%s is damaged, so /models is laid out again", file)
+            self.state = AgentState()
 
     def save(self, **changes: object) -> None:
         with self.lock:
             if (state := self.state.replace(**changes)) != self.state:
-                (draft := self._file.with_suffix(".new")).write_text(state.model_dump_json(by_alias=True))
-                draft.rename(self._file)
+                write_durably(self._file, state.model_dump_json(by_alias=True))
                 self.state = state
 
 

@@ -18,6 +18,7 @@ from triton_operator.agent.remote import tasks
 from triton_operator.agent.remote.archives import blob_path, unpack
 from triton_operator.agent.remote.base import RawListing, SourceAccess
 from triton_operator.agent.remote.worker import WorkerClient
+from triton_operator.agent.store import write_durably
 from triton_operator.api.base import readable_size
 from triton_operator.protocol.agent_status import FetchProgress
 from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, ListedFile, Listing, SourceFile
@@ -63,14 +64,16 @@ class ArchiveCache:
         return self._root / archive.identity
 
     def files(self, archive: SourceFile) -> FileMap | None:
-        if not (index := self.folder(archive) / INDEX).exists():
+        """Return None if the archive has to be unpacked, which also repairs a damaged index."""
+        try:
+            index = json.loads((self.folder(archive) / INDEX).read_text())
+        except (FileNotFoundError, ValueError):
             return None
-        return {path: FileInfo(*info) for path, info in json.loads(index.read_text()).items()}
+        return {path: FileInfo(*info) for path, info in index.items()}
 
     def add(self, archive: SourceFile, files: FileMap) -> None:
         folder = self.folder(archive)
-        (folder / "draft").write_text(json.dumps(files))
-        (folder / "draft").rename(folder / INDEX)
+        write_durably(folder / INDEX, json.dumps(files))
         for name in ("journal", "archive"):
             (folder / name).unlink(missing_ok=True)
 

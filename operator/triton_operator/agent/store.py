@@ -1,5 +1,6 @@
 """The artifacts on the pod's disk. An artifact is one version folder of a model, or the model's shared files."""
 
+import os
 import shutil
 import threading
 import time
@@ -106,6 +107,15 @@ def _changed(path: str, recorded: tuple[int, str]) -> bool:
         return file_info(Path(path)) != recorded
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
+
+
+def write_durably(file: Path, text: str) -> None:
+    """Replace a file so that it has its old or its new text, also after the node has lost power."""
+    with (draft := file.with_suffix(".new")).open("w") as writer:
+        writer.write(text)
+        writer.flush()
+        os.fsync(writer.fileno())
+    draft.rename(file)
 
 
 def remove_atomically(path: Path, scratch: Path) -> None:

@@ -1,5 +1,6 @@
 """The agent's HTTP endpoints, which are all read-only: its status, the listing result, and the readiness probe."""
 
+import os
 import shutil
 import socket
 from http import HTTPStatus
@@ -9,7 +10,6 @@ from urllib.parse import unquote
 
 from triton_operator.agent.loop import Agent
 from triton_operator.agent.repository import StateFile
-from triton_operator.api import names
 from triton_operator.api.base import Record
 from triton_operator.protocol import agent_status
 from triton_operator.triton.health import HealthClient
@@ -41,7 +41,7 @@ class _StatusHandler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         agent = self.server.agent
         if self.path == agent_status.READY_PATH:
-            ready = not agent.status.backend_died and is_ready(agent.state_file, self.server.health)
+            ready = agent.status.health.fault is None and is_ready(agent.state_file, self.server.health)
             self._send_headers(HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE, 0)
         elif self.path == agent_status.STATUS_PATH:
             self._send_json(agent.status)
@@ -77,7 +77,7 @@ def is_ready(state_file: StateFile, health: HealthClient) -> bool:
     """
     state = state_file.state
     folders = [folder for folder in state.layout.folders if not folder.hidden]
-    if not state.boot or not folders or state.layout.unready:
+    if not state.boot or not folders or state.layout.unready or state.to_load:
         return False
     models = [folder.name for folder in folders]
     if state.required != models and all(health.ready(f.name, version) for f in folders for version in f.versions):
@@ -91,9 +91,10 @@ def is_ready(state_file: StateFile, health: HealthClient) -> bool:
 
 
 def _warmup_file(agent: Agent, path: str) -> Path | None:
+    """Anybody in the cluster may ask, so this gives out only the files that a running trial needs."""
     model, _, name = unquote(path).removeprefix(f"{agent_status.WARMUP_PATH}/").partition("/")
-    folder = agent.status.layout.folder(model)
-    if folder is None or not folder.marker.endswith(names.ON_TRIAL):
+    folder = agent.state_file.state.layout.folder(model)
+    if folder is None or name not in (folder.warmup_files or ()):
         return None
-    warmup = agent.models.root / model / "warmup"
-    return next((file for file in warmup.rglob("*") if file == warmup / name and file.is_file()), None)
+    file = Path(os.path.normpath(agent.models.root / model / "warmup" / name))
+    return file if file.is_relative_to(agent.models.root) and file.is_file() else None

@@ -83,6 +83,12 @@ def readable_size(count: int) -> str:
     return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} bytes"
 
 
+def shorten(text: str, length: int) -> str:
+    """A long error has its cause at either end, so the middle goes."""
+    tail = length // 4
+    return text if len(text) <= length else f"{text[: length - tail - 5]} ... {text[-tail:]}"
+
+
 _PERCENT = r"^(100|[1-9]?[0-9])%$"
 PodCount = Annotated[
     Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=_PERCENT)],

@@ -17,6 +17,7 @@ PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceMode
 
 # Annotations that users set on a resource. Each names a revision, and acts once for each new value.
 PROMOTE = f"{GROUP}/promote"
+PROMOTE_FULL = f"{GROUP}/promote-full"
 RETRY = f"{GROUP}/retry"
 
 # Annotations that the operator sets on what it owns.
@@ -26,11 +27,15 @@ KEY_ID = f"{GROUP}/key-id"  # on pods: a digest of the control key, so that a ne
 SECRET_ID = f"{GROUP}/secret-id"  # on the ConfigMap: a digest of what was written to the Secret
 OUTCOME = f"{GROUP}/outcome"  # on ControllerRevisions: Progressing, Succeeded, Failed or Superseded
 CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
+SUCCEEDED_AS = f"{GROUP}/succeeded-as"  # on ControllerRevisions that were rolled out again: their number when good
 REVISION = f"{GROUP}/revision"  # on a profile's Job: what it measures
 
 # The one Secret that the operator reads in a namespace, and the type of all that it writes.
 SEED = "triton-operator-seed"
 SECRET_TYPE = f"{GROUP}/key"
+
+# Ends the name of a ControllerRevision's copy, which exists only while the original is being replaced.
+BACKUP = "-backup"
 
 # A readiness gate whose condition is never set.
 NEVER_READY = f"{GROUP}/serving"
@@ -38,6 +43,7 @@ NEVER_READY = f"{GROUP}/serving"
 # The key in a model config's `parameters` by which a server says which files it has loaded.
 MARKER = f"{GROUP}/marker"
 ON_TRIAL = "-trial"  # the suffix of the marker of a model that was loaded without its warm-up
+RELOADED = "-reloaded"  # the suffix of the marker of a model that was reloaded, to take away instances safely
 
 HTTP_PORT = 8000
 GRPC_PORT = 8001
@@ -60,7 +66,7 @@ SECRETS = "/secrets"
 START = "/run/triton-operator"
 
 # Suffixes of files in START, after the boot id of a run of Triton.
-ZOMBIES = ".zombies"
+PROCESSES = ".processes"
 END = ".end"
 
 

@@ -28,7 +28,7 @@ class Spec(SpecRecord):
     )
     """The models on every pod, by Triton's name for them. Each is at /models/NAME."""
     server: ServerSpec
-    """The pods. Changing anything here but `logging` and `tracing` replaces them."""
+    """The pods. Changing anything here but `logging`, `tracing` and `watchdog` replaces them."""
     service: ServiceSpec = ServiceSpec()
     """The Service in front of the pods."""
     rollout: RolloutSpec = RolloutSpec()

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from triton_operator.api.base import Duration, PodCount, SpecRecord, rule
 
+MAX_ROLLBACK_WINDOW = 10
+
 
 class Step(SpecRecord):
     """One stage of a rollout in place."""
@@ -50,6 +52,9 @@ class RolloutSpec(SpecRecord):
     the rest."""
     analysis: Analysis | None = None
     """Compare the candidate with the last good revision in every step, on real traffic."""
+    rollback_window: int = Field(0, ge=0, le=MAX_ROLLBACK_WINDOW)
+    """Going back to one of this many earlier good revisions skips holds and pauses. Going back to any good revision
+    skips the analysis."""
     drain: Duration = "8s"
     """How long a terminating pod goes on serving. It is part of the pod template."""
     keep_old_version: Duration = "0s"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from triton_operator.api.base import Anything, Opaque, Size, SpecRecord, rule
+from triton_operator.api.base import Anything, Duration, Opaque, Size, SpecRecord, rule
 
 
 class Resources(SpecRecord):
@@ -53,6 +53,19 @@ class Tracing(SpecRecord):
     """Write a trace file after this many traces; 0 writes one file, at exit."""
 
 
+class Watchdog(SpecRecord):
+    """When a pod restarts its own Triton. `0s` turns a limit off."""
+
+    unresponsive_after: Duration = "2m"
+    """How long Triton may answer no health call. The time until it first answers does not count."""
+    stuck_after: Duration | None = None
+    """How long requests may wait for a model that finishes none. Set it above your longest request. Without it,
+    there is only a warning, after 10 minutes. A decoupled model only ever gets the warning."""
+
+
+LIVE_SETTINGS = ("logging", "tracing", "watchdog")  # These fields of `spec.server` belong to no revision.
+
+
 class ServerSpec(SpecRecord):
     """The pods that run Triton."""
 
@@ -77,6 +90,8 @@ class ServerSpec(SpecRecord):
     """Triton's log settings, changed in the running servers."""
     tracing: Tracing = Tracing()
     """Triton's trace settings, changed in the running servers."""
+    watchdog: Watchdog = Watchdog()
+    """When a pod restarts a Triton that hangs, changed in the running pods."""
 
 
 class ServiceSpec(SpecRecord):

@@ -8,12 +8,14 @@ from pydantic import Field
 from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import SchemaRecord, Timestamp, timestamp
 
+FORMAT = 1  # of `status.rollout` and `status.autoscaling`
+
 
 class Condition(SchemaRecord):
     """A standard Kubernetes status condition."""
 
     type: str
-    """Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged."""
+    """Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged or ModelStuck."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition is true."""
     reason: str
@@ -86,11 +88,17 @@ class Attempt(SchemaRecord):
     progressed_at: Timestamp
     """When the rollout last made progress."""
     progress: str = ""
-    """A digest of the pods' state at that time."""
+    """A digest of the phase, the step and the pods at that time."""
+    work: int = 0
+    """The most work that those pods have done. Doing the same work again is not progress."""
+    restores: bool = False
+    """Whether the candidate gets the versions and files of the stored good revision with the same spec."""
+    excused: list[str] = Field(default_factory=list)
+    """The runs of Triton that crashed or hung, and whose failure is not held against the candidate."""
     before: list[Counters] = Field(default_factory=list)
-    """Each pod's counters before the rollout, for when no pod is left to compare with."""
+    """Some pods' counters before the rollout, for when no pod is left to compare with."""
     baseline: list[Counters] = Field(default_factory=list)
-    """Each pod's counters when the step's hold began."""
+    """Some pods' counters when the step's hold began."""
     failure: Failure | None = None
     """What went wrong."""
 
@@ -107,7 +115,7 @@ class KeptRevision(SchemaRecord):
 class RolloutState(SchemaRecord):
     """What the operator must remember about rollouts across a restart."""
 
-    format: int = 1
+    format: int = FORMAT
     """The version of this record's format."""
     attempt: Attempt | None = None
     """The rollout that is under way, or that failed."""
@@ -115,6 +123,8 @@ class RolloutState(SchemaRecord):
     """Old versions that stay loaded because of `keepOldVersion`."""
     promoted: str = ""
     """The value of the promote annotation that was last acted on."""
+    promoted_fully: str = ""
+    """The value of the promote-full annotation that was last acted on."""
     retried: str = ""
     """The value of the retry annotation that was last acted on."""
 

@@ -40,6 +40,7 @@ class ScalingInput:
     pods: Sequence[PodReadings]
     rollout: RolloutMethod = ""
     pod_is_terminating: bool = False
+    fixed: frozenset[str] = frozenset()  # models whose instances could not be taken away again without harm
 
     @property
     def target(self) -> float:

@@ -70,7 +70,7 @@ def _fewer_pods(decision: ScalingDecision, demands: _Demands) -> ScalingDecision
 
 def _fewer_instances(model: str, decision: ScalingDecision, demands: _Demands) -> ScalingDecision | None:
     scaled = decision.scaled(model)
-    for count in _steps(scaled.instances, scaled.least):
+    for count in () if model in decision.inputs.fixed else _steps(scaled.instances, scaled.least):
         if _fits(decision, model, demands[model], count=count):
             message = f"{_LOW_LOAD}, so scaling {model} from {scaled.instances} to {count} instances."
             return decision.with_model(model, instances=count).with_event("InstancesRemoved", message)

@@ -87,7 +87,8 @@ def _over_target(decision: ScalingDecision, loads: dict[str, ModelLoad]) -> dict
 
 def _max_instances(decision: ScalingDecision, model: str) -> int:
     most = decision.inputs.spec.max_instances.get(model, 0)
-    return 0 if decision.inputs.rollout else min(most, decision.scaled(model).ceiling or most)
+    is_fixed = decision.inputs.rollout or model in decision.inputs.fixed
+    return 0 if is_fixed else min(most, decision.scaled(model).ceiling or most)
 
 
 def _next_count(count: int, load: ModelLoad, most: int) -> int:

@@ -4,13 +4,32 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
 
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import KubeClient
-from triton_operator.triton.client import Dial
+from triton_operator.triton.client import Dial, UnreachableError
 from triton_operator.workloads.template import AgentImage
 
 WORKERS = 8  # reconciles at a time; each has a request or two at the API server
+
+T = TypeVar("T")
+
+
+class NotFoundError(UnreachableError):
+    """The pod answered, but with 404."""
+
+
+class HttpGet(Protocol):
+    """Returns the start of a response's body, up to `max_bytes`. Raises UnreachableError for anything but 200."""
+
+    async def __call__(self, url: str, seconds: float, max_bytes: int) -> bytes: ...
+
+
+class Compute(Protocol):
+    """Runs a pure function off the event loop, so that a large resource delays neither the others nor the Lease."""
+
+    def __call__(self, function: Callable[[], T], /) -> Awaitable[T]: ...
 
 
 @dataclass(frozen=True)
@@ -22,8 +41,9 @@ class ControllerContext:
     agent_image: AgentImage
     fence: Callable[[], Awaitable[None]]  # returns only while this process holds the Lease
     clock: Callable[[], float]  # seconds since the epoch; intervals are measured on the event loop's clock
-    http_get: Callable[[str, float], Awaitable[bytes]]  # a URL and a timeout; raises UnreachableError
+    http_get: HttpGet
     dial: Dial
+    compute: Compute
     leading_since: float
     worker_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(WORKERS))
 

@@ -10,13 +10,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from triton_operator.api.base import seconds
+from triton_operator.api.base import seconds, shorten
 from triton_operator.api.status import Failure
 from triton_operator.controller import metrics
+from triton_operator.controller.context import NotFoundError
 from triton_operator.controller.pod_client import PodClient
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
-from triton_operator.protocol.server_state import difference
+from triton_operator.protocol.server_state import ServerState, difference
 from triton_operator.revisions.checks import wrong_answer
 from triton_operator.revisions.trial import TrialTarget
 from triton_operator.rollout.actions import LoadModels, RunChecks
@@ -31,7 +32,7 @@ T = TypeVar("T")
 CHECK_TIMEOUT = 60.0
 DELAY_WHEN_UNREACHABLE = 1.0
 DELAY_AFTER_A_BUG = 5.0
-MAX_CAUSE_LENGTH = 1500
+MAX_CAUSE_LENGTH = 800  # An Event has room for 1,024 characters.
 
 _PREAMBLE = re.compile(r"^(load failed for model '[^']*': |failed to load '[^']*', )")
 _IMPORT_FRAME = re.compile(r"<frozen importlib\S*>\(\d+\): \S+")
@@ -49,6 +50,7 @@ class ModelLoader:
     def __init__(self, pod: PodClient, clock: Callable[[], float], on_done: Callable[[], None]) -> None:
         self._pod, self._triton, self._clock, self._on_done = pod, pod.triton, clock, on_done
         self._boot, self._tasks = "", set[asyncio.Task[None]]()
+        self._ended: set[tuple[int, bool]] = set()  # The loads that have ended once, by serial and whether repeated.
         self.state = LoadState()
 
     async def cancel(self) -> None:
@@ -71,7 +73,19 @@ class ModelLoader:
         else:
             self.state = LoadState(load_may_be_running=None, loaded=loaded)
 
+    def follow_server(self, server: ServerState | None) -> None:
+        """Note since when Triton has been silent, and since when each version has been unloading."""
+        state, now = self.state, self._clock()
+        if server is None:
+            self._update(silent_since=state.silent_since or now)
+            return
+        decoupled = {name for name, versions in server.models.items() if any(v.decoupled for v in versions.values())}
+        unloading = {key: state.unloading.get(key, now) for key in server.unloading}
+        decoupled |= state.decoupled.intersection(name for name, _ in unloading)
+        self._update(silent_since=None, unloading=unloading, decoupled=frozenset(decoupled))
+
     def start_load(self, action: LoadModels, limit: str) -> None:
+        self._update(load_began=self._clock())
         self._start(self._load_all(action, limit), "loading")
 
     def start_checks(self, action: RunChecks) -> None:
@@ -106,7 +120,7 @@ class ModelLoader:
             for target in action.targets:
                 await self._try(target, limit)
             for model in action.unload:
-                await self._unload(model, limit)
+                await self._unload(model, limit, needs_memory=bool(action.targets))
         except _CallFailedError as error:
             failure = error.failure
         except UnreachableError as error:
@@ -116,6 +130,9 @@ class ModelLoader:
             await asyncio.sleep(DELAY_WHEN_UNREACHABLE)
             return
         self._update(load_may_be_running=False)
+        if (key := (action.pod.assignment.serial, action.is_repeat)) not in self._ended:
+            self._ended = {key, *(each for each in self._ended if each[0] == key[0])}
+            self._update(progressed_at=self._clock())
         if not action.is_repeat or self.state.hung:
             self._update(last_load=CallResult(action.pod.assignment.serial, self._clock(), failure))
 
@@ -150,10 +167,11 @@ class ModelLoader:
             raise _CallFailedError("LoadFailed", f"Triton on pod {pod} reported that it loaded {name}, but {wrong}.")
         self._update(loaded={**self.state.loaded, folder.name: folder.id})
 
-    async def _unload(self, model: str, limit: str) -> None:
+    async def _unload(self, model: str, limit: str, *, needs_memory: bool) -> None:
+        """Only a trial waits until the memory is free. Any other model may have long requests to finish."""
         self._forget(model)
         try:
-            await self._triton.unload(model, seconds(limit))
+            await (self._triton.unload if needs_memory else self._triton.begin_unload)(model, seconds(limit))
         except DeadlineError:
             raise await self._timed_out(f"{model} did not unload", limit) from None
         except ResponseError as error:
@@ -186,7 +204,13 @@ class ModelLoader:
     async def _warm_up(self, target: TrialTarget, version: int, config: Any, sample: Any, limit: str) -> None:
         what = f'{target.name}: model_warmup "{sample.name}"'
         wanted = {each.input_data_file for each in sample.inputs.values()} - {""}
-        files = {name: await self._pod.warmup_file(target.loaded_as, name) for name in wanted}
+        files = {}
+        for name in wanted:
+            try:
+                files[name] = await self._pod.warmup_file(target.loaded_as, name, tensors.LARGEST_SAMPLE + 1)
+            except NotFoundError:
+                cause = f"{what} reads {name}, which pod {self._pod.name} cannot provide"
+                raise _CallFailedError("WarmupFailed", f"{cause}. Put the file directly into warmup/.") from None
         try:
             request = tensors.for_warmup(target.loaded_as, version, config, sample, files)
         except tensors.SampleError as error:
@@ -229,4 +253,4 @@ def cause_of(model: str, error: str, log: str) -> str:
     logged = [line.strip('"') for line in _LOGGED_ERROR.findall(log) if model in line]
     cause = logged[-1].replace('\\"', '"').replace("\\n", " ") if logged else _PREAMBLE.sub("", error)
     cause = " ".join(_IMPORT_FRAME.sub("", cause).split()).rstrip(";. ")
-    return f"{cause[:MAX_CAUSE_LENGTH]}{'..' if len(cause) > MAX_CAUSE_LENGTH else ''}."
+    return f"{shorten(cause, MAX_CAUSE_LENGTH)}."

@@ -8,6 +8,7 @@ import socket
 import time
 from argparse import Namespace
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
@@ -16,8 +17,9 @@ import aiohttp
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from triton_operator.api.base import Record
 from triton_operator.controller import metrics
-from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.context import WORKERS, ControllerContext, NotFoundError
 from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import HttpTransport, KubeClient, configuration
@@ -30,10 +32,18 @@ from triton_operator.workloads.template import AgentImage
 def run(options: Namespace) -> None:
     """`options` are the flags that `__main__` has parsed."""
     logging.getLogger("kopf").setLevel(logging.WARNING)  # it logs every event that it has handled
+    _build_validators(Record)
     # Parsed JSON has no cycles, and would set off collections that walk all that was imported.
     gc.freeze()
     gc.set_threshold(20_000)
     asyncio.run(_run(options))
+
+
+def _build_validators(kind: type[Record]) -> None:
+    """Each would be built at its first use, which pydantic does not make safe for several threads."""
+    for subclass in kind.__subclasses__():
+        subclass.model_rebuild()
+        _build_validators(subclass)
 
 
 async def _run(options: Namespace) -> None:
@@ -44,13 +54,14 @@ async def _run(options: Namespace) -> None:
     election = Election(for_lease, options.lease_namespace, options.lease_name, identity, options.lease_seconds)
     client, cache = KubeClient(HttpTransport(await configuration()), election.fence), Cache()
     resync = Resync(client, cache, options.watch_namespace, options.resync_seconds)
+    threads = ThreadPoolExecutor(WORKERS)
     metrics.LEADER.set_function(lambda: election.leading)
 
     async def lead() -> None:
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-            get = partial(_http_get, http)
+            get, compute = partial(_http_get, http), partial(asyncio.get_running_loop().run_in_executor, threads)
             context = ControllerContext(
-                client, cache, agent_image, election.fence, time.time, get, dial_grpc, time.time()
+                client, cache, agent_image, election.fence, time.time, get, dial_grpc, compute, time.time()
             )
             with metrics.of_resources(cache):
                 await Manager(context).run()
@@ -67,11 +78,16 @@ async def _run(options: Namespace) -> None:
         await asyncio.gather(client.close(), for_lease.close())
 
 
-async def _http_get(http: aiohttp.ClientSession, url: str, seconds: float) -> bytes:
+async def _http_get(http: aiohttp.ClientSession, url: str, seconds: float, max_bytes: int) -> bytes:
     try:
         async with http.get(url, timeout=aiohttp.ClientTimeout(total=seconds)) as response:
+            if response.status == HTTPStatus.NOT_FOUND:
+                raise NotFoundError(url)
             response.raise_for_status()
-            return await response.read()
+            try:
+                return await response.content.readexactly(max_bytes)
+            except asyncio.IncompleteReadError as shorter:
+                return shorter.partial
     except (aiohttp.ClientError, TimeoutError) as error:
         raise UnreachableError(f"{url}: {error!r}") from error
 

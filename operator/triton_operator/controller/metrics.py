@@ -13,6 +13,7 @@ from triton_operator.api.base import true_conditions
 from triton_operator.autoscaling.decision import Reason
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.kinds import INFERENCE_MODEL
+from triton_operator.protocol.agent_status import BACKEND_DIED, MODEL_STUCK, UNRESPONSIVE
 from triton_operator.rollout.state import Event
 
 _LONG = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
@@ -29,14 +30,17 @@ LOADS = Histogram(
     "triton_operator_load_seconds", "The time that one model takes to load on one pod.", ["outcome"], buckets=_LONG
 )
 SCALINGS = Counter("triton_operator_scalings", "The autoscaler's decisions.", ["reason"])
+RESTARTS = Counter("triton_operator_server_restarts", "Restarts of Triton by a pod's watchdog.", ["reason"])
 
 _OUTCOMES = {"RolloutSucceeded": "succeeded", "Superseded": "superseded"}
-_CONDITIONS = ("Ready", "Available", "Reconciling", "Paused", "Stalled", "Suspended")
+_CONDITIONS = ("Ready", "Available", "Reconciling", "Paused", "Stalled", "Suspended", MODEL_STUCK)
+_FAULTS = (BACKEND_DIED, UNRESPONSIVE, MODEL_STUCK)
 
 for _metric, _values in (
     (ROLLOUTS, ("succeeded", "failed", "superseded")),
     (LOADS, ("succeeded", "failed")),
     (SCALINGS, get_args(Reason)),
+    (RESTARTS, _FAULTS),
 ):
     for _value in _values:
         _metric.labels(_value)
@@ -46,6 +50,8 @@ def count(event: Event) -> None:
     EVENTS.labels(event.reason).inc()
     if event.rollout_seconds is not None:
         ROLLOUTS.labels(_OUTCOMES.get(event.reason, "failed")).observe(event.rollout_seconds)
+    if event.restart_reason in _FAULTS:
+        RESTARTS.labels(event.restart_reason).inc()
     if event.reason in get_args(Reason):
         SCALINGS.labels(event.reason).inc()
 
@@ -81,7 +87,7 @@ class _Resources(Collector):
             for kind in _CONDITIONS:
                 conditions.add_metric([*about, kind], kind in true)
             for model, served in status.get("models", {}).items():
-                instances.add_metric([*about, model], served["instances"])
+                instances.add_metric([*about, model], served.get("instances", 0))
             pods.add_metric(about, status.get("readyReplicas", 0))
             limited.add_metric(about, bool(status.get("autoscaling", {}).get("limited")))
         yield from (conditions, pods, instances, limited)

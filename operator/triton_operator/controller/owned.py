@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.controller.context import ControllerContext
-from triton_operator.kube.cache import Key, Owner, key_of
-from triton_operator.kube.kinds import DEPLOYMENT, SERVICE, Kind
+from triton_operator.kube.cache import Key, Owner, key_of, version_of
+from triton_operator.kube.kinds import CONFIG_MAP, DEPLOYMENT, DISRUPTION_BUDGET, SERVICE, Kind
 from triton_operator.workloads.merge import merge
 
 
@@ -28,6 +28,7 @@ class NameTakenError(Exception):
 class _Applied(NamedTuple):
     sent: str  # a digest of the object that was applied
     stored: str  # a digest of the content that the API server made of it
+    version: int  # the resource version at which the object was last found as it should be
 
 
 class OwnedObjects:
@@ -46,6 +47,16 @@ class OwnedObjects:
     def _is_ours(self, body: Json) -> bool:
         return any(owner["uid"] == self._uid for owner in body["metadata"].get("ownerReferences", []))
 
+    def _is_untouched(self, kind: Kind, name: str) -> bool:
+        """Whether the object is as it was when it was last applied. Most are, and need not be unpacked to see that."""
+        last = self._applied.get((kind, name))
+        return last is not None and last.version == self._cache.version(kind, Key(self._owner.key.namespace, name))
+
+    async def check_name(self, kind: Kind, name: str) -> None:
+        """Raises NameTakenError if the name belongs to somebody else."""
+        if not self._is_untouched(kind, name):
+            await self.get(kind, name)
+
     def all(self, kind: Kind) -> list[Json]:
         return list(filter(self._is_ours, self._cache.owned_by(kind, self._owner)))
 
@@ -59,10 +70,12 @@ class OwnedObjects:
 
     async def apply(self, kind: Kind, wanted: Json) -> None:
         name, sent = key_of(wanted).name, digest(wanted)
+        if self._is_untouched(kind, name) and self._applied[kind, name].sent == sent:
+            return
         wanted = merge(wanted, {"metadata": {"annotations": {names.APPLIED: sent}}})
         live, last = await self.get(kind, name), self._applied.get((kind, name))
         if live and _is_current(live, wanted, last):
-            self._applied[kind, name] = _Applied(sent, _content_digest(live))
+            self._applied[kind, name] = _Applied(sent, _content_digest(live), version_of(live))
             return
         if live:
             wanted = merge(wanted, {"metadata": {"uid": live["metadata"]["uid"]}})
@@ -70,7 +83,7 @@ class OwnedObjects:
                 await self._client.overwrite(kind, live, fields)
         applied = await self._client.apply(kind, wanted)
         self._cache.put(kind, applied, notify=False)
-        self._applied[kind, name] = _Applied(sent, _content_digest(applied))
+        self._applied[kind, name] = _Applied(sent, _content_digest(applied), version_of(applied))
         if last and last.sent == sent and (live is None or _content_digest(live) != _content_digest(applied)):
             self._repairs.append(f"{kind.name} {name} was {'edited' if live else 'deleted'}, and has been restored.")
 
@@ -83,12 +96,21 @@ class OwnedObjects:
             await self.delete(SERVICE, live)
         await self.apply(SERVICE, wanted)
 
+    async def apply_config_map(self, wanted: Json) -> None:
+        """Nothing can make a ConfigMap mutable again, so one that somebody has made immutable is created anew."""
+        name = key_of(wanted).name
+        live = None if self._is_untouched(CONFIG_MAP, name) else await self.get(CONFIG_MAP, name)
+        if live and live.get("immutable"):
+            await self.delete(CONFIG_MAP, live)
+            self._repairs.append(f"ConfigMap {name} was made immutable, and has been created again.")
+        await self.apply(CONFIG_MAP, wanted)
+
     async def delete(self, kind: Kind, body: Json) -> None:
         self._applied.pop((kind, key_of(body).name), None)
         if terminating := await self._client.delete(kind, body):
             self._cache.put(kind, terminating, notify=False)
         else:
-            self._cache.drop(kind, body, notify=False)
+            self._cache.drop_for_good(kind, body)
 
 
 def covers(live: Any, wanted: Any) -> bool:
@@ -119,6 +141,8 @@ def _was_edited(live: Json, last: _Applied | None) -> bool:
 
 def _exclusive_fields(kind: Kind, wanted: Json) -> dict[str, object]:
     """In these fields, a server-side apply would keep what others have added, or conflict with it."""
+    if kind is DISRUPTION_BUDGET:
+        return {"/spec": wanted["spec"]}
     if kind is DEPLOYMENT:
         return {"/spec/template/spec": wanted["spec"]["template"]["spec"]}
     return {"/spec/ports": wanted["spec"]["ports"]} if kind is SERVICE else {}

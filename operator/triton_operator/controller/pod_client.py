@@ -2,31 +2,35 @@
 
 import asyncio
 import logging
-from collections import Counter
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
 from urllib.parse import quote
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from triton_operator.api import names
-from triton_operator.api.base import Record
+from triton_operator.api.base import readable_size
 from triton_operator.controller.context import ControllerContext
 from triton_operator.kube.cache import Key
 from triton_operator.kube.client import ApiError
-from triton_operator.protocol.agent_status import LISTING_PATH, STATUS_PATH, WARMUP_PATH, AgentStatus, ListingResult
+from triton_operator.protocol.agent_status import (
+    LISTING_PATH,
+    STATUS_PATH,
+    WARMUP_PATH,
+    AgentStatus,
+    FetchFailure,
+    ListingResult,
+)
+from triton_operator.protocol.server_metrics import queues_in, waiting_by_model
 from triton_operator.protocol.server_state import ServerState
 from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
 
 log = logging.getLogger(__name__)
 
-R = TypeVar("R", bound=Record)
-
 STATUS_TIMEOUT = 5.0
 METRICS_TIMEOUT = 2.0
 FILE_TIMEOUT = 60.0
 LOG_LINES = 500
-PENDING_METRIC = "nv_inference_pending_request_count"
+MAX_BYTES = 16 * 2**20  # of an agent's status, or of Triton's metrics
+MAX_LISTING_BYTES = 64 * 2**20
 
 
 class PodClient:
@@ -40,23 +44,27 @@ class PodClient:
             f"{self._host}:{names.GRPC_PORT}", control_key, context.fence, pings=True, dial=context.dial
         )
 
-    async def _get(self, path: str, seconds: float, port: int = names.AGENT_PORT) -> bytes:
-        return await self._context.http_get(f"http://{self._host}:{port}{path}", seconds)
+    async def _get(self, path: str, seconds: float, max_bytes: int = MAX_BYTES, port: int = names.AGENT_PORT) -> bytes:
+        return await self._context.http_get(f"http://{self._host}:{port}{path}", seconds, max_bytes)
 
-    async def _get_record(self, kind: type[R], path: str, seconds: float) -> R | None:
+    async def agent_status(self) -> AgentStatus | None:
         try:
-            return kind.model_validate_json(await self._get(path, seconds))
+            return AgentStatus.model_validate_json(await self._get(STATUS_PATH, STATUS_TIMEOUT))
         except (UnreachableError, ValueError):
             return None
 
-    async def agent_status(self) -> AgentStatus | None:
-        return await self._get_record(AgentStatus, STATUS_PATH, STATUS_TIMEOUT)
+    async def listing_result(self, request: str) -> ListingResult | None:
+        try:
+            if len(text := await self._get(LISTING_PATH, FILE_TIMEOUT, MAX_LISTING_BYTES)) < MAX_LISTING_BYTES:
+                return await self._context.compute(partial(ListingResult.model_validate_json, text))
+        except (UnreachableError, ValueError):
+            return None
+        cause = f"the list of the sources' files is over {readable_size(MAX_LISTING_BYTES)}"
+        failure = FetchFailure(reason="SourceTooLarge", message=f"{cause}. Split the models over several resources.")
+        return ListingResult(id=request, failure=failure)
 
-    async def listing_result(self) -> ListingResult | None:
-        return await self._get_record(ListingResult, LISTING_PATH, FILE_TIMEOUT)
-
-    async def warmup_file(self, model: str, name: str) -> bytes:
-        return await self._get(f"{WARMUP_PATH}/{model}/{quote(name)}", FILE_TIMEOUT)
+    async def warmup_file(self, model: str, name: str, max_bytes: int) -> bytes:
+        return await self._get(f"{WARMUP_PATH}/{model}/{quote(name, safe='')}", FILE_TIMEOUT, max_bytes)
 
     async def server_state(self, *, with_queues: bool) -> ServerState | None:
         try:
@@ -72,8 +80,8 @@ class PodClient:
         if now() < self._skip_metrics_until:
             return {}
         try:
-            metrics = await self._get("/metrics", METRICS_TIMEOUT, names.METRICS_PORT)
-            return waiting_requests(metrics.decode(errors="replace"))
+            metrics = await self._get("/metrics", METRICS_TIMEOUT, port=names.METRICS_PORT)
+            return waiting_by_model(queues_in(metrics.decode(errors="replace")))
         except (UnreachableError, ValueError) as error:
             log.debug("Cannot read the metrics of pod %s: %r", self.name, error)
             self._skip_metrics_until = now() + 10 * METRICS_TIMEOUT
@@ -86,13 +94,3 @@ class PodClient:
         except ApiError as error:
             log.warning("Cannot read the log of pod %s: %s", self.name, error)
             return ""
-
-
-def waiting_requests(metrics: str) -> dict[str, int]:
-    """Counts by model. Statistics count a request when it ends, so only the metrics endpoint shows a stuck queue."""
-    lines = "\n".join(line for line in metrics.splitlines() if line.startswith(PENDING_METRIC))
-    waiting: Counter[str] = Counter()
-    for family in text_string_to_metric_families(lines):
-        for sample in family.samples:
-            waiting[sample.labels.get("model", "")] += int(sample.value)
-    return dict(waiting)

@@ -96,8 +96,10 @@ class PodControl:
             name=metadata["name"],
             template=metadata["labels"].get(names.TEMPLATE, ""),
             ready=pod_status.is_ready(body),
+            was_ready=pod_status.was_ready(body),
+            unready_cause=pod_status.unready_cause(body),
             terminating_since=epoch(deleted) - grace if deleted else None,
-            agent_started_at=pod_status.agent_started_at(body),
+            agent_started_at=pod_status.started_at(body, names.AGENT),
             failure=pod_status.failure_of(body),
             last_exit=pod_status.last_exit_of(body),
             assignment=_assignment(body),
@@ -109,9 +111,14 @@ class PodControl:
             return replace(pod, calls=loader.state)
         during_rollout = attempt is not None and attempt.phase is not Phase.FAILED
         await loader.follow_restart(agent, pod.assignment, during_rollout=during_rollout)
-        calls = loader.state  # read before the server's state, so that a load which it calls finished shows there
-        server = await client.server_state(with_queues=resource.spec.autoscaling is not None) if agent.boot else None
-        listing_result = await client.listing_result() if agent.listed_request else None
+        calls, server = loader.state, None  # read first, so that a load which it calls finished shows in the server
+        if agent.boot:
+            with_queues = resource.spec.autoscaling is not None
+            server = None if agent.starting else await client.server_state(with_queues=with_queues)
+            loader.follow_server(server)
+            seen = loader.state
+            calls = replace(calls, silent_since=seen.silent_since, unloading=seen.unloading, decoupled=seen.decoupled)
+        listing_result = await client.listing_result(agent.listed_request) if agent.listed_request else None
         return replace(pod, agent=agent, calls=calls, server=server, listing_result=listing_result)
 
     def start_calls(self, actions: Iterable[Action], spec: Spec) -> None:
@@ -131,15 +138,14 @@ class PodControl:
                 log.log(logging.DEBUG if result.is_outdated else logging.WARNING, "Cannot change a pod: %s", result)
             elif isinstance(result, BaseException):
                 raise result
-        return [result for result in results if isinstance(result, Event)]
+        return [event for result in results if isinstance(result, list) for event in result]
 
-    async def _write(self, action: AssignLayout | ReplacePod) -> Event | None:
+    async def _write(self, action: AssignLayout | ReplacePod) -> list[Event]:
         client, cache, name = self._context.client, self._context.cache, action.pod.name
         if isinstance(action, ReplacePod):
             if terminating := await client.delete(POD, self._bodies[name]):
                 cache.put(POD, terminating)
-            message = f"Deleted pod {name}, because its Triton is stuck in a call that cannot be cancelled."
-            return Event("PodReplaced", message, warning=True)
+            return [Event("PodReplaced", f"Deleted pod {name}, because {action.reason}.", warning=True)]
         metadata = {field: self._bodies[name]["metadata"][field] for field in ("namespace", "name", "uid")}
         metadata["annotations"] = {names.ASSIGNMENT: json.dumps(action.assignment.dump())}
         cache.put(POD, await client.patch(POD, {"metadata": metadata}), notify=False)
@@ -147,7 +153,7 @@ class PodControl:
         if connection.polling:
             connection.polling.cancel()
         connection.polling = asyncio.create_task(self._await_acknowledgement(connection.client, action.assignment))
-        return None
+        return list(action.events)
 
     async def _await_acknowledgement(self, client: PodClient, assignment: Assignment) -> None:
         """Reconcile as soon as the agent has carried out the assignment. Polling it costs far less than reconciling."""

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel, Metadata
-from triton_operator.api.status import Failure, Status
+from triton_operator.api.status import FORMAT, Failure
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import ControlSecret, Seeds
@@ -26,7 +26,7 @@ from triton_operator.rollout import pod_status
 from triton_operator.rollout.decide import POLL_IDLE, Plan, decide
 from triton_operator.rollout.observed import Blocks, ObservedState, WriteError
 from triton_operator.rollout.state import Event
-from triton_operator.rollout.status import unreadable_status
+from triton_operator.rollout.status import PartlyReadStatus, unreadable_status
 from triton_operator.workloads import objects
 
 _Write = Callable[[], Awaitable[None]]
@@ -53,12 +53,12 @@ class ModelReconciler:
 
     async def reconcile(self, body: Json) -> float | None:
         try:
-            observed = await self._observe(InferenceModel.model_validate(body))
+            observed = await self._observe(_read(body))
         except (ValidationError, NewerFormatError) as error:
             await self.reporter.report_status(body, _unreadable(body, error, self._context.clock()))
             return None
 
-        plan = decide(observed)
+        plan = await self._context.compute(partial(decide, observed))
 
         errors = [] if observed.read_only else await self._write_objects(observed, plan)
         generation = observed.resource.metadata.generation
@@ -86,9 +86,9 @@ class ModelReconciler:
         errors = list(self._write_errors.get(resource.metadata.generation, ()))
         try:  # Nothing is written while any of the names belongs to somebody else.
             self._key = await self._seeds.key_of(self._owner, self.uid)
-            await self._owned.get(kinds.SERVICE, name)
-            await self._owned.get(kinds.CONFIG_MAP, names.config_map(name))
-            await self._owned.get(kinds.DISRUPTION_BUDGET, name)
+            await self._owned.check_name(kinds.SERVICE, name)
+            await self._owned.check_name(kinds.CONFIG_MAP, names.config_map(name))
+            await self._owned.check_name(kinds.DISRUPTION_BUDGET, name)
             deployment = await self._owned.get(kinds.DEPLOYMENT, name)
         except (NameTakenError, ApiError) as error:
             errors = [_as_write_error(error, Blocks.EVERYTHING)]
@@ -111,7 +111,7 @@ class ModelReconciler:
         resource, apply, errors = observed.resource, self._owned.apply, []
 
         def config_map() -> Awaitable[None]:
-            return apply(kinds.CONFIG_MAP, objects.config_map(resource, plan.config_map, self._secret.digest))
+            return self._owned.apply_config_map(objects.config_map(resource, plan.config_map, self._secret.digest))
 
         independent: list[_Write] = [
             partial(self._secret.apply, resource, self._key, plan.queries, observed.pods),
@@ -152,10 +152,20 @@ def _were_expected(errors: Iterable[WriteError], observed: ObservedState) -> boo
     return [error.blocks for error in errors] == expected
 
 
-def _unreadable(body: Json, error: Exception, now: float) -> Status:
+def _read(body: Json) -> InferenceModel:
+    for field in ("rollout", "autoscaling"):
+        if (found := body.get("status", {}).get(field, {}).get("format", FORMAT)) != FORMAT:
+            raise NewerFormatError(f"status.{field} has format {found}, which is from a newer operator")
+    return InferenceModel.model_validate(body)
+
+
+def _unreadable(body: Json, error: Exception, now: float) -> PartlyReadStatus:
     message = f"{error}. Upgrade the operator."
     if isinstance(error, ValidationError):
         cause = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
         message = f"the operator cannot read {cause}. Correct that, or upgrade the operator to match its CRD."
-    metadata, status = Metadata.model_validate(body["metadata"]), Status.model_validate(body.get("status", {}))
+    metadata, status = (
+        Metadata.model_validate(body["metadata"]),
+        PartlyReadStatus.model_validate(body.get("status", {})),
+    )
     return unreadable_status(metadata, status, Failure(reason="Unreadable", message=message), now)

@@ -9,9 +9,11 @@ from triton_operator.api.resource import InferenceModel
 from triton_operator.api.status import Status
 from triton_operator.controller.owned import OwnedObjects
 from triton_operator.kube.kinds import CONTROLLER_REVISION
-from triton_operator.revisions.revision import FORMAT, Revision, StoredRevision
+from triton_operator.revisions.revision import FORMAT, Revision, StoredRevision, is_backup
 from triton_operator.rollout import history
 from triton_operator.workloads import objects
+
+_ANNOTATIONS = (names.OUTCOME, names.CAUSE, names.SUCCEEDED_AS)
 
 
 class NewerFormatError(Exception):
@@ -39,37 +41,53 @@ class RevisionStore:
         self._owned = owned
         self._parsed: dict[str, Revision] = {}  # by uid, since a ControllerRevision's data cannot change
         self._in_cluster: Mapping[str, StoredRevision] = {}
+        self._backups: dict[str, StoredRevision] = {}
         self._remembered: Mapping[str, StoredRevision | _Compressed] = {}
 
     def read(self, status: Status) -> dict[str, StoredRevision]:
-        parsed, found = {}, {}
+        found: dict[str, StoredRevision] = {}
+        parsed, self._backups = {}, {}
         for body in self._owned.all(CONTROLLER_REVISION):
             metadata = body["metadata"]
             if body["data"].get("format") != FORMAT:
                 raise NewerFormatError(f"ControllerRevision {metadata['name']} is from a newer operator")
             revision = self._parsed.get(metadata["uid"]) or Revision.model_validate(body["data"])
-            ours = {k: v for k, v in metadata.get("annotations", {}).items() if k in (names.OUTCOME, names.CAUSE)}
-            parsed[metadata["uid"]], found[revision.id] = revision, StoredRevision(revision, body["revision"], ours)
+            ours = {k: v for k, v in metadata.get("annotations", {}).items() if k in _ANNOTATIONS}
+            parsed[metadata["uid"]] = revision
+            (self._backups if is_backup(body) else found)[revision.id] = StoredRevision(
+                revision, body["revision"], ours
+            )
         deleted = {
             key: each.expand() if isinstance(each, _Compressed) else each
             for key, each in self._remembered.items()
             if key not in found and key in history.in_use(status)
         }
         self._parsed, self._in_cluster, self._remembered = parsed, found, deleted | found
-        return deleted | found
+        return self._backups | deleted | found
 
     async def write(self, resource: InferenceModel, wanted: Mapping[str, StoredRevision]) -> None:
+        """A revision's data cannot change, so one that is resolved again is deleted first. If it was good, a backup
+        stands in meanwhile: the files that it pins could not be found again."""
         outdated = {
             key for key, old in self._in_cluster.items() if key not in wanted or wanted[key].revision != old.revision
         }
+        backed_up = {key for key in outdated if key in wanted and self._in_cluster[key].succeeded_as}
+        for key in backed_up - self._backups.keys():
+            await self._apply(resource, self._in_cluster[key], names.BACKUP)
         for body in self._owned.all(CONTROLLER_REVISION) if outdated else ():
-            if body["data"]["id"] in outdated:
+            if body["data"]["id"] in outdated and not is_backup(body):
                 await self._owned.delete(CONTROLLER_REVISION, body)
         for key, each in wanted.items():
             if each != self._in_cluster.get(key):
-                body = objects.controller_revision(resource, each.revision.dump(), each.number, each.annotations)
-                await self._owned.apply(CONTROLLER_REVISION, body)
+                await self._apply(resource, each)
+        for body in filter(is_backup, self._owned.all(CONTROLLER_REVISION) if backed_up or self._backups else ()):
+            await self._owned.delete(CONTROLLER_REVISION, body)
         self._remembered = self._in_cluster = wanted
+
+    async def _apply(self, resource: InferenceModel, stored: StoredRevision, suffix: str = "") -> None:
+        body = objects.controller_revision(resource, stored.revision.dump(), stored.number, stored.annotations)
+        body["metadata"]["name"] += suffix
+        await self._owned.apply(CONTROLLER_REVISION, body)
 
     def release(self, status: Status, *, idle: bool) -> None:
         """Parsed revisions would be most of the operator's memory. Keep only those in use, compressed while idle."""

@@ -6,7 +6,7 @@ kopf's indexes are not used: their start-up cost grows with the square of the nu
 """
 
 import zlib
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from pydantic_core import from_json, to_json
 from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE, JOB, SECRET, Kind
+
+MAX_TOMBSTONES = 10_000  # The oldest go first. Should an event be later still, the next resync removes its object.
 
 
 class Key(NamedTuple):
@@ -64,12 +66,20 @@ class _CachedObject(NamedTuple):
         return body
 
 
+class _Tombstone(NamedTuple):
+    """Keeps a late event or response from bringing a deleted object back."""
+
+    version: int  # It did not exist at this resource version.
+    uid: str = ""  # The object with this uid will never exist again.
+
+
 class Cache:
     """The latest known state of every watched object. It calls `on_change` with the owner of each that changes."""
 
     def __init__(self) -> None:
         self._objects: dict[Kind, dict[Key, _CachedObject]] = defaultdict(dict)
         self._by_owner: dict[tuple[Kind, Owner], set[Key]] = {}
+        self._tombstones: OrderedDict[tuple[Kind, Key], _Tombstone] = OrderedDict()
         self.on_change: Callable[[Owner], None] = lambda _: None
 
     def get(self, kind: Kind, key: Key) -> Json | None:
@@ -92,10 +102,13 @@ class Cache:
 
     def put(self, kind: Kind, body: Json, *, notify: bool = True) -> None:
         key, version, owner = key_of(body), version_of(body), owner_of(kind, body)
+        tombstone = self._tombstones.get((kind, key))
+        if tombstone and (version <= tombstone.version or tombstone.uid == body["metadata"].get("uid")):
+            return
         if old := self._objects[kind].get(key):
             if old.version >= version:
                 return
-            self.evict(kind, key, version, notify=notify and old.owner != owner)
+            self._remove(kind, key, version, notify=notify and old.owner != owner)
         metadata = {field: value for field, value in body["metadata"].items() if field != "managedFields"}
         self._objects[kind][key] = _CachedObject(
             version, owner, zlib.compress(to_json({**body, "metadata": metadata}), 1)
@@ -107,8 +120,22 @@ class Cache:
     def drop(self, kind: Kind, body: Json, *, notify: bool = True) -> None:
         self.evict(kind, key_of(body), version_of(body), notify=notify)
 
+    def drop_for_good(self, kind: Kind, body: Json) -> None:
+        """After our own deletion, whose resource version is not known. A watch also drops what only lost its label."""
+        key, uid = key_of(body), body["metadata"]["uid"]
+        cached = self.get(kind, key)
+        self.drop(kind, cached if cached and cached["metadata"]["uid"] == uid else body, notify=False)
+        self._tombstones[kind, key] = self._tombstones[kind, key]._replace(uid=uid)
+
     def evict(self, kind: Kind, key: Key, as_of: int, *, notify: bool = True) -> None:
         """Remove an object, unless it was written after that resource version."""
+        earlier = self._tombstones.pop((kind, key), _Tombstone(0))
+        self._tombstones[kind, key] = earlier._replace(version=max(earlier.version, as_of))
+        if len(self._tombstones) > MAX_TOMBSTONES:
+            self._tombstones.popitem(last=False)
+        self._remove(kind, key, as_of, notify=notify)
+
+    def _remove(self, kind: Kind, key: Key, as_of: int, *, notify: bool) -> None:
         old = self._objects[kind].get(key)
         if old is None or old.version > as_of:
             return

@@ -12,6 +12,11 @@ LISTING_PATH = "/v1/survey"
 WARMUP_PATH = "/v1/warmup"  # /MODEL/FILE, only during that model's trial
 READY_PATH = "/ready"
 
+# Why an agent restarts Triton.
+BACKEND_DIED = "BackendDied"
+UNRESPONSIVE = "Unresponsive"
+MODEL_STUCK = "ModelStuck"
+
 
 class FetchFailure(Record):
     """The reason why an artifact cannot be fetched, or a source cannot be listed."""
@@ -29,6 +34,25 @@ class FetchProgress(Record):
     total: int  # 0 if it is not known
 
 
+class ServerFault(Record):
+    """A reason to restart Triton."""
+
+    reason: str
+    cause: str
+
+
+PYTHON_PROCESS_DIED = ServerFault(reason=BACKEND_DIED, cause="a Python model's process died")
+
+
+class ServerHealth(Record):
+    """What the watchdog has found about one run of Triton."""
+
+    boot: str = ""
+    fault: ServerFault | None = None  # the pod is leaving its Service, and then Triton is restarted
+    load_died: bool = False  # a candidate's Python process has died, so its load or unload never ends
+    stuck_for: dict[str, int] = Field(default_factory=dict)  # by model: seconds with requests waiting, none finished
+
+
 class AgentStatus(Record):
     """The body of the agent's status endpoint."""
 
@@ -43,7 +67,11 @@ class AgentStatus(Record):
     progress: FetchProgress | None = None
     failures: dict[str, FetchFailure] = Field(default_factory=dict, alias="problems")  # by artifact id
     drifted: list[str] = Field(default_factory=list)  # artifacts whose source changed after they were pinned
-    backend_died: bool = False  # a Python model's process has died, and Triton is about to be restarted
+    starting: bool = False  # the agent is still loading models for this run of Triton
+    health: ServerHealth = ServerHealth()
+    backend_died: bool = False  # all that an agent without a watchdog says about health
+    restarts: list[ServerFault] = Field(default_factory=list)  # the causes of the latest restarts
+    restart_count: int = 0
     secret: str | None = None  # a digest of what the pod gets from the resource's Secret
 
 

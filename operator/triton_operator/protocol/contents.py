@@ -5,7 +5,7 @@ a digest of its files' paths, sizes and file versions, so a source can be pinned
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -20,6 +20,7 @@ SHARED = ""  # the artifact with everything outside the version folders
 
 # With these functions a Python model may complete its config, so a config that looks wrong may still load.
 HOOKS = ("auto_complete_config", "set_max_batch_size")
+BATCHING_HOOK = "set_dynamic_batching"
 
 _VERSION = re.compile(r"(0|[1-9][0-9]*)/")
 
@@ -37,8 +38,13 @@ class Listing(Record):
     entries: dict[str, ListedFile]
     config: str | None = None  # the config.pbtxt at its top, or the lone file if it is one; in base64
     mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote
-    hooks: list[str] = Field(default_factory=list)  # those of HOOKS that its Python files have
+    mentions_by_folder: dict[str, list[str]] | None = None  # by version or SHARED; an older agent does not say
+    hooks: list[str] = Field(default_factory=list)  # those of HOOKS and BATCHING_HOOK that its Python files have
     commit: str = ""  # of a Hugging Face repository
+
+    def mentions_in(self, folders: Iterable[str]) -> list[str]:
+        by_folder = self.mentions_by_folder
+        return self.mentions if by_folder is None else [name for each in folders for name in by_folder.get(each, ())]
 
 
 class ArtifactSpec(Record):
@@ -149,3 +155,8 @@ def artifact_id(model: str, folder: str, tree: FileTree) -> str:
     """
     files = {path: file.identity for path, file in tree.items() if path and path[-1] != "/"}
     return digest([model, folder, files], 16)
+
+
+def artifact_ids(model: str, tree: FileTree | None, versions: Iterable[int]) -> dict[str, str]:
+    folders = [SHARED, *map(str, versions)]
+    return {folder: artifact_id(model, folder, artifact_files(tree or {}, folder)) for folder in folders}

@@ -34,6 +34,7 @@ class ModelFolder(Record):
     marker: str
     instances: list[int] = Field(default_factory=list)  # each group's count; 0 leaves it to Triton
     trial_of: str = Field("", alias="standsFor")  # the real name of a model that is loaded under a hidden name
+    warmup_files: list[str] | None = None  # during a trial: what its warm-up reads, relative to warmup/
 
     @property
     def hidden(self) -> bool:
@@ -86,6 +87,13 @@ class ListingRequest(Record):
     versions: dict[str, list[int]] = Field(default_factory=dict)  # by location, where the spec names them
 
 
+class WatchdogSettings(Record):
+    """The durations after which an agent restarts Triton. 0s is never."""
+
+    unresponsive_after: str
+    stuck_after: str
+
+
 class Manifest(Record):
     """Every layout that a pod may be assigned, and how to fetch their artifacts. It is stored in the ConfigMap."""
 
@@ -94,6 +102,8 @@ class Manifest(Record):
     artifacts: dict[str, Artifact] = Field(default_factory=dict, alias="parts")
     artifact_specs: dict[str, ArtifactSpec] = Field(default_factory=dict, alias="recipes")
     start: dict[str, str] = Field(default_factory=dict)  # pod template -> the layout that Triton starts on
+    load_in_order: list[str] = Field(default_factory=list)  # models of that layout that the agent loads, after the rest
+    watchdog: WatchdogSettings | None = None
     prefetch: dict[str, str] = Field(default_factory=dict)  # pod template -> a layout to fetch ahead
     listing_request: ListingRequest | None = Field(None, alias="survey")
 
@@ -120,4 +130,5 @@ class Assignment(Record):
     listing_request: str = Field("", alias="survey")
     manifest: str = ""  # the digest of the manifest that the pod should see
     resends: int = Field(0, alias="nudges")  # how often this was written again, because the volume was not refreshed
+    reported_restarts: int = 0  # how many of the agent's restarts of Triton have had their Event
     at: Timestamp = 0.0

@@ -1,7 +1,8 @@
 """What a server says that it serves, and whether that is what a layout asks for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from operator import attrgetter
 from typing import Any
 
@@ -45,6 +46,8 @@ class ServedVersion:
 
     marker: str
     instances: tuple[int, ...] = ()
+    decoupled: bool = False
+    ignores_cancellation: bool = False  # it has a dynamic batcher that does not keep its queue
     pins: Mapping[str, list[int]] = field(default_factory=dict)
     successes: int = 0
     failures: int = 0
@@ -61,6 +64,7 @@ class ServerState:
 
     triton_version: str
     models: Mapping[str, Versions]
+    unloading: frozenset[tuple[str, str]] = frozenset()  # models and versions that still have requests to finish
     waiting: Mapping[str, int] = field(default_factory=dict)  # requests, by model; read only for the autoscaler
 
 
@@ -80,9 +84,29 @@ def _counts_match(wanted: list[int], served: tuple[int, ...]) -> bool:
     return len(wanted) == len(served) and all(count in (0, n) for count, n in zip(wanted, served, strict=True))
 
 
+def counts_of(config: Any) -> list[int]:
+    """Each instance group's count. 0 leaves it to Triton."""
+    return [max(group.count, 0) for group in config.instance_group]
+
+
+def removes_instances(before: Sequence[int], after: Sequence[int]) -> bool:
+    """A count that is left to Triton is taken for 1, as it is for every backend that streams."""
+    pairs = zip_longest(
+        [max(count, 1) for count in before or [0]], [max(count, 1) for count in after or [0]], fillvalue=0
+    )
+    return any(new < old for old, new in pairs)
+
+
 def instances_of(config: Any) -> int:
     """Of a config that Triton has completed. A group's count is for each of its GPUs."""
     return sum(group.count * max(len(group.gpus), 1) for group in config.instance_group)
+
+
+def keeps_its_queue(config: Any) -> bool:
+    """Whether requests can be cancelled in the model's dynamic batcher, even under the rate limiter."""
+    policy = config.dynamic_batching.default_queue_policy
+    limits = policy.allow_timeout_override, policy.default_timeout_microseconds, policy.max_queue_size
+    return any(limits) or config.dynamic_batching.priority_levels > 0
 
 
 def pins_of(config: Any) -> dict[str, list[int]]:

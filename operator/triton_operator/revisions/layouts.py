@@ -1,7 +1,7 @@
 """The layout of /models for a revision: the revision itself, or that and some older versions."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from triton_operator import modelconfig
@@ -10,7 +10,7 @@ from triton_operator.api.base import digest
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.protocol.contents import CONFIG, SHARED, ArtifactSpec, text_key
 from triton_operator.protocol.manifest import MANIFEST_KEY, Artifact, Layout, Manifest, ModelFolder
-from triton_operator.protocol.server_state import ServerState
+from triton_operator.protocol.server_state import ServerState, counts_of, removes_instances
 from triton_operator.revisions.method import same_interface
 from triton_operator.revisions.resolve import with_versions
 from triton_operator.revisions.revision import ResolvedModel, Revision
@@ -29,17 +29,14 @@ class RenderedLayout:
 RenderedFolder = tuple[ModelFolder, str]
 
 
-def render_folder(
-    name: str, config: ModelConfig, artifacts: Mapping[str, str], text: str = "", *, trial_of: str = ""
-) -> RenderedFolder:
+def render_folder(name: str, config: ModelConfig, artifacts: Mapping[str, str], text: str = "") -> RenderedFolder:
     text = text or modelconfig.to_text(config)
     folder = ModelFolder(
         name=name,
         config=text_key(text, f"{name}.{CONFIG}"),
         artifacts=dict(artifacts),
         marker=config.parameters[names.MARKER].string_value,
-        instances=[max(group.count, 0) for group in config.instance_group],
-        trial_of=trial_of,
+        instances=counts_of(config),
     )
     return folder, text
 
@@ -89,6 +86,40 @@ def with_pinned_versions(desired: RenderedLayout, disk: Layout, served: ServerSt
         if here and number in here.versions and number in served.models.get(member, {}):
             extra.setdefault(member, {})[str(number)] = here.artifacts[str(number)]
     return _with_extra_versions(desired, extra)
+
+
+def with_streams_kept(desired: RenderedLayout, disk: Layout, served: ServerState) -> RenderedLayout:
+    """Reload each decoupled model that would otherwise lose instances in place.
+
+    Triton ends a removed instance's open streams with no error, but it keeps a replaced copy of a model until its
+    streams are finished. So the model is first loaded under another marker, and then again under its own.
+    """
+
+    def reloaded(folder: ModelFolder, text: str) -> RenderedFolder:
+        updated = [each for n, each in served.models.get(folder.name, {}).items() if n in folder.versions]
+        cuts = any(
+            each.decoupled and each.marker == folder.marker and removes_instances(each.instances, folder.instances)
+            for each in updated
+        )
+        if not cuts or folder.id in (each.id for each in disk.folders):
+            return folder, text
+        config = modelconfig.parse(text)
+        config.parameters[names.MARKER].string_value += names.RELOADED
+        return render_folder(folder.name, config, folder.artifacts)
+
+    streams = any(each.decoupled for versions in served.models.values() for each in versions.values())
+    return _with_each_folder(desired, reloaded) if streams else desired
+
+
+def without_warmups(rendered: RenderedLayout, models: Collection[str]) -> RenderedLayout:
+    def stripped(folder: ModelFolder, text: str) -> RenderedFolder:
+        if folder.name not in models:
+            return folder, text
+        config = modelconfig.parse(text)
+        config.ClearField("model_warmup")
+        return render_folder(folder.name, config, folder.artifacts)
+
+    return _with_each_folder(rendered, stripped) if models else rendered
 
 
 def _with_extra_versions(rendered: RenderedLayout, extra: _ExtraVersions) -> RenderedLayout:

@@ -1,15 +1,15 @@
 """Choose whether a change is rolled out in place or on new pods. The reason appears in the Event and the status."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from triton_operator.api.base import seconds
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.contents import SHARED
+from triton_operator.protocol.server_state import counts_of, removes_instances
+from triton_operator.revisions.calls import with_callers
 from triton_operator.revisions.revision import ResolvedModel, Revision
 from triton_operator.workloads.template import shape_of
-
-LLM_BACKENDS = ("vllm", "tensorrtllm")
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,27 @@ class Method:
 
 
 def choose(
-    spec: Spec, models: Sequence[ResolvedModel], flags: Sequence[str], last_good: Revision | None, *, serving: bool
+    spec: Spec,
+    models: Sequence[ResolvedModel],
+    flags: Sequence[str],
+    last_good: Revision | None,
+    removed_callees: Mapping[str, str],
+    *,
+    serving: bool,
 ) -> Method:
     if last_good is None:
         return Method(False, "there is no earlier revision")
     new = {model.name: model for model in models}
     changed = {name: model for name, model in new.items() if not model.loads_like(last_good.model(name))}
-    reasons = [*_requires_new_pods(spec, flags, last_good, serving), *_requires_trial_on_new_pod(spec, new, changed)]
+    reasons = [
+        *_requires_new_pods(spec, flags, last_good, serving),
+        *_requires_trial_on_new_pod(spec, models, changed, removed_callees),
+    ]
     if spec.rollout.strategy == "RollingUpdate":
         reasons.append("the strategy is RollingUpdate")
     if spec.rollout.strategy == "Auto":
         reasons += [*_unsafe_reloads(spec, changed, last_good), *_broken_callers(new, changed, last_good)]
+        reasons += _cut_streams(models, last_good)
     return Method(False, reasons[0]) if reasons else Method(True, "the running pods can take the change")
 
 
@@ -53,18 +63,27 @@ def _requires_new_pods(spec: Spec, flags: Sequence[str], last_good: Revision, se
         yield "no pod is serving"
 
 
+def is_tried(name: str, spec: Spec, models: Collection[ResolvedModel]) -> bool:
+    """Whether a trial sends a request to the model, or to one that calls it."""
+    callers = with_callers([name], models)
+    return any(spec.models[each.name].checks or each.parsed.model_warmup for each in models if each.name in callers)
+
+
 def _requires_trial_on_new_pod(
-    spec: Spec, new: Mapping[str, ResolvedModel], changed: Mapping[str, ResolvedModel]
+    spec: Spec, models: Sequence[ResolvedModel], changed: Collection[str], removed_callees: Mapping[str, str]
 ) -> Iterator[str]:
-    """Under a hidden name, a BLS model's calls still reach the serving callee."""
-    for name, model in changed.items():
-        callees = [callee for callee in model.calls if callee in changed and not model.members]
-        tried = [name, *(other.name for other in new.values() if name in other.members)]
-        if callees and any(spec.models[each].checks or new[each].parsed.model_warmup for each in tried):
-            yield f"{name} calls {callees[0]}, and they can only be tried together on a pod without traffic"
+    """On a serving pod, a BLS model's calls reach the serving callee, whatever name the model is loaded under."""
+    for model in (model for model in models if model.is_bls or model.name in removed_callees):
+        others = [each for each in models if each is not model]
+        affected = with_callers(set(changed) - {model.name}, others)
+        callee = removed_callees.get(model.name) or next((each for each in model.calls if each in affected), None)
+        if callee and is_tried(model.name, spec, models):
+            yield f"{model.name} calls {callee}, and that change can only be tried on a pod without traffic"
 
 
 def _unsafe_reloads(spec: Spec, changed: Mapping[str, ResolvedModel], last_good: Revision) -> Iterator[str]:
+    ensembles = [model for model in last_good.models if model.members]
+    cached = {model.name for model in ensembles if model.parsed.response_cache.enable}
     for name, model in changed.items():
         if (old := last_good.model(name)) is None:
             continue
@@ -72,18 +91,22 @@ def _unsafe_reloads(spec: Spec, changed: Mapping[str, ResolvedModel], last_good:
         kept = seconds(spec.rollout.keep_old_version) > 0 and max(model.versions) > max(old.versions)
         if old.parsed.HasField("sequence_batching") and (reloads or not kept):
             yield f"loading {name} again would break its live sequences"
-        if (backend := model.parsed.backend) in LLM_BACKENDS:
-            yield f"{name} runs on {backend}, which leaves no GPU memory for a second copy"
+        if model.is_llm:
+            yield f"{name} runs on {model.parsed.backend}, which leaves no GPU memory for a second copy"
+        is_cached_above = bool(cached & with_callers([name], ensembles) - {name})
         same_number = (model.artifacts.keys() & old.artifacts.keys()) - {SHARED}
-        if reloads and same_number and (model.parsed.response_cache.enable or _cached_above(name, last_good)):
+        if reloads and same_number and (model.parsed.response_cache.enable or is_cached_above):
             yield f"the response cache would go on giving {name}'s old answers"
-        elif _cached_above(name, last_good):
+        elif is_cached_above:
             yield f"an ensemble's response cache would go on giving {name}'s old answers"
 
 
-def _cached_above(name: str, revision: Revision) -> bool:
-    above = [model for model in revision.models if name in model.members]
-    return any(model.parsed.response_cache.enable or _cached_above(model.name, revision) for model in above)
+def _cut_streams(models: Sequence[ResolvedModel], last_good: Revision) -> Iterator[str]:
+    """Any other decoupled model is reloaded to lose instances, which lets its streams finish."""
+    for model in (model for model in models if not model.can_reload):
+        old = last_good.model(model.name)
+        if old and old.is_decoupled and removes_instances(counts_of(old.parsed), counts_of(model.parsed)):
+            yield f"taking instances from {model.name} would end their open streams"
 
 
 def _broken_callers(

@@ -11,11 +11,12 @@ from triton_operator.api import names
 from triton_operator.api.base import digest
 from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.protocol.contents import SHARED, Listing, artifact_files, artifact_id, mentioned
-from triton_operator.revisions import method
+from triton_operator.protocol.contents import SHARED, Listing, artifact_ids
+from triton_operator.revisions import calls, method, source_changes
+from triton_operator.revisions.cancellation import with_cancellation
 from triton_operator.revisions.review import Draft, Review, needed_flags
 from triton_operator.revisions.revision import ResolvedModel, Revision, revision_id
-from triton_operator.workloads import template
+from triton_operator.workloads import flags, template
 from triton_operator.workloads.template import AgentImage, PodTemplate
 
 
@@ -40,19 +41,19 @@ def resolve(
 ) -> Revision:
     spec = resource.spec
     models = pin(spec, reviewed, sources, last_good, history)
-    chosen = method.choose(spec, models, needed_flags(spec, reviewed), last_good, serving=serving)
+    removed = calls.removed_callees(spec, reviewed, sources, last_good)
+    chosen = method.choose(spec, models, needed_flags(spec, reviewed), last_good, removed, serving=serving)
     kept_template = last_good.template if last_good and chosen.in_place else None
-    written = {
-        "models": {name: model.dump() for name, model in spec.models.items()},
-        "server": spec.server.dump(),
-        "rollout": {"drain": spec.rollout.drain},
-    }
+    written = {name: model.dump() for name, model in spec.models.items()}
+    listed = [model for model in models if not reviewed.drafts[model.name].is_restored]
+    changed = [path for model in listed for path in source_changes.unrequested(model, written[model.name], last_good)]
     return Revision(
         id=revision_id(spec),
-        spec=written,
+        spec={"models": written, "server": spec.server.dump(), "rollout": {"drain": spec.rollout.drain}},
         models=models,
         template=kept_template or new_template(resource, reviewed, agent, last_good),
         why=chosen.why,
+        source_changes=source_changes.summary(changed),
     )
 
 
@@ -61,13 +62,6 @@ def with_versions(config: ModelConfig, versions: Iterable[int]) -> ModelConfig:
     pinned.ClearField("version_policy")
     pinned.version_policy.specific.versions.extend(sorted(versions))
     return pinned
-
-
-def versions_of(draft: Draft) -> list[int]:
-    available = modelconfig.versions_in(draft.tree)
-    if not available and draft.config.HasField("ensemble_scheduling"):
-        available = list(draft.config.version_policy.specific.versions) or [1]  # the agent makes the folder
-    return modelconfig.select_versions(draft.config, available)
 
 
 def pin(
@@ -80,12 +74,11 @@ def pin(
     """Every model of a review that found no error, each after those that it calls."""
     models = {}
     for name, draft in sorted(reviewed.drafts.items()):
-        versions = versions_of(draft)
-        folders = [SHARED, *map(str, versions)]
-        artifacts = {folder: artifact_id(name, folder, artifact_files(draft.tree or {}, folder)) for folder in folders}
-        basis = digest([_without_rollable(draft.config), artifacts[SHARED]])
-        marker = _marker(name, basis, artifacts, last_good, history)
-        config = with_versions(draft.config, versions)
+        old, artifacts = last_good.model(name) if last_good else None, artifact_ids(name, draft.tree, draft.versions)
+        config = with_versions(_config_of(spec, draft, artifacts, old), draft.versions)
+        basis = _basis(config, artifacts)
+        kept = old if old and old.basis == basis and not _replaces_streaming_instances(old, config) else None
+        marker = _kept_marker(kept, artifacts, history) or digest([basis, artifacts, old and old.marker])
         config.parameters[names.MARKER].string_value = marker
         models[name] = ResolvedModel(
             name=name,
@@ -94,54 +87,47 @@ def pin(
             basis=basis,
             artifacts=artifacts,
             artifact_spec=draft.artifact_spec.pinned(sources),
-            calls=_calls(name, spec, draft, sources),
+            calls=calls.callees(name, spec, draft, sources, spec.models),
+            files=source_changes.file_index(draft, sources, len(spec.models)),
         )
-    return _callees_first(models)
+    return calls.callees_first(models)
 
 
-def _without_rollable(config: ModelConfig) -> str:
+def _config_of(spec: Spec, draft: Draft, artifacts: Mapping[str, str], old: ResolvedModel | None) -> ModelConfig:
+    """A model that serves without cancellation is not reloaded only to get it."""
+    is_unchanged = old and (old.basis, old.artifacts) == (_basis(draft.config, artifacts), artifacts)
+    if is_unchanged or draft.is_restored or not flags.limits_rate(spec.server.args):
+        return draft.config
+    return with_cancellation(draft.config, code_sets_batching=draft.code_sets_batching)
+
+
+def _basis(config: ModelConfig, artifacts: Mapping[str, str]) -> str:
     """Triton changes these two fields without reloading what already serves."""
     rest = deepcopy(config)
     rest.ClearField("version_policy")
     rest.ClearField("instance_group")
-    return modelconfig.to_text(rest)
+    return digest([modelconfig.to_text(rest), artifacts[SHARED]])
 
 
-def _marker(
-    name: str, basis: str, artifacts: Mapping[str, str], last_good: Revision | None, history: Sequence[Revision]
-) -> str:
+def _replaces_streaming_instances(old: ResolvedModel, config: ModelConfig) -> bool:
+    """That would end their streams, so the model is reloaded instead. For counts, see `layouts.with_streams_kept`."""
+
+    def without_counts(each: ModelConfig) -> list[object]:
+        groups = list(deepcopy(each).instance_group)
+        for group in groups:
+            group.ClearField("count")
+        return groups
+
+    return old.is_decoupled and without_counts(old.parsed) != without_counts(config)
+
+
+def _kept_marker(old: ResolvedModel | None, artifacts: Mapping[str, str], history: Sequence[Revision]) -> str | None:
     """A new marker reloads every version, so a model keeps its marker for as long as it identifies the files.
 
     That is so while no revision has used the marker for other files under one of these version numbers.
     """
-    old = last_good.model(name) if last_good else None
-    if old and old.basis == basis:
-        alike = [old, *(m for revision in history if (m := revision.model(name)) and m.marker == old.marker)]
-        if all(
-            model.artifacts.get(folder, artifact) == artifact
-            for model in alike
-            for folder, artifact in artifacts.items()
-        ):
-            return old.marker
-    return digest([basis, artifacts, old and old.marker])
-
-
-def _calls(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing]) -> list[str]:
-    others = [other for other in spec.models if other != name]
-    if draft.config.HasField("ensemble_scheduling"):
-        return sorted({step.model_name for step in draft.config.ensemble_scheduling.step} & set(others))
-    code = [file.inline or "" for path, file in spec.models[name].files.items() if path.endswith(".py")]
-    called = {callee for text in code for callee in mentioned(text, others)}
-    called |= {callee for location in draft.artifact_spec.locations() for callee in sources[location.key].mentions}
-    called |= {parameter.string_value for parameter in draft.config.parameters.values()}
-    return sorted(called & set(others))
-
-
-def _callees_first(models: Mapping[str, ResolvedModel]) -> list[ResolvedModel]:
-    """Members always come before their ensembles. A guessed BLS call is ignored if it would close a cycle."""
-    ordered: dict[str, ResolvedModel] = {}
-    while waiting := [model for name, model in models.items() if name not in ordered]:
-        free = [model for model in waiting if ordered.keys() >= set(model.calls)]
-        free = free or [model for model in waiting if ordered.keys() >= set(model.members)][:1] or waiting
-        ordered |= {model.name: model for model in free}
-    return list(ordered.values())
+    if old is None:
+        return None
+    alike = [old, *(m for revision in history if (m := revision.model(old.name)) and m.marker == old.marker)]
+    is_unique = all(model.artifacts.get(folder, each) == each for model in alike for folder, each in artifacts.items())
+    return old.marker if is_unique else None

@@ -7,6 +7,7 @@ listed the sources. `tritonctl` can only do the first.
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from triton_operator import modelconfig
 from triton_operator.api.models import ModelSpec
@@ -15,6 +16,7 @@ from triton_operator.modelconfig import ConfigError, Finding, ModelConfig, Sever
 from triton_operator.protocol import contents
 from triton_operator.protocol.contents import CONFIG, ArtifactSpec, FileTree, Listing, text_key
 from triton_operator.protocol.locations import location_of, locations_of
+from triton_operator.revisions.revision import ResolvedModel, Revision
 from triton_operator.revisions.validation import level_error, spec_findings
 from triton_operator.workloads import flags
 
@@ -27,6 +29,15 @@ class Draft:
     complete: bool  # false if the base config is in a source that has not been listed
     artifact_spec: ArtifactSpec
     tree: FileTree | None  # None if a source has not been listed
+    is_restored: bool = False  # it has the config and the versions of a stored revision
+    code_sets_batching: bool = False
+
+    @cached_property
+    def versions(self) -> list[int]:
+        available = modelconfig.versions_in(self.tree)
+        if not available and self.config.HasField("ensemble_scheduling"):
+            available = list(self.config.version_policy.specific.versions) or [1]  # the agent makes the folder
+        return modelconfig.select_versions(self.config, available)
 
 
 @dataclass(frozen=True)
@@ -45,13 +56,20 @@ def describe(finding: Finding) -> str:
     return f"{finding.model}: {finding.message}" if finding.model else finding.message
 
 
-def review(spec: Spec, sources: Mapping[str, Listing], *, assume_auto_complete: bool = False) -> Review:
-    """With `assume_auto_complete`, code in an unlisted source is assumed to complete its model's config."""
-    findings = spec_findings(spec)
+def review(
+    spec: Spec, sources: Mapping[str, Listing], *, assume_auto_complete: bool = False, restore: Revision | None = None
+) -> Review:
+    """With `assume_auto_complete`, code in an unlisted source is assumed to complete its model's config.
+
+    A model whose files in `restore` still exist gets that revision's config and versions.
+    """
+    findings, context = spec_findings(spec), context_of(spec)
     drafts = {}
     for name, model in spec.models.items():
         try:
-            drafts[name] = _draft(name, model, sources)
+            drafts[name] = _draft(
+                name, model, sources, restore.model(name) if restore else None, auto_completes=context.auto_complete
+            )
         except _DraftError as error:
             findings.append(error.finding)
 
@@ -63,7 +81,7 @@ def review(spec: Spec, sources: Mapping[str, Listing], *, assume_auto_complete: 
         )
         for name, draft in known.items()
     }
-    findings += [finding for finding in modelconfig.check(models, context_of(spec)) if finding.model in known]
+    findings += [finding for finding in modelconfig.check(models, context) if finding.model in known]
     return Review(drafts, findings)
 
 
@@ -82,7 +100,9 @@ class _DraftError(Exception):
         self.finding = Finding("", Severity.ERROR, rule, f"{name}: {message}", ("models", name, *path))
 
 
-def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft:
+def _draft(
+    name: str, model: ModelSpec, sources: Mapping[str, Listing], stored: ResolvedModel | None, *, auto_completes: bool
+) -> Draft:
     inline = {path: file.inline for path, file in model.files.items() if file.inline is not None}
     artifact_spec = ArtifactSpec(
         source=location_of(model.source) if model.source else None,
@@ -92,6 +112,8 @@ def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft
     tree = None
     if all(location.key in sources for location in artifact_spec.locations()):
         tree = contents.assemble(artifact_spec, sources, {text_key(text): text for text in inline.values()})
+        if stored and stored.artifacts == contents.artifact_ids(name, tree, stored.versions):
+            return Draft(stored.unmarked, True, artifact_spec, tree, is_restored=True)
         _check_level(name, artifact_spec, sources, tree)
 
     base = _base(name, model, artifact_spec, sources)
@@ -101,7 +123,9 @@ def _draft(name: str, model: ModelSpec, sources: Mapping[str, Listing]) -> Draft
     try:
         if base is None:
             return Draft(modelconfig.overlay(ModelConfig(), patch), False, artifact_spec, tree)
-        return Draft(modelconfig.overlay(base, patch, model.config_unset), True, artifact_spec, tree)
+        config = modelconfig.overlay(base, patch, model.config_unset)
+        sets_batching = auto_completes and contents.BATCHING_HOOK in (_code(model, sources, False) or "")
+        return Draft(config, True, artifact_spec, tree, code_sets_batching=sets_batching)
     except ConfigError as error:
         field = "configUnset" if error.rule == "unset" else "config"
         raise _DraftError(name, error.rule, f"{field}: {error}", field, *error.field) from error

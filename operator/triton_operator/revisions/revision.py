@@ -1,20 +1,25 @@
 """A revision: everything that decides a pod's answers, as stored in a ControllerRevision."""
 
+import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 
 from pydantic import Field
 
 from triton_operator import modelconfig
+from triton_operator.api import names
 from triton_operator.api.base import Json, Record, digest
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.contents import ArtifactSpec
 from triton_operator.protocol.locations import queries_of
+from triton_operator.revisions.cancellation import with_cancellation
 from triton_operator.workloads.template import PodTemplate, pod_settings
 
 FORMAT = 1
+LLM_BACKENDS = ("vllm", "tensorrtllm")
 
 
 class ResolvedModel(Record):
@@ -27,6 +32,7 @@ class ResolvedModel(Record):
     artifacts: dict[str, str] = Field(alias="parts")
     artifact_spec: ArtifactSpec = Field(alias="recipe")
     calls: list[str] = Field(default_factory=list)  # ensemble members, and BLS callees
+    files: dict[str, str] | None = None  # a digest of each file from a source, to name those that change
 
     @cached_property
     def parsed(self) -> modelconfig.ModelConfig:
@@ -36,9 +42,39 @@ class ResolvedModel(Record):
     def versions(self) -> list[int]:
         return list(self.parsed.version_policy.specific.versions)
 
-    @property
+    @cached_property
     def members(self) -> list[str]:
-        return [step.model_name for step in self.parsed.ensemble_scheduling.step]
+        return list(dict.fromkeys(step.model_name for step in self.parsed.ensemble_scheduling.step))
+
+    @property
+    def is_bls(self) -> bool:
+        return bool(self.calls and not self.members)
+
+    @property
+    def is_llm(self) -> bool:
+        """Such a model fills the GPU's memory."""
+        return self.parsed.backend in LLM_BACKENDS
+
+    @property
+    def is_decoupled(self) -> bool:
+        """As far as its config says. A model's code can also make it so, and vLLM's does."""
+        return self.parsed.model_transaction_policy.decoupled or self.is_llm
+
+    @property
+    def can_reload(self) -> bool:
+        """Whether a second copy can take over from the one that serves."""
+        return not (self.is_llm or self.parsed.HasField("sequence_batching"))
+
+    @cached_property
+    def unmarked(self) -> modelconfig.ModelConfig:
+        config = deepcopy(self.parsed)
+        config.parameters.pop(names.MARKER)
+        return config
+
+    @cached_property
+    def plain_config(self) -> modelconfig.ModelConfig:
+        """The config in a form that is equal for equal specs and sources, whichever rollout resolved it."""
+        return with_cancellation(self.unmarked)
 
     def loads_like(self, other: "ResolvedModel | None") -> bool:
         """Whether going from one to the other runs no new code: at most, the instances differ."""
@@ -46,7 +82,11 @@ class ResolvedModel(Record):
 
 
 class Revision(Record):
-    """The pinned models and the pod template of one spec."""
+    """The pinned models and the pod template of one spec.
+
+    A field that is added here, or to anything in here, must default to None. A ControllerRevision's data cannot
+    change, so an older one must be written back exactly as it was read.
+    """
 
     format: int = FORMAT
     id: str
@@ -54,9 +94,19 @@ class Revision(Record):
     models: list[ResolvedModel]  # each after those that it calls
     template: PodTemplate
     why: str  # why it was rolled out in place, or on new pods
+    source_changes: str | None = None  # files that had changed in their sources, which the spec did not ask for
 
     def model(self, name: str) -> ResolvedModel | None:
         return next((model for model in self.models if model.name == name), None)
+
+    def has_models_of(self, other: "Revision") -> bool:
+        """Whether the two have the same models, with the same files and configs."""
+        return len(self.models) == len(other.models) and all(
+            (same := other.model(model.name))
+            and model.artifacts == same.artifacts
+            and (model.config == same.config or model.plain_config == same.plain_config)
+            for model in self.models
+        )
 
     def texts(self) -> dict[str, str]:
         """The inline files, by their keys in the ConfigMap."""
@@ -70,6 +120,16 @@ class Revision(Record):
     def queries(self) -> dict[str, str]:
         return queries_of(ModelSpec.model_validate(model, extra="ignore") for model in self.spec["models"].values())
 
+    @property
+    def source_changes_note(self) -> str:
+        """A sentence to append to a message, or nothing."""
+        return f" It includes files that had changed in their source: {self.source_changes}." * bool(
+            self.source_changes
+        )
+
+    def __str__(self) -> str:
+        return f"revision {self.id} ({self.summary()})"
+
     def summary(self) -> str:
         return " ".join(f"{model.name}:{','.join(map(str, model.versions))}" for model in self.models)
 
@@ -81,6 +141,18 @@ class StoredRevision:
     revision: Revision
     number: int
     annotations: Mapping[str, str]
+
+    @property
+    def succeeded_as(self) -> int:
+        """Its number when it last succeeded, which orders the good revisions. It is 0 if it never has."""
+        if self.annotations.get(names.OUTCOME) == "Succeeded":
+            return self.number
+        earlier = self.annotations.get(names.SUCCEEDED_AS, "")
+        return int(earlier) if re.fullmatch("[0-9]{1,18}", earlier) else 0
+
+
+def is_backup(controller_revision: Json) -> bool:
+    return bool(controller_revision["metadata"]["name"].endswith(names.BACKUP))
 
 
 def revision_id(spec: Spec) -> str:

@@ -54,7 +54,7 @@ def on_new_pod(spec: Spec, candidate: Revision) -> Trial | None:
         return None
     warmed = [model.name for model in candidate.models if model.parsed.model_warmup]
     folders = [
-        render_folder(model.name, _without_warmup(model), model.artifacts) if model.name in warmed else folder_of(model)
+        _on_trial(model, model.name, _without_warmup(model)) if model.name in warmed else folder_of(model)
         for model in candidate.models
     ]
     return Trial(render(folders, unready=True), targets, warmed[::-1])
@@ -94,4 +94,14 @@ def _hidden(model: ResolvedModel, hidden: Mapping[str, str]) -> RenderedFolder:
         output.ClearField("label_filename")  # a hidden model's files are links, and labels may not be
     for step in config.ensemble_scheduling.step:
         step.model_name = hidden.get(step.model_name, step.model_name)
-    return render_folder(hidden[model.name], config, model.artifacts, trial_of=model.name)
+    return _on_trial(model, hidden[model.name], config)
+
+
+def _warmup_files(config: ModelConfig) -> list[str]:
+    return sorted({each.input_data_file for sample in config.model_warmup for each in sample.inputs.values()} - {""})
+
+
+def _on_trial(model: ResolvedModel, name: str, config: ModelConfig) -> RenderedFolder:
+    folder, text = render_folder(name, config, model.artifacts)
+    trial_of = "" if name == model.name else model.name
+    return folder.replace(trial_of=trial_of, warmup_files=_warmup_files(model.parsed) or None), text

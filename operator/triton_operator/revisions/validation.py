@@ -14,6 +14,7 @@ from triton_operator.api.uris import Uri
 from triton_operator.modelconfig import FieldPath, Finding, Severity
 from triton_operator.protocol.contents import CONFIG, Listing
 from triton_operator.protocol.locations import SourceLocation
+from triton_operator.protocol.paths import MAX_NAME_BYTES, MAX_PATH_BYTES, is_too_long
 from triton_operator.revisions.checks import input_errors
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
@@ -28,6 +29,7 @@ _OWN_FIELDS = {
     "readinessProbe": "the operator sets the readiness probe",
     "restartPolicy": "the operator sets it",
 }
+_TOO_LONG = f"is too long: a name may have {MAX_NAME_BYTES} bytes, and a path {MAX_PATH_BYTES}; shorten it"
 MAX_SUGGESTIONS = 3
 _MODEL_BELOW = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
 
@@ -53,6 +55,8 @@ def _model(name: str, model: ModelSpec) -> Iterator[_Error]:
     for path, file in model.files.items():
         if not _is_inside(path):
             yield ("file-path", ("files", path), f"{path!r} is not a path inside the model; write it like 1/model.py")
+        if is_too_long(path):
+            yield "file-path", ("files", path), f"{path[:60]!r}... {_TOO_LONG}"
         if path.startswith(f"{CONFIG}/"):
             yield "file-path", ("files", path), f"{path!r} is inside {CONFIG}, which must be a file; rename it"
         if (file.uri is None) == (file.inline is None):
@@ -75,6 +79,8 @@ def _reference(written: Source | File, *at: str) -> Iterator[_Error]:
     uri = uris.parse(written.uri)
     if uri.path and not uri.is_url and not _is_inside(uri.path):
         yield ("uri-path", (*at, "uri"), f"{uri} has an empty, '.' or '..' segment; write the path without one")
+    if uri.scheme == "pvc" and is_too_long(uri.path):
+        yield "uri-path", (*at, "uri"), f"{str(uri)[:60]}... {_TOO_LONG}"
     if uri.scheme == "http" and not written.sha256:
         yield "uri-plain-http", (*at, "uri"), f"{uri}: {PLAIN_HTTP_RULE}"
     if uri.scheme == "pvc" and written.secret_ref:
@@ -92,6 +98,13 @@ def _server(spec: Spec) -> Iterator[_Error]:
     for index, argument in enumerate(spec.server.args):
         if why := flags.why_reserved(argument):
             yield ("server-flag", ("server", "args", index), f"server.args has {argument!r}, but {why}; remove it")
+    if flags.exit_timeout(spec.server.args) > flags.MAX_EXIT_TIMEOUT:
+        cause = f"--exit-timeout-secs is over {flags.MAX_EXIT_TIMEOUT}, which Triton cannot read"
+        yield (
+            "server-flag",
+            ("server", "args"),
+            f"server.args: {cause}; use the seconds that your longest request takes",
+        )
     for index, variable in enumerate(spec.server.env):
         if variable.name == flags.KEY_VARIABLE:
             yield "server-env", ("server", "env", index), f"the operator reserves {variable.name}; use another name"

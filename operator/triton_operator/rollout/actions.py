@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from triton_operator.api.base import pod_count
-from triton_operator.api.status import Phase
+from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
-from triton_operator.revisions.layouts import RenderedLayout, with_pinned_versions
+from triton_operator.revisions.layouts import RenderedLayout, with_pinned_versions, with_streams_kept
 from triton_operator.revisions.trial import TrialTarget, target_of
+from triton_operator.rollout import replacement
 from triton_operator.rollout.desired import DesiredState
-from triton_operator.rollout.pod_status import NOT_SCHEDULED
+from triton_operator.rollout.pod_status import restart_message
 from triton_operator.rollout.pods import Pod
-from triton_operator.rollout.state import Rollout
+from triton_operator.rollout.state import Event
 from triton_operator.rollout.steps import checks_are_due
 
 FIRST_RESEND = 2.0  # then twice as long each time
@@ -24,6 +24,7 @@ class AssignLayout:
 
     pod: Pod
     assignment: Assignment
+    events: tuple[Event, ...] = ()  # to post once the annotation records that they were
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,10 @@ class RunChecks:
 
 @dataclass(frozen=True)
 class ReplacePod:
-    """Delete a pod whose Triton hangs in a call."""
+    """Delete a pod that nothing else can repair."""
 
     pod: Pod
+    reason: str
 
 
 Action = AssignLayout | LoadModels | RunChecks | ReplacePod
@@ -58,9 +60,9 @@ Action = AssignLayout | LoadModels | RunChecks | ReplacePod
 def next_layout(desired: DesiredState, pod: Pod) -> RenderedLayout | None:
     """What the pod's disk should have next. None while it must not change, since Triton may be reading it."""
     target = desired.layout_for(pod)
-    if target is None or pod.server is None or not pod.responsive or pod.busy:
+    if target is None or pod.server is None or not pod.responsive or pod.busy or pod.fault:
         return None
-    rendered = with_pinned_versions(target, pod.disk, pod.server)
+    rendered = with_streams_kept(with_pinned_versions(target, pod.disk, pod.server), pod.disk, pod.server)
     # Readiness goes by version numbers, so it would mistake what an earlier trial left loaded for the target.
     loaded = (rendered.layout.folder(name) for name in pod.server.models)
     if pod.disk.unready and any(folder is None or pod.differs(folder) for folder in loaded):
@@ -70,6 +72,8 @@ def next_layout(desired: DesiredState, pod: Pod) -> RenderedLayout | None:
 
 def for_pod(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, manifest: str) -> list[Action]:
     """`rendered` is the pod's next layout. Triton is not called while the agent is given another."""
+    if (reason := replacement.reason_for(desired, pod)) and replacement.may_delete(desired, pod):
+        return [ReplacePod(pod, reason)]
     assign = _for_agent(desired, pod, rendered, manifest)
     if assign and assign.assignment.serial != pod.assignment.serial:
         return [assign]
@@ -80,7 +84,7 @@ def _for_agent(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None,
     attempt, now, agent, old = desired.rollout.attempt, desired.observed.now, pod.agent, pod.assignment
     if agent is None:
         return None
-    new = old
+    new = old if agent.restart_count == old.reported_restarts else old.replace(reported_restarts=agent.restart_count)
     if rendered is not None:
         selected_by = attempt.id if attempt and desired.is_selected(pod) else ""
         assigned = old.layout if old.boot == agent.boot else agent.layout.id
@@ -89,18 +93,25 @@ def _for_agent(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None,
     if attempt and pod is desired.listing_pod:
         new = new.replace(listing_request=attempt.id)
     if new != old or manifest not in (agent.manifest, old.manifest):
-        return AssignLayout(pod, new.replace(manifest=manifest, resends=0, at=now))
+        return AssignLayout(pod, new.replace(manifest=manifest, resends=0, at=now), _restart_events(pod, agent))
     # The kubelet may have refreshed the volume before it had the new ConfigMap.
     if agent.manifest != manifest and now > old.at + FIRST_RESEND * 2 ** min(old.resends, 10):
         return AssignLayout(pod, old.replace(resends=old.resends + 1, at=now))
     return None
 
 
+def _restart_events(pod: Pod, agent: AgentStatus) -> tuple[Event, ...]:
+    """The agent keeps its latest restarts, so those from a time with no operator are reported too."""
+    unreported = agent.restart_count - pod.assignment.reported_restarts
+    faults = agent.restarts[-unreported:] if unreported > 0 else []
+    return tuple(
+        Event("ServerRestarted", restart_message(pod, each), True, restart_reason=each.reason) for each in faults
+    )
+
+
 def _for_server(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None) -> Action | None:
     rollout, trial, result = desired.rollout, desired.trial, pod.load_result
-    if pod.calls.hung:
-        return ReplacePod(pod) if _may_replace(desired, pod) else None
-    if not pod.responsive or pod.calls.loading:
+    if not pod.responsive or pod.calls.loading or pod.hung:
         return None
     if pod.disk.unready and pod.ready:
         return None  # it takes traffic until several of its probes have failed
@@ -117,25 +128,3 @@ def _for_server(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None
     if rollout.candidate and not pod.calls.checking and checks_are_due(desired, pod):
         return RunChecks(pod, tuple(target_of(rollout.spec, model) for model in rollout.candidate.models))
     return None
-
-
-def surge(rollout: Rollout) -> int:
-    """A hung pod still serves, so its replacement is started before it is deleted."""
-    hung = any(pod.calls.hung and pod.ready for pod in rollout.observed.pods)
-    return int(hung and rollout.replicas > 0 and pod_count(rollout.spec.rollout.max_surge, rollout.replicas) > 0)
-
-
-def _may_replace(desired: DesiredState, pod: Pod) -> bool:
-    """Hung pods are deleted one at a time, each when the others are ready or cannot be scheduled."""
-    rollout, observed, template = desired.rollout, desired.observed, desired.template
-    if rollout.phase in (Phase.TRYING, Phase.ROLLING) and rollout.has_assigned(pod):
-        return False  # its failure is recorded first
-    if not pod.ready:
-        return True
-    wanted = rollout.replicas + (0 if observed.replica_failure else surge(rollout))
-    if not len(observed.pods) == len(observed.all_pods) == wanted:
-        return False
-    if template and any(each.template != template.id for each in observed.pods):
-        return False  # the Deployment is about to delete pods itself
-    settled = all(each.ready or (each.failure and each.failure.reason in NOT_SCHEDULED) for each in observed.pods)
-    return settled and pod is next(each for each in observed.pods if each.calls.hung)

@@ -11,6 +11,7 @@ from triton_operator.api.status import Counters, Failure
 from triton_operator.rollout.pods import Pod
 
 EARLY_FACTOR = 2  # during a hold, a cold start must not count as slowness: only twice the limit fails
+MAX_COUNTERS = 128  # for each side
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class TooFewRequests:
     message: str
 
 
+def measured(pods: Sequence[Pod], models: Sequence[str]) -> Sequence[Pod]:
+    """The counters are stored in the status, so in a large resource some pods stand for all on their side."""
+    return sorted(pods, key=lambda pod: (not pod.ready, pod.name))[: max(1, MAX_COUNTERS // max(len(models), 1))]
+
+
 def counters(pods: Iterable[Pod], models: Sequence[str]) -> list[Counters]:
     return [
         Counters(
@@ -48,7 +54,7 @@ def counters(pods: Iterable[Pod], models: Sequence[str]) -> list[Counters]:
             model=model,
             successes=sum(version.successes for version in versions.values()),
             failures=sum(version.failures for version in versions.values()),
-            nanoseconds=sum(version.nanoseconds for version in versions.values()),
+            nanoseconds=min(sum(version.nanoseconds for version in versions.values()), 2**63 - 1),
         )
         for pod in pods
         for model in models

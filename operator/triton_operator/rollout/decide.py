@@ -4,16 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from triton_operator.api.base import digest
-from triton_operator.api.resource import Spec
-from triton_operator.api.status import Phase, Status
+from triton_operator.api.status import Status
 from triton_operator.autoscaling.meter import INTERVAL, Meter
-from triton_operator.protocol.locations import location_of, locations_of, queries_of
-from triton_operator.protocol.manifest import MANIFEST_KEY, ListingRequest
-from triton_operator.revisions.layouts import RenderedLayout, build_manifest, config_map_data
+from triton_operator.protocol.locations import queries_of
+from triton_operator.protocol.manifest import MANIFEST_KEY
 from triton_operator.revisions.revision import StoredRevision
-from triton_operator.rollout import actions, history
+from triton_operator.rollout import actions, config_map, history, progress, replacement
 from triton_operator.rollout.desired import DesiredState
-from triton_operator.rollout.failures import seconds_without_progress
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
 from triton_operator.rollout.scaling import autoscale
@@ -45,16 +42,16 @@ class Plan:
 
 
 def decide(observed: ObservedState) -> Plan:
-    desired = autoscale(advance(Rollout.resume(observed)))
+    desired = autoscale(config_map.without_excess_versions(advance(Rollout.resume(observed))))
     rollout = desired.rollout
     layouts = {pod.name: actions.next_layout(desired, pod) for pod in observed.pods}
-    config_map = _config_map(desired, list(layouts.values()))
-    manifest = digest(config_map[MANIFEST_KEY])
+    data = config_map.data_of(desired, layouts.values())
+    manifest = digest(data[MANIFEST_KEY])
     pods = () if observed.read_only else observed.pods
     status = build_status(desired, manifest)
     return Plan(
         revisions=history.updated(rollout),
-        config_map=config_map,
+        config_map=data,
         queries=_queries(desired),
         deployment=_deployment(desired),
         advancing=rollout.advancing,
@@ -63,32 +60,6 @@ def decide(observed: ObservedState) -> Plan:
         events=[*rollout.events, *condition_events(observed.resource.status, status)],
         meter=rollout.meter,
         requeue_after=_requeue_after(rollout, status, manifest),
-    )
-
-
-def _config_map(desired: DesiredState, next_layouts: list[RenderedLayout | None]) -> dict[str, str]:
-    rollout, trial = desired.rollout, desired.trial.rendered if desired.trial else None
-    candidate = rollout.candidate if desired.candidate else None
-    layouts = [desired.startup, desired.last_good, desired.candidate, trial, *next_layouts]
-    revisions = [rollout.last_good, candidate, *desired.kept_revisions]
-    manifest, texts = build_manifest(filter(None, layouts), filter(None, revisions))
-    if rollout.last_good and desired.startup:
-        manifest = manifest.replace(start={rollout.last_good.template.id: desired.startup.layout.id})
-    if candidate and desired.candidate:
-        manifest = manifest.replace(prefetch={candidate.template.id: desired.candidate.layout.id})
-    if rollout.attempt and rollout.phase is Phase.RESOLVING and rollout.spec.uris():
-        manifest = manifest.replace(listing_request=listing_request_of(rollout.spec, rollout.attempt.id))
-    return config_map_data(manifest, texts)
-
-
-def listing_request_of(spec: Spec, attempt: str) -> ListingRequest:
-    asked: dict[str, list[int | None]] = {}
-    for model in spec.models.values():
-        for written in model.references():
-            asked.setdefault(location_of(written).key, []).append(model.version if written is model.source else None)
-    versions = {key: [n for n in numbers if n is not None] for key, numbers in asked.items() if None not in numbers}
-    return ListingRequest(
-        id=attempt, locations=locations_of(spec.models.values()), models=sorted(spec.models), versions=versions
     )
 
 
@@ -102,7 +73,7 @@ def _queries(desired: DesiredState) -> dict[str, str]:
 def _deployment(desired: DesiredState) -> DeploymentParams | None:
     rollout = desired.rollout
     serving = rollout.attempt is None or any(pod.ready for pod in desired.observed.pods)
-    extra = rollout.replicas - rollout.spec.replicas + actions.surge(rollout)
+    extra = rollout.replicas - rollout.spec.replicas + replacement.surge(desired)
     return DeploymentParams(desired.template, serving, extra) if desired.template else None
 
 
@@ -113,7 +84,7 @@ def _poll_interval(rollout: Rollout, status: Status) -> float:
     if any(pod.failure is None or pod.agent for pod in pods):
         return POLL_ACTIVE
     # No pod can run, and a watch reports when one can. Only a deadline is left to wait for.
-    return min(max(seconds_without_progress(rollout) / 5, POLL_ACTIVE), POLL_IDLE) if rollout.attempt else POLL_IDLE
+    return min(max(progress.seconds_without(rollout) / 5, POLL_ACTIVE), POLL_IDLE) if rollout.attempt else POLL_IDLE
 
 
 def _requeue_after(rollout: Rollout, status: Status, manifest: str) -> float:
@@ -129,6 +100,11 @@ def _requeue_after(rollout: Rollout, status: Status, manifest: str) -> float:
             waits.append(max(POLL_ACTIVE, (now - pod.assignment.at) / 5))
         if pod.failure is None and not pod.responsive:
             waits.append(POLL_ACTIVE / 2)
-        if pod.calls.hung or (pod.responsive and pod.to_load() and rollout.last_good):
+        if (
+            pod.hung
+            or pod.calls.loading
+            or pod.calls.unloading
+            or (pod.responsive and pod.to_load() and rollout.last_good)
+        ):
             waits.append(POLL_ACTIVE * 5)
     return max(0, min(waits))

@@ -7,7 +7,7 @@ from triton_operator.api.base import pod_count, seconds
 from triton_operator.api.rollout import Step
 from triton_operator.api.status import Phase
 from triton_operator.revisions import trial
-from triton_operator.revisions.layouts import RenderedLayout, layout_of, with_counts
+from triton_operator.revisions.layouts import RenderedLayout, layout_of, with_counts, without_warmups
 from triton_operator.revisions.resolve import new_template
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.pod_status import REJECTED
@@ -37,13 +37,23 @@ class DesiredState:
         return [revisions[kept.revision] for kept in self.rollout.status.rollout.keeping if kept.revision in revisions]
 
     @cached_property
-    def startup(self) -> RenderedLayout | None:
-        """What Triton starts on. It lacks the autoscaler's instances, so that a server they killed can come back."""
+    def _as_configured(self) -> RenderedLayout | None:
         return _with_old_versions(self.rollout.last_good, self.kept_revisions) if self.rollout.last_good else None
 
     @cached_property
+    def startup(self) -> RenderedLayout | None:
+        """What Triton starts on. It lacks the autoscaler's instances, so that a server they killed can come back.
+
+        An older agent has all models loaded at once, so its BLS models get their warm-up only after the start.
+        """
+        last_good, rendered = self.rollout.last_good, self._as_configured
+        if last_good is None or rendered is None or last_good.template.has_watchdog:
+            return rendered
+        return without_warmups(rendered, [m.name for m in last_good.models if m.is_bls and m.parsed.model_warmup])
+
+    @cached_property
     def last_good(self) -> RenderedLayout | None:
-        return with_counts(self.startup, self.rollout.instance_counts()) if self.startup else None
+        return with_counts(self._as_configured, self.rollout.instance_counts()) if self._as_configured else None
 
     @cached_property
     def candidate(self) -> RenderedLayout | None:
@@ -70,7 +80,11 @@ class DesiredState:
     @cached_property
     def steps(self) -> list[Step]:
         """A change on new pods has no steps, since the Deployment sets its pace."""
-        return (self.rollout.spec.rollout.steps or DEFAULT_STEPS) if self.rollout.in_place else []
+        policy = self.rollout.spec.rollout
+        steps = (policy.steps or DEFAULT_STEPS) if self.rollout.in_place else []
+        if policy.rollback_window and 0 < self.rollout.goes_back_by <= policy.rollback_window:
+            return [step.model_copy(update={"hold": "0s", "pause": False}) for step in steps]
+        return steps
 
     @cached_property
     def step(self) -> Step | None:
@@ -85,7 +99,8 @@ class DesiredState:
         if rollout.phase not in (Phase.TRYING, Phase.ROLLING):
             return []
         pods = [pod for pod in self.observed.pods_of(rollout.candidate) if pod.started or assigned(pod)]
-        pods.sort(key=lambda pod: (not assigned(pod), not pod.responsive, not pod.ready))
+        pods = [pod for pod in pods if not pod.hung or rollout.answers_for(pod)]  # the others are being replaced
+        pods.sort(key=lambda pod: (not assigned(pod), not pod.responsive, not pod.ready, pod.busy))
         if rollout.phase is Phase.TRYING:
             return pods[:1]
         if self.step is None:
@@ -94,8 +109,12 @@ class DesiredState:
         total = max(rollout.spec.replicas, min(rollout.replicas, sum(pod.ready for pod in self.observed.pods)))
         return pods[: max(1, pod_count(self.step.pods, total), sum(map(assigned, pods)))]
 
+    @cached_property
+    def _selected_names(self) -> set[str]:
+        return {pod.name for pod in self.selected}
+
     def is_selected(self, pod: Pod) -> bool:
-        return any(pod is each for each in self.selected)
+        return pod.name in self._selected_names
 
     def layout_for(self, pod: Pod) -> RenderedLayout | None:
         """None leaves the pod as it is: the Deployment will replace it, or it has yet to be selected."""

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 from triton_operator import modelconfig
-from triton_operator.api.base import seconds
 from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.revisions.revision import Revision
+from triton_operator.rollout import progress
 from triton_operator.rollout.desired import DesiredState
-from triton_operator.rollout.observed import ObservedState
-from triton_operator.rollout.pod_status import BACKEND_DIED, DEADLINE, NOT_STARTED, UNREACHABLE
+from triton_operator.rollout.pod_status import DEADLINE, NOT_READY, NOT_STARTED, OUT_OF_MEMORY, UNREACHABLE, fault_of
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Rollout
 
-AGENT_START = 30.0  # an agent that has run for so long has opened its port
+MAX_EXCUSED = 32
+READY_WITHIN = 5.0  # A pod that serves needs a probe or two to become ready.
+UNDELIVERED_RESENDS = 7  # These take over four minutes, and a kubelet refreshes a volume by itself within two.
 
 
 def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
@@ -20,18 +21,23 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
     if attempt.id in observed.evictions:
         yield observed.evictions[attempt.id]
     for pod in observed.pods_of(rollout.candidate):
-        if rollout.has_assigned(pod):
+        if rollout.answers_for(pod):
             yield from _of_assigned_pod(pod)
-        if rollout.candidate:
-            yield from _of_artifacts(pod, artifacts)
-            yield from _of_triton_version(pod, rollout.candidate)
-    for pod in desired.new_pods:
-        if pod.failure and pod.failure.timeout is not None and seconds_without_progress(rollout) >= pod.failure.timeout:
+        yield from _of_artifacts(pod, artifacts)
+    for release in sorted({pod.server.triton_version for pod in observed.pods_of(rollout.candidate) if pod.server}):
+        yield from _of_triton_version(release, rollout.candidate)
+    for pod in (pod for pod in desired.new_pods if not rollout.has_inherited(pod)):
+        if pod.failure and pod.failure.timeout is not None and progress.seconds_without(rollout) >= pod.failure.timeout:
             yield pod.failure
-    if is_past_deadline(rollout) and not desired.is_holding and not is_partitioned(observed):
+    if is_overdue(desired):
         cause = waiting_on(desired) or _unexplained(desired)
         message = f"no progress for {observed.spec.rollout.progress_deadline}: {cause.message}"
         yield Failure(reason=cause.reason, message=message.removesuffix(" Trying again."))
+
+
+def is_overdue(desired: DesiredState) -> bool:
+    is_exempt = desired.is_holding or progress.is_partitioned(desired.observed)
+    return not is_exempt and progress.is_past_deadline(desired.rollout)
 
 
 def _unexplained(desired: DesiredState) -> Failure:
@@ -46,14 +52,31 @@ def _of_assigned_pod(pod: Pod) -> Iterator[Failure]:
         message = f"Triton restarted on pod {pod.name}. See `kubectl logs {pod.name} --previous`."
         yield pod.last_exit or Failure(reason="Crashed", message=message)
     yield from (result.failure for result in (pod.load_result, pod.check_result) if result and result.failure)
-    yield from _of_python_backend(pod)
+    if pod.agent and pod.agent.health.load_died:
+        models = ", ".join(folder.real_name for folder in pod.to_load()[:1]) or "the candidate"
+        cause = f"a Python process of {models} exited on pod {pod.name}, as after os._exit or a crash in an import"
+        fix = f"Triton never notices that, so the pod is replaced. See `kubectl logs {pod.name}` while it exists"
+        yield Failure(reason="LoadFailed", message=f"{cause}. {fix}.")
+    yield from filter(None, [fault_of(pod)])
 
 
-def _of_python_backend(pod: Pod) -> Iterator[Failure]:
-    if pod.agent and pod.agent.backend_died:
-        fix = f"See `kubectl logs {pod.name} --previous`, and check that the pod has enough memory"
-        message = f"a Python model's process has died on pod {pod.name}, so Triton is restarted. {fix}."
-        yield Failure(reason=BACKEND_DIED, message=message)
+def pod_to_excuse(desired: DesiredState, attempt: Attempt) -> Pod | None:
+    """A pod whose Triton has crashed or hangs, and where the revision that it had before is the likelier cause.
+
+    That is so if a model was stuck before the rollout began, or if the candidate is known to be good. The rollout
+    goes on when the pod is back or replaced. Too many such pods, or too little memory, fail it after all.
+    """
+    rollout, age = desired.rollout, desired.observed.now - (attempt.started_at or 0)
+    if not rollout.in_place or len(attempt.excused) >= min(2 * rollout.replicas + 1, MAX_EXCUSED):
+        return None
+    for pod in filter(rollout.answers_for, desired.observed.pods):
+        has_exited = pod.restarted or bool(pod.failure and pod.last_exit)
+        if has_exited and pod.last_exit and pod.last_exit.reason == OUT_OF_MEMORY:
+            continue
+        was_stuck = any(stuck_for > age for stuck_for in pod.stuck_for.values())
+        if (has_exited or pod.hung or pod.fault) and (was_stuck or rollout.goes_back_by):
+            return pod
+    return None
 
 
 def _of_artifacts(pod: Pod, artifacts: set[str]) -> Iterator[Failure]:
@@ -67,9 +90,9 @@ def _of_artifacts(pod: Pod, artifacts: set[str]) -> Iterator[Failure]:
         yield Failure(reason="SourceChanged", message=message)
 
 
-def _of_triton_version(pod: Pod, candidate: Revision) -> Iterator[Failure]:
-    for model in candidate.models:
-        if pod.server and (messages := modelconfig.too_new(model.parsed, pod.server.triton_version)):
+def _of_triton_version(release: str, candidate: Revision | None) -> Iterator[Failure]:
+    for model in candidate.models if candidate else ():
+        if messages := modelconfig.too_new(model.parsed, release):
             yield Failure(reason="TritonTooOld", message=f"{model.name}: {' '.join(messages)}")
 
 
@@ -82,28 +105,11 @@ def new_artifacts(rollout: Rollout) -> set[str]:
     return artifacts(rollout.candidate) - artifacts(rollout.last_good)
 
 
-def _unreachable_pods(observed: ObservedState) -> list[Pod]:
-    """The pods that the kubelet reaches and the operator does not."""
-
-    def should_listen(pod: Pod) -> bool:
-        return pod.agent_started_at is not None and observed.now > pod.agent_started_at + AGENT_START
-
-    return [
-        pod for pod in observed.pods if (pod.ready and not pod.responsive) or (should_listen(pod) and not pod.agent)
-    ]
-
-
-def is_partitioned(observed: ObservedState) -> bool:
-    """Whether the network is to blame. A single Triton that does not answer may be the candidate's doing."""
-    none_answers = not any(pod.responsive for pod in observed.pods)
-    return any(none_answers or pod.agent is None for pod in _unreachable_pods(observed))
-
-
 def waiting_on(desired: DesiredState) -> Failure | None:
     """The first thing, outside the models themselves, that keeps pods from serving."""
     observed, pods = desired.observed, [*desired.new_pods, *desired.observed.pods]
     causes: list[Failure | None] = [*(pod.failure for pod in pods), observed.replica_failure]
-    for pod in _unreachable_pods(observed):
+    for pod in progress.unreachable_pods(observed):
         who = "Triton (port 8001)" if pod.agent else "the agent (port 8010)"
         message = f"{who} on pod {pod.name} does not answer the operator. If this lasts, check NetworkPolicies."
         causes.append(Failure(reason=UNREACHABLE, message=message))
@@ -115,16 +121,28 @@ def waiting_on(desired: DesiredState) -> Failure | None:
         causes += [Failure(reason=each.reason, message=f"pod {pod.name}: {each.message}") for each in fetches if each]
         if pod.load_result and desired.rollout.phase not in (Phase.TRYING, Phase.ROLLING):
             causes += [pod.load_result.failure] if pod.to_load() and not pod.serves(pod.disk) else []
-        causes += _of_python_backend(pod)
+        causes += [fault_of(pod), _undelivered(pod)]
+    if desired.candidate:
+        causes += [
+            _not_ready(pod)
+            for pod in desired.selected
+            if pod.serves(desired.candidate.layout)
+            and not pod.ready
+            and progress.seconds_without(desired.rollout) > READY_WITHIN
+        ]
     return next(filter(None, causes), None)
 
 
-def seconds_without_progress(rollout: Rollout) -> float:
-    now = rollout.observed.now
-    return now - max(rollout.attempt.progressed_at if rollout.attempt else now, rollout.observed.leading_since)
+def _not_ready(pod: Pod) -> Failure:
+    fix = "Check the readiness gates and any other containers in server.podTemplate"
+    cause = pod.unready_cause.rstrip(".") or "Kubernetes gives no cause"
+    return Failure(reason=NOT_READY, message=f"pod {pod.name} has loaded its models, but is not ready: {cause}. {fix}.")
 
 
-def is_past_deadline(rollout: Rollout) -> bool:
-    """The deadline does not apply during a load, which has a timeout of its own."""
-    loading = any(pod.calls.loading for pod in rollout.observed.pods)
-    return not loading and seconds_without_progress(rollout) > seconds(rollout.spec.rollout.progress_deadline)
+def _undelivered(pod: Pod) -> Failure | None:
+    assignment = pod.assignment
+    if pod.agent is None or pod.agent.manifest == assignment.manifest or assignment.resends < UNDELIVERED_RESENDS:
+        return None
+    cause = f"the kubelet does not give pod {pod.name} the present ConfigMap, as happens once it has been immutable"
+    fix = "Delete all of this resource's pods on that node at once, or restart its kubelet"
+    return Failure(reason="ConfigNotDelivered", message=f"{cause}. {fix}.")

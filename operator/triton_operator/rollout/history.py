@@ -18,6 +18,9 @@ def updated(rollout: Rollout) -> dict[str, StoredRevision]:
     for key, revision in rollout.revisions.items():
         old = stored.get(key)
         annotations = _annotations(rollout, revision, old.annotations if old else {})
+        annotations = {name: value for name, value in annotations.items() if name != names.SUCCEEDED_AS}
+        if old and (number := _earlier_success(old, revision, annotations)):
+            annotations[names.SUCCEEDED_AS] = str(number)
         again = old and annotations.get(names.OUTCOME) == "Progressing" != old.annotations.get(names.OUTCOME)
         if old is None or (old.number < highest and (again or old.revision != revision)):
             highest += 1
@@ -25,9 +28,19 @@ def updated(rollout: Rollout) -> dict[str, StoredRevision]:
         else:
             history[key] = StoredRevision(revision, old.number, annotations)
 
-    needed = in_use(rollout.status)
+    # However many rollouts fail, the way back stays open.
+    good = sorted((key for key in history if history[key].succeeded_as), key=lambda key: -history[key].succeeded_as)
+    needed = in_use(rollout.status).union(good[: 1 + max(rollout.spec.rollout.rollback_window, 1)])
     ranked = sorted(history, key=lambda key: (key in needed, history[key].number), reverse=True)
     return {key: history[key] for key in ranked[: max(LIMIT, len(needed))]}
+
+
+def _earlier_success(old: StoredRevision, revision: Revision, annotations: Mapping[str, str]) -> int:
+    """A revision that is rolled out again stays good, whatever becomes of that attempt, unless it gets other files."""
+    outcome = annotations.get(names.OUTCOME)
+    if outcome == "Succeeded" or not (outcome == "Progressing" or names.SUCCEEDED_AS in old.annotations):
+        return 0
+    return old.succeeded_as if old.revision is revision or old.revision.has_models_of(revision) else 0
 
 
 def in_use(status: Status) -> set[str]:

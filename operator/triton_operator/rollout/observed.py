@@ -64,6 +64,14 @@ class ObservedState:
         """The pods that are not terminating."""
         return sorted((pod for pod in self.all_pods if pod.terminating_since is None), key=lambda pod: pod.name)
 
+    @cached_property
+    def good_revisions(self) -> list[Revision]:
+        """The stored revisions that have succeeded at some time, the latest first."""
+        good = sorted(
+            (each for each in self.revisions.values() if each.succeeded_as), key=lambda each: -each.succeeded_as
+        )
+        return [each.revision for each in good]
+
     @property
     def read_only(self) -> bool:
         """Whether nothing but the status may be written."""

@@ -10,30 +10,28 @@ safe compares just two revisions, and analysis has a clean reference.
 Each transition returns the changed rollout, or None if there is nothing to do but wait.
 """
 
-from dataclasses import replace
-
 from triton_operator.api import names
-from triton_operator.api.base import digest, seconds
+from triton_operator.api.base import digest, seconds, shorten
 from triton_operator.api.status import Attempt, Failure, KeptRevision, Phase
 from triton_operator.revisions.layouts import keepable_versions
-from triton_operator.revisions.resolve import resolve
-from triton_operator.revisions.review import Review, describe, review
-from triton_operator.revisions.revision import Revision, checks_id, intent
-from triton_operator.rollout import analysis, failures, steps
+from triton_operator.revisions.revision import checks_id, intent
+from triton_operator.rollout import failures, progress, replacement, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks
-from triton_operator.rollout.pod_status import CLUSTER_FAILURES, SOURCE_OUTAGES
+from triton_operator.rollout.pod_status import CLUSTER_FAILURES, NOT_READY, SOURCE_OUTAGES
+from triton_operator.rollout.resolving import resolve_candidate
 from triton_operator.rollout.state import Rollout
+from triton_operator.workloads import flags
 
-MAX_TRANSITIONS = 64  # two for each of 20 steps, and the phases around them
-MAX_FINDINGS = 10
+MAX_TRANSITIONS = 96  # two for each of 20 steps, one for each excused pod, and the phases around them
+MAX_FAILURE_LENGTH = 8000
 
 
 def advance(rollout: Rollout) -> DesiredState:
     """Take every transition that is possible now, and return what is desired in the state that is reached."""
     desired = DesiredState(_drop_expired(rollout))
     for _ in range(MAX_TRANSITIONS):
-        desired = _record_progress(desired)
+        desired = progress.record(desired)
         changed = None if rollout.observed.read_only else _transition(desired) or _fail_on_write_error(desired.rollout)
         if changed is None:
             break
@@ -47,26 +45,9 @@ def _drop_expired(rollout: Rollout) -> Rollout:
     return rollout.with_state(
         keeping=[kept for kept in state.keeping if kept.until > observed.now],
         promoted=state.promoted if observed.annotation(names.PROMOTE) else "",
+        promoted_fully=state.promoted_fully if observed.annotation(names.PROMOTE_FULL) else "",
         retried=state.retried if observed.annotation(names.RETRY) else "",
     )
-
-
-def _record_progress(desired: DesiredState) -> DesiredState:
-    """Restart the progress deadline whenever something has changed."""
-    rollout, observed, attempt = desired.rollout, desired.observed, desired.rollout.attempt
-    if attempt is None or attempt.phase is Phase.FAILED:
-        return desired
-    pods = [
-        (pod.name, pod.disk.id, pod.agent and pod.agent.fetched, pod.failure and pod.failure.reason)
-        for pod in desired.new_pods or observed.pods
-    ]
-    loads = [(p.name, p.load_result is None) for p in observed.pods if p.load_result or p.calls.load_may_be_running]
-    exempt = observed.read_only or observed.spec.replicas == 0 or desired.is_holding
-    exempt = exempt or (rollout.advancing and failures.is_partitioned(observed))
-    progress = digest([attempt.phase, attempt.step, attempt.holding_since, exempt, pods, loads])
-    if progress == attempt.progress:
-        return desired
-    return DesiredState(rollout.with_attempt(progress=progress, progressed_at=observed.now))
 
 
 def _transition(desired: DesiredState) -> Rollout | None:
@@ -75,6 +56,8 @@ def _transition(desired: DesiredState) -> Rollout | None:
     if attempt is None:
         return None if rollout.last_good and rollout.last_good.id == wanted else _begin(rollout)
     if attempt.phase is Phase.FAILED:
+        if attempt.revision == wanted and _is_requested(rollout, names.RETRY, rollout.status.rollout.retried, attempt):
+            return _begin(rollout).with_attempt(restores=False)
         return rollout.with_state(attempt=None) if _may_retry(desired, attempt) else None
     if attempt.phase is Phase.ROLLING_BACK:
         return _rolling_back(desired, attempt)
@@ -86,6 +69,14 @@ def _transition(desired: DesiredState) -> Rollout | None:
         return rollout.with_attempt(intent=intent(spec))
     if spec.replicas == 0 and attempt.phase is not Phase.RESOLVING:
         return None  # pods that are about to be deleted neither pass nor fail anything
+    if pod := failures.pod_to_excuse(desired, attempt):
+        return rollout.with_attempt(excused=[*attempt.excused, pod.run])
+    if (
+        rollout.in_place
+        and not any(pod.ready or rollout.has_assigned(pod) for pod in desired.observed.pods)
+        and failures.is_overdue(desired)
+    ):
+        return _supersede(rollout, f"The rollout of revision {wanted} starts over on new pods, since none is serving.")
     if spec.replicas and (failure := next(failures.of_attempt(desired, attempt), None)):
         return _fail(rollout, failure)
     in_phase = {Phase.RESOLVING: _resolving, Phase.TRYING: _trying, Phase.ROLLING: _rolling}[attempt.phase]
@@ -107,10 +98,11 @@ def _begin(rollout: Rollout) -> Rollout:
         intent=intent(observed.spec),
         started_at=observed.now,
         progressed_at=observed.now,
+        restores=any(revision.id == observed.update_revision for revision in observed.good_revisions),
     )
     # Annotations from before the attempt are not about it, so they count as handled.
-    promoted, retried = observed.annotation(names.PROMOTE), observed.annotation(names.RETRY)
-    return rollout.with_state(attempt=attempt, promoted=promoted, retried=retried)
+    promoted, fully, retried = map(observed.annotation, (names.PROMOTE, names.PROMOTE_FULL, names.RETRY))
+    return rollout.with_state(attempt=attempt, promoted=promoted, promoted_fully=fully, retried=retried)
 
 
 def _is_requested(rollout: Rollout, annotation: str, handled: str, attempt: Attempt) -> bool:
@@ -122,54 +114,18 @@ def _may_retry(desired: DesiredState, attempt: Attempt) -> bool:
     rollout, reason, pods = desired.rollout, attempt.failure and attempt.failure.reason, desired.new_pods
     if attempt.intent != intent(rollout.spec):
         return True
-    if _is_requested(rollout, names.RETRY, rollout.status.rollout.retried, attempt):
-        return True
     if reason in SOURCE_OUTAGES:
-        return failures.is_past_deadline(rollout)
-    pods_can_run = any(pod.responsive for pod in pods) and not any(pod.failure for pod in pods)
+        return progress.is_past_deadline(rollout)
+    running = [pod for pod in pods if pod.responsive]
+    pods_can_run = bool(running) and not any(pod.failure for pod in pods)
+    if reason == NOT_READY:
+        pods_can_run = pods_can_run and all(pod.ready for pod in running)
     return reason in CLUSTER_FAILURES and rollout.last_good is None and pods_can_run
 
 
 def _resolving(desired: DesiredState, attempt: Attempt) -> Rollout | None:
-    """Wait for an agent to list the sources, check the configs, and pin the candidate's versions and files."""
-    rollout, observed, last_good = desired.rollout, desired.observed, desired.rollout.last_good
-    reviewed, listings = observed.offline_review, {}
-    if reviewed.errors:
-        return _fail(rollout, _invalid(reviewed))
-    if observed.spec.replicas == 0:
-        return None
-    if observed.spec.uris():
-        result = desired.listing_pod.listing_result if desired.listing_pod else None
-        if result is None or result.id != attempt.id:
-            return None
-        if error := result.failure:
-            return _fail(rollout, Failure(reason=error.reason, message=error.message)) if error.permanent else None
-        reviewed, listings = review(observed.spec, result.listings), result.listings
-        if reviewed.errors:
-            return _fail(rollout, _invalid(reviewed))
-
-    candidate = resolve(
-        observed.resource,
-        reviewed,
-        listings,
-        observed.agent_image,
-        last_good=last_good,
-        history=list(rollout.revisions.values()),
-        serving=any(pod.ready for pod in observed.pods_of(last_good)),
-    )
-    rollout = replace(rollout, revisions={**rollout.revisions, candidate.id: candidate})
-    rollout = rollout.with_attempt(phase=Phase.TRYING, resolved=True)
-    before = analysis.counters(observed.pods_of(last_good), steps.analysed_models(rollout))
-    rollout = rollout.with_attempt(in_place=rollout.in_place, before=before)
-    for finding in reviewed.findings[:MAX_FINDINGS]:
-        rollout = rollout.with_event("ConfigWarning", describe(finding), warning=True)
-    return rollout.with_event("RolloutStarted", f"Rolling out {_describe(candidate)} {rollout.method}.")
-
-
-def _invalid(reviewed: Review) -> Failure:
-    errors = [describe(finding) for finding in reviewed.errors]
-    more = [f"And {len(errors) - MAX_FINDINGS} more."] if len(errors) > MAX_FINDINGS else []
-    return Failure(reason="InvalidSpec", message="\n".join(errors[:MAX_FINDINGS] + more))
+    result = resolve_candidate(desired, attempt)
+    return _fail(desired.rollout, result) if isinstance(result, Failure) else result
 
 
 def _trying(desired: DesiredState, attempt: Attempt) -> Rollout | None:
@@ -178,7 +134,8 @@ def _trying(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     if desired.trial is None:
         return rollout.with_attempt(phase=Phase.ROLLING)
     for pod in desired.selected:
-        if rollout.has_assigned(pod) and pod.disk.id == desired.trial.rendered.layout.id and pod.load_result:
+        has_passed = pod.load_result is not None and pod.load_result.failure is None
+        if rollout.has_assigned(pod) and pod.disk.id == desired.trial.rendered.layout.id and has_passed:
             message = f"Revision {attempt.revision} passed its trial on pod {pod.name}."
             return rollout.with_attempt(phase=Phase.ROLLING).with_event("TrialPassed", message)
     return None
@@ -188,19 +145,20 @@ def _rolling(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     """Wait for the selected pods to serve the candidate, and then for `steps.verdict` to let the step pass."""
     rollout, observed, selected = desired.rollout, desired.observed, desired.selected
     assert desired.candidate is not None
-    assert rollout.candidate is not None
+    if desired.step and _is_requested(rollout, names.PROMOTE_FULL, rollout.status.rollout.promoted_fully, attempt):
+        rollout = rollout.with_state(promoted_fully=observed.annotation(names.PROMOTE_FULL))
+        rollout = rollout.with_attempt(step=len(desired.steps), holding_since=None, baseline=[])
+        return rollout.with_event("StepPassed", f"Step {attempt.step + 1} and all later ones were promoted.")
     if not (selected and all(map(rollout.has_assigned, selected))):
         # A step that gets new pods starts its hold over.
         return None if attempt.holding_since is None else rollout.with_attempt(holding_since=None)
     if not all(pod.serves(desired.candidate.layout) for pod in selected):
         return None
     if desired.step is None:
-        no_old_pods = len(observed.pods_of(rollout.candidate)) == len(observed.pods)
-        done = rollout.last_good is None or rollout.in_place or no_old_pods
-        return _succeed(rollout, rollout.candidate) if done else None
+        return _succeed(desired) if _takes_traffic(desired) else None
     if attempt.holding_since is None:
-        baseline = analysis.counters(observed.pods_of(rollout.last_good), steps.analysed_models(rollout))
-        return rollout.with_attempt(holding_since=observed.now, baseline=baseline)
+        canaries, others = steps.counters_by_side(desired, steps.analysed_models(rollout))
+        return rollout.with_attempt(holding_since=observed.now, baseline=canaries + others)
 
     verdict = steps.verdict(desired, attempt, desired.step, attempt.holding_since)
     if isinstance(verdict, Failure):
@@ -214,17 +172,40 @@ def _rolling(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     return rollout.with_event("StepPassed", message)
 
 
-def _succeed(rollout: Rollout, candidate: Revision) -> Rollout:
+def _takes_traffic(desired: DesiredState) -> bool:
+    """A change in place is not held up by a pod that is unready for a reason of its own."""
+    rollout, observed, ready = desired.rollout, desired.observed, [pod.ready for pod in desired.selected]
+    if rollout.in_place:
+        return any(ready)
+    no_old_pods = len(observed.pods_of(rollout.candidate)) == len(observed.pods)
+    return all(ready) and (no_old_pods or rollout.last_good is None)
+
+
+def _succeed(desired: DesiredState) -> Rollout:
+    rollout, candidate = _with_cancellation_warnings(desired), desired.rollout.candidate
+    assert candidate is not None
     keeping = [kept for kept in rollout.status.rollout.keeping if kept.revision != candidate.id]
     keep_for = seconds(rollout.spec.rollout.keep_old_version)
     if rollout.last_good and keep_for and keepable_versions(rollout.last_good, candidate):
         keeping.append(KeptRevision(revision=rollout.last_good.id, until=rollout.observed.now + keep_for))
-    message = f"Rolled out {_describe(candidate)}. It is now the last good revision, which restarted pods load."
+    message = f"Rolled out {candidate}. It is now the last good revision, which restarted pods load."
     rollout = rollout.with_event("RolloutSucceeded", message, ends_attempt=True)
     return rollout.with_state(attempt=None, keeping=keeping).with_status(current_revision=candidate.id)
 
 
+def _with_cancellation_warnings(desired: DesiredState) -> Rollout:
+    """Only a server knows whether a backend has given a model a dynamic batcher that its config does not have."""
+    rollout, server = desired.rollout, desired.selected[0].server
+    for name, versions in server.models.items() if server and flags.limits_rate(rollout.spec.server.args) else ():
+        if any(version.ignores_cancellation for version in versions.values()):
+            fix = "Add `dynamic_batching: {default_queue_policy: {allow_timeout_override: true}}` to its config"
+            message = f"{name}: under the rate limiter, requests that wait in its batcher cannot be cancelled. {fix}."
+            rollout = rollout.with_event("ConfigWarning", message, warning=True)
+    return rollout
+
+
 def _fail(rollout: Rollout, failure: Failure) -> Rollout:
+    failure = Failure(reason=failure.reason[:64], message=shorten(failure.message, MAX_FAILURE_LENGTH))
     return _roll_back(rollout, failure).with_event(failure.reason, failure.message, warning=True, ends_attempt=True)
 
 
@@ -239,12 +220,12 @@ def _roll_back(rollout: Rollout, failure: Failure | None) -> Rollout:
 def _rolling_back(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     """Wait for the pods to go back. At the deadline the failure is reported anyway, and they go back later."""
     rollout, done = desired.rollout, _is_rolled_back(desired, attempt)
-    if not done and not failures.is_past_deadline(rollout):
+    if not done and not progress.is_past_deadline(rollout):
         return None
     if attempt.failure is None:
         return rollout.with_state(attempt=None)
     if done and rollout.last_good and attempt.resolved:
-        rollout = rollout.with_event("RolledBack", f"Rolled back to {_describe(rollout.last_good)}.")
+        rollout = rollout.with_event("RolledBack", f"Rolled back to {rollout.last_good}.")
     return rollout.with_attempt(phase=Phase.FAILED)
 
 
@@ -253,12 +234,10 @@ def _is_rolled_back(desired: DesiredState, attempt: Attempt) -> bool:
     if any(pod.agent and artifacts & {*pod.agent.failures, *pod.agent.drifted} for pod in observed.pods):
         return False  # or a retry would fail on what is left of this attempt
     if desired.last_good is None:
-        return not any(pod.calls.loading or pod.calls.hung for pod in observed.pods)
+        return not any(pod.calls.loading or pod.hung for pod in observed.pods)
     pods = observed.pods_of(desired.rollout.last_good)
     if attempt.failure and attempt.resolved and len(pods) < len(observed.pods):
         return False
+    if attempt.failure is None:  # The next change need not wait for a pod that is being replaced.
+        pods = [pod for pod in pods if not (pod.hung or replacement.has_abandoned_load(desired, pod))]
     return all(pod.serves(desired.last_good.layout) for pod in pods if pod.started and pod.assignment.layout)
-
-
-def _describe(revision: Revision) -> str:
-    return f"revision {revision.id} ({revision.summary()})"

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from triton_operator.api import names
-from triton_operator.api.base import Json, epoch, readable_size, true_conditions
+from triton_operator.api.base import Json, epoch, readable_size, seconds, true_conditions
+from triton_operator.api.server import Watchdog
 from triton_operator.api.status import Failure
+from triton_operator.protocol.agent_status import BACKEND_DIED, ServerFault
 from triton_operator.rollout.pods import Pod, PodFailure
 
 REJECTED = "Rejected"
@@ -14,18 +16,19 @@ IMAGE_PULL = "ImagePullFailed"
 CANNOT_START = "ContainerCannotStart"
 NO_PODS = "PodsNotCreated"
 NOT_STARTED = "PodsNotStarted"
+NOT_READY = "PodsNotReady"
 OUT_OF_MEMORY = "OutOfMemory"
 UNREACHABLE = "Unreachable"
-BACKEND_DIED = "BackendDied"
 DEADLINE = "ProgressDeadlineExceeded"
 
 NOT_SCHEDULED = (NO_GPU, UNSCHEDULABLE)
 # Failures of the cluster. With no revision to go back to, a rollout resumes by itself when a pod can start.
-CLUSTER_FAILURES = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS, NOT_STARTED)
+CLUSTER_FAILURES = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS, NOT_STARTED, NOT_READY)
 # The agents' reasons for a store that may come back. A rollout that failed on one is repeated after a delay.
 SOURCE_OUTAGES = ("SourceUnreachable", "NoCredentials")
 
 PULL_TIMEOUT = 30.0  # the kubelet's first two tries, and a little more
+STUCK_WARNING_AFTER = 600
 WITHOUT_A_SPARE = ". If this pod replaces another, setting rollout.maxUnavailable to 1 does that with no spare GPU"
 
 _PULL_TIMEOUTS = {"ErrImagePull": PULL_TIMEOUT, "ImagePullBackOff": PULL_TIMEOUT}
@@ -40,9 +43,24 @@ def is_ready(pod: Json) -> bool:
     return "Ready" in true_conditions(pod)
 
 
-def agent_started_at(pod: Json) -> float | None:
-    containers = pod.get("status", {}).get("initContainerStatuses", [])
-    states = (container.get("state", {}) for container in containers if container["name"] == names.AGENT)
+def was_ready(pod: Json) -> bool:
+    """Whether it has become unready since Triton's container started."""
+    changed, started = _ready_condition(pod).get("lastTransitionTime"), started_at(pod, names.TRITON)
+    return bool(changed and started is not None and not is_ready(pod) and epoch(changed) > started)
+
+
+def unready_cause(pod: Json) -> str:
+    return str(_ready_condition(pod).get("message", ""))
+
+
+def _ready_condition(pod: Json) -> Json:
+    return next((each for each in pod.get("status", {}).get("conditions", []) if each["type"] == "Ready"), {})
+
+
+def started_at(pod: Json, name: str) -> float | None:
+    status = pod.get("status", {})
+    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    states = (container.get("state", {}) for container in containers if container["name"] == name)
     return next((epoch(state["running"]["startedAt"]) for state in states if "running" in state), None)
 
 
@@ -143,3 +161,30 @@ def drift_of(pods: Iterable[Pod]) -> str | None:
     on, models = (", ".join(sorted(set(names))) for names in zip(*drifted, strict=True))
     fix = "Give the new files a new version or path in the spec, or put the old ones back and delete those pods"
     return f"The source of {models} changed after it was rolled out, and {on} may serve the new files. {fix}."
+
+
+def fault_of(pod: Pod) -> Failure | None:
+    if pod.fault is None:
+        return None
+    message = f"Triton on pod {pod.name} is being restarted, because {pod.fault.cause}. {_fix_for(pod, pod.fault)}."
+    return Failure(reason=pod.fault.reason, message=message)
+
+
+def restart_message(pod: Pod, fault: ServerFault) -> str:
+    return f"Pod {pod.name} restarted its Triton, because {fault.cause}. {_fix_for(pod, fault)}."
+
+
+def _fix_for(pod: Pod, fault: ServerFault) -> str:
+    also = ", and check that the pod has enough memory" if fault.reason == BACKEND_DIED else ""
+    return f"See `kubectl logs {pod.name} --previous`{also}"
+
+
+def stuck_of(pods: Iterable[Pod], watchdog: Watchdog) -> str | None:
+    """A message about the first model that has been stuck for long enough to warn of."""
+    if watchdog.stuck_after and not seconds(watchdog.stuck_after):
+        return None
+    for pod in pods:
+        for model in (model for model, age in pod.stuck_for.items() if age >= STUCK_WARNING_AFTER):
+            what = f"Requests wait for {model} on pod {pod.name}, and none has finished for 10 minutes"
+            return f"{what}. If it hangs, delete the pod. To have that repaired, set server.watchdog.stuckAfter."
+    return None

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from triton_operator.api import names
 from triton_operator.api.status import Failure
-from triton_operator.protocol.agent_status import AgentStatus, ListingResult
+from triton_operator.protocol.agent_status import PYTHON_PROCESS_DIED, AgentStatus, ListingResult, ServerFault
 from triton_operator.protocol.manifest import Assignment, Layout, ModelFolder
 from triton_operator.protocol.server_state import ServerState, difference
 
@@ -29,12 +30,17 @@ class LoadState:
     """What this leader knows of its own calls to this run of Triton. Losing it costs a repeated load."""
 
     loading: bool = False
+    load_began: float = 0.0
     checking: bool = False
     load_may_be_running: bool | None = False  # with nobody waiting for it; None leaves that to the server's state
     hung: bool = False
     loaded: Mapping[str, str] = field(default_factory=dict)  # model -> the id of the folder last loaded from
     last_load: CallResult | None = None
     last_check: CallResult | None = None
+    progressed_at: float = 0.0  # when a load last ended that was not a retry
+    silent_since: float | None = None  # the agent has answered since then, and Triton has not
+    unloading: Mapping[tuple[str, str], float] = field(default_factory=dict)  # since when, by model and version
+    decoupled: frozenset[str] = frozenset()  # the models that Triton has called decoupled
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Pod:
     name: str
     template: str
     ready: bool = False
+    was_ready: bool = False  # earlier in this run of Triton's container
+    unready_cause: str = ""  # in the kubelet's words
     terminating_since: float | None = None
     agent_started_at: float | None = None
     failure: PodFailure | None = None
@@ -51,7 +59,7 @@ class Pod:
     assignment: Assignment = field(default_factory=Assignment)
     agent: AgentStatus | None = None  # None if the agent did not answer
     listing_result: ListingResult | None = None
-    server: ServerState | None = None  # None if Triton did not answer
+    server: ServerState | None = None  # None if Triton did not answer, or is still starting
     calls: LoadState = field(default_factory=LoadState)
 
     @property
@@ -61,8 +69,29 @@ class Pod:
 
     @property
     def started(self) -> bool:
-        """Whether a rollout waits for it. A pod that has yet to start loads the last good revision by itself."""
-        return self.failure is None and (self.ready or bool(self.agent and self.agent.boot))
+        """Whether a rollout waits for it. Any other pod starts on the last good revision, and catches up later."""
+        return self.failure is None and self.fault is None and (self.ready or self.responsive)
+
+    @property
+    def fault(self) -> ServerFault | None:
+        """Why the agent is about to restart Triton."""
+        if self.agent and self.agent.backend_died:
+            return PYTHON_PROCESS_DIED
+        return self.agent.health.fault if self.agent else None
+
+    @property
+    def hung(self) -> bool:
+        """Whether Triton is in a call that will never end."""
+        return self.calls.hung or bool(self.agent and self.agent.health.load_died)
+
+    @property
+    def stuck_for(self) -> Mapping[str, int]:
+        return self.agent.health.stuck_for if self.agent else {}
+
+    @property
+    def run(self) -> str:
+        """Names the run of Triton that has the pod's assignment."""
+        return f"{self.name}/{self.assignment.boot}"
 
     @property
     def disk(self) -> Layout:
@@ -88,7 +117,7 @@ class Pod:
     @property
     def busy(self) -> bool:
         """Whether Triton may be reading the disk."""
-        return self.calls.loading or self.load_may_be_running or self.calls.hung
+        return self.calls.loading or self.load_may_be_running or self.hung
 
     @property
     def load_result(self) -> CallResult | None:
@@ -112,9 +141,12 @@ class Pod:
         return [name for name in (self.server.models if self.server else ()) if not self.disk.folder(name)]
 
     def serves_ignoring_counts(self, layout: Layout) -> bool:
+        def is_served(folder: ModelFolder) -> bool:
+            markers, versions = (folder.marker, folder.marker + names.RELOADED), served.get(folder.name, {})
+            return sorted(versions) == folder.versions and all(each.marker in markers for each in versions.values())
+
         served = self.server.models if self.server else {}
-        alike = (not difference(f.replace(instances=[]), served.get(f.name, {})) for f in layout.folders)
-        return len(served) == len(layout.folders) and all(alike)
+        return len(served) == len(layout.folders) and all(map(is_served, layout.folders))
 
     def serves(self, layout: Layout) -> bool:
         """Whether Triton serves exactly the layout, and nothing is left to do."""

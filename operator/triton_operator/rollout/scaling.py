@@ -1,5 +1,6 @@
 """Runs the autoscaler as part of a decision: gives it the pods' readings, and takes its result into the status."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from triton_operator.api.autoscaling import ScalingState
@@ -8,7 +9,7 @@ from triton_operator.autoscaling.decision import PodReadings, RolloutMethod, Sca
 from triton_operator.autoscaling.meter import Meter, Reading
 from triton_operator.protocol.server_state import Usage
 from triton_operator.revisions.layouts import RenderedLayout
-from triton_operator.revisions.revision import Revision
+from triton_operator.revisions.revision import ResolvedModel, Revision
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.pod_status import NOT_SCHEDULED, OUT_OF_MEMORY
 from triton_operator.rollout.pods import Pod
@@ -40,6 +41,7 @@ def autoscale(desired: DesiredState) -> DesiredState:
         },
         pods=[_readings(pod, last_good, desired.layout_for(pod)) for pod in observed.pods],
         rollout=_method(rollout),
+        fixed=frozenset(model.name for model in last_good.models if _is_fixed(model, observed.pods)),
         pod_is_terminating=len(observed.pods) < len(observed.all_pods),
     )
     decision = policy.decide(inputs, state or ScalingState(), observed.meter)
@@ -47,6 +49,11 @@ def autoscale(desired: DesiredState) -> DesiredState:
     for reason, message in decision.events:
         rollout = rollout.with_event(reason, message, warning=reason in _WARNINGS)
     return DesiredState(rollout)
+
+
+def _is_fixed(model: ResolvedModel, pods: Iterable[Pod]) -> bool:
+    """A decoupled model keeps its streams only if it loses instances by a reload."""
+    return not model.can_reload and (model.is_decoupled or any(model.name in pod.calls.decoupled for pod in pods))
 
 
 def _method(rollout: Rollout) -> RolloutMethod:

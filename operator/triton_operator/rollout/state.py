@@ -20,6 +20,7 @@ class Event:
     message: str
     warning: bool = False
     rollout_seconds: float | None = None  # set on the Event that ends an attempt
+    restart_reason: str = ""  # set on the Event about a restart by a watchdog
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,16 @@ class Rollout:
     @classmethod
     def resume(cls, observed: ObservedState) -> Self:
         revisions = {key: stored.revision for key, stored in observed.revisions.items()}
-        return cls(observed, observed.resource.status, revisions, observed.meter)
+        return cls(observed, observed.resource.status, revisions, observed.meter)._with_last_good_recovered()
+
+    def _with_last_good_recovered(self) -> Self:
+        """A status can be lost, as in a restore from a backup. The ControllerRevisions also say which was good."""
+        candidate = self.attempt.revision if self.attempt else ""
+        good = [revision for revision in self.observed.good_revisions if revision.id != candidate]
+        if self.status.current_revision or not good:
+            return self
+        message = f"The status named no last good revision. The stored revisions show that it is {good[0]}."
+        return self.with_status(current_revision=good[0].id).with_event("StatusRecovered", message, warning=True)
 
     @property
     def spec(self) -> Spec:
@@ -67,6 +77,20 @@ class Rollout:
         return self.revisions.get(self.attempt.revision) if self.attempt and self.attempt.resolved else None
 
     @property
+    def to_restore(self) -> Revision | None:
+        """The stored revision whose versions and files the candidate should get."""
+        return self.revisions.get(self.attempt.revision) if self.attempt and self.attempt.restores else None
+
+    @property
+    def goes_back_by(self) -> int:
+        """1 if the candidate repeats the good revision before the last, 2 for the one before that, and 0 for none."""
+        if (candidate := self.candidate) is None:
+            return 0
+        earlier = (each for each in self.observed.good_revisions if each.id != self.status.current_revision)
+        alike = (each.template.shape == candidate.template.shape and each.has_models_of(candidate) for each in earlier)
+        return next((number for number, is_alike in enumerate(alike, 1) if is_alike), 0)
+
+    @property
     def in_place(self) -> bool:
         return bool(self.last_good and self.candidate and self.last_good.template.id == self.candidate.template.id)
 
@@ -89,6 +113,15 @@ class Rollout:
     def has_assigned(self, pod: Pod) -> bool:
         """Whether the present attempt has given the pod a layout."""
         return self.attempt is not None and pod.assignment.attempt == self.attempt.id
+
+    def answers_for(self, pod: Pod) -> bool:
+        """Whether a failure of the pod is held against the candidate."""
+        attempt = self.attempt if self.advancing else None
+        return attempt is not None and self.has_assigned(pod) and pod.run not in attempt.excused
+
+    def has_inherited(self, pod: Pod) -> bool:
+        """Whether the pod was last given a layout by an earlier attempt, whose candidate may have broken it."""
+        return bool(pod.assignment.attempt) and not self.has_assigned(pod)
 
     def with_status(self, **changes: object) -> Self:
         return replace(self, status=self.status.replace(**changes))

@@ -7,22 +7,26 @@ is ever present, and Ready is true only without both.
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from pydantic import ConfigDict
+
 from triton_operator.api import names
 from triton_operator.api import status as api
 from triton_operator.api.base import seconds
 from triton_operator.api.resource import Metadata
 from triton_operator.api.status import Attempt, Condition, Failure, ModelStatus, Phase, Status, StatusWithConditions
+from triton_operator.protocol.agent_status import BACKEND_DIED, MODEL_STUCK
 from triton_operator.revisions.validation import spec_findings
 from triton_operator.rollout import failures, pod_status, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
-from triton_operator.rollout.pod_status import BACKEND_DIED, CLUSTER_FAILURES, SOURCE_OUTAGES
+from triton_operator.rollout.pod_status import CLUSTER_FAILURES, SOURCE_OUTAGES
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Event, Rollout
 from triton_operator.workloads.template import PORTS
 
 MAX_MESSAGE_LENGTH = 4000
 MAX_COLUMN_WIDTH = 60
+_WARNINGS = ("SourceChanged", MODEL_STUCK)  # conditions that come on top of the resource's state
 
 ConditionRow = tuple[str, bool, str, str]  # type, status, reason and message
 
@@ -57,20 +61,27 @@ def build_status(desired: DesiredState, manifest: str) -> Status:
 
 def condition_events(old: StatusWithConditions, new: StatusWithConditions) -> Iterator[Event]:
     """An Event for each condition that has become true, and for a Python process that died outside a rollout."""
-    for kind in ("Ready", "Paused", "Stalled", "Suspended", "SourceChanged"):
+    for kind in ("Ready", "Paused", "Stalled", "Suspended", *_WARNINGS):
         if (condition := new.condition(kind)) and new.is_true(kind) and not old.is_true(kind):
-            yield Event(kind, condition.message, warning=kind in ("Stalled", "SourceChanged"))
+            yield Event(kind, condition.message, warning=kind in ("Stalled", *_WARNINGS))
     was, now = old.condition("Ready"), new.condition("Ready")
     if now and now.reason == BACKEND_DIED and not new.is_true("Stalled") and (was and was.reason) != now.reason:
         yield Event(now.reason, now.message, warning=True)
 
 
-def unreadable_status(metadata: Metadata, old: Status, failure: Failure, now: float) -> Status:
+class PartlyReadStatus(StatusWithConditions):
+    """A status of any format. All but its conditions is written back as it was."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def unreadable_status(metadata: Metadata, old: PartlyReadStatus, failure: Failure, now: float) -> PartlyReadStatus:
     """The status of a resource that this operator cannot read at all."""
     rows = [("Ready", False, failure.reason, failure.message), ("Stalled", True, failure.reason, failure.message)]
     if available := old.condition("Available"):
         rows.append((available.type, old.is_true(available.type), available.reason, available.message))
-    return old.replace(observed_generation=metadata.generation, conditions=_as_conditions(rows, metadata, old, now))
+    conditions = _as_conditions(rows, metadata, old, now)
+    return old.model_copy(update={"observed_generation": metadata.generation, "conditions": conditions})
 
 
 def _summarize(desired: DesiredState, manifest: str) -> Summary:
@@ -85,9 +96,20 @@ def _summarize(desired: DesiredState, manifest: str) -> Summary:
     if observed.spec.replicas == 0 and not observed.pods:
         return Summary("Ready", "ScaledToZero", "There are no pods, because spec.replicas is 0.")
     summary = _during_attempt(desired, attempt) if attempt else _without_attempt(desired, manifest)
+    summary = summary._replace(message=summary.message + _notes(desired.rollout))
     if observed.spec.suspend and summary.state != "Ready":
         return Summary("Suspended", "Suspended", "The pods do not match the spec, and spec.suspend is true.")
     return summary
+
+
+def _notes(rollout: Rollout) -> str:
+    """What a user would not expect of the revision that is being rolled out, or that is served."""
+    revision = (rollout.candidate if rollout.advancing else None) if rollout.attempt else rollout.last_good
+    if revision is None:
+        return ""
+    is_ignored = rollout.spec.server.watchdog.stuck_after and not revision.template.has_watchdog
+    ignored = " The pods' agent is too old for watchdog.stuckAfter, until a change replaces them." if is_ignored else ""
+    return revision.source_changes_note + ignored
 
 
 def _stalled_message(rollout: Rollout, failure: Failure) -> str:
@@ -134,7 +156,7 @@ def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
 def _without_attempt(desired: DesiredState, manifest: str) -> Summary:
     """Ready also means that a restarted pod would load this revision, and that no other revision can still answer."""
     rollout, observed = desired.rollout, desired.observed
-    serving = [pod for pod in _updated_pods(desired) if pod.ready]
+    serving = [pod for pod in _updated_pods(desired) if pod.ready and not pod.fault]
     count = f"{len(serving)} of {rollout.replicas} pods serve revision {observed.update_revision}"
     if not _are_enough(rollout, serving):
         if cause := failures.waiting_on(desired):
@@ -204,12 +226,16 @@ def _conditions(observed: ObservedState, summary: Summary, ready: int) -> list[C
         rows.append(("Suspended", True, "Suspended", "The operator changes nothing while spec.suspend is true."))
     if drift := pod_status.drift_of(observed.pods):
         rows.append(("SourceChanged", True, "SourceChanged", drift))
+    if stuck := pod_status.stuck_of(observed.pods, observed.spec.server.watchdog):
+        rows.append((MODEL_STUCK, True, MODEL_STUCK, stuck))
     available = ("PodsReady", "At least one pod is ready.") if ready else ("NoPodReady", "No pod is ready.")
     rows.append(("Available", ready > 0, *available))
     return _as_conditions(rows, observed.resource.metadata, observed.resource.status, observed.now)
 
 
-def _as_conditions(rows: list[ConditionRow], metadata: Metadata, old: Status, now: float) -> list[Condition]:
+def _as_conditions(
+    rows: list[ConditionRow], metadata: Metadata, old: StatusWithConditions, now: float
+) -> list[Condition]:
     return [
         old.next_condition(kind, status, reason, _truncate(message, MAX_MESSAGE_LENGTH), metadata.generation, now)
         for kind, status, reason, message in rows

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from triton_operator.api.base import seconds
 from triton_operator.api.resource import Spec
 from triton_operator.api.rollout import Step
-from triton_operator.api.status import Attempt, Failure
+from triton_operator.api.status import Attempt, Counters, Failure
 from triton_operator.rollout import analysis
 from triton_operator.rollout.analysis import TooFewRequests
 from triton_operator.rollout.desired import DesiredState
@@ -50,7 +50,7 @@ def _check_count(spec: Spec) -> int:
 
 
 def _was_checked(pod: Pod, since: float) -> bool:
-    return pod.check_result is not None and pod.check_result.at >= since
+    return pod.check_result is not None and pod.check_result.at >= since and not pod.check_result.failure
 
 
 def checks_are_due(desired: DesiredState, pod: Pod) -> bool:
@@ -64,11 +64,21 @@ def checks_are_due(desired: DesiredState, pod: Pod) -> bool:
 
 
 def analysed_models(rollout: Rollout) -> list[str]:
+    """A return to a good revision is not analysed: a broken model can be faster, and Triton misses its errors."""
     last_good, candidate = rollout.last_good, rollout.candidate
-    if not (rollout.spec.rollout.analysis and rollout.in_place and last_good and candidate):
+    if not (rollout.spec.rollout.analysis and rollout.in_place and last_good and candidate) or rollout.goes_back_by:
         return []
     before = {model.name: (model.config, model.artifacts) for model in last_good.models}
     return [model.name for model in candidate.models if before.get(model.name) != (model.config, model.artifacts)]
+
+
+def counters_by_side(desired: DesiredState, models: list[str]) -> tuple[list[Counters], list[Counters]]:
+    """The counters of the candidate's pods, and those of the others."""
+    others = [pod for pod in desired.observed.pods_of(desired.rollout.last_good) if not desired.is_selected(pod)]
+    canaries, references = (
+        analysis.counters(analysis.measured(pods, models), models) for pods in (desired.selected, others)
+    )
+    return canaries, references
 
 
 def _analyse(
@@ -78,10 +88,10 @@ def _analyse(
     limits, models = observed.spec.rollout.analysis, analysed_models(desired.rollout)
     if limits is None or last_good is None:
         return []
-    canaries = analysis.counters(desired.selected, models)
-    others = analysis.counters([pod for pod in observed.pods_of(last_good) if not desired.is_selected(pod)], models)
+    canaries, others = counters_by_side(desired, models)
     # The checks are not traffic, so leave out as many requests as they can have made.
-    checks = (1 + int(seconds(step.hold) / CHECK_INTERVAL)) * len(desired.selected) * _check_count(observed.spec)
+    checked_pods = len(analysis.measured(desired.selected, models))
+    checks = (1 + int(seconds(step.hold) / CHECK_INTERVAL)) * checked_pods * _check_count(observed.spec)
 
     def evaluate(model: str) -> Failure | TooFewRequests | None:
         candidate = analysis.sample(model, canaries, attempt.baseline)

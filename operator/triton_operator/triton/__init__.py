@@ -1,5 +1,10 @@
 """One Triton server over gRPC. No other package speaks gRPC."""
 
+from triton_operator.api import names
+
+KEY_METADATA = f"triton-grpc-protocol-{names.CONTROL_HEADER}"
+MAX_ERROR_BYTES = 16 * 2**20  # An error travels as metadata. By default, gRPC replaces one of 8 KiB or more by its own.
+
 # A pod's address is never behind a proxy, and a server that restarts is back within seconds.
 CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -7,4 +12,6 @@ CHANNEL_OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.max_receive_message_length", 256 * 2**20),
+    ("grpc.max_metadata_size", MAX_ERROR_BYTES),
+    ("grpc.absolute_max_metadata_size", MAX_ERROR_BYTES),
 )

@@ -12,8 +12,15 @@ from tritonclient.grpc import service_pb2_grpc
 
 from triton_operator import modelconfig
 from triton_operator.api import names
-from triton_operator.protocol.server_state import ServedVersion, ServerState, Usage, instances_of, pins_of
-from triton_operator.triton import CHANNEL_OPTIONS
+from triton_operator.protocol.server_state import (
+    ServedVersion,
+    ServerState,
+    Usage,
+    instances_of,
+    keeps_its_queue,
+    pins_of,
+)
+from triton_operator.triton import CHANNEL_OPTIONS, KEY_METADATA
 
 READ_TIMEOUT = 5.0
 # A call that only waits never learns that a partition has cost it its answer, which looks like a hung server. Other
@@ -96,7 +103,7 @@ class TritonClient:
         self._fence = fence
         self._channel = dial(address, CHANNEL_OPTIONS + (_PINGS if pings else ()))
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
-        self._metadata = ((f"triton-grpc-protocol-{names.CONTROL_HEADER}", key),)
+        self._metadata = ((KEY_METADATA, key),)
 
     async def close(self) -> None:
         await self._channel.close()
@@ -116,18 +123,22 @@ class TritonClient:
         The index takes the control key, so without `controlled` there are only statistics.
         """
 
-        async def index() -> dict[str, list[int]]:
-            return await self.ready_versions() if controlled else {}
+        async def index() -> Sequence[Any]:
+            return await self._index() if controlled else ()
 
         release, indexed, statistics = await asyncio.gather(self.server_version(), index(), self.statistics())
         counted = {(model.name, model.version): model for model in statistics.model_stats}
-        keys = sorted({(name, str(number)) for name, numbers in indexed.items() for number in numbers} | counted.keys())
+        keys = sorted({(each.name, each.version) for each in indexed if each.state == "READY"} | counted.keys())
         versions = await asyncio.gather(*(self._version(name, n, counted.get((name, n))) for name, n in keys))
         models: dict[str, dict[int, ServedVersion]] = {}
         for (name, number), version in zip(keys, versions, strict=True):
             if version is not None:
                 models.setdefault(name, {})[int(number)] = version
-        return ServerState(release, models)
+        unloading = frozenset((each.name, each.version) for each in indexed if each.state == "UNLOADING")
+        return ServerState(release, models, unloading)
+
+    async def _index(self) -> Sequence[Any]:
+        return list((await self._call("RepositoryIndex", pb.RepositoryIndexRequest())).models)
 
     async def statistics(self) -> Any:
         try:
@@ -147,6 +158,8 @@ class TritonClient:
         version = ServedVersion(
             marker=config.parameters[names.MARKER].string_value,
             instances=tuple(group.count for group in config.instance_group),
+            decoupled=config.model_transaction_policy.decoupled,
+            ignores_cancellation=config.HasField("dynamic_batching") and not keeps_its_queue(config),
             pins=pins_of(config),
             successes=counters.success.count,
             failures=counters.fail.count,
@@ -186,12 +199,15 @@ class TritonClient:
         request = pb.RepositoryModelLoadRequest(model_name=model, parameters=override)
         await self._call("RepositoryModelLoad", request, seconds)
 
-    async def unload(self, model: str, seconds: float) -> None:
-        """The call returns before the memory is free, so this also waits for that."""
+    async def begin_unload(self, model: str, seconds: float) -> None:
+        """The model takes no more requests. Triton frees its memory when those that it has are finished."""
         await self._call("RepositoryModelUnload", pb.RepositoryModelUnloadRequest(model_name=model), seconds)
+
+    async def unload(self, model: str, seconds: float) -> None:
+        """Returns when the memory is free."""
+        await self.begin_unload(model, seconds)
         for _ in range(int(seconds / 0.1)):
-            index = await self._call("RepositoryIndex", pb.RepositoryIndexRequest())
-            if not any(each.name == model and each.state == "UNLOADING" for each in index.models):
+            if not any(each.name == model and each.state == "UNLOADING" for each in await self._index()):
                 return
             await asyncio.sleep(0.1)
         raise DeadlineError(f"{model} is still unloading")

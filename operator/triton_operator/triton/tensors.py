@@ -101,7 +101,8 @@ def for_warmup(model: str, version: int, config: Any, sample: Any, files: Mappin
         size = math.prod(given.dims) * item_size(datatype)
         if size * batch * len(sample.inputs) > LARGEST_SAMPLE:
             return None
-        item = _item(given, datatype, size, files)
+        if len(item := _item(given, datatype, size, files)) * batch > LARGEST_SAMPLE:
+            return None
         inputs.append((name, datatype, [batch] * batched + list(given.dims), item * (batch if batched else 1)))
     return request_of(model, version, config, inputs)
 

@@ -6,6 +6,7 @@ from triton_operator.api import names
 
 KEY_VARIABLE = "TRITON_OPERATOR_KEY"
 EXIT_TIMEOUT = 30  # Triton's default for --exit-timeout-secs
+MAX_EXIT_TIMEOUT = 2**31 - 1  # Triton reads it as a 32-bit integer
 
 _RESTRICTED = f"model-repository,trace,logging,shared-memory:{names.CONTROL_HEADER}=$({KEY_VARIABLE})"
 
@@ -78,9 +79,14 @@ def auto_completes(arguments: Sequence[str]) -> bool:
     return not strict and value_of("disable-auto-complete-config", arguments) is None
 
 
+def limits_rate(arguments: Sequence[str]) -> bool:
+    return (value_of("rate-limit", arguments) or "").lower() != "off"
+
+
 def exit_timeout(arguments: Sequence[str]) -> int:
+    """A number that is too large for Triton comes back as MAX_EXIT_TIMEOUT + 1."""
     value = value_of("exit-timeout-secs", arguments) or ""
-    return int(value) if value.isdecimal() else EXIT_TIMEOUT
+    return int(min(float(value), MAX_EXIT_TIMEOUT + 1)) if value.isdecimal() else EXIT_TIMEOUT
 
 
 def command_line(drain: float, needed: Sequence[str], users: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from triton_operator.api import names
 from triton_operator.api.base import SIZE, Json, Record, digest, seconds, size_in_bytes
 from triton_operator.api.resource import Spec
-from triton_operator.api.server import ServerSpec
+from triton_operator.api.server import LIVE_SETTINGS, ServerSpec
 from triton_operator.protocol.agent_status import READY_PATH
 from triton_operator.protocol.locations import locations_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, CONTROL_KEY, QUERIES_KEY
@@ -29,26 +29,26 @@ echo "$boot" >{names.START}/request
 until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
 """
 STALE_SHM = "/dev/shm/triton_python_backend_shm_region_*"
-# The script stays, as process 1 cannot be killed from inside. It also watches for a Python model's process to die:
-# see agent/start_script.py.
+# The script stays, as process 1 cannot be killed from inside: see agent/start_script.py. Once the pod is stopping, the
+# watchdog no longer applies, because Triton then stops answering while it finishes its requests.
 START_SCRIPT = f"""\
 {AWAIT_MODELS}while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
 rm -f {STALE_SHM}
 tritonserver "$@" &
-server=$!
-trap 'kill "$server"' TERM INT
-zombies=
+server=$! monitor= processes= end="{names.START}/$boot{names.END}"
+trap 'kill $server $monitor 2>/dev/null' TERM INT
 while sleep 1 && kill -0 "$server"; do
-  [ ! -e "{names.START}/$boot{names.END}" ] || kill -9 "$server"
-  known=$zombies zombies=
+  [ ! -e "$end" ] || kill -9 "$server"
+  known=$processes processes=
   for stat in /proc/[0-9]*/stat; do
     read -r pid name state parent _ <"$stat" &&
-      [ "$name $state $parent" = "(triton_python_b) Z $server" ] && zombies="$zombies $pid"
+      [ "$name $parent" = "(triton_python_b) $server" ] && processes="$processes $pid${{state#[!Z]}}"
   done
-  [ "$zombies" = "$known" ] || echo "$zombies" >"{names.START}/$boot{names.ZOMBIES}"
+  [ "$processes" = "$known" ] || echo "$processes" >"{names.START}/$boot{names.PROCESSES}"
 done >/dev/null 2>&1 &
+monitor=$!
 until wait "$server"; status=$?; ! kill -0 "$server" 2>/dev/null; do :; done
-[ ! -e "{names.START}/$boot{names.END}" ] || echo "A Python model's process died, so Triton was ended." >&2
+[ ! -e "$end" ] || {{ read -r why <"$end"; printf '%s\\n' "$why" >&2; }}
 exit "$status"
 """
 
@@ -108,6 +108,7 @@ class PodTemplate(Record):
     mounts: list[str]  # PVCs and Secrets, as KIND/NAME
     flags: list[str]  # those that the models' configs need
     body: Json
+    has_watchdog: bool | None = None  # An agent without one does not load models in order at a start either.
 
     def can_read(self, spec: Spec) -> bool:
         """Whether its pods can read the spec's sources."""
@@ -116,7 +117,7 @@ class PodTemplate(Record):
 
 def pod_settings(spec: Spec) -> Json:
     """What the spec says about the pods, apart from the mounts."""
-    server = {key: value for key, value in spec.server.dump().items() if key not in ("logging", "tracing")}
+    server = {key: value for key, value in spec.server.dump().items() if key not in LIVE_SETTINGS}
     return {"server": server, "drain": seconds(spec.rollout.drain)}
 
 
@@ -148,7 +149,12 @@ def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str],
     labels = {"metadata": {"labels": {names.NAME: name, names.TEMPLATE: template_id}}}
     body = merge(merge(pod, server.pod_template), labels)
     return PodTemplate(
-        id=template_id, shape=shape_of(spec), mounts=list(map(str, mounts)), flags=list(needed_flags), body=body
+        id=template_id,
+        shape=shape_of(spec),
+        mounts=list(map(str, mounts)),
+        flags=list(needed_flags),
+        body=body,
+        has_watchdog=True,
     )
 
 

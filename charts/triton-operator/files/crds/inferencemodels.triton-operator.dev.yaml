@@ -1256,7 +1256,7 @@ spec:
                   - message: version is short for config.version_policy; give only one of them
                     rule: '!has(self.version) || !has(self.config) || !has(self.config.version_policy)'
               server:
-                description: The pods. Changing anything here but `logging` and `tracing` replaces them.
+                description: The pods. Changing anything here but `logging`, `tracing` and `watchdog` replaces them.
                 properties:
                   image:
                     description: Triton's image, with `tritonserver`, `sh` and `sleep` on its PATH. It has no default,
@@ -1373,6 +1373,23 @@ spec:
                         type: integer
                         description: Write a trace file after this many traces; 0 writes one file, at exit.
                     type: object
+                  watchdog:
+                    description: When a pod restarts a Triton that hangs, changed in the running pods.
+                    properties:
+                      unresponsiveAfter:
+                        description: 'How long Triton may answer no health call. The time until it first answers
+                          does not count. Default: "2m".'
+                        maxLength: 32
+                        pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                      stuckAfter:
+                        maxLength: 32
+                        pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                        description: How long requests may wait for a model that finishes none. Set it above your
+                          longest request. Without it, there is only a warning, after 10 minutes. A decoupled model
+                          only ever gets the warning.
+                    type: object
                 required:
                 - image
                 type: object
@@ -1477,6 +1494,12 @@ spec:
                         minimum: 1
                         type: integer
                     type: object
+                  rollbackWindow:
+                    description: 'Going back to one of this many earlier good revisions skips holds and pauses.
+                      Going back to any good revision skips the analysis. Default: 0.'
+                    maximum: 10
+                    minimum: 0
+                    type: integer
                   drain:
                     description: 'How long a terminating pod goes on serving. It is part of the pod template. Default:
                       "8s".'
@@ -1557,7 +1580,7 @@ spec:
                   description: A standard Kubernetes status condition.
                   properties:
                     type:
-                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged.
+                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged or ModelStuck.
                       type: string
                     status:
                       description: Whether the condition is true.
@@ -1802,10 +1825,23 @@ spec:
                         format: date-time
                         type: string
                       progress:
-                        description: A digest of the pods' state at that time.
+                        description: A digest of the phase, the step and the pods at that time.
                         type: string
+                      work:
+                        description: The most work that those pods have done. Doing the same work again is not progress.
+                        type: integer
+                      restores:
+                        description: Whether the candidate gets the versions and files of the stored good revision
+                          with the same spec.
+                        type: boolean
+                      excused:
+                        description: The runs of Triton that crashed or hung, and whose failure is not held against
+                          the candidate.
+                        items:
+                          type: string
+                        type: array
                       before:
-                        description: Each pod's counters before the rollout, for when no pod is left to compare
+                        description: Some pods' counters before the rollout, for when no pod is left to compare
                           with.
                         items:
                           description: Triton's request counters for one model on one pod.
@@ -1831,7 +1867,7 @@ spec:
                           type: object
                         type: array
                       baseline:
-                        description: Each pod's counters when the step's hold began.
+                        description: Some pods' counters when the step's hold began.
                         items:
                           description: Triton's request counters for one model on one pod.
                           properties:
@@ -1894,6 +1930,9 @@ spec:
                     type: array
                   promoted:
                     description: The value of the promote annotation that was last acted on.
+                    type: string
+                  promotedFully:
+                    description: The value of the promote-full annotation that was last acted on.
                     type: string
                   retried:
                     description: The value of the retry annotation that was last acted on.

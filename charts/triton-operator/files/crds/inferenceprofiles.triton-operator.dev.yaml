@@ -106,7 +106,7 @@ spec:
                   description: A standard Kubernetes status condition.
                   properties:
                     type:
-                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended or SourceChanged.
+                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged or ModelStuck.
                       type: string
                     status:
                       description: Whether the condition is true.

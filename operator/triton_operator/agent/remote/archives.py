@@ -28,6 +28,7 @@ from triton_operator.agent.errors import SourceUnreadableError
 from triton_operator.agent.normalize import FileInfo, FileMap
 from triton_operator.agent.remote.base import CHUNK, ByteCounter
 from triton_operator.protocol.file_versions import SHA256
+from triton_operator.protocol.paths import MAX_PATH_BYTES
 
 BLOCK_SIZE = 4096
 MAX_EXPANSION = 100  # An archive may unpack to this many times its own size, or to ALWAYS_ALLOWED if that is more.
@@ -204,7 +205,7 @@ def _zip_members(file: IO[bytes]) -> Iterator[_ArchiveMember]:
             name = _zip_name(info)
             if stat.S_ISLNK(info.external_attr >> 16):
                 with archive.open(info) as reader:
-                    link = reader.read(normalize.MAX_PATH_BYTES).decode(errors="replace")
+                    link = reader.read(MAX_PATH_BYTES).decode(errors="replace")
                 yield _ArchiveMember(name, link=posixpath.join(posixpath.dirname(name), link))
             elif name.endswith("/"):
                 yield _ArchiveMember(name)

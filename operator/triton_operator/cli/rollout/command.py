@@ -28,6 +28,7 @@ def history(
 @app.command()
 def promote(
     name: Name,
+    full: Annotated[bool, typer.Option("--full", help="Skip all remaining steps, and the analysis.")] = False,
     namespace: Namespace = None,
     context: KubeContext = None,
     kubeconfig: Kubeconfig = None,
@@ -35,12 +36,14 @@ def promote(
 ) -> None:
     """Let a paused rollout go on past its current step.
 
-    This also ends the step's hold, or its wait for enough requests. The model's checks must still pass.
+    This also ends the step's hold, or its wait for enough requests. The model's checks must still pass;
+    with --full, only those of the trial.
     """
     from triton_operator.cli.connection import Connection
     from triton_operator.cli.rollout.promote_retry import request_promotion
 
-    Connection(name, namespace, context, kubeconfig).update(request_promotion, as_json=output_format is Format.JSON)
+    write = partial(request_promotion, full=full)
+    Connection(name, namespace, context, kubeconfig).update(write, as_json=output_format is Format.JSON)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from triton_operator.cli import output
 from triton_operator.cli.connection import Connection, Snapshot
 from triton_operator.cli.output import CommandError
 from triton_operator.kube.kinds import CONTROLLER_REVISION
-from triton_operator.revisions.revision import FORMAT, Revision
+from triton_operator.revisions.revision import FORMAT, Revision, is_backup
 
 MAX_NOTE_LENGTH = 100
 _COLUMNS = ("REVISION", "ID", "CREATED", "OUTCOME", "MODELS", "NOTE")
@@ -39,6 +39,8 @@ def parse_history(resource: Snapshot, bodies: Iterable[Json]) -> list[HistoryEnt
     for body in bodies:
         metadata = body["metadata"]
         if not any(owner["uid"] == resource.metadata.uid for owner in metadata.get("ownerReferences", [])):
+            continue
+        if is_backup(body):
             continue
         if body["data"].get("format") != FORMAT:
             raise CommandError(f"revision {metadata['name']} was written by a newer operator. Upgrade tritonctl.")

@@ -15,10 +15,11 @@ from triton_operator.cli.rollout.history import HistoryEntry, find_revision, rea
 from triton_operator.kube.kinds import INFERENCE_MODEL
 
 
-async def request_promotion(connection: Connection, resource: Snapshot) -> tuple[Json, str]:
+async def request_promotion(connection: Connection, resource: Snapshot, *, full: bool = False) -> tuple[Json, str]:
     attempt = attempt_to_promote(resource, await read_history(connection, resource))
-    body = await _annotate(connection, resource, names.PROMOTE, attempt.revision)
-    return body, f"{resource.name}: promoting revision {attempt.revision} past step {attempt.step + 1}."
+    body = await _annotate(connection, resource, names.PROMOTE_FULL if full else names.PROMOTE, attempt.revision)
+    past = "all remaining steps" if full else f"step {attempt.step + 1}"
+    return body, f"{resource.name}: promoting revision {attempt.revision} past {past}."
 
 
 async def request_retry(connection: Connection, resource: Snapshot) -> tuple[Json, str]:

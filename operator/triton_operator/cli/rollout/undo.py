@@ -12,6 +12,7 @@ import typer
 
 from triton_operator.api.base import Json
 from triton_operator.api.rollout import RolloutSpec
+from triton_operator.api.server import LIVE_SETTINGS
 from triton_operator.cli import output
 from triton_operator.cli.connection import Connection, Snapshot
 from triton_operator.cli.output import CommandError
@@ -20,8 +21,6 @@ from triton_operator.documents import yaml_writer
 from triton_operator.documents.diagnostics import printable
 from triton_operator.kube.kinds import INFERENCE_MODEL
 from triton_operator.revisions.revision import Revision
-
-_LIVE_SETTINGS = ("logging", "tracing")  # These fields of spec.server belong to no revision.
 
 # A warning for each tool, with the labels, annotations and field managers that reveal it. Helm comes last,
 # because Flux and Argo CD may run it.
@@ -135,8 +134,8 @@ def _pinned(model: Json, versions: list[int]) -> Json:
 
 def _restored_spec(spec: Json, old: Json, pins: dict[str, list[int]]) -> Json:
     models = old["models"] | {name: _pinned(old["models"][name], versions) for name, versions in pins.items()}
-    server = {key: value for key, value in old["server"].items() if key not in _LIVE_SETTINGS}
-    server |= {key: value for key, value in spec["server"].items() if key in _LIVE_SETTINGS}
+    server = {key: value for key, value in old["server"].items() if key not in LIVE_SETTINGS}
+    server |= {key: value for key, value in spec["server"].items() if key in LIVE_SETTINGS}
     restored = spec | {"models": models, "server": server}
     rollout = spec.get("rollout", {})
     if rollout.get("drain", RolloutSpec().drain) != old["rollout"]["drain"]:

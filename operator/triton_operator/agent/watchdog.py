@@ -1,0 +1,151 @@
+"""Notice a Triton that cannot recover by itself, take the pod out of its Service, and have Triton restarted.
+
+A reload would not help in any of these cases, because a model that is stuck in a request never unloads.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from triton_operator.agent.loop import Agent
+from triton_operator.api.base import seconds
+from triton_operator.protocol.agent_status import (
+    MODEL_STUCK,
+    PYTHON_PROCESS_DIED,
+    UNRESPONSIVE,
+    ServerFault,
+    ServerHealth,
+)
+from triton_operator.protocol.manifest import Layout, WatchdogSettings
+from triton_operator.protocol.server_state import difference
+from triton_operator.triton.health import HealthClient
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K")
+
+INTERVAL = 1.0
+LIVE_TIMEOUT = 10.0  # A server that is short of CPU answers late, and is not frozen.
+DEAD_AFTER = 3.0  # A process that exits normally, or fails to load, is also a zombie for a moment.
+UNREADY_AFTER = 6.0  # After this many seconds of failed probes, the pod has left its Service.
+KEPT_RESTARTS = 10
+
+
+class _Ages(Generic[K]):
+    """For how long each of some conditions has been true without a break."""
+
+    def __init__(self) -> None:
+        self._since: dict[K, float] = {}
+
+    def update(self, true: Iterable[K], now: float) -> dict[K, float]:
+        self._since = {key: self._since.get(key, now) for key in true}
+        return {key: now - since for key, since in self._since.items()}
+
+
+class Watchdog:
+    """A periodic check of Triton, which sets the agent's `health`."""
+
+    def __init__(
+        self, agent: Agent, triton: HealthClient, drain: float, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._agent, self._triton, self._drain, self._clock = agent, triton, drain, clock
+        self._start_afresh("")
+
+    def _start_afresh(self, boot: str) -> None:
+        self._boot, self._has_answered = boot, False
+        self._silence, self._deaths, self._faults = _Ages[str](), _Ages[str](), _Ages[str]()
+        self._queues = _Ages[tuple[str, str, int]]()
+        self._started_for: dict[str, Layout] = {}  # by process id: the layout when the process appeared
+
+    def run(self) -> None:
+        while True:
+            self.check()
+            time.sleep(INTERVAL)
+
+    def check(self) -> None:
+        agent, state, settings = self._agent, self._agent.state_file.state, self._agent.config.manifest.watchdog
+        if state.boot != self._boot:
+            self._start_afresh(state.boot)
+        if settings is None or not state.boot or state.boot != agent.script.boot_id():
+            agent.health = ServerHealth()
+            return
+        is_live = self._triton.live(min(max(seconds(settings.unresponsive_after), INTERVAL), LIVE_TIMEOUT))
+        self._has_answered |= is_live or state.required is not None
+        dead, load_died = self._dead_processes(state.layout, is_running=is_live and not state.to_load)
+        stuck = self._stuck_versions() if is_live else {}
+        unresponsive = self._unresponsive(settings, is_live=is_live)
+        fault = dead or unresponsive or self._stuck(settings, stuck, state.layout)
+        stuck_for = {model: int(age) for (model, _), age in sorted(stuck.items(), key=lambda each: each[1])}
+        agent.health = ServerHealth(boot=self._boot, fault=fault, load_died=load_died, stuck_for=stuck_for)
+
+        faulty_for = self._faults.update([fault.reason] if fault else [], self._clock())
+        if fault and faulty_for[fault.reason] >= UNREADY_AFTER + (0 if fault is unresponsive else self._drain):
+            self._restart(fault)
+
+    def _unresponsive(self, settings: WatchdogSettings, *, is_live: bool) -> ServerFault | None:
+        """Triton opens its ports only when it has loaded its models, so the time until then does not count."""
+        silence = self._silence.update([""] if self._has_answered and not is_live else [], self._clock())
+        if 0 < seconds(settings.unresponsive_after) <= silence.get("", 0):
+            return ServerFault(
+                reason=UNRESPONSIVE, cause=f"no health call was answered for {settings.unresponsive_after}"
+            )
+        return None
+
+    def _dead_processes(self, layout: Layout, *, is_running: bool) -> tuple[ServerFault | None, bool]:
+        """Return the fault if a serving process has died, and whether one has died that served no client.
+
+        Before release 25.12, Triton calls the model ready, and the zombie is the only sign. Later releases reap the
+        zombie, and then call the model ready in their index, but not when they are asked about it.
+        """
+        processes = self._agent.script.python_processes(self._boot)
+        if processes:  # The list is also empty while the script rewrites it.
+            self._started_for = {pid: self._started_for.get(pid, layout) for pid in processes}
+        hidden = {folder.name for folder in layout.folders if folder.hidden}
+        failing = [model for model, _ in self._triton.failing_versions() if model not in hidden] if is_running else []
+        ages = self._deaths.update(
+            [*(pid for pid in processes if processes[pid]), *map("/{}".format, failing)], self._clock()
+        )
+        dead = [key for key, age in ages.items() if age >= DEAD_AFTER]
+        of_load = [pid for pid in dead if is_running and pid in processes and self._is_of_load(pid, layout)]
+        return PYTHON_PROCESS_DIED if len(dead) > len(of_load) else None, bool(of_load)
+
+    def _is_of_load(self, pid: str, layout: Layout) -> bool:
+        """Such a process is the candidate's. It must not disturb the models that are serving."""
+        started_for = self._started_for[pid]
+        is_trial = any(folder.hidden for folder in started_for.folders)
+        return is_trial or (started_for.id == layout.id and not self._is_loaded(layout))
+
+    def _is_loaded(self, layout: Layout) -> bool:
+        return not any(
+            difference(folder, {n: served for n in folder.versions if (served := self._triton.served(folder.name, n))})
+            for folder in layout.folders
+        )
+
+    def _stuck_versions(self) -> dict[tuple[str, str], float]:
+        """Return for how long requests have waited while no execution ended, by model and version."""
+        waiting = [(*key, counters.finished) for key, counters in self._triton.queues().items() if counters.waiting]
+        ages = self._queues.update(waiting, self._clock())
+        return {(model, version): age for (model, version, _), age in ages.items() if age}
+
+    def _stuck(
+        self, settings: WatchdogSettings, stuck: dict[tuple[str, str], float], layout: Layout
+    ) -> ServerFault | None:
+        """No counter moves while a decoupled model streams, so it would look stuck. Nor is a load interrupted."""
+        for (model, version), age in stuck.items():
+            served = self._triton.served(model, int(version)) if 0 < seconds(settings.stuck_after) <= age else None
+            if served and not served.decoupled and self._is_loaded(layout):
+                cause = f"requests waited for {model}, and none finished for {settings.stuck_after}"
+                return ServerFault(reason=MODEL_STUCK, cause=cause)
+        return None
+
+    def _restart(self, fault: ServerFault) -> None:
+        script, state_file = self._agent.script, self._agent.state_file
+        if script.is_ending(self._boot):
+            return
+        log.warning("Restarting Triton, because %s", fault.cause)
+        script.end_triton(self._boot, f"The agent ended Triton, because {fault.cause}.")
+        with suppress(OSError), state_file.lock:
+            restarts = [*state_file.state.restarts, fault][-KEPT_RESTARTS:]
+            state_file.save(restarts=restarts, restart_count=state_file.state.restart_count + 1)

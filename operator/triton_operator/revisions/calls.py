@@ -1,0 +1,67 @@
+"""Which models call which. An ensemble names its members, but the calls of a BLS model have to be guessed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from triton_operator.api.resource import Spec
+from triton_operator.protocol.contents import SHARED, Listing, mentioned, version_of
+from triton_operator.revisions.review import Draft, Review
+from triton_operator.revisions.revision import ResolvedModel, Revision
+
+
+def callees(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing], among: Iterable[str]) -> list[str]:
+    others = [other for other in among if other != name]
+    if draft.config.HasField("ensemble_scheduling"):
+        return sorted({step.model_name for step in draft.config.ensemble_scheduling.step} & set(others))
+    files, served = spec.models[name].files, (None, *draft.versions)
+    code = [file.inline or "" for path, file in files.items() if path.endswith(".py") and version_of(path) in served]
+    called = {callee for text in code for callee in mentioned(text, others)}
+    for path, location in draft.artifact_spec.files.items():
+        called.update(sources[location.key].mentions if version_of(f"{path}/") in served else ())
+    if source := draft.artifact_spec.source:
+        called.update(sources[source.key].mentions_in([SHARED, *map(str, draft.versions)]))
+    called |= {parameter.string_value for parameter in draft.config.parameters.values()}
+    return sorted(called & set(others))
+
+
+def removed_callees(
+    spec: Spec, reviewed: Review, sources: Mapping[str, Listing], last_good: Revision | None
+) -> dict[str, str]:
+    """For each model that still seems to call a model which the spec removes, one such callee."""
+    removed = [model.name for model in last_good.models if model.name not in spec.models] if last_good else []
+    found = {name: callees(name, spec, draft, sources, removed) for name, draft in reviewed.drafts.items() if removed}
+    return {name: called[0] for name, called in found.items() if called}
+
+
+def callees_first(models: Mapping[str, ResolvedModel]) -> list[ResolvedModel]:
+    """Members always come before their ensembles. A guessed BLS call is ignored if it would close a cycle."""
+    ordered: dict[str, ResolvedModel] = {}
+    while waiting := [model for name, model in models.items() if name not in ordered]:
+        free = [model for model in waiting if ordered.keys() >= set(model.calls)]
+        free = free or [model for model in waiting if ordered.keys() >= set(model.members)][:1] or waiting
+        ordered |= {model.name: model for model in free}
+    return list(ordered.values())
+
+
+def with_callers(names: Collection[str], models: Iterable[ResolvedModel]) -> set[str]:
+    """The named models, and those of `models` that call them, directly or through others of `models`."""
+    callers = defaultdict(list)
+    for model in models:
+        for callee in model.calls:
+            callers[callee].append(model.name)
+    found, pending = set(names), list(names)
+    while pending:
+        new = set(callers[pending.pop()]) - found
+        found |= new
+        pending += new
+    return found
+
+
+def loaded_in_order(models: Sequence[ResolvedModel]) -> list[str]:
+    """The models that may call another while they load. A Python warm-up may make a call that no guess has found."""
+
+    def may_call(model: ResolvedModel) -> bool:
+        return model.is_bls or bool(model.parsed.model_warmup and model.parsed.backend in ("python", ""))
+
+    late = with_callers([model.name for model in models if may_call(model)], models) if len(models) > 1 else ()
+    return [model.name for model in models if model.name in late]

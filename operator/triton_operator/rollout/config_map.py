@@ -1,0 +1,74 @@
+"""The ConfigMap's data: the manifest for the agents, and the texts that it refers to."""
+
+from collections.abc import Iterable
+
+from triton_operator.api.resource import Spec
+from triton_operator.api.status import Phase
+from triton_operator.protocol.locations import location_of, locations_of
+from triton_operator.protocol.manifest import ListingRequest, WatchdogSettings
+from triton_operator.revisions.calls import loaded_in_order
+from triton_operator.revisions.layouts import RenderedLayout, build_manifest, config_map_data
+from triton_operator.revisions.revision import Revision
+from triton_operator.rollout.desired import DesiredState
+
+MAX_BYTES = 900 * 1024  # The API server allows 1 MiB, and single pods' layouts come on top.
+MAX_KEPT_REVISIONS = 10
+
+
+def data_of(desired: DesiredState, next_layouts: Iterable[RenderedLayout | None] = ()) -> dict[str, str]:
+    rollout, trial = desired.rollout, desired.trial.rendered if desired.trial else None
+    last_good, candidate = rollout.last_good, rollout.candidate if desired.candidate else None
+    layouts = [desired.startup, desired.last_good, desired.candidate, trial, *next_layouts]
+    manifest, texts = build_manifest(
+        filter(None, layouts), filter(None, [last_good, candidate, *desired.kept_revisions])
+    )
+    limits = rollout.spec.server.watchdog
+    fields: dict[str, object] = {
+        "watchdog": WatchdogSettings(
+            unresponsive_after=limits.unresponsive_after, stuck_after=limits.stuck_after or "0s"
+        )
+    }
+    if last_good and desired.startup:
+        fields["start"] = {last_good.template.id: desired.startup.layout.id}
+        fields["load_in_order"] = loaded_in_order(last_good.models)
+    if candidate and desired.candidate:
+        fields["prefetch"] = {candidate.template.id: desired.candidate.layout.id}
+    if rollout.attempt and rollout.phase is Phase.RESOLVING and rollout.spec.uris():
+        fields["listing_request"] = listing_request_of(rollout.spec, rollout.attempt.id, last_good, rollout.to_restore)
+    return config_map_data(manifest.replace(**fields), texts)
+
+
+def listing_request_of(
+    spec: Spec, attempt: str, last_good: Revision | None = None, restore: Revision | None = None
+) -> ListingRequest:
+    """The last good revision's models are searched for too, in case the spec removes one that is still called."""
+    asked: dict[str, list[int | None]] = {}
+    for model in spec.models.values():
+        for written in model.references():
+            asked.setdefault(location_of(written).key, []).append(model.version if written is model.source else None)
+    pinned = {
+        each.key: each for model in (restore.models if restore else ()) for each in model.artifact_spec.locations()
+    }
+    return ListingRequest(
+        id=attempt,
+        locations=[pinned.get(location.key, location) for location in locations_of(spec.models.values())],
+        models=sorted({*spec.models, *(model.name for model in (last_good.models if last_good else ()))}),
+        versions={key: [n for n in numbers if n is not None] for key, numbers in asked.items() if None not in numbers},
+    )
+
+
+def without_excess_versions(desired: DesiredState) -> DesiredState:
+    """Give up the oldest versions that keepOldVersion keeps, while they would stand in the way of a change."""
+    while (keeping := desired.rollout.status.rollout.keeping) and not desired.observed.read_only:
+        size = sum(len(text.encode()) for text in data_of(desired).values())
+        if size <= MAX_BYTES and len(keeping) <= MAX_KEPT_REVISIONS:
+            break
+        limit = (
+            f"at most {MAX_KEPT_REVISIONS} revisions are kept, whose inline files and configs must fit in a ConfigMap"
+        )
+        message = (
+            f"The versions of revision {keeping[0].revision} are unloaded before keepOldVersion has passed: {limit}."
+        )
+        rollout = desired.rollout.with_state(keeping=keeping[1:])
+        desired = DesiredState(rollout.with_event("OldVersionsDropped", message, warning=True))
+    return desired

@@ -1,0 +1,327 @@
+"""One seeded run of random changes, faults and restarts, while the fake cluster checks the six promises.
+
+`python -m tests.controller.random_run FIRST LAST [STEPS]` tries a range of seeds. With one seed, it prints each step.
+"""
+
+import logging
+import sys
+from dataclasses import replace
+from random import Random
+
+from tests.fakes.cluster import FakeCluster
+from tests.fakes.specs import BAD_IMAGES, CALLEE, IMAGES, MODEL, UNLOADABLE, Model, behavior_of
+from triton_operator.api import names
+
+STEPS_PER_RUN = 2
+LONGEST_WAIT = 10
+WAY_BACK = 400  # seconds in which going back to a good spec must end in Ready, if every pause is promoted at once
+
+BEHAVIORS = ["works"] * 7 + ["wrong"] * 3 + ["slow", "raises", "errs", "errs", *UNLOADABLE]
+ENSEMBLES = [None, None, "pinned", "floating"]
+STEPS = [
+    [],
+    [],
+    [{"pods": 1, "hold": "3s"}],
+    [{"pods": 1, "pause": True}],
+    [{"pods": 1, "hold": "2s"}, {"pods": "50%", "pause": True}, {"pods": "100%"}],
+]
+PACES = [{"maxSurge": surge, "maxUnavailable": missing} for surge, missing in [(1, 0), (2, 0), (1, 1), (0, 1), (1, 4)]]
+DOWNTIMES = [0, 0, 3, 60]
+
+# After each step, the cluster runs for some seconds, or up to a delicate moment at which the next step then happens.
+MOMENTS = {
+    "loading": lambda web: web.is_loading,
+    "assigned": lambda web: any(pod.agent and pod.agent.serial != pod.assignment.serial for pod in web.pods),
+    "holding": lambda web: web.attempt and web.attempt.holding_since,
+    "half replaced": lambda web: len({pod.template_id for pod in web.pods if pod.ready}) > 1,
+    "rolling back": lambda web: web.attempt and web.attempt.failure,
+    "idle": lambda web: web.is_observed and ("Reconciling" not in web.conditions or "Paused" in web.conditions),
+}
+WAITS = [*MOMENTS, "loading", "idle", "idle", "idle", 0, 0.1, 0.5, 2]
+
+# Nothing in this cluster is stuck without a cause, or unreachable for long.
+FALSE_ALARMS = {"SourceNotFound", "ReconcileFailed", "Mended"}
+FALSE_WITHOUT_HANGS = {"ProgressDeadlineExceeded", "Unreachable"}
+
+CHANGES, FAULTS = [], []
+
+
+def change(method):
+    CHANGES.append(method)
+    return method
+
+
+def fault(method):
+    FAULTS.append(method)
+    return method
+
+
+class RandomRun:
+    """One InferenceModel, and the things that can happen to it."""
+
+    def __init__(self, env, seed, log):
+        self.env, self.choose, self.log = env, Random(seed).choice, log
+        self.edits, self.has_hung, self.has_retried = 0, False, False
+        choose = self.choose
+        env.deployments.set_gpus(choose([9, 4, 3]))
+        traits = {
+            trait: choose([False, False, True]) for trait in ("checked", "warmed", "decoupled", "latest", "calls")
+        }
+        models = {MODEL: Model(inline=choose(["works 0", "works 0", None]), instances=choose([1, 2]), **traits)}
+        models |= {CALLEE: Model()} if traits["calls"] else {}
+        self.web = env.create(
+            models=models, replicas=choose([1, 1, 2, 2, 3]), ensemble=choose(ENSEMBLES), rollout=self.policy()
+        )
+        self.web.traffic, self.specs = choose([20, 20, 0]), [self.web.spec]
+        log(self.web.spec)
+        self.wait(choose(["idle"] * 6 + ["loading", 0]))
+
+    def step(self):
+        (chosen := self.choose(self.choose([CHANGES, CHANGES, FAULTS])))(self)
+        changes = {name: value for name, value in vars(self.web.spec).items() if value != getattr(self.specs[-1], name)}
+        self.log(f"{self.env.now:.2f}: {chosen.__name__} {changes or ''}")
+        self.specs += [self.web.spec] * bool(changes)
+        self.wait(self.choose(WAITS))
+
+    def wait(self, until):
+        if until in MOMENTS:
+            self.env.run_until(lambda: MOMENTS[until](self.web) or self.is_at_rest(), LONGEST_WAIT, must=False)
+        else:
+            self.env.run(until)
+
+    def is_at_rest(self):
+        return self.web.is_observed and not self.web.is_progressing
+
+    def policy(self):
+        return {
+            "strategy": self.choose(["Auto", "Auto", "Auto", "InPlace", "RollingUpdate"]),
+            "steps": self.choose(STEPS),
+            "analysis": self.choose([None, {"minRequests": 10}]),
+            "keepOldVersion": self.choose(["0s", "0s", "15s"]),
+            "rollbackWindow": self.choose([0, 0, 2]),
+            "loadTimeout": self.choose(["8s", "8s", "10m"]),
+            "progressDeadline": "25s",
+        } | self.choose(PACES[:1] * 3 + PACES)
+
+    def new_code(self):
+        self.edits += 1
+        return f"{self.choose(BEHAVIORS)} {self.edits}"
+
+    def update_model(self, **options):
+        """Takes a list of values to choose from for each field."""
+        name = self.choose([MODEL, MODEL, CALLEE])
+        self.web.update_model(name, **{field: self.choose(each) for field, each in options.items()})
+
+    def any_pod(self, do):
+        if self.web.pods:
+            do(self.choose(self.web.pods))
+
+    @change
+    def release_any_version(self):
+        self.update_model(version=[1, 2, 3], inline=[self.new_code()], checked=[False, True], latest=[False])
+
+    @change
+    def release_next_version(self):
+        self.web.release(self.new_code(), latest=False)
+
+    @change
+    def edit_inline_code(self):
+        self.update_model(inline=[self.new_code()], latest=[False])
+
+    @change
+    def edit_callee(self):
+        self.web.update_model(CALLEE, inline=self.new_code())
+
+    @change
+    def release_from_pvc(self):
+        self.update_model(version=[1, 2, 2, 3, 4, 5], inline=[None], latest=[False])
+
+    @change
+    def change_config(self):
+        self.update_model(instances=[1, 2, 3], warmed=[False, True])
+
+    @change
+    def upload_and_change_instances(self):
+        self.env.store.upload(max(self.env.store.uploads) + 1)
+        self.web.update_model(instances=self.web.spec.models[MODEL].instances % 3 + 1)
+
+    @change
+    def toggle_check(self):
+        self.web.update_model(checked=not self.web.spec.models[MODEL].checked)
+
+    @change
+    def remove_model(self):
+        """Without a last good revision that has the callee, nothing shows that its name is a model's."""
+        good, model = self.web.invariants.good, self.web.spec.models[MODEL]
+        is_known = good and all(CALLEE in spec.models for spec in self.specs)
+        self.web.update(models={MODEL: model if is_known else replace(model, calls=False)})
+
+    @change
+    def change_ensemble(self):
+        self.web.update(ensemble=self.choose(ENSEMBLES), ensemble_checked=self.choose([False, True]))
+
+    @change
+    def change_pods(self):
+        self.web.update(**self.choose([{"gated": True}] * 3 + [{"image": image} for image in IMAGES * 2 + BAD_IMAGES]))
+
+    @change
+    def change_policy(self):
+        self.web.update(rollout=self.policy())
+
+    @change
+    def revert(self):
+        self.web.update(self.specs[-self.choose([2, 3, 4]) :][0])
+
+    @change
+    def scale(self):
+        self.web.update(replicas=self.choose(range(5)))
+
+    @change
+    def promote_and_retry(self):
+        self.has_retried |= bool(self.web.attempt)
+        self.web.promote(full=self.choose([False, True]))
+        self.web.retry()
+
+    @fault
+    def interrupt(self):
+        spec = self.web.spec
+        self.web.update(**self.choose([{"suspend": True}, {"replicas": 0}]))
+        self.wait(self.choose([2, 2, 30]))
+        self.web.update(spec)
+
+    @fault
+    def delete_pod(self):
+        self.any_pod(lambda pod: pod.delete())
+
+    @fault
+    def kill_triton(self):
+        self.any_pod(lambda pod: pod.kill_triton())
+
+    @fault
+    def freeze_triton(self):
+        self.has_hung = True
+        self.any_pod(lambda pod: pod.freeze_triton())
+
+    @fault
+    def hang_in_start(self):
+        self.has_hung = True
+        self.any_pod(lambda pod: pod.hang_in_start())
+
+    @fault
+    def hang_in_a_request(self):
+        self.has_hung = True
+        self.any_pod(lambda pod: pod.hang_in_a_request(self.choose([MODEL, CALLEE])))
+
+    @fault
+    def lose_status(self):
+        self.web.lose_status()
+
+    @fault
+    def silence_pods(self):
+        duration = self.choose([3, 6])
+        for pod in self.web.pods:
+            pod.silence(duration)
+
+    @fault
+    def kill_operator_soon(self):
+        self.env.operator.kill_after(self.choose(range(1, 13)), self.choose(DOWNTIMES))
+
+    @fault
+    def restart_operator(self):
+        self.env.operator.restart(self.choose(DOWNTIMES))
+
+    @fault
+    def freeze_operator(self):
+        self.env.operator.freeze(self.choose([3, 6]))
+
+    @fault
+    def let_time_pass(self):
+        self.web.traffic = self.choose([20, 0])
+        self.wait(self.choose([5, 10, 30]))
+
+    def go_back(self):
+        """Whatever is going on, one of the last two good specs is served again, with the code that it had."""
+        web, env = self.web, self.env
+        spec, codes = self.choose(web.invariants.good[-2:] or [(self.sound_spec(), None)])
+        spec = replace(spec, replicas=web.spec.replicas or 1, rollout=web.spec.rollout | {"loadTimeout": "8s"})
+        self.log(f"{env.now:.2f}: going back to {spec}")
+        env.deployments.set_gpus(99)
+        may_have_failed = web.spec.to_json()["models"] == spec.to_json()["models"] and web.spec.image == spec.image
+        may_have_failed |= codes is None or env.now < max(env.operator.active_since, env.operator.waiting_until) + 10
+        web.update(spec)
+        deadline = env.now + WAY_BACK
+        while True:
+            env.run_until(lambda: MOMENTS["idle"](web) and not self.has_request(), deadline - env.now)
+            if "Paused" in web.conditions:
+                web.promote()
+            elif "Stalled" in web.conditions and may_have_failed:  # A fault may have hit an earlier try at this spec.
+                may_have_failed, self.has_retried = False, True
+                web.retry()
+            else:
+                break
+        assert web.settle() == "Serving", web.message
+        assert not any(pod.triton.unloading for pod in web.pods if not self.has_streamed()), "a process has leaked"
+        for name, code in codes.items() if codes and not self.has_retried else ():
+            assert web.pods_serving(code, name), f"{name} did not go back to {code}"
+
+    def has_short_timeouts(self):
+        return all(spec.rollout["loadTimeout"] == "8s" for spec in self.specs)
+
+    def has_streamed(self):
+        return any(model.decoupled for spec in self.specs for model in spec.models.values())
+
+    def has_request(self):
+        """Whether the operator has yet to act on a promotion or a retry."""
+        state, annotations = self.web.status.rollout, self.web.body["metadata"].get("annotations", {})
+        if "Paused" in self.web.conditions:
+            request, handled = annotations.get(names.PROMOTE, ""), state.promoted
+        else:
+            request, handled = annotations.get(names.RETRY, ""), state.retried
+        return state.attempt and request != handled and names.names_revision(request, state.attempt.revision)
+
+    def sound_spec(self):
+        spec = self.web.spec
+        models = {
+            name: replace(model, calls=False, inline=model.inline if behavior_of(model.code) == "works" else "works 0")
+            for name, model in spec.models.items()
+        }
+        return replace(spec, models=models, image=IMAGES[0], gated=False)
+
+
+def run(seed, steps=STEPS_PER_RUN, log=print):
+    with FakeCluster(seed=seed) as env:
+        this = RandomRun(env, seed, log)
+        for _ in range(steps):
+            this.step()
+        if this.choose([False, True]) and this.has_short_timeouts():  # Left alone, every wait ends.
+            env.run_until(this.is_at_rest)
+        this.go_back()
+    alarms = FALSE_ALARMS if this.has_hung else FALSE_ALARMS | FALSE_WITHOUT_HANGS
+    assert not alarms.intersection(this.web.event_reasons), alarms.intersection(this.web.event_reasons)
+
+
+def fails(seed):
+    try:
+        run(seed, log=lambda _: None)
+    except AssertionError:
+        return True
+    return False
+
+
+def main(first, last, steps=STEPS_PER_RUN):
+    logging.basicConfig(
+        level=logging.INFO if first == last else logging.ERROR, stream=sys.stdout, format="    %(message)s"
+    )
+    failed = 0
+    for seed in range(first, last + 1):
+        try:
+            run(seed, steps, print if first == last else lambda _: None)
+        except AssertionError as error:
+            failed += 1
+            print(f"seed {seed}: {error!s:.400}", flush=True)
+    print(f"{failed} of {last - first + 1} runs failed")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,60 @@
+"""The promises hold in random runs, and the runs notice when the code that keeps a promise is taken out."""
+
+import pytest
+
+from tests.controller import random_run
+from triton_operator.revisions import method
+from triton_operator.rollout import actions, config_map, phases, replacement, resolving
+from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.state import Rollout
+
+RUNS = 200
+RUNS_PER_TEST = 10
+MAX_RUNS_TO_NOTICE = 3000
+
+# For each rule: what to replace so that the operator no longer has it, and the first seed that notices that.
+MUTANTS = {
+    "ordered start": (config_map, "loaded_in_order", lambda _: [], 0),
+    "ready pods": (
+        phases,
+        "_takes_traffic",
+        lambda d: d.rollout.in_place or len(d.new_pods) == len(d.observed.pods),
+        0,
+    ),
+    "caller's trial": (method, "_requires_trial_on_new_pod", lambda *_: (), 0),
+    "removed callee": (resolving, "_removes_a_callee", lambda *_: None, 0),
+    "no analysis of a return": (Rollout, "goes_back_by", 0, 0),
+    "pinned files": (Rollout, "to_restore", None, 0),
+    "recovered status": (Rollout, "_with_last_good_recovered", lambda self: self, 0),
+    "exit on import": (Pod, "hung", property(lambda self: self.calls.hung), 0),
+    "abandoned load": (replacement, "has_abandoned_load", lambda *_: False, 0),
+    "silent pod": (replacement, "_is_silent", lambda *_: None, 0),
+    "endless unload": (replacement, "_never_unloads", lambda *_: None, 0),
+    "kept streams": (actions, "with_streams_kept", lambda layout, *_: layout, 0),
+}
+
+
+@pytest.mark.parametrize("first", range(0, RUNS, RUNS_PER_TEST))
+def test_the_promises_hold_and_the_way_back_is_open(first):
+    for seed in range(first, first + RUNS_PER_TEST):
+        print(f"Seed {seed}")
+        random_run.run(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(RUNS, RUNS + 40))
+def test_the_same_holds_in_long_runs(seed):
+    random_run.run(seed, steps=15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mutant", MUTANTS.values(), ids=MUTANTS)
+def test_the_runs_notice_a_missing_rule(mutant, monkeypatch):
+    """The search begins at the listed seed to save time. It goes on from there when the runs have changed."""
+    *patch, first = mutant
+    with monkeypatch.context() as mutated:
+        mutated.setattr(*patch)
+        seed = next(filter(random_run.fails, range(first, first + MAX_RUNS_TO_NOTICE)), None)
+    print(f"Seed {seed} notices it.")
+    assert seed is not None
+    assert not random_run.fails(seed)
