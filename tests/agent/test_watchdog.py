@@ -14,7 +14,7 @@ from triton_operator.protocol.server_metrics import QueueCounters
 from triton_operator.protocol.server_state import ServedVersion
 from triton_operator.revisions import trial
 from triton_operator.revisions.calls import loaded_in_order
-from triton_operator.revisions.layouts import layout_of
+from triton_operator.revisions.layouts import layout_of, with_counts
 
 DRAIN = 8
 HOUR = 3600
@@ -133,6 +133,15 @@ def test_a_stuck_model_drains_before_the_restart(pod):
     assert watched.run(60) == HEALTHY
     assert watched.run(6 + DRAIN) == ("ModelStuck", False)
     assert watched.run(1) == ("ModelStuck", True)
+
+
+def test_instances_that_are_being_added_to_a_stuck_model_do_not_prevent_the_restart(pod):
+    watched = WatchedPod(pod, stuck_after="1m")
+    scaled = with_counts(layout_of(watched.good), {"m": 2})
+    pod.publish(watched.good, layouts=[scaled], watchdog=pod.agent.config.manifest.watchdog)
+    pod.lay_out(scaled.layout)
+    watched.triton.counters = {("m", "1"): QueueCounters(3, 50)}
+    assert watched.run(80) == ("ModelStuck", True)
 
 
 def test_a_request_that_ends_during_the_drain_calls_the_restart_off(pod):

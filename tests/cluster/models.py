@@ -114,6 +114,7 @@ def manifest(models, replicas=1, name="web", server=None, **spec):
 
 # Shell commands for a server pod's containers.
 FIND_TRITON = "triton=$(grep -lx tritonserver /proc/[0-9]*/comm | cut -d/ -f3)"
+FREEZE_TRITON = f"{FIND_TRITON}; kill -STOP $triton"
 KILL_AGENT = "read child </proc/1/task/1/children; kill -9 $child"
 KILL_BACKEND = "kill -9 $(grep -l '(triton_python_b) [^Z]' /proc/[0-9]*/stat | cut -d/ -f3)"
 

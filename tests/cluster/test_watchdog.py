@@ -3,10 +3,9 @@
 import pytest
 
 from tests.cluster.harness import eventually
-from tests.cluster.models import FIND_TRITON, calls, code, config, instances, manifest, model, warmup
+from tests.cluster.models import FREEZE_TRITON, calls, code, config, instances, manifest, model, warmup
 from tests.cluster.streams import Streams, streaming_model
 
-FREEZE = f"{FIND_TRITON}; kill -STOP $triton"
 HANGS_ON_DEMAND = code(2, on_request="os.path.exists('/tmp/hang') and (os.remove('/tmp/hang'), time.sleep(9999))")
 QUICK_STOP = {"args": ["--exit-timeout-secs=1"]}
 
@@ -25,7 +24,7 @@ def test_servers_heal_and_start_in_order_with_no_operator(ns, operator):
     web = ns.serve(manifest(models, server={"watchdog": {"unresponsiveAfter": "3s"}}))
     with operator.stopped():
         (frozen,) = web.pods()
-        web.shell(frozen, FREEZE)
+        web.shell(frozen, FREEZE_TRITON)
         eventually(lambda: triton_restarts(web) == 1, "the restart")
         ns.kubectl("wait", "pod", frozen["metadata"]["name"], "--for=condition=Ready", "--timeout=120s")
         assert (web.answers(), triton_restarts(web)) == ([6], 1)
@@ -69,7 +68,7 @@ def test_a_server_that_is_busy_loading_or_streaming_is_never_restarted(ns):
 def test_a_frozen_pod_does_not_stop_a_change(ns):
     web = ns.serve(manifest({"m": model(2)}, 2, server=QUICK_STOP | {"watchdog": {"unresponsiveAfter": "0s"}}))
     frozen = web.pods()[0]
-    web.shell(frozen, FREEZE)
+    web.shell(frozen, FREEZE_TRITON)
     web.patch(models={"m": model(2, 3)}).wait_ready()
     assert web.answers() == [3, 3]
     assert frozen["metadata"]["name"] in dict(web.events())["PodReplaced"]

@@ -43,12 +43,16 @@ def test_a_start_that_hangs_ends_after_the_load_timeout(env):
 
 
 @pytest.mark.parametrize("change", ["removal", "version", "instances"])
-def test_a_model_that_hangs_in_a_request_can_be_changed_and_its_pod_is_replaced(env, change):
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_model_that_hangs_in_a_request_can_be_changed_and_its_pod_is_replaced(env, change, restart):
     web = env.serve(models={"a": Model(), "b": Model()})
     (broken := web.pods[0]).hang_in_a_request("b")
     env.run(5)
     changed = {"removal": {}, "version": {"b": Model(2, "works 1")}, "instances": {"b": Model(instances=2)}}[change]
     web.update(models={"a": Model()} | changed)
+    if restart:
+        env.run(5)
+        env.operator.restart()
     assert (web.settle(), broken in web.pods) == ("Serving", False)
     assert "RolledBack" not in web.event_reasons
 

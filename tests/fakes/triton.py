@@ -100,6 +100,9 @@ class FakeTriton:
         of_callee = self.behavior_of(callee) if callee and self.code_of(callee) != code else "works"
         return of_callee if of_callee in ("wrong", "raises", "stuck") else behavior_of(code)
 
+    def has_folder(self, name):
+        return self._read_model(name)[0] is not None
+
     def lacks_callee(self, name, version=-1):
         callee = callee_of(self.code_of(name, version))
         return callee is not None and callee not in self._ready

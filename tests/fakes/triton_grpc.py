@@ -33,9 +33,10 @@ async def call(triton, method, request, metadata, seconds):
 
 def metrics_text(triton):
     triton.count_requests()
+    waiting = {(name, number): int(loaded.statistics.backlog) for name, number, loaded in _versions(triton)}
     return "".join(
-        f'nv_inference_pending_request_count{{model="{name}",version="{number}"}} {int(loaded.statistics.backlog)}\n'
-        for name, number, loaded in _versions(triton)
+        f'nv_inference_pending_request_count{{model="{name}",version="{number}"}} {count}\n'
+        for (name, number), count in (dict.fromkeys(triton.unloading, 0) | waiting).items()
     )
 
 
@@ -83,7 +84,11 @@ async def _infer(triton, request, seconds):
 
 def _index(triton, _):
     models = [{"name": name, "version": str(number), "state": "READY"} for name, number, _ in _versions(triton)]
-    models += [{"name": name, "version": str(number), "state": "UNLOADING"} for name, number in triton.unloading]
+    models += [
+        {"name": name, "version": str(number), "state": "UNLOADING"}
+        for name, number in triton.unloading
+        if triton.has_folder(name)
+    ]
     return pb.RepositoryIndexResponse(models=models)
 
 

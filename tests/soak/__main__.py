@@ -5,22 +5,24 @@ import secrets
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from random import Random
 
 import triton_sandbox
 from tests.cluster.harness import Cluster, Namespace, eventually
-from tests.cluster.models import CONFIG_PBTXT, CONTROL_CALLS, code, manifest
+from tests.cluster.models import CONFIG_PBTXT, CONTROL_CALLS, calls, code, config, ensemble, manifest, model, warmup
 from tests.cluster.operator import Operator, count_writes
+from tests.cluster.streams import Streams, streaming_model
 from tests.soak import changes, faults, leaks
-from tests.soak.state import SoakState
+from tests.soak.state import HANGS_ON_DEMAND, SoakState
 from tests.stores.fakes import FakeWire
 from tests.stores.servers import Minio
 from triton_sandbox.faults import Faults, NodeClient
 from triton_sandbox.traffic import Traffic
 
 WARM_UP = 0.2  # In this first share of the run any process may be killed, and nothing is measured.
+AFTER_A_KILL = ("Crashed", "BackendDied", "Unresponsive", "ModelStuck", "LoadFailed", "CheckFailed", "WarmupFailed")
 MAX_MINUTES = 150  # The traffic client ends by itself soon after that.
 
 
@@ -35,10 +37,18 @@ def set_up(cleanup, seed):
     minio_proxy, bucket = cleanup.enter_context(FakeWire(minio.port, sandbox.listen())), minio.new_bucket()
     ns = cleanup.enter_context(closing(Namespace(cluster, f"soak-{secrets.token_hex(3)}", NodeClient(sandbox))))
     cleanup.push(lambda failure, *_: failure and print(ns.diagnostics()))
-    bucket.put({"config.pbtxt": CONFIG_PBTXT, "1/model.py": code(1)})
+    bucket.put({"config.pbtxt": CONFIG_PBTXT, "1/model.py": code(1, on_request=HANGS_ON_DEMAND)})
     ns.set_secret("keys", minio.keys(minio_proxy.url))
     source = {"uri": f"{bucket.uri}/m", "secretRef": {"name": "keys"}}
-    web = ns.serve(manifest({"m": {"source": source, "version": 1}}, 2))
+    models = {
+        "m": {"source": source, "version": 1},
+        "bls": model(calls("callee", 1), config=config(**warmup())),
+        "callee": changes.slow_callee(1),
+        "chain": ensemble("m"),
+        "streams": streaming_model(),
+    }
+    server = {"watchdog": {"unresponsiveAfter": "20s", "stuckAfter": "20s"}}
+    web = ns.serve(manifest(models, 2, server=server, rollout={"loadTimeout": "1m"}))
     return SoakState(web, bucket, operator, Faults(sandbox), Random(seed))
 
 
@@ -51,11 +61,12 @@ def shuffled_rounds(random, choices):
 def converge(state, stalls_with, fault):
     """Wait for the expected end. A rollout fails if a process with the candidate is killed, so that one is retried."""
     reason = state.wait_converged()
-    if fault in faults.FAIL_REQUESTS and reason in ("Crashed", "BackendDied", "LoadFailed", "CheckFailed"):
+    if fault in faults.FAIL_REQUESTS and reason in AFTER_A_KILL:
         state.web.annotate("retry", f"{state.web.status()['updateRevision']}@{secrets.token_hex(3)}")
         reason = state.wait_converged()
     assert reason == (stalls_with or "Serving"), reason
-    assert state.web.answers() == [state.version] * state.replicas, "the pods do not serve the last good revision"
+    for name, answer in {"m": state.version, "chain": state.version, "bls": state.callee_factor}.items():
+        assert state.web.answers(name) == [answer] * state.replicas, f"{name} is not the last good revision's"
     if stalls_with:
         changes.fix_spec(state)
         assert state.wait_converged() == "Serving"
@@ -64,7 +75,8 @@ def converge(state, stalls_with, fault):
 def check_idle(state):
     web, ns = state.web, state.web.ns
     resource = ns.get("im", web.name, "--show-managed-fields")
-    assert resource["status"]["models"] == {"m": {"versions": [state.version], "instances": state.instances}}
+    assert resource["status"]["models"]["m"] == {"versions": [state.version], "instances": state.instances}
+    assert resource["status"]["models"]["streams"]["instances"] == state.streaming_instances
     assert len(web.processes()) == state.replicas * state.instances
     ours = [each for each in resource["metadata"]["managedFields"] if each["manager"] == "triton-operator"]
     assert [each.get("subresource") for each in ours] == ["status"], "the operator has written more than the status"
@@ -81,12 +93,17 @@ def check_idle(state):
 def run_pair(state, traffic, change, fault):
     """Returns how many requests failed, and the seconds from the start of the fault until the resource converged."""
     first, restarts, answers = len(traffic.replies), state.web.restart_counts(), {state.version}
-    stalls_with = change(state)
-    time.sleep(state.random.uniform(0, 3))
-    began = time.monotonic()
-    fault(state)
-    converge(state, stalls_with, fault)
-    took = time.monotonic() - began
+    keeps_its_pods = change not in changes.WITH_NEW_PODS and fault in faults.SPARE_STREAMS
+    with Streams(state.web, "streams", count=2) if keeps_its_pods else nullcontext() as streams:
+        if streams:
+            streams.wait_until_open()
+        stalls_with = change(state)
+        time.sleep(state.random.uniform(0, 3))
+        began = time.monotonic()
+        fault(state)
+        converge(state, stalls_with, fault)
+        took = time.monotonic() - began
+    assert not (streams and streams.incomplete), "a stream was cut"
     check_idle(state)
 
     replies = traffic.replies[first:]
@@ -94,9 +111,8 @@ def run_pair(state, traffic, change, fault):
     assert {reply.answer for reply in traffic.next_replies(3)} == {state.version}
     assert not failed or fault in faults.FAIL_REQUESTS, failed[:3]
     assert {reply.answer for reply in replies if not reply.error} <= answers | {state.version}, "a bad version answered"
-    assert change in changes.WITH_NEW_PODS or fault in faults.RESTART_PODS or state.web.restart_counts() == restarts, (
-        "a pod was disturbed"
-    )
+    may_restart = change in changes.WITH_NEW_PODS or fault in faults.RESTART_PODS
+    assert may_restart or state.web.restart_counts() == restarts, "a pod was disturbed"
     return len(failed), took
 
 
@@ -104,18 +120,19 @@ def soak(state, traffic, seconds):
     began, protected, readings = time.monotonic(), None, []
     all_changes = shuffled_rounds(state.random, changes.IN_PLACE + changes.WITH_NEW_PODS)
     all_faults = shuffled_rounds(state.random, faults.SAFE_WITH_NEW_PODS + faults.IN_PLACE_ONLY)
-    change = changes.change_image
+    first_changes = list(changes.REPLACE_ANY_POD)
+    change = first_changes.pop()
     while (at := time.monotonic() - began) < seconds:
-        if protected is None and at > WARM_UP * seconds:
+        if protected is None and at > WARM_UP * seconds and change not in changes.REPLACE_ANY_POD:
             protected = state.protect_pods()
-        if not (protected and change is changes.change_image):
+        if not (protected and change in changes.REPLACE_ANY_POD):
             fault = (
                 state.random.choice(faults.SAFE_WITH_NEW_PODS) if change in changes.WITH_NEW_PODS else next(all_faults)
             )
             print(f"{at:5.0f} s  {change.__name__:29} {fault.__name__:21}", end=" ", flush=True)
             print("{:4} failed, converged after {:.0f} s".format(*run_pair(state, traffic, change, fault)))
             readings += [leaks.read(state, *protected)] if protected else []
-        change = next(all_changes)
+        change = first_changes.pop() if first_changes else next(all_changes)
     return readings
 
 
@@ -128,7 +145,7 @@ def main():
     options = parser.parse_args()
     with ExitStack() as cleanup:
         state = set_up(cleanup, options.seed)
-        with Traffic(state.web.ns.client, state.web.host, "m") as traffic:
+        with Traffic(state.web.ns.client, state.web.host, "chain") as traffic:
             readings = soak(state, traffic, options.minutes * 60)
         assert all("restricted" in answer for answer in state.web.ns.python(CONTROL_CALLS, state.web.host).values())
     print(f"Seed {options.seed}: {len(traffic.replies)} requests, {len(traffic.failures)} lost to killed processes.")

@@ -1,7 +1,7 @@
 """The spec changes that the soak makes. A bad one returns the reason that it must stall with."""
 
 from tests.cluster.harness import eventually
-from tests.cluster.models import IMAGE, NEXT_IMAGE, check, instances, manifest, model
+from tests.cluster.models import IMAGE, NEXT_IMAGE, check, code, instances, manifest, model
 
 
 def _set_version(state, version, *, checked):
@@ -26,6 +26,16 @@ def old_version(state):
 def change_instances(state):
     state.instances = 3 - state.instances
     state.web.patch(models={"m": {"config": instances(state.instances)}})
+
+
+def change_streaming_instances(state):
+    state.streaming_instances = 3 - state.streaming_instances
+    state.web.patch(models={"streams": {"config": instances(state.streaming_instances)}})
+
+
+def version_that_exits(state):
+    _set_version(state, state.publish(on_load="os._exit(3)"), checked=False)
+    return "LoadFailed"
 
 
 def version_that_fails_to_load(state):
@@ -55,12 +65,22 @@ def change_image(state):
     state.web.patch(server={"image": NEXT_IMAGE if image == IMAGE else IMAGE})
 
 
+def change_callee(state):
+    state.callee_factor += 1
+    state.web.patch(models={"callee": slow_callee(state.callee_factor)})
+
+
+def slow_callee(factor):
+    return model(code(factor, on_load="time.sleep(3)"))
+
+
 def fix_spec(state):
     _set_version(state, state.version, checked=False)
 
 
 IN_PLACE = (
-    *(nothing, new_version, new_version, old_version, change_instances),
+    *(nothing, new_version, new_version, old_version, change_instances, change_streaming_instances),
     *(version_that_fails_to_load, version_that_answers_wrongly, create_and_delete_another),
 )
-WITH_NEW_PODS = (change_replicas, change_image)
+REPLACE_ANY_POD = (version_that_exits, change_callee, change_image)
+WITH_NEW_PODS = (change_replicas, *REPLACE_ANY_POD)

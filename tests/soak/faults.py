@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 
 from tests.cluster.harness import eventually
-from tests.cluster.models import KILL_AGENT, KILL_BACKEND
+from tests.cluster.models import FREEZE_TRITON, KILL_AGENT, KILL_BACKEND
+from tests.soak.state import HANG_FILE
 
 
 def none(_):
@@ -70,14 +71,35 @@ def backend_killed(state):
     )
 
 
+def triton_frozen(state):
+    _until_restarted(state, FREEZE_TRITON)
+
+
+def model_stuck(state):
+    _until_restarted(state, f"touch {HANG_FILE}")
+
+
+def _until_restarted(state, script):
+    pod, restarts = state.pick_pod(), state.web.restart_counts()
+    state.web.shell(pod, script)
+    uid = pod["metadata"]["uid"]
+    eventually(lambda: state.web.restart_counts().get(uid) != restarts[uid], "a restart, or a replacement")
+
+
+def status_lost(state):
+    patch = '[{"op": "remove", "path": "/status"}]'
+    state.web.ns.kubectl("patch", "im/web", "--subresource=status", "--type=json", "-p", patch)
+
+
 def _false_if_container_ends(probe):
     with suppress(AssertionError):  # The container ended during the probe.
         return probe()
     return False
 
 
-SAFE_WITH_NEW_PODS = (none, leader_frozen, leader_killed, owned_object_deleted)
-# While pods are replaced, these could pick a pod that is gone, and without the API server no Service drops an old pod.
-IN_PLACE_ONLY = (api_server_restarted, operator_cut_off, agent_killed, pod_deleted, triton_killed, backend_killed)
-FAIL_REQUESTS = (triton_killed, backend_killed)
+SAFE_WITH_NEW_PODS = (none, leader_frozen, leader_killed, owned_object_deleted, status_lost)
+FAIL_REQUESTS = (triton_killed, backend_killed, triton_frozen, model_stuck)
 RESTART_PODS = (*FAIL_REQUESTS, pod_deleted)
+# While pods are replaced, these could pick a pod that is gone, and without the API server no Service drops an old pod.
+IN_PLACE_ONLY = (api_server_restarted, operator_cut_off, agent_killed, *RESTART_PODS)
+SPARE_STREAMS = (*SAFE_WITH_NEW_PODS, operator_cut_off, agent_killed)

@@ -9,6 +9,8 @@ from tests.cluster.operator import Operator
 from triton_sandbox.faults import Faults
 
 WEIGHTS_BYTES = 2**22
+HANG_FILE = "/dev/shm/triton_python_backend_shm_region_hang"  # The start script removes files with such names.
+HANGS_ON_DEMAND = f"os.path.exists('{HANG_FILE}') and time.sleep(9999)"
 
 
 @dataclass
@@ -22,6 +24,8 @@ class SoakState:
     random: Random
     version: int = 1  # Each version answers with its own number.
     instances: int = 1
+    streaming_instances: int = 1
+    callee_factor: int = 1
     replicas: int = 2
     published: int = 1
     good: list = field(default_factory=lambda: [1])
@@ -30,7 +34,7 @@ class SoakState:
     def publish(self, **behaviour):
         self.published += 1
         number = self.published
-        text = code(behaviour.pop("factor", number), **behaviour)
+        text = code(behaviour.pop("factor", number), on_request=HANGS_ON_DEMAND, **behaviour)
         self.bucket.put({f"{number}/model.py": text, f"{number}/weights": random_bytes(WEIGHTS_BYTES) + text.encode()})
         return number
 

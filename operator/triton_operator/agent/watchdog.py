@@ -18,7 +18,7 @@ from triton_operator.protocol.agent_status import (
     ServerFault,
     ServerHealth,
 )
-from triton_operator.protocol.manifest import Layout, WatchdogSettings
+from triton_operator.protocol.manifest import Layout, ModelFolder, WatchdogSettings
 from triton_operator.protocol.server_state import difference
 from triton_operator.triton.health import HealthClient
 
@@ -115,12 +115,12 @@ class Watchdog:
         """Such a process is the candidate's. It must not disturb the models that are serving."""
         started_for = self._started_for[pid]
         is_trial = any(folder.hidden for folder in started_for.folders)
-        return is_trial or (started_for.id == layout.id and not self._is_loaded(layout))
+        return is_trial or (started_for.id == layout.id and not self._is_loaded(layout.folders))
 
-    def _is_loaded(self, layout: Layout) -> bool:
+    def _is_loaded(self, folders: Iterable[ModelFolder]) -> bool:
         return not any(
             difference(folder, {n: served for n in folder.versions if (served := self._triton.served(folder.name, n))})
-            for folder in layout.folders
+            for folder in folders
         )
 
     def _stuck_versions(self) -> dict[tuple[str, str], float]:
@@ -132,10 +132,13 @@ class Watchdog:
     def _stuck(
         self, settings: WatchdogSettings, stuck: dict[tuple[str, str], float], layout: Layout
     ) -> ServerFault | None:
-        """No counter moves while a decoupled model streams, so it would look stuck. Nor is a load interrupted."""
+        """No counter moves while a decoupled model streams, so it would look stuck.
+
+        Nor is a load interrupted, unless it only changes instances: that never ends for a model that is stuck.
+        """
         for (model, version), age in stuck.items():
             served = self._triton.served(model, int(version)) if 0 < seconds(settings.stuck_after) <= age else None
-            if served and not served.decoupled and self._is_loaded(layout):
+            if served and not served.decoupled and self._is_loaded(f.replace(instances=[]) for f in layout.folders):
                 cause = f"requests waited for {model}, and none finished for {settings.stuck_after}"
                 return ServerFault(reason=MODEL_STUCK, cause=cause)
         return None

@@ -19,7 +19,8 @@ from triton_operator.protocol.agent_status import (
     FetchFailure,
     ListingResult,
 )
-from triton_operator.protocol.server_metrics import queues_in, waiting_by_model
+from triton_operator.protocol.manifest import Layout
+from triton_operator.protocol.server_metrics import QueueCounters, queues_in, waiting_by_model
 from triton_operator.protocol.server_state import ServerState
 from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
 
@@ -39,6 +40,7 @@ class PodClient:
     def __init__(self, context: ControllerContext, pod: Key, address: str, control_key: str) -> None:
         self._context, self._pod, self._host = context, pod, f"[{address}]" if ":" in address else address
         self._skip_metrics_until = 0.0
+        self._models: set[str] | None = None  # those that Triton had in its memory when it was last asked
         self.name = pod.name
         self.triton = TritonClient(
             f"{self._host}:{names.GRPC_PORT}", control_key, context.fence, pings=True, dial=context.dial
@@ -66,22 +68,29 @@ class PodClient:
     async def warmup_file(self, model: str, name: str, max_bytes: int) -> bytes:
         return await self._get(f"{WARMUP_PATH}/{model}/{quote(name, safe='')}", FILE_TIMEOUT, max_bytes)
 
-    async def server_state(self, *, with_queues: bool) -> ServerState | None:
+    async def server_state(self, disk: Layout, *, with_queues: bool, was_changed: bool) -> ServerState | None:
+        """Triton's index omits a model whose folder is gone, so only the metrics show that it is still unloading."""
         try:
             state = await self.triton.state()
         except TritonError as error:
             log.debug("Triton on pod %s does not answer: %s", self.name, error)
             return None
-        return replace(state, waiting=await self._waiting_requests()) if with_queues else state
+        may_be_unloading = was_changed if self._models is None else bool(self._models - state.models.keys())
+        if with_queues or may_be_unloading:
+            queues = await self._queues()
+            removed = {(name, version) for name, version in queues if not (name in state.models or disk.folder(name))}
+            state = replace(state, unloading=state.unloading | removed, waiting=waiting_by_model(queues))
+        self._models = {*state.models, *(name for name, _ in state.unloading)}
+        return state
 
-    async def _waiting_requests(self) -> dict[str, int]:
+    async def _queues(self) -> dict[tuple[str, str], QueueCounters]:
         """Empty where the metrics are turned off or blocked. Finding that out must not slow every reconcile."""
         now = asyncio.get_running_loop().time
         if now() < self._skip_metrics_until:
             return {}
         try:
             metrics = await self._get("/metrics", METRICS_TIMEOUT, port=names.METRICS_PORT)
-            return waiting_by_model(queues_in(metrics.decode(errors="replace")))
+            return queues_in(metrics.decode(errors="replace"))
         except (UnreachableError, ValueError) as error:
             log.debug("Cannot read the metrics of pod %s: %r", self.name, error)
             self._skip_metrics_until = now() + 10 * METRICS_TIMEOUT

@@ -114,7 +114,9 @@ class PodControl:
         calls, server = loader.state, None  # read first, so that a load which it calls finished shows in the server
         if agent.boot:
             with_queues = resource.spec.autoscaling is not None
-            server = None if agent.starting else await client.server_state(with_queues=with_queues)
+            if not agent.starting:
+                was_changed = pod.assignment.boot == agent.boot
+                server = await client.server_state(agent.layout, with_queues=with_queues, was_changed=was_changed)
             loader.follow_server(server)
             seen = loader.state
             calls = replace(calls, silent_since=seen.silent_since, unloading=seen.unloading, decoupled=seen.decoupled)
