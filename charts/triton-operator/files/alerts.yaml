@@ -17,6 +17,12 @@ groups:
           description: See `kubectl get events -A --field-selector reason=ReconcileFailed`.
   - name: triton-inferencemodels
     rules:
+      - alert: InferenceModelServerRestarted
+        expr: sum by (reason) (increase(triton_operator_server_restarts_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A pod's watchdog has restarted its Triton, with the reason {{ $labels.reason }}.
+          description: See `kubectl get events -A --field-selector reason=ServerRestarted`.
       - alert: InferenceModelUnavailable
         expr: |
           triton_operator_resource_condition{condition="Available"} == 0
@@ -44,13 +50,13 @@ groups:
         expr: |
           sum by (resource_namespace, resource, pod, model) (nv_inference_pending_request_count{resource!=""}) > 0
             and sum by (resource_namespace, resource, pod, model) (increase(nv_inference_exec_count[5m])) == 0
-        for: 2m
+        for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Model {{ $labels.model }} on pod {{ $labels.pod }} has queued requests, and has finished none for 5 minutes.
+          summary: Model {{ $labels.model }} on pod {{ $labels.pod }} has queued requests, and has finished none for 10 minutes.
           description: >-
             See `kubectl logs {{ $labels.pod }} -c triton -n {{ $labels.resource_namespace }}`, and delete the pod if
-            the model hangs.
+            the model hangs. With server.watchdog.stuckAfter, the pod repairs that by itself.
       - alert: InferenceModelRequestsFail
         expr: |
           sum by (resource_namespace, resource, model) (rate(nv_inference_request_failure{resource!=""}[5m]))

@@ -9,7 +9,7 @@ from triton_operator.cli import output
 from triton_operator.cli.connection import Connection, Snapshot
 from triton_operator.cli.output import CommandError
 from triton_operator.kube.kinds import CONTROLLER_REVISION
-from triton_operator.revisions.revision import FORMAT, Revision, is_backup
+from triton_operator.revisions.revision import FORMAT, Revision, StoredRevision, is_backup
 
 MAX_NOTE_LENGTH = 100
 _COLUMNS = ("REVISION", "ID", "CREATED", "OUTCOME", "MODELS", "NOTE")
@@ -24,6 +24,7 @@ class HistoryEntry:
     outcome: str
     cause: str
     created: str
+    succeeded_as: int = 0  # its number when it last succeeded, whatever became of later rollouts of it
 
     def __str__(self) -> str:
         return f"revision {self.number} ({self.revision.id}, {self.revision.summary()})"
@@ -47,7 +48,9 @@ def parse_history(resource: Snapshot, bodies: Iterable[Json]) -> list[HistoryEnt
         annotations = metadata.get("annotations", {})
         outcome, cause = annotations.get(names.OUTCOME, ""), annotations.get(names.CAUSE, "")
         revision = Revision.model_validate(body["data"])
-        history.append(HistoryEntry(body["revision"], revision, outcome, cause, metadata["creationTimestamp"]))
+        number, created = body["revision"], metadata["creationTimestamp"]
+        succeeded_as = StoredRevision(revision, number, annotations).succeeded_as
+        history.append(HistoryEntry(number, revision, outcome, cause, created, succeeded_as))
     return sorted(history, key=lambda entry: entry.number)
 
 

@@ -84,10 +84,10 @@ def _default_target(resource: Snapshot, history: Sequence[HistoryEntry]) -> Hist
     last_good = find_revision(history, status.current_revision)
     if last_good and (status.update_revision != status.current_revision or status.is_true("Stalled")):
         return last_good
-    earlier = [entry for entry in history if entry.outcome == "Succeeded" and entry is not last_good]
+    earlier = [entry for entry in history if entry.succeeded_as and entry is not last_good]
     if not earlier:
         raise CommandError(f"{resource.name} has no earlier revision that succeeded. Change the spec instead.")
-    return earlier[-1]
+    return max(earlier, key=lambda entry: entry.succeeded_as)
 
 
 def _named(resource: Snapshot, history: Sequence[HistoryEntry], number_or_id: str) -> HistoryEntry:
