@@ -88,17 +88,21 @@ class WatchedPod:
 HEALTHY = (None, False)
 
 
-def test_a_frozen_triton_is_restarted_once_and_the_restart_is_remembered(pod):
+@pytest.mark.parametrize("restarts", [["Unresponsive"], []], ids=["frozen", "exited by itself"])
+def test_a_frozen_triton_is_restarted_once_and_the_restart_is_remembered(pod, restarts):
     watched = WatchedPod(pod)
     watched.run(1)
     watched.triton.is_live = False
     assert watched.run(120) == HEALTHY
     assert watched.run(6) == ("Unresponsive", False)
-    assert watched.run(30) == ("Unresponsive", True)
+    assert watched.run(1) == ("Unresponsive", True)
+    if restarts:
+        (pod.volumes.start / f"{pod.agent.status.boot}.killed").touch()
+    watched.run(30)
     pod.restart_agent()
     pod.start_triton()
     status = pod.agent.status
-    assert (status.restart_count, [each.reason for each in status.restarts]) == (1, ["Unresponsive"])
+    assert (status.restart_count, [each.reason for each in status.restarts]) == (len(restarts), restarts)
     assert status.health.fault is None
 
 

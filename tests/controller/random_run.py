@@ -5,11 +5,13 @@
 
 import logging
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from random import Random
+from typing import NamedTuple
 
 from tests.fakes.cluster import FakeCluster
-from tests.fakes.specs import BAD_IMAGES, CALLEE, IMAGES, MODEL, UNLOADABLE, Model, behavior_of
+from tests.fakes.specs import BAD_IMAGES, CALLEE, IMAGES, MODEL, UNLOADABLE, Model, behavior_of, callee_of
 from triton_operator.api import names
 
 STEPS_PER_RUN = 2
@@ -46,6 +48,34 @@ FALSE_WITHOUT_HANGS = {"ProgressDeadlineExceeded", "Unreachable"}
 CHANGES, FAULTS = [], []
 
 
+class Theme(NamedTuple):
+    """A run is short, so most favour the few traits and actions that one kind of fault needs together."""
+
+    traits: Mapping = {}
+    policy: Mapping = {}
+    behaviors: Sequence = BEHAVIORS
+    actions: Sequence = ()
+
+
+INLINE = {"inline": "works 0", "latest": False}
+IN_PLACE = {"strategy": "Auto"}
+THEMES = [
+    Theme(),
+    Theme(),
+    Theme(INLINE | {"calls": True}, IN_PLACE, ["works", "wrong"], ["edit_callee", "remove_model", "kill_triton"]),
+    Theme(
+        INLINE,
+        IN_PLACE | {"steps": [{"pods": 1, "hold": "2s"}], "analysis": {"minRequests": 10}},
+        ["errs"],
+        ["release_and_wait"],
+    ),
+    Theme({"latest": True}, IN_PLACE | {"steps": []}, actions=["upload_and_change_instances", "revert", "lose_status"]),
+    Theme(INLINE, IN_PLACE | {"loadTimeout": "10m"}, ["hangs", "exits"], ["release_next_version"]),
+    Theme(INLINE, IN_PLACE, ["works"], ["hang_in_a_request", "freeze_triton", "hang_in_start", "release_next_version"]),
+    Theme({"decoupled": True}, IN_PLACE, actions=["change_config", "revert"]),
+]
+
+
 def change(method):
     CHANGES.append(method)
     return method
@@ -62,13 +92,13 @@ class RandomRun:
     def __init__(self, env, seed, log):
         self.env, self.choose, self.log = env, Random(seed).choice, log
         self.edits, self.has_hung, self.has_retried = 0, False, False
-        choose = self.choose
+        choose, self.theme = self.choose, self.choose(THEMES)
         env.deployments.set_gpus(choose([9, 4, 3]))
         traits = {
             trait: choose([False, False, True]) for trait in ("checked", "warmed", "decoupled", "latest", "calls")
         }
-        models = {MODEL: Model(inline=choose(["works 0", "works 0", None]), instances=choose([1, 2]), **traits)}
-        models |= {CALLEE: Model()} if traits["calls"] else {}
+        traits |= {"inline": choose(["works 0", "works 0", None]), "instances": choose([1, 2]), **self.theme.traits}
+        models = {MODEL: Model(**traits)} | ({CALLEE: Model()} if traits["calls"] else {})
         self.web = env.create(
             models=models, replicas=choose([1, 1, 2, 2, 3]), ensemble=choose(ENSEMBLES), rollout=self.policy()
         )
@@ -77,7 +107,10 @@ class RandomRun:
         self.wait(choose(["idle"] * 6 + ["loading", 0]))
 
     def step(self):
-        (chosen := self.choose(self.choose([CHANGES, CHANGES, FAULTS])))(self)
+        favoured = [getattr(RandomRun, name) for name in self.theme.actions]
+        (chosen := self.choose(self.choose([CHANGES, CHANGES, FAULTS, *[favoured] * 7 * bool(favoured)])))(self)
+        if CALLEE not in self.web.spec.models and not self.may_lack_callee:
+            self.web.update_model(calls=False)
         changes = {name: value for name, value in vars(self.web.spec).items() if value != getattr(self.specs[-1], name)}
         self.log(f"{self.env.now:.2f}: {chosen.__name__} {changes or ''}")
         self.specs += [self.web.spec] * bool(changes)
@@ -88,6 +121,12 @@ class RandomRun:
             self.env.run_until(lambda: MOMENTS[until](self.web) or self.is_at_rest(), LONGEST_WAIT, must=False)
         else:
             self.env.run(until)
+
+    @property
+    def may_lack_callee(self):
+        """Only a last good revision with the callee shows that its name is a model's, so that a call is refused."""
+        specs = [*self.specs, self.web.spec]
+        return self.web.invariants.good and all(CALLEE in s.models or callee_of(s.models[MODEL].code) for s in specs)
 
     def is_at_rest(self):
         return self.web.is_observed and not self.web.is_progressing
@@ -101,11 +140,13 @@ class RandomRun:
             "rollbackWindow": self.choose([0, 0, 2]),
             "loadTimeout": self.choose(["8s", "8s", "10m"]),
             "progressDeadline": "25s",
-        } | self.choose(PACES[:1] * 3 + PACES)
+            **self.choose(PACES[:1] * 3 + PACES),
+            **self.theme.policy,
+        }
 
     def new_code(self):
         self.edits += 1
-        return f"{self.choose(BEHAVIORS)} {self.edits}"
+        return f"{self.choose(self.theme.behaviors)} {self.edits}"
 
     def update_model(self, **options):
         """Takes a list of values to choose from for each field."""
@@ -123,6 +164,11 @@ class RandomRun:
     @change
     def release_next_version(self):
         self.web.release(self.new_code(), latest=False)
+
+    @change
+    def release_and_wait(self):
+        self.release_next_version()
+        self.env.run_until(lambda: MOMENTS["idle"](self.web), 30, must=False)
 
     @change
     def edit_inline_code(self):
@@ -151,10 +197,7 @@ class RandomRun:
 
     @change
     def remove_model(self):
-        """Without a last good revision that has the callee, nothing shows that its name is a model's."""
-        good, model = self.web.invariants.good, self.web.spec.models[MODEL]
-        is_known = good and all(CALLEE in spec.models for spec in self.specs)
-        self.web.update(models={MODEL: model if is_known else replace(model, calls=False)})
+        self.web.update(models={MODEL: self.web.spec.models[MODEL]})
 
     @change
     def change_ensemble(self):
@@ -210,7 +253,7 @@ class RandomRun:
     @fault
     def hang_in_a_request(self):
         self.has_hung = True
-        self.any_pod(lambda pod: pod.hang_in_a_request(self.choose([MODEL, CALLEE])))
+        self.any_pod(lambda pod: pod.hang_in_a_request(self.choose(list(self.web.spec.models))))
 
     @fault
     def lose_status(self):
@@ -264,8 +307,10 @@ class RandomRun:
         for name, code in codes.items() if codes and not self.has_retried else ():
             assert web.pods_serving(code, name), f"{name} did not go back to {code}"
 
-    def has_short_timeouts(self):
-        return all(spec.rollout["loadTimeout"] == "8s" for spec in self.specs)
+    def may_wait_long(self):
+        """Whether something may rightly be waiting for a load timeout of 10 minutes."""
+        codes = {behavior_of(model.code) for spec in self.specs for model in spec.models.values()}
+        return (self.has_hung or "hangs" in codes) and any(spec.rollout["loadTimeout"] != "8s" for spec in self.specs)
 
     def has_streamed(self):
         return any(model.decoupled for spec in self.specs for model in spec.models.values())
@@ -293,7 +338,7 @@ def run(seed, steps=STEPS_PER_RUN, log=print):
         this = RandomRun(env, seed, log)
         for _ in range(steps):
             this.step()
-        if this.choose([False, True]) and this.has_short_timeouts():  # Left alone, every wait ends.
+        if this.choose([False, True]) and not this.may_wait_long():  # Left alone, every wait ends.
             env.run_until(this.is_at_rest)
         this.go_back()
     alarms = FALSE_ALARMS if this.has_hung else FALSE_ALARMS | FALSE_WITHOUT_HANGS

@@ -34,6 +34,16 @@ def test_a_change_moves_to_new_pods_if_its_only_pod_hangs_in_the_start_of_the_ol
     assert (web.settle(), len(web.pods_serving("works 1"))) == ("Serving", 1)
 
 
+def test_a_paused_rollout_leaves_a_frozen_pod_to_its_watchdog(env):
+    web = env.serve(rollout=PAUSE)
+    web.release("works 1")
+    web.settle()
+    (other,) = set(web.pods) - set(web.selected_pods)
+    other.freeze_triton()
+    env.run_until(lambda: "ServerRestarted" in web.event_reasons)
+    assert other in web.pods
+
+
 def test_a_start_that_hangs_ends_after_the_load_timeout(env):
     web = env.serve(rollout={"loadTimeout": "2m"})
     (broken := web.pods[0]).hang_in_start()
@@ -57,15 +67,26 @@ def test_a_model_that_hangs_in_a_request_can_be_changed_and_its_pod_is_replaced(
     assert "RolledBack" not in web.event_reasons
 
 
-@pytest.mark.parametrize("restart", [False, True])
-def test_a_stream_that_outlasts_the_load_timeout_keeps_its_pod(env, restart):
-    web = env.serve(models={"a": Model(), "b": Model(decoupled=True)})
+def test_one_hung_request_that_no_counter_shows_does_not_fail_a_change_of_instances(env):
+    web = env.serve(replicas=1)
+    (broken := web.pods[0]).hang_in_a_request("a", has_queue=False)
+    web.update_model(instances=2)
+    assert (web.settle(), broken in web.pods) == ("Serving", False)
+
+
+@pytest.mark.parametrize(
+    ("decoupled", "busy", "stuck_after"),
+    [("b", "b", None), ("b", "chain", None), ("a", "b", None), ("", "b", "2h"), ("", "b", "0s")],
+    ids=["a stream", "its ensemble", "its callee", "a long request", "no limit"],
+)
+def test_a_request_that_may_rightly_outlast_the_load_timeout_keeps_its_pod(env, decoupled, busy, stuck_after):
+    models = {"a": Model(calls=True, decoupled=decoupled == "a"), "b": Model(decoupled=decoupled == "b")}
+    web = env.serve(models=models, ensemble="floating", patch={"server": {"watchdog": {"stuckAfter": stuck_after}}})
     pods = web.pods
-    pods[0].hang_in_a_request("b")
-    web.update(models={"a": Model()})
+    pods[0].hang_in_a_request(busy)
+    web.update(models={"a": Model()}, ensemble=None, rollout={"strategy": "InPlace"})
     env.run_until(lambda: pods[0].triton.unloading)
-    if restart:
-        env.operator.restart()
+    env.operator.restart()
     assert (web.settle(), web.pods) == ("Serving", pods)
 
 

@@ -48,6 +48,26 @@ def test_loads_that_together_outlast_the_deadline_are_progress(env):
     assert web.settle() == "Serving"
 
 
+@pytest.mark.parametrize(("restarts", "reason"), [(1, "Serving"), (40, "ProgressDeadlineExceeded")])
+def test_a_download_is_progress_after_a_restart_of_the_agent_but_not_after_endless_ones(env, restarts, reason):
+    web = env.serve(replicas=1, rollout={"progressDeadline": "10s"})
+    agent = web.pods[0].agent
+    web.release("works 1")
+    for downloaded in [*[1000, 2000] * restarts, *range(100, 120)]:
+        agent.downloaded = downloaded
+        env.run(1.5)
+    agent.downloaded = None
+    assert web.settle() == reason
+
+
+def test_a_pull_error_after_a_long_pull_still_gets_its_time(env):
+    web = env.serve(replicas=1, rollout={"progressDeadline": "10m"})
+    web.update(image="triton:2")
+    env.run_until(lambda: len(web.pods) == 2)
+    web.pods[1].pull_errors = [("ContainerCreating", 50), ("ErrImagePull", 10)]
+    assert web.settle() == "Serving"
+
+
 def test_a_listing_that_is_too_large_fails_at_once(env, monkeypatch):
     web = env.serve(Model(inline=None), replicas=1)
     monkeypatch.setattr(pod_client, "MAX_LISTING_BYTES", 100)

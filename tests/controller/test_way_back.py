@@ -7,6 +7,7 @@ import pytest
 from tests.fakes.specs import PAUSE, Model
 from triton_operator.api import names
 from triton_operator.kube.kinds import CONTROLLER_REVISION
+from triton_operator.protocol.agent_status import FetchFailure
 
 ANALYSED = {"steps": [{"pods": 1, "hold": "5s"}], "analysis": {"minRequests": 10}}
 TWO_PAUSES = {"steps": [{"pods": 1, "hold": "1h"}, {"pods": 2, "pause": True}]}
@@ -41,6 +42,16 @@ def test_analysis_does_not_reject_the_return_from_a_faster_but_broken_version(en
         web.settle()
     web.update(first)
     assert (web.settle(), len(web.pods_serving("works 0"))) == ("Serving", replicas)
+
+
+def test_analysis_does_not_reject_the_revert_of_one_change_among_several(env):
+    web = env.serve(rollout=ANALYSED)
+    web.traffic = 20
+    succeed(web, "errs 1")
+    web.update_model(instances=2)
+    web.settle()
+    web.update_model(version=1, inline="works 0")
+    assert web.settle() == "Serving"
 
 
 def test_the_same_models_are_a_return_under_another_spec_too_but_other_models_are_not(env):
@@ -120,6 +131,32 @@ def test_a_revert_whose_files_are_gone_says_so_and_takes_the_present_ones(env, m
     assert "PinnedFilesGone" in web.event_reasons
 
 
+def test_a_refused_listing_fails_a_revert_and_does_not_cost_it_its_versions(env, moved_on):
+    web, first = moved_on
+    web.pods[0].agent.outage = FetchFailure(reason="SourceForbidden", message="403")
+    web.update(first)
+    assert web.settle() == "SourceForbidden"
+    web.pods[0].agent.outage = None
+    web.update(rollout={"loadTimeout": "9s"})
+    assert (web.settle(), web.status.models["a"].versions) == ("Serving", [1])
+
+
+@pytest.mark.parametrize(("commits", "version"), [(["first", "second"], 1), (["second"], 2)], ids=["kept", "squashed"])
+def test_a_revert_lists_a_repository_at_the_commit_that_it_had(env, commits, version):
+    env.store.commit("first")
+    web = env.serve(Model(latest=True), replicas=1)
+    first = web.spec
+    env.store.upload(1, "")
+    env.store.upload(2)
+    env.store.commit("second")
+    web.update_model(instances=2)
+    web.settle()
+    env.store.commits = {name: env.store.commits[name] for name in commits}
+    web.update(first)
+    assert (web.settle(), web.status.models["a"].versions) == ("Serving", [version])
+    assert ("PinnedFilesGone" in web.event_reasons) == (version == 2)
+
+
 def test_a_retry_lists_the_sources_again(env, moved_on):
     web, first = moved_on
     fault = env.api.fail(CONTROLLER_REVISION)
@@ -149,6 +186,18 @@ def test_a_revert_does_not_wait_for_a_hung_load(env, back):
     web.update(specs[-back])
     env.run_until(lambda: (web.is_observed and web.reason == "Serving") or not web.status.ready_replicas, timeout=60)
     assert web.reason == "Serving"
+
+
+@pytest.mark.parametrize("pace", [{"maxSurge": 0}, {}])
+def test_a_hung_load_gives_way_with_no_spare_gpu_if_a_pod_may_be_unavailable(env, pace):
+    env.deployments.set_gpus(2)
+    web = env.serve(rollout={"loadTimeout": "1h", "maxUnavailable": 1} | pace)
+    good = web.spec
+    web.release("hangs 1")
+    env.run_until(lambda: web.is_loading)
+    web.update(good)
+    env.run_until(lambda: web.is_observed and web.reason == "Serving", timeout=60)
+    assert web.event_reasons.count("PodReplaced") == 1
 
 
 def test_a_load_that_is_only_slow_costs_no_pod_when_there_is_no_room_for_another(env):
@@ -196,6 +245,13 @@ def test_a_lost_status_is_recovered_from_the_revisions(env, state):
         pod.kill_triton()
     env.run(10)
     assert web.pods_serving("works 1") == pods
+
+
+def test_kept_versions_outlast_a_lost_status(env):
+    web = env.serve(replicas=1, rollout={"keepOldVersion": "1h"})
+    succeed(web, "works 1", "works 2")
+    web.lose_status()
+    assert (web.settle(), web.status.models["a"].versions) == ("Serving", [1, 2, 3])
 
 
 def test_a_revision_that_gets_other_files_is_no_longer_known_to_be_good(env, moved_on):

@@ -27,6 +27,7 @@ from triton_operator.protocol.manifest import (
 FETCH_TIME = 0.02
 RETRY_TIME = 1
 
+NO_COMMIT = FetchFailure(reason="SourceNotFound", message="the commit does not exist")
 NOT_MOUNTED = FetchFailure(reason="SourceNotFound", message="the PVC is not mounted")
 
 
@@ -49,6 +50,7 @@ class FakeAgent:
     def __init__(self, pod_name, template_id, pvcs, store):
         self._pod_name, self._template_id, self._pvcs, self._source = pod_name, template_id, pvcs, store
         self.to_load, self.restarts = [], []
+        self.downloaded = None  # A test sets this to a number of bytes, and no fetch ends until it is None again.
         self.orders_the_start = True  # An agent of the first release does not.
         self.outage = None  # A test sets this to a FetchFailure, to make the sources unavailable.
         self.volume, self.layout = Volume({}, {}, Assignment()), Layout()
@@ -91,7 +93,7 @@ class FakeAgent:
         if triton and (assignment.boot != self.boot or assignment.layout == self.layout.id):
             self.serial = assignment.serial
         self._publish_status()
-        if self.failures or (self._listing and self._listing.failure):
+        if self.failures or self.downloaded is not None or (self._listing and self._listing.failure):
             return RETRY_TIME
         return FETCH_TIME if len(self._store) > stored else None
 
@@ -153,13 +155,22 @@ class FakeAgent:
 
     def _fetch(self, layouts):
         self.failures = {}
-        for key in (key for layout in layouts if layout for key in layout.artifacts() if key not in self._store):
+        for key in (
+            key
+            for layout in layouts
+            if layout and self.downloaded is None
+            for key in layout.artifacts()
+            if key not in self._store
+        ):
             artifact = self._manifest.artifacts[key]
             specs = [self._manifest.artifact_specs[each] for each in artifact.artifact_specs]
             if spec := next((each for each in specs if not self._failure_of(each.locations())), None):
-                file = artifact_files(assemble(spec, self._source.listings, self.volume.files), artifact.folder).get(
-                    "model.py"
-                )
+                file = artifact_files(
+                    assemble(
+                        spec, self._source.listings_at(spec.locations()) or self._source.listings, self.volume.files
+                    ),
+                    artifact.folder,
+                ).get("model.py")
                 self._store[key] = (file.file_version or self.volume.files[file.path]) if file else "nothing"
             else:
                 self.failures[key] = self.outage or NOT_MOUNTED
@@ -170,8 +181,10 @@ class FakeAgent:
             self._listing = None
         elif failure := self._failure_of(request.locations):
             self._listing = ListingResult(id=request.id, failure=failure)
+        elif listings := self._source.listings_at(request.locations):
+            self._listing = ListingResult(id=request.id, listings=listings)
         else:
-            self._listing = ListingResult(id=request.id, listings=self._source.listings)
+            self._listing = ListingResult(id=request.id, failure=NO_COMMIT)
 
     def _publish_status(self):
         self._status = AgentStatus(
@@ -180,7 +193,7 @@ class FakeAgent:
             boot=self.boot,
             layout=self.layout,
             listed_request=self._listing.id if self._listing else "",
-            fetched=len(self._store),
+            fetched=self.downloaded or len(self._store),
             failures=self.failures,
             secret=self._secret_digest,
         )

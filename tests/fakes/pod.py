@@ -44,6 +44,7 @@ class FakePod:
         self.silent_until = {}  # by port
         self._timers, self._annotations, self._volume_held_until = {}, metadata.get("annotations"), 0
         self._stale_syncs = 0
+        self.pull_errors = []  # A test sets these: the reasons for which Triton's container waits, and for how long.
         self._boots, self._last_exit, self._agent_started_at = 0, None, None
         self._container_state = {"waiting": {"reason": "PodInitializing"}}
 
@@ -91,10 +92,10 @@ class FakePod:
         self.hangs_at_start = self.was_damaged = True
         self.kill_triton()
 
-    def hang_in_a_request(self, model):
+    def hang_in_a_request(self, model, *, has_queue=True):
         if self.triton and model in self.triton.ready_models():
             self.was_damaged = True
-            self.triton.hang_in_a_request(model)
+            self.triton.hang_in_a_request(model, has_queue=has_queue)
 
     def open_readiness_gates(self):
         self._gates = None
@@ -194,7 +195,11 @@ class FakePod:
 
     def _start_triton(self):
         key, boot = self._read_secret().get(CONTROL_KEY), f"boot-{self._boots + 1}"
-        if self.image == "missing":
+        if self.pull_errors:
+            reason, duration = self.pull_errors.pop(0)
+            self._set_waiting(reason, "connection reset")
+            self._after("triton", duration, self._start_triton)
+        elif self.image == "missing":
             self._set_waiting("ImagePullBackOff", "not found")
         elif self.image == "exits":
             self._exit("Error")

@@ -61,7 +61,17 @@ class FakeStore:
 
     def __init__(self):
         self.uploads, self.listings = {}, {URI: _listing(ON_PVC)}
+        self.commits = {}
         self.upload(1)
+
+    def commit(self, name):
+        """Makes LATEST_URI behave like a repository, whose present files can be listed again later."""
+        self.listings = self.commits[name] = self.listings | {LATEST_URI: _listing(self.uploads).replace(commit=name)}
+
+    def listings_at(self, locations):
+        """None if a commit is gone."""
+        commit = max((location.commit for location in locations), default="")
+        return self.commits.get(commit) if commit else self.listings
 
     def upload(self, version, code=None):
         """Adds or overwrites a version under LATEST_URI, or with an empty code, deletes it."""

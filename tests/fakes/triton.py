@@ -107,14 +107,14 @@ class FakeTriton:
         callee = callee_of(self.code_of(name, version))
         return callee is not None and callee not in self._ready
 
-    def hang_in_a_request(self, name):
-        """The model's highest version gets stuck in a client's request, and more requests wait behind it."""
+    def hang_in_a_request(self, name, *, has_queue):
+        """The model's highest version gets stuck in a client's request. That shows only if more wait behind it."""
         versions = self._models[name]
-        versions[max(versions)].stuck_since = self._clock.now
+        versions[max(versions)].stuck_since = self._clock.now if has_queue else math.inf
 
     def stuck_for(self):
         stuck = ((name, each.stuck_since) for name, versions in self._models.items() for each in versions.values())
-        return {name: int(self._clock.now - since) for name, since in stuck if since is not None}
+        return {name: int(self._clock.now - since) for name, since in stuck if since not in (None, math.inf)}
 
     @property
     def load_died(self):

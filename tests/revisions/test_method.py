@@ -43,6 +43,12 @@ def piped(member, *steps):
         (m(2, config=SEQUENCE), m(2, 3, config=SEQUENCE), {}, "sequences"),
         (m(2, config=STREAMS | instances(2)), m(2, config=STREAMS), {}, IN_PLACE),
         (m(2, config=STREAMS | SEQUENCE | instances(2)), m(2, config=STREAMS | SEQUENCE | instances(1)), {}, "streams"),
+        (
+            m(2, config=STREAMS | SEQUENCE | instances(1)),
+            m(2, config=STREAMS | SEQUENCE | instances(2)),
+            {},
+            "rollback",
+        ),
         (m(2, config=LLM | instances(2)), m(2, config=LLM | instances(1)), {}, "streams"),
         (m(2), m(3), {"server": {"watchdog": {"stuckAfter": "1m"}}}, IN_PLACE),
         (two_levels(2), two_levels(3), {}, "a calls b"),

@@ -35,6 +35,10 @@ class StartScriptChannel:
     def is_ending(self, boot: str) -> bool:
         return (self._folder / f"{boot}{names.END}").exists()
 
+    def was_killed(self, boot: str) -> bool:
+        """It was not if it had exited by itself, and the kubelet is only waiting to start it again."""
+        return (self._folder / f"{boot}{names.KILLED}").exists()
+
     def end_triton(self, boot: str, why: str) -> None:
         """The script prints `why` last, which makes it the container's termination message."""
         with suppress(OSError), (self._folder / f"{boot}{names.END}").open("x") as file:

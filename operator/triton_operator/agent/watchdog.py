@@ -51,6 +51,7 @@ class Watchdog:
         self, agent: Agent, triton: HealthClient, drain: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._agent, self._triton, self._drain, self._clock = agent, triton, drain, clock
+        self._requested: tuple[str, ServerFault] | None = None  # a restart that the script has yet to carry out
         self._start_afresh("")
 
     def _start_afresh(self, boot: str) -> None:
@@ -65,6 +66,7 @@ class Watchdog:
             time.sleep(INTERVAL)
 
     def check(self) -> None:
+        self._record_restart()
         agent, state, settings = self._agent, self._agent.state_file.state, self._agent.config.manifest.watchdog
         if state.boot != self._boot:
             self._start_afresh(state.boot)
@@ -144,11 +146,15 @@ class Watchdog:
         return None
 
     def _restart(self, fault: ServerFault) -> None:
-        script, state_file = self._agent.script, self._agent.state_file
-        if script.is_ending(self._boot):
+        if not self._agent.script.is_ending(self._boot):
+            log.warning("Restarting Triton, because %s", fault.cause)
+            self._agent.script.end_triton(self._boot, f"The agent ended Triton, because {fault.cause}.")
+            self._requested = self._boot, fault
+
+    def _record_restart(self) -> None:
+        if self._requested is None or not self._agent.script.was_killed(self._requested[0]):
             return
-        log.warning("Restarting Triton, because %s", fault.cause)
-        script.end_triton(self._boot, f"The agent ended Triton, because {fault.cause}.")
+        (_, fault), state_file, self._requested = self._requested, self._agent.state_file, None
         with suppress(OSError), state_file.lock:
             restarts = [*state_file.state.restarts, fault][-KEPT_RESTARTS:]
             state_file.save(restarts=restarts, restart_count=state_file.state.restart_count + 1)

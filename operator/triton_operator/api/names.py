@@ -67,7 +67,8 @@ START = "/run/triton-operator"
 
 # Suffixes of files in START, after the boot id of a run of Triton.
 PROCESSES = ".processes"
-END = ".end"
+END = ".end"  # the agent asks for Triton to be killed
+KILLED = ".killed"  # and the script has done so
 
 
 def config_map(name: str) -> str:

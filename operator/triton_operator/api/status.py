@@ -93,6 +93,8 @@ class Attempt(SchemaRecord):
     """The most work that those pods have done. Doing the same work again is not progress."""
     restores: bool = False
     """Whether the candidate gets the versions and files of the stored good revision with the same spec."""
+    commits_are_gone: bool = False
+    """Whether the sources could not be listed at that revision's commits, and are listed as they are now."""
     excused: list[str] = Field(default_factory=list)
     """The runs of Triton that crashed or hung, and whose failure is not held against the candidate."""
     before: list[Counters] = Field(default_factory=list)

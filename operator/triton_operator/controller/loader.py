@@ -8,7 +8,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from triton_operator.api.base import seconds, shorten
 from triton_operator.api.status import Failure
@@ -32,6 +32,7 @@ T = TypeVar("T")
 CHECK_TIMEOUT = 60.0
 DELAY_WHEN_UNREACHABLE = 1.0
 DELAY_AFTER_A_BUG = 5.0
+MAX_DOWNLOAD_RESTARTS = 5
 MAX_CAUSE_LENGTH = 800  # An Event has room for 1,024 characters.
 
 _PREAMBLE = re.compile(r"^(load failed for model '[^']*': |failed to load '[^']*', )")
@@ -44,6 +45,12 @@ class _CallFailedError(Exception):
         self.failure = Failure(reason=reason, message=message)
 
 
+class _Downloads(NamedTuple):
+    attempt: str = ""
+    highest: int = 0
+    restarts: int = 0
+
+
 class ModelLoader:
     """Runs the calls that change or test one pod's models, and records how they ended."""
 
@@ -51,7 +58,7 @@ class ModelLoader:
         self._pod, self._triton, self._clock, self._on_done = pod, pod.triton, clock, on_done
         self._boot, self._tasks = "", set[asyncio.Task[None]]()
         self._ended: set[tuple[int, bool]] = set()  # The loads that have ended once, by serial and whether repeated.
-        self.state = LoadState()
+        self._downloads, self.state = _Downloads(), LoadState()
 
     async def cancel(self) -> None:
         for task in self._tasks:
@@ -64,6 +71,7 @@ class ModelLoader:
             return
         await self.cancel()
         self._boot, loaded = agent.boot, {folder.name: folder.id for folder in agent.layout.folders}
+        progressed_at = self.state.progressed_at
         if not assignment.layout or assignment.boot != agent.boot:
             self.state = LoadState(loaded=loaded)
         elif agent.serial != assignment.serial:
@@ -72,6 +80,16 @@ class ModelLoader:
             self.state = LoadState(load_may_be_running=True)
         else:
             self.state = LoadState(load_may_be_running=None, loaded=loaded)
+        self._update(progressed_at=progressed_at)
+
+    def follow_downloads(self, fetched: int, attempt: str) -> None:
+        """The agent's count starts again when the agent does. That is forgiven only a few times in one rollout."""
+        before = self._downloads if self._downloads.attempt == attempt else _Downloads(attempt, fetched, 0)
+        if fetched > before.highest:
+            self._update(progressed_at=self._clock())
+        is_forgiven = fetched < before.highest and before.restarts < MAX_DOWNLOAD_RESTARTS
+        highest = fetched if is_forgiven else max(fetched, before.highest)
+        self._downloads = _Downloads(attempt, highest, before.restarts + is_forgiven)
 
     def follow_server(self, server: ServerState | None) -> None:
         """Note since when Triton has been silent, and since when each version has been unloading."""

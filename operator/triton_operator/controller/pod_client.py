@@ -77,24 +77,25 @@ class PodClient:
             return None
         may_be_unloading = was_changed if self._models is None else bool(self._models - state.models.keys())
         if with_queues or may_be_unloading:
-            queues = await self._queues()
+            if (queues := await self._queues()) is None:
+                return state
             removed = {(name, version) for name, version in queues if not (name in state.models or disk.folder(name))}
             state = replace(state, unloading=state.unloading | removed, waiting=waiting_by_model(queues))
         self._models = {*state.models, *(name for name, _ in state.unloading)}
         return state
 
-    async def _queues(self) -> dict[tuple[str, str], QueueCounters]:
-        """Empty where the metrics are turned off or blocked. Finding that out must not slow every reconcile."""
+    async def _queues(self) -> dict[tuple[str, str], QueueCounters] | None:
+        """None where the metrics are turned off or blocked. Finding that out must not slow every reconcile."""
         now = asyncio.get_running_loop().time
         if now() < self._skip_metrics_until:
-            return {}
+            return None
         try:
             metrics = await self._get("/metrics", METRICS_TIMEOUT, port=names.METRICS_PORT)
             return queues_in(metrics.decode(errors="replace"))
         except (UnreachableError, ValueError) as error:
             log.debug("Cannot read the metrics of pod %s: %r", self.name, error)
             self._skip_metrics_until = now() + 10 * METRICS_TIMEOUT
-            return {}
+            return None
 
     async def triton_log(self, seconds: int) -> str:
         await asyncio.sleep(0.2)  # for the container runtime to write what Triton has just printed

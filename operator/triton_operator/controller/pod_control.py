@@ -52,6 +52,7 @@ class PodControl:
 
     def __init__(self, context: ControllerContext, owner: Owner, requeue: Callable[[], None]) -> None:
         self._context, self._owner, self._requeue = context, owner, requeue
+        self._failing_since: dict[tuple[str, str], float] = {}  # by pod and reason
         self._bodies: dict[str, Json] = {}
         self._connections: dict[str, _Connection] = {}
 
@@ -67,7 +68,14 @@ class PodControl:
         self._bodies = {b["metadata"]["name"]: b for b in ours if b.get("status", {}).get("phase") not in ended}
         evictions = {_assignment(body).attempt: why for body in ours if (why := pod_status.eviction_of(body))}
         await self._connect(control_key)
-        return await self._gather(self._observe_pod(body, resource) for body in self._bodies.values()), evictions
+        pods = await self._gather(self._observe_pod(body, resource) for body in self._bodies.values())
+        return self._with_failure_times(pods), evictions
+
+    def _with_failure_times(self, pods: list[Pod]) -> list[Pod]:
+        """A container's waiting state has no time in a pod's status."""
+        now, failing = self._context.clock(), [(pod.name, pod.failure.reason) for pod in pods if pod.failure]
+        since = self._failing_since = {key: self._failing_since.get(key, now) for key in failing}
+        return [replace(pod, failing_since=since[pod.name, pod.failure.reason]) if pod.failure else pod for pod in pods]
 
     async def _gather(self, calls: Iterable[Awaitable[T]]) -> list[T]:
         if not (begun := list(calls)):
@@ -111,6 +119,7 @@ class PodControl:
             return replace(pod, calls=loader.state)
         during_rollout = attempt is not None and attempt.phase is not Phase.FAILED
         await loader.follow_restart(agent, pod.assignment, during_rollout=during_rollout)
+        loader.follow_downloads(agent.fetched, attempt.id if attempt else "")
         calls, server = loader.state, None  # read first, so that a load which it calls finished shows in the server
         if agent.boot:
             with_queues = resource.spec.autoscaling is not None

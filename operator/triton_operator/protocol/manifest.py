@@ -7,10 +7,12 @@ at once, and not within a minute.
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Self
 
 from pydantic import Field
 
 from triton_operator.api.base import Record, Timestamp, digest
+from triton_operator.api.server import Watchdog
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.contents import SHARED, ArtifactSpec
 from triton_operator.protocol.locations import SourceLocation
@@ -92,6 +94,10 @@ class WatchdogSettings(Record):
 
     unresponsive_after: str
     stuck_after: str
+
+    @classmethod
+    def of(cls, written: Watchdog) -> Self:
+        return cls(unresponsive_after=written.unresponsive_after, stuck_after=written.stuck_after or "0s")
 
 
 class Manifest(Record):

@@ -57,6 +57,14 @@ def with_callers(names: Collection[str], models: Iterable[ResolvedModel]) -> set
     return found
 
 
+def serving_streams(models: Sequence[ResolvedModel], also_decoupled: Collection[str]) -> set[str]:
+    """The decoupled models, the models that call those, and the other models that these call for a stream."""
+    found = with_callers({*also_decoupled, *(model.name for model in models if model.is_decoupled)}, models)
+    for model in reversed(models):
+        found.update(model.calls if model.name in found else ())
+    return found
+
+
 def loaded_in_order(models: Sequence[ResolvedModel]) -> list[str]:
     """The models that may call another while they load. A Python warm-up may make a call that no guess has found."""
 

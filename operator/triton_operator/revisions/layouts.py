@@ -178,8 +178,8 @@ def config_map_data(manifest: Manifest, texts: Mapping[str, str]) -> dict[str, s
     return {MANIFEST_KEY: json.dumps(manifest.dump(), sort_keys=True, separators=(",", ":")), **texts}
 
 
-def startup_config_map(revision: Revision) -> dict[str, str]:
-    """The ConfigMap's data for pods that start on this revision, and know of no other."""
+def startup_config_map(revision: Revision, **more: object) -> dict[str, str]:
+    """The ConfigMap's data for pods that start on this revision, and know of no other. `more` goes in the manifest."""
     rendered = layout_of(revision)
     manifest, texts = build_manifest([rendered], [revision])
-    return config_map_data(manifest.replace(start={revision.template.id: rendered.layout.id}), texts)
+    return config_map_data(manifest.replace(start={revision.template.id: rendered.layout.id}, **more), texts)

@@ -105,8 +105,13 @@ def _cut_streams(models: Sequence[ResolvedModel], last_good: Revision) -> Iterat
     """Any other decoupled model is reloaded to lose instances, which lets its streams finish."""
     for model in (model for model in models if not model.can_reload):
         old = last_good.model(model.name)
-        if old and old.is_decoupled and removes_instances(counts_of(old.parsed), counts_of(model.parsed)):
+        if old is None or not old.is_decoupled:
+            continue
+        before, after = counts_of(old.parsed), counts_of(model.parsed)
+        if removes_instances(before, after):
             yield f"taking instances from {model.name} would end their open streams"
+        elif removes_instances(after, before) and not model.is_llm:
+            yield f"a rollback could not take {model.name}'s new instances away without ending streams or sequences"
 
 
 def _broken_callers(

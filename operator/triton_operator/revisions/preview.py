@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
+from triton_operator.protocol.manifest import WatchdogSettings
+from triton_operator.revisions.calls import loaded_in_order
 from triton_operator.revisions.layouts import build_manifest, config_map_data, startup_config_map
 from triton_operator.revisions.resolve import new_template, resolve
 from triton_operator.revisions.review import review
@@ -30,7 +32,8 @@ def preview(resource: InferenceModel, agent_image: str) -> Preview:
     else:
         revision = resolve(resource, reviewed, {}, agent)
         configs = {model.name: model.config for model in revision.models}
-        template, data = revision.template, startup_config_map(revision)
+        watchdog, in_order = WatchdogSettings.of(resource.spec.server.watchdog), loaded_in_order(revision.models)
+        template, data = revision.template, startup_config_map(revision, watchdog=watchdog, load_in_order=in_order)
     owned = [
         objects.config_map(resource, data),
         objects.deployment(resource, objects.DeploymentParams(template), None),

@@ -1,6 +1,6 @@
 """The ConfigMap's data: the manifest for the agents, and the texts that it refers to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from triton_operator.api.resource import Spec
 from triton_operator.api.status import Phase
@@ -22,36 +22,31 @@ def data_of(desired: DesiredState, next_layouts: Iterable[RenderedLayout | None]
     manifest, texts = build_manifest(
         filter(None, layouts), filter(None, [last_good, candidate, *desired.kept_revisions])
     )
-    limits = rollout.spec.server.watchdog
-    fields: dict[str, object] = {
-        "watchdog": WatchdogSettings(
-            unresponsive_after=limits.unresponsive_after, stuck_after=limits.stuck_after or "0s"
-        )
-    }
+    fields: dict[str, object] = {"watchdog": WatchdogSettings.of(rollout.spec.server.watchdog)}
     if last_good and desired.startup:
         fields["start"] = {last_good.template.id: desired.startup.layout.id}
         fields["load_in_order"] = loaded_in_order(last_good.models)
     if candidate and desired.candidate:
         fields["prefetch"] = {candidate.template.id: desired.candidate.layout.id}
     if rollout.attempt and rollout.phase is Phase.RESOLVING and rollout.spec.uris():
-        fields["listing_request"] = listing_request_of(rollout.spec, rollout.attempt.id, last_good, rollout.to_restore)
+        fields["listing_request"] = listing_request_of(
+            rollout.spec, rollout.attempt.id, last_good, rollout.pinned_commits
+        )
     return config_map_data(manifest.replace(**fields), texts)
 
 
 def listing_request_of(
-    spec: Spec, attempt: str, last_good: Revision | None = None, restore: Revision | None = None
+    spec: Spec, attempt: str, last_good: Revision | None = None, commits: Mapping[str, str] | None = None
 ) -> ListingRequest:
     """The last good revision's models are searched for too, in case the spec removes one that is still called."""
     asked: dict[str, list[int | None]] = {}
     for model in spec.models.values():
         for written in model.references():
             asked.setdefault(location_of(written).key, []).append(model.version if written is model.source else None)
-    pinned = {
-        each.key: each for model in (restore.models if restore else ()) for each in model.artifact_spec.locations()
-    }
+    locations, pinned = locations_of(spec.models.values()), commits or {}
     return ListingRequest(
         id=attempt,
-        locations=[pinned.get(location.key, location) for location in locations_of(spec.models.values())],
+        locations=[location.replace(commit=pinned.get(location.key, "")) for location in locations],
         models=sorted({*spec.models, *(model.name for model in (last_good.models if last_good else ()))}),
         versions={key: [n for n in numbers if n is not None] for key, numbers in asked.items() if None not in numbers},
     )

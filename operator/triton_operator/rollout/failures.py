@@ -27,7 +27,8 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
     for release in sorted({pod.server.triton_version for pod in observed.pods_of(rollout.candidate) if pod.server}):
         yield from _of_triton_version(release, rollout.candidate)
     for pod in (pod for pod in desired.new_pods if not rollout.has_inherited(pod)):
-        if pod.failure and pod.failure.timeout is not None and progress.seconds_without(rollout) >= pod.failure.timeout:
+        failing_for = min(observed.now - pod.failing_since, progress.seconds_without(rollout))
+        if pod.failure and pod.failure.timeout is not None and max(failing_for, 0) >= pod.failure.timeout:
             yield pod.failure
     if is_overdue(desired):
         cause = waiting_on(desired) or _unexplained(desired)
@@ -76,7 +77,16 @@ def pod_to_excuse(desired: DesiredState, attempt: Attempt) -> Pod | None:
         was_stuck = any(stuck_for > age for stuck_for in pod.stuck_for.values())
         if (has_exited or pod.hung or pod.fault) and (was_stuck or rollout.goes_back_by):
             return pod
+        if pod.calls.hung and not attempt.excused and _only_instances_are_left(rollout, pod):
+            return pod
     return None
+
+
+def _only_instances_are_left(rollout: Rollout, pod: Pod) -> bool:
+    """Such a load also hangs on one stuck request with no queue behind it, which no counter of Triton's shows."""
+    last_good, candidate, name = rollout.last_good, rollout.candidate, next((f.name for f in pod.to_load()), "")
+    model = candidate.model(name) if candidate else None
+    return bool(last_good and model and model.loads_like(last_good.model(name)))
 
 
 def _of_artifacts(pod: Pod, artifacts: set[str]) -> Iterator[Failure]:

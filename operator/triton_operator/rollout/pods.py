@@ -37,7 +37,7 @@ class LoadState:
     loaded: Mapping[str, str] = field(default_factory=dict)  # model -> the id of the folder last loaded from
     last_load: CallResult | None = None
     last_check: CallResult | None = None
-    progressed_at: float = 0.0  # when a load last ended that was not a retry
+    progressed_at: float = 0.0  # when a download last got further, or a load ended that was not a retry
     silent_since: float | None = None  # the agent has answered since then, and Triton has not
     unloading: Mapping[tuple[str, str], float] = field(default_factory=dict)  # since when, by model and version
     decoupled: frozenset[str] = frozenset()  # the models that Triton has called decoupled
@@ -55,6 +55,7 @@ class Pod:
     terminating_since: float | None = None
     agent_started_at: float | None = None
     failure: PodFailure | None = None
+    failing_since: float = 0.0  # since when this leader has seen a failure with that reason
     last_exit: Failure | None = None  # of Triton's container
     assignment: Assignment = field(default_factory=Assignment)
     agent: AgentStatus | None = None  # None if the agent did not answer

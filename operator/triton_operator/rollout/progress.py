@@ -12,7 +12,10 @@ MAX_WORK = 2**62
 
 
 def record(desired: DesiredState) -> DesiredState:
-    """Progress is a new phase, step or set of pods, or more work than those pods had ever done."""
+    """Progress is a new phase, step or set of pods, or more work than those pods had ever done.
+
+    Loads and downloads are followed in each pod's `LoadState`, since they would change the status all the time.
+    """
     rollout, observed, attempt = desired.rollout, desired.observed, desired.rollout.attempt
     if attempt is None or attempt.phase is Phase.FAILED:
         return desired
@@ -27,7 +30,7 @@ def record(desired: DesiredState) -> DesiredState:
 
 
 def _work(pod: Pod) -> int:
-    return 1 + pod.agent.fetched + pod.agent.serial + pod.responsive + pod.ready if pod.agent else 0
+    return 1 + pod.agent.serial + pod.responsive + pod.ready if pod.agent else 0
 
 
 def seconds_without(rollout: Rollout) -> float:

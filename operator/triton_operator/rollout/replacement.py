@@ -1,6 +1,7 @@
 """Which pods only a replacement can repair, and when each may be deleted."""
 
 from triton_operator.api.base import pod_count, seconds
+from triton_operator.revisions.calls import serving_streams
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.pod_status import NOT_SCHEDULED
 from triton_operator.rollout.pods import Pod
@@ -26,14 +27,21 @@ def has_abandoned_load(desired: DesiredState, pod: Pod) -> bool:
 
 
 def _never_unloads(desired: DesiredState, pod: Pod) -> str | None:
-    """A decoupled model is left alone, since a stream that is still open looks the same."""
-    limit, revisions = desired.observed.spec.rollout.load_timeout, desired.rollout.revisions.values()
+    """A long request looks the same, so this respects `stuckAfter`, and leaves alone whatever may serve a stream."""
+    spec = desired.observed.spec
+    stuck_after = spec.server.watchdog.stuck_after
+    if not pod.calls.unloading or (stuck_after and not seconds(stuck_after)):
+        return None
+    limit = max(spec.rollout.load_timeout, stuck_after or "0s", key=seconds)
     for (name, version), since in pod.calls.unloading.items():
-        if desired.observed.now > since + seconds(limit) and name not in pod.calls.decoupled:
-            models = filter(None, (revision.model(name) for revision in revisions))
-            if not any(model.is_decoupled for model in models):
-                return f"version {version} of {name} has not finished its requests and unloaded within {limit}"
+        if desired.observed.now > since + seconds(limit) and not _may_stream(desired, pod, name):
+            return f"version {version} of {name} has not finished its requests and unloaded within {limit}"
     return None
+
+
+def _may_stream(desired: DesiredState, pod: Pod, name: str) -> bool:
+    revisions = desired.rollout.revisions.values()
+    return any(name in serving_streams(revision.models, pod.calls.decoupled) for revision in revisions)
 
 
 def _is_silent(desired: DesiredState, pod: Pod) -> str | None:
@@ -46,7 +54,7 @@ def _is_silent(desired: DesiredState, pod: Pod) -> str | None:
     limits, silence = [], desired.observed.now - since
     on_disk = {folder.name: (folder.marker, max(folder.versions, default=0)) for folder in pod.disk.folders}
     is_outdated = on_disk != {model.name: (model.marker, max(model.versions)) for model in last_good.models}
-    if is_outdated or (pod.was_ready and rollout.advancing):
+    if is_outdated or (pod.was_ready and rollout.advancing and not desired.is_holding):
         limits.append(PATIENCE)
     if pod.was_ready and not last_good.template.has_watchdog:
         limits.append(seconds(rollout.spec.server.watchdog.unresponsive_after))
@@ -96,6 +104,7 @@ def may_delete(desired: DesiredState, pod: Pod) -> bool:
     if template and any(each.template != template.id for each in observed.pods):
         return False  # the Deployment is about to delete pods itself
     unready = [each for each in observed.pods if not each.ready]
-    if not pod.hung and has_abandoned_load(desired, pod) and (unready or wanted == rollout.replicas):
-        return False  # It may be only slow, which is not worth a pod. Its load times out in the end.
+    needed = rollout.replicas - pod_count(rollout.spec.rollout.max_unavailable, rollout.replicas)
+    if not pod.hung and has_abandoned_load(desired, pod) and len(observed.pods) - len(unready) <= needed:
+        return False  # It may be only slow, so maxUnavailable applies. Its load times out in the end.
     return all(each.failure and each.failure.reason in NOT_SCHEDULED for each in unready)

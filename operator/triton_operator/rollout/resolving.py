@@ -28,8 +28,8 @@ def resolve_candidate(desired: DesiredState, attempt: Attempt) -> Rollout | Fail
         result = desired.listing_pod.listing_result if desired.listing_pod else None
         if result is None or result.id != attempt.id or (result.failure and not result.failure.permanent):
             return None
-        if result.failure and restore:  # A pinned commit may be gone. A new id asks for a new listing.
-            return rollout.with_attempt(id=digest(attempt.id), restores=False)
+        if result.failure and result.failure.reason == "SourceNotFound" and rollout.pinned_commits:
+            return rollout.with_attempt(id=digest(attempt.id), commits_are_gone=True)  # The id asks for a new listing.
         if result.failure:
             return Failure(reason=result.failure.reason, message=result.failure.message)
         listings = result.listings
@@ -62,7 +62,9 @@ def _start(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) 
     if restore and (gone := [name for name, draft in reviewed.drafts.items() if not draft.is_restored]):
         cause = f"The source no longer has the files that revision {restore.id} served for {', '.join(gone)}"
         rollout = rollout.with_event("PinnedFilesGone", f"{cause}, so its present files are used.", warning=True)
-    message = f"Rolling out {candidate} {rollout.method}.{candidate.source_changes_note}"
+    is_restored = listings and any(draft.is_restored for draft in reviewed.drafts.values())
+    restored = " It gets the versions and files that it had before." if is_restored else ""
+    message = f"Rolling out {candidate} {rollout.method}.{restored}{candidate.source_changes_note}"
     return rollout.with_event("RolloutStarted", message, warning=bool(candidate.source_changes))
 
 

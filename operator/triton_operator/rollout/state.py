@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+from triton_operator.api.base import seconds
 from triton_operator.api.resource import Spec
-from triton_operator.api.status import Attempt, Phase, Status
+from triton_operator.api.status import Attempt, KeptRevision, Phase, Status
 from triton_operator.autoscaling.meter import Meter
+from triton_operator.revisions.layouts import keepable_versions
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.observed import ObservedState
 from triton_operator.rollout.pods import Pod
@@ -45,7 +47,14 @@ class Rollout:
         if self.status.current_revision or not good:
             return self
         message = f"The status named no last good revision. The stored revisions show that it is {good[0]}."
-        return self.with_status(current_revision=good[0].id).with_event("StatusRecovered", message, warning=True)
+        until = self.observed.now + seconds(self.spec.rollout.keep_old_version)
+        kept = [KeptRevision(revision=old.id, until=until) for old in good[:0:-1] if self._still_serves(old, good[0])]
+        recovered = self.with_status(current_revision=good[0].id).with_state(keeping=kept)
+        return recovered.with_event("StatusRecovered", message, warning=True)
+
+    def _still_serves(self, old: Revision, last_good: Revision) -> bool:
+        on_disk = {artifact for pod in self.observed.pods for artifact in pod.disk.artifacts()}
+        return any(on_disk.intersection(kept.values()) for kept in keepable_versions(old, last_good).values())
 
     @property
     def spec(self) -> Spec:
@@ -80,6 +89,13 @@ class Rollout:
     def to_restore(self) -> Revision | None:
         """The stored revision whose versions and files the candidate should get."""
         return self.revisions.get(self.attempt.revision) if self.attempt and self.attempt.restores else None
+
+    @property
+    def pinned_commits(self) -> dict[str, str]:
+        """The commits at which to list the sources for that, by the keys of their locations."""
+        restore = None if self.attempt and self.attempt.commits_are_gone else self.to_restore
+        locations = (each for model in (restore.models if restore else ()) for each in model.artifact_spec.locations())
+        return {location.key: location.commit for location in locations if location.commit}
 
     @property
     def goes_back_by(self) -> int:

@@ -38,7 +38,7 @@ tritonserver "$@" &
 server=$! monitor= processes= end="{names.START}/$boot{names.END}"
 trap 'kill $server $monitor 2>/dev/null' TERM INT
 while sleep 1 && kill -0 "$server"; do
-  [ ! -e "$end" ] || kill -9 "$server"
+  [ ! -e "$end" ] || {{ echo >"{names.START}/$boot{names.KILLED}"; kill -9 "$server"; }}
   known=$processes processes=
   for stat in /proc/[0-9]*/stat; do
     read -r pid name state parent _ <"$stat" &&

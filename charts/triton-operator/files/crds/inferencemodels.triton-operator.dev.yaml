@@ -1834,6 +1834,10 @@ spec:
                         description: Whether the candidate gets the versions and files of the stored good revision
                           with the same spec.
                         type: boolean
+                      commitsAreGone:
+                        description: Whether the sources could not be listed at that revision's commits, and are
+                          listed as they are now.
+                        type: boolean
                       excused:
                         description: The runs of Triton that crashed or hung, and whose failure is not held against
                           the candidate.
