@@ -1,5 +1,6 @@
 """A sandbox that the tests had to start is stopped after them. One that was up already stays up."""
 
+import gc
 import os
 
 import pytest
@@ -25,6 +26,12 @@ def bucket(minio):
 
 def pytest_sessionstart(session):
     session.stash[WAS_UP] = triton_sandbox.is_up()
+
+
+def pytest_collection_finish():
+    """As in the operator itself, collections that walk all that was imported would take much of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_sessionfinish(session):

@@ -41,7 +41,7 @@ def test_a_step_in_load_adds_instances_then_pods_and_removes_them_in_reverse(see
     assert kinds(servers.steps()) == ["InstancesAdded", "PodsAdded", "PodsRemoved", "InstancesRemoved"]
 
 
-@pytest.mark.parametrize("rate", [4, 21, *slow(1, 2, 6, 8, 11, 15, 28, 36, 45)])
+@pytest.mark.parametrize("rate", [4, *slow(1, 2, 6, 8, 11, 15, 21, 28, 36, 45)])
 def test_a_steady_load_settles(rate):
     servers = FakeServers(seed=rate)
     servers.run(1800, rate)
@@ -50,6 +50,7 @@ def test_a_steady_load_settles(rate):
     assert servers.size[0] * servers.size[1] <= max(rate * 0.4, 3)
 
 
+@pytest.mark.slow
 @seeds
 def test_a_ramp_is_followed_up_and_down(seed):
     servers = FakeServers(seed)
@@ -60,7 +61,7 @@ def test_a_ramp_is_followed_up_and_down(seed):
 
 
 @seeds
-@pytest.mark.parametrize(("pause", "max_reversals"), [(60, 0), (150, 2), (400, 4)])
+@pytest.mark.parametrize(("pause", "max_reversals"), [(60, 0), (150, 2), pytest.param(400, 4, marks=pytest.mark.slow)])
 def test_repeated_bursts_delay_the_scale_down(seed, pause, max_reversals):
     servers = FakeServers(seed, maxReplicas=None)
     for _ in range(8):

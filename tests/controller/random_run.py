@@ -18,7 +18,7 @@ STEPS_PER_RUN = 2
 LONGEST_WAIT = 10
 WAY_BACK = 400  # seconds in which going back to a good spec must end in Ready, if every pause is promoted at once
 
-BEHAVIORS = ["works"] * 7 + ["wrong"] * 3 + ["slow", "raises", "errs", "errs", *UNLOADABLE]
+BEHAVIORS = ["works"] * 7 + ["wrong"] * 3 + ["slow", "raises", "errs", "errs", "resets", *UNLOADABLE]
 ENSEMBLES = [None, None, "pinned", "floating"]
 STEPS = [
     [],
@@ -100,11 +100,14 @@ class RandomRun:
         traits |= {"inline": choose(["works 0", "works 0", None]), "instances": choose([1, 2]), **self.theme.traits}
         models = {MODEL: Model(**traits)} | ({CALLEE: Model()} if traits["calls"] else {})
         self.web = env.create(
-            models=models, replicas=choose([1, 1, 2, 2, 3]), ensemble=choose(ENSEMBLES), rollout=self.policy()
+            models=models, replicas=choose([1, 1, 1, 2, 2, 3]), ensemble=choose(ENSEMBLES), rollout=self.policy()
         )
         self.web.traffic, self.specs = choose([20, 20, 0]), [self.web.spec]
         log(self.web.spec)
-        self.wait(choose(["idle"] * 6 + ["loading", 0]))
+        until = choose(["idle"] * 10 + ["loading", 0])
+        env.clock.varies = until != "idle"  # A first rollout that nothing disturbs is only the setup.
+        self.wait(until)
+        env.clock.varies = True
 
     def step(self):
         favoured = [getattr(RandomRun, name) for name in self.theme.actions]
@@ -146,7 +149,9 @@ class RandomRun:
 
     def new_code(self):
         self.edits += 1
-        return f"{self.choose(self.theme.behaviors)} {self.edits}"
+        behavior = self.choose(self.theme.behaviors)
+        self.has_hung |= behavior == "resets"
+        return f"{behavior} {self.edits}"
 
     def update_model(self, **options):
         """Takes a list of values to choose from for each field."""

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.fakes import triton_grpc
 from tests.fakes.specs import PAUSE, Model
 from triton_operator.controller import pod_client
 from triton_operator.kube.kinds import CONFIG_MAP, DISRUPTION_BUDGET, INFERENCE_MODEL
@@ -28,13 +27,9 @@ def test_a_warmup_file_that_the_pod_cannot_provide_fails_the_trial(env):
     assert "../../b/x" in web.message
 
 
-def test_a_trial_that_is_retried_for_ever_ends_at_the_deadline(env, monkeypatch):
-    async def reset(*_):
-        raise triton_grpc.rpc_error("UNAVAILABLE", "Connection reset")
-
+def test_a_trial_that_is_retried_for_ever_ends_at_the_deadline(env):
     web = env.serve(replicas=1)
-    monkeypatch.setattr(triton_grpc, "_infer", reset)
-    web.release("works 1", checked=True)
+    web.release("resets 1", checked=True)
     env.run_until(lambda: "Stalled" in web.conditions, timeout=60)
     assert web.reason == "ProgressDeadlineExceeded"
 

@@ -1,36 +1,58 @@
 """The promises hold in random runs, and the runs notice when the code that keeps a promise is taken out."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.controller import random_run
+from triton_operator.controller.loader import ModelLoader
+from triton_operator.controller.pod_client import PodClient
+from triton_operator.protocol.agent_status import ServerHealth
 from triton_operator.revisions import method
-from triton_operator.rollout import actions, config_map, phases, replacement, resolving
-from triton_operator.rollout.pods import Pod
+from triton_operator.rollout import actions, config_map, phases, replacement, resolving, steps
 from triton_operator.rollout.state import Rollout
 
 RUNS = 200
-RUNS_PER_TEST = 10
+RUNS_PER_TEST = 4
 MAX_RUNS_TO_NOTICE = 3000
+
+REAL_AGENT_STATUS, REAL_START_LOAD = PodClient.agent_status, ModelLoader.start_load
+
+
+def analyse_every_model(rollout):
+    return list(rollout.spec.models) if rollout.spec.rollout.analysis and rollout.in_place else []
+
+
+async def agent_status_without_health(client):
+    status = await REAL_AGENT_STATUS(client)
+    return status and status.replace(health=ServerHealth())
+
+
+def start_load_as_progress(loader, *args):
+    REAL_START_LOAD(loader, *args)
+    loader.state = replace(loader.state, progressed_at=loader.state.load_began)
+
 
 # For each rule: what to replace so that the operator no longer has it, and the first seed that notices that.
 MUTANTS = {
-    "ordered start": (config_map, "loaded_in_order", lambda _: [], 0),
+    "ordered start": (config_map, "loaded_in_order", lambda _: [], 7),
     "ready pods": (
         phases,
         "_takes_traffic",
         lambda d: d.rollout.in_place or len(d.new_pods) == len(d.observed.pods),
-        0,
+        1,
     ),
-    "caller's trial": (method, "_requires_trial_on_new_pod", lambda *_: (), 0),
-    "removed callee": (resolving, "_removes_a_callee", lambda *_: None, 0),
-    "no analysis of a return": (Rollout, "goes_back_by", 0, 0),
-    "pinned files": (Rollout, "to_restore", None, 0),
-    "recovered status": (Rollout, "_with_last_good_recovered", lambda self: self, 0),
-    "exit on import": (Pod, "hung", property(lambda self: self.calls.hung), 0),
-    "abandoned load": (replacement, "has_abandoned_load", lambda *_: False, 0),
-    "silent pod": (replacement, "_is_silent", lambda *_: None, 0),
-    "endless unload": (replacement, "_never_unloads", lambda *_: None, 0),
-    "kept streams": (actions, "with_streams_kept", lambda layout, *_: layout, 0),
+    "caller's trial": (method, "_requires_trial_on_new_pod", lambda *_: (), 108),
+    "removed callee": (resolving, "_removes_a_callee", lambda *_: None, 62),
+    "no analysis of a return": (steps, "analysed_models", analyse_every_model, 158),
+    "pinned files": (Rollout, "to_restore", None, 45),
+    "recovered status": (Rollout, "_with_last_good_recovered", lambda self: self, 49),
+    "exit on import": (PodClient, "agent_status", agent_status_without_health, 34),
+    "abandoned load": (replacement, "has_abandoned_load", lambda *_: False, 7),
+    "silent pod": (replacement, "_is_silent", lambda *_: None, 45),
+    "endless unload": (replacement, "_never_unloads", lambda *_: None, 130),
+    "no progress in a retry": (ModelLoader, "start_load", start_load_as_progress, 0),
+    "kept streams": (actions, "with_streams_kept", lambda layout, *_: layout, 63),
 }
 
 

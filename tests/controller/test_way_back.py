@@ -24,7 +24,9 @@ def succeed(web, *codes):
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
-@pytest.mark.parametrize("meanwhile", ["nothing", "a restart", "many failures", "an abandoned return"])
+@pytest.mark.parametrize(
+    "meanwhile", ["nothing", "a restart", pytest.param("many failures", marks=pytest.mark.slow), "an abandoned return"]
+)
 def test_analysis_does_not_reject_the_return_from_a_faster_but_broken_version(env, replicas, meanwhile):
     web = env.serve(replicas=replicas, rollout=ANALYSED)
     web.traffic = 20
@@ -109,7 +111,7 @@ def moved_on(env):
     return web, first
 
 
-@pytest.mark.parametrize("writes", [1, 2, 3, 4, 5, 6, 7, 8, 99])
+@pytest.mark.parametrize("writes", [3, 99, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 4, 5, 6, 7, 8))])
 def test_a_revert_gets_the_versions_that_it_had_whenever_the_operator_dies(env, moved_on, writes):
     web, first = moved_on
     web.update(image="triton:2")  # The stored revision has another pod template, and so must be written again.

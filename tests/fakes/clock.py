@@ -30,15 +30,15 @@ class FakeClock:
 
     def __init__(self, seed=None):
         self.now = 0.0
-        self._random = None if seed is None else Random(seed)
+        self._random, self.varies = Random(seed), seed is not None
         self._timers, self._order = [], itertools.count()
 
     def wall_time(self):
         return EPOCH + self.now
 
     def choose(self, options):
-        """Without a seed this is always the first option, so that a test's timing is easy to follow."""
-        return self._random.choice(options) if self._random else options[0]
+        """Unless it `varies`, this is always the first option, so that a test's timing is easy to follow."""
+        return self._random.choice(options) if self.varies else options[0]
 
     def call_later(self, delay, callback):
         timer = Timer(round(self.now + delay, 6), callback)

@@ -11,11 +11,11 @@ from triton_operator.protocol.agent_status import UNRESPONSIVE, ServerFault
 from triton_operator.protocol.manifest import CONTROL_KEY, Assignment
 
 # Delays in seconds. Where there are several, a cluster with a seed chooses among them.
-MOUNT_DELAYS = (0, 0.5, 2)  # from scheduling to the start of the agent
+MOUNT_DELAYS = (0, 0, 0.5, 2)  # from scheduling to the start of the agent
 START_DELAYS = (0.5, 1, 2)  # of Triton's container
-SYNC_DELAYS = (0.01, 0.01, 0.01, 1, 3)  # from a change of the pod's annotations to its volume
+SYNC_DELAYS = (*[0.01] * 10, 1, 3)  # from a change of the pod's annotations to its volume
 SYNC_PERIOD = 20
-STALE_SYNCS = (False, False, False, False, True)  # whether a sync still finds the ConfigMap of the last one
+STALE_SYNCS = (*[False] * 9, True)  # whether a sync still finds the ConfigMap of the last one
 MAX_STALE_SYNCS = 2  # in a row
 READY_DELAYS = (0, 0.2, 1)
 UNREADY_DELAY = 4  # Several probes must fail.

@@ -8,6 +8,7 @@ A model's code is a word that says how it behaves in the fake Triton, and a numb
     raises         passes its checks, and fails every client's request
     errs           answers every client with an error, which is fast and which Triton counts as a success
     stuck          loads, and never answers a request
+    resets         loads, and drops the connection of every request that the operator sends it
     fails          does not load
     misconfigured  does not load, and only Triton's log says why
     hangs          never finishes loading
@@ -149,7 +150,7 @@ class Spec:
             behavior = behavior_of(model.code)
             if callee_of(model.code) not in (None, *self.models):
                 found.append(f"{name} calls a model that is gone")
-            if behavior in UNLOADABLE or (behavior in ("wrong", "stuck") and self.is_checked(name)):
+            if behavior in UNLOADABLE or (behavior in ("wrong", "stuck", "resets") and self.is_checked(name)):
                 found.append(f"{name} {behavior}")
         return found
 

@@ -13,7 +13,7 @@ from functools import lru_cache
 from tests.fakes.specs import behavior_of, callee_of
 from triton_operator import modelconfig
 
-LOAD_TIMES = (0.5, 1, 3)
+LOAD_TIMES = (0.5, 0.5, 1, 3)
 UNLOAD_TIME = 0.1
 COMPUTE_TIMES = {"slow": 0.005, "heavy": 0.1, "errs": 0.0001}
 COMPUTE_TIME = 0.001
@@ -98,7 +98,7 @@ class FakeTriton:
             return "raises"
         callee = callee_of(code)
         of_callee = self.behavior_of(callee) if callee and self.code_of(callee) != code else "works"
-        return of_callee if of_callee in ("wrong", "raises", "stuck") else behavior_of(code)
+        return of_callee if of_callee in ("wrong", "raises", "stuck", "resets") else behavior_of(code)
 
     def has_folder(self, name):
         return self._read_model(name)[0] is not None

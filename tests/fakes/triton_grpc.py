@@ -70,6 +70,8 @@ async def _infer(triton, request, seconds):
     if triton.lacks_callee(name, version := int(request.model_version or -1)):
         return pb.ModelStreamInferResponse(error_message="TritonModelException: the callee is not ready")
     behavior = triton.behavior_of(name, version)
+    if behavior == "resets":
+        raise rpc_error("UNAVAILABLE", "Connection reset")
     if behavior == "stuck":
         await asyncio.sleep(seconds)
         raise rpc_error("DEADLINE_EXCEEDED", "Deadline Exceeded")

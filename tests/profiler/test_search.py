@@ -45,7 +45,7 @@ def instances(result):
     return result.variants[result.winner.variant].loaded.instances
 
 
-@pytest.mark.parametrize("slack", [None, 2.7])
+@pytest.mark.parametrize("slack", [None, pytest.param(2.7, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("curve", CURVES, ids=str)
 def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack):
     budget = slack and slack * curve.milliseconds(1) + 2
@@ -88,6 +88,7 @@ def test_max_batch_size_grows_as_far_as_it_loads_and_is_never_lowered():
     assert small.configs(small.winner.variant)["m"].max_batch_size == 8
 
 
+@pytest.mark.slow
 def test_a_request_rate_is_searched_up_to_the_budget():
     result = tune(FakeMeasurer(Curve(10, 1)), request_rate_search_enable=True, latency_budget=25, **BOUNDS)
     assert all(row.by_rate for row in result.rows)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
+
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.controller.context import ControllerContext
@@ -27,6 +29,7 @@ class NameTakenError(Exception):
 
 class _Applied(NamedTuple):
     sent: str  # a digest of the object that was applied
+    quick: int  # a hash of it that is much cheaper, but is valid only in this process
     stored: str  # a digest of the content that the API server made of it
     version: int  # the resource version at which the object was last found as it should be
 
@@ -69,13 +72,14 @@ class OwnedObjects:
         return live
 
     async def apply(self, kind: Kind, wanted: Json) -> None:
-        name, sent = key_of(wanted).name, digest(wanted)
-        if self._is_untouched(kind, name) and self._applied[kind, name].sent == sent:
+        name, quick = key_of(wanted).name, hash(to_json(wanted))
+        if self._is_untouched(kind, name) and self._applied[kind, name].quick == quick:
             return
+        sent = digest(wanted)
         wanted = merge(wanted, {"metadata": {"annotations": {names.APPLIED: sent}}})
         live, last = await self.get(kind, name), self._applied.get((kind, name))
         if live and _is_current(live, wanted, last):
-            self._applied[kind, name] = _Applied(sent, _content_digest(live), version_of(live))
+            self._applied[kind, name] = _Applied(sent, quick, _content_digest(live), version_of(live))
             return
         if live:
             wanted = merge(wanted, {"metadata": {"uid": live["metadata"]["uid"]}})
@@ -83,7 +87,7 @@ class OwnedObjects:
                 await self._client.overwrite(kind, live, fields)
         applied = await self._client.apply(kind, wanted)
         self._cache.put(kind, applied, notify=False)
-        self._applied[kind, name] = _Applied(sent, _content_digest(applied), version_of(applied))
+        self._applied[kind, name] = _Applied(sent, quick, _content_digest(applied), version_of(applied))
         if last and last.sent == sent and (live is None or _content_digest(live) != _content_digest(applied)):
             self._repairs.append(f"{kind.name} {name} was {'edited' if live else 'deleted'}, and has been restored.")
 

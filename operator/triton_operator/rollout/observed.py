@@ -9,7 +9,7 @@ from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Failure
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.revisions.review import Review, review
-from triton_operator.revisions.revision import Revision, StoredRevision, revision_id
+from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.pods import Pod
 from triton_operator.workloads.template import AgentImage
 
@@ -53,6 +53,14 @@ class ObservedState:
     def update_revision(self) -> str:
         """The id of the revision that the spec asks for."""
         return revision_id(self.spec)
+
+    @cached_property
+    def checks_id(self) -> str:
+        return checks_id(self.spec)
+
+    @cached_property
+    def intent(self) -> str:
+        return intent(self.spec)
 
     @cached_property
     def offline_review(self) -> Review:

@@ -14,7 +14,6 @@ from triton_operator.api import names
 from triton_operator.api.base import digest, seconds, shorten
 from triton_operator.api.status import Attempt, Failure, KeptRevision, Phase
 from triton_operator.revisions.layouts import keepable_versions
-from triton_operator.revisions.revision import checks_id, intent
 from triton_operator.rollout import failures, progress, replacement, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks
@@ -63,10 +62,10 @@ def _transition(desired: DesiredState) -> Rollout | None:
         return _rolling_back(desired, attempt)
     if attempt.revision != wanted or (attempt.resolved and rollout.candidate is None):
         return _supersede(rollout, f"The rollout of revision {attempt.revision} stops, and {wanted} starts instead.")
-    if attempt.checks != checks_id(spec):
+    if attempt.checks != desired.observed.checks_id:
         return _supersede(rollout, f"The rollout of revision {attempt.revision} starts over, since its checks changed.")
-    if attempt.intent != intent(spec):
-        return rollout.with_attempt(intent=intent(spec))
+    if attempt.intent != desired.observed.intent:
+        return rollout.with_attempt(intent=desired.observed.intent)
     if spec.replicas == 0 and attempt.phase is not Phase.RESOLVING:
         return None  # pods that are about to be deleted neither pass nor fail anything
     if pod := failures.pod_to_excuse(desired, attempt):
@@ -92,10 +91,10 @@ def _fail_on_write_error(rollout: Rollout) -> Rollout | None:
 def _begin(rollout: Rollout) -> Rollout:
     observed = rollout.observed
     attempt = Attempt(
-        id=digest([observed.update_revision, observed.now]),
-        checks=checks_id(observed.spec),
+        id=digest([observed.update_revision, observed.now, rollout.attempt and rollout.attempt.id]),
+        checks=observed.checks_id,
         revision=observed.update_revision,
-        intent=intent(observed.spec),
+        intent=observed.intent,
         started_at=observed.now,
         progressed_at=observed.now,
         restores=any(revision.id == observed.update_revision for revision in observed.good_revisions),
@@ -112,7 +111,7 @@ def _is_requested(rollout: Rollout, annotation: str, handled: str, attempt: Atte
 
 def _may_retry(desired: DesiredState, attempt: Attempt) -> bool:
     rollout, reason, pods = desired.rollout, attempt.failure and attempt.failure.reason, desired.new_pods
-    if attempt.intent != intent(rollout.spec):
+    if attempt.intent != desired.observed.intent:
         return True
     if reason in SOURCE_OUTAGES:
         return progress.is_past_deadline(rollout)
