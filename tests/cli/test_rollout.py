@@ -57,6 +57,12 @@ def test_a_promotion_that_would_do_nothing_is_refused(body, message):
         attempt_to_promote(snapshot, parse_history(snapshot, [*STORED, stored(4, NEW_PODS)]))
 
 
+def test_undo_goes_to_a_good_revision_even_if_a_later_return_to_it_was_given_up():
+    given_up = stored(4, ONE, "Superseded")
+    given_up["metadata"]["annotations"][names.SUCCEEDED_AS] = "1"
+    assert undo(READY, bodies=[given_up, stored(2, TWO)]).target.revision == ONE
+
+
 def test_only_a_failure_can_be_retried_even_while_it_rolls_back():
     going_back = resource("Reconciling", attempt=FAILED | {"phase": "RollingBack"})
     assert attempt_to_retry(Snapshot(going_back)).revision == THREE.id

@@ -1,11 +1,18 @@
 """Every wait ends, and whatever the operator stores or reads has a limit."""
 
+import asyncio
 import json
+from contextlib import suppress
 
+import aiohttp
 import pytest
+from aiohttp import web as http
+from aiohttp.test_utils import TestServer as FakeHttpServer
 
 from tests.fakes.specs import PAUSE, Model
 from triton_operator.controller import pod_client
+from triton_operator.controller.context import NotFoundError
+from triton_operator.controller.main import _http_get
 from triton_operator.kube.kinds import CONFIG_MAP, DISRUPTION_BUDGET, INFERENCE_MODEL
 from triton_operator.rollout import analysis
 
@@ -152,3 +159,29 @@ def test_files_that_a_change_ships_unasked_are_named_in_the_event_and_the_status
     assert (web.settle(), web.message.endswith(note)) == ("Serving", True)
     started = [event for event in web.events if event["reason"] == "RolloutStarted"][-1]
     assert (started["type"], started["message"].endswith(note)) == ("Warning", True)
+
+
+def test_a_slow_decision_delays_no_other_resource(env):
+    env.operator.compute_time = lambda plan: 100 * plan.status.selector.endswith("=large")
+    large, small = env.create(name="large"), env.create(name="small")
+    env.run_until(lambda: small.reason == "Serving", timeout=20)
+    assert large.reason is None
+
+
+def test_no_more_of_a_pods_answer_is_read_than_its_limit():
+    async def endless(request):
+        await (response := http.StreamResponse()).prepare(request)
+        with suppress(ConnectionError):
+            for _ in range(10_000):
+                await response.write(b"x" * 2**16)
+        return response
+
+    async def run():
+        app = http.Application()
+        app.router.add_get("/endless", endless)
+        async with FakeHttpServer(app) as server, aiohttp.ClientSession() as session:
+            with pytest.raises(NotFoundError):
+                await _http_get(session, str(server.make_url("/other")), 60, 100)
+            return await _http_get(session, str(server.make_url("/endless")), 60, 100)
+
+    assert asyncio.run(run()) == b"x" * 100

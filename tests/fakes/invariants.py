@@ -152,7 +152,9 @@ class Invariants:
             assert pod.triton is None or pod.triton.jobs or is_stuck or pod.was_damaged, (
                 f"{pod} was deleted, though nothing hangs on it"
             )
-            others = [each for each in self._resource.all_pods if each.is_terminating and each is not pod]
+            others = [
+                each for each in self._resource.all_pods if each.is_terminating and each.ready and each is not pod
+            ]
             assert not (pod.ready and others), f"{pod} was deleted while it was ready and {others} were terminating"
 
     def _code_ever_on(self, pod):

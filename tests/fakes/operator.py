@@ -43,6 +43,7 @@ class InProcessOperator:
     def __init__(self, clock, api, find_pod):
         self.clock, self.api, self.find_pod = clock, api, find_pod
         self.agent_image = "agent:1"  # A change takes effect at the next start.
+        self.compute_time = lambda _result: 0  # how long a thread takes for a pure function
         self.writes, self.write_listeners = [], []
         self.errors = []  # exceptions that the controller did not expect, and those of the fakes that it called
         self.active_since = 0.0  # This is in the future while the operator is down or frozen.
@@ -148,7 +149,7 @@ class _Process:
             clock=self._clock.wall_time,
             leading_since=self._clock.wall_time(),
             http_get=self._http_get,
-            compute=_compute,
+            compute=self._compute,
             dial=lambda address, _options: _Channel(self, address),
         )
         await Manager(context).run()
@@ -181,6 +182,12 @@ class _Process:
             self._clock.call_later(delay, lambda: self.is_killed or self.loop.call_soon(*event))
         else:
             self.loop.call_soon(*event)
+
+    async def _compute(self, function):
+        result = function()
+        if delay := self._operator.compute_time(result):
+            await self._wait(delay)
+        return result
 
     async def _fence(self):
         """A process that was killed gets no further than its next call."""
@@ -286,10 +293,6 @@ class _Channel:
 
     async def close(self):
         pass
-
-
-async def _compute(function):
-    return function()
 
 
 def _is_watched(kind, body):

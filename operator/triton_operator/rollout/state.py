@@ -136,8 +136,10 @@ class Rollout:
         return attempt is not None and self.has_assigned(pod) and pod.run not in attempt.excused
 
     def has_inherited(self, pod: Pod) -> bool:
-        """Whether the pod was last given a layout by an earlier attempt, whose candidate may have broken it."""
-        return bool(pod.assignment.attempt) and not self.has_assigned(pod)
+        """Whether an earlier attempt's candidate may have broken the pod, or its Triton was down before this one."""
+        began = (self.attempt and self.attempt.started_at) or 0
+        was_down = bool(pod.failure and pod.last_exit and pod.agent and pod.agent.boot) and pod.failing_since <= began
+        return (bool(pod.assignment.attempt) or was_down) and not self.has_assigned(pod)
 
     def with_status(self, **changes: object) -> Self:
         return replace(self, status=self.status.replace(**changes))
