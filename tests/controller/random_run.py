@@ -92,6 +92,7 @@ class RandomRun:
     def __init__(self, env, seed, log):
         self.env, self.choose, self.log = env, Random(seed).choice, log
         self.edits, self.has_hung, self.has_retried = 0, False, False
+        self.has_hung_in_a_request = False
         choose, self.theme = self.choose, self.choose(THEMES)
         env.deployments.set_gpus(choose([9, 4, 3]))
         traits = {
@@ -257,7 +258,7 @@ class RandomRun:
 
     @fault
     def hang_in_a_request(self):
-        self.has_hung = True
+        self.has_hung = self.has_hung_in_a_request = True
         self.any_pod(lambda pod: pod.hang_in_a_request(self.choose(list(self.web.spec.models))))
 
     @fault
@@ -297,7 +298,8 @@ class RandomRun:
         may_have_failed = web.spec.to_json()["models"] == spec.to_json()["models"] and web.spec.image == spec.image
         may_have_failed |= codes is None or env.now < max(env.operator.active_since, env.operator.waiting_until) + 10
         web.update(spec)
-        deadline = env.now + WAY_BACK
+        # A change of instances waits for a running request, which may be only long, until the load times out.
+        deadline = env.now + WAY_BACK + 600 * (self.has_hung_in_a_request and self.may_wait_long())
         while True:
             env.run_until(lambda: MOMENTS["idle"](web) and not self.has_request(), deadline - env.now)
             if "Paused" in web.conditions:

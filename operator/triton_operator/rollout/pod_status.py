@@ -28,6 +28,7 @@ CLUSTER_FAILURES = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS, NO
 SOURCE_OUTAGES = ("SourceUnreachable", "NoCredentials")
 
 PULL_TIMEOUT = 30.0  # the kubelet's first two tries, and a little more
+SOONEST_UNREADY = 3.0  # An earlier change after a container's start is the kubelet's late report of its last exit.
 STUCK_WARNING_AFTER = 600
 WITHOUT_A_SPARE = ". If this pod replaces another, setting rollout.maxUnavailable to 1 does that with no spare GPU"
 
@@ -46,7 +47,7 @@ def is_ready(pod: Json) -> bool:
 def was_ready(pod: Json) -> bool:
     """Whether it has become unready since Triton's container started."""
     changed, started = _ready_condition(pod).get("lastTransitionTime"), started_at(pod, names.TRITON)
-    return bool(changed and started is not None and not is_ready(pod) and epoch(changed) > started)
+    return bool(changed and started is not None and not is_ready(pod) and epoch(changed) > started + SOONEST_UNREADY)
 
 
 def unready_cause(pod: Json) -> str:
