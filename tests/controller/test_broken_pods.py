@@ -97,6 +97,17 @@ def test_the_crash_of_a_first_candidate_is_not_held_against_its_fix(env):
     assert web.settle() == "Serving"
 
 
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_rollback_is_not_reported_while_a_candidate_with_a_dead_process_takes_traffic(env, replicas):
+    web = env.serve(replicas=replicas, rollout=PAUSE)
+    web.release("works 1")
+    web.settle()
+    web.selected_pods[0].kill_python_process()
+    env.run_until(lambda: "RolledBack" in web.event_reasons)
+    assert not any(pod.ready for pod in web.pods_serving("works 1"))
+    assert (web.settle(), web.pods_serving("works 1")) == ("BackendDied", [])
+
+
 def test_restarts_by_a_watchdog_are_reported_once_also_if_no_operator_saw_them(env):
     web = env.serve(patch={"server": {"watchdog": {"unresponsiveAfter": "20s"}}})
     pods, counter = web.pods, metrics.RESTARTS.labels("Unresponsive")._value

@@ -49,7 +49,7 @@ class FakeAgent:
 
     def __init__(self, pod_name, template_id, pvcs, store):
         self._pod_name, self._template_id, self._pvcs, self._source = pod_name, template_id, pvcs, store
-        self.to_load, self.restarts = [], []
+        self.to_load, self.restarts, self.fault = [], [], None
         self.downloaded = None  # A test sets this to a number of bytes, and no fetch ends until it is None again.
         self.orders_the_start = True  # An agent of the first release does not.
         self.outage = None  # A test sets this to a FetchFailure, to make the sources unavailable.
@@ -74,7 +74,7 @@ class FakeAgent:
         layout = self._layout_in(self._manifest.start) or Layout()
         if not self._manifest_digest or not self._has(layout):
             return False
-        self.boot, self._required = boot, None
+        self.boot, self._required, self.fault = boot, None, None
         self.to_load = [name for name in self._manifest.load_in_order if layout.folder(name) and self.orders_the_start]
         self._place(layout)
         return True
@@ -112,10 +112,11 @@ class FakeAgent:
         if path != STATUS_PATH or self._status is None:
             return None
         stuck_for, load_died = (triton.stuck_for(), triton.load_died) if triton else ({}, False)
-        if (key := (self._status, stuck_for, load_died, len(self.restarts), bool(self.to_load))) != self._cached[0]:
+        key = self._status, self.fault, stuck_for, load_died, len(self.restarts), bool(self.to_load)
+        if key != self._cached[0]:
             status = self._status.replace(
                 starting=bool(self.to_load),
-                health=ServerHealth(boot=self.boot, stuck_for=stuck_for, load_died=load_died),
+                health=ServerHealth(boot=self.boot, fault=self.fault, stuck_for=stuck_for, load_died=load_died),
                 restarts=self.restarts,
                 restart_count=len(self.restarts),
             )
@@ -130,7 +131,7 @@ class FakeAgent:
     def is_ready(self, triton):
         """A pod becomes ready with its whole layout, and stays ready while the models that it had then are."""
         folders = [folder for folder in self.layout.folders if not folder.hidden]
-        if triton is None or triton.is_silent or not folders or self.layout.unready or self.to_load:
+        if triton is None or triton.is_silent or not folders or self.layout.unready or self.to_load or self.fault:
             return False
         ready = triton.ready_models()
         if all(number in ready.get(folder.name, ()) for folder in folders for number in folder.versions):

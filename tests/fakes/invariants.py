@@ -126,7 +126,7 @@ class Invariants:
     # A change costs no request, and a bad change never replaces a good one.
 
     def _check_pod(self, pod, before, now):
-        if not now.boot or now.is_silent:
+        if not now.boot or now.is_silent or pod.agent.fault:
             return  # A model that kills Triton takes its pod out until the restart, and nothing can prevent that.
         if before is None or before.boot != now.boot:
             self._check_start(pod, now)

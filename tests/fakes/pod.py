@@ -4,10 +4,11 @@ import base64
 
 from tests.fakes.agent import FakeAgent, Volume
 from tests.fakes.triton import FakeTriton
+from triton_operator.agent.watchdog import UNREADY_AFTER
 from triton_operator.api import names
 from triton_operator.api.base import seconds, timestamp
 from triton_operator.kube.kinds import CONFIG_MAP, POD, SECRET
-from triton_operator.protocol.agent_status import UNRESPONSIVE, ServerFault
+from triton_operator.protocol.agent_status import PYTHON_PROCESS_DIED, UNRESPONSIVE, ServerFault
 from triton_operator.protocol.manifest import CONTROL_KEY, Assignment
 
 # Delays in seconds. Where there are several, a cluster with a seed chooses among them.
@@ -85,7 +86,13 @@ class FakePod:
             self.is_frozen = self.triton.is_silent = self.was_damaged = True
             self._probe()
             if has_watchdog and (limit := seconds(self.agent.watchdog.unresponsive_after)):
-                self._after("watchdog", limit, self._restart_by_watchdog)
+                self._restart_by_watchdog(limit, ServerFault(reason=UNRESPONSIVE, cause="no health call was answered"))
+
+    def kill_python_process(self):
+        """The agent fails the readiness probe, and restarts Triton when the pod has left its Service."""
+        self.agent.fault, self.was_damaged = PYTHON_PROCESS_DIED, True
+        self._probe()
+        self._restart_by_watchdog(UNREADY_AFTER + self._drain(), PYTHON_PROCESS_DIED)
 
     def hang_in_start(self):
         """Triton is restarted, and from then on never finishes loading its models."""
@@ -133,9 +140,12 @@ class FakePod:
             if self.agent:
                 self._after("volume", self._clock.choose(SYNC_DELAYS), self._sync_volume)
 
-    def _restart_by_watchdog(self):
-        self.agent.restarts.append(ServerFault(reason=UNRESPONSIVE, cause="no health call was answered"))
-        self.kill_triton()
+    def _restart_by_watchdog(self, delay, fault):
+        def restart():
+            self.agent.restarts.append(fault)
+            self.kill_triton()
+
+        self._after("watchdog", delay, restart)
 
     def _drain(self):
         command = self.body["spec"]["initContainers"][0]["command"]

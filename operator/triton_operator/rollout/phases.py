@@ -237,6 +237,8 @@ def _is_rolled_back(desired: DesiredState, attempt: Attempt) -> bool:
     pods = observed.pods_of(desired.rollout.last_good)
     if attempt.failure and attempt.resolved and len(pods) < len(observed.pods):
         return False
+    if attempt.failure and any(pod.fault and pod.ready for pod in pods):
+        return False  # It takes traffic until its probes have failed, and then restarts on the last good revision.
     if attempt.failure is None:  # The next change need not wait for a pod that is being replaced.
         pods = [pod for pod in pods if not (pod.hung or replacement.has_abandoned_load(desired, pod))]
     return all(pod.serves(desired.last_good.layout) for pod in pods if pod.started and pod.assignment.layout)
