@@ -116,7 +116,11 @@ def manifest(models, replicas=1, name="web", server=None, **spec):
 FIND_TRITON = "triton=$(grep -lx tritonserver /proc/[0-9]*/comm | cut -d/ -f3)"
 FREEZE_TRITON = f"{FIND_TRITON}; kill -STOP $triton"
 KILL_AGENT = "read child </proc/1/task/1/children; kill -9 $child"
-KILL_BACKEND = "kill -9 $(grep -l '(triton_python_b) [^Z]' /proc/[0-9]*/stat | cut -d/ -f3)"
+# A replaced version's process may exit by itself meanwhile, so this fails only if it has killed none.
+KILL_BACKEND = (
+    "killed=; for pid in $(grep -l '(triton_python_b) [^Z]' /proc/[0-9]*/stat | cut -d/ -f3);"
+    ' do kill -9 $pid && killed=$pid; done; test -n "$killed"'
+)
 
 # A script for the client pod. It tries each call that controls a server, with the key if it is given one.
 CONTROL_CALLS = """

@@ -109,7 +109,7 @@ def test_prometheus_scrapes_both_and_every_query_finds_its_metrics(ns, chart, pr
 
     assert eventually(stalled_alerts, "an alert") == [("InferenceModelStalled", "web")]
     rules = [rule for group in prometheus("rules")["groups"] for rule in group["rules"]]
-    assert (len(rules), {rule["health"] for rule in rules}) == (7, {"ok"})
+    assert (len(rules), {rule["health"] for rule in rules}) == (8, {"ok"})
     texts = [rule["query"] for rule in rules] + panels + [each["query"] for each in dashboard["templating"]["list"]]
     named = {name for text in texts for name in re.findall(r"\b(?:nv|triton)_\w+", text)}
     assert len(named) > 15
