@@ -110,14 +110,14 @@ class Watchdog:
             [*(pid for pid in processes if processes[pid]), *map("/{}".format, failing)], self._clock()
         )
         dead = [key for key, age in ages.items() if age >= DEAD_AFTER]
-        of_load = [pid for pid in dead if is_running and pid in processes and self._is_of_load(pid, layout)]
+        of_load = self._of_load([pid for pid in dead if pid in processes], layout) if is_running else set()
         return PYTHON_PROCESS_DIED if len(dead) > len(of_load) else None, bool(of_load)
 
-    def _is_of_load(self, pid: str, layout: Layout) -> bool:
-        """Such a process is the candidate's. It must not disturb the models that are serving."""
-        started_for = self._started_for[pid]
-        is_trial = any(folder.hidden for folder in started_for.folders)
-        return is_trial or (started_for.id == layout.id and not self._is_loaded(layout.folders))
+    def _of_load(self, pids: list[str], layout: Layout) -> set[str]:
+        """Return the candidate's processes. They must not disturb the models that are serving."""
+        of_trial = {pid for pid in pids if any(folder.hidden for folder in self._started_for[pid].folders)}
+        of_layout = {pid for pid in pids if self._started_for[pid].id == layout.id} - of_trial
+        return of_trial | of_layout if of_layout and not self._is_loaded(layout.folders) else of_trial
 
     def _is_loaded(self, folders: Iterable[ModelFolder]) -> bool:
         return not any(
