@@ -13,6 +13,7 @@ class SourceError(Exception):
     reason: str
     permanent = True  # This is false if the cause may go away by itself.
     resumable = False  # This is true if a retry can keep what was already downloaded.
+    retry_after = 0.0  # This is the least number of seconds before a retry.
 
 
 class SourceNotFoundError(SourceError):
@@ -55,6 +56,14 @@ class SourceUnreachableError(SourceError):
     """The store cannot be reached, or it answered with a temporary error."""
 
     reason, permanent, resumable = "SourceUnreachable", False, True
+
+
+class RateLimitedError(SourceUnreachableError):
+    """The server answered 429 to a request for `uri`."""
+
+    def __init__(self, message: str, retry_after: float = 0.0, uri: str = "") -> None:
+        super().__init__(message)
+        self.retry_after, self.uri = retry_after, uri
 
 
 class NoCredentialsError(SourceError):

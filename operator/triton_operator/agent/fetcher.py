@@ -172,7 +172,7 @@ def _next_backoff(job: _FetchJob, error: SourceError, last: _Backoff | None) -> 
     repeated = last is not None and tries > 1 and last.failure.reason == error.reason
     permanent = error.permanent and (repeated or not isinstance(error, SourceForbiddenError))
     failure = FetchFailure(reason=error.reason, message=str(error), permanent=permanent)
-    delay = min(MIN_BACKOFF * 2 ** min(tries - 1, 10), MAX_BACKOFF)
+    delay = max(min(MIN_BACKOFF * 2 ** min(tries - 1, 10), MAX_BACKOFF), error.retry_after)
     if permanent:  # The job may have downloaded gigabytes only to find a wrong checksum.
         delay = max(delay, 10 * (now - job.began))
     if last is None or last.failure.message != failure.message:

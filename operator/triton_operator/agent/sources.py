@@ -14,6 +14,7 @@ from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceUnreadableError, source_changed
 from triton_operator.agent.normalize import FileInfo, FileMap
 from triton_operator.agent.pvc import PvcSource, file_info, pvc_errors
+from triton_operator.agent.rate_limits import RateLimits
 from triton_operator.agent.remote import tasks
 from triton_operator.agent.remote.archives import blob_path, unpack
 from triton_operator.agent.remote.base import RawListing, SourceAccess
@@ -97,6 +98,7 @@ class SourceReader:
     def __init__(self, pvcs: Path, secrets: Path, unpacked: Path, disk: DiskBudget) -> None:
         self._pvcs, self._secrets, self._disk = PvcSource(pvcs), secrets, disk
         self.archives, self.worker = ArchiveCache(unpacked), WorkerClient()
+        self._rate_limits = RateLimits()
 
     def listing(self, location: SourceLocation, task: FetchTask, only: str | None = None) -> Listing:
         """List a location. With `only` (a version or SHARED), other artifacts may be skipped, and so cannot fail it."""
@@ -141,7 +143,8 @@ class SourceReader:
         ]
         if downloads:
             began, size = time.monotonic(), sum(each.size for each in downloads)
-            self.worker.run(partial(task.report, f"fetching {what}", size), tasks.download, downloads, journal)
+            with self._rate_limits.respected(locations.values()):
+                self.worker.run(partial(task.report, f"fetching {what}", size), tasks.download, downloads, journal)
             log.info("Downloaded %s: %s in %.1f s", what, readable_size(size), time.monotonic() - began)
             self._verify(what, files, task)
 
@@ -162,7 +165,8 @@ class SourceReader:
         if location.pvc:
             found = RawListing(self._pvcs.list_files(location.parsed, only))
         else:
-            found = self.worker.run(task.raise_if_cancelled, tasks.list_files, self._access(location, task), only)
+            with self._rate_limits.respected([location]):
+                found = self.worker.run(task.raise_if_cancelled, tasks.list_files, self._access(location, task), only)
         if not location.sha256:
             return found
         if "" not in found.files:

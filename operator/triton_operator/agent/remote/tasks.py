@@ -1,12 +1,19 @@
 """The functions that the agent runs in the worker process, apart from unpacking: list, download and verify."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from triton_operator.agent.errors import SourceForbiddenError, WrongChecksumError, disk_errors, source_changed
+from triton_operator.agent.errors import (
+    RateLimitedError,
+    SourceForbiddenError,
+    WrongChecksumError,
+    disk_errors,
+    source_changed,
+)
 from triton_operator.agent.remote.base import CHUNK, ByteCounter, ByteRange, RawListing, RemoteSource, SourceAccess
 from triton_operator.agent.remote.settings import StoreSettingsError
 from triton_operator.protocol.file_versions import GIT
@@ -63,28 +70,62 @@ def list_files(access: SourceAccess, only: str | None, counter: ByteCounter) -> 
 def download(files: Sequence[FileDownload], journal: Path, counter: ByteCounter) -> None:
     """Download the files in pieces. The journal has a line for each finished piece, so that a retry can skip it.
 
-    At the first error this raises with threads still running, and the agent then kills the process.
+    At the first error this raises with threads still running, and the agent then kills the process. Only at a rate
+    limit does it finish the pieces that it has begun, since their requests have been counted.
     """
-    with disk_errors(), journal.open("a+", buffering=1) as log:
-        log.seek(0)
-        finished, jobs = set(log), {}
-        pieces = {f"{piece} {file.target!r}\n": (file, piece) for file in files for piece in _pieces(file)}
-        threads = ThreadPoolExecutor(DOWNLOAD_THREADS)
-        for line, (file, (start, end)) in pieces.items():
-            if line in finished:
-                counter.add(end - start)
-            else:
-                jobs[threads.submit(_download_piece, file, start, end, counter)] = line
-        for job in as_completed(jobs):
-            job.result()
-            log.write(jobs[job])
+    with disk_errors():
+        finished = set(journal.read_text().splitlines(keepends=True) if journal.exists() else ())
+
+        def fetch(file: FileDownload, piece: ByteRange) -> None:
+            _download_piece(file, *piece, counter)
+            with journal.open("a") as log:
+                log.write(_journal_line(file, piece))
+
+        def jobs() -> Iterator[Callable[[], None]]:
+            for file in files:
+                for start, end in _pieces(file, finished):
+                    if _journal_line(file, (start, end)) in finished:
+                        counter.add(end - start)
+                    else:
+                        yield partial(fetch, file, (start, end))
+
+        _run_jobs(jobs(), DOWNLOAD_THREADS)
+
+
+def _run_jobs(jobs: Iterable[Callable[[], None]], count: int) -> None:
+    """Take a job only when a thread is free, so that waiting jobs cost no memory and none starts after an error."""
+    threads = ThreadPoolExecutor(count)
+    running: set[Future[None]] = set()
+
+    def wait_until_at_most(limit: int) -> None:
+        while len(running) > limit:
+            for job in wait(running, return_when=FIRST_COMPLETED).done:
+                running.remove(job)
+                job.result()
+
+    try:
+        for job in jobs:
+            running.add(threads.submit(job))
+            wait_until_at_most(count - 1)
+        wait_until_at_most(0)
+    except RateLimitedError:
         threads.shutdown()
+        raise
+    threads.shutdown()
 
 
-def _pieces(file: FileDownload) -> Iterator[ByteRange]:
+def _journal_line(file: FileDownload, piece: ByteRange) -> str:
+    return f"{piece} {hashlib.sha256(bytes(file.target)).hexdigest()[:32]}\n"
+
+
+def _pieces(file: FileDownload, finished: Collection[str]) -> list[ByteRange]:
+    """A file that an earlier try has begun costs no request to find out how it is split."""
     client = _client(file.access)
-    step = PIECE_SIZE if file.size <= PIECE_SIZE or client.supports_ranges(file.path) else file.size
-    return ((start, min(start + step, file.size)) for start in range(0, file.size, step))
+    pieces = [(start, min(start + PIECE_SIZE, file.size)) for start in range(0, file.size, PIECE_SIZE)]
+    if len(pieces) <= 1 or any(_journal_line(file, piece) in finished for piece in pieces):
+        return pieces
+    whole = (0, file.size)
+    return pieces if _journal_line(file, whole) not in finished and client.supports_ranges(file.path) else [whole]
 
 
 def _download_piece(file: FileDownload, start: int, end: int, counter: ByteCounter) -> None:
@@ -101,10 +142,7 @@ def _download_piece(file: FileDownload, start: int, end: int, counter: ByteCount
 
 def verify(files: Sequence[tuple[Path, str, str]], counter: ByteCounter) -> None:
     """Check files, each of which is given as its path, its checksum, and its name in messages."""
-    threads = ThreadPoolExecutor(VERIFY_THREADS)
-    for job in as_completed([threads.submit(_verify_file, *each, counter) for each in files]):
-        job.result()
-    threads.shutdown()
+    _run_jobs((partial(_verify_file, *each, counter) for each in files), VERIFY_THREADS)
 
 
 def _verify_file(file: Path, checksum: str, what: str, counter: ByteCounter) -> None:
