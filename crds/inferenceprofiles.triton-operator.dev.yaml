@@ -83,6 +83,20 @@ spec:
                 description: 'Treat KIND_GPU as KIND_CPU. This happens anyway if the InferenceModel asks for no
                   GPU. Default: false.'
                 type: boolean
+              resources:
+                description: Resources of the profiler's container, in place of the chart's `profiler.resources`.
+                properties:
+                  limits:
+                    description: The most that it may use.
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                  requests:
+                    description: What is reserved for it.
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                type: object
               timeout:
                 description: 'How long the Job may take, waiting for a node included. Default: "6h".'
                 maxLength: 32

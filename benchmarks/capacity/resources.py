@@ -17,7 +17,7 @@ from triton_operator.kube.kinds import CONTROLLER_REVISION, DEPLOYMENT, INFERENC
 from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import review
 from triton_operator.workloads import objects
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 RUNNING = 10
 HISTORY = 5
@@ -41,7 +41,7 @@ def _create(api, namespace, number):
     body = manifest({"m": model(number)}, int(number < RUNNING), f"web-{number}")
     resource = InferenceModel.model_validate(api.send("POST", INFERENCE_MODEL.path(namespace), body))
     if number >= RUNNING:
-        revision = resolve(resource, review(resource.spec, {}), {}, AgentImage("agent"))
+        revision = resolve(resource, review(resource.spec, {}), {}, PodDefaults("agent"))
         for rank, each_id in enumerate([*(f"earlier{n}" for n in range(1, HISTORY)), revision.id], 1):
             data = revision.replace(id=each_id).dump()
             stored = objects.controller_revision(resource, data, rank, {names.OUTCOME: "Succeeded"})

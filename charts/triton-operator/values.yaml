@@ -45,7 +45,28 @@ resources:
     cpu: 50m
     memory: 192Mi
   limits:
+    cpu: 2
     memory: 512Mi
+
+# Requests and limits of the operator's containers in new server pods and profile Jobs, over these defaults. The operator
+# fits them to each namespace's LimitRanges.
+agent:
+  resources: {}  # requests: {cpu: 10m, memory: 96Mi}, limits: {cpu: 1, memory: 512Mi}
+profiler:
+  resources: {}  # requests: {cpu: 250m, memory: 256Mi}, limits: {cpu: 2, memory: 2Gi}
+
+# On OpenShift, server pods ask for no uid, and get one from their namespace's range. `auto` asks the API server.
+openshift: auto  # or true, or false
+
+networkPolicy:
+  # Limit who may connect to the operator's pods, and to the server pods.
+  enabled: false
+  # The namespaces whose server pods get a policy. Empty means watchNamespaces.
+  namespaces: []
+  # Who may send inference requests, as a NetworkPolicy's `from`. Empty means anybody.
+  clients: []
+  # Who may read metrics, in the same form. Empty means anybody.
+  scrapers: []
 
 podAnnotations: {}
 podLabels: {}

@@ -4,6 +4,7 @@ This uses argparse and imports late, because every server pod's start waits for 
 """
 
 import argparse
+import json
 import os
 
 from triton_operator import logs
@@ -14,6 +15,10 @@ def _parser() -> argparse.ArgumentParser:
     option = parser.add_argument
     option("--agent-image", help="the image of the sidecar in new pods: the operator's own (required)")
     option("--agent-pull-policy", default="IfNotPresent", choices=["Always", "IfNotPresent", "Never"])
+    for container in ("agent", "profiler"):
+        about = f"requests and limits of the {container}'s container in new pods, over its defaults"
+        option(f"--{container}-resources", type=json.loads, default={}, metavar="JSON", help=about)
+    option("--openshift", default="auto", choices=["auto", "true", "false"], help="if so, new pods ask for no uid")
     option("--watch-namespace", action="append", default=[], help="repeatable; the default is all namespaces")
     option("--lease-namespace", default="default", help="where the Lease for leader election is")
     option("--lease-name", default="triton-operator")

@@ -62,18 +62,19 @@ def grants(manifests: list[Manifest]) -> dict[str | None, dict[str, set[str]]]:
     return granted
 
 
-OWNED = {"get", "list", "watch", "create", "patch"}
+OWNED = {"get", "list", "watch", "create", "patch", "delete"}
 CONTROLLER = {
-    "inferencemodels": {"list", "watch"},
-    "inferenceprofiles": {"list", "watch"},
+    **dict.fromkeys(["inferencemodels", "inferenceprofiles"], frozenset({"get", "list", "watch"})),
     "inferencemodels/status": {"patch"},
     "inferenceprofiles/status": {"patch"},
     **dict.fromkeys(["deployments", "jobs", "poddisruptionbudgets"], OWNED),
     "secrets": {"create", "update"},
     "secrets:triton-operator-seed": {"get", "list", "watch"},
-    **dict.fromkeys(["controllerrevisions", "services", "configmaps"], OWNED | {"delete"}),
+    **dict.fromkeys(["controllerrevisions", "services", "configmaps"], OWNED),
     "pods": {"list", "watch", "patch", "delete"},
     "pods/log": {"get"},
+    "replicasets": {"get"},
+    "limitranges": {"list", "watch"},
     "events": {"create"},
 }
 LEASE = {"leases": {"create"}, "leases:triton-operator": {"get", "update"}}

@@ -5,7 +5,7 @@ from triton_operator.api.resource import InferenceModel
 from triton_operator.protocol.contents import Listing
 from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import review
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 URI = "pvc://models/m"
 TIME = "2026-01-01T00:00:00Z"
@@ -21,7 +21,7 @@ def resolved(written, available=(1, 2, 3), last_good=None):
     sources = {URI: Listing.model_validate({"entries": files})}
     parsed = InferenceModel.model_validate({"metadata": {"name": "web"}, "spec": written})
     reviewed = review(parsed.spec, sources)
-    return resolve(parsed, reviewed, sources, AgentImage("agent"), last_good=last_good, serving=True)
+    return resolve(parsed, reviewed, sources, PodDefaults("agent"), last_good=last_good, serving=True)
 
 
 def stored(number, revision, outcome="Succeeded", owner="u1", cause=""):

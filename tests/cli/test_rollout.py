@@ -30,7 +30,7 @@ from triton_operator.protocol.contents import Listing
 from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import review
 from triton_operator.revisions.revision import revision_id
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 
 def undo(body, to_revision=None, bodies=STORED):
@@ -146,7 +146,7 @@ def test_undo_goes_to_the_commit_that_was_served():
     written = spec(version=1, source={"uri": "hf://org/repo@main/m"})
     sources = {"hf://org/repo@main/m": Listing(entries={"1/model.onnx": {"size": 1, "stamp": "a"}}, commit="c0ffee")}
     parsed = InferenceModel.model_validate({"metadata": {"name": "web"}, "spec": written})
-    old = resolve(parsed, review(parsed.spec, sources), sources, AgentImage("agent"))
+    old = resolve(parsed, review(parsed.spec, sources), sources, PodDefaults("agent"))
     plan = undo(resource("Ready"), "1", [stored(1, old)])
     assert plan.spec["models"]["m"]["source"] == {"uri": "hf://org/repo@c0ffee/m"}
 

@@ -4,15 +4,13 @@ import asyncio
 import json
 from contextlib import suppress
 
-import aiohttp
 import pytest
 from aiohttp import web as http
 from aiohttp.test_utils import TestServer as FakeHttpServer
 
 from tests.fakes.specs import PAUSE, Model
-from triton_operator.controller import pod_client
+from triton_operator.controller import pod_client, pod_http
 from triton_operator.controller.context import NotFoundError
-from triton_operator.controller.main import _http_get
 from triton_operator.kube.kinds import CONFIG_MAP, DISRUPTION_BUDGET, INFERENCE_MODEL
 from triton_operator.rollout import analysis
 
@@ -179,9 +177,9 @@ def test_no_more_of_a_pods_answer_is_read_than_its_limit():
     async def run():
         app = http.Application()
         app.router.add_get("/endless", endless)
-        async with FakeHttpServer(app) as server, aiohttp.ClientSession() as session:
+        async with FakeHttpServer(app) as server, pod_http.session() as session:
             with pytest.raises(NotFoundError):
-                await _http_get(session, str(server.make_url("/other")), 60, 100)
-            return await _http_get(session, str(server.make_url("/endless")), 60, 100)
+                await pod_http.get(session, str(server.make_url("/other")), 60, 100)
+            return await pod_http.get(session, str(server.make_url("/endless")), 60, 100)
 
     assert asyncio.run(run()) == b"x" * 100

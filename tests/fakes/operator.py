@@ -17,7 +17,7 @@ from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import WATCHED
 from triton_operator.triton.client import UnreachableError
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 PING_TIMEOUT = 25
 _MODEL_VERBS = {"RepositoryModelLoad": "load", "RepositoryModelUnload": "unload"}
@@ -144,7 +144,7 @@ class _Process:
         context = ControllerContext(
             client=KubeClient(_Transport(self), self._fence),
             cache=self._cache,
-            agent_image=AgentImage(self._operator.agent_image),
+            pod_defaults=PodDefaults(self._operator.agent_image),
             fence=self._fence,
             clock=self._clock.wall_time,
             leading_since=self._clock.wall_time(),

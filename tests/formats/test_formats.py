@@ -27,7 +27,8 @@ from triton_operator.protocol.locations import SourceLocation
 from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.decide import decide
 from triton_operator.rollout.observed import ObservedState
-from triton_operator.workloads.template import AgentImage, shape_of
+from triton_operator.workloads.defaults import PodDefaults
+from triton_operator.workloads.template import shape_of
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name)
@@ -68,7 +69,7 @@ def test_a_new_leader_gives_the_agents_what_they_have(stored, tmp_path):
     resource = InferenceModel.model_validate(stored["inferencemodel"])
     revisions = {each["id"]: StoredRevision(Revision.model_validate(each), 1, {}) for each in stored["revisions"]}
     plan = decide(
-        ObservedState(resource, resource.status.rollout.attempt.progressed_at, AgentImage("newer"), revisions, ())
+        ObservedState(resource, resource.status.rollout.attempt.progressed_at, PodDefaults("newer"), revisions, ())
     )
     swap_in(tmp_path, stored["volume"])
     config = ConfigReader(tmp_path).read()

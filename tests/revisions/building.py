@@ -2,9 +2,9 @@ from tests.cluster.models import manifest
 from triton_operator.api.resource import InferenceModel
 from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import review
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
-AGENT = AgentImage("operator:1")
+AGENT = PodDefaults("operator:1")
 
 
 def resource(models, **more):

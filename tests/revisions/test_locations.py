@@ -6,7 +6,8 @@ from triton_operator.api.models import Source
 from triton_operator.protocol.contents import Listing
 from triton_operator.protocol.locations import location_of
 from triton_operator.revisions.validation import level_error
-from triton_operator.workloads.template import AgentImage, build
+from triton_operator.workloads.defaults import PodDefaults
+from triton_operator.workloads.template import build
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_the_right_level_is_named(uri, paths, words):
 def test_only_the_agent_mounts_a_secret_and_triton_too_mounts_a_pvc():
     files = {"1/weights": {"uri": "pvc://data/w"}}
     spec = resource({"m": {"source": {"uri": "s3://b/m", "secretRef": {"name": "keys"}}, "files": files}}).spec
-    pod = build("web", spec, AgentImage("agent"), [], "").body["spec"]
+    pod = build("web", spec, PodDefaults("agent"), [], "").body["spec"]
     agent, triton = (
         {mount["mountPath"] for mount in pod[kind][0]["volumeMounts"]} for kind in ("initContainers", "containers")
     )

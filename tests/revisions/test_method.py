@@ -2,7 +2,7 @@ import pytest
 
 from tests.cluster.models import check, code, config, ensemble, instances, model, tensor
 from tests.revisions.building import revision
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 IN_PLACE = None
 SEQUENCE, CACHED = config(sequence_batching={}), config(response_cache={"enable": True})
@@ -28,7 +28,7 @@ def piped(member, *steps):
     ("old", "new", "settings", "why"),
     [
         (m(2), m(2, 3), {}, IN_PLACE),
-        (m(2), m(3), {"replicas": 5, "agent": AgentImage("operator:2")}, IN_PLACE),
+        (m(2), m(3), {"replicas": 5, "agent": PodDefaults("operator:2")}, IN_PLACE),
         (m(2), m(3), {"server": {"logging": {"log_info": False}}}, IN_PLACE),
         (m(2), m(3), {"server": {"shmSize": "2Gi"}}, "template changed"),
         (m(2), m(3), {"rollout": {"drain": "9s"}}, "template changed"),

@@ -28,6 +28,20 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 
+{{/* A request for more CPU than the default limit raises that limit. */}}
+{{- define "triton-operator.resources" -}}
+{{- $cores := dict }}
+{{- range $kind := list "requests" "limits" }}
+  {{- $cpu := dig $kind "cpu" 0 $ | toString }}
+  {{- $_ := set $cores $kind (divf (trimSuffix "m" $cpu) (ternary 1000 1 (hasSuffix "m" $cpu))) }}
+{{- end }}
+{{- $resources := deepCopy . }}
+{{- if and $cores.limits (gt $cores.requests $cores.limits) }}
+  {{- $_ := set $resources.limits "cpu" .requests.cpu }}
+{{- end }}
+{{- toYaml $resources }}
+{{- end }}
+
 {{- define "triton-operator.subjects" -}}
 - kind: ServiceAccount
   name: {{ include "triton-operator.name" . }}

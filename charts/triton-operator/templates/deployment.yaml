@@ -11,9 +11,8 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "triton-operator.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- $evictable := dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "tmp" }}
+      annotations: {{- merge (dict) (.Values.podAnnotations | default dict) $evictable | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "triton-operator.name" . }}
       enableServiceLinks: false
@@ -35,6 +34,14 @@ spec:
           args:
             - --agent-image={{ include "triton-operator.image" . }}
             - --agent-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range $container := list "agent" "profiler" }}
+            {{- with dig $container "resources" dict $.Values.AsMap }}
+            - {{ printf "--%s-resources=%s" $container (toJson .) | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if kindIs "bool" .Values.openshift }}
+            - --openshift={{ .Values.openshift }}
+            {{- end }}
             - --lease-namespace={{ .Release.Namespace }}
             - --lease-name={{ include "triton-operator.name" . }}
             - --lease-seconds={{ .Values.leaseSeconds }}
@@ -62,7 +69,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
           {{- with .Values.resources }}
-          resources: {{- toYaml . | nindent 12 }}
+          resources: {{- include "triton-operator.resources" . | nindent 12 }}
           {{- end }}
           securityContext:
             allowPrivilegeEscalation: false

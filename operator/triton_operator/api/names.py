@@ -15,10 +15,17 @@ OWNER = f"{GROUP}/owner"  # on pods: the resource's uid, to tell them from those
 TEMPLATE = f"{GROUP}/template"  # on pods: the pod template that they were made from
 PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceModel's Service can select its pod
 
+# Velero's labels.
+RESTORED = "velero.io/restore-name"
+EXCLUDE_FROM_BACKUP = "velero.io/exclude-from-backup"
+
 # Annotations that users set on a resource. Each names a revision, and acts once for each new value.
 PROMOTE = f"{GROUP}/promote"
 PROMOTE_FULL = f"{GROUP}/promote-full"
 RETRY = f"{GROUP}/retry"
+
+# The annotation in `server.podTemplate` by which `tritonctl rollout restart` asks for new pods.
+RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 # Annotations that the operator sets on what it owns.
 APPLIED = f"{GROUP}/applied"  # a digest of what was applied, so that a dropped field is noticed

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from triton_operator.api.base import Duration, Opaque, Record, SchemaRecord, SpecRecord, rule
+from triton_operator.api.base import Anything, Duration, Opaque, Record, SchemaRecord, SpecRecord, rule
 from triton_operator.api.resource import RESOURCE_NAME, Metadata
 from triton_operator.api.status import StatusWithConditions
 
@@ -15,6 +15,15 @@ MAX_INPUT_BYTES = 512 * 1024
 class ModelRef(SpecRecord):
     name: str = Field(pattern=RESOURCE_NAME, max_length=63)
     """Its name."""
+
+
+class ProfilerResources(SpecRecord):
+    """The resources of the container that generates the load."""
+
+    limits: dict[str, Anything] = Field(default_factory=dict)
+    """The most that it may use."""
+    requests: dict[str, Anything] = Field(default_factory=dict)
+    """What is reserved for it."""
 
 
 class ProfileSpec(SpecRecord):
@@ -30,6 +39,8 @@ class ProfileSpec(SpecRecord):
     """The text of the JSON files that `input-data` names, by those names. At most 512 KiB in all."""
     cpu: bool = False
     """Treat KIND_GPU as KIND_CPU. This happens anyway if the InferenceModel asks for no GPU."""
+    resources: ProfilerResources = ProfilerResources()
+    """Resources of the profiler's container, in place of the chart's `profiler.resources`."""
     timeout: Duration = "6h"
     """How long the Job may take, waiting for a node included."""
 

@@ -1,6 +1,6 @@
 """`spec.server` and `spec.service`: the pods that run Triton, and how clients reach them."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -78,6 +78,8 @@ class ServerSpec(SpecRecord):
     """The size of /dev/shm, through which the Python backend passes tensors."""
     storage_size: Size | None = None
     """The most disk that a pod's model files may take. Leave room for two revisions."""
+    writable_paths: list[Annotated[str, Field(max_length=1024)]] = Field(default_factory=list, max_length=16)
+    """Folders of the image in which a backend must write, besides /tmp and its home. Each starts empty."""
     args: list[str] = Field(default_factory=list, max_length=128)
     """More flags for Triton. Those that would take control from the operator are refused."""
     env: list[EnvVar] = Field(default_factory=list)

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
-from triton_operator.kube.cache import Cache
+from triton_operator.kube.cache import Cache, Key, Owner
 from triton_operator.kube.client import KubeClient
+from triton_operator.kube.kinds import LIMIT_RANGE
 from triton_operator.triton.client import Dial, UnreachableError
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 WORKERS = 8  # reconciles at a time; each has a request or two at the API server
 
@@ -38,7 +39,7 @@ class ControllerContext:
 
     client: KubeClient
     cache: Cache
-    agent_image: AgentImage
+    pod_defaults: PodDefaults
     fence: Callable[[], Awaitable[None]]  # returns only while this process holds the Lease
     clock: Callable[[], float]  # seconds since the epoch; intervals are measured on the event loop's clock
     http_get: HttpGet
@@ -46,6 +47,10 @@ class ControllerContext:
     compute: Compute
     leading_since: float
     worker_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(WORKERS))
+
+    def defaults_in(self, namespace: str) -> PodDefaults:
+        limit_ranges = self.cache.owned_by(LIMIT_RANGE, Owner(LIMIT_RANGE, Key(namespace, "")))
+        return replace(self.pod_defaults, limit_ranges=limit_ranges)
 
     @asynccontextmanager
     async def slot_released(self) -> AsyncIterator[None]:

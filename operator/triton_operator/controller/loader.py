@@ -38,6 +38,7 @@ MAX_CAUSE_LENGTH = 800  # An Event has room for 1,024 characters.
 _PREAMBLE = re.compile(r"^(load failed for model '[^']*': |failed to load '[^']*', )")
 _IMPORT_FRAME = re.compile(r"<frozen importlib\S*>\(\d+\): \S+")
 _LOGGED_ERROR = re.compile(r"^(?:E\d{4} \S+|\S+Z E) +\d+ \S+\] (.*)$", re.MULTILINE)
+_CUDA_ERROR = re.compile(r"pinned memory pool will not be available: ([^\"\n]{1,200})")
 
 
 class _CallFailedError(Exception):
@@ -134,7 +135,7 @@ class ModelLoader:
         try:
             for folder in action.folders:
                 with metrics.timing_a_load():
-                    await self._load(folder, limit)
+                    await self._load(folder, limit, action.allowed_cpu_groups.get(folder.real_name))
             for target in action.targets:
                 await self._try(target, limit)
             for model in action.unload:
@@ -167,7 +168,7 @@ class ModelLoader:
             return
         self._update(last_check=CallResult(action.pod.assignment.serial, began, failure))
 
-    async def _load(self, folder: ModelFolder, limit: str) -> None:
+    async def _load(self, folder: ModelFolder, limit: str, allowed_cpu_groups: int | None) -> None:
         began, name, pod = self._clock(), folder.real_name, self._pod.name
         self._forget(folder.name)
         try:
@@ -183,6 +184,9 @@ class ModelLoader:
         server = await _read(self._triton.state())
         if wrong := difference(folder, server.models.get(folder.name, {})):
             raise _CallFailedError("LoadFailed", f"Triton on pod {pod} reported that it loaded {name}, but {wrong}.")
+        on_cpu = max(version.cpu_groups for version in server.models[folder.name].values())
+        if allowed_cpu_groups is not None and on_cpu > allowed_cpu_groups:
+            raise _CallFailedError("RunsOnCpu", _why_on_cpu(name, pod, await self._pod.triton_log(0)))
         self._update(loaded={**self.state.loaded, folder.name: folder.id})
 
     async def _unload(self, model: str, limit: str, *, needs_memory: bool) -> None:
@@ -264,6 +268,14 @@ async def _read(call: Awaitable[T]) -> T:
         return await call
     except (DeadlineError, ResponseError) as error:
         raise UnreachableError(str(error)) from error
+
+
+def _why_on_cpu(model: str, pod: str, log: str) -> str:
+    """Triton logs CUDA's error when it starts, and goes on without a GPU."""
+    error = _CUDA_ERROR.search(log)
+    cause = f'CUDA reported "{error[1]}"' if error else "Triton found no GPU that it can use"
+    fix = "Check that the node's driver supports the image's CUDA. To use the CPU, give the model a group of KIND_CPU"
+    return f"{model} was loaded on the CPU, although pod {pod} has a GPU: {cause}. {fix}."
 
 
 def cause_of(model: str, error: str, log: str) -> str:

@@ -13,20 +13,22 @@ from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
 
-import aiohttp
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from triton_operator.api.base import Record
-from triton_operator.controller import metrics
-from triton_operator.controller.context import WORKERS, ControllerContext, NotFoundError
+from triton_operator.controller import metrics, pod_http
+from triton_operator.controller.context import WORKERS, ControllerContext
 from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import HttpTransport, KubeClient, configuration
 from triton_operator.kube.lease import Election
 from triton_operator.kube.watches import Resync, watch
-from triton_operator.triton.client import UnreachableError, dial_grpc
-from triton_operator.workloads.template import AgentImage
+from triton_operator.triton.client import dial_grpc
+from triton_operator.workloads.defaults import AGENT_RESOURCES, PROFILER_RESOURCES, PodDefaults
+from triton_operator.workloads.merge import merge
+
+OPENSHIFT_API = "security.openshift.io/v1"
 
 
 def run(options: Namespace) -> None:
@@ -48,7 +50,6 @@ def _build_validators(kind: type[Record]) -> None:
 
 async def _run(options: Namespace) -> None:
     identity = os.environ.get("POD_NAME") or f"{socket.gethostname()}-{os.getpid()}"
-    agent_image = AgentImage(options.agent_image, options.agent_pull_policy)
     # The Lease has a client of its own, so that a Retry-After for other requests cannot delay its renewal.
     for_lease = KubeClient(HttpTransport(await configuration()))
     election = Election(for_lease, options.lease_namespace, options.lease_name, identity, options.lease_seconds)
@@ -58,10 +59,11 @@ async def _run(options: Namespace) -> None:
     metrics.LEADER.set_function(lambda: election.leading)
 
     async def lead() -> None:
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-            get, compute = partial(_http_get, http), partial(asyncio.get_running_loop().run_in_executor, threads)
+        defaults = await _pod_defaults(options, client)
+        async with pod_http.session() as http:
+            get, compute = partial(pod_http.get, http), partial(asyncio.get_running_loop().run_in_executor, threads)
             context = ControllerContext(
-                client, cache, agent_image, election.fence, time.time, get, dial_grpc, compute, time.time()
+                client, cache, defaults, election.fence, time.time, get, dial_grpc, compute, time.time()
             )
             with metrics.of_resources(cache):
                 await Manager(context).run()
@@ -78,18 +80,14 @@ async def _run(options: Namespace) -> None:
         await asyncio.gather(client.close(), for_lease.close())
 
 
-async def _http_get(http: aiohttp.ClientSession, url: str, seconds: float, max_bytes: int) -> bytes:
-    try:
-        async with http.get(url, timeout=aiohttp.ClientTimeout(total=seconds)) as response:
-            if response.status == HTTPStatus.NOT_FOUND:
-                raise NotFoundError(url)
-            response.raise_for_status()
-            try:
-                return await response.content.readexactly(max_bytes)
-            except asyncio.IncompleteReadError as shorter:
-                return shorter.partial
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise UnreachableError(f"{url}: {error!r}") from error
+async def _pod_defaults(options: Namespace, client: KubeClient) -> PodDefaults:
+    return PodDefaults(
+        options.agent_image,
+        options.agent_pull_policy,
+        agent_resources=merge(AGENT_RESOURCES, options.agent_resources),
+        profiler_resources=merge(PROFILER_RESOURCES, options.profiler_resources),
+        openshift=await client.serves(OPENSHIFT_API) if options.openshift == "auto" else options.openshift == "true",
+    )
 
 
 @asynccontextmanager

@@ -16,7 +16,7 @@ from triton_operator.controller.reconciler import ModelReconciler
 from triton_operator.controller.reporter import Reporter
 from triton_operator.kube.cache import Owner, owner_of
 from triton_operator.kube.client import ApiError
-from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE, SECRET
+from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE
 from triton_operator.kube.queue import Queue
 
 log = logging.getLogger(__name__)
@@ -60,10 +60,10 @@ class Manager:
             await asyncio.gather(*(reconciler.close() for reconciler in self._reconcilers.values()))
 
     def _on_change(self, owner: Owner) -> None:
-        if owner.kind is not SECRET:
+        if owner.kind in (INFERENCE_MODEL, INFERENCE_PROFILE):
             self._queue.add(owner)
             return
-        for each in self._reconcilers:  # the seed belongs to the whole namespace
+        for each in self._reconcilers:  # a seed or a LimitRange belongs to the whole namespace
             if each.key.namespace == owner.key.namespace:
                 self._queue.add_low_priority(each)
 

@@ -64,8 +64,7 @@ class PodControl:
         """Returns the pods that have not ended, and the evictions by the attempt that had selected the pod."""
         labelled = self._context.cache.owned_by(POD, self._owner)
         ours = [body for body in labelled if body["metadata"]["labels"].get(names.OWNER) == resource.metadata.uid]
-        ended = ("Succeeded", "Failed")
-        self._bodies = {b["metadata"]["name"]: b for b in ours if b.get("status", {}).get("phase") not in ended}
+        self._bodies = {b["metadata"]["name"]: b for b in ours if not pod_status.has_ended(b, self._context.clock())}
         evictions = {_assignment(body).attempt: why for body in ours if (why := pod_status.eviction_of(body))}
         await self._connect(control_key)
         pods = await self._gather(self._observe_pod(body, resource) for body in self._bodies.values())
@@ -87,7 +86,9 @@ class PodControl:
         wanted = {
             name: (body["metadata"]["uid"], address, control_key)
             for name, body in self._bodies.items()
-            if (address := body.get("status", {}).get("podIP")) and "deletionTimestamp" not in body["metadata"]
+            if (address := body.get("status", {}).get("podIP"))
+            and "deletionTimestamp" not in body["metadata"]
+            and not pod_status.is_on_lost_node(body)
         }
         for name in [name for name, each in self._connections.items() if wanted.get(name) != each.target]:
             await self._connections.pop(name).close()
@@ -107,6 +108,8 @@ class PodControl:
             was_ready=pod_status.was_ready(body),
             unready_cause=pod_status.unready_cause(body),
             terminating_since=epoch(deleted) - grace if deleted else None,
+            on_lost_node=pod_status.is_on_lost_node(body),
+            pulling_since=pod_status.pulling_since(body),
             agent_started_at=pod_status.started_at(body, names.AGENT),
             failure=pod_status.failure_of(body),
             last_exit=pod_status.last_exit_of(body),

@@ -65,7 +65,8 @@ class ProfileReconciler:
         if isinstance(last_good, str):
             return self._status("Reconciling", "WaitingForModel", last_good)
         try:
-            objects = launch(profile, last_good[0].spec, last_good[1], self._context.agent_image)
+            defaults = self._context.defaults_in(profile.metadata.namespace)
+            objects = launch(profile, last_good[0].spec, last_good[1], defaults)
             await self._owned.apply(kinds.CONFIG_MAP, objects.config_map)
             await self._owned.apply(kinds.JOB, objects.job)
         except ProfileError as error:

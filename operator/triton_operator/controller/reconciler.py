@@ -96,7 +96,7 @@ class ModelReconciler:
         return ObservedState(
             resource=resource,
             now=self._context.clock(),
-            agent_image=self._context.agent_image,
+            pod_defaults=self._context.defaults_in(resource.metadata.namespace),
             revisions=revisions,
             all_pods=pods,
             leading_since=self._context.leading_since,

@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
-from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE, JOB, SECRET, Kind
+from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE, LIMIT_RANGE, SECRET, Kind
 
 MAX_TOMBSTONES = 10_000  # The oldest go first. Should an event be later still, the next resync removes its object.
 
@@ -45,13 +45,17 @@ def version_of(body: Json) -> int:
 
 
 def owner_of(kind: Kind, body: Json) -> Owner:
-    """The resource to reconcile when this object changes. A resource, and a namespace's seed, stand for themselves."""
+    """The resource to reconcile when this object changes. A resource, and a namespace's seed, stand for themselves.
+
+    A namespace's LimitRanges share one owner, which has no name.
+    """
     key, metadata = key_of(body), body["metadata"]
+    if kind is LIMIT_RANGE:
+        return Owner(kind, Key(key.namespace, ""))
     if kind in (INFERENCE_MODEL, INFERENCE_PROFILE, SECRET):
         return Owner(kind, key)
     label = metadata.get("labels", {}).get(names.NAME, "")
-    # A profile owns its pods through a Job, and an InferenceModel owns its pods through ReplicaSets.
-    if any(each["kind"] in (INFERENCE_PROFILE.name, JOB.name) for each in metadata.get("ownerReferences", [])):
+    if label.startswith(names.PROFILE_PREFIX):
         return Owner(INFERENCE_PROFILE, Key(key.namespace, label.removeprefix(names.PROFILE_PREFIX)))
     return Owner(INFERENCE_MODEL, Key(key.namespace, label))
 

@@ -27,7 +27,9 @@ CONTROLLER_REVISION = Kind("apps/v1", "controllerrevisions", "ControllerRevision
 DEPLOYMENT = Kind("apps/v1", "deployments", "Deployment")
 DISRUPTION_BUDGET = Kind("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
 JOB = Kind("batch/v1", "jobs", "Job")
+LIMIT_RANGE = Kind("v1", "limitranges", "LimitRange")
 POD = Kind("v1", "pods", "Pod")
+REPLICA_SET = Kind("apps/v1", "replicasets", "ReplicaSet")
 SECRET = Kind("v1", "secrets", "Secret")
 SERVICE = Kind("v1", "services", "Service")
 EVENT = Kind("v1", "events", "Event")
@@ -47,6 +49,7 @@ _OWNED = (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, JOB, P
 WATCHED = {
     INFERENCE_MODEL: Selector(),
     INFERENCE_PROFILE: Selector(),
+    LIMIT_RANGE: Selector(),
     SECRET: Selector(fields=f"metadata.name={names.SEED}"),
     **dict.fromkeys(_OWNED, Selector(labels=names.NAME)),
 }

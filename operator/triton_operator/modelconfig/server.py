@@ -51,12 +51,15 @@ def server_flags(configs: Iterable[ModelConfig]) -> list[str]:
     return flags
 
 
+def release_of(triton_version: str) -> tuple[int, int] | None:
+    match = re.match(r"(\d{1,4})\.(\d{1,4})", triton_version)
+    return (int(match[1]), int(match[2])) if match else None
+
+
 def too_new(config: ModelConfig, triton_version: str) -> list[str]:
     """Describe each field that is newer than the server. Triton itself only reports that it failed to poll."""
-    match = re.match(r"(\d{1,4})\.(\d{1,4})", triton_version)
-    if not match:
+    if (running := release_of(triton_version)) is None:
         return []
-    running = int(match[1]), int(match[2])
     messages = []
     for path, field, _ in proto.walk(config):
         version, tag = _FIRST_RELEASE.get(field.full_name.removeprefix("inference."), ((0, 0), ""))

@@ -19,7 +19,7 @@ from triton_operator.revisions.layouts import startup_config_map
 from triton_operator.revisions.review import context_of
 from triton_operator.revisions.revision import Revision
 from triton_operator.workloads import flags, profile_job
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 FORMAT = 1
 STEP_LINE = "step: "
@@ -51,7 +51,7 @@ class JobObjects(NamedTuple):
     job: Json
 
 
-def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: AgentImage) -> JobObjects:
+def launch(profile: InferenceProfile, spec: Spec, revision: Revision, defaults: PodDefaults) -> JobObjects:
     """`spec` is the InferenceModel's current spec, which may be newer than the revision that is profiled."""
     if sum(len(text.encode()) for text in profile.spec.input_data.values()) > MAX_INPUT_BYTES:
         raise ProfileError("inputData is larger than 512 KiB. Put the files in the model's folder, or on a PVC.")
@@ -79,7 +79,7 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, image: Age
     added = [flag for flag in needed if flag in first.server_flags or flags.flag_name(flag) not in present]
     return JobObjects(
         profile_job.config_map(profile, data),
-        profile_job.job(profile, revision.id, revision.template, image, added, first.environment),
+        profile_job.job(profile, revision.id, revision.template, defaults, added, first.environment),
     )
 
 

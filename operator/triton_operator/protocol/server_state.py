@@ -46,6 +46,7 @@ class ServedVersion:
 
     marker: str
     instances: tuple[int, ...] = ()
+    cpu_groups: int = 0  # how many of its instance groups are KIND_CPU
     decoupled: bool = False
     ignores_cancellation: bool = False  # it has a dynamic batcher that does not keep its queue
     pins: Mapping[str, list[int]] = field(default_factory=dict)
@@ -87,6 +88,10 @@ def _counts_match(wanted: list[int], served: tuple[int, ...]) -> bool:
 def counts_of(config: Any) -> list[int]:
     """Each instance group's count. 0 leaves it to Triton."""
     return [max(group.count, 0) for group in config.instance_group]
+
+
+def cpu_groups_of(config: Any) -> int:
+    return sum(group.kind == group.KIND_CPU for group in config.instance_group)
 
 
 def removes_instances(before: Sequence[int], after: Sequence[int]) -> bool:

@@ -11,7 +11,7 @@ from triton_operator.revisions.layouts import build_manifest, config_map_data, s
 from triton_operator.revisions.resolve import new_template, resolve
 from triton_operator.revisions.review import review
 from triton_operator.workloads import objects
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class Preview:
 
 def preview(resource: InferenceModel, agent_image: str) -> Preview:
     """For a resource whose review finds no error. Only a pod can see sources, and pin their versions."""
-    reviewed, agent = review(resource.spec, {}), AgentImage(agent_image)
+    reviewed, defaults = review(resource.spec, {}), PodDefaults(agent_image)
     if resource.spec.uris():
         configs = {name: modelconfig.to_text(draft.config) for name, draft in reviewed.drafts.items()}
-        template, data = new_template(resource, reviewed, agent, None), config_map_data(*build_manifest([], []))
+        template, data = new_template(resource, reviewed, defaults, None), config_map_data(*build_manifest([], []))
     else:
-        revision = resolve(resource, reviewed, {}, agent)
+        revision = resolve(resource, reviewed, {}, defaults)
         configs = {model.name: model.config for model in revision.models}
         watchdog, in_order = WatchdogSettings.of(resource.spec.server.watchdog), loaded_in_order(revision.models)
         template, data = revision.template, startup_config_map(revision, watchdog=watchdog, load_in_order=in_order)

@@ -17,23 +17,24 @@ from triton_operator.revisions.cancellation import with_cancellation
 from triton_operator.revisions.review import Draft, Review, needed_flags
 from triton_operator.revisions.revision import ResolvedModel, Revision, revision_id
 from triton_operator.workloads import flags, template
-from triton_operator.workloads.template import AgentImage, PodTemplate
+from triton_operator.workloads.defaults import PodDefaults
+from triton_operator.workloads.template import PodTemplate
 
 
 def new_template(
-    resource: InferenceModel, reviewed: Review, agent: AgentImage, last_good: Revision | None
+    resource: InferenceModel, reviewed: Review, defaults: PodDefaults, last_good: Revision | None
 ) -> PodTemplate:
     """The template for new pods. Until a rollout succeeds, candidates with equal pod settings reuse the same pods."""
     spec = resource.spec
     salt = f"{last_good.template.id}/{revision_id(spec)}" if last_good else resource.status.current_revision
-    return template.build(resource.metadata.name, spec, agent, needed_flags(spec, reviewed), salt)
+    return template.build(resource.metadata.name, spec, defaults, needed_flags(spec, reviewed), salt)
 
 
 def resolve(
     resource: InferenceModel,
     reviewed: Review,
     sources: Mapping[str, Listing],
-    agent: AgentImage,
+    defaults: PodDefaults,
     *,
     last_good: Revision | None = None,
     history: Sequence[Revision] = (),
@@ -51,7 +52,7 @@ def resolve(
         id=revision_id(spec),
         spec={"models": written, "server": spec.server.dump(), "rollout": {"drain": spec.rollout.drain}},
         models=models,
-        template=kept_template or new_template(resource, reviewed, agent, last_good),
+        template=kept_template or new_template(resource, reviewed, defaults, last_good),
         why=chosen.why,
         source_changes=source_changes.summary(changed),
     )

@@ -19,6 +19,7 @@ from triton_operator.revisions.cancellation import with_cancellation
 from triton_operator.workloads.template import PodTemplate, pod_settings
 
 FORMAT = 1
+CPU_BACKENDS = ("openvino",)
 LLM_BACKENDS = ("vllm", "tensorrtllm")
 
 
@@ -59,6 +60,13 @@ class ResolvedModel(Record):
     def is_decoupled(self) -> bool:
         """As far as its config says. A model's code can also make it so, and vLLM's does."""
         return self.parsed.model_transaction_policy.decoupled or self.is_llm
+
+    @property
+    def may_fall_back_to_cpu(self) -> bool:
+        """Where the config leaves the kind open, Triton takes the CPU if it finds no GPU, and reports nothing."""
+        groups = self.parsed.instance_group
+        is_open = not groups or any(group.kind == group.KIND_AUTO and not group.gpus for group in groups)
+        return is_open and not self.members and self.parsed.backend not in CPU_BACKENDS
 
     @property
     def can_reload(self) -> bool:

@@ -48,9 +48,10 @@ def _has_requests(spec: Spec, model: ResolvedModel) -> bool:
     return bool(model.parsed.model_warmup or target_of(spec, model).checks)
 
 
-def on_new_pod(spec: Spec, candidate: Revision) -> Trial | None:
+def on_new_pod(spec: Spec, candidate: Revision, *, always: bool = False) -> Trial | None:
+    """With `always`, a pod loads the candidate before it takes traffic even if there is no request to send."""
     targets = [target_of(spec, model) for model in candidate.models if _has_requests(spec, model)]
-    if not targets:
+    if not (targets or always):
         return None
     warmed = [model.name for model in candidate.models if model.parsed.model_warmup]
     folders = [

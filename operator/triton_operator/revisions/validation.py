@@ -18,7 +18,8 @@ from triton_operator.protocol.paths import MAX_NAME_BYTES, MAX_PATH_BYTES, is_to
 from triton_operator.revisions.checks import input_errors
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
-from triton_operator.workloads.template import OWN_VOLUMES
+from triton_operator.workloads.start_script import POD_IP_VARIABLE
+from triton_operator.workloads.template import OWN_FOLDERS, OWN_VOLUMES
 
 _Error = tuple[str, FieldPath, str]  # the rule, a path into the spec, and the message
 
@@ -29,6 +30,7 @@ _OWN_FIELDS = {
     "readinessProbe": "the operator sets the readiness probe",
     "restartPolicy": "the operator sets it",
 }
+_OWN_VARIABLES = (flags.KEY_VARIABLE, POD_IP_VARIABLE)
 _TOO_LONG = f"is too long: a name may have {MAX_NAME_BYTES} bytes, and a path {MAX_PATH_BYTES}; shorten it"
 MAX_SUGGESTIONS = 3
 _MODEL_BELOW = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
@@ -106,10 +108,22 @@ def _server(spec: Spec) -> Iterator[_Error]:
             f"server.args: {cause}; use the seconds that your longest request takes",
         )
     for index, variable in enumerate(spec.server.env):
-        if variable.name == flags.KEY_VARIABLE:
+        if variable.name in _OWN_VARIABLES:
             yield "server-env", ("server", "env", index), f"the operator reserves {variable.name}; use another name"
+    for index, path in enumerate(spec.server.writable_paths):
+        if why := _not_writable(path):
+            yield "writable-path", ("server", "writablePaths", index), f"server.writablePaths has {path!r}, {why}"
     if spec.service.headless and spec.service.type != "ClusterIP":
         yield ("service-headless", ("service",), "a headless Service has no address to publish; use type ClusterIP")
+
+
+def _not_writable(path: str) -> str | None:
+    if not (path.startswith("/") and _is_inside(path[1:])):
+        return "which is not a plain absolute path; write it like /opt/tritonserver/cache"
+    for own in OWN_FOLDERS:
+        if f"{path}/".startswith(f"{own}/") or own.startswith(f"{path}/"):
+            return f"but the operator mounts {own}; have the backend write elsewhere, such as in /tmp"
+    return None
 
 
 def _pod_template(template: Json) -> Iterator[_Error]:
@@ -142,6 +156,20 @@ def _reserved(field: str, item: Json) -> Iterator[str]:
         for own in sorted(_OWN_FIELDS.keys() & item.keys()):
             hint = _OWN_FIELDS[own] if name == names.TRITON else "the operator sets it"
             yield f"sets {own} of container {name}; remove it ({hint})"
+        yield from (f"{message} of container {name}; {fix}" for message, fix in _lost_in_merge(item))
+
+
+def _lost_in_merge(container: Json) -> Iterator[tuple[str, str]]:
+    """What would replace or remove a part of the container that the operator needs, such as the control key."""
+    for field in ("env", "volumeMounts"):
+        if not is_list_of_objects(container.get(field, [])):
+            yield f"replaces the {field}", "give a list of objects"
+    for variable in container["env"] if is_list_of_objects(container.get("env")) else ():
+        if variable.get("name") in _OWN_VARIABLES:
+            yield f"sets the operator's variable {variable['name']}", "use another name"
+    amounts = container.get("resources") or {}
+    if not (isinstance(amounts, dict) and all(isinstance(amounts.get(k) or {}, dict) for k in ("limits", "requests"))):
+        yield "has malformed resources", "give limits and requests as mappings"
 
 
 def _policy(spec: Spec) -> Iterator[_Error]:

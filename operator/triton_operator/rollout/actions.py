@@ -1,6 +1,7 @@
 """The next thing to do to a pod that does not serve what it should."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
@@ -36,6 +37,7 @@ class LoadModels:
     unload: list[str]
     targets: tuple[TrialTarget, ...] = ()
     is_repeat: bool = False  # a repeat only waits out an earlier load, and says nothing about the assignment
+    allowed_cpu_groups: Mapping[str, int] = field(default_factory=dict)  # A load that leaves more has failed.
 
 
 @dataclass(frozen=True)
@@ -119,12 +121,17 @@ def _for_server(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None
         return LoadModels(pod, pod.disk.folders, [], is_repeat=True)
     if rendered is None or not pod.acknowledged or pod.disk.id != rendered.layout.id:
         return None
+    cpu_groups = desired.allowed_cpu_groups if desired.is_selected(pod) else {}
     if trial and desired.is_selected(pod) and rendered.layout.id == trial.rendered.layout.id:
         unload = [*trial.unload, *pod.to_unload()]
-        return None if result else LoadModels(pod, pod.to_load(), unload, tuple(trial.targets))
+        return (
+            None
+            if result
+            else LoadModels(pod, pod.to_load(), unload, tuple(trial.targets), allowed_cpu_groups=cpu_groups)
+        )
     if not pod.serves(rendered.layout):
         too_soon = result and desired.observed.now < result.at + (RETRY_AFTER if result.failure else RELOAD_AFTER)
-        return None if too_soon else LoadModels(pod, pod.to_load(), pod.to_unload())
+        return None if too_soon else LoadModels(pod, pod.to_load(), pod.to_unload(), allowed_cpu_groups=cpu_groups)
     if rollout.candidate and not pod.calls.checking and checks_are_due(desired, pod):
         return RunChecks(pod, tuple(target_of(rollout.spec, model) for model in rollout.candidate.models))
     return None

@@ -6,6 +6,7 @@ from functools import cached_property
 from triton_operator.api.base import pod_count, seconds
 from triton_operator.api.rollout import Step
 from triton_operator.api.status import Phase
+from triton_operator.protocol.server_state import cpu_groups_of
 from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import RenderedLayout, layout_of, with_counts, without_warmups
 from triton_operator.revisions.resolve import new_template
@@ -13,6 +14,7 @@ from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.pod_status import REJECTED
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Rollout
+from triton_operator.workloads import gpus
 from triton_operator.workloads.template import PodTemplate
 
 DEFAULT_STEPS = [Step.model_validate({"pods": 1})]
@@ -65,13 +67,30 @@ class DesiredState:
         return with_counts(_with_old_versions(rollout.candidate, replaced), rollout.instance_counts())
 
     @cached_property
+    def allowed_cpu_groups(self) -> dict[str, int]:
+        """For each model that should be on the pod's GPU but may not end up there, its groups that ask for the CPU.
+
+        What already serves on a pod, or has been good before, is not failed for being on the CPU.
+        """
+        rollout, candidate, last_good = self.rollout, self.rollout.candidate, self.rollout.last_good
+        if candidate is None or rollout.goes_back_by or not gpus.has_gpu(candidate.template.body):
+            return {}
+        serving = {model.name: model.config for model in last_good.models} if last_good and rollout.in_place else {}
+        return {
+            model.name: cpu_groups_of(model.parsed)
+            for model in candidate.models
+            if model.may_fall_back_to_cpu and model.config != serving.get(model.name)
+        }
+
+    @cached_property
     def trial(self) -> trial.Trial | None:
         rollout = self.rollout
         if rollout.phase is not Phase.TRYING or rollout.candidate is None:
             return None
         if rollout.in_place and rollout.last_good and self.last_good:
             return trial.on_serving_pod(rollout.spec, rollout.candidate, rollout.last_good, self.last_good)
-        planned, candidate = trial.on_new_pod(rollout.spec, rollout.candidate), self.candidate
+        planned = trial.on_new_pod(rollout.spec, rollout.candidate, always=bool(self.allowed_cpu_groups))
+        candidate = self.candidate
         if planned and candidate and any(pod.ready and pod.disk.id == candidate.layout.id for pod in self.selected):
             # An earlier attempt left this pod serving the same revision. It has clients, so it stays ready.
             return replace(planned, rendered=candidate, unload=[])
@@ -132,7 +151,7 @@ class DesiredState:
         observed = self.observed
         if observed.offline_review.errors:
             return None
-        return new_template(observed.resource, observed.offline_review, observed.agent_image, self.rollout.last_good)
+        return new_template(observed.resource, observed.offline_review, observed.pod_defaults, self.rollout.last_good)
 
     @cached_property
     def listing_pod(self) -> Pod | None:

@@ -4,10 +4,21 @@ from collections.abc import Iterator
 
 from triton_operator import modelconfig
 from triton_operator.api.status import Attempt, Failure, Phase
+from triton_operator.modelconfig.server import release_of
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout import progress
 from triton_operator.rollout.desired import DesiredState
-from triton_operator.rollout.pod_status import DEADLINE, NOT_READY, NOT_STARTED, OUT_OF_MEMORY, UNREACHABLE, fault_of
+from triton_operator.rollout.pod_status import (
+    DEADLINE,
+    NOT_READY,
+    NOT_STARTED,
+    OLDEST_TRITON,
+    OUT_OF_MEMORY,
+    TOO_OLD,
+    UNREACHABLE,
+    fault_of,
+    too_old,
+)
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Rollout
 
@@ -24,8 +35,9 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
         if rollout.answers_for(pod):
             yield from _of_assigned_pod(pod)
         yield from _of_artifacts(pod, artifacts)
-    for release in sorted({pod.server.triton_version for pod in observed.pods_of(rollout.candidate) if pod.server}):
-        yield from _of_triton_version(release, rollout.candidate)
+    releases = {pod.server.triton_version: pod for pod in observed.pods_of(rollout.candidate) if pod.server}
+    for release, pod in sorted(releases.items()):
+        yield from _of_triton_version(rollout, release, pod)
     for pod in (pod for pod in desired.new_pods if not rollout.has_inherited(pod)):
         failing_for = min(observed.now - pod.failing_since, progress.seconds_without(rollout))
         if pod.failure and pod.failure.timeout is not None and max(failing_for, 0) >= pod.failure.timeout:
@@ -37,14 +49,17 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
 
 
 def is_overdue(desired: DesiredState) -> bool:
-    is_exempt = desired.is_holding or progress.is_partitioned(desired.observed)
+    is_exempt = desired.is_holding or progress.is_partitioned(desired.observed) or progress.pulling_pods(desired)
     return not is_exempt and progress.is_past_deadline(desired.rollout)
 
 
 def _unexplained(desired: DesiredState) -> Failure:
     fix = "See `kubectl describe pods`, or raise rollout.progressDeadline."
+    if pulling := [pod.name for pod in desired.new_pods if pod.pulling_since is not None]:
+        fix = "See `kubectl describe pods`, or raise rollout.imagePullTimeout."
+        return Failure(reason=NOT_STARTED, message=f"pod {pulling[0]} is still pulling an image. {fix}")
     if slow := [pod.name for pod in desired.new_pods if not pod.responsive]:
-        return Failure(reason=NOT_STARTED, message=f"pod {slow[0]} is still pulling an image or starting. {fix}")
+        return Failure(reason=NOT_STARTED, message=f"pod {slow[0]} is still starting. {fix}")
     return Failure(reason=DEADLINE, message=f"Kubernetes reports no cause. {fix}")
 
 
@@ -100,10 +115,14 @@ def _of_artifacts(pod: Pod, artifacts: set[str]) -> Iterator[Failure]:
         yield Failure(reason="SourceChanged", message=message)
 
 
-def _of_triton_version(release: str, candidate: Revision | None) -> Iterator[Failure]:
-    for model in candidate.models if candidate else ():
+def _of_triton_version(rollout: Rollout, release: str, pod: Pod) -> Iterator[Failure]:
+    """An image that has served before is not refused, however old it is."""
+    served = {revision.spec["server"]["image"] for revision in rollout.observed.good_revisions}
+    if (release_of(release) or OLDEST_TRITON) < OLDEST_TRITON and rollout.spec.server.image not in served:
+        yield too_old(pod.name, f"Triton {release[:32]}")
+    for model in rollout.candidate.models if rollout.candidate else ():
         if messages := modelconfig.too_new(model.parsed, release):
-            yield Failure(reason="TritonTooOld", message=f"{model.name}: {' '.join(messages)}")
+            yield Failure(reason=TOO_OLD, message=f"{model.name}: {' '.join(messages)}")
 
 
 def new_artifacts(rollout: Rollout) -> set[str]:
@@ -140,7 +159,13 @@ def waiting_on(desired: DesiredState) -> Failure | None:
             and not pod.ready
             and progress.seconds_without(desired.rollout) > READY_WITHIN
         ]
+    causes += [_lost(pod) for pod in observed.all_pods if pod.on_lost_node and pod.terminating_since is None]
     return next(filter(None, causes), None)
+
+
+def _lost(pod: Pod) -> Failure:
+    fix = "Kubernetes replaces the pod when its toleration of an unreachable node ends, by default after 5 minutes"
+    return Failure(reason="NodeLost", message=f"the node of pod {pod.name} has stopped reporting. {fix}.")
 
 
 def _not_ready(pod: Pod) -> Failure:

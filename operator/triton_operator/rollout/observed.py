@@ -11,7 +11,7 @@ from triton_operator.autoscaling.meter import Meter
 from triton_operator.revisions.review import Review, review
 from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.pods import Pod
-from triton_operator.workloads.template import AgentImage
+from triton_operator.workloads.defaults import PodDefaults
 
 
 class Blocks(Enum):
@@ -36,7 +36,7 @@ class ObservedState:
 
     resource: InferenceModel
     now: float
-    agent_image: AgentImage
+    pod_defaults: PodDefaults
     revisions: Mapping[str, StoredRevision]
     all_pods: Sequence[Pod]  # terminating ones too
     leading_since: float = 0.0  # time without an operator does not count against a deadline
@@ -69,8 +69,9 @@ class ObservedState:
 
     @cached_property
     def pods(self) -> list[Pod]:
-        """The pods that are not terminating."""
-        return sorted((pod for pod in self.all_pods if pod.terminating_since is None), key=lambda pod: pod.name)
+        """The pods that are not terminating. Nothing waits for one on a lost node, which catches up if it returns."""
+        present = (pod for pod in self.all_pods if pod.terminating_since is None and not pod.on_lost_node)
+        return sorted(present, key=lambda pod: pod.name)
 
     @cached_property
     def good_revisions(self) -> list[Revision]:

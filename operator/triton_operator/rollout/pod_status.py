@@ -8,6 +8,7 @@ from triton_operator.api.server import Watchdog
 from triton_operator.api.status import Failure
 from triton_operator.protocol.agent_status import BACKEND_DIED, ServerFault
 from triton_operator.rollout.pods import Pod, PodFailure
+from triton_operator.workloads.start_script import UNKNOWN_FLAGS
 
 REJECTED = "Rejected"
 NO_GPU = "NoSpareGpu"
@@ -19,6 +20,7 @@ NOT_STARTED = "PodsNotStarted"
 NOT_READY = "PodsNotReady"
 OUT_OF_MEMORY = "OutOfMemory"
 UNREACHABLE = "Unreachable"
+TOO_OLD = "TritonTooOld"
 DEADLINE = "ProgressDeadlineExceeded"
 
 NOT_SCHEDULED = (NO_GPU, UNSCHEDULABLE)
@@ -27,13 +29,16 @@ CLUSTER_FAILURES = (NO_GPU, UNSCHEDULABLE, IMAGE_PULL, CANNOT_START, NO_PODS, NO
 # The agents' reasons for a store that may come back. A rollout that failed on one is repeated after a delay.
 SOURCE_OUTAGES = ("SourceUnreachable", "NoCredentials")
 
+OLDEST_TRITON = (2, 49)
 PULL_TIMEOUT = 30.0  # the kubelet's first two tries, and a little more
 SOONEST_UNREADY = 3.0  # An earlier change after a container's start is the kubelet's late report of its last exit.
+GONE_AFTER = 60.0  # from the end of a pod's grace period
 STUCK_WARNING_AFTER = 600
 WITHOUT_A_SPARE = ". If this pod replaces another, setting rollout.maxUnavailable to 1 does that with no spare GPU"
 
 _PULL_TIMEOUTS = {"ErrImagePull": PULL_TIMEOUT, "ImagePullBackOff": PULL_TIMEOUT}
 _PULL_TIMEOUTS |= {"InvalidImageName": 0.0, "ErrImageNeverPull": 0.0}
+_BEFORE_FIRST_START = ("PodInitializing", "ContainerCreating")
 _MEMORY_FIXES = {
     names.TRITON: "Raise server.resources.limits.memory. A change in place needs room for the old and the new model",
     names.PROFILER: "Use smaller input data, or a node with more memory",
@@ -44,6 +49,13 @@ def is_ready(pod: Json) -> bool:
     return "Ready" in true_conditions(pod)
 
 
+def has_ended(pod: Json, now: float) -> bool:
+    """A pod on a lost node stays Terminating for ever, since only its kubelet can remove it."""
+    deleted = pod["metadata"].get("deletionTimestamp")
+    is_overdue = deleted is not None and (is_on_lost_node(pod) or now > epoch(deleted) + GONE_AFTER)
+    return is_overdue or pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
 def was_ready(pod: Json) -> bool:
     """Whether it has become unready since Triton's container started."""
     changed, started = _ready_condition(pod).get("lastTransitionTime"), started_at(pod, names.TRITON)
@@ -52,6 +64,26 @@ def was_ready(pod: Json) -> bool:
 
 def unready_cause(pod: Json) -> str:
     return str(_ready_condition(pod).get("message", ""))
+
+
+def is_on_lost_node(pod: Json) -> bool:
+    """For a node that has stopped reporting, Kubernetes changes only the Ready condition of its pods."""
+    ready, conditions = _ready_condition(pod), true_conditions(pod)
+    is_gated = ready.get("reason") == "ReadinessGatesNotReady"
+    return "ContainersReady" in conditions and ready.get("status") in ("False", "Unknown") and not is_gated
+
+
+def pulling_since(pod: Json) -> float | None:
+    """A pod's status has no word for a pull. It is all that remains once its volumes and network are set up, and the
+    containers before the one that waits have started."""
+    status = pod.get("status", {})
+    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    has_begun = [each.get("started") or "terminated" in each.get("state", {}) for each in containers]
+    if not (any(has_begun) or "PodReadyToStartContainers" in true_conditions(pod)) or "startTime" not in status:
+        return None
+    waiting: Json = next((each for each, begun in zip(containers, has_begun, strict=True) if not begun), {})
+    is_first_start = waiting.get("state", {}).get("waiting", {}).get("reason") in _BEFORE_FIRST_START
+    return epoch(status["startTime"]) if is_first_start and not waiting.get("lastState") else None
 
 
 def _ready_condition(pod: Json) -> Json:
@@ -130,10 +162,17 @@ def _exit(pod: str, container: Json) -> PodFailure | None:
         fix = _MEMORY_FIXES.get(container["name"], "Raise its limit in server.podTemplate")
         message = f"{what} was killed for using too much memory. {fix}."
         return PodFailure(reason=OUT_OF_MEMORY, message=message, timeout=0)
+    if ended.get("message", "").rstrip().endswith(UNKNOWN_FLAGS):
+        return too_old(pod, "a Triton that does not know the operator's flags")
     output = " ".join(ended.get("message", "").strip().splitlines()[-2:])[-400:]
     how = f"exited with code {ended.get('exitCode')}{f': {output}' if output else ''}"
     fix = f"See `kubectl logs {pod} -c {container['name']} --previous`"
     return PodFailure(reason="Crashed", message=f"{what} {how}. {fix}.", timeout=0)
+
+
+def too_old(pod: str, what: str) -> PodFailure:
+    fix = "The oldest that works is 2.49: set server.image to release 24.08 or later"
+    return PodFailure(reason=TOO_OLD, message=f"pod {pod} runs {what}. {fix}.", timeout=0)
 
 
 def progress_of(pods: Iterable[Pod]) -> str | None:

@@ -53,6 +53,8 @@ class Pod:
     was_ready: bool = False  # earlier in this run of Triton's container
     unready_cause: str = ""  # in the kubelet's words
     terminating_since: float | None = None
+    on_lost_node: bool = False
+    pulling_since: float | None = None  # an image
     agent_started_at: float | None = None
     failure: PodFailure | None = None
     failing_since: float = 0.0  # since when this leader has seen a failure with that reason

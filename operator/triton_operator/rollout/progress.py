@@ -22,7 +22,8 @@ def record(desired: DesiredState) -> DesiredState:
     pods = desired.new_pods or observed.pods
     exempt = observed.read_only or observed.spec.replicas == 0 or desired.is_holding
     exempt = exempt or (rollout.advancing and is_partitioned(observed))
-    stage = digest([attempt.phase, attempt.step, attempt.holding_since, exempt, [pod.name for pod in pods]])
+    pulling = [pod.name for pod in pulling_pods(desired)]
+    stage = digest([attempt.phase, attempt.step, attempt.holding_since, exempt, [pod.name for pod in pods], *pulling])
     work = min(sum(map(_work, pods)), MAX_WORK)
     if stage == attempt.progress and work <= attempt.work:
         return desired
@@ -43,6 +44,12 @@ def is_past_deadline(rollout: Rollout) -> bool:
     """The deadline does not apply during a load, which has a timeout of its own."""
     loading = any(pod.calls.loading and not pod.hung for pod in rollout.observed.pods)
     return not loading and seconds_without(rollout) > seconds(rollout.spec.rollout.progress_deadline)
+
+
+def pulling_pods(desired: DesiredState) -> list[Pod]:
+    """The new pods that are pulling an image, for as long as that keeps the deadline from applying."""
+    began_after = desired.observed.now - seconds(desired.observed.spec.rollout.image_pull_timeout)
+    return [pod for pod in desired.new_pods if pod.pulling_since is not None and pod.pulling_since > began_after]
 
 
 def unreachable_pods(observed: ObservedState) -> list[Pod]:

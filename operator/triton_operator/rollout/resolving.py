@@ -44,7 +44,7 @@ def _start(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) 
         observed.resource,
         reviewed,
         listings,
-        observed.agent_image,
+        observed.pod_defaults,
         last_good=last_good,
         history=list(rollout.revisions.values()),
         serving=any(pod.ready for pod in observed.pods_of(last_good)),

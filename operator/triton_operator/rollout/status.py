@@ -16,7 +16,7 @@ from triton_operator.api.resource import Metadata
 from triton_operator.api.status import Attempt, Condition, Failure, ModelStatus, Phase, Status, StatusWithConditions
 from triton_operator.protocol.agent_status import BACKEND_DIED, MODEL_STUCK
 from triton_operator.revisions.validation import spec_findings
-from triton_operator.rollout import failures, pod_status, steps
+from triton_operator.rollout import failures, pod_status, progress, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.pod_status import CLUSTER_FAILURES, SOURCE_OUTAGES
@@ -26,6 +26,7 @@ from triton_operator.workloads.template import PORTS
 
 MAX_MESSAGE_LENGTH = 4000
 MAX_COLUMN_WIDTH = 60
+REPORT_PULL_AFTER = 15.0
 _WARNINGS = ("SourceChanged", MODEL_STUCK)  # conditions that come on top of the resource's state
 
 ConditionRow = tuple[str, bool, str, str]  # type, status, reason and message
@@ -135,8 +136,12 @@ def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
     if not (desired.step and desired.is_holding):
         if cause := failures.waiting_on(desired):
             return Summary("Reconciling", cause.reason, f"The rollout of {revision} is waiting: {cause.message}")
-        if progress := pod_status.progress_of(desired.observed.pods):
-            return Summary("Reconciling", "Fetching", f"Preparing {revision}: {progress}")
+        if fetching := pod_status.progress_of(desired.observed.pods):
+            return Summary("Reconciling", "Fetching", f"Preparing {revision}: {fetching}")
+        if slow := [pod for pod in progress.pulling_pods(desired) if _has_pulled_for_long(desired.observed, pod)]:
+            return Summary(
+                "Reconciling", "PullingImage", f"Preparing {revision}: pod {slow[0].name} is pulling an image."
+            )
     if rollout.candidate is None:
         return Summary("Reconciling", "Resolving", f"Listing the sources of {revision}.")
 
@@ -153,6 +158,11 @@ def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
     return Summary("Reconciling", "RollingOut", f"{where}.")
 
 
+def _has_pulled_for_long(observed: ObservedState, pod: Pod) -> bool:
+    """For its first seconds, every pod looks as if it were pulling."""
+    return observed.now > (pod.pulling_since or observed.now) + REPORT_PULL_AFTER
+
+
 def _without_attempt(desired: DesiredState, manifest: str) -> Summary:
     """Ready also means that a restarted pod would load this revision, and that no other revision can still answer."""
     rollout, observed = desired.rollout, desired.observed
@@ -161,8 +171,8 @@ def _without_attempt(desired: DesiredState, manifest: str) -> Summary:
     if not _are_enough(rollout, serving):
         if cause := failures.waiting_on(desired):
             return Summary("Reconciling", cause.reason, f"{count}; {cause.message}")
-        if progress := pod_status.progress_of(observed.pods):
-            return Summary("Reconciling", "Fetching", f"{count}; {progress}")
+        if fetching := pod_status.progress_of(observed.pods):
+            return Summary("Reconciling", "Fetching", f"{count}; {fetching}")
         return Summary("Reconciling", "WaitingForPods", f"{count}.")
     if any(pod.agent and pod.agent.manifest != manifest for pod in serving) and not _is_only_scaling(rollout):
         return Summary("Reconciling", "WaitingForPods", f"{count}. Saving it as the revision that restarted pods load.")

@@ -16,6 +16,7 @@ from triton_operator.protocol.server_state import (
     ServedVersion,
     ServerState,
     Usage,
+    cpu_groups_of,
     instances_of,
     keeps_its_queue,
     pins_of,
@@ -158,6 +159,7 @@ class TritonClient:
         version = ServedVersion(
             marker=config.parameters[names.MARKER].string_value,
             instances=tuple(group.count for group in config.instance_group),
+            cpu_groups=cpu_groups_of(config),
             decoupled=config.model_transaction_policy.decoupled,
             ignores_cancellation=config.HasField("dynamic_batching") and not keeps_its_queue(config),
             pins=pins_of(config),

@@ -9,10 +9,12 @@ from collections.abc import Mapping, Sequence
 from triton_operator.api import names
 from triton_operator.api.base import Json, seconds
 from triton_operator.api.profile import InferenceProfile
-from triton_operator.workloads import flags
+from triton_operator.workloads import flags, resources
+from triton_operator.workloads.defaults import PodDefaults
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.objects import owned
-from triton_operator.workloads.template import AWAIT_MODELS, RESTRICTED, STALE_SHM, AgentImage, PodTemplate
+from triton_operator.workloads.start_script import AWAIT_MODELS, CUDA_COMPATIBILITY, STALE_SHM
+from triton_operator.workloads.template import RESTRICTED, PodTemplate, with_agent_resources, with_evictable_volumes
 
 JOB_INPUT_KEY = "brief.json"
 RESULTS_KEY = "results"
@@ -23,7 +25,7 @@ ENDED_FILE = f"{names.START}/ended"
 # The kubelet would restart a crashed Triton too, but after ever longer pauses, and never a hung one.
 START_SCRIPT = f"""\
 trap 'exit 0' TERM
-{AWAIT_MODELS}while :; do
+{CUDA_COMPATIBILITY}{AWAIT_MODELS}while :; do
   until [ -e {RESTART_FILE} ]; do
     if [ -n "$server" ] && ! kill -0 "$server" 2>/dev/null; then server=; : >{ENDED_FILE}; fi
     sleep 0.2
@@ -36,6 +38,7 @@ trap 'exit 0' TERM
 done
 """
 
+_NOT_BACKED_UP = {names.EXCLUDE_FROM_BACKUP: "true"}  # A restored Job has no status, and so would run again.
 _ONLY_WHEN_SERVING = dict.fromkeys(("readinessProbe", "livenessProbe", "startupProbe", "lifecycle", "ports"))
 
 
@@ -53,36 +56,36 @@ def job(
     profile: InferenceProfile,
     revision: str,
     template: PodTemplate,
-    image: AgentImage,
+    defaults: PodDefaults,
     server_flags: Sequence[str],
     environment: Mapping[str, str],
 ) -> Json:
-    name, pod = profile.metadata.name, template.body["spec"]
+    name, pod = profile.metadata.name, with_agent_resources(template.body, defaults)["spec"]
     serving = next(each for each in pod["containers"] if each["name"] == names.TRITON)
     triton = _triton(serving, server_flags, environment)
     sidecars = [triton if each is serving else each for each in pod["containers"]]
+    checkpoints = {"name": "operator-checkpoints", "emptyDir": {}}
+    profiler = _profiler(defaults, serving) | {"resources": profile.spec.resources.dump()}
     spec = pod | {
         "restartPolicy": "OnFailure",  # the profiler resumes from its checkpoint
         "terminationGracePeriodSeconds": 5,
         "readinessGates": [{"conditionType": names.NEVER_READY}],  # a user's own Service may select its labels
         "initContainers": [*pod["initContainers"], *(each | {"restartPolicy": "Always"} for each in sidecars)],
-        "containers": [_profiler(image, serving)],
-        "volumes": [
-            *(_volume(each, name) for each in pod["volumes"]),
-            {"name": "operator-checkpoints", "emptyDir": {}},
-        ],
+        "containers": [resources.with_defaults(profiler, defaults.profiler_resources, defaults.limit_ranges)],
+        "volumes": [*(_volume(each, name) for each in pod["volumes"]), checkpoints],
     }
     metadata = {
-        "labels": {names.NAME: names.profile_label(name), names.OWNER: profile.metadata.uid},
+        "labels": {names.NAME: names.profile_label(name), names.OWNER: profile.metadata.uid} | _NOT_BACKED_UP,
         "annotations": {"kubectl.kubernetes.io/default-container": names.PROFILER},
     }
+    pod_template = {"metadata": merge(template.body["metadata"], metadata), "spec": spec}
     job_spec = {
         "backoffLimit": 3,
         "activeDeadlineSeconds": max(math.ceil(seconds(profile.spec.timeout)), 1),
-        "template": {"metadata": merge(template.body["metadata"], metadata), "spec": spec},
+        "template": with_evictable_volumes(pod_template, [checkpoints]),
     }
     body = _owned(profile, "batch/v1", "Job", names.profile_job(name), spec=job_spec)
-    return merge(body, {"metadata": {"annotations": {names.REVISION: revision}}})
+    return merge(body, {"metadata": {"labels": _NOT_BACKED_UP, "annotations": {names.REVISION: revision}}})
 
 
 def _triton(serving: Json, server_flags: Sequence[str], environment: Mapping[str, str]) -> Json:
@@ -99,16 +102,15 @@ def _triton(serving: Json, server_flags: Sequence[str], environment: Mapping[str
     return merge(serving, _ONLY_WHEN_SERVING | changes)
 
 
-def _profiler(image: AgentImage, triton: Json) -> Json:
+def _profiler(defaults: PodDefaults, triton: Json) -> Json:
     """It sees what Triton sees, and is the same user, so that the two can share memory."""
     user = {key: value for key, value in triton["securityContext"].items() if key in ("runAsUser", "runAsGroup")}
     return {
         "name": names.PROFILER,
-        "image": image.name,
-        "imagePullPolicy": image.pull_policy,
+        "image": defaults.agent_image,
+        "imagePullPolicy": defaults.pull_policy,
         "command": ["triton-operator", "profile"],
         "env": [each for each in triton["env"] if each["name"] == flags.KEY_VARIABLE],
-        "resources": {"requests": {"cpu": "250m", "memory": "256Mi"}},
         "securityContext": RESTRICTED | user,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [

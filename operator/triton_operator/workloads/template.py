@@ -16,45 +16,19 @@ from triton_operator.api.server import LIVE_SETTINGS, ServerSpec
 from triton_operator.protocol.agent_status import READY_PATH
 from triton_operator.protocol.locations import locations_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, CONTROL_KEY, QUERIES_KEY
-from triton_operator.workloads import flags
+from triton_operator.workloads import flags, gpus, resources
+from triton_operator.workloads.defaults import PodDefaults
 from triton_operator.workloads.merge import merge
+from triton_operator.workloads.start_script import POD_IP_VARIABLE, START_SCRIPT
 
 PVC = "claim"  # stored in revisions and volume names
 SECRET = "secret"
-# Every start of Triton waits for the agent to lay out the last good revision and name its models, so a
-# candidate that crashes Triton cannot make it crash again.
-AWAIT_MODELS = f"""\
-read -r boot </proc/sys/kernel/random/uuid
-echo "$boot" >{names.START}/request
-until [ -e "{names.START}/$boot" ]; do sleep 0.05; done
-"""
-STALE_SHM = "/dev/shm/triton_python_backend_shm_region_*"
-# The script stays, as process 1 cannot be killed from inside: see agent/start_script.py. Once the pod is stopping, the
-# watchdog no longer applies, because Triton then stops answering while it finishes its requests.
-START_SCRIPT = f"""\
-{AWAIT_MODELS}while read -r model; do set -- "$@" "--load-model=$model"; done <"{names.START}/$boot"
-rm -f {STALE_SHM}
-tritonserver "$@" &
-server=$! monitor= processes= end="{names.START}/$boot{names.END}"
-trap 'kill $server $monitor 2>/dev/null' TERM INT
-while sleep 1 && kill -0 "$server"; do
-  [ ! -e "$end" ] || {{ echo >"{names.START}/$boot{names.KILLED}"; kill -9 "$server"; }}
-  known=$processes processes=
-  for stat in /proc/[0-9]*/stat; do
-    read -r pid name state parent _ <"$stat" &&
-      [ "$name $parent" = "(triton_python_b) $server" ] && processes="$processes $pid${{state#[!Z]}}"
-  done
-  [ "$processes" = "$known" ] || echo "$processes" >"{names.START}/$boot{names.PROCESSES}"
-done >/dev/null 2>&1 &
-monitor=$!
-until wait "$server"; status=$?; ! kill -0 "$server" 2>/dev/null; do :; done
-[ ! -e "$end" ] || {{ read -r why <"$end"; printf '%s\\n' "$why" >&2; }}
-exit "$status"
-"""
-
 PORTS = {"http": names.HTTP_PORT, "grpc": names.GRPC_PORT, "metrics": names.METRICS_PORT}
 OWN_VOLUMES = ("operator-data", "operator-manifest", "operator-start")
-TRITON_UID = 1000  # `triton-server` in NVIDIA's images
+HOME = "/home/triton"
+OWN_FOLDERS = (f"/{names.MODELS}", f"/{names.STORE}", names.START, names.PVCS, names.MANIFEST)
+TRITON_UID = 1000  # `triton-server` in NVIDIA's images, which would otherwise run as root
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 
 RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
 
@@ -92,14 +66,6 @@ def mounts_of(spec: Spec) -> list[Mount]:
     return sorted(pvcs | {Mount(SECRET, location.secret) for location in locations if location.secret})
 
 
-@dataclass(frozen=True)
-class AgentImage:
-    """The image of the agent's container, which is the operator's own."""
-
-    name: str
-    pull_policy: str = "IfNotPresent"
-
-
 class PodTemplate(Record):
     """A built pod template, with what is needed to tell whether a later spec can reuse it."""
 
@@ -109,6 +75,10 @@ class PodTemplate(Record):
     flags: list[str]  # those that the models' configs need
     body: Json
     has_watchdog: bool | None = None  # An agent without one does not load models in order at a start either.
+
+    @property
+    def agent_image(self) -> str:
+        return str(next(each for each in self.body["spec"]["initContainers"] if each["name"] == names.AGENT)["image"])
 
     def can_read(self, spec: Spec) -> bool:
         """Whether its pods can read the spec's sources."""
@@ -125,29 +95,28 @@ def shape_of(spec: Spec) -> str:
     return digest([pod_settings(spec), list(map(str, mounts_of(spec)))])
 
 
-def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str], salt: str) -> PodTemplate:
+def build(name: str, spec: Spec, defaults: PodDefaults, needed_flags: Sequence[str], salt: str) -> PodTemplate:
     """`salt` makes a template differ from an otherwise equal one, which is how new pods are asked for."""
     server, mounts, drain = spec.server, mounts_of(spec), seconds(spec.rollout.drain)
     template_id = digest([shape_of(spec), needed_flags, salt])
+    user = {} if defaults.openshift else {"runAsUser": TRITON_UID, "runAsGroup": TRITON_UID}
+    volumes = _volumes(name, spec, mounts)
     pod = {
         "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": names.TRITON}},
         "spec": {
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "terminationGracePeriodSeconds": math.ceil(drain) + flags.exit_timeout(server.args) + 5,
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": TRITON_UID,
-                "runAsGroup": TRITON_UID,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "initContainers": [_agent(agent, template_id, mounts, _storage_bytes(server), drain)],
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}} | user,
+            "affinity": _spread_over_nodes(name, template_id),
+            "initContainers": [_agent(defaults, template_id, mounts, _storage_bytes(server), drain)],
             "containers": [_triton(name, spec, needed_flags, mounts)],
-            "volumes": _volumes(name, spec, mounts),
+            "volumes": volumes,
         },
     }
     labels = {"metadata": {"labels": {names.NAME: name, names.TEMPLATE: template_id}}}
-    body = merge(merge(pod, server.pod_template), labels)
+    body = with_evictable_volumes(merge(merge(pod, server.pod_template), labels), volumes)
+    body = _with_default_env(with_agent_resources(body, defaults))
     return PodTemplate(
         id=template_id,
         shape=shape_of(spec),
@@ -158,6 +127,54 @@ def build(name: str, spec: Spec, agent: AgentImage, needed_flags: Sequence[str],
     )
 
 
+def with_evictable_volumes(template: Json, volumes: Sequence[Json]) -> Json:
+    """The cluster autoscaler removes no node that has a pod with an emptyDir, unless the pod says that it may."""
+    listed = str(template["metadata"].get("annotations", {}).get(SAFE_TO_EVICT, "")).split(",")
+    evictable = dict.fromkeys([*listed, *(volume["name"] for volume in volumes if "emptyDir" in volume)])
+    return merge(template, {"metadata": {"annotations": {SAFE_TO_EVICT: ",".join(filter(None, evictable))}}})
+
+
+def with_agent_resources(template: Json, defaults: PodDefaults) -> Json:
+    agent = next(each for each in template["spec"]["initContainers"] if each.get("name") == names.AGENT)
+    completed = resources.with_defaults(agent, defaults.agent_resources, defaults.limit_ranges)
+    return merge(template, {"spec": {"initContainers": [completed]}})
+
+
+def _with_default_env(template: Json) -> Json:
+    """These come first, so that the user's variables can refer to them. One of the same name replaces its default."""
+    # By default glibc raises this threshold as it goes, and then keeps the memory of each model that was unloaded.
+    defaults = {"HOME": HOME, "USER": "triton", "MALLOC_MMAP_THRESHOLD_": "131072"}
+    defaults |= {} if gpus.may_have_gpu(template) else {gpus.VISIBLE_DEVICES: gpus.NO_DEVICES}
+
+    def completed(env: list[Json]) -> list[Json]:
+        given = [each.get("name") for each in env]
+        return [*({"name": name, "value": value} for name, value in defaults.items() if name not in given), *env]
+
+    containers = [
+        each | {"env": completed(each["env"])} if each.get("name") == names.TRITON else each
+        for each in template["spec"]["containers"]
+    ]
+    return template | {"spec": template["spec"] | {"containers": containers}}
+
+
+def _spread_over_nodes(name: str, template_id: str) -> Json:
+    """A topology spread constraint would turn off the scheduler's own, which also spread pods over zones.
+
+    The pods of another template do not count, since they are about to be replaced.
+    """
+    siblings = {"matchLabels": {names.NAME: name, names.TEMPLATE: template_id}}
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": siblings}
+    preferred = [{"weight": 100, "podAffinityTerm": term}]
+    return {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+
+
+def _writable_volumes(server: ServerSpec) -> dict[str, str]:
+    """Their names, by their paths."""
+    return {
+        path: f"writable-{digest(path)}" for path in server.writable_paths if path not in ("/tmp", "/dev/shm", HOME)
+    }
+
+
 def _storage_bytes(server: ServerSpec) -> int | None:
     """Model files also count against the pod's ephemeral storage, as do its logs and /tmp."""
     limits = [size_in_bytes(server.storage_size)] if server.storage_size else []
@@ -166,15 +183,14 @@ def _storage_bytes(server: ServerSpec) -> int | None:
     return min(limits, default=None)
 
 
-def _agent(image: AgentImage, template_id: str, mounts: list[Mount], storage: int | None, drain: float) -> Json:
+def _agent(defaults: PodDefaults, template_id: str, mounts: list[Mount], storage: int | None, drain: float) -> Json:
     limit = [] if storage is None else [f"--storage-bytes={storage}"]
     return {
         "name": names.AGENT,
-        "image": image.name,
-        "imagePullPolicy": image.pull_policy,
+        "image": defaults.agent_image,
+        "imagePullPolicy": defaults.pull_policy,
         "restartPolicy": "Always",
         "command": ["triton-operator", "agent", f"--template={template_id}", f"--drain={drain:g}", *limit],
-        "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
         "securityContext": RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
@@ -196,8 +212,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
         "args": flags.command_line(drain, needed_flags, server.args),
         "env": [
             {"name": flags.KEY_VARIABLE, "valueFrom": key},
-            {"name": "HOME", "value": "/home/triton"},
-            {"name": "USER", "value": "triton"},
+            {"name": POD_IP_VARIABLE, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "status.podIP"}}},
         ],
         "ports": [{"name": port, "containerPort": number} for port, number in PORTS.items()],
         "readinessProbe": {
@@ -216,7 +231,8 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
             {"name": "operator-start", "mountPath": names.START},
             {"name": "shm", "mountPath": "/dev/shm"},
             {"name": "tmp", "mountPath": "/tmp"},
-            {"name": "home", "mountPath": "/home/triton"},
+            {"name": "home", "mountPath": HOME},
+            *({"name": volume, "mountPath": path} for path, volume in _writable_volumes(server).items()),
             *(mount.in_container for mount in mounts if mount.kind == PVC),
         ],
     }
@@ -242,5 +258,6 @@ def _volumes(name: str, spec: Spec, mounts: list[Mount]) -> list[Json]:
         {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": spec.server.shm_size}},
         {"name": "tmp", "emptyDir": {}},
         {"name": "home", "emptyDir": {}},
+        *({"name": volume, "emptyDir": {}} for volume in _writable_volumes(spec.server).values()),
         *(mount.volume for mount in mounts),
     ]

@@ -1294,6 +1294,14 @@ spec:
                     pattern: ^[0-9]{1,18}(\.[0-9]+)?([kMGT]|[KMGT]i)?$
                     type: string
                     description: The most disk that a pod's model files may take. Leave room for two revisions.
+                  writablePaths:
+                    description: Folders of the image in which a backend must write, besides /tmp and its home.
+                      Each starts empty.
+                    items:
+                      maxLength: 1024
+                      type: string
+                    maxItems: 16
+                    type: array
                   args:
                     description: More flags for Triton. Those that would take control from the operator are refused.
                     items:
@@ -1513,8 +1521,14 @@ spec:
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                   progressDeadline:
-                    description: 'How long a rollout may make no progress. Holds, pauses, loads and active downloads
-                      do not count. Default: "10m".'
+                    description: 'How long a rollout may make no progress. Holds, pauses, image pulls, loads and
+                      active downloads do not count. Default: "10m".'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  imagePullTimeout:
+                    description: 'How long a new pod may take to pull its images. After that, `progressDeadline`
+                      applies. Default: "1h".'
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string

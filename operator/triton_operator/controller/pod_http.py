@@ -1,0 +1,35 @@
+"""HTTP requests to server pods. Model code runs in them, so a response is bounded, and decides nothing else."""
+
+import asyncio
+from http import HTTPStatus
+
+import aiohttp
+
+from triton_operator.controller.context import NotFoundError
+from triton_operator.triton.client import UnreachableError
+
+
+def session() -> aiohttp.ClientSession:
+    """It keeps no cookies, and unpacks nothing: a small compressed body could fill the memory."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        headers={"Accept-Encoding": "identity"},
+    )
+
+
+async def get(http: aiohttp.ClientSession, url: str, seconds: float, max_bytes: int) -> bytes:
+    """The real `HttpGet`. A redirect is not followed, since it could lead to anything that the operator can reach."""
+    try:
+        async with http.get(url, timeout=aiohttp.ClientTimeout(total=seconds), allow_redirects=False) as response:
+            if response.status == HTTPStatus.NOT_FOUND:
+                raise NotFoundError(url)
+            if response.status != HTTPStatus.OK:
+                raise UnreachableError(f"{url}: status {response.status}")
+            try:
+                return await response.content.readexactly(max_bytes)
+            except asyncio.IncompleteReadError as shorter:
+                return shorter.partial
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise UnreachableError(f"{url}: {error!r}") from error
