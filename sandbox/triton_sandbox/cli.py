@@ -12,9 +12,11 @@ import triton_sandbox
 from triton_sandbox import Command, SandboxError
 from triton_sandbox.commands import report
 from triton_sandbox.demo import run as run_demo
+from triton_sandbox.shape import KUBERNETES_RELEASES
+from triton_sandbox.triton import OLD_WHEELS
 
 app = typer.Typer(
-    help="A real one-node Kubernetes cluster and a real Triton, with no Docker.",
+    help="A real Kubernetes cluster and a real Triton, with no Docker.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -22,10 +24,21 @@ app = typer.Typer(
 
 
 @app.command()
-def up(operator: Annotated[bool, typer.Option(help="Install the operator with its chart.")] = True) -> None:
+def up(
+    operator: Annotated[bool, typer.Option(help="Install the operator with its chart.")] = True,
+    nodes: Annotated[int | None, typer.Option(help="The number of nodes. A new cluster has 1 by default.")] = None,
+    ipv6: Annotated[bool | None, typer.Option("--ipv6/--ipv4", help="The only IP family of pods and Services.")] = None,
+    kubernetes: Annotated[str | None, typer.Option(help=f"One of {', '.join(KUBERNETES_RELEASES)}.")] = None,
+    old_triton: Annotated[
+        list[str] | None, typer.Option(help=f"Add the image localhost/tritonserver:VERSION: {', '.join(OLD_WHEELS)}.")
+    ] = None,
+) -> None:
     """Start the cluster. Run it again to redeploy the operator after you edit its code."""
-    triton_sandbox.up(operator=operator)
-    report(f"up. Its {triton_sandbox.GPUS} GPUs are fake, and CPU and memory limits are not enforced.")
+    sandbox = triton_sandbox.up(
+        operator=operator, nodes=nodes, ipv6=ipv6, kubernetes=kubernetes, old_tritons=old_triton or ()
+    )
+    report(f"up with {sandbox.shape}.")
+    report(f"a node's {triton_sandbox.GPUS} GPUs are fake, and CPU and memory limits are not enforced.")
     report(f'for kubectl and helm, run: eval "$({shlex.quote(sys.argv[0])} env)"')
 
 

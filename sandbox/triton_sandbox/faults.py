@@ -1,4 +1,4 @@
-"""Faults that kubectl cannot inject: kill or freeze a container, drop a pod's packets, or stop the API server."""
+"""Faults that kubectl cannot inject: kill or freeze a container, drop packets, lose a node, or stop the API server."""
 
 import json
 import secrets
@@ -14,15 +14,21 @@ from triton_sandbox import triton
 from triton_sandbox.commands import wait_until
 from triton_sandbox.errors import SandboxError
 from triton_sandbox.images.catalog import TRITON_IMAGE
+from triton_sandbox.node import network
 from triton_sandbox.node.control_plane import ETCD_URL
-from triton_sandbox.node.launch import CTR, on_node
+from triton_sandbox.node.launch import CTR, ensure_running, on_node
 from triton_sandbox.sandbox import Sandbox
 
 Pod = Mapping[str, Any]
 
 PROBE_NAMESPACE = "kube-system"
 PROBE_PORT = 8000
-LISTEN = f"import socket, time; listener = socket.create_server(('', {PROBE_PORT})); time.sleep(600)"
+LISTEN = f"""
+import socket, sys, time
+family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
+listener = socket.create_server((sys.argv[1], {PROBE_PORT}), family=family)
+time.sleep(600)
+"""
 CONNECT = f"import socket, sys; socket.create_connection((sys.argv[1], {PROBE_PORT}), 1)"
 
 
@@ -34,7 +40,7 @@ class Faults:
 
     def signal(self, pod: Pod, container: str, number: signal.Signals) -> None:
         """Send a signal to the container's first process, which cannot be killed or stopped from inside."""
-        on_node(self.sandbox, *CTR, "tasks", "kill", f"--signal={number.value}", _container_id(pod, container))
+        self._on_node_of(pod, *CTR, "tasks", "kill", f"--signal={number.value}", _container_id(pod, container))
 
     @contextmanager
     def frozen(self, pod: Pod, container: str) -> Iterator[None]:
@@ -47,19 +53,37 @@ class Faults:
     @contextmanager
     def cut_off(self, pods: Sequence[Pod], strangers: Sequence[Pod]) -> Iterator[None]:
         """Drop every packet from `pods` to `strangers`, whose calls then time out as they do under a NetworkPolicy."""
-        tasks = dict(line.split()[:2] for line in on_node(self.sandbox, *CTR, "tasks", "list").splitlines())
+        listings = (self._on_node_of(pod, *CTR, "tasks", "list") for pod in pods)
+        tasks = dict(line.split()[:2] for listing in listings for line in listing.splitlines())
 
         def routes(verb: str) -> None:
             batch = "".join(f"route {verb} blackhole {each['status']['podIP']}\n" for each in strangers)
             for pod in pods:
                 pid = tasks[_container_id(pod, pod["spec"]["containers"][0]["name"])]
-                on_node(self.sandbox, "nsenter", f"--target={pid}", "--net", "ip", "-batch", "-", stdin=batch.encode())
+                self._on_node_of(pod, "nsenter", f"--target={pid}", "--net", "ip", "-batch", "-", stdin=batch.encode())
 
         routes("add")
         try:
             yield
         finally:
             routes("delete")
+
+    @contextmanager
+    def node_lost(self, name: str) -> Iterator[None]:
+        """End a node as a power cut does. On exit, boot it again with its files, and wait until it takes pods."""
+        node = self.sandbox.shape.node(name)
+        if node.is_first:
+            raise SandboxError(
+                f"The node {name} cannot be lost, because it runs the control plane. "
+                "Name another node of a cluster that was started with `up --nodes 2`."
+            )
+        init = self.sandbox.require_init(name)
+        on_node(self.sandbox, *network.disconnect_command(node))  # first, so that no peer sees a connection close
+        init.kill()
+        try:
+            yield
+        finally:
+            ensure_running(self.sandbox, node)
 
     @contextmanager
     def api_server_down(self) -> Iterator[None]:
@@ -83,6 +107,9 @@ class Faults:
         if on_node(self.sandbox, "etcdctl", f"--endpoints={ETCD_URL}", "del", f"/registry/{path}").strip() != "1":
             raise SandboxError(f"etcd has no {path}.")
 
+    def _on_node_of(self, pod: Pod, *command: str, stdin: bytes = b"") -> str:
+        return on_node(self.sandbox, *command, stdin=stdin, node=pod["spec"]["nodeName"])
+
     def _api_server_is_ready(self) -> bool:
         with suppress(SandboxError):
             return self.sandbox.kubectl("get", "--raw=/readyz", "--request-timeout=3s") == "ok"
@@ -91,7 +118,7 @@ class Faults:
 
 @dataclass(frozen=True)
 class NodeClient:
-    """A traffic client on the node's network. Unlike `kubectl exec`, it keeps running while the API server is down."""
+    """A traffic client on the first node's network. Unlike `kubectl exec`, it outlasts an API server outage."""
 
     sandbox: Sandbox
 
@@ -111,7 +138,8 @@ def _await_routing(sandbox: Sandbox) -> None:
     """
     name = f"routing-{secrets.token_hex(4)}"
     metadata = {"name": name, "namespace": PROBE_NAMESPACE, "labels": {"app": name}}
-    container = {"name": "listener", "image": TRITON_IMAGE, "command": ["python3", "-c", LISTEN]}
+    command = ["python3", "-c", LISTEN, sandbox.shape.network.any_address]
+    container = {"name": "listener", "image": TRITON_IMAGE, "command": command}
     specs = {
         "Service": {"selector": metadata["labels"], "ports": [{"port": PROBE_PORT}]},
         "Pod": {"containers": [container], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False},

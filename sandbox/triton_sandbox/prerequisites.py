@@ -12,7 +12,7 @@ from triton_sandbox.node import ids
 from triton_sandbox.node.isolation import REPLACED_FOLDERS
 
 
-def check_prerequisites() -> None:
+def check_prerequisites(*, ipv6: bool = False) -> None:
     """Raise PrerequisiteError unless a cluster can run here."""
     check_platform()
     check_programs()
@@ -20,6 +20,10 @@ def check_prerequisites() -> None:
     check_folder(state_folder(), STATE_VARIABLE)
     ids.id_maps()
     check_namespaces()
+    if ipv6 and not Path("/proc/sys/net/ipv6").exists():
+        raise PrerequisiteError(
+            "This kernel has no IPv6, so it cannot run an IPv6 cluster. Boot it without the option ipv6.disable=1."
+        )
 
 
 def check_platform() -> None:

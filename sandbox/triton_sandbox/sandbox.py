@@ -13,13 +13,14 @@ from triton_sandbox.commands import Command, run
 from triton_sandbox.errors import SandboxError
 from triton_sandbox.fetch import environments
 from triton_sandbox.node.namespaces import Process
-from triton_sandbox.node.network import NODE_ADDRESS
+from triton_sandbox.node.network import NODE_NAME
 from triton_sandbox.node.state import StateFolder
+from triton_sandbox.shape import Shape
 
 WITH_CLUSTER_DNS = 'mount --no-mtab --bind "$0" /etc/resolv.conf && exec "$@"'
 SEND_LISTENER = """
 import socket, sys
-listener = socket.create_server((sys.argv[1], 0))
+listener = socket.create_server((sys.argv[1], 0), family=socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET)
 socket.send_fds(socket.socket(fileno=0), [b"."], [listener.fileno()])
 """
 
@@ -29,6 +30,15 @@ class Sandbox:
     """A running sandbox cluster."""
 
     state: StateFolder
+
+    @property
+    def shape(self) -> Shape:
+        return self.state.shape
+
+    @property
+    def nodes(self) -> list[str]:
+        """The nodes' names. The first also runs the control plane."""
+        return [node.name for node in self.shape.all_nodes]
 
     @property
     def kubeconfig(self) -> Path:
@@ -64,10 +74,10 @@ class Sandbox:
         return Command([*enter, *resolve, *argv], self.env)
 
     def listen(self) -> socket.socket:
-        """A listening socket on the node's address, so that a server outside the cluster can answer pods."""
+        """A listening socket on the first node's address, so that a server outside the cluster can answer pods."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            inside = self.command([sys.executable, "-c", SEND_LISTENER, NODE_ADDRESS])
+            inside = self.command([sys.executable, "-c", SEND_LISTENER, self.shape.first_node.address])
             subprocess.run(inside.argv, env=inside.env, stdin=theirs.fileno(), check=True)
             return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
@@ -78,12 +88,16 @@ class Sandbox:
     def helm(self, *args: str) -> str:
         return run("helm", *args, env=self.env)
 
-    def require_init(self) -> Process:
-        """The node's first process, or an error that says why there is none."""
-        if init := self.state.running_init():
+    def require_init(self, node: str = NODE_NAME) -> Process:
+        """A node's first process, or an error that says why there is none."""
+        folder = self.state.of(self.shape.node(node))
+        if init := folder.running_init():
             return init
-        log = self.state.logs / "init.log"
+        if node != NODE_NAME:
+            self.require_init()
+        what = "The sandbox" if node == NODE_NAME else f"The node {node}"
+        log = folder.logs / "init.log"
         cause = log.read_text().strip() if log.exists() else ""
         if cause:
-            raise SandboxError(f"The sandbox has stopped: {cause}\nIts logs are in {self.state.logs}.")
-        raise SandboxError("The sandbox is not up. Start it with `triton-sandbox up`.")
+            raise SandboxError(f"{what} has stopped: {cause}\nIts logs are in {folder.logs}.")
+        raise SandboxError(f"{what} is not up. Start it with `triton-sandbox up`.")

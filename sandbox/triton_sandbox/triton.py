@@ -6,14 +6,19 @@ cache, and needs no GPU. It pins an old numpy, so it gets an environment of its 
 
 import os
 import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from triton_sandbox.commands import Command
+from triton_sandbox.errors import SandboxError
 from triton_sandbox.fetch import environments
 from triton_sandbox.fetch.environments import PYTHON_VERSION, SITE_PACKAGES
 
 REQUIREMENTS = Path(__file__).with_name("triton-requirements.txt")
+
+# The oldest Triton that the operator supports, and one that is too old, each with the wheel that contains it.
+OLD_WHEELS = {"2.42": "nvidia-pytriton==0.5.1", "2.49": "nvidia-pytriton==0.5.11"}
 
 # Both are relative to the environment.
 SERVER = f"{SITE_PACKAGES}/pytriton/tritonserver"
@@ -37,6 +42,15 @@ def command_in(folder: Path, args: Sequence[str], env: Mapping[str, str]) -> Com
 
 def environment() -> Path:
     return environments.virtualenv("triton", REQUIREMENTS, _make_runnable)
+
+
+def old_environment(version: str) -> Path:
+    """An environment with only the server of an older Triton. Its models use the packages of `environment()`."""
+    if version not in OLD_WHEELS:
+        raise SandboxError(f"The sandbox has no old Triton {version}. Ask for {' or '.join(OLD_WHEELS)}.")
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as requirements:
+        print(OLD_WHEELS[version], file=requirements, flush=True)
+        return environments.virtualenv(f"triton-{version}", Path(requirements.name), _make_runnable)
 
 
 def _make_runnable(folder: Path) -> None:

@@ -12,20 +12,17 @@ from triton_sandbox import cache
 from triton_sandbox.commands import report, run
 from triton_sandbox.folders import cache_folder
 from triton_sandbox.prerequisites import check_platform
+from triton_sandbox.shape import DEFAULT_KUBERNETES, KUBERNETES_RELEASES
 
-KUBERNETES_VERSION = "1.34.3"
 PYTHON_VERSION = "3.11"
 SITE_PACKAGES = f"lib/python{PYTHON_VERSION}/site-packages"
 
-CLIENTS = (f"kubernetes-client=={KUBERNETES_VERSION}", "kubernetes-helm==4.2.0", "kustomize==5.8.1")
-SERVERS = (
-    f"kubernetes-server=={KUBERNETES_VERSION}",
-    f"kubernetes-node=={KUBERNETES_VERSION}",
-    "etcd==3.4.16",
-    "runc==1.4.1",
-    "cni-plugins==1.3.0",
-    "coredns==1.8.4",
+CLIENTS = (
+    f"kubernetes-client=={KUBERNETES_RELEASES[DEFAULT_KUBERNETES]}",
+    "kubernetes-helm==4.2.0",
+    "kustomize==5.8.1",
 )
+OTHER_SERVERS = ("etcd==3.4.16", "runc==1.4.1", "cni-plugins==1.3.0", "coredns==1.8.4")
 PYTHON = (f"python=={PYTHON_VERSION}.17", "pip")
 
 
@@ -39,9 +36,10 @@ def clients() -> Path:
     return programs("clients", *CLIENTS) / "bin"
 
 
-def servers() -> Path:
+def servers(kubernetes: str) -> Path:
     """The prefix that contains the control plane, the node's programs and the CNI plugins."""
-    return programs("servers", *SERVERS)
+    release = KUBERNETES_RELEASES[kubernetes]
+    return programs("servers", f"kubernetes-server=={release}", f"kubernetes-node=={release}", *OTHER_SERVERS)
 
 
 def python() -> Path:

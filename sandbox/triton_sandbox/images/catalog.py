@@ -49,12 +49,17 @@ def host_mounts() -> dict[str, Path]:
 
 def fixed_images() -> dict[str, Image]:
     """The images that do not depend on the operator's code, by name."""
-    server = _triton_image()
+    server = _triton_image(triton.environment())
     return {
         PAUSE_IMAGE: Image({"pause": pause.executable()}, entrypoint=["/pause"]),
         TRITON_IMAGE: server,
         NEXT_TRITON_IMAGE: replace(server, env={**server.env, "TRITON_SANDBOX_EDITION": "next"}),
     }
+
+
+def old_triton_image(version: str) -> tuple[str, Image]:
+    """The name and the image of an older Triton."""
+    return f"localhost/tritonserver:{version}", _triton_image(triton.old_environment(version))
 
 
 def operator_image(source: OperatorSource) -> Image:
@@ -72,14 +77,13 @@ def operator_image(source: OperatorSource) -> Image:
     return Image(files, env, entrypoint=["triton-operator"], user="65532:65532")
 
 
-def _triton_image() -> Image:
-    environment = triton.environment()
-    inside = _in_container(environment)
+def _triton_image(server: Path) -> Image:
+    inside = _in_container(server)
     # Triton looks for backends and caches under /opt/tritonserver, where NVIDIA's image has them.
     parts = ("bin/tritonserver", "backends", "caches")
     links = {f"opt/tritonserver/{part}": Link(f"{inside}/{triton.SERVER}/{part}") for part in parts}
     env = {"PATH": f"/opt/tritonserver/bin:/{VENV}/bin:/usr/bin", "LD_LIBRARY_PATH": f"{inside}/{triton.LIBPYTHON}"}
-    return Image({**SYSTEM, **_virtualenv(environment), **links}, env)
+    return Image({**SYSTEM, **_virtualenv(triton.environment()), **links}, env)
 
 
 def _virtualenv(environment: Path) -> dict[str, TarEntry]:

@@ -1,1 +1,1 @@
-"""The one node: its namespaces, its certificates, its programs, and the process that runs them."""
+"""A node: its namespaces, its certificates, its programs, and the process that runs them."""

@@ -1,9 +1,12 @@
 """The command lines of etcd and the Kubernetes control plane."""
 
-from triton_sandbox.node import network
 from triton_sandbox.node.state import StateFolder
 
 ETCD_URL = "http://127.0.0.1:2379"
+
+# For a cluster of several nodes. Kubernetes' defaults are 50 s to notice a lost node, and 300 s more to evict its pods.
+NODE_GRACE_SECONDS = 20
+TOLERATION_SECONDS = 15
 
 
 def etcd(state: StateFolder) -> list[str]:
@@ -19,13 +22,17 @@ def etcd(state: StateFolder) -> list[str]:
 
 
 def api_server(state: StateFolder, port: int) -> list[str]:
-    pki = state.pki
+    pki, shape = state.pki, state.shape
+    tolerations = [
+        f"--default-{taint}-toleration-seconds={TOLERATION_SECONDS}" for taint in ("not-ready", "unreachable")
+    ]
     return [
         "kube-apiserver",
         f"--etcd-servers={ETCD_URL}",
-        f"--advertise-address={network.NODE_ADDRESS}",
+        f"--advertise-address={shape.first_node.address}",
+        f"--bind-address={shape.network.any_address}",
         f"--secure-port={port}",
-        f"--service-cluster-ip-range={network.SERVICE_RANGE}",
+        f"--service-cluster-ip-range={shape.network.services}",
         f"--tls-cert-file={pki / 'serving.crt'}",
         f"--tls-private-key-file={pki / 'serving.key'}",
         f"--client-ca-file={pki / 'ca.crt'}",
@@ -39,10 +46,13 @@ def api_server(state: StateFolder, port: int) -> list[str]:
         f"--kubelet-client-certificate={pki / 'kubelet-client.crt'}",
         f"--kubelet-client-key={pki / 'kubelet-client.key'}",
         "--kubelet-preferred-address-types=InternalIP",
+        *(tolerations if shape.nodes > 1 else []),
     ]
 
 
 def controller_manager(state: StateFolder) -> list[str]:
+    # An only node cannot be lost, so a late heartbeat on a busy machine must not take every pod out of its Service.
+    grace = f"{NODE_GRACE_SECONDS}s" if state.shape.nodes > 1 else "24h"
     return [
         *_without_leader_election(state, "kube-controller-manager"),
         "--use-service-account-credentials",
@@ -50,9 +60,7 @@ def controller_manager(state: StateFolder) -> list[str]:
         f"--root-ca-file={state.pki / 'ca.crt'}",
         "--kube-api-qps=200",  # at the default of 20, a thousand Deployments take many minutes
         "--kube-api-burst=400",
-        # With leader election it would exit in an outage of the API server, and restart. Without, its cache is stale
-        # for a minute afterwards: it would miss the kubelet's heartbeats, and take every pod out of its Service.
-        "--node-monitor-grace-period=24h",
+        f"--node-monitor-grace-period={grace}",
         "--flex-volume-plugin-dir=/var/lib/flex-volumes",
     ]
 

@@ -19,12 +19,12 @@ KUBELET_SYSCTLS = {
 }
 
 
-def set_up(state_folder: Path) -> None:
+def set_up(node_folder: Path) -> None:
     run("mount", "--no-mtab", "-t", "proc", "proc", "/proc")
     run("mount", "--no-mtab", "-t", "tmpfs", "tmpfs", "/run")
     for name in ("var/lib", "var/log"):
-        (state_folder / name).mkdir(parents=True)
-        _bind(state_folder / name, Path("/", name))
+        (node_folder / name).mkdir(parents=True, exist_ok=True)
+        _bind(node_folder / name, Path("/", name))
     _protect_cgroups()
     _protect_sysctls()
     # Volumes reach containers by mount propagation. unshare has already cut the link to the host.

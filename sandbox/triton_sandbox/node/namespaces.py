@@ -58,6 +58,31 @@ def start_init(command: Sequence[str], env: Mapping[str, str], log: Path, pass_f
     with log.open("wb") as errors, _spawn([*DETACH_AS_INIT, *command], errors.fileno(), env, [pass_fd]) as launcher:
         assert launcher.stdout
         pid = launcher.stdout.readline()
+    return _started(pid, log)
+
+
+def start_nested_init(outer: Process, command: Sequence[str], env: Mapping[str, str], log: Path) -> Process:
+    """Like `start_init`, but inside the user and pid namespaces of another PID 1, with which it then ends."""
+    argv = [*outer.nsenter("pid"), *DETACH_AS_INIT, *command]
+    with (
+        log.open("wb") as errors,
+        subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=env,
+            cwd="/",
+            umask=READABLE_UMASK,
+            text=True,
+        ) as launcher,
+    ):
+        assert launcher.stdout
+        pid = launcher.stdout.readline()
+    return _started(pid, log)
+
+
+def _started(pid: str, log: Path) -> Process:
     if not pid:
         raise SandboxError(f"The node did not start:\n{tail(log.read_text())}")
     return Process.of(int(pid))

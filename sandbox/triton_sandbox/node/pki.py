@@ -25,15 +25,14 @@ IDENTITIES = {
     "coredns": ("coredns", "system:masters"),
     "kube-controller-manager": ("system:kube-controller-manager", "system:authenticated"),
     "kube-scheduler": ("system:kube-scheduler", "system:authenticated"),
-    "kube-proxy": ("system:kube-proxy", "system:authenticated"),
-    "kubelet": (f"system:node:{network.NODE_NAME}", "system:nodes"),
 }
 AUTHORITY = "CN=triton-sandbox"
 
 
 def write(state: StateFolder, api_port: int) -> None:
     authority = _Authority(state.pki)
-    addresses = ("127.0.0.1", network.NODE_ADDRESS, network.API_SERVICE_ADDRESS)
+    shape = state.shape
+    addresses = ("127.0.0.1", shape.network.api_service_address, *(node.address for node in shape.all_nodes))
     hosts = ("kubernetes.default.svc", f"kubernetes.default.svc.{network.DOMAIN}")
     names = [*(x509.IPAddress(ip_address(each)) for each in addresses), *map(x509.DNSName, hosts)]
     authority.issue("serving", "CN=serving", x509.SubjectAlternativeName(names))
@@ -41,11 +40,16 @@ def write(state: StateFolder, api_port: int) -> None:
     authority.issue("kubelet-client", "CN=kube-apiserver,O=system:masters", client)
     _new_key(state.pki / "service-accounts.key")
 
+    clients = [(component, user, group, "127.0.0.1") for component, (user, group) in IDENTITIES.items()]
+    for node in shape.all_nodes:
+        host = "127.0.0.1" if node.is_first else network.url_host(shape.first_node.address)
+        clients.append((f"kubelet-{node.name}", f"system:node:{node.name}", "system:nodes", host))
+        clients.append((f"kube-proxy-{node.name}", "system:kube-proxy", "system:authenticated", host))
     rows = []
-    for component, (user, group) in IDENTITIES.items():
+    for component, user, group, host in clients:
         token = secrets.token_hex(16)
         rows.append(f"{token},{user},{component},{group}\n")
-        _write_secret(state.kubeconfig_of(component), _kubeconfig(state, api_port, token).encode())
+        _write_secret(state.kubeconfig_of(component), _kubeconfig(state, f"{host}:{api_port}", token).encode())
     _write_secret(state.pki / "tokens.csv", "".join(rows).encode())
 
 
@@ -105,9 +109,9 @@ def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def _kubeconfig(state: StateFolder, api_port: int, token: str) -> str:
+def _kubeconfig(state: StateFolder, server: str, token: str) -> str:
     cluster = {
-        "server": f"https://127.0.0.1:{api_port}",
+        "server": f"https://{server}",
         "certificate-authority-data": b64encode((state.pki / "ca.crt").read_bytes()).decode(),
     }
     name = "triton-sandbox"

@@ -8,13 +8,55 @@ from pathlib import Path
 from triton_sandbox.errors import PrerequisiteError
 from triton_sandbox.folders import STATE_VARIABLE
 from triton_sandbox.node.namespaces import Process, run_as_mapped_root
+from triton_sandbox.node.network import Node
+from triton_sandbox.shape import Shape
 
 
 @dataclass(frozen=True)
-class StateFolder:
-    """The folder with one cluster's certificates, configuration, data and logs."""
+class NodeFolder:
+    """The folder with one node's configuration, data and logs."""
 
     folder: Path
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def _init_file(self) -> Path:
+        return self.folder / "init.json"
+
+    def running_init(self) -> Process | None:
+        """The node's first process, if it is alive."""
+        try:
+            init = Process(**json.loads(self._init_file.read_text()))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return init if init.is_alive() else None
+
+    def record_init(self, init: Process) -> None:
+        draft = self._init_file.with_suffix(".draft")
+        draft.write_text(json.dumps(asdict(init)))
+        draft.replace(self._init_file)
+
+
+@dataclass(frozen=True)
+class StateFolder(NodeFolder):
+    """The first node's folder, which also has the cluster's certificates and the other nodes' folders."""
+
+    def of(self, node: Node) -> NodeFolder:
+        return self if node.is_first else NodeFolder(self.folder / "nodes" / node.name)
+
+    @property
+    def shape(self) -> Shape:
+        try:
+            return Shape(**json.loads(self._shape_file.read_text()))
+        except (FileNotFoundError, NotADirectoryError):
+            return Shape()
 
     @property
     def kubeconfig(self) -> Path:
@@ -26,14 +68,6 @@ class StateFolder:
     @property
     def pki(self) -> Path:
         return self.folder / "pki"
-
-    @property
-    def config(self) -> Path:
-        return self.folder / "config"
-
-    @property
-    def logs(self) -> Path:
-        return self.folder / "logs"
 
     @property
     def resolv_conf(self) -> Path:
@@ -54,23 +88,10 @@ class StateFolder:
         return self.folder / ".triton-sandbox"
 
     @property
-    def _init_file(self) -> Path:
-        return self.folder / "init.json"
+    def _shape_file(self) -> Path:
+        return self.folder / "shape.json"
 
-    def running_init(self) -> Process | None:
-        """The node's first process, if it is alive."""
-        try:
-            init = Process(**json.loads(self._init_file.read_text()))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return init if init.is_alive() else None
-
-    def record_init(self, init: Process) -> None:
-        draft = self._init_file.with_suffix(".draft")
-        draft.write_text(json.dumps(asdict(init)))
-        draft.replace(self._init_file)
-
-    def create(self) -> None:
+    def create(self, shape: Shape) -> None:
         """Start from an empty folder, whatever an earlier cluster left in it."""
         self.delete()
         try:
@@ -81,8 +102,11 @@ class StateFolder:
                 f"Set {STATE_VARIABLE} to a new folder inside one of your own."
             ) from None
         self._marker.touch()
-        for part in (self.pki, self.config, self.logs):
-            part.mkdir()
+        self._shape_file.write_text(json.dumps(asdict(shape)))
+        self.pki.mkdir()
+        for each in map(self.of, shape.all_nodes):
+            each.config.mkdir(parents=True)
+            each.logs.mkdir()
 
     def delete(self) -> None:
         if not self.folder.exists():

@@ -6,8 +6,11 @@ from pathlib import Path
 from triton_sandbox.commands import run
 from triton_sandbox.images.catalog import PAUSE_IMAGE, host_mounts
 from triton_sandbox.node import network
+from triton_sandbox.node.control_plane import NODE_GRACE_SECONDS
+from triton_sandbox.node.network import Node
 from triton_sandbox.node.state import StateFolder
 
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 CONTAINERD = """\
 version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]  # it would make /opt/containerd on the host
@@ -38,27 +41,29 @@ COREFILE = """\
 """
 
 
-def containerd(state: StateFolder, cni_plugins: Path) -> list[str]:
+def containerd(state: StateFolder, node: Node, cni_plugins: Path) -> list[str]:
+    folder = state.of(node).config
     paths = {
         "cni_plugins": cni_plugins,
-        "cni_config": _write_json(state.config / "cni/pods.conflist", _pod_network()).parent,
-        "base_spec": _write_json(state.config / "base-spec.json", _base_spec()),
+        "cni_config": _write_json(folder / "cni/pods.conflist", _pod_network(node)).parent,
+        "base_spec": _write_json(folder / "base-spec.json", _base_spec()),
     }
     quoted = {name: json.dumps(str(path), ensure_ascii=False) for name, path in paths.items()}
-    config = state.config / "containerd.toml"
+    config = folder / "containerd.toml"
     config.write_text(CONTAINERD.format(pause_image=PAUSE_IMAGE, **quoted))
     return ["containerd", f"--config={config}"]
 
 
-def kubelet(state: StateFolder) -> list[str]:
+def kubelet(state: StateFolder, node: Node) -> list[str]:
     config = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "containerRuntimeEndpoint": f"unix://{CONTAINERD_SOCKET}",
         "authentication": {"x509": {"clientCAFile": str(state.pki / "ca.crt")}},
         "tlsCertFile": str(state.pki / "serving.crt"),
         "tlsPrivateKeyFile": str(state.pki / "serving.key"),
-        "clusterDNS": [network.NODE_ADDRESS],
+        "address": node.network.any_address,
+        "clusterDNS": [state.shape.first_node.address],
         "clusterDomain": network.DOMAIN,
         "resolvConf": "",
         "maxPods": 200,
@@ -77,27 +82,32 @@ def kubelet(state: StateFolder) -> list[str]:
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": "50Mi"},
     }
+    if state.shape.nodes > 1:
+        config["nodeLeaseDurationSeconds"] = NODE_GRACE_SECONDS // 2  # it is renewed four times in this time
     return [
         "kubelet",
-        f"--config={_write_json(state.config / 'kubelet.json', config)}",
-        f"--kubeconfig={state.kubeconfig_of('kubelet')}",
-        f"--node-ip={network.NODE_ADDRESS}",
+        f"--config={_write_json(state.of(node).config / 'kubelet.json', config)}",
+        f"--kubeconfig={state.kubeconfig_of(f'kubelet-{node.name}')}",
+        f"--node-ip={node.address}",
     ]
 
 
-def kube_proxy(state: StateFolder) -> list[str]:
+def kube_proxy(state: StateFolder, node: Node) -> list[str]:
     config = {
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
-        "clientConnection": {"kubeconfig": str(state.kubeconfig_of("kube-proxy"))},
-        "clusterCIDR": network.POD_RANGE,
+        "clientConnection": {"kubeconfig": str(state.kubeconfig_of(f"kube-proxy-{node.name}"))},
+        "bindAddress": node.address,
+        "clusterCIDR": str(node.network.pods),
         "mode": "nftables",
         "nftables": {"masqueradeAll": True},
         # Zero means "leave it as it is": these would need privileges on the host.
         "oomScoreAdj": 0,
         "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
     }
-    return ["kube-proxy", f"--config={_write_json(state.config / 'kube-proxy.json', config)}"]
+    if state.shape.kubernetes == "1.30":
+        config["featureGates"] = {"NFTablesProxyMode": True}  # on by default from 1.31
+    return ["kube-proxy", f"--config={_write_json(state.of(node).config / 'kube-proxy.json', config)}"]
 
 
 def coredns(state: StateFolder) -> list[str]:
@@ -106,13 +116,13 @@ def coredns(state: StateFolder) -> list[str]:
     return ["coredns", f"-conf={corefile}"]
 
 
-def _pod_network() -> object:
+def _pod_network(node: Node) -> object:
     addresses = {
         "type": "host-local",
-        "ranges": [[{"subnet": network.POD_RANGE}]],
-        "routes": [{"dst": network.SERVICE_RANGE}],
+        "ranges": [[{"subnet": str(node.pod_range)}]],
+        "routes": [{"dst": str(node.network.services)}, {"dst": str(node.network.pods)}],
     }
-    bridge = {"type": "bridge", "bridge": network.BRIDGE, "isGateway": True, "hairpinMode": True}
+    bridge = {"type": "bridge", "bridge": network.POD_BRIDGE, "isGateway": True, "hairpinMode": True}
     return {"cniVersion": "1.0.0", "name": "pods", "plugins": [{**bridge, "ipam": addresses}]}
 
 
