@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+MAIN_PATH := $(addprefix tests/cluster/test_,$(addsuffix .py,in_place new_pods steps schema))
 
 .DEFAULT_GOAL := help
-.PHONY: help install check unit test demo soak bench generate
+.PHONY: help install check unit test oldest demo soak bench generate
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -21,7 +22,11 @@ unit: install ## Run the tests that need no cluster, no Triton and no download, 
 	$(BIN)/pytest -m "not cluster and not triton and not download and not slow" --numprocesses=2
 
 test: install ## Run every test, on a real cluster where one is needed
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not shape"
+	$(BIN)/pytest -m shape --numprocesses=0
+
+oldest: install ## Run the main path on Kubernetes 1.30, the oldest that is supported
+	TRITON_TEST_KUBERNETES=1.30 $(BIN)/pytest $(MAIN_PATH)
 
 demo: install ## Change a model under live traffic, on a real cluster
 	$(BIN)/triton-sandbox demo

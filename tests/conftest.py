@@ -1,16 +1,18 @@
-"""A sandbox that the tests had to start is stopped after them. One that was up already stays up."""
+"""A sandbox that the tests had to start is stopped after them. One that was up already is up afterwards."""
 
 import gc
 import os
+from dataclasses import asdict
 
 import pytest
 
 import triton_sandbox
+from tests.cluster.harness import running_shape
 from tests.stores.servers import Minio
 
 pytest.register_assert_rewrite("tests.fakes")
 
-WAS_UP = pytest.StashKey[bool]()
+SHAPE_BEFORE = pytest.StashKey[triton_sandbox.Shape | None]()
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +27,7 @@ def bucket(minio):
 
 
 def pytest_sessionstart(session):
-    session.stash[WAS_UP] = triton_sandbox.is_up()
+    session.stash[SHAPE_BEFORE] = running_shape()
 
 
 def pytest_collection_finish():
@@ -37,8 +39,11 @@ def pytest_collection_finish():
 def pytest_sessionfinish(session):
     is_worker = "PYTEST_XDIST_WORKER" in os.environ
     tested_on_it = any(session.config._tmp_path_factory.getbasetemp().glob("cluster-ready"))
-    if not is_worker and not session.stash[WAS_UP] and tested_on_it:
+    before = session.stash[SHAPE_BEFORE]
+    if not is_worker and tested_on_it and (before is None or running_shape() != before):
         triton_sandbox.down()
+        if before:
+            triton_sandbox.up(**asdict(before))
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m selects by marker.

@@ -4,17 +4,21 @@ import fcntl
 import os
 import secrets
 from contextlib import closing
+from dataclasses import asdict, replace
 
 import pytest
 
 import triton_sandbox
-from tests.cluster.harness import Cluster, Namespace
+from tests.cluster.harness import Cluster, Namespace, running_shape
 from tests.cluster.models import CLIENT_IMAGE
 from tests.cluster.operator import Operator
 from tests.cluster.pvc import Pvc
 from tests.stores.fakes import FakeWire
 from triton_sandbox.faults import Faults
+from triton_sandbox.shape import DEFAULT_KUBERNETES, Shape
 from triton_sandbox.traffic import ClientPod, client_pod
+
+USUAL_SHAPE = Shape(kubernetes=os.environ.get("TRITON_TEST_KUBERNETES", DEFAULT_KUBERNETES))
 
 
 @pytest.fixture(scope="session")
@@ -25,28 +29,39 @@ def shared_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def cluster(shared_folder):
+def cluster(request, shared_folder):
+    """A sandbox of the shape that the test is marked with. It replaces one of another shape, so only one ever runs."""
+    shape = getattr(request, "param", USUAL_SHAPE)
     if kubeconfig := os.environ.get("TRITON_TEST_KUBECONFIG"):
+        if shape != USUAL_SHAPE:
+            pytest.skip(f"this needs a sandbox with {shape}")
         path = os.pathsep.join([str(triton_sandbox.clients()), os.environ["PATH"]])
         return Cluster({**os.environ, "KUBECONFIG": kubeconfig, "PATH": path})
+    ready = shared_folder / "cluster-ready"
     with (shared_folder / "startup-lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (shared_folder / "cluster-ready").exists():
+        if not ready.exists() or ready.read_text() != str(shape):
+            ready.write_text("")  # so that a sandbox that comes up only halfway is stopped too
             try:
-                triton_sandbox.up()
+                if running_shape() not in (None, shape):
+                    triton_sandbox.down()
+                triton_sandbox.up(**asdict(shape))
             except triton_sandbox.PrerequisiteError as error:
+                ready.unlink()
                 if os.environ.get("CI"):
                     raise
                 pytest.skip(f"NO CLUSTER TEST HAS RUN, since the sandbox cannot: {error}")
-            (shared_folder / "cluster-ready").touch()
+            ready.write_text(str(shape))
     return Cluster(triton_sandbox.current().env)
 
 
 @pytest.fixture(scope="session")
 def client(cluster):
-    namespace = f"test-clients-{secrets.token_hex(3)}"
+    namespace, pod = f"test-clients-{secrets.token_hex(3)}", client_pod("client", CLIENT_IMAGE)
+    if not os.environ.get("TRITON_TEST_KUBECONFIG"):
+        pod["spec"]["nodeName"] = triton_sandbox.current().nodes[0]  # no test drains or loses this one
     cluster.create_namespace(namespace)
-    cluster.apply(client_pod("client", CLIENT_IMAGE), "-n", namespace)
+    cluster.apply(pod, "-n", namespace)
     cluster.kubectl("wait", "pod/client", "-n", namespace, "--for=condition=Ready", "--timeout=300s")
     yield ClientPod(namespace, "client", cluster.env)
     cluster.kubectl("delete", "namespace", namespace, "--wait=false")
@@ -122,6 +137,18 @@ def minio_proxy(minio, listener):
     """The pods' route to MinIO, which a test can block or break."""
     with FakeWire(minio.port, listener) as minio_proxy:
         yield minio_proxy
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("shape"):
+        name = "-".join(f"{key}={value}" for key, value in marker.kwargs.items())
+        shape = replace(USUAL_SHAPE, **marker.kwargs)
+        metafunc.parametrize("cluster", [shape], ids=[name], indirect=True, scope="session")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("shape") and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("this replaces the sandbox that the workers share, so run it with -n0")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import triton_sandbox
 from triton_sandbox.traffic import Traffic
 
 ROOT = Path(__file__).parents[2]
@@ -28,6 +29,10 @@ def eventually(probe, what, every=0.2):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(every)
     return result
+
+
+def running_shape():
+    return triton_sandbox.current().shape if triton_sandbox.is_up() else None
 
 
 def condition(resource, kind):
@@ -299,6 +304,7 @@ def all_instances(address):
         if number >= 20 and len(found) >= sum(group["count"] for group in groups):
             break
     return found
-answers = [all_instances(address) if sys.argv[2] == "WHO" else [infer(address)] for address in sys.argv[3:]]
+hosts = [f"[{address}]" if ":" in address else address for address in sys.argv[3:]]
+answers = [all_instances(host) if sys.argv[2] == "WHO" else [infer(host)] for host in hosts]
 print(json.dumps(sorted(each for some in answers for each in some)))
 """

@@ -78,6 +78,18 @@ class Operator:
         finally:
             self._run(spec["replicas"], before)
 
+    def move_to(self, node):
+        """Have the operator's pod on this node, with nothing that keeps it there."""
+        if {pod["spec"].get("nodeName") for pod in self.pods()} != {node}:
+            others = f"--selector=kubernetes.io/hostname!={node}"
+            self.cluster.kubectl("cordon", others)
+            try:
+                self.kubectl("delete", "pods", SELECTOR)
+                self.wait_rolled_out()
+            finally:
+                self.cluster.kubectl("uncordon", others)
+        assert self.leader()["spec"]["nodeName"] == node
+
     def stopped(self):
         return self.running(0)
 
