@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_operator.agent import external_data
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceNotFoundError, source_changed
 from triton_operator.agent.pvc import file_info
 from triton_operator.agent.sources import FetchTask, SourceReader
-from triton_operator.agent.store import ArtifactIndex, ArtifactStore
+from triton_operator.agent.store import TRIAL_COPY, ArtifactIndex, ArtifactStore
 from triton_operator.protocol import contents
 from triton_operator.protocol.contents import SHARED, ArtifactSpec, FileTree, SourceFile
 
@@ -68,7 +69,7 @@ class ArtifactBuilder:
         for earlier in set(self._staging.glob(f"{request.id}.*")) - {staging}:
             shutil.rmtree(earlier)
         try:
-            index = self._stage(request, tree, staging, task)
+            index, data_files = self._stage(request, tree, staging, task)
             unverified = any(file.location and not file.checksum for file in tree.values())
             if unverified and request.id_of(self._list(request, spec, task)) != actual_id:
                 raise source_changed(request.name)
@@ -78,8 +79,20 @@ class ArtifactBuilder:
             raise
         task.raise_if_cancelled()
         (staging / "journal").unlink(missing_ok=True)
-        self._store.add(request.id, staging / "files", index, drifted=actual_id != request.id)
+        self._store.add(request.id, staging / "files", index, data_files, drifted=actual_id != request.id)
         shutil.rmtree(staging)
+
+    def copy_for_trial(self, request: ArtifactRequest, task: FetchTask) -> None:
+        """Add a copy of the artifact's ONNX external data to the store, for a hidden model beside the serving one."""
+        what, copy = f"a copy of the ONNX external data of {request.name} for its trial", request.id + TRIAL_COPY
+        paths, staging = self._store.external_data(request.id), self._staging / copy
+        copies = {staging / path: self._store.path(request.id) / path for path in paths}
+        try:
+            self._disk.reserve(what, {target: source.stat().st_size for target, source in copies.items()})
+            _copy(f"making {what}", copies, task)
+            self._store.add(copy, staging, ArtifactIndex(), paths, drifted=False)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
     def _choose_spec(self, request: ArtifactRequest, task: FetchTask) -> tuple[ArtifactSpec, FileTree]:
         """Revisions that share an artifact may name different Secrets or PVCs, and this pod may mount only some."""
@@ -105,7 +118,10 @@ class ArtifactBuilder:
             listings[spec.source.key] = self._sources.listing(spec.source, task, request.folder)
         return contents.artifact_files(contents.assemble(spec, listings, request.texts), request.folder)
 
-    def _stage(self, request: ArtifactRequest, tree: FileTree, staging: Path, task: FetchTask) -> ArtifactIndex:
+    def _stage(
+        self, request: ArtifactRequest, tree: FileTree, staging: Path, task: FetchTask
+    ) -> tuple[ArtifactIndex, list[str]]:
+        """Return the index, and the paths of the ONNX external data."""
         root, sources = staging / "files", self._sources
         files = {path: file for path, file in tree.items() if path and not path.endswith("/")}
         for folder in {root, *(root / p for p in tree.keys() - files.keys()), *((root / p).parent for p in files)}:
@@ -118,29 +134,47 @@ class ArtifactBuilder:
             (root / path).symlink_to(target)
 
         written = {path: file for path, file in files.items() if path not in links}
-        self._write(request, {root / path: file for path, file in written.items()}, staging / "journal", task)
-        return ArtifactIndex(
-            files={file.identity: path for path, file in written.items() if file.location},
+        self._write(
+            request.name, request, {root / path: file for path, file in written.items()}, staging / "journal", task
+        )
+        data_files = external_data.find(root, files, task.raise_if_cancelled)
+        from_pvc = {path: files[path] for path in data_files if links.pop(path, None)}
+        for path in from_pvc:
+            (root / path).unlink()
+        what = f"the ONNX external data of {request.name}"
+        self._write(what, request, {root / path: file for path, file in from_pvc.items()}, staging / "journal", task)
+        index = ArtifactIndex(
+            files={file.identity: path for path, file in (written | from_pvc).items() if file.location},
             links={str(target): file_info(target) for target in links.values()},
         )
+        return index, data_files
 
-    def _write(self, request: ArtifactRequest, files: dict[Path, SourceFile], journal: Path, task: FetchTask) -> None:
-        stored = self._store.files() if any(file.location for file in files.values()) else {}
+    def _write(
+        self, what: str, request: ArtifactRequest, files: dict[Path, SourceFile], journal: Path, task: FetchTask
+    ) -> None:
+        if not files:
+            return
+        identities = {file.identity for file in files.values() if file.location}
+        stored = self._store.files(identities) if identities else {}
         copies, downloads = {}, {}
         for target, file in files.items():
             if file.location and (source := stored.get(file.identity) or self._sources.local_path(file, task)):
                 copies[target] = source
             elif file.location:
                 downloads[target] = file
-        self._disk.reserve(request.name, {target: file.size for target, file in files.items()})
+        self._disk.reserve(what, {target: file.size for target, file in files.items()})
         for target, file in files.items():
             target.chmod(0o755)  # Object stores keep no modes, and a model may include programs.
             if file.location is None:
                 target.write_bytes(request.texts[file.path].encode())
-        self._sources.download(request.name, downloads, journal, task)
+        self._sources.download(what, downloads, journal, task)
+        _copy(f"copying {what}", copies, task)
 
-        done, total = 0, sum(files[target].size for target in copies)
-        for target, source in copies.items():
-            with source.open("rb") as reader, target.open("r+b") as writer:
-                while chunk := reader.read(COPY_CHUNK):
-                    task.report(f"copying {request.name}", total, done := done + writer.write(chunk))
+
+def _copy(activity: str, sources: Mapping[Path, Path], task: FetchTask) -> None:
+    """The targets, which are the keys, already have their full size."""
+    done, total = 0, sum(target.stat().st_size for target in sources)
+    for target, source in sources.items():
+        with source.open("rb") as reader, target.open("r+b") as writer:
+            while chunk := reader.read(COPY_CHUNK):
+                task.report(activity, total, done := done + writer.write(chunk))

@@ -12,7 +12,7 @@ from triton_operator.agent.config import AgentConfig
 from triton_operator.agent.errors import SourceError, SourceForbiddenError, disk_errors
 from triton_operator.agent.lister import SourceLister
 from triton_operator.agent.sources import FetchCancelledError, FetchTask, SourceReader
-from triton_operator.agent.store import ArtifactStore
+from triton_operator.agent.store import TRIAL_COPY, ArtifactStore
 from triton_operator.protocol.agent_status import FetchFailure, FetchProgress, ListingResult
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,8 @@ class Fetcher:
 
     @property
     def failures(self) -> dict[str, FetchFailure]:
-        return {key: failure for key, failure in self._current_failures().items() if key != self._request_id}
+        failures = self._current_failures().items()
+        return {key.removesuffix(TRIAL_COPY): failure for key, failure in failures if key != self._request_id}
 
     @property
     def listing_result(self) -> ListingResult | None:
@@ -147,9 +148,10 @@ class Fetcher:
         manifest = config.manifest
         if manifest.listing_request and manifest.listing_request.id == key:
             return self._lister.run(manifest.listing_request, task)
-        artifact = manifest.artifacts[key]
+        artifact = manifest.artifacts[artifact_id := key.removesuffix(TRIAL_COPY)]
         specs = [manifest.artifact_specs[spec] for spec in artifact.artifact_specs]
-        self._builder.build(ArtifactRequest(key, artifact.model, artifact.folder, specs, config.texts), task)
+        build = self._builder.build if key == artifact_id else self._builder.copy_for_trial
+        build(ArtifactRequest(artifact_id, artifact.model, artifact.folder, specs, config.texts), task)
         return None
 
     def _collect(self, job: _FetchJob) -> None:

@@ -122,13 +122,14 @@ class Agent:
         prefetch = manifest.artifacts_of(manifest.layouts.get(manifest.prefetch.get(self._template, "")))
 
         with self._store.lock:
-            if target and all(map(self._store.has, target.artifacts())):
+            copies = self.models.trial_copies(target) if target else []
+            if target and all(map(self._store.has, [*target.artifacts(), *copies])):
                 self._lay_out(target, config, boot)
                 target = None
         in_use = [self.state_file.state.layout, *manifest.layouts.values()]
         self.models.prune(in_use)
-        self._store.prune({artifact for layout in in_use for artifact in layout.artifacts()})
-        self.fetcher.sync(config, needed, prefetch)
+        self._store.prune({key for each in in_use for key in (*each.artifacts(), *self.models.trial_copies(each))})
+        self.fetcher.sync(config, [*needed, *copies], prefetch)
         state = self.state_file.state
         if boot and state.boot == boot:
             self.script.start_triton(boot, [f.name for f in state.layout.folders if f.name not in state.to_load])

@@ -5,6 +5,9 @@ So an artifact that is in place is never touched, and one that is put in place i
 is newer even when it goes back to older files. They are hard links, because newer Tritons refuse labels that resolve
 outside the model's folder. A hidden model gets symlinks, since a hard link would change the ctime of serving files.
 
+ONNX external data can be neither kind of link, so it is moved from the store to the one folder that needs it. If a
+hidden model needs the data that a serving model has, it gets a copy.
+
 A version that a layout drops stays on the disk for as long as any layout has it. That is harmless, because the
 config pins the versions, and the old code keeps its files if the new version fails to load.
 """
@@ -13,12 +16,12 @@ import logging
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pydantic import Field
 
-from triton_operator.agent.store import ArtifactStore, remove_atomically, write_durably
+from triton_operator.agent.store import TRIAL_COPY, ArtifactStore, remove_atomically, write_durably
 from triton_operator.api.base import Record
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.agent_status import ServerFault
@@ -74,15 +77,25 @@ class ModelsDirectory:
     def _placed(self) -> Mapping[str, Mapping[str, str]]:
         return self._state_file.state.placed
 
+    def trial_copies(self, layout: Layout) -> list[str]:
+        """Return the ids of the copies of external data that the layout needs in the store, besides its artifacts."""
+        serving = {artifact for f in layout.folders if not f.hidden for artifact in f.artifacts.values()}
+        hidden = {artifact for f in layout.folders if f.hidden for artifact in f.artifacts.values()}
+        return [
+            artifact + TRIAL_COPY for artifact in sorted(serving & hidden) if self._store.has_external_data(artifact)
+        ]
+
     def lay_out(self, layout: Layout, texts: Mapping[str, str]) -> None:
         drifted = set(self._store.drifted())
         repaired = set(self._state_file.state.drifted) - drifted
+        copies = self.trial_copies(layout)
         for folder in layout.folders:
             (self.root / folder.name).mkdir(exist_ok=True)
             for version, artifact in folder.artifacts.items():
                 if self._placed.get(folder.name, {}).get(version) != artifact or artifact in repaired:
                     self._remove(folder.name, version)
-                    self._link(folder, version, artifact)
+                    copy = artifact + TRIAL_COPY
+                    self._link(folder, version, artifact, copy if folder.hidden and copy in copies else artifact)
                     self._record(folder.name, version, artifact)
             config, text = self.root / folder.name / CONFIG, texts[folder.config].encode()
             if not config.exists() or config.read_bytes() != text:
@@ -97,34 +110,62 @@ class ModelsDirectory:
             for version, artifact in artifacts.items():
                 if (model, artifact) not in keep:
                     self._remove(model, version)
-        for path in self.root.iterdir():
-            if path.name not in self._placed:
-                remove_atomically(path, self._scratch)
+        self._discard({path for path in self.root.iterdir() if path.name not in self._placed})
 
-    def _link(self, folder: ModelFolder, version: str, artifact: str) -> None:
+    def _link(self, folder: ModelFolder, version: str, artifact: str, data_from: str) -> None:
+        """`data_from` is the artifact or its copy. Another folder that has that data is removed, and is not serving."""
         source, target = self._store.path(artifact), self.root / folder.name / version
-        shutil.rmtree(fresh := self._scratch / "fresh", ignore_errors=True)
-        fresh.mkdir()
-        for path in sorted(source.rglob("*")):
+        external_data = set(self._store.external_data(data_from))
+        for model in [path.name for path in self.root.iterdir()] if external_data else []:
+            home = self.root / model / version
+            if any(_is_same(home / name, self._store.path(data_from) / name) for name in external_data):
+                self._remove(model, version)
+        shutil.rmtree(self._scratch, ignore_errors=True)  # A crash may have left a hard link there.
+        (fresh := self._scratch / "fresh").mkdir(parents=True)
+        for path in _walk(source):
             relative = path.relative_to(source)
-            if path.is_dir():
-                (fresh / relative).mkdir()
+            if str(relative) in external_data:
+                (fresh / relative).hardlink_to(self._store.path(data_from) / relative)
             elif path.is_symlink():  # It points to a file on a PVC.
                 (fresh / relative).symlink_to(path.readlink())
+            elif path.is_dir():
+                (fresh / relative).mkdir()
             elif folder.hidden:
                 (fresh / relative).symlink_to(os.path.relpath(path, (target / relative).parent))
             else:
                 (fresh / relative).hardlink_to(path)
         for path in list(fresh.iterdir()) if version == SHARED else [fresh]:
             path.rename(target / path.relative_to(fresh))
+        for name in external_data:
+            self._store.finish_move(data_from, name, target / name)
 
     def _remove(self, model: str, version: str) -> None:
         self._record(model, version, None)  # This comes first, so that after a crash the artifact is placed again.
-        for path in list((self.root / model).iterdir()):
-            is_shared = path.name != CONFIG and path.name not in self._placed.get(model, {})
-            if is_shared if version == SHARED else path.name == version:
-                remove_atomically(path, self._scratch)
+        kept, paths = {CONFIG, *self._placed.get(model, {})}, (self.root / model).iterdir()
+        self._discard(
+            {path for path in paths if (path.name not in kept if version == SHARED else path.name == version)}
+        )
+
+    def _discard(self, paths: set[Path]) -> None:
+        if paths:
+            self._store.move_back(paths)
+        for path in paths:
+            remove_atomically(path, self._scratch)
 
     def _record(self, model: str, version: str, artifact: str | None) -> None:
         artifacts = {key: value for key, value in {**self._placed.get(model, {}), version: artifact}.items() if value}
         self._state_file.save(placed={key: value for key, value in {**self._placed, model: artifacts}.items() if value})
+
+
+def _is_same(file: Path, other: Path) -> bool:
+    return file.exists() and file.samefile(other)
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    """Yield each folder before its contents. Unlike `rglob`, this does not remember every path, or skip any."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, files in os.walk(root, onerror=fail):
+        yield from (Path(parent, name) for name in (*folders, *files))

@@ -1,10 +1,15 @@
-"""The artifacts on the pod's disk. An artifact is one version folder of a model, or the model's shared files."""
+"""The artifacts on the pod's disk. An artifact is one version folder of a model, or the model's shared files.
 
+ONNX external data must have a single name, so it is moved to /models, and the store has a symlink to it until it is
+moved back. In each step of a move, the store's path leads to the bytes, so a crash loses nothing.
+"""
+
+import json
 import os
 import shutil
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +22,7 @@ from triton_operator.protocol import FORMAT
 
 MIN_SCAN_INTERVAL = 5.0
 MAX_SCAN_SHARE = 0.01  # Scans of a PVC with many files take at most this share of the time.
+TRIAL_COPY = "-trial"  # After an artifact's id, this names a copy of its external data.
 
 
 class ArtifactIndex(Record):
@@ -41,15 +47,45 @@ class ArtifactStore:
     def has(self, artifact: str) -> bool:
         return self.path(artifact).is_dir()
 
-    def add(self, artifact: str, folder: Path, index: ArtifactIndex, *, drifted: bool) -> None:
+    def add(
+        self, artifact: str, folder: Path, index: ArtifactIndex, external_data: Sequence[str], *, drifted: bool
+    ) -> None:
         with self.lock:
-            if self.has(artifact):
-                remove_atomically(self.path(artifact), self._index_root.parent)
-            (self._index_root / f"{artifact}.drifted").unlink(missing_ok=True)
+            for earlier in filter(self.has, (artifact + TRIAL_COPY, artifact)):
+                remove_atomically(self.path(earlier), self._index_root.parent)
+            for suffix in ("drifted", "external"):
+                (self._index_root / f"{artifact}.{suffix}").unlink(missing_ok=True)
             (self._index_root / f"{artifact}.json").write_text(index.model_dump_json(by_alias=True))
+            if external_data:
+                write_durably(self._index_root / f"{artifact}.external", json.dumps(external_data))
             if drifted:
                 (self._index_root / f"{artifact}.drifted").touch()
             folder.rename(self.path(artifact))
+
+    def has_external_data(self, artifact: str) -> bool:
+        return self.has(artifact) and (self._index_root / f"{artifact}.external").exists()
+
+    def external_data(self, artifact: str) -> list[str]:
+        """Return the paths in the artifact of its ONNX external data."""
+        if not self.has_external_data(artifact):
+            return []
+        paths: list[str] = json.loads((self._index_root / f"{artifact}.external").read_text())
+        return paths
+
+    def finish_move(self, artifact: str, path: str, hard_link: Path) -> None:
+        """Leave `hard_link`, which is in /models, as the only name of the artifact's file."""
+        file = self.path(artifact) / path
+        (draft := self._index_root / "moving").unlink(missing_ok=True)
+        draft.symlink_to(os.path.relpath(hard_link, file.parent))
+        draft.rename(file)
+
+    def move_back(self, doomed: Collection[Path]) -> None:
+        """Take back the files that are in these files and folders of /models, which are about to be removed."""
+        for artifact in [path.stem for path in self._index_root.glob("*.external")]:
+            for link in filter(Path.is_symlink, map(self.path(artifact).joinpath, self.external_data(artifact))):
+                file = Path(os.path.normpath(link.parent / link.readlink()))
+                if any(path in doomed for path in (file, *file.parents)):
+                    file.rename(link)
 
     def prune(self, keep: Collection[str]) -> None:
         with self.lock:
@@ -60,22 +96,23 @@ class ArtifactStore:
                 if not self.has(path.stem):
                     path.unlink()
 
-    def files(self) -> dict[str, Path]:
+    def files(self, identities: Collection[str]) -> dict[str, Path]:
         """Return the files that need not be downloaded again, by their SourceFile.identity."""
-        indexes = self.indexes().items()
-        return {key: self.path(artifact) / path for artifact, index in indexes for key, path in index.files.items()}
+        return {
+            identity: self.path(artifact) / path
+            for artifact, index in self.indexes()
+            for identity, path in index.files.items()
+            if identity in identities
+        }
 
     def drifted(self) -> list[str]:
         """Return the artifacts whose source changed between being pinned and being fetched."""
         return sorted(path.stem for path in self._index_root.glob("*.drifted") if self.has(path.stem))
 
-    def indexes(self) -> dict[str, ArtifactIndex]:
-        found = {}
+    def indexes(self) -> Iterator[tuple[str, ArtifactIndex]]:
         for artifact in sorted(path.name for path in self._root.iterdir()):
             with suppress(OSError, ValueError):  # It may have been pruned meanwhile.
-                text = (self._index_root / f"{artifact}.json").read_bytes()
-                found[artifact] = ArtifactIndex.model_validate_json(text)
-        return found
+                yield artifact, ArtifactIndex.model_validate_json((self._index_root / f"{artifact}.json").read_bytes())
 
 
 class DriftDetector:
@@ -97,7 +134,7 @@ class DriftDetector:
 
     def _scan(self) -> list[str]:
         began, indexes = time.monotonic(), self._store.indexes()
-        drifted = [key for key, index in indexes.items() if any(_changed(*link) for link in index.links.items())]
+        drifted = [key for key, index in indexes if any(_changed(*link) for link in index.links.items())]
         self._next_scan = began + max(MIN_SCAN_INTERVAL, (time.monotonic() - began) / MAX_SCAN_SHARE)
         return drifted
 
