@@ -6,15 +6,17 @@ This is the only place that changes a pod's `LoadState`. A reconcile reads it as
 import asyncio
 import logging
 import re
+import struct
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from triton_operator.api.base import seconds, shorten
+from triton_operator.api.base import readable_size, seconds, shorten
 from triton_operator.api.status import Failure
 from triton_operator.controller import metrics
 from triton_operator.controller.context import NotFoundError
-from triton_operator.controller.pod_client import PodClient
+from triton_operator.controller.pod_client import MAX_ANSWER_BYTES, PodClient
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
 from triton_operator.protocol.server_state import ServerState, difference
@@ -23,7 +25,7 @@ from triton_operator.revisions.trial import TrialTarget
 from triton_operator.rollout.actions import LoadModels, RunChecks
 from triton_operator.rollout.pods import CallResult, LoadState
 from triton_operator.triton import tensors
-from triton_operator.triton.client import DeadlineError, ResponseError, TritonError, UnreachableError
+from triton_operator.triton.client import DeadlineError, ResponseError, TooLargeError, TritonError, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -240,15 +242,22 @@ class ModelLoader:
         if request is None:
             log.warning("%s is too large to send as a request, so only Triton itself runs it", what)
         else:
-            await self._infer(target, request, "WarmupFailed", what, seconds(limit))
+            with suppress(TooLargeError):  # That it has answered is all that matters.
+                await self._infer(target, request, "WarmupFailed", what, seconds(limit))
 
     async def _check(self, target: TrialTarget, version: int, config: Any) -> None:
         """Checks go to the highest version, as requests that name none do."""
         for check in target.checks:
             what = f'{target.name}: check "{check.name}"'
             request = tensors.for_check(target.loaded_as, version, config, check)
-            responses = await self._infer(target, request, "CheckFailed", what, CHECK_TIMEOUT)
-            if wrong := wrong_answer(check, tensors.answer_of(responses)):
+            try:
+                responses = await self._infer(target, request, "CheckFailed", what, CHECK_TIMEOUT)
+                wrong = wrong_answer(check, tensors.answer_of(responses, check))
+            except TooLargeError:
+                wrong = f"its answer is over {readable_size(MAX_ANSWER_BYTES)}. Use a smaller input"
+            except (ValueError, struct.error) as error:
+                wrong = f"its answer cannot be read: {shorten(str(error), MAX_CAUSE_LENGTH)}"
+            if wrong:
                 raise _CallFailedError("CheckFailed", f"{what} failed on pod {self._pod.name}: {wrong}.")
 
     async def _infer(self, target: TrialTarget, request: Any, reason: str, what: str, limit: float) -> list[Any]:
@@ -257,6 +266,8 @@ class ModelLoader:
         except DeadlineError:
             await self._mark_hung()  # an instance that is stuck in a request can never be unloaded
             raise _CallFailedError(reason, f"{what} got no answer on pod {self._pod.name} within {limit:g}s.") from None
+        except TooLargeError:
+            raise
         except ResponseError as error:
             cause = cause_of(target.loaded_as, str(error), "").replace(target.loaded_as, target.name)
             raise _CallFailedError(reason, f"{what} failed on pod {self._pod.name}: {cause}") from None

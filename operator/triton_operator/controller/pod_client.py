@@ -30,7 +30,9 @@ STATUS_TIMEOUT = 5.0
 METRICS_TIMEOUT = 2.0
 FILE_TIMEOUT = 60.0
 LOG_LINES = 500
-MAX_BYTES = 16 * 2**20  # of an agent's status, or of Triton's metrics
+MAX_BYTES = 16 * 2**20  # of an agent's status
+MAX_METRICS_BYTES = 4 * 2**20
+MAX_ANSWER_BYTES = 32 * 2**20  # of all responses to a check
 MAX_LISTING_BYTES = 64 * 2**20
 
 
@@ -43,7 +45,12 @@ class PodClient:
         self._models: set[str] | None = None  # those that Triton had in its memory when it was last asked
         self.name = pod.name
         self.triton = TritonClient(
-            f"{self._host}:{names.GRPC_PORT}", control_key, context.fence, pings=True, dial=context.dial
+            f"{self._host}:{names.GRPC_PORT}",
+            control_key,
+            context.fence,
+            pings=True,
+            dial=context.dial,
+            max_answer_bytes=MAX_ANSWER_BYTES,
         )
 
     async def _get(self, path: str, seconds: float, max_bytes: int = MAX_BYTES, port: int = names.AGENT_PORT) -> bytes:
@@ -90,9 +97,9 @@ class PodClient:
         if now() < self._skip_metrics_until:
             return None
         try:
-            metrics = await self._get("/metrics", METRICS_TIMEOUT, port=names.METRICS_PORT)
+            metrics = await self._get("/metrics", METRICS_TIMEOUT, MAX_METRICS_BYTES, port=names.METRICS_PORT)
             return queues_in(metrics.decode(errors="replace"))
-        except (UnreachableError, ValueError) as error:
+        except (UnreachableError, ValueError, OverflowError) as error:
             log.debug("Cannot read the metrics of pod %s: %r", self.name, error)
             self._skip_metrics_until = now() + 10 * METRICS_TIMEOUT
             return None

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import grpc
@@ -24,6 +26,13 @@ from triton_operator.protocol.server_state import (
 from triton_operator.triton import CHANNEL_OPTIONS, KEY_METADATA
 
 READ_TIMEOUT = 5.0
+# Model code can answer in Triton's place, so each of these limits what a pod can make the controller hold or wait for.
+MAX_READ_BYTES = 4 * 2**20  # of a response that is not an inference's
+RESPONSE_OVERHEAD = 512  # bytes that even an empty response takes in the memory
+MAX_VERSIONS = 2048
+MAX_KEPT_PER_VERSION = 16 * 2**10
+CONCURRENT_READS = 4
+STATE_TIMEOUT = 20.0
 # A call that only waits never learns that a partition has cost it its answer, which looks like a hung server. Other
 # calls do not find that out for it: Triton retires a connection within seconds, and they take a new one.
 _PINGS = (
@@ -33,6 +42,7 @@ _PINGS = (
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.min_reconnect_backoff_ms", 5_000),  # despite its name, the time that one try to connect gets
 )
+_VERSION = re.compile("[0-9]{1,18}")
 _LOG_TYPES = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
 Dial = Callable[[str, Sequence[tuple[str, Any]]], Any]  # opens a channel to an address, with options
@@ -55,6 +65,10 @@ class ResponseError(TritonError):
     """Triton answered with an error."""
 
 
+class TooLargeError(ResponseError):
+    """Triton answered with more than the caller takes."""
+
+
 @contextmanager
 def _translated() -> Iterator[None]:
     try:
@@ -65,6 +79,8 @@ def _translated() -> Iterator[None]:
             raise DeadlineError(details) from None
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             raise UnreachableError(details) from None
+        if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
+            raise TooLargeError(details) from None
         raise ResponseError(details) from None
 
 
@@ -96,18 +112,30 @@ class TritonClient:
         *,
         pings: bool = False,
         dial: Dial = dial_grpc,
+        max_answer_bytes: int = 256 * 2**20,
     ) -> None:
         """Every call first awaits `fence`, which blocks unless this process is the leader.
 
         Set `pings` only for a server with the operator's flags, because any other closes the connection on them.
         """
         self._fence = fence
-        self._channel = dial(address, CHANNEL_OPTIONS + (_PINGS if pings else ()))
-        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        self._address, self._dial, self._options = address, dial, dict(CHANNEL_OPTIONS + (_PINGS if pings else ()))
+        self._channels: list[Any] = []
+        self._stub, self._max_answer_bytes = self._connect(MAX_READ_BYTES), max_answer_bytes
         self._metadata = ((KEY_METADATA, key),)
 
+    def _connect(self, max_bytes: int) -> Any:
+        options = self._options | {"grpc.max_receive_message_length": max_bytes}
+        self._channels.append(channel := self._dial(self._address, list(options.items())))
+        return service_pb2_grpc.GRPCInferenceServiceStub(channel)
+
+    @cached_property
+    def _inference_stub(self) -> Any:
+        """A size limit applies to a whole channel, and only inference needs a high one."""
+        return self._connect(self._max_answer_bytes)
+
     async def close(self) -> None:
-        await self._channel.close()
+        await asyncio.gather(*(channel.close() for channel in self._channels))
 
     async def _pass_fence(self) -> None:
         if self._fence:
@@ -116,27 +144,38 @@ class TritonClient:
     async def _call(self, method: str, request: Any, seconds: float = READ_TIMEOUT) -> Any:
         await self._pass_fence()
         with _translated():
-            return await getattr(self._stub, method)(request, metadata=self._metadata, timeout=seconds)
+            stub = self._inference_stub if method == "ModelInfer" else self._stub
+            return await getattr(stub, method)(request, metadata=self._metadata, timeout=seconds)
 
     async def state(self, *, controlled: bool = True) -> ServerState:
         """The index has no counters, and omits a loaded model whose folder is gone; statistics have both.
 
         The index takes the control key, so without `controlled` there are only statistics.
         """
+        try:
+            async with asyncio.timeout(STATE_TIMEOUT):
+                return await self._state(controlled)
+        except TimeoutError:
+            raise DeadlineError(f"its models could not be read within {STATE_TIMEOUT:g} s") from None
 
+    async def _state(self, controlled: bool) -> ServerState:
         async def index() -> Sequence[Any]:
             return await self._index() if controlled else ()
 
         release, indexed, statistics = await asyncio.gather(self.server_version(), index(), self.statistics())
         counted = {(model.name, model.version): model for model in statistics.model_stats}
         keys = sorted({(each.name, each.version) for each in indexed if each.state == "READY"} | counted.keys())
-        versions = await asyncio.gather(*(self._version(name, n, counted.get((name, n))) for name, n in keys))
+        if max(len(keys), len(indexed)) > MAX_VERSIONS or not all(_VERSION.fullmatch(number) for _, number in keys):
+            raise ResponseError(f"it lists over {MAX_VERSIONS} versions, or one that is not a number")
         models: dict[str, dict[int, ServedVersion]] = {}
-        for (name, number), version in zip(keys, versions, strict=True):
-            if version is not None:
-                models.setdefault(name, {})[int(number)] = version
+        for start in range(0, len(keys), CONCURRENT_READS):
+            batch = keys[start : start + CONCURRENT_READS]
+            versions = await asyncio.gather(*(self._version(name, n, counted.get((name, n))) for name, n in batch))
+            for (name, number), version in zip(batch, versions, strict=True):
+                if version is not None:
+                    models.setdefault(name, {})[int(number)] = version
         unloading = frozenset((each.name, each.version) for each in indexed if each.state == "UNLOADING")
-        return ServerState(release, models, unloading)
+        return ServerState(release[:64], models, unloading)
 
     async def _index(self) -> Sequence[Any]:
         return list((await self._call("RepositoryIndex", pb.RepositoryIndexRequest())).models)
@@ -154,15 +193,18 @@ class TritonClient:
             if await self.is_ready(name, number):
                 raise
             return None  # unloaded since it was listed
+        marker, pins = config.parameters[names.MARKER].string_value, pins_of(config)
+        if len(marker) + len(config.instance_group) + len(repr(pins)) > MAX_KEPT_PER_VERSION:
+            raise TooLargeError(f"the config of {name[:200]} has too many instance groups or steps")
         statistics = statistics or pb.ModelStatistics()
         counters = statistics.inference_stats
         version = ServedVersion(
-            marker=config.parameters[names.MARKER].string_value,
+            marker=marker,
             instances=tuple(group.count for group in config.instance_group),
             cpu_groups=cpu_groups_of(config),
             decoupled=config.model_transaction_policy.decoupled,
             ignores_cancellation=config.HasField("dynamic_batching") and not keeps_its_queue(config),
-            pins=pins_of(config),
+            pins=pins,
             successes=counters.success.count,
             failures=counters.fail.count,
             nanoseconds=counters.success.ns,
@@ -208,7 +250,8 @@ class TritonClient:
     async def unload(self, model: str, seconds: float) -> None:
         """Returns when the memory is free."""
         await self.begin_unload(model, seconds)
-        for _ in range(int(seconds / 0.1)):
+        deadline = (now := asyncio.get_running_loop().time)() + seconds
+        while now() < deadline:
             if not any(each.name == model and each.state == "UNLOADING" for each in await self._index()):
                 return
             await asyncio.sleep(0.1)
@@ -219,7 +262,13 @@ class TritonClient:
 
     async def infer(self, request: Any, seconds: float) -> list[Any]:
         """Every response to a request. A stream serves plain and decoupled models alike."""
-        return [response async for response in self.stream(request, seconds)]
+        responses, size = [], 0
+        async for response in self.stream(request, seconds):
+            if (size := size + response.ByteSize() + RESPONSE_OVERHEAD) <= self._max_answer_bytes:
+                responses.append(response)
+        if size > self._max_answer_bytes:
+            raise TooLargeError(f"its responses have {size} bytes")
+        return responses
 
     async def stream(self, request: Any, seconds: float) -> AsyncIterator[Any]:
         """Read it to its end: cancelling it at the last response can leave Triton holding the model for ever."""
@@ -227,7 +276,7 @@ class TritonClient:
         error = ""
         await self._pass_fence()
         with _translated():
-            async for message in self._stub.ModelStreamInfer(iter([request]), timeout=seconds):
+            async for message in self._inference_stub.ModelStreamInfer(iter([request]), timeout=seconds):
                 if not (error := error or message.error_message):
                     yield message.infer_response
         if error:

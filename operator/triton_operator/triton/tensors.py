@@ -14,6 +14,7 @@ from triton_operator.api.models import Check
 from triton_operator.revisions.checks import OutputTensor
 
 LARGEST_SAMPLE = 128 * 2**20
+LARGEST_COMPARED = 4 * 2**20  # more than the values that fit in a resource
 
 
 class SampleError(Exception):
@@ -122,13 +123,22 @@ def _item(given: Any, datatype: str, size: int, files: Mapping[str, bytes]) -> b
     return random.randbytes(size) if given.random_data and datatype != "BYTES" else bytes(size)
 
 
-def answer_of(responses: Iterable[Any]) -> dict[str, OutputTensor]:
-    """A stream's outputs are joined in order, and have the shape of the last of them."""
+def answer_of(responses: Iterable[Any], check: Check | None = None) -> dict[str, OutputTensor]:
+    """A stream's outputs are joined in order, and have the shape of the last of them.
+
+    Values take far more memory than their bytes, so for a check only those that it compares are decoded.
+    """
+    compared = {output.name for output in check.outputs if output.data is not None} if check else None
     answer: dict[str, OutputTensor] = {}
+    size = 0
     for response in responses:
         for output, data in zip(response.outputs, response.raw_output_contents, strict=False):
-            earlier = answer[output.name].data if output.name in answer else []
-            answer[output.name] = OutputTensor(list(output.shape), earlier + _values(output.datatype, data))
+            values = answer[output.name].data if output.name in answer else []
+            if compared is None or output.name in compared:
+                if compared and (size := size + len(data)) > LARGEST_COMPARED:
+                    raise ValueError(f"the outputs to compare have over {LARGEST_COMPARED} bytes")
+                values += _values(output.datatype, data)
+            answer[output.name] = OutputTensor(list(output.shape), values)
     return answer
 
 
