@@ -1594,7 +1594,8 @@ spec:
                   description: A standard Kubernetes status condition.
                   properties:
                     type:
-                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged or ModelStuck.
+                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged, ModelStuck
+                        or AgentOutdated.
                       type: string
                     status:
                       description: Whether the condition is true.
@@ -1640,6 +1641,10 @@ spec:
               selector:
                 description: The pods' label selector, for autoscalers.
                 type: string
+              originalUid:
+                type: string
+                description: After a restore from a backup, the uid that the resource had before. Its pods keep
+                  that in their label.
               currentRevision:
                 description: The last good revision, on which every server starts.
                 type: string
@@ -1848,6 +1853,10 @@ spec:
                         description: Whether the candidate gets the versions and files of the stored good revision
                           with the same spec.
                         type: boolean
+                      recovers:
+                        description: Whether the attempt only brings the last good revision back, after the status
+                          was lost.
+                        type: boolean
                       commitsAreGone:
                         description: Whether the sources could not be listed at that revision's commits, and are
                           listed as they are now.
@@ -1946,6 +1955,10 @@ spec:
                       - until
                       type: object
                     type: array
+                  recovered:
+                    description: Whether `currentRevision` was found in the stored revisions, and no rollout has
+                      succeeded since.
+                    type: boolean
                   promoted:
                     description: The value of the promote annotation that was last acted on.
                     type: string

@@ -10,6 +10,8 @@ import pytest
 import yaml
 
 import triton_sandbox
+from triton_operator.__main__ import _parser
+from triton_operator.workloads.template import SAFE_TO_EVICT
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/triton-operator"
@@ -106,6 +108,9 @@ def test_the_default_image_is_this_version() -> None:
         ({"watchNamespaces": ["team-*"]}, "/watchNamespaces/0"),
         ({"crds": {"install": "no"}}, "/crds/install"),
         ({"resources": {"limit": {}}}, "limit"),
+        ({"openshift": "yes"}, "/openshift"),
+        ({"agent": {"resources": {"limit": {}}}}, "limit"),
+        ({"networkPolicy": {"clients": [{}]}}, "/networkPolicy/clients/0"),
         ({"logLevel": "loud"}, "/logLevel"),
     ],
 )
@@ -219,3 +224,43 @@ def test_placement_reaches_the_pod() -> None:
 def test_pod_labels_cannot_break_the_selector() -> None:
     labels = pod_of(render(podLabels={"team": "ml", "app.kubernetes.io/name": "mine"}))["metadata"]["labels"]
     assert (labels["team"], labels["app.kubernetes.io/name"]) == ("ml", "triton-operator")
+
+
+def test_settings_for_new_pods_reach_the_operator() -> None:
+    agent = {"limits": {"cpu": 2, "memory": "1Gi"}}
+    args = pod_of(render(agent={"resources": agent}, openshift=False))["spec"]["containers"][0]["args"]
+    options = _parser().parse_args(args)
+    assert (options.agent_resources, options.profiler_resources, options.openshift) == (agent, {}, "false")
+
+
+@pytest.mark.parametrize(("request_", "limit"), [("50m", 2), ("2500m", "2500m"), (4, 4), ("1.5", 2)])
+def test_the_operator_has_a_cpu_limit_that_is_never_below_its_request(request_: object, limit: object) -> None:
+    (container,) = pod_of(render(resources={"requests": {"cpu": request_}}))["spec"]["containers"]
+    assert container["resources"]["limits"] == {"cpu": limit, "memory": "512Mi"}
+
+
+def test_the_operators_pods_do_not_keep_a_node_from_being_removed() -> None:
+    pod = pod_of(render(podAnnotations={"a": "b"}))
+    local = ",".join(volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" in volume)
+    assert pod["metadata"]["annotations"] == {"a": "b", SAFE_TO_EVICT: local}
+
+
+def test_network_policies_open_the_agents_port_to_the_operator_alone() -> None:
+    assert of_kind(render(), "NetworkPolicy") == []
+    clients, scrapers = [{"podSelector": {"matchLabels": {"client": "yes"}}}], [{"ipBlock": {"cidr": "10.0.0.0/8"}}]
+    wanted = {"enabled": True, "clients": clients, "scrapers": scrapers}
+    manifests = render(watchNamespaces=["a", "123"], networkPolicy=wanted)
+    policies = {each["metadata"]["namespace"]: each["spec"] for each in of_kind(manifests, "NetworkPolicy")}
+    selector = of_kind(manifests, "Deployment")[0]["spec"]["selector"]
+    operator = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "ops"}}, "podSelector": selector}
+
+    def peers(namespace: str) -> dict[int, list[Manifest]]:
+        allowed: dict[int, list[Manifest]] = {}
+        for rule in policies[namespace]["ingress"]:
+            for port in rule["ports"]:
+                allowed.setdefault(port["port"], []).extend(rule["from"])
+        return allowed
+
+    assert (policies["ops"]["podSelector"], peers("ops")) == (selector, {8080: scrapers})
+    to_servers = {8000: clients, 8001: [*clients, operator], 8002: [*scrapers, operator], 8010: [operator]}
+    assert peers("a") == peers("123") == to_servers

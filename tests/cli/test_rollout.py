@@ -1,4 +1,4 @@
-"""`tritonctl rollout history`, `promote`, `retry` and `undo`."""
+"""`tritonctl rollout history`, `promote`, `retry`, `restart` and `undo`."""
 
 import pytest
 
@@ -31,6 +31,7 @@ from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import review
 from triton_operator.revisions.revision import revision_id
 from triton_operator.workloads.defaults import PodDefaults
+from triton_operator.workloads.merge import merge
 
 
 def undo(body, to_revision=None, bodies=STORED):
@@ -197,3 +198,29 @@ def test_undo_leaves_someone_elses_new_spec_alone(api):
     api.script = [STALLED, CONFLICT, resource("Stalled", attempt=FAILED, generation=6)]
     assert "changed while this command ran" in run("rollout", "undo", "web", "--to-revision=1", exit_code=1).stderr
     assert len(api.writes) == 1
+
+
+def test_a_restart_changes_only_an_annotation_of_the_pods(api):
+    run("rollout", "restart", "web")
+    (write,) = api.writes
+    assert list(write.body["spec"]["server"]["podTemplate"]["metadata"]["annotations"]) == [names.RESTARTED_AT]
+    restarted = resolved(merge(READY["spec"], write.body["spec"]), last_good=TWO)
+    assert (restarted.ignoring_restarts, restarted.template == TWO.template) == (TWO.ignoring_restarts, False)
+
+    # An undo goes back past the restart, and keeps the new pods.
+    ids = {"currentRevision": restarted.id, "updateRevision": restarted.id}
+    plan = undo(merge(READY, {"spec": restarted.spec, "status": ids}), bodies=[*STORED, stored(4, restarted)])
+    assert (plan.target.revision, resolved(plan.spec, last_good=restarted).template) == (ONE, restarted.template)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (ROLLING, "not rolled out"),
+        (STALLED, "rollout undo web"),
+        (resource("Ready", written=TWO.spec | {"suspend": True}), "is suspended"),
+    ],
+)
+def test_a_restart_that_would_roll_out_something_else_or_nothing_is_refused(api, body, message):
+    api.script = [body]
+    assert (message in run("rollout", "restart", "web", exit_code=1).stderr, api.writes) == (True, [])

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -50,7 +51,8 @@ def build_image(archive, scratch):
     # The caller's settings for pip are left out, because they may name folders that the base does not have.
     env = {"PATH": os.environ["PATH"], "HOME": str(scratch), "SOURCE_DATE_EPOCH": "1"}
     build = ("bud", "--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/base:debian")
-    run(*buildah, *build, f"--tag={IMAGE}", ROOT, env=env)
+    (platform,) = re.findall(r"docker build (--platform \S+)", (ROOT / "README.md").read_text())
+    run(*buildah, *build, *platform.split(), f"--tag={IMAGE}", ROOT, env=env)
     run(*buildah, "push", IMAGE, f"docker-archive:{archive}:{IMAGE}")
     run(*buildah, "rmi", "--all", "--force")
 
@@ -73,8 +75,9 @@ def test_the_dockerfile_builds_an_image_with_a_numeric_user(image_archive):
     """This test runs beside others, so the next one, which runs alone, does not have to wait for the build."""
     with tarfile.open(image_archive) as archive:
         (image,) = json.load(archive.extractfile("manifest.json"))
-        config = json.load(archive.extractfile(image["Config"]))["config"]
-    assert (config["User"], config["Entrypoint"]) == ("65532:65532", ["triton-operator"])
+        built = json.load(archive.extractfile(image["Config"]))
+    assert (built["config"]["User"], built["config"]["Entrypoint"]) == ("65532:65532", ["triton-operator"])
+    assert (built["os"], built["architecture"]) == ("linux", "amd64")
 
 
 @pytest.mark.alone

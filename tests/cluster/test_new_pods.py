@@ -3,7 +3,7 @@
 import json
 
 from tests.cluster.harness import eventually
-from tests.cluster.models import NEXT_IMAGE, check, code, config, manifest, model
+from tests.cluster.models import NEXT_IMAGE, check, code, config, instances, manifest, model
 
 
 def test_an_image_and_a_model_change_together_and_replicas_go_up_and_down(ns):
@@ -58,7 +58,11 @@ def test_bad_pod_templates_are_rolled_back(ns):
 
 def test_a_surge_pod_without_a_gpu_is_reported_and_the_suggested_fix_works(gpus, ns):
     server = {"resources": {"limits": {"nvidia.com/gpu": gpus // 3}}}
-    web = ns.serve(manifest({"m": model(2, 3, version=1)}, 3, server=server, rollout={"drain": "2s"}))
+    web = ns.serve(
+        manifest(
+            {"m": model(2, 3, version=1, config=config(**instances(1)))}, 3, server=server, rollout={"drain": "2s"}
+        )
+    )
     restarts = web.restart_counts()
 
     web.patch(models={"m": {"version": 2}}, rollout={"strategy": "RollingUpdate", "progressDeadline": "5s"})

@@ -2,11 +2,10 @@
 
 import base64
 import json
-import re
 
 import pytest
 
-from tests.cluster.harness import ROOT, eventually
+from tests.cluster.harness import eventually
 from tests.cluster.models import CONTROL_CALLS, FIND_TRITON, config, manifest, model, tensor
 from tests.cluster.operator import Operator
 
@@ -121,10 +120,15 @@ def test_the_namespaces_of_the_operator_and_the_servers_enforce_the_restricted_l
         assert 'violates PodSecurity "restricted' in plain.stderr
 
 
-def test_the_documented_network_policy_is_valid_and_selects_the_servers(ns):
-    docs = (ROOT / "docs/reference/security.md").read_text()
-    (text,) = re.findall(r"```yaml\n(apiVersion: networking.*?)```", docs, re.DOTALL)
-    policy = json.loads(ns.kubectl("apply", "--dry-run=server", "-o=json", "-f=-", stdin=text))["spec"]
-    ns.serve(manifest({"m": model(2)}, replicas=0))
-    (selector,) = policy["podSelector"]["matchExpressions"]
-    assert selector["key"] in ns.get("deployment", "web")["spec"]["template"]["metadata"]["labels"]
+def test_a_pod_with_a_servers_labels_is_not_sent_the_key(ns):
+    web = ns.serve(manifest({"m": model(2, 3, version=1)}))
+    (real,) = web.pods()
+    labels = {key: value for key, value in real["metadata"]["labels"].items() if key != "pod-template-hash"}
+    spec = real["spec"] | {"readinessGates": [{"conditionType": "example.com/never"}]}
+    ns.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "other", "labels": labels}, "spec": spec})
+    ns.kubectl("wait", "pod/other", "--for=condition=ContainersReady", "--timeout=180s")
+
+    status = web.patch(models={"m": {"version": 2}}).wait_ready()
+    assert (status["replicas"], status["models"]["m"]["versions"], web.answers()) == (1, [2], [2, 3])
+    reports = json.loads(ns.tritonctl("status", "web", "--output=json").stdout)["pods"]
+    assert {pod["name"]: pod["sharedMemory"] for pod in reports} == {"other": None, real["metadata"]["name"]: []}

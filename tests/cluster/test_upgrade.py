@@ -60,6 +60,7 @@ def rollout_state(resource):
     status = resource.status()
     kept = ("currentRevision", "updateRevision", "updatedReplicas", "readyReplicas", "models")
     conditions = {each["type"]: (each["status"], each["reason"]) for each in status["conditions"]}
+    conditions.pop("AgentOutdated", None)
     started = [reason for reason, _ in resource.events()].count("RolloutStarted")
     return {field: status[field] for field in kept}, conditions, started, resource.answers()
 
@@ -146,3 +147,11 @@ def test_an_upgrade_from_the_first_release_disturbs_nothing_and_rollouts_go_on(
     assert [each.restart_counts() for each in resources] == restarts
     pods = [pod for each in resources for pod in each.pods()]
     assert running_code(cluster, pods, "agent") == {first_release.CODE_DIGEST}
+
+    # The status names the old agents, and a restart replaces them.
+    assert [is_true({"status": each.status()}, "AgentOutdated") for each in resources] == [True] * 3
+    with paused.traffic() as traffic:
+        ns.tritonctl("rollout", "restart", "paused")
+        status = paused.from_now_on().wait_ready()
+    assert (is_true({"status": status}, "AgentOutdated"), paused.answers(), traffic.failures) == (False, [2, 2], [])
+    assert running_code(cluster, paused.pods(), "agent") == {new_code}

@@ -160,7 +160,8 @@ def test_an_object_of_someone_else_with_the_same_name_is_left_alone(env, kind, n
 
 def test_an_object_that_someone_else_has_adopted_stops_all_work(env):
     web = env.serve(replicas=1)
-    env.api.update(kinds.SERVICE, merge_patch(web.owned(kinds.SERVICE)[0], {"metadata": {"ownerReferences": []}}))
+    theirs = {"ownerReferences": [{"kind": "Other", "name": "other", "uid": "other"}]}
+    env.api.update(kinds.SERVICE, merge_patch(web.owned(kinds.SERVICE)[0], {"metadata": theirs}))
     env.writes.clear()
     web.release("works 1")
     assert (web.settle(), web.conditions) == ("NameTaken", {"Stalled", "Available"})

@@ -1,7 +1,11 @@
 """An InferenceProfile's Job, from its creation to its results. The tests play the Job controller and the profiler."""
 
+from itertools import permutations
+
 import pytest
 
+from tests.fakes.backup import as_in_a_backup
+from tests.fakes.patches import merge_patch
 from triton_operator.api import names
 from triton_operator.api.profile import ProfileStatus
 from triton_operator.kube import kinds
@@ -105,3 +109,56 @@ def test_a_job_that_cannot_be_created_stalls_the_profile(env, reason):
     create_profile(env, analyzerConfig="concurency: 1" if reason == "InvalidConfig" else "")
     assert status_after_a_poll(env).condition("Stalled").reason == reason
     assert not [write for write in env.writes if write.kind == "Job"]
+
+
+def restore(env, bodies, **labels):
+    """Creates each object without its uid, owner and status, and gives the operator time to react to it."""
+    for kind, body in bodies:
+        env.api.create(kind, merge_patch(as_in_a_backup(body), {"metadata": {"labels": labels}}))
+        env.run(5)
+
+
+def back_up_and_delete(env):
+    names_by_kind = {kinds.INFERENCE_PROFILE: "tune", kinds.CONFIG_MAP: JOB, kinds.JOB: JOB}
+    backup = [(kind, env.api.get(kind, name)) for kind, name in names_by_kind.items()]
+    env.api.delete(kinds.INFERENCE_PROFILE, "tune")
+    env.run(5)
+    env.writes.clear()
+    return backup
+
+
+def finish(env):
+    start_pod(env, f"{RESULTS_LINE}{Results().packed()}\n")
+    end_job(env, "Complete")
+    return status_after_a_poll(env)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+@pytest.mark.parametrize("has_results", [True, False])
+def test_a_restored_profile_does_not_run_again(env, started, order, has_results):
+    if has_results:
+        finish(env)
+    backup = back_up_and_delete(env)
+    # If the profile comes first, only Velero's label tells it from a new one.
+    restore(env, [backup[index] for index in order], **({} if order[0] else {names.RESTORED: "r"}))
+    status = status_after_a_poll(env)
+    assert (status.reason, status.results) == (("Profiled", JOB) if has_results else ("Restored", None))
+    assert (env.api.list(kinds.JOB), [each.verb for each in env.writes if each.kind == "Job"]) == ([], ["delete"])
+    env.api.delete(kinds.INFERENCE_PROFILE, "tune")
+    env.run(5)
+    assert env.api.get(kinds.CONFIG_MAP, JOB) is None
+
+
+def test_results_for_another_spec_are_not_taken(env, started):
+    finish(env)
+    restore(env, back_up_and_delete(env)[1:2])
+    create_profile(env, cpu=True)
+    assert ready_condition(env).reason == "NameTaken"
+
+
+def test_results_are_not_read_from_a_pod_that_only_has_the_labels(env, started):
+    template = env.api.get(kinds.JOB, JOB)["spec"]["template"]
+    ended = {"containerStatuses": [{"name": "profiler", "state": {"terminated": {"exitCode": 0}}}]}
+    env.api.create(kinds.POD, {"metadata": template["metadata"] | {"name": "other"}, "status": ended})
+    env.api.logs["other"] = f"{RESULTS_LINE}{Results().packed()}\n"
+    assert ready_condition(env).reason == "Pending"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tests.fakes.pod import FakePod
 from triton_operator.api.base import digest, pod_count
-from triton_operator.kube.kinds import DEPLOYMENT, POD
+from triton_operator.kube.kinds import DEPLOYMENT, POD, REPLICA_SET
 
 SYNC_DELAY = 0.01
 
@@ -110,11 +110,22 @@ class FakeDeploymentController:
         metadata = replica_set.template["metadata"] | {
             "name": f"{owner['name']}-{self._clock.choose('abcdef')}{self._created}",
             "namespace": owner["namespace"],
-            "ownerReferences": [{"kind": "Deployment", "name": owner["name"], "uid": owner["uid"]}],
+            "ownerReferences": [self._reference_to(replica_set, owner)],
         }
         body = self._api.create(POD, replica_set.template | {"metadata": metadata, "status": {"phase": "Pending"}})
         address = f"10.0.{self._created // 256}.{self._created % 256}"
         self.pods.append(FakePod(self._api, self._clock, body, replica_set, address, self._store))
+
+    def _reference_to(self, replica_set, deployment):
+        name, namespace = (
+            f"{deployment['name']}-{digest([replica_set.template, deployment['uid']])}",
+            deployment["namespace"],
+        )
+        owners = [{"kind": "Deployment", "name": deployment["name"], "uid": deployment["uid"]}]
+        stored = self._api.get(REPLICA_SET, name, namespace) or self._api.create(
+            REPLICA_SET, {"metadata": {"name": name, "namespace": namespace, "ownerReferences": owners}}
+        )
+        return {"kind": "ReplicaSet", "name": name, "uid": stored["metadata"]["uid"]}
 
     def _report(self, deployment, is_complete):
         failure = {"type": "ReplicaFailure", "status": "True", "message": "pods is forbidden: exceeded quota"}

@@ -79,6 +79,10 @@ class Invariants:
         self._unchecked_code, self._next_status_check, self._lost_status = set(), None, False
         self.good = []  # Each Spec that has succeeded, with the code that its models then had.
 
+    def stop(self):
+        if self._next_status_check:
+            self._next_status_check.cancel()
+
     def allow_wrong_answers(self, code):
         self._unchecked_code.add(code)
 

@@ -19,7 +19,11 @@ SYNC_PERIOD = 20
 STALE_SYNCS = (*[False] * 9, True)  # whether a sync still finds the ConfigMap of the last one
 MAX_STALE_SYNCS = 2  # in a row
 READY_DELAYS = (0, 0.2, 1)
+NODE_MONITOR_GRACE = 50
 UNREADY_DELAY = 4  # Several probes must fail.
+
+OLD_VERSIONS = {"old": "2.48.0", "oldest": "2.49.0"}  # by image
+SLOW_PULLS = {"large": 200, "endless": 10**6}  # by image
 
 NO_GPU = (
     "0/3 nodes are available: 3 Insufficient nvidia.com/gpu. preemption: 0/3 nodes are available:"
@@ -46,6 +50,8 @@ class FakePod:
         self._timers, self._annotations, self._volume_held_until = {}, metadata.get("annotations"), 0
         self._stale_syncs = 0
         self.pull_errors = []  # A test sets these: the reasons for which Triton's container waits, and for how long.
+        self.pull_time = SLOW_PULLS.get(self.image, 0)
+        self._start_time, self.is_lost = timestamp(clock.wall_time(), "seconds"), False
         self._boots, self._last_exit, self._agent_started_at = 0, None, None
         self._container_state = {"waiting": {"reason": "PodInitializing"}}
 
@@ -58,7 +64,7 @@ class FakePod:
 
     @property
     def uses_gpu(self):
-        return self.is_scheduled and not self.is_evicted
+        return self.is_scheduled and not (self.is_evicted or self.is_lost)
 
     @property
     def assignment(self):
@@ -73,6 +79,20 @@ class FakePod:
         self.is_evicted = True
         self._stop()
         self._set_status({"phase": "Failed", "reason": "Evicted", "message": message})
+
+    def lose_node(self):
+        """It is silent at once, and unready when Kubernetes notices. Once deleted, it stays Terminating."""
+
+        def notice():
+            conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
+            self.ready = False
+            self._set_status(self.body["status"] | {"conditions": conditions})
+
+        was_ready, self.is_lost = self.ready, True
+        self._stop()
+        self.ready = was_ready
+        self.silence(10**6, (names.AGENT_PORT, names.GRPC_PORT))
+        self._after("lost", NODE_MONITOR_GRACE, notice)
 
     def kill_triton(self, reason="Error"):
         if self.triton:
@@ -134,7 +154,10 @@ class FakePod:
             self._stop()
         elif "deletionTimestamp" in body["metadata"] and not self.is_terminating:
             self.is_terminating = True
-            self._after("delete", self._drain(), lambda: self._api.delete(POD, self.name, self.namespace, force=True))
+            if not self.is_lost:
+                self._after(
+                    "delete", self._drain(), lambda: self._api.delete(POD, self.name, self.namespace, force=True)
+                )
         elif (annotations := body["metadata"].get("annotations")) != self._annotations:
             self._annotations = annotations
             if self.agent:
@@ -205,7 +228,10 @@ class FakePod:
 
     def _start_triton(self):
         key, boot = self._read_secret().get(CONTROL_KEY), f"boot-{self._boots + 1}"
-        if self.pull_errors:
+        if self.pull_time:
+            self._after("triton", self.pull_time, self._start_triton)
+            self.pull_time = 0
+        elif self.pull_errors:
             reason, duration = self.pull_errors.pop(0)
             self._set_waiting(reason, "connection reset")
             self._after("triton", duration, self._start_triton)
@@ -223,6 +249,8 @@ class FakePod:
         else:
             self._boots += 1
             self.triton = FakeTriton(self._clock, self.agent.read_model, key, self._probe, self.kill_triton, self._log)
+            self.triton.version = OLD_VERSIONS.get(self.image, self.triton.version)
+            self.triton.finds_gpu = self.image != "newer-cuda"
             self.triton.is_silent = self.hangs_at_start and bool(self.agent.layout.folders)
             if not self.triton.is_silent:
                 self._load_at_start()
@@ -285,8 +313,11 @@ class FakePod:
         status = {
             "phase": "Running" if self._boots else "Pending",
             "podIP": self.address,
+            "startTime": self._start_time,
             "conditions": [{"type": "PodScheduled", "status": "True"}, ready],
-            "initContainerStatuses": [{"name": names.AGENT, "image": "agent", "state": agent_state}],
+            "initContainerStatuses": [
+                {"name": names.AGENT, "image": "agent", "state": agent_state, "started": bool(self.agent)}
+            ],
             "containerStatuses": [triton | {"restartCount": max(self._boots - 1, 0)}],
         }
         self._set_status(status)

@@ -18,6 +18,7 @@ class Resource:
         self.traffic = 0  # requests per second to each model, spread evenly over the ready pods
         metadata = {"name": name, "namespace": namespace}
         self.uid = self._api.create(INFERENCE_MODEL, {"metadata": metadata, "spec": spec.to_json()})["metadata"]["uid"]
+        self.uids = {self.uid}  # with those that it had before it was restored from a backup
         self._parsed = None, Status()
         self.invariants = Invariants(cluster, self)
 
@@ -53,6 +54,7 @@ class Resource:
     def delete(self):
         self._api.delete(INFERENCE_MODEL, self.name, self.namespace)
         self._cluster.resources.remove(self)
+        self.invariants.stop()
 
     def settle(self):
         """Runs the cluster until it is idle, and returns the reason of the Ready condition."""
@@ -112,12 +114,12 @@ class Resource:
 
     @property
     def all_pods(self):
-        return [pod for pod in self._cluster.deployments.pods if pod.labels.get(names.OWNER) == self.uid]
+        return [pod for pod in self._cluster.deployments.pods if pod.labels.get(names.OWNER) in self.uids]
 
     @property
     def pods(self):
-        """Its FakePods that are neither terminating nor evicted, oldest first."""
-        return [pod for pod in self.all_pods if pod.is_active]
+        """Its FakePods that are not terminating, evicted, or known to be on a lost node, oldest first."""
+        return [pod for pod in self.all_pods if pod.is_active and (pod.ready or not pod.is_lost)]
 
     @property
     def selected_pods(self):

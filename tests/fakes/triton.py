@@ -72,7 +72,7 @@ class FakeTriton:
         self._on_change, self._on_crash, self._log = on_change, on_crash, log
         self._models, self._ready, self._rate, self._counted_at = {}, {}, 0, clock.now
         self.key, self.jobs, self.job_ended_at = key, [], None
-        self.version, self.unloading = "2.51.0", set()
+        self.version, self.unloading, self.finds_gpu = "2.51.0", set(), True
         self.is_silent, self._died_at = False, math.inf  # It is silent while it is frozen, or hangs in its start.
         self.logging = {"log_verbose_level": 0, "log_format": "default"}
         self.logging |= dict.fromkeys(("log_info", "log_warning", "log_error"), True)

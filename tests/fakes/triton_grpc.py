@@ -99,6 +99,9 @@ def _config(triton, request):
         raise rpc_error("NOT_FOUND", f"Request for unknown model: '{request.name}' is not found")
     response = pb.ModelConfigResponse()
     response.config.ParseFromString(loaded.config.SerializeToString())
+    for group in response.config.instance_group:
+        if group.kind == group.KIND_AUTO:
+            group.kind = group.KIND_GPU if triton.finds_gpu else group.KIND_CPU
     return response
 
 

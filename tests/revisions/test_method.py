@@ -8,6 +8,7 @@ IN_PLACE = None
 SEQUENCE, CACHED = config(sequence_batching={}), config(response_cache={"enable": True})
 STREAMS = config(model_transaction_policy={"decoupled": True})
 LLM = config(backend="vllm")
+ENGINE_PATH = config(parameters={"gpt_model_path": {"string_value": "/models/m/1"}})
 COMPLETES = code(2) + "    def auto_complete_config(config): ..."
 CALLER = code(2, on_request="name = 'b'")
 
@@ -56,6 +57,17 @@ def piped(member, *steps):
         (m(2, config=SEQUENCE), m(3, config=SEQUENCE), {"rollout": {"keepOldVersion": "1m"}}, "sequences"),
         (m(2, config=SEQUENCE), m(3, config=SEQUENCE), {"rollout": {"strategy": "InPlace"}}, IN_PLACE),
         (m(2, config=LLM), m(2, 3, config=LLM), {}, "GPU memory"),
+        (m(2), m(2) | {"chat": model(2, config=LLM)}, {}, "chat runs on vllm"),
+        (m(2, config=LLM), {"renamed": model(2, config=LLM)}, {}, "renamed runs on vllm"),
+        (m(2, config=LLM), {"small": model(2)}, {}, "m runs on vllm"),
+        (m(2, config=LLM), m(2), {}, "m runs on vllm"),
+        (m(2, config=LLM) | {"b": model(2)}, m(2, config=LLM) | {"b": model(3)}, {}, IN_PLACE),
+        (m(2, config=LLM) | {"b": model(2)}, {"b": model(2)}, {}, IN_PLACE),
+        (m(2, config=ENGINE_PATH), m(2, 3, config=ENGINE_PATH), {}, "m runs on tensorrtllm"),
+        (m(2), m(2, f"from vllm.engine import arg_utils\n{code(2)}"), {}, "m runs on vllm"),
+        (m(2), m(2, code(2, on_load="import tensorrt_llm.bindings.executor")), {}, "m runs on tensorrtllm"),
+        (m(2), m(2, f"import vllm_tools  # and not: import vllm\n{code(2)}"), {}, IN_PLACE),
+        (m("import vllm", 2), m("import vllm", 2, 3), {}, IN_PLACE),
         (piped(model(2)), piped(model(2, 3), ("a", 2)), {}, IN_PLACE),
         (piped(model(2)), piped(model(2, config=config(max_batch_size=16))), {}, IN_PLACE),
         (piped(model(2)), piped(model(2, config=config(output=[tensor("OUT")]))), {}, "could not work"),

@@ -33,6 +33,18 @@ def pod(**spec):
         ({"server": {"args": ["--exit-timeout-secs=2147483647"]}}, None),
         ({"server": {"args": ["--exit-timeout-secs", "2147483648"]}}, "server-flag"),
         ({"server": {"args": ["--exit-timeout-secs=" + "9" * 5000]}}, "server-flag"),
+        ({"server": pod(containers=[{"name": "triton", "env": [{"name": "TRITON_OPERATOR_KEY"}]}])}, "pod-template"),
+        ({"server": pod(containers=[{"name": "triton", "env": None}])}, "pod-template"),
+        ({"server": pod(containers=[{"name": "triton", "env": ["A=1"]}])}, "pod-template"),
+        ({"server": pod(containers=[{"name": "triton", "volumeMounts": None}])}, "pod-template"),
+        ({"server": pod(initContainers=[{"name": "agent", "resources": {"limits": 1}}])}, "pod-template"),
+        ({"server": pod(containers=[{"name": "triton", "env": [{"name": "A", "value": "1"}]}])}, None),
+        ({"server": {"env": [{"name": "TRITON_OPERATOR_POD_IP"}]}}, "server-env"),
+        *(
+            ({"server": {"writablePaths": [path]}}, "writable-path")
+            for path in ("/", "cache", "/a/../models", "/a/", "/models", "/models/m", "/run", "/claims/x")
+        ),
+        ({"server": {"writablePaths": ["/opt/tritonserver/cache", "/models-cache", "/tmp"]}}, None),
         ({"models": with_file("/etc/x", inline="")}, "file-path"),
         ({"models": with_file("1", inline="")}, "file-path"),
         ({"models": with_file("config.pbtxt/x", inline="")}, "file-path"),

@@ -1,11 +1,10 @@
-import subprocess
-
 import pytest
 
-from tests.cluster.models import model
+from tests.cluster.models import config, model
 from tests.revisions.building import revision
-from triton_operator.api import names
-from triton_operator.workloads import flags, template
+from triton_operator.revisions import llms
+from triton_operator.workloads import flags, gpus, template
+from triton_operator.workloads.defaults import PodDefaults
 from triton_operator.workloads.merge import merge
 
 
@@ -60,16 +59,81 @@ def test_a_flag_that_the_user_gives_is_not_given_again():
     )
 
 
-def test_the_start_script_passes_arguments_as_they_are(tmp_path):
-    """A fake tritonserver, which prints its arguments."""
-    fake = tmp_path / "tritonserver"
-    fake.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-    fake.chmod(0o755)
-    (tmp_path / "answer").write_text("a\nb.c\n")
-    script = template.START_SCRIPT.replace(names.START, str(tmp_path)).replace("/dev/shm", str(tmp_path))
-    agent = f'until [ -s {tmp_path}/request ]; do sleep 0.01; done; cd {tmp_path}; mv answer "$(cat request)"'
-    with subprocess.Popen(["sh", "-c", agent]):
-        odd = "--id=a b; $(exit 1) '*'"
-        command = ["sh", "-c", script, "tritonserver", odd]
-        done = subprocess.run(command, env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, capture_output=True, timeout=60)
-    assert done.stdout.decode().splitlines() == [odd, "--load-model=a", "--load-model=b.c"]
+def env_of(spec):
+    return {each["name"]: each.get("value", each.get("valueFrom")) for each in spec["containers"][0]["env"]}
+
+
+def on_triton(**fields):
+    return {"podTemplate": {"spec": {"containers": [{"name": "triton", **fields}]}}}
+
+
+@pytest.mark.parametrize(
+    ("server", "visible", "has_gpu"),
+    [
+        ({}, "void", False),
+        ({"resources": {"limits": {"cpu": 1, "rdma/hca": 1, "nvidia.com/gpu": 0}}}, "void", False),
+        ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, None, True),
+        ({"resources": {"limits": {"nvidia.com/mig-1g.5gb": "1"}}}, None, True),
+        ({"resources": {"limits": {"aliyun.com/gpu-mem": 4}}}, None, False),
+        ({"resources": {"claims": [{"name": "device"}]}}, None, True),
+        (on_triton(resources={"limits": {"nvidia.com/gpu": 1}}), None, True),
+        ({"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}, "all", True),
+        (on_triton(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}]), "none", False),
+        (on_triton(envFrom=[{"configMapRef": {"name": "env"}}]), None, False),
+        ({"podTemplate": {"spec": {"runtimeClassName": "nvidia"}}}, None, True),
+        ({"podTemplate": {"spec": {"runtimeClassName": "gvisor"}}}, None, False),
+        ({"podTemplate": {"metadata": {"annotations": {"gpu-fraction": "0.5"}}}}, None, False),
+    ],
+)
+def test_only_a_pod_that_asks_for_no_gpu_in_any_way_has_them_hidden(server, visible, has_gpu):
+    body = revision({"m": model(2)}, server=server).template.body
+    assert (env_of(body["spec"]).get("NVIDIA_VISIBLE_DEVICES"), gpus.has_gpu(body)) == (visible, has_gpu)
+
+
+def test_a_users_variable_replaces_the_default_whole():
+    assert env_of(pod())["MALLOC_MMAP_THRESHOLD_"] == "131072"
+    variables = [{"name": name, "valueFrom": {"secretKeyRef": {}}} for name in ("HOME", "MALLOC_MMAP_THRESHOLD_")]
+    env = pod(server={"env": variables})["containers"][0]["env"]
+    assert [each for each in env if each["name"] in ("HOME", "MALLOC_MMAP_THRESHOLD_")] == variables
+
+
+def test_on_openshift_no_id_is_fixed():
+    text = str(pod(agent=PodDefaults("agent", openshift=True)))
+    assert [field for field in ("runAsUser", "runAsGroup", "fsGroup") if field in text] == []
+    assert pod()["securityContext"]["runAsUser"] == 1000
+
+
+def test_the_operators_local_volumes_are_safe_to_evict_and_a_users_only_if_they_say_so():
+    theirs = {"volumes": [{"name": name, "emptyDir": {}} for name in ("scratch", "precious")]}
+    patch = {"metadata": {"annotations": {template.SAFE_TO_EVICT: "scratch"}}, "spec": theirs}
+    body = revision({"m": model(2)}, server={"podTemplate": patch, "writablePaths": ["/cache"]}).template.body
+    local = {volume["name"] for volume in body["spec"]["volumes"] if "emptyDir" in volume}
+    assert local - set(body["metadata"]["annotations"][template.SAFE_TO_EVICT].split(",")) == {"precious"}
+
+
+def test_a_writable_path_is_mounted_once():
+    mounts = pod(server={"writablePaths": ["/cache", "/tmp", "/cache"]})["containers"][0]["volumeMounts"]
+    assert [each["mountPath"] for each in mounts if each not in pod()["containers"][0]["volumeMounts"]] == ["/cache"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "value"),
+    [
+        ({"backend": "vllm"}, "true"),
+        ({"backend": "vllm", "parameters": {"ENABLE_VLLM_HEALTH_CHECK": {"string_value": "false"}}}, "false"),
+        ({"backend": "tensorrtllm"}, ""),
+        ({}, ""),
+    ],
+)
+def test_vllm_gets_its_health_check_unless_the_config_decides(fields, value):
+    (resolved,) = revision({"m": model(2, config=config(**fields))}).models
+    assert resolved.parsed.parameters["ENABLE_VLLM_HEALTH_CHECK"].string_value == value
+
+
+def test_a_vllm_model_that_serves_without_its_health_check_is_not_reloaded_to_get_it(monkeypatch):
+    models = {"m": model(2, config=config(backend="vllm"))}
+    with monkeypatch.context() as first_release:
+        first_release.setattr(llms, "with_health_check", lambda config: config)
+        old = revision(models)
+    new = revision(models | {"b": model(2)}, old)
+    assert (new.model("m").config, new.template) == (old.model("m").config, old.template)

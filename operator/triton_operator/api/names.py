@@ -13,6 +13,7 @@ MANAGER = "triton-operator"
 NAME = f"{GROUP}/name"  # on everything that a resource owns
 OWNER = f"{GROUP}/owner"  # on pods: the resource's uid, to tell them from those of a deleted one of the same name
 TEMPLATE = f"{GROUP}/template"  # on pods: the pod template that they were made from
+MANAGED_BY = "app.kubernetes.io/managed-by"
 PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceModel's Service can select its pod
 
 # Velero's labels.
@@ -34,8 +35,10 @@ KEY_ID = f"{GROUP}/key-id"  # on pods: a digest of the control key, so that a ne
 SECRET_ID = f"{GROUP}/secret-id"  # on the ConfigMap: a digest of what was written to the Secret
 OUTCOME = f"{GROUP}/outcome"  # on ControllerRevisions: Progressing, Succeeded, Failed or Superseded
 CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
+REASON = f"{GROUP}/reason"  # on ControllerRevisions: the same, in one word
 SUCCEEDED_AS = f"{GROUP}/succeeded-as"  # on ControllerRevisions that were rolled out again: their number when good
 REVISION = f"{GROUP}/revision"  # on a profile's Job: what it measures
+SPEC_ID = f"{GROUP}/spec-id"  # on a profile's ConfigMap: a digest of the spec that it is for
 
 # The one Secret that the operator reads in a namespace, and the type of all that it writes.
 SEED = "triton-operator-seed"

@@ -79,6 +79,10 @@ class ProfileStatus(StatusWithConditions):
         return self.is_true("Ready") or self.is_true("Stalled")
 
     @property
+    def reason(self) -> str:
+        return next((each.reason for each in self.conditions if each.type == "Ready"), "")
+
+    @property
     def message(self) -> str:
         return next((each.message for each in self.conditions if each.type == "Ready"), "")
 

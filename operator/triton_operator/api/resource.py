@@ -50,6 +50,8 @@ class Metadata(Record):
     uid: str = ""
     generation: int = 0
     resource_version: str = ""
+    creation_timestamp: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
     annotations: dict[str, str] = Field(default_factory=dict)
 
 
@@ -59,3 +61,8 @@ class InferenceModel(Record):
     metadata: Metadata
     spec: Spec
     status: Status = Status()
+
+    @property
+    def original_uid(self) -> str:
+        """The uid with which its pods are labelled, and from which their control key is derived."""
+        return self.status.original_uid or self.metadata.uid

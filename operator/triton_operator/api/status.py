@@ -15,7 +15,7 @@ class Condition(SchemaRecord):
     """A standard Kubernetes status condition."""
 
     type: str
-    """Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged or ModelStuck."""
+    """Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged, ModelStuck or AgentOutdated."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition is true."""
     reason: str
@@ -93,6 +93,8 @@ class Attempt(SchemaRecord):
     """The most work that those pods have done. Doing the same work again is not progress."""
     restores: bool = False
     """Whether the candidate gets the versions and files of the stored good revision with the same spec."""
+    recovers: bool = False
+    """Whether the attempt only brings the last good revision back, after the status was lost."""
     commits_are_gone: bool = False
     """Whether the sources could not be listed at that revision's commits, and are listed as they are now."""
     excused: list[str] = Field(default_factory=list)
@@ -123,6 +125,8 @@ class RolloutState(SchemaRecord):
     """The rollout that is under way, or that failed."""
     keeping: list[KeptRevision] = Field(default_factory=list)
     """Old versions that stay loaded because of `keepOldVersion`."""
+    recovered: bool = False
+    """Whether `currentRevision` was found in the stored revisions, and no rollout has succeeded since."""
     promoted: str = ""
     """The value of the promote annotation that was last acted on."""
     promoted_fully: str = ""
@@ -205,6 +209,8 @@ class Status(StatusWithConditions):
     """Pods that serve `updateRevision`."""
     selector: str = ""
     """The pods' label selector, for autoscalers."""
+    original_uid: str | None = None
+    """After a restore from a backup, the uid that the resource had before. Its pods keep that in their label."""
     current_revision: str = ""
     """The last good revision, on which every server starts."""
     update_revision: str = ""

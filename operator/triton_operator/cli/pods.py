@@ -6,13 +6,28 @@ from contextlib import asynccontextmanager
 from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.cli.connection import Connection, Snapshot
-from triton_operator.kube.kinds import POD
+from triton_operator.kube.kinds import DEPLOYMENT, POD, REPLICA_SET
 from triton_operator.rollout.pod_status import is_ready
 from triton_operator.triton.client import TritonClient
+from triton_operator.workloads.ownership import is_owned_by, is_replica_set_of, replica_set_of
 
 
 async def list_pods(connection: Connection, resource: Snapshot) -> list[Json]:
-    return await connection.read_all(POD, f"{names.OWNER}={resource.metadata.uid}")
+    return await connection.read_all(POD, f"{names.OWNER}={resource.status.original_uid or resource.metadata.uid}")
+
+
+async def of_deployment(connection: Connection, resource: Snapshot, pods: list[Json]) -> list[Json]:
+    """Those that the resource's Deployment has made. No other pod may be sent the control key."""
+    deployment = await connection.get(DEPLOYMENT, resource.name)
+    if deployment is None or not is_owned_by(deployment, resource.metadata.uid):
+        return []
+    replica_sets = await connection.read_all(REPLICA_SET, f"{names.NAME}={resource.name}")
+    return [
+        pod
+        for pod in pods
+        if (reference := replica_set_of(pod, resource.name))
+        and any(is_replica_set_of(each, reference, deployment) for each in replica_sets)
+    ]
 
 
 def pod_state(pod: Json) -> str:

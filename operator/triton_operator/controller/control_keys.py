@@ -24,6 +24,8 @@ from triton_operator.protocol.manifest import secret_digest
 from triton_operator.rollout.pod_status import CANNOT_START
 from triton_operator.rollout.pods import Pod
 from triton_operator.workloads import objects
+from triton_operator.workloads.merge import merge
+from triton_operator.workloads.ownership import is_owned_by
 
 REWRITE_AFTER = 30.0  # a kubelet may show the old Secret for a minute
 
@@ -34,20 +36,31 @@ class Seeds:
     def __init__(self, client: KubeClient, cache: Cache) -> None:
         self._client, self._cache = client, cache
         self._known: dict[str, str] = {}
+        self._users: dict[str, dict[Owner, str]] = defaultdict(dict)  # by namespace: the uids that have used its seed
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def key_of(self, owner: Owner, uid: str) -> str:
+    async def key_of(self, owner: Owner, resource: InferenceModel) -> str:
         async with self._locks[owner.key.namespace]:
             seed = await self._seed(owner)
-        return hmac.digest(seed.encode(), uid.encode(), "sha256").hex()[:48]
+            self._users[owner.key.namespace][owner] = resource.metadata.uid
+        return hmac.digest(seed.encode(), resource.original_uid.encode(), "sha256").hex()[:48]
+
+    def _in_use(self, namespace: str) -> str | None:
+        """A namespace that was deleted and made again may be another team's, so it must not get the old seed."""
+        users = self._users[namespace]
+        for user, uid in list(users.items()):
+            if (body := self._cache.get(*user)) and body["metadata"]["uid"] == uid:
+                return self._known[namespace]
+            del users[user]
+        return None
 
     async def _seed(self, owner: Owner) -> str:
-        """A deleted seed is restored from memory. Only a lost or changed seed replaces pods."""
+        """A deleted seed is restored from memory, while it is in use. Only a lost or changed seed replaces pods."""
         namespace = owner.key.namespace
         live = self._cache.get(SECRET, Key(namespace, names.SEED))
         live = live or await self._client.get(SECRET, namespace, names.SEED)
         if live is None:
-            wanted = objects.seed(namespace, self._known.get(namespace) or secrets.token_hex(32))
+            wanted = objects.seed(namespace, self._in_use(namespace) or secrets.token_hex(32))
             self._cache.put(SECRET, live := await self._client.create(SECRET, wanted), notify=False)
         if live["type"] != names.SECRET_TYPE or not (seed := objects.key_in(live)):
             raise NameTakenError(SECRET, live, owner, "Delete it")
@@ -72,7 +85,9 @@ class ControlSecret:
         wanted, now = secret_digest(key, queries), asyncio.get_running_loop().time()
         namespace, name = self._owner.key
         config_map = self._cache.get(CONFIG_MAP, Key(namespace, names.config_map(name)))
-        recorded = (config_map or {}).get("metadata", {}).get("annotations", {}).get(names.SECRET_ID)
+        recorded = None  # A restored ConfigMap says nothing about the Secret.
+        if config_map and is_owned_by(config_map, resource.metadata.uid):
+            recorded = config_map["metadata"].get("annotations", {}).get(names.SECRET_ID)
         may_repeat = now > self._written_at + REWRITE_AFTER
         if self._taken and not may_repeat:
             raise self._taken.with_traceback(None)
@@ -96,7 +111,11 @@ class ControlSecret:
         try:
             await self._client.replace(SECRET, body)
         except ApiError as error:
-            # Some clusters also refuse a change of owner, as from a deleted resource whose Secret still exists.
+            # Some clusters refuse a change of owner to those who may not delete the object. A restored Secret, which
+            # has none, then stays without. That of a deleted resource is about to be deleted.
+            if "ownerRef" in str(error) and "ownerReferences" in body["metadata"]:
+                await self._overwrite(merge(body, {"metadata": {"ownerReferences": None}}))
+                return
             if error.status == HTTPStatus.UNPROCESSABLE_ENTITY or "ownerRef" in str(error):
                 self._taken = NameTakenError(SECRET, {"metadata": {"name": self._name}}, self._owner)
                 self._written_at = asyncio.get_running_loop().time()

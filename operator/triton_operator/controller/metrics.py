@@ -15,6 +15,7 @@ from triton_operator.kube.cache import Cache
 from triton_operator.kube.kinds import INFERENCE_MODEL
 from triton_operator.protocol.agent_status import BACKEND_DIED, MODEL_STUCK, UNRESPONSIVE
 from triton_operator.rollout.state import Event
+from triton_operator.rollout.status import AGENT_OUTDATED
 
 _LONG = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
@@ -33,7 +34,7 @@ SCALINGS = Counter("triton_operator_scalings", "The autoscaler's decisions.", ["
 RESTARTS = Counter("triton_operator_server_restarts", "Restarts of Triton by a pod's watchdog.", ["reason"])
 
 _OUTCOMES = {"RolloutSucceeded": "succeeded", "Superseded": "superseded"}
-_CONDITIONS = ("Ready", "Available", "Reconciling", "Paused", "Stalled", "Suspended", MODEL_STUCK)
+_CONDITIONS = ("Ready", "Available", "Reconciling", "Paused", "Stalled", "Suspended", MODEL_STUCK, AGENT_OUTDATED)
 _FAULTS = (BACKEND_DIED, UNRESPONSIVE, MODEL_STUCK)
 
 for _metric, _values in (

@@ -1,6 +1,10 @@
-"""Keeps a resource's objects as they should be, writes nothing when they are, and never takes over another's."""
+"""Keeps a resource's objects as they should be, writes nothing when they are, and never takes over another's.
 
-from collections.abc import Mapping
+It does take back an object of its own that has lost its owner reference, as all do in a backup.
+"""
+
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -9,8 +13,10 @@ from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.controller.context import ControllerContext
 from triton_operator.kube.cache import Key, Owner, key_of, version_of
-from triton_operator.kube.kinds import CONFIG_MAP, DEPLOYMENT, DISRUPTION_BUDGET, SERVICE, Kind
+from triton_operator.kube.client import ApiError
+from triton_operator.kube.kinds import CONFIG_MAP, DEPLOYMENT, DISRUPTION_BUDGET, INFERENCE_PROFILE, SERVICE, Kind
 from triton_operator.workloads.merge import merge
+from triton_operator.workloads.ownership import is_orphan_of, is_owned_by
 
 
 class NameTakenError(Exception):
@@ -47,8 +53,15 @@ class OwnedObjects:
         repairs, self._repairs = self._repairs, []
         return repairs
 
+    def is_orphan(self, body: Json) -> bool:
+        kind, name = self._owner.kind, self._owner.key.name
+        return is_orphan_of(body, names.profile_label(name) if kind is INFERENCE_PROFILE else name)
+
     def _is_ours(self, body: Json) -> bool:
-        return any(owner["uid"] == self._uid for owner in body["metadata"].get("ownerReferences", []))
+        return is_owned_by(body, self._uid) or self.is_orphan(body)
+
+    def orphans(self, *kinds: Kind) -> list[Json]:
+        return [body for kind in kinds for body in self.all(kind) if self.is_orphan(body)]
 
     def _is_untouched(self, kind: Kind, name: str) -> bool:
         """Whether the object is as it was when it was last applied. Most are, and need not be unpacked to see that."""
@@ -78,18 +91,49 @@ class OwnedObjects:
         sent = digest(wanted)
         wanted = merge(wanted, {"metadata": {"annotations": {names.APPLIED: sent}}})
         live, last = await self.get(kind, name), self._applied.get((kind, name))
-        if live and _is_current(live, wanted, last):
+        adopts = live is not None and self.is_orphan(live)
+        if live and not adopts and _is_current(live, wanted, last):
             self._applied[kind, name] = _Applied(sent, quick, _content_digest(live), version_of(live))
             return
-        if live:
-            wanted = merge(wanted, {"metadata": {"uid": live["metadata"]["uid"]}})
-            if _was_edited(live, last) and (fields := _exclusive_fields(kind, wanted)):
-                await self._client.overwrite(kind, live, fields)
-        applied = await self._client.apply(kind, wanted)
+        if live is None:
+            applied = await self._client.apply(kind, wanted)
+        elif adopts:
+            applied = await self._adopt(kind, live, wanted)
+        else:
+            fields = _exclusive_fields(kind, wanted) if _was_edited(live, last) else {}
+            applied = await self._update(kind, live, wanted, fields, lambda manager: manager == names.MANAGER)
         self._cache.put(kind, applied, notify=False)
         self._applied[kind, name] = _Applied(sent, quick, _content_digest(applied), version_of(applied))
         if last and last.sent == sent and (live is None or _content_digest(live) != _content_digest(applied)):
             self._repairs.append(f"{kind.name} {name} was {'edited' if live else 'deleted'}, and has been restored.")
+
+    async def _adopt(self, kind: Kind, live: Json, wanted: Json) -> Json:
+        """`kubectl delete --cascade=orphan` makes orphans too, and the cache may not have seen that deletion yet."""
+        owner = await self._client.get(self._owner.kind, *self._owner.key)
+        if owner is None or owner["metadata"]["uid"] != self._uid or "deletionTimestamp" in owner["metadata"]:
+            raise ApiError(HTTPStatus.CONFLICT, f"{self._owner} is being deleted")
+        fields = _exclusive_fields(kind, wanted)
+        if kind in (DEPLOYMENT, CONFIG_MAP):
+            fields = {"/data": wanted["data"]} if kind is CONFIG_MAP else {"/spec/template": wanted["spec"]["template"]}
+        return await self._update(kind, live, wanted, fields, lambda _: True)
+
+    async def _update(
+        self, kind: Kind, live: Json, wanted: Json, fields: Mapping[str, object], gives_way: Callable[[str], bool]
+    ) -> Json:
+        """Overwrite the fields, and apply. A later apply could not remove a field that another manager shares, such as
+        the tool that restored the object or the overwrite itself, so the managers that give way lose their fields."""
+        if fields:
+            await self._client.overwrite(kind, live, fields)
+        applied = await self._client.apply(kind, merge(wanted, {"metadata": {"uid": live["metadata"]["uid"]}}))
+        managers = applied["metadata"].get("managedFields", [])
+        kept = [
+            each
+            for each in managers
+            if (each["manager"], each["operation"]) == (names.MANAGER, "Apply") or not gives_way(each["manager"])
+        ]
+        return (
+            applied if kept == managers else await self._client.overwrite(kind, live, {"/metadata/managedFields": kept})
+        )
 
     async def apply_service(self, wanted: Json) -> None:
         """A Service cannot become headless or stop being so. It is deleted first, if a dry run accepts the new one."""

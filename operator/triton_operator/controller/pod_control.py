@@ -17,13 +17,14 @@ from triton_operator.controller.loader import ModelLoader
 from triton_operator.controller.pod_client import PodClient
 from triton_operator.kube.cache import Owner, key_of
 from triton_operator.kube.client import ApiError
-from triton_operator.kube.kinds import POD
+from triton_operator.kube.kinds import POD, REPLICA_SET
 from triton_operator.protocol.manifest import Assignment
 from triton_operator.rollout import pod_status
 from triton_operator.rollout.actions import Action, AssignLayout, LoadModels, ReplacePod, RunChecks
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Event
 from triton_operator.triton.client import ResponseError, TritonError
+from triton_operator.workloads.ownership import is_replica_set_of, replica_set_of
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class PodControl:
     def __init__(self, context: ControllerContext, owner: Owner, requeue: Callable[[], None]) -> None:
         self._context, self._owner, self._requeue = context, owner, requeue
         self._failing_since: dict[tuple[str, str], float] = {}  # by pod and reason
+        self._replica_sets: set[str] = set()  # the uids of those that were found to be the Deployment's
         self._bodies: dict[str, Json] = {}
         self._connections: dict[str, _Connection] = {}
 
@@ -60,15 +62,30 @@ class PodControl:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))
         self._connections = {}
 
-    async def observe(self, resource: InferenceModel, control_key: str) -> tuple[list[Pod], dict[str, Failure]]:
+    async def observe(
+        self, resource: InferenceModel, deployment: Json | None, control_key: str
+    ) -> tuple[list[Pod], dict[str, Failure]]:
         """Returns the pods that have not ended, and the evictions by the attempt that had selected the pod."""
         labelled = self._context.cache.owned_by(POD, self._owner)
-        ours = [body for body in labelled if body["metadata"]["labels"].get(names.OWNER) == resource.metadata.uid]
+        labelled = [body for body in labelled if body["metadata"]["labels"].get(names.OWNER) == resource.original_uid]
+        ours = await self._of_deployment(labelled, deployment)
         self._bodies = {b["metadata"]["name"]: b for b in ours if not pod_status.has_ended(b, self._context.clock())}
         evictions = {_assignment(body).attempt: why for body in ours if (why := pod_status.eviction_of(body))}
         await self._connect(control_key)
         pods = await self._gather(self._observe_pod(body, resource) for body in self._bodies.values())
         return self._with_failure_times(pods), evictions
+
+    async def _of_deployment(self, pods: list[Json], deployment: Json | None) -> list[Json]:
+        """Any other pod is never called, since a call carries the control key. A ReplicaSet is looked up only once."""
+        namespace, name = self._owner.key
+        references = {pod["metadata"]["name"]: each for pod in pods if (each := replica_set_of(pod, name))}
+        by_uid = {reference["uid"]: reference for reference in references.values()}
+        self._replica_sets &= by_uid.keys()
+        for uid, reference in by_uid.items():
+            if deployment and uid not in self._replica_sets:
+                replica_set = await self._context.client.get(REPLICA_SET, namespace, reference["name"])
+                self._replica_sets |= {uid} if is_replica_set_of(replica_set, reference, deployment) else set()
+        return [pod for pod in pods if references.get(pod["metadata"]["name"], {}).get("uid") in self._replica_sets]
 
     def _with_failure_times(self, pods: list[Pod]) -> list[Pod]:
         """A container's waiting state has no time in a pod's status."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from triton_operator.api import names
-from triton_operator.api.base import Json, true_conditions
+from triton_operator.api.base import Json, digest, true_conditions
 from triton_operator.api.profile import InferenceProfile, ProfileStatus
 from triton_operator.api.resource import InferenceModel
 from triton_operator.controller.context import ControllerContext
@@ -23,7 +23,9 @@ from triton_operator.profiler.status import ProfileState, finished, in_state
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout import pod_status
 from triton_operator.workloads import profile_job
+from triton_operator.workloads.ownership import is_owned_by
 
+RESTORED = "Restored"
 LOG_LINES = 100  # the kubelet counts every 16 KiB of the results' line as one
 POLL = 3.0  # neither the log nor the InferenceModel triggers a profile's reconcile
 
@@ -42,20 +44,47 @@ class ProfileReconciler:
 
     async def reconcile(self, body: Json) -> float | None:
         self._profile = profile = InferenceProfile.model_validate(body, extra="ignore")
-        if profile.status.has_ended:
-            return None
+        status = profile.status
+        if not status.has_ended or status.reason == RESTORED:  # Its results may be restored later.
+            status = await self._next_status()
+            await self.reporter.report_status(body, status)
+        if not status.has_ended:
+            return POLL
+        for job in self._owned.orphans(kinds.JOB) if status.reason != "NameTaken" else ():
+            if job["metadata"]["name"] == self._name:
+                await self._owned.delete(kinds.JOB, job)  # A restored Job has no status, so Kubernetes runs it again.
+        return None
+
+    async def _next_status(self) -> ProfileStatus:
         try:
             job = await self._owned.get(kinds.JOB, self._name)
-            status = await (self._follow(job) if job else self._start())
+            if job and not self._owned.is_orphan(job):
+                return await self._follow(job)
+            return await self._restore(job) or await self._start()
         except NameTakenError as error:
             if error.is_temporary:
                 raise
-            status = self._status("Stalled", "NameTaken", str(error))
-        await self.reporter.report_status(body, status)
-        return None if status.has_ended else POLL
+            return self._status("Stalled", "NameTaken", str(error))
 
     def _status(self, state: ProfileState, reason: str, message: str) -> ProfileStatus:
         return in_state(self._profile, state, reason, message, self._context.clock())
+
+    async def _restore(self, restored_job: Json | None) -> ProfileStatus | None:
+        """The status of a profile that comes from a backup, or None for any other. It is never run again."""
+        profile, stored = self._profile, await self._owned.get(kinds.CONFIG_MAP, self._name)
+        data = (stored or {}).get("data") or {}
+        is_stored = stored and (self._owned.is_orphan(stored) or profile_job.JOB_INPUT_KEY not in data)
+        if not (is_stored or restored_job or profile.status.has_ended or names.RESTORED in profile.metadata.labels):
+            return None
+        spec_id = digest(profile.spec.dump())
+        if stored and stored["metadata"].get("annotations", {}).get(names.SPEC_ID, spec_id) != spec_id:
+            raise NameTakenError(kinds.CONFIG_MAP, stored, self._owner)
+        if profile_job.RESULTS_KEY in data:
+            return await self._collect(None)
+        if stored:
+            await self._owned.apply(kinds.CONFIG_MAP, profile_job.config_map(profile, {}))
+        fix = f"To run it, create it again, without the label {names.RESTORED}"
+        return self._status("Stalled", RESTORED, f"It was restored from a backup, with no results so far. {fix}.")
 
     async def _start(self) -> ProfileStatus:
         profile = self._profile
@@ -98,7 +127,7 @@ class ProfileReconciler:
 
     async def _follow(self, job: Json) -> ProfileStatus:
         pods = self._context.cache.owned_by(kinds.POD, self._owner)
-        pods = [pod for pod in pods if pod["metadata"]["labels"].get(names.OWNER) == self.uid]
+        pods = [pod for pod in pods if is_owned_by(pod, job["metadata"].get("uid"))]
         pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
         ended = true_conditions(job)
         if "Complete" in ended or (pod and _exit_code(pod) == 0):

@@ -9,7 +9,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from triton_operator.api import names
-from triton_operator.api.base import Json
+from triton_operator.api.base import Json, epoch
 from triton_operator.api.resource import InferenceModel, Metadata
 from triton_operator.api.status import FORMAT, Failure
 from triton_operator.autoscaling.meter import Meter
@@ -28,6 +28,8 @@ from triton_operator.rollout.observed import Blocks, ObservedState, WriteError
 from triton_operator.rollout.state import Event
 from triton_operator.rollout.status import PartlyReadStatus, unreadable_status
 from triton_operator.workloads import objects
+
+RESTORE_WAIT = 60.0
 
 _Write = Callable[[], Awaitable[None]]
 
@@ -83,16 +85,18 @@ class ModelReconciler:
 
     async def _observe(self, resource: InferenceModel) -> ObservedState:
         revisions, name, deployment = self._revisions.read(resource.status), resource.metadata.name, None
+        awaits_restore = not any(each.succeeded_as for each in revisions.values()) and self._is_being_restored(resource)
         errors = list(self._write_errors.get(resource.metadata.generation, ()))
         try:  # Nothing is written while any of the names belongs to somebody else.
-            self._key = await self._seeds.key_of(self._owner, self.uid)
+            deployment = await self._owned.get(kinds.DEPLOYMENT, name)
+            resource = self._with_original_uid(resource, deployment)
+            self._key = "" if awaits_restore else await self._seeds.key_of(self._owner, resource)
             await self._owned.check_name(kinds.SERVICE, name)
             await self._owned.check_name(kinds.CONFIG_MAP, names.config_map(name))
             await self._owned.check_name(kinds.DISRUPTION_BUDGET, name)
-            deployment = await self._owned.get(kinds.DEPLOYMENT, name)
         except (NameTakenError, ApiError) as error:
             errors = [_as_write_error(error, Blocks.EVERYTHING)]
-        pods, evictions = await self._pods.observe(resource, self._key)
+        pods, evictions = await self._pods.observe(resource, deployment, self._key)
         return ObservedState(
             resource=resource,
             now=self._context.clock(),
@@ -100,11 +104,25 @@ class ModelReconciler:
             revisions=revisions,
             all_pods=pods,
             leading_since=self._context.leading_since,
+            awaits_restore=awaits_restore,
             write_errors=errors,
             evictions=evictions,
             replica_failure=pod_status.replica_failure_of(deployment or {}),
             meter=self._meter,
         )
+
+    def _is_being_restored(self, resource: InferenceModel) -> bool:
+        """A restore skips an object that exists, so whatever the operator created too early would stay."""
+        if self._context.clock() > epoch(resource.metadata.creation_timestamp or 0) + RESTORE_WAIT:
+            return False
+        return names.RESTORED in resource.metadata.labels or bool(self._owned.orphans(*kinds.OWNED))
+
+    def _with_original_uid(self, resource: InferenceModel, deployment: Json | None) -> InferenceModel:
+        """A restored resource goes on with the pods and the key that it had, and so needs no spare GPU."""
+        if deployment is None or (resource.status.current_revision and not self._owned.is_orphan(deployment)):
+            return resource
+        uid = deployment["spec"]["template"]["metadata"]["labels"].get(names.OWNER)
+        return resource.replace(status=resource.status.replace(original_uid=None if uid == self.uid else uid))
 
     async def _write_objects(self, observed: ObservedState, plan: Plan) -> list[WriteError]:
         """Write the owned objects in order. A rollout stops at its first error, but a rollback writes all it can."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from triton_operator.api import names
+from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
 from triton_operator.api.status import Status
 from triton_operator.controller.owned import OwnedObjects
@@ -13,7 +14,7 @@ from triton_operator.revisions.revision import FORMAT, Revision, StoredRevision,
 from triton_operator.rollout import history
 from triton_operator.workloads import objects
 
-_ANNOTATIONS = (names.OUTCOME, names.CAUSE, names.SUCCEEDED_AS)
+_ANNOTATIONS = (names.OUTCOME, names.REASON, names.CAUSE, names.SUCCEEDED_AS)
 
 
 class NewerFormatError(Exception):
@@ -41,19 +42,35 @@ class RevisionStore:
         self._owned = owned
         self._parsed: dict[str, Revision] = {}  # by uid, since a ControllerRevision's data cannot change
         self._in_cluster: Mapping[str, StoredRevision] = {}
+        self._orphans: set[str] = set()
         self._backups: dict[str, StoredRevision] = {}
         self._remembered: Mapping[str, StoredRevision | _Compressed] = {}
 
+    def _bodies(self) -> list[Json]:
+        """Somebody's copy of a revision has its labels too, but not its name."""
+
+        def is_original(body: Json) -> bool:
+            name = names.controller_revision(body["metadata"]["labels"][names.NAME], body.get("data", {}).get("id"))
+            return body["metadata"]["name"] in (name, name + names.BACKUP)
+
+        return [
+            body
+            for body in self._owned.all(CONTROLLER_REVISION)
+            if is_original(body) or not self._owned.is_orphan(body)
+        ]
+
     def read(self, status: Status) -> dict[str, StoredRevision]:
         found: dict[str, StoredRevision] = {}
-        parsed, self._backups = {}, {}
-        for body in self._owned.all(CONTROLLER_REVISION):
+        parsed, self._backups, self._orphans = {}, {}, set()
+        for body in self._bodies():
             metadata = body["metadata"]
             if body["data"].get("format") != FORMAT:
                 raise NewerFormatError(f"ControllerRevision {metadata['name']} is from a newer operator")
             revision = self._parsed.get(metadata["uid"]) or Revision.model_validate(body["data"])
             ours = {k: v for k, v in metadata.get("annotations", {}).items() if k in _ANNOTATIONS}
             parsed[metadata["uid"]] = revision
+            if self._owned.is_orphan(body):
+                self._orphans.add(revision.id)
             (self._backups if is_backup(body) else found)[revision.id] = StoredRevision(
                 revision, body["revision"], ours
             )
@@ -74,13 +91,13 @@ class RevisionStore:
         backed_up = {key for key in outdated if key in wanted and self._in_cluster[key].succeeded_as}
         for key in backed_up - self._backups.keys():
             await self._apply(resource, self._in_cluster[key], names.BACKUP)
-        for body in self._owned.all(CONTROLLER_REVISION) if outdated else ():
+        for body in self._bodies() if outdated else ():
             if body["data"]["id"] in outdated and not is_backup(body):
                 await self._owned.delete(CONTROLLER_REVISION, body)
         for key, each in wanted.items():
-            if each != self._in_cluster.get(key):
+            if each != self._in_cluster.get(key) or key in self._orphans:
                 await self._apply(resource, each)
-        for body in filter(is_backup, self._owned.all(CONTROLLER_REVISION) if backed_up or self._backups else ()):
+        for body in filter(is_backup, self._bodies() if backed_up or self._backups else ()):
             await self._owned.delete(CONTROLLER_REVISION, body)
         self._remembered = self._in_cluster = wanted
 

@@ -200,12 +200,12 @@ class KubeClient:
         query = {"fieldManager": names.MANAGER, "force": "true"}
         return await self._json("PATCH", _path_of(kind, body), as_yaml(body), query, headers)
 
-    async def overwrite(self, kind: Kind, live: Json, fields: Mapping[str, object]) -> None:
+    async def overwrite(self, kind: Kind, live: Json, fields: Mapping[str, object]) -> Json:
         """Set fields by their JSON pointers. Unlike an apply, this drops what others have put into them."""
         patch: list[Json] = [{"op": "replace", "path": "/metadata/uid", "value": live["metadata"]["uid"]}]
         patch += [{"op": "add", "path": pointer, "value": value} for pointer, value in fields.items()]
         query = {"fieldManager": names.MANAGER, "fieldValidation": "Strict"}
-        await self._send("PATCH", _path_of(kind, live), patch, query, _JSON_PATCH)
+        return await self._json("PATCH", _path_of(kind, live), patch, query, _JSON_PATCH)
 
     async def patch(self, kind: Kind, body: Json) -> Json:
         return await self._json("PATCH", _path_of(kind, body), body, headers=_MERGE_PATCH)
@@ -220,7 +220,7 @@ class KubeClient:
     async def delete(self, kind: Kind, body: Json) -> Json | None:
         """Delete this object, and never a later one of the same name. Returns it if it is still terminating."""
         try:
-            options = {"preconditions": {"uid": body["metadata"]["uid"]}}
+            options = {"preconditions": {"uid": body["metadata"]["uid"]}, "propagationPolicy": "Background"}
             answer = await self._json("DELETE", _path_of(kind, body), options)
         except ApiError as error:
             if error.is_outdated:

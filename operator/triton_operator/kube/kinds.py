@@ -43,7 +43,7 @@ class Selector(NamedTuple):
     fields: str = ""
 
 
-_OWNED = (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, JOB, POD, SERVICE)
+OWNED = (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, JOB, POD, SERVICE)
 
 # Watched kinds, with what the API server filters them by.
 WATCHED = {
@@ -51,5 +51,5 @@ WATCHED = {
     INFERENCE_PROFILE: Selector(),
     LIMIT_RANGE: Selector(),
     SECRET: Selector(fields=f"metadata.name={names.SEED}"),
-    **dict.fromkeys(_OWNED, Selector(labels=names.NAME)),
+    **dict.fromkeys(OWNED, Selector(labels=names.NAME)),
 }

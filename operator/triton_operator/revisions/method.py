@@ -40,6 +40,7 @@ def choose(
     if spec.rollout.strategy == "RollingUpdate":
         reasons.append("the strategy is RollingUpdate")
     if spec.rollout.strategy == "Auto":
+        reasons += _full_gpus(new, changed, last_good)
         reasons += [*_unsafe_reloads(spec, changed, last_good), *_broken_callers(new, changed, last_good)]
         reasons += _cut_streams(models, last_good)
     return Method(False, reasons[0]) if reasons else Method(True, "the running pods can take the change")
@@ -81,6 +82,16 @@ def _requires_trial_on_new_pod(
             yield f"{model.name} calls {callee}, and that change can only be tried on a pod without traffic"
 
 
+def _full_gpus(new: Collection[str], changed: Mapping[str, ResolvedModel], last_good: Revision) -> Iterator[str]:
+    """In place, what is new is loaded before what it replaces is unloaded, whatever their names."""
+    for model in (model for model in changed.values() if model.is_llm):
+        beside = "a second copy" if last_good.model(model.name) else "the models that are serving"
+        yield f"{model.name} runs on {model.engine}, which leaves no GPU memory for {beside}"
+    for old in (old for old in last_good.models if old.is_llm and changed):
+        if old.name in changed or old.name not in new:
+            yield f"{old.name} runs on {old.engine}, which leaves no GPU memory for its replacement"
+
+
 def _unsafe_reloads(spec: Spec, changed: Mapping[str, ResolvedModel], last_good: Revision) -> Iterator[str]:
     ensembles = [model for model in last_good.models if model.members]
     cached = {model.name for model in ensembles if model.parsed.response_cache.enable}
@@ -91,8 +102,6 @@ def _unsafe_reloads(spec: Spec, changed: Mapping[str, ResolvedModel], last_good:
         kept = seconds(spec.rollout.keep_old_version) > 0 and max(model.versions) > max(old.versions)
         if old.parsed.HasField("sequence_batching") and (reloads or not kept):
             yield f"loading {name} again would break its live sequences"
-        if model.is_llm:
-            yield f"{name} runs on {model.parsed.backend}, which leaves no GPU memory for a second copy"
         is_cached_above = bool(cached & with_callers([name], ensembles) - {name})
         same_number = (model.artifacts.keys() & old.artifacts.keys()) - {SHARED}
         if reloads and same_number and (model.parsed.response_cache.enable or is_cached_above):

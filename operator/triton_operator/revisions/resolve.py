@@ -9,10 +9,12 @@ from copy import deepcopy
 from triton_operator import modelconfig
 from triton_operator.api import names
 from triton_operator.api.base import digest
+from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.protocol.contents import SHARED, Listing, artifact_ids
-from triton_operator.revisions import calls, method, source_changes
+from triton_operator.protocol import engines
+from triton_operator.protocol.contents import SHARED, Listing, artifact_ids, version_of
+from triton_operator.revisions import calls, llms, method, source_changes
 from triton_operator.revisions.cancellation import with_cancellation
 from triton_operator.revisions.review import Draft, Review, needed_flags
 from triton_operator.revisions.revision import ResolvedModel, Revision, revision_id
@@ -76,7 +78,8 @@ def pin(
     models = {}
     for name, draft in sorted(reviewed.drafts.items()):
         old, artifacts = last_good.model(name) if last_good else None, artifact_ids(name, draft.tree, draft.versions)
-        config = with_versions(_config_of(spec, draft, artifacts, old), draft.versions)
+        imported = _imported_engines(spec.models[name], draft, sources)
+        config = with_versions(_config_of(spec, draft, imported, artifacts, old), draft.versions)
         basis = _basis(config, artifacts)
         kept = old if old and old.basis == basis and not _replaces_streaming_instances(old, config) else None
         marker = _kept_marker(kept, artifacts, history) or digest([basis, artifacts, old and old.marker])
@@ -90,16 +93,35 @@ def pin(
             artifact_spec=draft.artifact_spec.pinned(sources),
             calls=calls.callees(name, spec, draft, sources, spec.models),
             files=source_changes.file_index(draft, sources, len(spec.models)),
+            imports=min(imported, default=None),
         )
     return calls.callees_first(models)
 
 
-def _config_of(spec: Spec, draft: Draft, artifacts: Mapping[str, str], old: ResolvedModel | None) -> ModelConfig:
-    """A model that serves without cancellation is not reloaded only to get it."""
-    is_unchanged = old and (old.basis, old.artifacts) == (_basis(draft.config, artifacts), artifacts)
-    if is_unchanged or draft.is_restored or not flags.limits_rate(spec.server.args):
+def _imported_engines(model: ModelSpec, draft: Draft, sources: Mapping[str, Listing]) -> set[str]:
+    served = (None, *draft.versions)
+    code = [
+        file.inline or "" for path, file in model.files.items() if path.endswith(".py") and version_of(path) in served
+    ]
+    listed = (getattr(sources[location.key], "engines", None) or () for location in draft.artifact_spec.locations())
+    return engines.imported_by("\n".join(code)).union(*listed)
+
+
+def _config_of(
+    spec: Spec, draft: Draft, imported: Iterable[str], artifacts: Mapping[str, str], old: ResolvedModel | None
+) -> ModelConfig:
+    """A model that serves without cancellation, or without vLLM's health check, is not reloaded only to get them."""
+    if draft.is_restored:
         return draft.config
-    return with_cancellation(draft.config, code_sets_batching=draft.code_sets_batching)
+    variants = [draft.config]
+    if flags.limits_rate(spec.server.args):
+        variants.append(with_cancellation(draft.config, code_sets_batching=draft.code_sets_batching))
+    if llms.engine_of(draft.config, imported) == engines.VLLM:
+        variants.append(llms.with_health_check(variants[-1]))
+    unchanged = (
+        each for each in variants if old and (old.basis, old.artifacts) == (_basis(each, artifacts), artifacts)
+    )
+    return next(unchanged, variants[-1])
 
 
 def _basis(config: ModelConfig, artifacts: Mapping[str, str]) -> str:

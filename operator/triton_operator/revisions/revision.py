@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -14,13 +15,15 @@ from triton_operator.api.base import Json, Record, digest
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.contents import ArtifactSpec
+from triton_operator.protocol.engines import VLLM
 from triton_operator.protocol.locations import queries_of
+from triton_operator.revisions import llms
 from triton_operator.revisions.cancellation import with_cancellation
-from triton_operator.workloads.template import PodTemplate, pod_settings
+from triton_operator.workloads.merge import merge
+from triton_operator.workloads.template import PodTemplate, pod_settings, shape_of
 
 FORMAT = 1
 CPU_BACKENDS = ("openvino",)
-LLM_BACKENDS = ("vllm", "tensorrtllm")
 
 
 class ResolvedModel(Record):
@@ -34,6 +37,7 @@ class ResolvedModel(Record):
     artifact_spec: ArtifactSpec = Field(alias="recipe")
     calls: list[str] = Field(default_factory=list)  # ensemble members, and BLS callees
     files: dict[str, str] | None = None  # a digest of each file from a source, to name those that change
+    imports: str | None = None  # the LLM engine that its code imports
 
     @cached_property
     def parsed(self) -> modelconfig.ModelConfig:
@@ -51,10 +55,14 @@ class ResolvedModel(Record):
     def is_bls(self) -> bool:
         return bool(self.calls and not self.members)
 
+    @cached_property
+    def engine(self) -> str | None:
+        return llms.engine_of(self.parsed, [self.imports] if self.imports else [])
+
     @property
     def is_llm(self) -> bool:
         """Such a model fills the GPU's memory."""
-        return self.parsed.backend in LLM_BACKENDS
+        return self.engine is not None
 
     @property
     def is_decoupled(self) -> bool:
@@ -82,11 +90,25 @@ class ResolvedModel(Record):
     @cached_property
     def plain_config(self) -> modelconfig.ModelConfig:
         """The config in a form that is equal for equal specs and sources, whichever rollout resolved it."""
-        return with_cancellation(self.unmarked)
+        return with_cancellation(llms.with_health_check(self.unmarked) if self.engine == VLLM else self.unmarked)
 
     def loads_like(self, other: "ResolvedModel | None") -> bool:
         """Whether going from one to the other runs no new code: at most, the instances differ."""
         return other is not None and (self.marker, self.artifacts) == (other.marker, other.artifacts)
+
+
+class SpecIds(NamedTuple):
+    """The digests of a spec, and of its pod settings."""
+
+    revision: str
+    shape: str
+
+    @staticmethod
+    def ignoring_restarts(spec: Spec) -> "SpecIds":
+        """`tritonctl rollout restart` sets an annotation of the pods, which changes nothing that they serve."""
+        pod_template = merge(spec.server.pod_template, {"metadata": {"annotations": {names.RESTARTED_AT: ""}}})
+        plain = spec.model_copy(update={"server": spec.server.model_copy(update={"pod_template": pod_template})})
+        return SpecIds(revision_id(plain), shape_of(plain))
 
 
 class Revision(Record):
@@ -115,6 +137,10 @@ class Revision(Record):
             and (model.config == same.config or model.plain_config == same.plain_config)
             for model in self.models
         )
+
+    @cached_property
+    def ignoring_restarts(self) -> "SpecIds":
+        return SpecIds.ignoring_restarts(Spec.model_validate(self.spec, extra="ignore"))
 
     def texts(self) -> dict[str, str]:
         """The inline files, by their keys in the ConfigMap."""

@@ -13,6 +13,7 @@ from triton_operator.rollout import actions, config_map, history, progress, repl
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
+from triton_operator.rollout.recovery import recover
 from triton_operator.rollout.scaling import autoscale
 from triton_operator.rollout.state import Event, Rollout
 from triton_operator.rollout.status import build_status, condition_events
@@ -42,7 +43,7 @@ class Plan:
 
 
 def decide(observed: ObservedState) -> Plan:
-    desired = autoscale(config_map.without_excess_versions(advance(Rollout.resume(observed))))
+    desired = autoscale(config_map.without_excess_versions(advance(recover(Rollout.resume(observed)))))
     rollout = desired.rollout
     layouts = {pod.name: actions.next_layout(desired, pod) for pod in observed.pods}
     data = config_map.data_of(desired, layouts.values())
@@ -90,7 +91,7 @@ def _poll_interval(rollout: Rollout, status: Status) -> float:
 def _requeue_after(rollout: Rollout, status: Status, manifest: str) -> float:
     """The end of a call, and an agent's prompt acknowledgement, bring the next reconcile sooner."""
     observed, now = rollout.observed, rollout.observed.now
-    if observed.write_error(Blocks.EVERYTHING):
+    if observed.write_error(Blocks.EVERYTHING) or observed.awaits_restore:
         return POLL_BLOCKED
     waits = [_poll_interval(rollout, status), *(kept.until - now for kept in status.rollout.keeping)]
     if observed.spec.autoscaling and observed.pods and rollout.last_good and not observed.read_only:

@@ -15,6 +15,8 @@ def updated(rollout: Rollout) -> dict[str, StoredRevision]:
     """A revision that is rolled out again gets the highest number, as a Deployment's does."""
     stored, history = rollout.observed.revisions, {}
     highest = max((each.number for each in stored.values()), default=0)
+    others = (each for each in stored.values() if each.revision is not rollout.candidate)
+    latest_success = max((each.succeeded_as for each in others), default=0)
     for key, revision in rollout.revisions.items():
         old = stored.get(key)
         annotations = _annotations(rollout, revision, old.annotations if old else {})
@@ -22,6 +24,8 @@ def updated(rollout: Rollout) -> dict[str, StoredRevision]:
         if old and (number := _earlier_success(old, revision, annotations)):
             annotations[names.SUCCEEDED_AS] = str(number)
         again = old and annotations.get(names.OUTCOME) == "Progressing" != old.annotations.get(names.OUTCOME)
+        # Revisions that are restored late can have higher numbers than one that has succeeded meanwhile.
+        again = again or (old and revision is rollout.last_good and 0 < old.succeeded_as < latest_success)
         if old is None or (old.number < highest and (again or old.revision != revision)):
             highest += 1
             history[key] = StoredRevision(revision, highest, annotations)
@@ -52,7 +56,11 @@ def in_use(status: Status) -> set[str]:
 def _annotations(rollout: Rollout, revision: Revision, old: Mapping[str, str]) -> Mapping[str, str]:
     if rollout.attempt and revision is rollout.candidate:
         if failure := rollout.attempt.failure:
-            return {names.OUTCOME: "Failed", names.CAUSE: failure.message[:MAX_CAUSE_LENGTH]}
+            return {
+                names.OUTCOME: "Failed",
+                names.REASON: failure.reason,
+                names.CAUSE: failure.message[:MAX_CAUSE_LENGTH],
+            }
         if rollout.advancing:
             return {names.OUTCOME: "Progressing"}
     if revision is rollout.last_good:

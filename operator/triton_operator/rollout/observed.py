@@ -9,7 +9,7 @@ from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Failure
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.revisions.review import Review, review
-from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
+from triton_operator.revisions.revision import Revision, SpecIds, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.pods import Pod
 from triton_operator.workloads.defaults import PodDefaults
 
@@ -40,6 +40,7 @@ class ObservedState:
     revisions: Mapping[str, StoredRevision]
     all_pods: Sequence[Pod]  # terminating ones too
     leading_since: float = 0.0  # time without an operator does not count against a deadline
+    awaits_restore: bool = False  # it comes from a backup, and its revisions may be yet to come
     write_errors: Sequence[WriteError] = ()
     evictions: Mapping[str, Failure] = field(default_factory=dict)  # by the attempt that had selected the pod
     replica_failure: Failure | None = None  # the Deployment cannot create pods
@@ -81,10 +82,16 @@ class ObservedState:
         )
         return [each.revision for each in good]
 
+    @cached_property
+    def served_before(self) -> Revision | None:
+        """The latest good revision with this spec, apart from restarts."""
+        ids = SpecIds.ignoring_restarts(self.spec)
+        return next((revision for revision in self.good_revisions if revision.ignoring_restarts == ids), None)
+
     @property
     def read_only(self) -> bool:
         """Whether nothing but the status may be written."""
-        return self.spec.suspend or self.write_error(Blocks.EVERYTHING) is not None
+        return self.spec.suspend or self.awaits_restore or self.write_error(Blocks.EVERYTHING) is not None
 
     def pods_of(self, revision: Revision | None) -> list[Pod]:
         """The pods that were made from the revision's pod template."""

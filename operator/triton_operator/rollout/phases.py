@@ -97,7 +97,7 @@ def _begin(rollout: Rollout) -> Rollout:
         intent=observed.intent,
         started_at=observed.now,
         progressed_at=observed.now,
-        restores=any(revision.id == observed.update_revision for revision in observed.good_revisions),
+        restores=observed.served_before is not None,
     )
     # Annotations from before the attempt are not about it, so they count as handled.
     promoted, fully, retried = map(observed.annotation, (names.PROMOTE, names.PROMOTE_FULL, names.RETRY))
@@ -189,7 +189,7 @@ def _succeed(desired: DesiredState) -> Rollout:
         keeping.append(KeptRevision(revision=rollout.last_good.id, until=rollout.observed.now + keep_for))
     message = f"Rolled out {candidate}. It is now the last good revision, which restarted pods load."
     rollout = rollout.with_event("RolloutSucceeded", message, ends_attempt=True)
-    return rollout.with_state(attempt=None, keeping=keeping).with_status(current_revision=candidate.id)
+    return rollout.with_state(attempt=None, keeping=keeping, recovered=False).with_status(current_revision=candidate.id)
 
 
 def _with_cancellation_warnings(desired: DesiredState) -> Rollout:
@@ -219,7 +219,7 @@ def _roll_back(rollout: Rollout, failure: Failure | None) -> Rollout:
 def _rolling_back(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     """Wait for the pods to go back. At the deadline the failure is reported anyway, and they go back later."""
     rollout, done = desired.rollout, _is_rolled_back(desired, attempt)
-    if not done and not progress.is_past_deadline(rollout):
+    if not done and (not progress.is_past_deadline(rollout) or progress.pulling_pods(desired)):
         return None
     if attempt.failure is None:
         return rollout.with_state(attempt=None)
@@ -235,6 +235,9 @@ def _is_rolled_back(desired: DesiredState, attempt: Attempt) -> bool:
     if desired.last_good is None:
         return not any(pod.calls.loading or pod.hung for pod in observed.pods)
     pods = observed.pods_of(desired.rollout.last_good)
+    needs_a_pod = attempt.recovers and attempt.intent == observed.intent and observed.spec.replicas
+    if needs_a_pod and not any(pod.ready for pod in pods):
+        return False
     if attempt.failure and attempt.resolved and len(pods) < len(observed.pods):
         return False
     if attempt.failure and any(pod.fault and pod.ready for pod in pods):

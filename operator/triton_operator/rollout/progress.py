@@ -47,9 +47,11 @@ def is_past_deadline(rollout: Rollout) -> bool:
 
 
 def pulling_pods(desired: DesiredState) -> list[Pod]:
-    """The new pods that are pulling an image, for as long as that keeps the deadline from applying."""
+    """The pods that an attempt waits for and that are pulling an image, until imagePullTimeout."""
     began_after = desired.observed.now - seconds(desired.observed.spec.rollout.image_pull_timeout)
-    return [pod for pod in desired.new_pods if pod.pulling_since is not None and pod.pulling_since > began_after]
+    attempt = desired.rollout.attempt
+    pods = desired.observed.pods if attempt and attempt.recovers else desired.new_pods * desired.rollout.advancing
+    return [pod for pod in pods if pod.pulling_since is not None and pod.pulling_since > began_after]
 
 
 def unreachable_pods(observed: ObservedState) -> list[Pod]:

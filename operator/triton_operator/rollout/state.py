@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from triton_operator.api.base import seconds
 from triton_operator.api.resource import Spec
-from triton_operator.api.status import Attempt, KeptRevision, Phase, Status
+from triton_operator.api.status import Attempt, Phase, Status
 from triton_operator.autoscaling.meter import Meter
-from triton_operator.revisions.layouts import keepable_versions
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.observed import ObservedState
 from triton_operator.rollout.pods import Pod
@@ -38,23 +36,7 @@ class Rollout:
     @classmethod
     def resume(cls, observed: ObservedState) -> Self:
         revisions = {key: stored.revision for key, stored in observed.revisions.items()}
-        return cls(observed, observed.resource.status, revisions, observed.meter)._with_last_good_recovered()
-
-    def _with_last_good_recovered(self) -> Self:
-        """A status can be lost, as in a restore from a backup. The ControllerRevisions also say which was good."""
-        candidate = self.attempt.revision if self.attempt else ""
-        good = [revision for revision in self.observed.good_revisions if revision.id != candidate]
-        if self.status.current_revision or not good:
-            return self
-        message = f"The status named no last good revision. The stored revisions show that it is {good[0]}."
-        until = self.observed.now + seconds(self.spec.rollout.keep_old_version)
-        kept = [KeptRevision(revision=old.id, until=until) for old in good[:0:-1] if self._still_serves(old, good[0])]
-        recovered = self.with_status(current_revision=good[0].id).with_state(keeping=kept)
-        return recovered.with_event("StatusRecovered", message, warning=True)
-
-    def _still_serves(self, old: Revision, last_good: Revision) -> bool:
-        on_disk = {artifact for pod in self.observed.pods for artifact in pod.disk.artifacts()}
-        return any(on_disk.intersection(kept.values()) for kept in keepable_versions(old, last_good).values())
+        return cls(observed, observed.resource.status, revisions, observed.meter)
 
     @property
     def spec(self) -> Spec:
@@ -87,8 +69,9 @@ class Rollout:
 
     @property
     def to_restore(self) -> Revision | None:
-        """The stored revision whose versions and files the candidate should get."""
-        return self.revisions.get(self.attempt.revision) if self.attempt and self.attempt.restores else None
+        """The stored revision whose versions and files the candidate should get. Even a retried restart keeps them."""
+        earlier = self.observed.served_before if self.attempt else None
+        return earlier if self.attempt and (self.attempt.restores or earlier is self.last_good) else None
 
     @property
     def pinned_commits(self) -> dict[str, str]:
@@ -103,7 +86,10 @@ class Rollout:
         if (candidate := self.candidate) is None:
             return 0
         earlier = (each for each in self.observed.good_revisions if each.id != self.status.current_revision)
-        alike = (each.template.shape == candidate.template.shape and each.has_models_of(candidate) for each in earlier)
+        alike = (
+            each.has_models_of(candidate) and each.ignoring_restarts.shape == candidate.ignoring_restarts.shape
+            for each in earlier
+        )
         return next((number for number, is_alike in enumerate(alike, 1) if is_alike), 0)
 
     @property

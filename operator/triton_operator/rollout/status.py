@@ -27,6 +27,7 @@ from triton_operator.workloads.template import PORTS
 MAX_MESSAGE_LENGTH = 4000
 MAX_COLUMN_WIDTH = 60
 REPORT_PULL_AFTER = 15.0
+AGENT_OUTDATED = "AgentOutdated"
 _WARNINGS = ("SourceChanged", MODEL_STUCK)  # conditions that come on top of the resource's state
 
 ConditionRow = tuple[str, bool, str, str]  # type, status, reason and message
@@ -48,7 +49,7 @@ def build_status(desired: DesiredState, manifest: str) -> Status:
     hosts = {name: f"{metadata.name}.{metadata.namespace}.svc:{port}" for name, port in PORTS.items()}
     return rollout.status.replace(
         observed_generation=metadata.generation,
-        conditions=_conditions(observed, _summarize(desired, manifest), len(ready)),
+        conditions=_conditions(rollout, _summarize(desired, manifest), len(ready)),
         replicas=len(observed.pods),
         ready_replicas=len(ready),
         updated_replicas=len(_updated_pods(desired)),
@@ -62,7 +63,7 @@ def build_status(desired: DesiredState, manifest: str) -> Status:
 
 def condition_events(old: StatusWithConditions, new: StatusWithConditions) -> Iterator[Event]:
     """An Event for each condition that has become true, and for a Python process that died outside a rollout."""
-    for kind in ("Ready", "Paused", "Stalled", "Suspended", *_WARNINGS):
+    for kind in ("Ready", "Paused", "Stalled", "Suspended", AGENT_OUTDATED, *_WARNINGS):
         if (condition := new.condition(kind)) and new.is_true(kind) and not old.is_true(kind):
             yield Event(kind, condition.message, warning=kind in ("Stalled", *_WARNINGS))
     was, now = old.condition("Ready"), new.condition("Ready")
@@ -89,6 +90,10 @@ def _summarize(desired: DesiredState, manifest: str) -> Summary:
     observed, attempt = desired.observed, desired.rollout.attempt
     if error := observed.write_error(Blocks.EVERYTHING) or observed.write_error(Blocks.NOTHING):
         return Summary("Stalled", error.reason, error.message)
+    if observed.awaits_restore:
+        return Summary(
+            "Reconciling", "Restoring", "It was restored from a backup. Waiting up to a minute for its revisions."
+        )
     # An error in a field that is no part of the revision starts no attempt, and would otherwise go unreported.
     if attempt is None and (findings := spec_findings(observed.spec)):
         return Summary("Stalled", "InvalidSpec", findings[0].message)
@@ -130,6 +135,10 @@ def _stalled_message(rollout: Rollout, failure: Failure) -> str:
 
 def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
     rollout, revision = desired.rollout, f"revision {attempt.revision}"
+    if attempt.recovers:
+        cause = failures.waiting_on(desired)
+        message = f"Going back to the last good revision, {rollout.status.current_revision}, since the status was lost."
+        return Summary("Reconciling", "Restoring", f"{message} {cause.message}" if cause else message)
     if not rollout.advancing:
         why = attempt.failure.message if attempt.failure else "the spec has changed."
         return Summary("Reconciling", "RollingBack", f"Rolling back from {revision}: {why}")
@@ -225,8 +234,16 @@ def _served_models(pods: list[Pod]) -> dict[str, ModelStatus]:
     }
 
 
-def _conditions(observed: ObservedState, summary: Summary, ready: int) -> list[Condition]:
-    state, reason, message = summary
+def _outdated_agent(rollout: Rollout) -> str | None:
+    last_good, current = rollout.last_good, rollout.observed.pod_defaults.agent_image
+    if last_good is None or last_good.template.agent_image == current:
+        return None
+    restart = f"`tritonctl rollout restart {rollout.observed.resource.metadata.name}`"
+    return f"The pods run agent {last_good.template.agent_image}. To give them {current}, run {restart}."
+
+
+def _conditions(rollout: Rollout, summary: Summary, ready: int) -> list[Condition]:
+    observed, (state, reason, message) = rollout.observed, summary
     rows: list[ConditionRow] = [("Ready", state == "Ready", reason, message)]
     if state in ("Reconciling", "Paused"):
         rows.append(("Reconciling", True, reason, message))
@@ -238,6 +255,8 @@ def _conditions(observed: ObservedState, summary: Summary, ready: int) -> list[C
         rows.append(("SourceChanged", True, "SourceChanged", drift))
     if stuck := pod_status.stuck_of(observed.pods, observed.spec.server.watchdog):
         rows.append((MODEL_STUCK, True, MODEL_STUCK, stuck))
+    if outdated := _outdated_agent(rollout):
+        rows.append((AGENT_OUTDATED, True, AGENT_OUTDATED, outdated))
     available = ("PodsReady", "At least one pod is ready.") if ready else ("NoPodReady", "No pod is ready.")
     rows.append(("Available", ready > 0, *available))
     return _as_conditions(rows, observed.resource.metadata, observed.resource.status, observed.now)

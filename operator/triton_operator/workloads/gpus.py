@@ -15,10 +15,12 @@ _ABOUT_GPUS = re.compile(r"nvidia|gpu|^cdi\.k8s\.io/")  # Schedulers that share 
 def has_gpu(template: Json) -> bool:
     """Whether Triton should find a GPU."""
     triton = _triton_of(template)
+    visible = _visible_devices(triton)
     return (
         any(name.startswith("nvidia.com/") for name in _resource_names(triton))
         or bool((triton.get("resources") or {}).get("claims"))
-        or _visible_devices(triton) not in (None, "", "none", NO_DEVICES)
+        or visible not in (None, "", "none", NO_DEVICES)
+        or (visible is None and "nvidia" in str(template["spec"].get("runtimeClassName")))
     )
 
 

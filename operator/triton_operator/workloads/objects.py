@@ -23,7 +23,7 @@ class DeploymentParams:
 
 
 def owned(owner: Metadata, owner_kind: str, api_version: str, kind: str, name: str, **fields: object) -> Json:
-    metadata: Json = {"name": name, "labels": {names.NAME: owner.name, "app.kubernetes.io/managed-by": names.MANAGER}}
+    metadata: Json = {"name": name, "labels": {names.NAME: owner.name, names.MANAGED_BY: names.MANAGER}}
     if owner.namespace:
         metadata["namespace"] = owner.namespace
     if owner.uid:
@@ -43,7 +43,7 @@ def _selector(resource: InferenceModel) -> dict[str, str]:
 def deployment(resource: InferenceModel, pods: DeploymentParams, key: str | None) -> Json:
     rollout = resource.spec.rollout
     identity = {
-        "labels": {names.OWNER: resource.metadata.uid or None},
+        "labels": {names.OWNER: resource.original_uid or None},
         "annotations": {names.KEY_ID: digest(key) if key else None},
     }
     limits = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable if pods.serving else "100%"}
@@ -84,7 +84,7 @@ def secret(resource: InferenceModel, key: str, queries: Mapping[str, str]) -> Js
 
 def seed(namespace: str, value: str) -> Json:
     """It has no owner, since every resource in the namespace needs it."""
-    metadata = {"namespace": namespace, "name": names.SEED, "labels": {"app.kubernetes.io/managed-by": names.MANAGER}}
+    metadata = {"namespace": namespace, "name": names.SEED, "labels": {names.MANAGED_BY: names.MANAGER}}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, **_secret_fields({CONTROL_KEY: value})}
 
 

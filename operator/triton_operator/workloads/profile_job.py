@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from triton_operator.api import names
-from triton_operator.api.base import Json, seconds
+from triton_operator.api.base import Json, digest, seconds
 from triton_operator.api.profile import InferenceProfile
 from triton_operator.workloads import flags, resources
 from triton_operator.workloads.defaults import PodDefaults
@@ -49,7 +49,8 @@ def _owned(profile: InferenceProfile, api_version: str, kind: str, name: str, **
 
 def config_map(profile: InferenceProfile, data: Mapping[str, str]) -> Json:
     """It has the agent's manifest and the Job's input while the Job runs, and only the results afterwards."""
-    return _owned(profile, "v1", "ConfigMap", names.profile_job(profile.metadata.name), data=dict(data))
+    body = _owned(profile, "v1", "ConfigMap", names.profile_job(profile.metadata.name), data=dict(data))
+    return merge(body, {"metadata": {"annotations": {names.SPEC_ID: digest(profile.spec.dump())}}})
 
 
 def job(

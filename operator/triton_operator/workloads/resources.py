@@ -60,6 +60,6 @@ def _fitted(name: str, resources: Json, given: Json, bounds: list[Json]) -> Json
 
 def _quantity(amount: Fraction) -> str:
     """In the form that the API server returns, so that a stored object compares equal to what was sent."""
-    units = ("Ti", "Gi", "Mi", "Ki", "T", "G", "M", "k", "")
+    units = ("Ti", "T", "Gi", "G", "Mi", "M", "Ki", "k", "")
     unit = next((unit for unit in units if amount and amount % _UNITS[unit] == 0), "m" if amount else "")
     return f"{math.ceil(amount / _UNITS[unit])}{unit}"

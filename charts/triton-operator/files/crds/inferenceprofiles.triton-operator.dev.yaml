@@ -120,7 +120,8 @@ spec:
                   description: A standard Kubernetes status condition.
                   properties:
                     type:
-                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged or ModelStuck.
+                      description: Ready, Available, Reconciling, Stalled, Paused, Suspended, SourceChanged, ModelStuck
+                        or AgentOutdated.
                       type: string
                     status:
                       description: Whether the condition is true.

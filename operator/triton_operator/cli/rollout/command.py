@@ -65,6 +65,24 @@ def retry(
 
 
 @app.command()
+def restart(
+    name: Name,
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+    output_format: OutputFormat = Format.TEXT,
+) -> None:
+    """Replace the pods with new ones, which have the current agent.
+
+    The models keep their versions and files. If the new pods do not serve, the old ones stay.
+    """
+    from triton_operator.cli.connection import Connection
+    from triton_operator.cli.rollout.restart import request_restart
+
+    Connection(name, namespace, context, kubeconfig).update(request_restart, as_json=output_format is Format.JSON)
+
+
+@app.command()
 def undo(
     name: Name,
     to_revision: Annotated[

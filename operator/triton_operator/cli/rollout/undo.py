@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import typer
 
+from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.api.rollout import RolloutSpec
 from triton_operator.api.server import LIVE_SETTINGS
@@ -21,6 +22,7 @@ from triton_operator.documents import yaml_writer
 from triton_operator.documents.diagnostics import printable
 from triton_operator.kube.kinds import INFERENCE_MODEL
 from triton_operator.revisions.revision import Revision
+from triton_operator.workloads.merge import merge
 
 # A warning for each tool, with the labels, annotations and field managers that reveal it. Helm comes last,
 # because Flux and Argo CD may run it.
@@ -71,6 +73,8 @@ def plan_undo(resource: Snapshot, history: Sequence[HistoryEntry], to_revision: 
     is_last_good = target.revision.id == resource.status.current_revision
     pins = {} if is_last_good else _versions_to_pin(target.revision)
     old_spec = target.revision.spec if is_last_good else _with_pinned_commits(target.revision)
+    if not is_last_good and (last_good := find_revision(history, resource.status.current_revision)):
+        old_spec = _with_restart_of(last_good.revision, old_spec)
     return UndoPlan(target, _restored_spec(resource.spec, old_spec, pins), list(_warnings(resource, target, pins)))
 
 
@@ -84,10 +88,22 @@ def _default_target(resource: Snapshot, history: Sequence[HistoryEntry]) -> Hist
     last_good = find_revision(history, status.current_revision)
     if last_good and (status.update_revision != status.current_revision or status.is_true("Stalled")):
         return last_good
-    earlier = [entry for entry in history if entry.succeeded_as and entry is not last_good]
+    earlier = [entry for entry in history if entry.succeeded_as and not _is_restart(entry, last_good)]
     if not earlier:
         raise CommandError(f"{resource.name} has no earlier revision that succeeded. Change the spec instead.")
     return max(earlier, key=lambda entry: entry.succeeded_as)
+
+
+def _is_restart(entry: HistoryEntry, of: HistoryEntry | None) -> bool:
+    """Whether the two are the same revision, or differ only by a restart."""
+    return of is not None and entry.revision.ignoring_restarts == of.revision.ignoring_restarts
+
+
+def _with_restart_of(last_good: Revision, spec: Json) -> Json:
+    """Taking back a restart would only replace the pods once more."""
+    annotations = last_good.spec["server"].get("podTemplate", {}).get("metadata", {}).get("annotations", {})
+    kept = {"metadata": {"annotations": {names.RESTARTED_AT: annotations.get(names.RESTARTED_AT)}}}
+    return merge(spec, {"server": {"podTemplate": kept}}) if names.RESTARTED_AT in annotations else spec
 
 
 def _named(resource: Snapshot, history: Sequence[HistoryEntry], number_or_id: str) -> HistoryEntry:
