@@ -162,7 +162,9 @@ def two_versions(graph, name="model.onnx"):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("kind", ["bucket", "urls", "archive", "hub", "pvc", "inline"])
+@pytest.mark.parametrize(
+    "kind", [pytest.param("bucket", marks=pytest.mark.download), "urls", "archive", "hub", "pvc", "inline"]
+)
 def test_both_libraries_read_it_in_every_step_of_a_rollout(pod, sources, triton, graph, kind):
     rollouts = Rollouts(pod, getattr(sources, kind)(two_versions(graph)))
     first = answer(triton, "m")

@@ -11,11 +11,12 @@ from pathlib import Path
 from triton_operator.agent import external_data
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceNotFoundError, source_changed
+from triton_operator.agent.normalize import ListingBudget
 from triton_operator.agent.pvc import file_info
 from triton_operator.agent.sources import FetchTask, SourceReader
 from triton_operator.agent.store import TRIAL_COPY, ArtifactIndex, ArtifactStore
 from triton_operator.protocol import contents
-from triton_operator.protocol.contents import SHARED, ArtifactSpec, FileTree, SourceFile
+from triton_operator.protocol.contents import SHARED, ArtifactSpec, FileTree, Listing, SourceFile
 
 COPY_CHUNK = 4 * 2**20
 MAX_LABELS_SIZE = 4 * 2**20
@@ -113,9 +114,15 @@ class ArtifactBuilder:
         raise min(errors, key=lambda error: error.permanent, default=gone)
 
     def _list(self, request: ArtifactRequest, spec: ArtifactSpec, task: FetchTask) -> FileTree:
-        listings = {location.key: self._sources.listing(location, task) for location in spec.files.values()}
+        budget, listings = ListingBudget(request.name), dict[str, Listing]()
+        for location in spec.files.values():
+            if location.key not in listings:
+                listings[location.key] = self._sources.listing(location, task, budget)
+                continue
+            for path in listings[location.key].entries:  # The same URI at another path makes as many files again.
+                budget.spend(path)
         if spec.source and spec.source.key not in listings:
-            listings[spec.source.key] = self._sources.listing(spec.source, task, request.folder)
+            listings[spec.source.key] = self._sources.listing(spec.source, task, budget, request.folder)
         return contents.artifact_files(contents.assemble(spec, listings, request.texts), request.folder)
 
     def _stage(

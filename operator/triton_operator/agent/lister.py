@@ -7,6 +7,7 @@ from pathlib import Path
 
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceTooLargeError
+from triton_operator.agent.normalize import ALL_SOURCES, ListingBudget
 from triton_operator.agent.pvc import pvc_errors
 from triton_operator.agent.sources import FetchTask, SourceReader
 from triton_operator.protocol.agent_status import ListingResult
@@ -35,13 +36,16 @@ class SourceLister:
 
     def run(self, request: ListingRequest, task: FetchTask) -> ListingResult:
         try:
-            listings = {location.key: self._list(location, request, task) for location in request.locations}
+            budget = ListingBudget("the resource, in all its sources together,", ALL_SOURCES)
+            listings = {location.key: self._list(location, request, task, budget) for location in request.locations}
             return ListingResult(id=request.id, listings=listings)
         finally:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _list(self, location: SourceLocation, request: ListingRequest, task: FetchTask) -> Listing:
-        listing = self._sources.listing(location, task)
+    def _list(
+        self, location: SourceLocation, request: ListingRequest, task: FetchTask, budget: ListingBudget
+    ) -> Listing:
+        listing = self._sources.listing(location, task, budget)
         config = CONFIG if CONFIG in listing.entries or not location.uri.endswith(".pbtxt") else ""
         if config in listing.entries and listing.entries[config].size > LARGEST_TEXT:
             raise SourceTooLargeError(f"{location.uri}: its config is over 1 MiB. Check that it is the right file.")
@@ -58,6 +62,7 @@ class SourceLister:
                 hooks.update(hook for hook in (*HOOKS, BATCHING_HOOK) if hook in text)
             if config in local:
                 listing = listing.replace(config=base64.b64encode(local[config].read_bytes()).decode())
+        budget.spend(listing.config or "", entries=0)
         return listing.replace(
             mentions=sorted(set().union(*mentions.values())),
             mentions_by_folder={folder: sorted(names) for folder, names in mentions.items()},

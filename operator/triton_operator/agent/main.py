@@ -44,6 +44,7 @@ def work(template: str, drain: float, storage_bytes: int | None, keep_free: floa
     from triton_operator.api import names
     from triton_operator.triton.health import HealthClient
 
+    os.umask(0o022)  # Triton may run as another user, and the container runtime decides the default.
     agent = Agent(template, AgentVolumes(), DiskBudget(AgentVolumes.data, storage_bytes, keep_free))
     triton = HealthClient(f"127.0.0.1:{names.GRPC_PORT}", lambda: agent.reader.control_key)
     server, start = StatusServer(names.AGENT_PORT, agent, triton), OrderedStart(agent.state_file, agent.script, triton)

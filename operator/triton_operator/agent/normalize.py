@@ -7,8 +7,12 @@ from typing import NamedTuple
 from triton_operator.agent.errors import SourceTooLargeError, SourceUnreadableError
 from triton_operator.protocol.paths import is_too_long
 
+# These bound the agent's memory, which benchmarks/agent_memory.py measures.
 MAX_ENTRIES = 50_000
+MAX_PATHS_SIZE = 8 * 2**20
+ALL_SOURCES = 2  # A resource's sources together may have this many times as much as one.
 
+_FIX = "Point each URI at one model's folder, and pack a Python environment as one file"
 _IGNORED = r"__pycache__|lost\+found|\.ipynb_checkpoints|\.git|\.DS_Store|__MACOSX|\._.*|Thumbs\.db|.*_\$folder\$"
 
 
@@ -33,7 +37,24 @@ def is_version(name: str) -> bool:
 
 def check_count(what: object, count: int) -> None:
     if count > MAX_ENTRIES:
-        raise SourceTooLargeError(f"{what} has more than {MAX_ENTRIES} files. Point the URI at one model's folder.")
+        raise SourceTooLargeError(f"{what} has more than {MAX_ENTRIES} files. {_FIX}.")
+
+
+class ListingBudget:
+    """The entries that a listing may still get, and the memory that their paths may take."""
+
+    def __init__(self, what: object, sources: int = 1) -> None:
+        self._what, self._max_entries, self._max_size = what, sources * MAX_ENTRIES, sources * MAX_PATHS_SIZE
+        self._entries = self._size = 0
+
+    def spend(self, text: str, entries: int = 1) -> None:
+        """Python may take four bytes for every character of a text that is not ASCII."""
+        self._entries += entries
+        self._size += len(text) * (1 if text.isascii() else 4)
+        if self._entries > self._max_entries:
+            raise SourceTooLargeError(f"{self._what} has more than {self._max_entries} files. {_FIX}.")
+        if self._size > self._max_size:
+            raise SourceTooLargeError(f"{self._what} has more than {self._max_size // 2**20} MiB of paths. {_FIX}.")
 
 
 def check_path(what: object, path: str) -> None:
@@ -49,12 +70,13 @@ def check_path(what: object, path: str) -> None:
 def normalize(what: object, entries: Iterable[tuple[str, FileInfo]]) -> FileMap:
     """Check every path, drop the files that tools leave behind, and turn folder markers into folders."""
     files: FileMap = {}
-    for count, (path, info) in enumerate(entries, 1):
-        check_count(what, count)
+    budget = ListingBudget(what)
+    for path, info in entries:
+        budget.spend(path)
         if not any(map(is_ignored, path.split("/"))):
             check_path(what, path)
             files[path] = info
-    folders = {path[: end + 1] for path in files for end, char in enumerate(path) if char == "/"}
+    folders = _folders(what, files)
     for path, info in list(files.items()):
         # Object stores and their consoles mark a folder with an object of zero bytes, or of one.
         if (info.size <= 1 and f"{path}/" in folders) or (info.size == 0 and is_version(path)):
@@ -63,6 +85,17 @@ def normalize(what: object, entries: Iterable[tuple[str, FileInfo]]) -> FileMap:
         elif f"{path}/" in folders:
             raise SourceUnreadableError(f"{what}: {path} is both a file and a folder. Remove one of them.")
     return files
+
+
+def _folders(what: object, files: FileMap) -> set[str]:
+    """Return the folders that the paths imply. They have a budget of their own, as one path can imply hundreds."""
+    folders, budget = set[str](), ListingBudget(f"{what}, counting only folders,")
+    for path in files:
+        end = len(path)
+        while (end := path.rfind("/", 0, end)) > 0 and (folder := path[: end + 1]) not in folders:
+            budget.spend(folder)
+            folders.add(folder)
+    return folders
 
 
 def strip_wrapper(files: FileMap) -> FileMap:

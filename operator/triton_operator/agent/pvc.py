@@ -4,10 +4,20 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 from triton_operator.agent import errors
-from triton_operator.agent.normalize import FOLDER, FileInfo, FileMap, is_ignored, is_version, normalize
+from triton_operator.agent.normalize import (
+    FOLDER,
+    MAX_ENTRIES,
+    FileInfo,
+    FileMap,
+    check_count,
+    is_ignored,
+    is_version,
+    normalize,
+)
 from triton_operator.api.uris import Uri
 
 
@@ -59,7 +69,10 @@ class PvcSource:
         elif stat.S_ISDIR(mode):
             if path:
                 yield f"{path}/", FOLDER
-            for name in sorted(child.name for child in real.iterdir()):
+            with os.scandir(real) as children:
+                names = sorted(child.name for child in islice(children, MAX_ENTRIES + 1))
+            check_count(uri, len(names))
+            for name in names:
                 if only not in (None, name if is_version(name) else ""):
                     continue
                 if name.encode(errors="replace").decode() != name:

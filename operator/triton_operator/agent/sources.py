@@ -4,15 +4,16 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from triton_operator.agent.config import read_credentials
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceUnreadableError, source_changed
-from triton_operator.agent.normalize import FileInfo, FileMap
+from triton_operator.agent.normalize import FileInfo, FileMap, ListingBudget
 from triton_operator.agent.pvc import PvcSource, file_info, pvc_errors
 from triton_operator.agent.rate_limits import RateLimits
 from triton_operator.agent.remote import tasks
@@ -28,6 +29,7 @@ from triton_operator.protocol.locations import SourceLocation
 log = logging.getLogger(__name__)
 
 INDEX = "index.json"
+BATCH_SIZE = 2000  # The worker gets this many files at a time, because each request is in memory several times.
 
 
 class FetchCancelledError(Exception):
@@ -52,6 +54,15 @@ class FetchTask:
         self.progress = FetchProgress(activity=activity, done=done, total=total)
         if done > self.max_done.get(activity, 0):
             self.max_done = self.max_done | {activity: done}
+
+    def report_after(self, activity: str, total: int, earlier: int, done: int) -> None:
+        self.report(activity, total, earlier + done)
+
+
+def _batches(files: Mapping[Path, SourceFile]) -> Iterator[list[tuple[Path, SourceFile]]]:
+    items = iter(files.items())
+    while batch := list(islice(items, BATCH_SIZE)):
+        yield batch
 
 
 class ArchiveCache:
@@ -100,7 +111,9 @@ class SourceReader:
         self.archives, self.worker = ArchiveCache(unpacked), WorkerClient()
         self._rate_limits = RateLimits()
 
-    def listing(self, location: SourceLocation, task: FetchTask, only: str | None = None) -> Listing:
+    def listing(
+        self, location: SourceLocation, task: FetchTask, budget: ListingBudget, only: str | None = None
+    ) -> Listing:
         """List a location. With `only` (a version or SHARED), other artifacts may be skipped, and so cannot fail it."""
         files, commit = self._list_files(location, task, None if location.unpack or location.sha256 else only)
         self.archives.by_location.pop(location.key, None)
@@ -108,6 +121,8 @@ class SourceReader:
             archive = SourceFile(location.replace(commit=commit), "", *files[""])
             files = self.archives.files(archive) or self._unpack(archive, task)
             self.archives.by_location[location.key] = archive
+        for path in files:
+            budget.spend(path)
         entries = {path: ListedFile(size=info.size, file_version=info.file_version) for path, info in files.items()}
         return Listing(entries=entries, commit=commit)
 
@@ -136,25 +151,32 @@ class SourceReader:
         """Download and verify files. Each target must already exist, with its full size."""
         locations = {file.location.key: file.location for file in files.values() if file.location}
         access = {key: self._access(location, task) for key, location in locations.items()}
-        downloads = [
-            tasks.FileDownload(access[f.location.key], f.path, f.size, None if f.checksum else f.file_version, target)
-            for target, f in files.items()
-            if f.location
-        ]
-        if downloads:
-            began, size = time.monotonic(), sum(each.size for each in downloads)
+        if not files:
+            return
+        began, size, done = time.monotonic(), sum(file.size for file in files.values()), 0
+        for batch in _batches(files):
+            downloads = [
+                tasks.FileDownload(access[f.location.key], f.path, f.size, None if f.checksum else f.file_version, path)
+                for path, f in batch
+                if f.location
+            ]
             with self._rate_limits.respected(locations.values()):
-                self.worker.run(partial(task.report, f"fetching {what}", size), tasks.download, downloads, journal)
-            log.info("Downloaded %s: %s in %.1f s", what, readable_size(size), time.monotonic() - began)
-            self._verify(what, files, task)
+                self.worker.run(
+                    partial(task.report_after, f"fetching {what}", size, done), tasks.download, downloads, journal
+                )
+            done += sum(file.size for _, file in batch)
+        log.info("Downloaded %s: %s in %.1f s", what, readable_size(size), time.monotonic() - began)
+        self._verify(what, files, task)
 
     def _verify(self, what: str, files: Mapping[Path, SourceFile], task: FetchTask) -> None:
-        checks = [
-            (p, f.checksum, str(f.location.parsed.below(f.path))) for p, f in files.items() if f.location and f.checksum
-        ]
-        if checks:
-            size = sum(files[path].size for path, _, _ in checks)
-            self.worker.run(partial(task.report, f"checking {what}", size), tasks.verify, checks)
+        size, done = sum(file.size for file in files.values() if file.checksum), 0
+        for batch in _batches(files):
+            checks = [
+                (p, f.checksum, str(f.location.parsed.below(f.path))) for p, f in batch if f.location and f.checksum
+            ]
+            if checks:
+                self.worker.run(partial(task.report_after, f"checking {what}", size, done), tasks.verify, checks)
+                done += sum(file.size for _, file in batch if file.checksum)
 
     def _access(self, location: SourceLocation, task: FetchTask) -> SourceAccess:
         secret = read_credentials(self._secrets, location.secret) if location.secret else {}

@@ -81,8 +81,10 @@ class ArtifactStore:
 
     def move_back(self, doomed: Collection[Path]) -> None:
         """Take back the files that are in these files and folders of /models, which are about to be removed."""
-        for artifact in [path.stem for path in self._index_root.glob("*.external")]:
-            for link in filter(Path.is_symlink, map(self.path(artifact).joinpath, self.external_data(artifact))):
+        with self.lock:
+            artifacts = [path.stem for path in self._index_root.glob("*.external")]
+            paths = (self.path(artifact) / path for artifact in artifacts for path in self.external_data(artifact))
+            for link in filter(Path.is_symlink, paths):
                 file = Path(os.path.normpath(link.parent / link.readlink()))
                 if any(path in doomed for path in (file, *file.parents)):
                     file.rename(link)

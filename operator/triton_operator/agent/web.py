@@ -3,6 +3,8 @@
 import os
 import shutil
 import socket
+import threading
+import weakref
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -10,8 +12,8 @@ from urllib.parse import unquote
 
 from triton_operator.agent.loop import Agent
 from triton_operator.agent.repository import StateFile
-from triton_operator.api.base import Record
 from triton_operator.protocol import agent_status
+from triton_operator.protocol.agent_status import ListingResult
 from triton_operator.triton.health import HealthClient
 
 
@@ -23,7 +25,17 @@ class StatusServer(ThreadingHTTPServer):
 
     def __init__(self, port: int, agent: Agent, health: HealthClient) -> None:
         self.agent, self.health = agent, health
+        self._listing: tuple[weakref.ref[ListingResult], bytes] | None = None
+        self._listing_lock = threading.Lock()
         super().__init__(("", port), _StatusHandler)
+
+    def json_of(self, result: ListingResult) -> bytes:
+        """A listing is large, so all clients get the same copy, which is freed with the result."""
+        with self._listing_lock:
+            if (listing := self._listing) is None or listing[0]() is not result:
+                body = result.model_dump_json(by_alias=True).encode()
+                listing = self._listing = weakref.ref(result, lambda _: setattr(self, "_listing", None)), body
+            return listing[1]
 
     def server_bind(self) -> None:
         """Bind without the base class's look-up of the host name, which can take long on a cluster's DNS."""
@@ -44,9 +56,9 @@ class _StatusHandler(BaseHTTPRequestHandler):
             ready = agent.status.health.fault is None and is_ready(agent.state_file, self.server.health)
             self._send_headers(HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE, 0)
         elif self.path == agent_status.STATUS_PATH:
-            self._send_json(agent.status)
+            self._send(agent.status.model_dump_json(by_alias=True).encode())
         elif self.path == agent_status.LISTING_PATH and (result := agent.fetcher.listing_result):
-            self._send_json(result)
+            self._send(self.server.json_of(result))
         elif file := _warmup_file(agent, self.path):
             self._send_headers(HTTPStatus.OK, file.stat().st_size, "application/octet-stream")
             with file.open("rb") as data:
@@ -54,8 +66,7 @@ class _StatusHandler(BaseHTTPRequestHandler):
         else:
             self._send_headers(HTTPStatus.NOT_FOUND, 0)
 
-    def _send_json(self, record: Record) -> None:
-        body = record.model_dump_json(by_alias=True).encode()
+    def _send(self, body: bytes) -> None:
         self._send_headers(HTTPStatus.OK, len(body))
         self.wfile.write(body)
 

@@ -7,7 +7,6 @@ resolved only in the listing. So an archive cannot choose where its bytes are wr
 import errno
 import gzip
 import hashlib
-import lzma
 import os
 import posixpath
 import re
@@ -18,6 +17,7 @@ import zipfile
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -33,11 +33,14 @@ from triton_operator.protocol.paths import MAX_PATH_BYTES
 BLOCK_SIZE = 4096
 MAX_EXPANSION = 100  # An archive may unpack to this many times its own size, or to ALWAYS_ALLOWED if that is more.
 ALWAYS_ALLOWED = 2**30
-MAX_HEADER_SIZE = 2**20
+MAX_HEADER_SIZE = 2**20  # This is for all the headers of one member of a tar.
+MAX_ZIP_DIRECTORY_SIZE = 16 * 2**20
 MAX_LINK_DEPTH = 16
 
 _UNSUPPORTED_FORMATS = {"xz": b"\xfd7zXZ", "bzip2": b"BZh.1AY&SY", "zstd": b"\\(\xb5/\xfd", "7z": b"7z\xbc\xaf"}
-_CORRUPTION_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+_ZIP_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "zstd", 95: "xz"}
+_ZIP_ENTRY = b"PK\x01\x02"
+_CORRUPTION_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError)
 _UNSUPPORTED_ERRORS = (NotImplementedError, RuntimeError, ValueError)  # A zip with a password raises RuntimeError.
 
 
@@ -74,14 +77,16 @@ def unpack(archive: Path, what: str, folder: Path, budget: UnpackBudget, counter
     limit = max(ALWAYS_ALLOWED, MAX_EXPANSION * archive.stat().st_size)
     files: FileMap = {}
     links: dict[str, str] = {}
+    listing = normalize.ListingBudget(what)
     try:
         with archive.open("rb") as file:
-            for count, member in enumerate(_members(file, what), 1):
-                normalize.check_count(what, count)
+            for member in _members(file, what):
+                listing.spend(member.name)
                 _check_size(what, counter.done + member.size, limit)
                 budget.spend(what, folder, member.size)
                 if (path := _member_path(what, member.name)) and member.link is not None:
                     links[path] = _link_target(what, path, member.link)
+                    listing.spend(links[path], entries=0)
                 elif path and member.open:
                     files[path] = _write_blob(member.open, member.size, folder, counter)
                 elif path:
@@ -136,17 +141,20 @@ def _write_blob(opener: Callable[[], IO[bytes]], expected: int, folder: Path, co
 
 def _resolve_links(what: str, files: FileMap, links: Mapping[str, str]) -> FileMap:
     """Replace each link with its target's entries. A link to a folder is resolved after the links inside it."""
-    files, pending = dict(files), dict(links)
+    files, pending, budget = dict(files), dict(links), normalize.ListingBudget(what)
+    for path in files:
+        budget.spend(path)
     for _ in range(MAX_LINK_DEPTH):
         paths, unresolved = sorted(files), sorted(pending)
         for path, target in list(pending.items()):
             found = (
                 [target] if target in files else [] if _paths_under(target, unresolved) else _paths_under(target, paths)
             )
-            files.update({path + each.removeprefix(target): files[each] for each in found})
+            for each in found:
+                budget.spend(copy := path + each.removeprefix(target))
+                files[copy] = files[each]
             if found:
                 del pending[path]
-            normalize.check_count(what, len(files))
     if pending:
         raise SourceUnreadableError(f"{what}: the link {min(pending)} is broken or leads back to itself. Remove it.")
     return files
@@ -162,7 +170,7 @@ def _members(file: IO[bytes], what: str) -> Iterator[_ArchiveMember]:
     if other := next((name for name, signature in _UNSUPPORTED_FORMATS.items() if re.match(signature, magic)), None):
         raise SourceUnreadableError(f"{what} is compressed with {other}. Pack it as tar, tar.gz or zip.")
     if magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        yield from _zip_members(file)
+        yield from _zip_members(file, what)
     elif magic.startswith(b"\x1f\x8b"):
         with gzip.open(file) as plain:
             yield from _tar_members(plain, what)
@@ -171,17 +179,53 @@ def _members(file: IO[bytes], what: str) -> Iterator[_ArchiveMember]:
         yield from _tar_members(file, what)
 
 
-class _BoundedTarInfo(tarfile.TarInfo):
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """Limit the size of a long name or a PAX header, which tarfile reads into memory whole."""
-        if self.size < 0 or (not self.isfile() and self.size > MAX_HEADER_SIZE):
-            raise tarfile.ReadError("a header is too large")
-        return super()._proc_member(archive)  # type: ignore[misc]
+class _BoundedFile:
+    """tarfile and zipfile read headers into memory whole, whatever their size. This file refuses to give too much."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.seek, self.tell, self.seekable = file, file.seek, file.tell, file.seekable
+        self._left: int | None = None
+        self._check: Callable[[bytes], None] | None = None
+
+    @contextmanager
+    def reading_headers(self, limit: int, check: Callable[[bytes], None] | None = None) -> Iterator[None]:
+        self._left, self._check = limit, check
+        yield
+        self._left = self._check = None
+
+    def read(self, size: int = -1) -> bytes:
+        if self._left is not None and not 0 <= size <= self._left:
+            size = self._left + 1
+        data: bytes = self._file.read(size)
+        if self._check:
+            self._check(data)
+        if self._left is not None:
+            self._left -= len(data)
+            if self._left < 0:
+                raise ValueError("a header is too large")
+        return data
 
 
-def _tar_members(file: Any, what: str) -> Iterator[_ArchiveMember]:
-    with tarfile.open(fileobj=file, mode="r:", tarinfo=_BoundedTarInfo, encoding="utf-8") as archive:
-        for info in archive:
+def _tar_infos(archive: Any, file: _BoundedFile) -> Iterator[tarfile.TarInfo]:
+    """tarfile would keep every member's headers, and every global one."""
+    while True:
+        with file.reading_headers(MAX_HEADER_SIZE):
+            info = archive.next()
+        if info is None:
+            return
+        if info.size < 0:
+            raise tarfile.ReadError("a size is negative")
+        yield info
+        archive.members.clear()
+        archive.pax_headers.clear()
+
+
+def _tar_members(plain: Any, what: str) -> Iterator[_ArchiveMember]:
+    file: Any = _BoundedFile(plain)
+    with file.reading_headers(MAX_HEADER_SIZE):
+        archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
+    with archive:
+        for info in _tar_infos(archive, file):
             if info.isfile():
                 yield _ArchiveMember(info.name, info.size, partial(archive.extractfile, info))
             elif info.issym():
@@ -199,10 +243,17 @@ def _tar_members(file: Any, what: str) -> Iterator[_ArchiveMember]:
             raise tarfile.ReadError("its end is missing")
 
 
-def _zip_members(file: IO[bytes]) -> Iterator[_ArchiveMember]:
-    with zipfile.ZipFile(file) as archive:
+def _zip_members(plain: IO[bytes], what: str) -> Iterator[_ArchiveMember]:
+    file: Any = _BoundedFile(plain)
+    with file.reading_headers(MAX_ZIP_DIRECTORY_SIZE, lambda data: normalize.check_count(what, data.count(_ZIP_ENTRY))):
+        archive = zipfile.ZipFile(file)
+    with archive:
         for info in archive.infolist():
             name = _zip_name(info)
+            # zipfile has no bound on the memory for the other methods.
+            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                method = _ZIP_METHODS.get(info.compress_type, f"method {info.compress_type}")
+                raise SourceUnreadableError(f"{what}: {name[:200]!r} is compressed with {method}. Zip it with deflate.")
             if stat.S_ISLNK(info.external_attr >> 16):
                 with archive.open(info) as reader:
                     link = reader.read(MAX_PATH_BYTES).decode(errors="replace")

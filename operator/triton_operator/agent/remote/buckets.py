@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -49,6 +50,24 @@ def _file_info(meta: Any) -> FileInfo:
     return FileInfo(meta["size"], f"{tag} {int(meta['last_modified'].timestamp())}")
 
 
+@cache
+def _open_store(store_class: Any, bucket: str, config: tuple[tuple[str, Any], ...], authorities: str | None) -> Any:
+    """URIs in one bucket share a store, with its connections and its copy of the image's CAs."""
+    options: dict[str, Any] = {
+        "allow_http": True,  # This applies only to an endpoint that starts with http://.
+        "connect_timeout": timedelta(seconds=base.CONNECT_TIMEOUT),
+        "read_timeout": timedelta(seconds=base.READ_TIMEOUT),
+        "timeout": timedelta(days=1),
+    }
+    if authorities:
+        options["root_certificate"] = authorities
+    try:
+        return store_class(bucket, config=dict(config), client_options=options, retry_config=_RETRIES)
+    except (exceptions.BaseError, ValueError):
+        cause = "a credential or ca.crt is malformed, or the image has no CA certificates"
+        raise settings.StoreSettingsError(cause) from None
+
+
 class BucketSource:
     """The RemoteSource for an object or a prefix in an object store."""
 
@@ -60,19 +79,8 @@ class BucketSource:
         self._store = self._open(self._settings)
 
     def _open(self, config: settings.Settings) -> Any:
-        options: dict[str, Any] = {
-            "allow_http": True,  # This applies only to an endpoint that starts with http://.
-            "connect_timeout": timedelta(seconds=base.CONNECT_TIMEOUT),
-            "read_timeout": timedelta(seconds=base.READ_TIMEOUT),
-            "timeout": timedelta(days=1),
-        }
-        if authorities := settings.ca_certificates(self._access.secret):
-            options["root_certificate"] = authorities
-        try:
-            return self._store_class(self._uri.top, config=config, client_options=options, retry_config=_RETRIES)
-        except (exceptions.BaseError, ValueError):
-            cause = "a credential or ca.crt is malformed, or the image has no CA certificates"
-            raise settings.StoreSettingsError(cause) from None
+        authorities = settings.ca_certificates(self._access.secret)
+        return _open_store(self._store_class, self._uri.top, tuple(config.items()), authorities)
 
     def list_files(self, only: str | None) -> RawListing:
         try:

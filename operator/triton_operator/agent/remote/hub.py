@@ -19,7 +19,7 @@ from triton_operator.agent.errors import SourceError, SourceNotFoundError, Sourc
 from triton_operator.agent.normalize import FileInfo, FileMap, normalize
 from triton_operator.agent.remote import settings
 from triton_operator.agent.remote.base import ByteRange, RawListing, SourceAccess, http_error
-from triton_operator.agent.remote.urls import HttpDownloader, request_errors
+from triton_operator.agent.remote.urls import HttpDownloader, new_client, request_errors
 from triton_operator.protocol.file_versions import GIT, SHA256
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class HubSource:
 
     def list_files(self, only: str | None) -> RawListing:
         # The library has one client for the whole process, which must trust this Secret's CA.
-        huggingface_hub.set_client_factory(lambda: HttpDownloader(self._access, {}).client)
+        huggingface_hub.set_client_factory(lambda: new_client(self._access))
         try:
             with request_errors(self._access, self._uri):
                 commit = self._access.commit or self._find_commit()

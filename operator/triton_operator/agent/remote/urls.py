@@ -24,6 +24,28 @@ def _file_version(response: httpx2.Response) -> str:
     return f"url {header}" if header else ""
 
 
+class _TryLaterError(Exception):
+    def __init__(self, response: httpx2.Response) -> None:
+        self.response = response
+
+
+def _stop_if_busy(response: httpx2.Response) -> None:
+    """huggingface_hub would wait and retry by itself, for any time, and the status could not say why."""
+    if response.status_code in (408, 429) or response.status_code >= 500:
+        raise _TryLaterError(response)
+
+
+def new_client(access: SourceAccess) -> httpx2.Client:
+    timeout = httpx2.Timeout(base.READ_TIMEOUT, connect=base.CONNECT_TIMEOUT)
+    client = httpx2.Client(verify=_tls_context(settings.ca_certificates(access.secret)), follow_redirects=True)
+    # The timeout is set in a hook, because huggingface_hub turns a client's own timeout off.
+    client.event_hooks = {
+        "request": [lambda request: request.extensions.update(timeout=timeout.as_dict())],
+        "response": [_stop_if_busy],
+    }
+    return client
+
+
 @cache
 def _tls_context(authorities: str | None) -> ssl.SSLContext:
     """Clients share it, because each would otherwise take a megabyte for the image's CAs."""
@@ -36,30 +58,12 @@ def _tls_context(authorities: str | None) -> ssl.SSLContext:
     return tls
 
 
-class _TryLaterError(Exception):
-    def __init__(self, response: httpx2.Response) -> None:
-        self.response = response
-
-
-def _stop_if_busy(response: httpx2.Response) -> None:
-    """huggingface_hub would wait and retry by itself, for any time, and the status could not say why."""
-    if response.status_code in (408, 429) or response.status_code >= 500:
-        raise _TryLaterError(response)
-
-
 class HttpDownloader:
     """An HTTP client that follows redirects, and drops the Authorization header when one leads to another host."""
 
     def __init__(self, access: SourceAccess, headers: Mapping[str, str]) -> None:
         self._access, self._headers = access, {**headers, "Accept-Encoding": "identity"}
-        tls = _tls_context(settings.ca_certificates(access.secret))
-        timeout = httpx2.Timeout(base.READ_TIMEOUT, connect=base.CONNECT_TIMEOUT)
-        # The timeout is set in a hook, because huggingface_hub turns a client's own timeout off.
-        self.client = httpx2.Client(verify=tls, follow_redirects=True)
-        self.client.event_hooks = {
-            "request": [lambda request: request.extensions.update(timeout=timeout.as_dict())],
-            "response": [_stop_if_busy],
-        }
+        self.client = new_client(access)
 
     @contextmanager
     def get(self, url: str, what: Uri, byte_range: ByteRange | None = None) -> Iterator[httpx2.Response]:
