@@ -6,7 +6,7 @@ ETCD_URL = "http://127.0.0.1:2379"
 
 # For a cluster of several nodes. Kubernetes' defaults are 50 s to notice a lost node, and 300 s more to evict its pods.
 NODE_GRACE_SECONDS = 20
-TOLERATION_SECONDS = 15
+TOLERATION_SECONDS = 10
 
 
 def etcd(state: StateFolder) -> list[str]:
@@ -60,6 +60,7 @@ def controller_manager(state: StateFolder) -> list[str]:
         f"--root-ca-file={state.pki / 'ca.crt'}",
         "--kube-api-qps=200",  # at the default of 20, a thousand Deployments take many minutes
         "--kube-api-burst=400",
+        "--node-monitor-period=2s",
         f"--node-monitor-grace-period={grace}",
         "--flex-volume-plugin-dir=/var/lib/flex-volumes",
     ]
