@@ -9,7 +9,7 @@ from triton_operator.controller.loader import ModelLoader
 from triton_operator.controller.pod_client import PodClient
 from triton_operator.protocol.agent_status import ServerHealth
 from triton_operator.revisions import method
-from triton_operator.rollout import actions, config_map, phases, replacement, resolving, steps
+from triton_operator.rollout import actions, config_map, decide, phases, replacement, resolving, steps
 from triton_operator.rollout.state import Rollout
 
 RUNS = 200
@@ -46,7 +46,7 @@ MUTANTS = {
     "removed callee": (resolving, "_removes_a_callee", lambda *_: None, 114),
     "no analysis of a return": (steps, "analysed_models", analyse_every_model, 343),
     "pinned files": (Rollout, "to_restore", None, 45),
-    "recovered status": (Rollout, "_with_last_good_recovered", lambda self: self, 60),
+    "recovered status": (decide, "recover", lambda rollout: rollout, 60),
     "exit on import": (PodClient, "agent_status", agent_status_without_health, 34),
     "abandoned load": (replacement, "has_abandoned_load", lambda *_: False, 7),
     "silent pod": (replacement, "_is_silent", lambda *_: None, 45),
