@@ -8,6 +8,8 @@ import pytest
 
 from tests.agent.test_s3 import from_bucket, noise
 from tests.agent.test_urls import with_weights
+from tests.cluster.models import config
+from tests.revisions.building import revision
 from tests.stores.fake_hub import COMMIT, FakeHub, ranged
 from tests.stores.fakes import FakeWeb
 from tests.stores.packing import sha256
@@ -164,3 +166,23 @@ def test_a_hub_that_is_down_is_reported_without_the_librarys_own_retries(pod, hu
     hub.refuse = lambda request: (503, {"Retry-After": "0"}, b"") if "/tree/" in request.path else None
     assert "answered 503" in pod.list_sources(from_hub(pod, hub)).failure.message
     assert len(hub.web.requests) == 2
+
+
+def test_more_uris_than_the_limit_allows_are_listed_and_fetched_over_several_windows(pod, hub, clock):
+    hub.files = {f"{n}/file": b"%d" % n for n in range(6)}
+    files = {f"1/{n}": {"uri": f"hf://org/repo/{n}", **pod.mount_secret(hub.secret)} for n in range(6)}
+    models = {"m": {"files": files | {"1/model.py": {"inline": ""}}, "config": config()}}
+
+    def in_windows():
+        for _ in range(3):
+            quota, clock.now = itertools.count(), clock.now + 121
+            hub.refuse = lambda request, quota=quota: LIMITED if "/api/" in request.path and next(quota) >= 4 else None
+            settle(pod)
+
+    pod.request_listing(models)
+    in_windows()
+    result = pod.agent.fetcher.listing_result
+    assert result.failure is None
+    pod.publish(revision(models, sources=result.listings))
+    in_windows()
+    assert (pod.agent.status.failures, hub.resolved()) == ({}, sorted(hub.files))

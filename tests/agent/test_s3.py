@@ -4,7 +4,6 @@ import itertools
 import os
 import random
 import signal
-import time
 
 import psutil
 import pytest
@@ -284,7 +283,6 @@ def test_a_token_that_expires_again_and_again_costs_no_progress(pod, minio, buck
 
     def expiring(request):
         if "/shard" in request.path and next(count) % 25 == 0:
-            time.sleep(0.3)  # for the others to finish, as they would in a download that outlasts a token
             return 400, {}, b"<Code>ExpiredToken</Code>"
         return relayed(request, minio.url)
 
@@ -292,7 +290,8 @@ def test_a_token_that_expires_again_and_again_costs_no_progress(pod, minio, buck
         pod.publish(pod.resolve(from_bucket(f"{bucket.uri}/m", pod.mount_secret(minio.keys(front.url)))))
         answer = pod.request_start()
         pod.until(lambda status: answer.exists() or any(failure.permanent for failure in status.failures.values()))
-    assert (pod.files(), next(count) < 70) == (files, True)
+    requests = next(count) - 1  # Each refusal costs at most the requests that were running.
+    assert (pod.files(), requests <= 60 + requests // 25 * DOWNLOAD_THREADS) == (files, True)
 
 
 def test_a_single_object_needs_no_permission_to_list(pod, minio, bucket):

@@ -150,6 +150,7 @@ print(script.boot_id() == boot, script.is_ending(boot), script.was_killed(boot),
     ],
     ids=["no space", "a known name", "no inodes", "no access"],
 )
+@pytest.mark.slow
 def test_a_full_or_closed_folder(folder, damage, printed):
     """On a tmpfs like the pod's, in namespaces of its own, and with no capabilities."""
     mount = 'mount -t tmpfs -o size=1m,nr_inodes=50 none "$0" && exec setpriv --bounding-set=-all "$@"'

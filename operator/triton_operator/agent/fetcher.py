@@ -11,6 +11,7 @@ from triton_operator.agent.builder import ArtifactBuilder, ArtifactRequest
 from triton_operator.agent.config import AgentConfig
 from triton_operator.agent.errors import SourceError, SourceForbiddenError, disk_errors
 from triton_operator.agent.lister import SourceLister
+from triton_operator.agent.remote.base import RawListing
 from triton_operator.agent.sources import FetchCancelledError, FetchTask, SourceReader
 from triton_operator.agent.store import TRIAL_COPY, ArtifactStore
 from triton_operator.protocol.agent_status import FetchFailure, FetchProgress, ListingResult
@@ -37,6 +38,7 @@ class _Backoff:
     tries_without_progress: int
     retry_at: float
     max_done: dict[str, int]
+    hub_listings: dict[tuple[str, str], RawListing]
 
 
 class Fetcher:
@@ -140,7 +142,7 @@ class Fetcher:
 
     def _start(self, key: str, config: AgentConfig) -> None:
         backoff = self._backoffs.get(key)
-        task = FetchTask(config.queries, max_done=backoff.max_done if backoff else {})
+        task = FetchTask(config.queries, backoff.max_done if backoff else {}, backoff.hub_listings if backoff else {})
         self._job = _FetchJob(key, task, self._thread.submit(self._run, key, config, task), time.monotonic())
         self._job.future.add_done_callback(lambda _: self._wake.set())
 
@@ -179,4 +181,4 @@ def _next_backoff(job: _FetchJob, error: SourceError, last: _Backoff | None) -> 
         delay = max(delay, 10 * (now - job.began))
     if last is None or last.failure.message != failure.message:
         log.warning("%s", failure.message)
-    return _Backoff(failure, tries, now + delay, max_done)
+    return _Backoff(failure, tries, now + delay, max_done, job.task.hub_listings if error.retry_after else {})

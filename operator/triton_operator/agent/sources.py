@@ -29,6 +29,7 @@ from triton_operator.protocol.locations import SourceLocation
 log = logging.getLogger(__name__)
 
 INDEX = "index.json"
+MAX_KEPT_LISTING = 1000  # A larger one would cost memory, and a resource cannot have many.
 BATCH_SIZE = 2000  # The worker gets this many files at a time, because each request is in memory several times.
 
 
@@ -42,6 +43,8 @@ class FetchTask:
 
     queries: Mapping[str, str] = field(repr=False)
     max_done: dict[str, int]  # This has the most bytes that each activity has reached in any try.
+    # A retry after a rate limit gets these, or else more URIs than one window allows could never be listed.
+    hub_listings: dict[tuple[str, str], RawListing] = field(default_factory=dict)
     cancelled: bool = False
     progress: FetchProgress | None = None
 
@@ -186,9 +189,13 @@ class SourceReader:
     def _list_files(self, location: SourceLocation, task: FetchTask, only: str | None) -> RawListing:
         if location.pvc:
             found = RawListing(self._pvcs.list_files(location.parsed, only))
+        elif (key := (location.key, location.commit)) in task.hub_listings:
+            found = task.hub_listings[key]
         else:
             with self._rate_limits.respected([location]):
                 found = self.worker.run(task.raise_if_cancelled, tasks.list_files, self._access(location, task), only)
+            if found.commit and len(found.files) <= MAX_KEPT_LISTING:
+                task.hub_listings[key] = found
         if not location.sha256:
             return found
         if "" not in found.files:
