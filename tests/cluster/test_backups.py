@@ -40,7 +40,7 @@ def test_a_stalled_resource_and_its_profile_are_restored_into_another_namespace(
     ns.kubectl("delete", "inferencemodels,inferenceprofiles", "--all")
 
     with closing(Namespace(ns.cluster, f"{ns.name}-restored", ns.client)) as new:
-        restore(new, backup if order == "Velero's" else backup[::-1], {names.RESTORED: "test"})
+        restore(new, backup if order == "Velero's" else backup[::-1], {names.RESTORE_NAME: "test"})
         web = ModelHandle(new, new.get("im", "web"))
         assert web.wait_stalled()["reason"] == "CheckFailed"
         if order == "Velero's":

@@ -140,7 +140,7 @@ def test_a_restored_profile_does_not_run_again(env, started, order, has_results)
         finish(env)
     backup = back_up_and_delete(env)
     # If the profile comes first, only Velero's label tells it from a new one.
-    restore(env, [backup[index] for index in order], **({} if order[0] else {names.RESTORED: "r"}))
+    restore(env, [backup[index] for index in order], **({} if order[0] else {names.RESTORE_NAME: "r"}))
     status = status_after_a_poll(env)
     assert (status.reason, status.results) == (("Profiled", JOB) if has_results else ("Restored", None))
     assert (env.api.list(kinds.JOB), [each.verb for each in env.writes if each.kind == "Job"]) == ([], ["delete"])

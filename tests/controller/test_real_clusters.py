@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fakes.patches import merge_patch
 from tests.fakes.specs import IMAGES, PAUSE, Model
 from triton_operator.api import names
 from triton_operator.kube import kinds
@@ -14,7 +15,8 @@ def groups(*kinds):
 
 
 def restart(web, at="now"):
-    web.update(patch={"server": {"podTemplate": {"metadata": {"annotations": {names.RESTARTED_AT: at}}}}})
+    pods = {"podTemplate": {"metadata": {"annotations": {names.RESTARTED_AT: at}}}}
+    web.update(patch=merge_patch(web.spec.patch, {"server": pods}))
 
 
 def agents(web):
@@ -125,7 +127,7 @@ def test_a_restart_brings_the_current_agent_and_no_newer_files(env):
 
 
 def test_a_revert_to_before_a_restart_is_still_a_return(env):
-    web = env.serve(Model(latest=True), rollout=PAUSE | {"rollbackWindow": 2})
+    web = env.serve(Model(latest=True), rollout=PAUSE | {"rollbackWindow": 1})
     first = web.spec.models
     env.store.upload(2)
     web.update_model(instances=2)
@@ -145,6 +147,43 @@ def test_a_restart_without_a_spare_gpu_leaves_the_old_pods_serving(env):
     pods = web.pods
     restart(web)
     assert (web.settle(), web.pods) == ("NoSpareGpu", pods)
+    web.update(rollout=PAUSE)
+    web.release("works 1")
+    assert web.settle() == "AwaitingPromotion"
+    web.promote()
+    assert (web.settle(), web.pods_serving("works 1")) == ("Serving", pods)
+    env.deployments.set_gpus(3)
+    restart(web, "again")
+    assert (web.settle(), set(web.pods) & set(pods)) == ("Serving", set())
+
+
+def test_many_restarts_neither_close_the_way_back_nor_excuse_a_model_on_the_cpu(env, monkeypatch):
+    web = env.serve(Model(config=groups("KIND_AUTO")), replicas=1, patch=GPU)
+    first = web.status.current_revision
+    web.release("works 1")
+    for number in range(11):
+        assert web.settle() == "Serving"
+        restart(web, str(number))
+    monkeypatch.setattr("tests.fakes.pod.WITHOUT_A_GPU", IMAGES[0])
+    assert (web.settle(), first in [each["data"]["id"] for each in web.revisions]) == ("RunsOnCpu", True)
+
+
+def test_a_new_leader_notices_a_model_that_the_last_one_loaded_on_the_cpu(env):
+    web = env.serve(Model(config=groups("KIND_AUTO")), replicas=1, patch=GPU)
+    web.update(image="newer-cuda")
+    env.run_until(lambda: web.is_loading)
+    env.operator.restart()
+    assert web.settle() == "RunsOnCpu"
+
+
+def test_a_paused_rollout_waits_for_its_only_pod_to_pull_the_image_on_another_node(env):
+    web = env.serve(replicas=1, image="large", rollout=PAUSE)
+    web.release("works 1")
+    assert web.settle() == "AwaitingPromotion"
+    good = web.status.current_revision
+    web.pods[0].delete()
+    env.run(250)
+    assert (web.settle(), web.status.current_revision) == ("AwaitingPromotion", good)
 
 
 def test_a_limit_range_shapes_new_pods_of_its_namespace_and_replaces_none(env):

@@ -79,7 +79,7 @@ def test_a_restored_resource_is_as_it_was_in_any_order(env, state, seed):
     backup, random = back_up_and_delete(env, web), Random(f"{state}{seed}")
     random.shuffle(backup)
 
-    served = restore(env, web, backup, random.choice([0, 0.05]), {names.RESTORED: "r"} if seed % 2 else None)
+    served = restore(env, web, backup, random.choice([0, 0.05]), {names.RESTORE_NAME: "r"} if seed % 2 else None)
     assert (web.reason, web.status.current_revision, len(web.pods_serving("works 2"))) == before
     assert served <= {"works 2", "works 3" if state == "paused" else ""}
     assert [
@@ -98,7 +98,7 @@ def test_revisions_that_come_long_after_a_stalled_resource_are_served(env, has_l
     backup = sorted(
         back_up_and_delete(env, web), key=lambda each: (each[0] is not RESOURCE, each[1].get("revision", 0))
     )
-    restore(env, web, backup, 20, {names.RESTORED: "r"} if has_label else None)
+    restore(env, web, backup, 20, {names.RESTORE_NAME: "r"} if has_label else None)
     assert (web.reason, web.status.current_revision, len(web.pods_serving("works 2"))) == (*before, 2)
 
 
@@ -108,13 +108,39 @@ def test_veleros_label_keeps_a_candidate_that_had_failed_from_being_served_befor
     STATES["failed its analysis"](web)
     reason = web.settle()
     backup = back_up_and_delete(env, web)[::-1]
-    assert "raises 3" not in restore(env, web, backup, 4, {names.RESTORED: "r"})
+    assert "raises 3" not in restore(env, web, backup, 4, {names.RESTORE_NAME: "r"})
     assert (web.reason, len(web.pods_serving("works 2"))) == (reason, 2)
+
+
+def test_a_paused_rollout_stays_paused_however_late_the_nodes_come(env):
+    web = serve_third_revision(env)
+    STATES["paused"](web)
+    web.settle()
+    backup = back_up_and_delete(env, web)
+    env.deployments.set_gpus(0)
+    restore(env, web, backup, 0)
+    assert (web.reason, "Stalled" in web.conditions, "as soon as a pod" in web.message) == ("NoSpareGpu", True, True)
+    env.deployments.set_gpus(2)
+    assert (web.settle(), len(web.pods_serving("works 2"))) == ("AwaitingPromotion", 1)
+
+
+def test_a_paused_return_is_not_taken_for_the_last_good_revision_because_it_comes_first(env):
+    web = env.serve()
+    first = web.spec
+    web.release("works 1")
+    web.settle()
+    web.update(first, rollout=PAUSE)
+    before = web.settle(), web.status.current_revision
+    backup = sorted(
+        back_up_and_delete(env, web), key=lambda each: (each[0] is not RESOURCE, -each[1].get("revision", 0))
+    )
+    restore(env, web, backup, 0.05, {names.RESTORE_NAME: "r"})
+    assert (web.reason, web.status.current_revision) == before
 
 
 def test_a_resource_that_is_restored_alone_starts_after_a_minute(env):
     web = env.create(replicas=1)
-    env.api.patch(RESOURCE, "web", {"metadata": {"labels": {names.RESTORED: "r"}}})
+    env.api.patch(RESOURCE, "web", {"metadata": {"labels": {names.RESTORE_NAME: "r"}}})
     env.run(50)
     assert (web.reason, {write.kind for write in env.writes}) == ("Restoring", {"InferenceModel"})
     assert web.settle() == "Serving"

@@ -23,6 +23,7 @@ NODE_MONITOR_GRACE = 50
 UNREADY_DELAY = 4  # Several probes must fail.
 
 OLD_VERSIONS = {"old": "2.48.0", "oldest": "2.49.0"}  # by image
+WITHOUT_A_GPU = "newer-cuda"  # the image whose Triton finds none
 SLOW_PULLS = {"large": 200, "endless": 10**6}  # by image
 
 NO_GPU = (
@@ -84,7 +85,7 @@ class FakePod:
         """It is silent at once, and unready when Kubernetes notices. Once deleted, it stays Terminating."""
 
         def notice():
-            conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
+            conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": str(was_ready)}]
             self.ready = False
             self._set_status(self.body["status"] | {"conditions": conditions})
 
@@ -250,7 +251,7 @@ class FakePod:
             self._boots += 1
             self.triton = FakeTriton(self._clock, self.agent.read_model, key, self._probe, self.kill_triton, self._log)
             self.triton.version = OLD_VERSIONS.get(self.image, self.triton.version)
-            self.triton.finds_gpu = self.image != "newer-cuda"
+            self.triton.finds_gpu = self.image != WITHOUT_A_GPU
             self.triton.is_silent = self.hangs_at_start and bool(self.agent.layout.folders)
             if not self.triton.is_silent:
                 self._load_at_start()

@@ -137,3 +137,14 @@ def test_a_vllm_model_that_serves_without_its_health_check_is_not_reloaded_to_ge
         old = revision(models)
     new = revision(models | {"b": model(2)}, old)
     assert (new.model("m").config, new.template) == (old.model("m").config, old.template)
+
+
+def test_a_gpu_that_a_limit_range_supplies_is_not_hidden():
+    limit_range = {"spec": {"limits": [{"type": "Container", "default": {"nvidia.com/gpu": "1"}}]}}
+    assert "NVIDIA_VISIBLE_DEVICES" not in env_of(pod(agent=PodDefaults("agent", limit_ranges=[limit_range])))
+
+
+def test_a_null_removes_one_of_the_agents_defaults():
+    agent = {"name": "agent", "env": None, "resources": {"limits": {"cpu": None}}}
+    built = pod(server={"podTemplate": {"spec": {"initContainers": [agent]}}})["initContainers"][0]
+    assert (built["resources"]["limits"], "env" in built) == ({"memory": "512Mi"}, False)

@@ -17,7 +17,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceModel's Service can select its pod
 
 # Velero's labels.
-RESTORED = "velero.io/restore-name"
+RESTORE_NAME = "velero.io/restore-name"
 EXCLUDE_FROM_BACKUP = "velero.io/exclude-from-backup"
 
 # Annotations that users set on a resource. Each names a revision, and acts once for each new value.
@@ -26,7 +26,7 @@ PROMOTE_FULL = f"{GROUP}/promote-full"
 RETRY = f"{GROUP}/retry"
 
 # The annotation in `server.podTemplate` by which `tritonctl rollout restart` asks for new pods.
-RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+RESTARTED_AT = f"{GROUP}/restarted-at"
 
 # Annotations that the operator sets on what it owns.
 APPLIED = f"{GROUP}/applied"  # a digest of what was applied, so that a dropped field is noticed

@@ -28,7 +28,7 @@ from triton_operator.triton.client import dial_grpc
 from triton_operator.workloads.defaults import AGENT_RESOURCES, PROFILER_RESOURCES, PodDefaults
 from triton_operator.workloads.merge import merge
 
-OPENSHIFT_API = "security.openshift.io/v1"
+OPENSHIFT_API = "security.openshift.io"
 
 
 def run(options: Namespace) -> None:
@@ -81,12 +81,15 @@ async def _run(options: Namespace) -> None:
 
 
 async def _pod_defaults(options: Namespace, client: KubeClient) -> PodDefaults:
+    is_openshift = options.openshift == "true" or (
+        options.openshift == "auto" and OPENSHIFT_API in await client.api_groups()
+    )
     return PodDefaults(
         options.agent_image,
         options.agent_pull_policy,
         agent_resources=merge(AGENT_RESOURCES, options.agent_resources),
         profiler_resources=merge(PROFILER_RESOURCES, options.profiler_resources),
-        openshift=await client.serves(OPENSHIFT_API) if options.openshift == "auto" else options.openshift == "true",
+        openshift=is_openshift,
     )
 
 

@@ -3,7 +3,7 @@
 It does take back an object of its own that has lost its owner reference, as all do in a backup.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -101,7 +101,7 @@ class OwnedObjects:
             applied = await self._adopt(kind, live, wanted)
         else:
             fields = _exclusive_fields(kind, wanted) if _was_edited(live, last) else {}
-            applied = await self._update(kind, live, wanted, fields, lambda manager: manager == names.MANAGER)
+            applied = await self._update(kind, live, wanted, fields)
         self._cache.put(kind, applied, notify=False)
         self._applied[kind, name] = _Applied(sent, quick, _content_digest(applied), version_of(applied))
         if last and last.sent == sent and (live is None or _content_digest(live) != _content_digest(applied)):
@@ -112,28 +112,23 @@ class OwnedObjects:
         owner = await self._client.get(self._owner.kind, *self._owner.key)
         if owner is None or owner["metadata"]["uid"] != self._uid or "deletionTimestamp" in owner["metadata"]:
             raise ApiError(HTTPStatus.CONFLICT, f"{self._owner} is being deleted")
-        fields = _exclusive_fields(kind, wanted)
-        if kind in (DEPLOYMENT, CONFIG_MAP):
-            fields = {"/data": wanted["data"]} if kind is CONFIG_MAP else {"/spec/template": wanted["spec"]["template"]}
-        return await self._update(kind, live, wanted, fields, lambda _: True)
+        return await self._update(kind, live, wanted, _restored_fields(kind, wanted), is_sole_manager=True)
 
     async def _update(
-        self, kind: Kind, live: Json, wanted: Json, fields: Mapping[str, object], gives_way: Callable[[str], bool]
+        self, kind: Kind, live: Json, wanted: Json, fields: Mapping[str, object], *, is_sole_manager: bool = False
     ) -> Json:
-        """Overwrite the fields, and apply. A later apply could not remove a field that another manager shares, such as
-        the tool that restored the object or the overwrite itself, so the managers that give way lose their fields."""
+        """Overwrite the fields, and apply. No later apply could remove a field that it shares with another manager,
+        such as that of the overwrite, or the tool that restored the object. So those managers are dropped."""
         if fields:
             await self._client.overwrite(kind, live, fields)
         applied = await self._client.apply(kind, merge(wanted, {"metadata": {"uid": live["metadata"]["uid"]}}))
         managers = applied["metadata"].get("managedFields", [])
-        kept = [
-            each
-            for each in managers
-            if (each["manager"], each["operation"]) == (names.MANAGER, "Apply") or not gives_way(each["manager"])
-        ]
-        return (
-            applied if kept == managers else await self._client.overwrite(kind, live, {"/metadata/managedFields": kept})
-        )
+        kept = [each for each in managers if (each["manager"], each["operation"]) == (names.MANAGER, "Apply")]
+        if not is_sole_manager:
+            kept += [each for each in managers if each["manager"] != names.MANAGER]
+        if len(kept) == len(managers):
+            return applied
+        return await self._client.overwrite(kind, live, {"/metadata/managedFields": kept})
 
     async def apply_service(self, wanted: Json) -> None:
         """A Service cannot become headless or stop being so. It is deleted first, if a dry run accepts the new one."""
@@ -194,6 +189,13 @@ def _exclusive_fields(kind: Kind, wanted: Json) -> dict[str, object]:
     if kind is DEPLOYMENT:
         return {"/spec/template/spec": wanted["spec"]["template"]["spec"]}
     return {"/spec/ports": wanted["spec"]["ports"]} if kind is SERVICE else {}
+
+
+def _restored_fields(kind: Kind, wanted: Json) -> dict[str, object]:
+    """A backup may have been taken during a rollout, and have more in these than is wanted now."""
+    if kind is DEPLOYMENT:
+        return {"/spec/template": wanted["spec"]["template"]}
+    return {"/data": wanted["data"]} if kind is CONFIG_MAP else _exclusive_fields(kind, wanted)
 
 
 def _content_digest(body: Json) -> str:

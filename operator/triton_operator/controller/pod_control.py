@@ -84,7 +84,8 @@ class PodControl:
         for uid, reference in by_uid.items():
             if deployment and uid not in self._replica_sets:
                 replica_set = await self._context.client.get(REPLICA_SET, namespace, reference["name"])
-                self._replica_sets |= {uid} if is_replica_set_of(replica_set, reference, deployment) else set()
+                if is_replica_set_of(replica_set, reference, deployment):
+                    self._replica_sets.add(uid)
         return [pod for pod in pods if references.get(pod["metadata"]["name"], {}).get("uid") in self._replica_sets]
 
     def _with_failure_times(self, pods: list[Pod]) -> list[Pod]:

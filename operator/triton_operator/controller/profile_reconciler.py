@@ -50,8 +50,8 @@ class ProfileReconciler:
             await self.reporter.report_status(body, status)
         if not status.has_ended:
             return POLL
-        for job in self._owned.orphans(kinds.JOB) if status.reason != "NameTaken" else ():
-            if job["metadata"]["name"] == self._name:
+        for job in self._owned.orphans(kinds.JOB):
+            if job["metadata"]["name"] == self._name and status.reason != "NameTaken":
                 await self._owned.delete(kinds.JOB, job)  # A restored Job has no status, so Kubernetes runs it again.
         return None
 
@@ -73,8 +73,9 @@ class ProfileReconciler:
         """The status of a profile that comes from a backup, or None for any other. It is never run again."""
         profile, stored = self._profile, await self._owned.get(kinds.CONFIG_MAP, self._name)
         data = (stored or {}).get("data") or {}
-        is_stored = stored and (self._owned.is_orphan(stored) or profile_job.JOB_INPUT_KEY not in data)
-        if not (is_stored or restored_job or profile.status.has_ended or names.RESTORED in profile.metadata.labels):
+        has_run = restored_job or (stored and (self._owned.is_orphan(stored) or profile_job.JOB_INPUT_KEY not in data))
+        is_marked = profile.status.reason == RESTORED or names.RESTORE_NAME in profile.metadata.labels
+        if not (has_run or is_marked):
             return None
         spec_id = digest(profile.spec.dump())
         if stored and stored["metadata"].get("annotations", {}).get(names.SPEC_ID, spec_id) != spec_id:
@@ -83,7 +84,7 @@ class ProfileReconciler:
             return await self._collect(None)
         if stored:
             await self._owned.apply(kinds.CONFIG_MAP, profile_job.config_map(profile, {}))
-        fix = f"To run it, create it again, without the label {names.RESTORED}"
+        fix = f"To run it, create it again, without the label {names.RESTORE_NAME}"
         return self._status("Stalled", RESTORED, f"It was restored from a backup, with no results so far. {fix}.")
 
     async def _start(self) -> ProfileStatus:

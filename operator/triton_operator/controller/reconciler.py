@@ -115,7 +115,7 @@ class ModelReconciler:
         """A restore skips an object that exists, so whatever the operator created too early would stay."""
         if self._context.clock() > epoch(resource.metadata.creation_timestamp or 0) + RESTORE_WAIT:
             return False
-        return names.RESTORED in resource.metadata.labels or bool(self._owned.orphans(*kinds.OWNED))
+        return names.RESTORE_NAME in resource.metadata.labels or bool(self._owned.orphans(*kinds.OWNED))
 
     def _with_original_uid(self, resource: InferenceModel, deployment: Json | None) -> InferenceModel:
         """A restored resource goes on with the pods and the key that it had, and so needs no spare GPU."""

@@ -163,14 +163,9 @@ class KubeClient:
                 return None
             raise
 
-    async def serves(self, api_version: str) -> bool:
-        """Whether the cluster has that API. Every account may ask."""
-        try:
-            return bool(await self._send("GET", f"/apis/{api_version}"))
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return False
-            raise
+    async def api_groups(self) -> set[str]:
+        """Every account may ask, and a group is listed even while its own server is down."""
+        return {group["name"] for group in (await self._json("GET", "/apis"))["groups"]}
 
     async def list_pages(
         self, kind: Kind, namespace: str | None, selector: Selector, *, metadata_only: bool = False

@@ -8,7 +8,7 @@ from triton_operator.api.resource import Spec
 from triton_operator.protocol.contents import SHARED
 from triton_operator.protocol.server_state import counts_of, removes_instances
 from triton_operator.revisions.calls import with_callers
-from triton_operator.revisions.revision import ResolvedModel, Revision
+from triton_operator.revisions.revision import ResolvedModel, Revision, SpecIds
 from triton_operator.workloads.template import shape_of
 
 
@@ -56,7 +56,12 @@ def _requires_new_pods(spec: Spec, flags: Sequence[str], last_good: Revision, se
     if not last_good.template.can_read(spec):
         yield "the pods must mount another PVC or Secret"
     if shape_of(spec) != last_good.template.shape:
-        yield "the pod template changed"
+        wanted = SpecIds.ignoring_restarts(spec)
+        if wanted.shape != last_good.ignoring_restarts.shape:
+            yield "the pod template changed"
+        elif wanted == last_good.ignoring_restarts:
+            # With a change of the models it is dropped, or a restart that cannot end would block every revert.
+            yield "a restart was asked for"
     for flag in flags:
         if flag not in last_good.template.flags:
             yield f"Triton must be started with {flag}"

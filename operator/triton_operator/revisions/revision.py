@@ -1,7 +1,7 @@
 """A revision: everything that decides a pod's answers, as stored in a ControllerRevision."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -183,6 +183,14 @@ class StoredRevision:
             return self.number
         earlier = self.annotations.get(names.SUCCEEDED_AS, "")
         return int(earlier) if re.fullmatch("[0-9]{1,18}", earlier) else 0
+
+
+def without_restarts(revisions: Iterable[Revision]) -> list[Revision]:
+    """The first of each set of revisions that differ only by restarts."""
+    first: dict[SpecIds, Revision] = {}
+    for revision in revisions:
+        first.setdefault(revision.ignoring_restarts, revision)
+    return list(first.values())
 
 
 def is_backup(controller_revision: Json) -> bool:

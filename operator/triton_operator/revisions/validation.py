@@ -136,7 +136,7 @@ def _pod_template(template: Json) -> Iterator[_Error]:
             return
     for kind in ("labels", "annotations"):
         keys = template.get("metadata", {}).get(kind, {})
-        if not isinstance(keys, dict) or any(key.startswith(f"{names.GROUP}/") for key in keys):
+        if not isinstance(keys, dict) or any(map(_is_own_key, keys)):
             yield error(f"must have its {kind} as a mapping, with no key in {names.GROUP}/", "metadata", kind)
     for field in ("containers", "initContainers", "volumes"):
         items = template.get("spec", {}).get(field, [])
@@ -146,6 +146,10 @@ def _pod_template(template: Json) -> Iterator[_Error]:
         for index, item in enumerate(items):
             for message in _reserved(field, item):
                 yield error(message, "spec", field, index)
+
+
+def _is_own_key(key: str) -> bool:
+    return key.startswith(f"{names.GROUP}/") and key != names.RESTARTED_AT
 
 
 def _reserved(field: str, item: Json) -> Iterator[str]:
@@ -161,7 +165,7 @@ def _reserved(field: str, item: Json) -> Iterator[str]:
 
 def _lost_in_merge(container: Json) -> Iterator[tuple[str, str]]:
     """What would replace or remove a part of the container that the operator needs, such as the control key."""
-    for field in ("env", "volumeMounts"):
+    for field in ("env", "volumeMounts") if container["name"] == names.TRITON else ("volumeMounts",):
         if not is_list_of_objects(container.get(field, [])):
             yield f"replaces the {field}", "give a list of objects"
     for variable in container["env"] if is_list_of_objects(container.get("env")) else ():

@@ -117,11 +117,11 @@ def _for_server(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None
         return None
     if pod.disk.unready and pod.ready:
         return None  # it takes traffic until several of its probes have failed
+    cpu_groups = desired.allowed_cpu_groups if desired.is_selected(pod) and rollout.has_assigned(pod) else {}
     if pod.load_may_be_running:
-        return LoadModels(pod, pod.disk.folders, [], is_repeat=True)
+        return LoadModels(pod, pod.disk.folders, [], is_repeat=True, allowed_cpu_groups=cpu_groups)
     if rendered is None or not pod.acknowledged or pod.disk.id != rendered.layout.id:
         return None
-    cpu_groups = desired.allowed_cpu_groups if desired.is_selected(pod) else {}
     if trial and desired.is_selected(pod) and rendered.layout.id == trial.rendered.layout.id:
         unload = [*trial.unload, *pod.to_unload()]
         return (

@@ -140,7 +140,8 @@ def waiting_on(desired: DesiredState) -> Failure | None:
     causes: list[Failure | None] = [*(pod.failure for pod in pods), observed.replica_failure]
     for pod in progress.unreachable_pods(observed):
         who = "Triton (port 8001)" if pod.agent else "the agent (port 8010)"
-        message = f"{who} on pod {pod.name} does not answer the operator. If this lasts, check NetworkPolicies."
+        fix = "If this lasts, check NetworkPolicies, and whether its node is ready"
+        message = f"{who} on pod {pod.name} does not answer the operator. {fix}."
         causes.append(Failure(reason=UNREACHABLE, message=message))
     for pod in pods:
         fetches = [

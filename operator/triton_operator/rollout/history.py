@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from triton_operator.api import names
 from triton_operator.api.status import Status
-from triton_operator.revisions.revision import Revision, StoredRevision
+from triton_operator.revisions.revision import Revision, StoredRevision, without_restarts
 from triton_operator.rollout.state import Rollout
 
 LIMIT = 10
@@ -25,16 +25,21 @@ def updated(rollout: Rollout) -> dict[str, StoredRevision]:
             annotations[names.SUCCEEDED_AS] = str(number)
         again = old and annotations.get(names.OUTCOME) == "Progressing" != old.annotations.get(names.OUTCOME)
         # Revisions that are restored late can have higher numbers than one that has succeeded meanwhile.
-        again = again or (old and revision is rollout.last_good and 0 < old.succeeded_as < latest_success)
-        if old is None or (old.number < highest and (again or old.revision != revision)):
+        is_outranked = old and revision is rollout.last_good and 0 < old.succeeded_as < latest_success
+        if old is None or (old.number < highest and (again or is_outranked or old.revision != revision)):
             highest += 1
             history[key] = StoredRevision(revision, highest, annotations)
         else:
             history[key] = StoredRevision(revision, old.number, annotations)
 
-    # However many rollouts fail, the way back stays open.
+    if len(history) <= LIMIT:
+        return history
+    # However many rollouts fail, and however many restarts there are, the way back stays open.
     good = sorted((key for key in history if history[key].succeeded_as), key=lambda key: -history[key].succeeded_as)
-    needed = in_use(rollout.status).union(good[: 1 + max(rollout.spec.rollout.rollback_window, 1)])
+    distinct = without_restarts(history[key].revision for key in good)
+    needed = in_use(rollout.status).union(
+        each.id for each in distinct[: 1 + max(rollout.spec.rollout.rollback_window, 1)]
+    )
     ranked = sorted(history, key=lambda key: (key in needed, history[key].number), reverse=True)
     return {key: history[key] for key in ranked[: max(LIMIT, len(needed))]}
 
@@ -63,6 +68,7 @@ def _annotations(rollout: Rollout, revision: Revision, old: Mapping[str, str]) -
             }
         if rollout.advancing:
             return {names.OUTCOME: "Progressing"}
-    if revision is rollout.last_good:
+    # One that was only recovered keeps its rank, since a later good revision may yet be restored.
+    if revision is rollout.last_good and not (rollout.status.rollout.recovered and old):
         return {names.OUTCOME: "Succeeded"}
     return {names.OUTCOME: "Superseded"} if old.get(names.OUTCOME, "") in ("", "Progressing") else old

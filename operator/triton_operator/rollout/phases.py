@@ -17,7 +17,7 @@ from triton_operator.revisions.layouts import keepable_versions
 from triton_operator.rollout import failures, progress, replacement, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks
-from triton_operator.rollout.pod_status import CLUSTER_FAILURES, NOT_READY, SOURCE_OUTAGES
+from triton_operator.rollout.pod_status import CLUSTER_FAILURES, NOT_READY, NOT_STARTED, SOURCE_OUTAGES
 from triton_operator.rollout.resolving import resolve_candidate
 from triton_operator.rollout.state import Rollout
 from triton_operator.workloads import flags
@@ -113,6 +113,8 @@ def _may_retry(desired: DesiredState, attempt: Attempt) -> bool:
     rollout, reason, pods = desired.rollout, attempt.failure and attempt.failure.reason, desired.new_pods
     if attempt.intent != desired.observed.intent:
         return True
+    if attempt.recovers and not attempt.resolved:
+        return any(pod.ready for pod in desired.observed.pods_of(rollout.last_good))
     if reason in SOURCE_OUTAGES:
         return progress.is_past_deadline(rollout)
     running = [pod for pod in pods if pod.responsive]
@@ -222,10 +224,20 @@ def _rolling_back(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     if not done and (not progress.is_past_deadline(rollout) or progress.pulling_pods(desired)):
         return None
     if attempt.failure is None:
+        if not done and _awaits_a_pod(desired, attempt) and attempt.revision != rollout.status.current_revision:
+            cause = failures.waiting_on(desired) or Failure(reason=NOT_STARTED, message="no pod has become ready.")
+            return rollout.with_attempt(phase=Phase.FAILED, failure=cause)
         return rollout.with_state(attempt=None)
     if done and rollout.last_good and attempt.resolved:
         rollout = rollout.with_event("RolledBack", f"Rolled back to {rollout.last_good}.")
     return rollout.with_attempt(phase=Phase.FAILED)
+
+
+def _awaits_a_pod(desired: DesiredState, attempt: Attempt) -> bool:
+    """After a lost status, the spec is rolled out only when the last good revision serves, or somebody changes it."""
+    observed = desired.observed
+    is_serving = any(pod.ready for pod in observed.pods_of(desired.rollout.last_good))
+    return attempt.recovers and attempt.intent == observed.intent and observed.spec.replicas > 0 and not is_serving
 
 
 def _is_rolled_back(desired: DesiredState, attempt: Attempt) -> bool:
@@ -235,8 +247,7 @@ def _is_rolled_back(desired: DesiredState, attempt: Attempt) -> bool:
     if desired.last_good is None:
         return not any(pod.calls.loading or pod.hung for pod in observed.pods)
     pods = observed.pods_of(desired.rollout.last_good)
-    needs_a_pod = attempt.recovers and attempt.intent == observed.intent and observed.spec.replicas
-    if needs_a_pod and not any(pod.ready for pod in pods):
+    if _awaits_a_pod(desired, attempt):
         return False
     if attempt.failure and attempt.resolved and len(pods) < len(observed.pods):
         return False

@@ -49,8 +49,11 @@ def is_past_deadline(rollout: Rollout) -> bool:
 def pulling_pods(desired: DesiredState) -> list[Pod]:
     """The pods that an attempt waits for and that are pulling an image, until imagePullTimeout."""
     began_after = desired.observed.now - seconds(desired.observed.spec.rollout.image_pull_timeout)
-    attempt = desired.rollout.attempt
-    pods = desired.observed.pods if attempt and attempt.recovers else desired.new_pods * desired.rollout.advancing
+    rollout, pods = desired.rollout, desired.observed.pods
+    if not (rollout.advancing or (rollout.attempt and rollout.attempt.recovers)):
+        return []
+    if desired.new_pods or any(pod.ready for pod in pods):
+        pods = desired.new_pods
     return [pod for pod in pods if pod.pulling_since is not None and pod.pulling_since > began_after]
 
 

@@ -21,15 +21,20 @@ def recover(rollout: Rollout) -> Rollout:
     if good and good[0].id != status.current_revision and (status.rollout.recovered or not status.current_revision):
         rollout = _go_back_to(rollout, good)
     attempt = rollout.attempt
-    if attempt and attempt.recovers and not attempt.failure and (failure := _stored_failure(rollout, attempt.revision)):
+    if (
+        attempt
+        and attempt.recovers
+        and not attempt.resolved
+        and (failure := _stored_failure(rollout, attempt.revision))
+    ):
         return rollout.with_attempt(failure=failure, resolved=True)
     return rollout
 
 
 def _go_back_to(rollout: Rollout, good: list[Revision]) -> Rollout:
-    observed, earlier = rollout.observed, rollout.attempt
+    observed, earlier, (last_good, *older) = rollout.observed, rollout.attempt, good
     attempt = Attempt(
-        id=digest([good[0].id, observed.now]),
+        id=digest([last_good.id, observed.now]),
         revision=observed.update_revision,
         intent=observed.intent,
         checks=observed.checks_id,
@@ -37,14 +42,16 @@ def _go_back_to(rollout: Rollout, good: list[Revision]) -> Rollout:
         recovers=True,
         progressed_at=observed.now,
     )
-    if earlier and earlier.failure and earlier.revision == attempt.revision != good[0].id:
+    if earlier and earlier.failure and earlier.revision == attempt.revision and attempt.revision != last_good.id:
         attempt = attempt.replace(failure=earlier.failure, resolved=earlier.resolved)
     until = observed.now + seconds(rollout.spec.rollout.keep_old_version)
-    kept = [KeptRevision(revision=old.id, until=until) for old in good[:0:-1] if _still_serves(observed, old, good[0])]
+    kept = [
+        KeptRevision(revision=old.id, until=until) for old in reversed(older) if _still_serves(observed, old, last_good)
+    ]
     # A retry from before the status was lost has been acted on.
     state = {"attempt": attempt, "keeping": kept, "recovered": True, "retried": observed.annotation(names.RETRY)}
-    message = f"The status was lost. The stored revisions show that the last good one is {good[0]}."
-    recovered = rollout.with_status(current_revision=good[0].id).with_state(**state)
+    message = f"The status was lost. The stored revisions show that the last good one is {last_good}."
+    recovered = rollout.with_status(current_revision=last_good.id).with_state(**state)
     return recovered.with_event("StatusRecovered", message, warning=True)
 
 

@@ -7,7 +7,7 @@ from typing import Self
 from triton_operator.api.resource import Spec
 from triton_operator.api.status import Attempt, Phase, Status
 from triton_operator.autoscaling.meter import Meter
-from triton_operator.revisions.revision import Revision
+from triton_operator.revisions.revision import Revision, without_restarts
 from triton_operator.rollout.observed import ObservedState
 from triton_operator.rollout.pods import Pod
 
@@ -85,7 +85,8 @@ class Rollout:
         """1 if the candidate repeats the good revision before the last, 2 for the one before that, and 0 for none."""
         if (candidate := self.candidate) is None:
             return 0
-        earlier = (each for each in self.observed.good_revisions if each.id != self.status.current_revision)
+        present = [self.last_good] if self.last_good else []
+        earlier = without_restarts([*present, *self.observed.good_revisions])[len(present) :]
         alike = (
             each.has_models_of(candidate) and each.ignoring_restarts.shape == candidate.ignoring_restarts.shape
             for each in earlier

@@ -98,7 +98,7 @@ def _summarize(desired: DesiredState, manifest: str) -> Summary:
     if attempt is None and (findings := spec_findings(observed.spec)):
         return Summary("Stalled", "InvalidSpec", findings[0].message)
     if attempt and attempt.phase is Phase.FAILED and attempt.failure and attempt.revision == observed.update_revision:
-        return Summary("Stalled", attempt.failure.reason, _stalled_message(desired.rollout, attempt.failure))
+        return Summary("Stalled", attempt.failure.reason, _stalled_message(desired.rollout, attempt, attempt.failure))
     if observed.spec.replicas == 0 and not observed.pods:
         return Summary("Ready", "ScaledToZero", "There are no pods, because spec.replicas is 0.")
     summary = _during_attempt(desired, attempt) if attempt else _without_attempt(desired, manifest)
@@ -118,13 +118,13 @@ def _notes(rollout: Rollout) -> str:
     return revision.source_changes_note + ignored
 
 
-def _stalled_message(rollout: Rollout, failure: Failure) -> str:
+def _stalled_message(rollout: Rollout, attempt: Attempt, failure: Failure) -> str:
     """The failure names its own fix. This adds where that leaves the resource, and what starts the next attempt."""
     last_good, retry = rollout.last_good, f"`tritonctl rollout retry {rollout.observed.resource.metadata.name}`"
     state = f"The last good revision is {last_good.id}." if last_good else "There is no earlier revision to go back to."
     if failure.reason in SOURCE_OUTAGES:
         when = f"after {rollout.spec.rollout.progress_deadline}, or when you run {retry}"
-    elif failure.reason in CLUSTER_FAILURES and last_good is None:
+    elif (failure.reason in CLUSTER_FAILURES and last_good is None) or (attempt.recovers and not attempt.resolved):
         when = "as soon as a pod can start"
     elif failure.reason == "InvalidSpec" and rollout.observed.offline_review.errors:
         when = "when the spec changes"

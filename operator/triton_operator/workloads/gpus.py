@@ -1,11 +1,11 @@
 """Whether a server pod asks for a GPU. There are many ways to ask, and some only suggest that it gets one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
-from triton_operator.workloads.resources import amount_of
+from triton_operator.workloads.resources import amount_of, container_bounds
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 NO_DEVICES = "void"
@@ -24,12 +24,13 @@ def has_gpu(template: Json) -> bool:
     )
 
 
-def may_have_gpu(template: Json) -> bool:
+def may_have_gpu(template: Json, limit_ranges: Iterable[Json]) -> bool:
     """If not, the node's GPUs are hidden from it: NVIDIA's image asks the container runtime for all of them."""
     triton, annotations = _triton_of(template), template["metadata"].get("annotations", {})
+    by_default = [name for bounds in container_bounds(limit_ranges) for name in bounds.get("default", {})]
     return (
         has_gpu(template)
-        or any(_ABOUT_GPUS.search(name) for name in (*_resource_names(triton), *annotations))
+        or any(_ABOUT_GPUS.search(name) for name in (*_resource_names(triton), *by_default, *annotations))
         or "runtimeClassName" in template["spec"]
         or "envFrom" in triton
     )

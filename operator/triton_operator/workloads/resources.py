@@ -6,8 +6,9 @@ bounds. So the defaults are always there, and they give way to both the user's v
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from fractions import Fraction
+from typing import NamedTuple
 
 from triton_operator.api.base import Json
 from triton_operator.workloads.merge import merge
@@ -25,37 +26,52 @@ def amount_of(quantity: object) -> Fraction | None:
     return Fraction(match[1] + (match[2] or "")) * _UNITS[match[3] or ""] if match else None
 
 
+def container_bounds(limit_ranges: Iterable[Json]) -> list[Json]:
+    return [item for each in limit_ranges for item in each["spec"]["limits"] or () if item["type"] == "Container"]
+
+
 def with_defaults(container: Json, defaults: Json, limit_ranges: Iterable[Json]) -> Json:
     given = {kind: amounts for kind, amounts in (container.get("resources") or {}).items() if amounts}
-    bounds = [item for each in limit_ranges for item in each["spec"]["limits"] or () if item["type"] == "Container"]
-    resources = merge(defaults, given)
+    resources, bounds = merge(defaults, given), container_bounds(limit_ranges)
     for name in ("cpu", "memory"):
-        resources = merge(resources, _fitted(name, resources, given, bounds))
+        request, limit = (amount_of(resources.get(kind, {}).get(name)) for kind in ("requests", "limits"))
+        if request is None or limit is None:
+            continue
+        allowed = _Allowed.of(name, bounds)
+        is_request_given = name in given.get("requests", {})
+        if name not in given.get("limits", {}):
+            limit = allowed.limit(limit, request, is_request_given=is_request_given)
+            resources = merge(resources, {"limits": {name: _quantity(limit)}})
+        if not is_request_given:
+            resources = merge(resources, {"requests": {name: _quantity(allowed.request(request, limit))}})
     return container | {"resources": resources}
 
 
-def _fitted(name: str, resources: Json, given: Json, bounds: list[Json]) -> Json:
-    """The changes to one resource's request and limit. A value that the user gave is never changed."""
+class _Allowed(NamedTuple):
+    """What all of a namespace's LimitRanges allow of one resource."""
 
-    def amounts(field: str, among: Iterable[Json]) -> Iterator[Fraction]:
-        return (amount for each in among if (amount := amount_of(each.get(field, {}).get(name))) is not None)
+    lowest: Fraction
+    highest: Fraction
+    ratio: Fraction  # of the limit to the request
+    step: Fraction
 
-    request, limit = (next(amounts(kind, [resources]), None) for kind in ("requests", "limits"))
-    if request is None or limit is None:
-        return {}
-    sets_request, sets_limit = (name not in given.get(kind, {}) for kind in ("requests", "limits"))
-    ratio = min(amounts("maxLimitRequestRatio", bounds), default=None)
-    if sets_request:
-        request = max([request, *amounts("min", bounds)])
-    if sets_limit:
-        allowed = [request * ratio] if ratio and not sets_request else []
-        limit = min([max(limit, request), *amounts("max", bounds), *allowed])
-    step = Fraction(1, 1000) if name == "cpu" else Fraction(1)
-    limit = math.floor(limit / step) * step
-    if sets_request:
-        request = min(max(request, math.ceil(limit / ratio / step) * step if ratio else step), limit)
-    fitted = [("requests", request)] * sets_request + [("limits", limit)] * sets_limit
-    return {kind: {name: _quantity(amount)} for kind, amount in fitted if amount != amount_of(resources[kind][name])}
+    @staticmethod
+    def of(name: str, bounds: list[Json]) -> "_Allowed":
+        def amounts(field: str) -> list[Fraction]:
+            return [amount for each in bounds if (amount := amount_of(each.get(field, {}).get(name)))]
+
+        step, unlimited = _UNITS["m" if name == "cpu" else ""], _UNITS["Ei"]
+        highest, ratio = (min(amounts(field), default=unlimited) for field in ("max", "maxLimitRequestRatio"))
+        return _Allowed(max(amounts("min"), default=step), highest, ratio, step)
+
+    def limit(self, default: Fraction, request: Fraction, *, is_request_given: bool) -> Fraction:
+        limit = min(max(default, request, self.lowest), self.highest)
+        if is_request_given and request:
+            limit = min(limit, request * self.ratio)
+        return math.floor(limit / self.step) * self.step
+
+    def request(self, default: Fraction, limit: Fraction) -> Fraction:
+        return min(max(default, self.lowest, math.ceil(limit / self.ratio / self.step) * self.step), limit)
 
 
 def _quantity(amount: Fraction) -> str:

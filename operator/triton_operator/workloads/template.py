@@ -6,8 +6,9 @@ operator, whose image and builder have changed, restarts no server.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from triton_operator.api import names
 from triton_operator.api.base import SIZE, Json, Record, digest, seconds, size_in_bytes
@@ -116,7 +117,7 @@ def build(name: str, spec: Spec, defaults: PodDefaults, needed_flags: Sequence[s
     }
     labels = {"metadata": {"labels": {names.NAME: name, names.TEMPLATE: template_id}}}
     body = with_evictable_volumes(merge(merge(pod, server.pod_template), labels), volumes)
-    body = _with_default_env(with_agent_resources(body, defaults))
+    body = _with_default_env(with_agent_resources(body, defaults), defaults)
     return PodTemplate(
         id=template_id,
         shape=shape_of(spec),
@@ -135,26 +136,28 @@ def with_evictable_volumes(template: Json, volumes: Sequence[Json]) -> Json:
 
 
 def with_agent_resources(template: Json, defaults: PodDefaults) -> Json:
-    agent = next(each for each in template["spec"]["initContainers"] if each.get("name") == names.AGENT)
-    completed = resources.with_defaults(agent, defaults.agent_resources, defaults.limit_ranges)
-    return merge(template, {"spec": {"initContainers": [completed]}})
+    complete = partial(resources.with_defaults, defaults=defaults.agent_resources, limit_ranges=defaults.limit_ranges)
+    return _with_container(template, "initContainers", names.AGENT, complete)
 
 
-def _with_default_env(template: Json) -> Json:
+def _with_default_env(template: Json, defaults: PodDefaults) -> Json:
     """These come first, so that the user's variables can refer to them. One of the same name replaces its default."""
     # By default glibc raises this threshold as it goes, and then keeps the memory of each model that was unloaded.
-    defaults = {"HOME": HOME, "USER": "triton", "MALLOC_MMAP_THRESHOLD_": "131072"}
-    defaults |= {} if gpus.may_have_gpu(template) else {gpus.VISIBLE_DEVICES: gpus.NO_DEVICES}
+    variables = {"HOME": HOME, "USER": "triton", "MALLOC_MMAP_THRESHOLD_": "131072"}
+    if not gpus.may_have_gpu(template, defaults.limit_ranges):
+        variables[gpus.VISIBLE_DEVICES] = gpus.NO_DEVICES
 
-    def completed(env: list[Json]) -> list[Json]:
-        given = [each.get("name") for each in env]
-        return [*({"name": name, "value": value} for name, value in defaults.items() if name not in given), *env]
+    def complete(triton: Json) -> Json:
+        given = [each.get("name") for each in triton["env"]]
+        missing = [{"name": name, "value": value} for name, value in variables.items() if name not in given]
+        return triton | {"env": [*missing, *triton["env"]]}
 
-    containers = [
-        each | {"env": completed(each["env"])} if each.get("name") == names.TRITON else each
-        for each in template["spec"]["containers"]
-    ]
-    return template | {"spec": template["spec"] | {"containers": containers}}
+    return _with_container(template, "containers", names.TRITON, complete)
+
+
+def _with_container(template: Json, field: str, name: str, change: Callable[[Json], Json]) -> Json:
+    containers = [change(each) if each.get("name") == name else each for each in template["spec"][field]]
+    return template | {"spec": template["spec"] | {field: containers}}
 
 
 def _spread_over_nodes(name: str, template_id: str) -> Json:

@@ -1,4 +1,4 @@
-"""Asks for new pods by changing an annotation of the pod template, as `kubectl rollout restart` does.
+"""Asks for new pods by changing an annotation of the pod template.
 
 That makes a revision like any other, so it is tried first, and rolled back if its pods do not serve.
 """
@@ -23,7 +23,7 @@ async def request_restart(connection: Connection, resource: Snapshot) -> tuple[J
     wanted = SpecIds.ignoring_restarts(Spec.model_validate(resource.spec, extra="ignore"))
     if last_good and last_good.revision.ignoring_restarts != wanted:
         raise CommandError(
-            f"{name} has a change that is not rolled out, and new pods would all get it, without its steps. "
+            f"{name} has a change that is not rolled out, which a restart cannot be combined with. "
             f"Let it finish with `tritonctl wait {name}`, or take it back with `tritonctl rollout undo {name}`."
         )
     metadata = {"name": name, "namespace": connection.namespace, "resourceVersion": resource.metadata.resource_version}
