@@ -191,8 +191,8 @@ CASES = {
     ),
     "over: tar, a sparse file's map": lambda c: c.archives(sparse_tar()),
     "over: zip, 3 million entries": lambda c: c.archives(zip_with_entries(3_000_000)),
-    "over: zip, bzip2": lambda c: c.archives(zip_of_zeros(zipfile.ZIP_BZIP2)),
-    "over: zip, LZMA": lambda c: c.archives(zip_of_zeros(zipfile.ZIP_LZMA)),
+    "zip of zeros, bzip2": lambda c: c.archives(zip_of_zeros(zipfile.ZIP_BZIP2)),
+    "zip of zeros, LZMA": lambda c: c.archives(zip_of_zeros(zipfile.ZIP_LZMA)),
 }
 
 

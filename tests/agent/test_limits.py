@@ -3,6 +3,7 @@
 import io
 import tarfile
 import zipfile
+import zlib
 
 import pytest
 
@@ -13,7 +14,8 @@ from tests.stores.fake_hub import FakeHub
 from tests.stores.packing import Link, pax_header, tar, tar_of_blocks, tgz, zip_with_entries, zipped
 from triton_operator.agent import normalize, sources
 from triton_operator.agent.errors import SourceTooLargeError
-from triton_operator.agent.remote import archives
+from triton_operator.agent.remote import archives, zip_methods
+from triton_operator.api import names
 
 FILE = normalize.FileInfo(2, "")
 RECORDS = b"1000 comment=%s\n" % (b"v" * 986) * 600
@@ -47,11 +49,12 @@ def test_paths_that_take_too_much_memory_are_refused(paths, words):
 
 
 @pytest.mark.usefixtures("small_limits")
-def test_a_resources_sources_have_a_limit_together(pod):
+def test_a_resources_sources_have_a_limit_together(pod, monkeypatch):
     pod.write({f"{name}/1/{n}": "" for name in "abc" for n in range(8)})
     models = {name: {"source": {"uri": f"pvc://models/{name}"}, "config": config()} for name in "abc"}
     assert "sources together, has more than 20 files" in pod.list_sources(models).failure.message
-    del models["c"]
+    assert pod.list_sources({name: models[name] for name in "ab"}).failure is None
+    monkeypatch.setenv(names.MEMORY_LIMIT_VARIABLE, str(768 * 2**20))
     assert pod.list_sources(models).failure is None
 
 
@@ -107,11 +110,26 @@ def test_a_zip_with_too_many_entries_is_refused_before_they_are_parsed(tmp_path,
     assert "more than 50000 files" in unpack_error(tmp_path, data)
 
 
-@pytest.mark.parametrize(("method", "name"), [(zipfile.ZIP_BZIP2, "bzip2"), (zipfile.ZIP_LZMA, "LZMA")])
-def test_a_zip_whose_method_has_no_bound_on_memory_is_refused(tmp_path, method, name):
+def zipped_with(method, files):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", method) as archive:
-        archive.writestr("1/file", b"data")
-    assert f"compressed with {name}. Zip it with deflate" in unpack_error(tmp_path, packed.getvalue())
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip_with_another_method_is_unpacked_in_pieces_and_checked(tmp_path, method):
+    files = {"1/empty": b"", "1/zeros": bytes(3 * 2**20), "1/text": b"data" * 999}
+    for name in ("whole", "damaged"):
+        (tmp_path / name).mkdir()
+    assert unpacked(tmp_path / "whole", data := zipped_with(method, files)) == files
+    checksum = zlib.crc32(files["1/text"]).to_bytes(4, "little")
+    assert "Bad CRC" in unpack_error(tmp_path / "damaged", data.replace(checksum, b"1234"))
+
+
+def test_a_zip_whose_dictionary_takes_too_much_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(zip_methods, "MAX_DICTIONARY", 2**16)
+    assert "dictionary" in unpack_error(tmp_path, zipped_with(zipfile.ZIP_LZMA, {"1/zeros": bytes(2**17)}))
 
 
 @pytest.mark.usefixtures("worker_thread")

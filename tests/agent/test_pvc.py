@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.cluster.models import config, model
+from tests.revisions.building import revision
 from tests.stores.packing import sha256
 from triton_operator.agent import store
 
@@ -35,6 +36,12 @@ def test_weights_that_change_under_a_running_server_are_reported(new_pod, monkey
     good = pod.serve(FROM_PVC)
     pod.write({"m/1/weights": "overwritten"})
     assert pod.until(lambda status: status.drifted) == [good.models[0].artifacts["1"]]
+
+
+def test_a_python_model_whose_source_imports_vllm_is_known_as_one(pod):
+    pod.write({"m/1/model.py": "import os\nfrom vllm import LLM\n"})
+    (resolved,) = revision(FROM_PVC, sources=pod.list_sources(FROM_PVC).listings).models
+    assert (resolved.engine, "ENABLE_VLLM_HEALTH_CHECK" in resolved.config) == ("vllm", True)
 
 
 def test_a_listing_finds_the_config_and_bls_callees(pod):

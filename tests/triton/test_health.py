@@ -1,5 +1,7 @@
+import socket
 import subprocess
 import sys
+from threading import Thread
 
 import pytest
 from tritonclient.grpc import service_pb2
@@ -7,7 +9,7 @@ from tritonclient.grpc import service_pb2
 from triton_operator.api import names
 from triton_operator.protocol.server_metrics import queues_in
 from triton_operator.protocol.server_state import ServedVersion
-from triton_operator.triton.health import YES, model_ready_request, ready_in_index, served_version
+from triton_operator.triton.health import YES, HealthClient, model_ready_request, ready_in_index, served_version
 
 
 @pytest.mark.parametrize("length", [1, 127, 128, 255])
@@ -44,6 +46,18 @@ nv_inference_request_failure{model="m",reason="BACKEND",version="1"} 2
 nv_inference_request_failure{model="m",reason="REJECTED",version="1"} 70
 """
     assert queues_in(metrics) == {("m", "1"): (4, 12)}
+
+
+@pytest.mark.parametrize(("address", "family"), [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)])
+def test_queues_are_read_on_either_loopback_address(address, family):
+    def fake_metrics_endpoint():
+        with server.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(b'HTTP/1.0 200 OK\r\n\r\nnv_inference_pending_request_count{model="m",version="1"} 4')
+
+    with socket.create_server((address, 0), family=family) as server:
+        Thread(target=fake_metrics_endpoint, daemon=True).start()
+        assert HealthClient("127.0.0.1:1", metrics_port=server.getsockname()[1]).queues() == {("m", "1"): (4, 0)}
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,17 @@
 """Answer a listing request. The controller cannot read sources itself, so one agent lists them for it."""
 
 import base64
+import os
 import shutil
 from collections import defaultdict
 from pathlib import Path
 
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceTooLargeError
-from triton_operator.agent.normalize import ALL_SOURCES, ListingBudget
+from triton_operator.agent.normalize import MEMORY_PER_SOURCE, ListingBudget
 from triton_operator.agent.pvc import pvc_errors
 from triton_operator.agent.sources import FetchTask, SourceReader
+from triton_operator.api import names
 from triton_operator.protocol.agent_status import ListingResult
 from triton_operator.protocol.contents import (
     BATCHING_HOOK,
@@ -22,6 +24,7 @@ from triton_operator.protocol.contents import (
     mentioned,
     version_of,
 )
+from triton_operator.protocol.engines import imported_by
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.manifest import ListingRequest
 
@@ -36,7 +39,7 @@ class SourceLister:
 
     def run(self, request: ListingRequest, task: FetchTask) -> ListingResult:
         try:
-            budget = ListingBudget("the resource, in all its sources together,", ALL_SOURCES)
+            budget = _budget_of_all_sources()
             listings = {location.key: self._list(location, request, task, budget) for location in request.locations}
             return ListingResult(id=request.id, listings=listings)
         finally:
@@ -54,19 +57,21 @@ class SourceLister:
         local = self._fetch(location.replace(commit=listing.commit), listing, wanted, task)
 
         mentions: dict[str, set[str]] = defaultdict(set)
-        hooks: set[str] = set()
+        hooks, engines = set[str](), set[str]()
         with pvc_errors(location.parsed):
             for path in code:
                 text, version = local[path].read_text(errors="replace"), version_of(path)
                 mentions[SHARED if version is None else str(version)].update(mentioned(text, request.models))
                 hooks.update(hook for hook in (*HOOKS, BATCHING_HOOK) if hook in text)
+                engines |= imported_by(text)
             if config in local:
                 listing = listing.replace(config=base64.b64encode(local[config].read_bytes()).decode())
         budget.spend(listing.config or "", entries=0)
         return listing.replace(
             mentions=sorted(set().union(*mentions.values())),
-            mentions_by_folder={folder: sorted(names) for folder, names in mentions.items()},
+            mentions_by_folder={folder: sorted(models) for folder, models in mentions.items()},
             hooks=sorted(hooks),
+            engines=sorted(engines) or None,
         )
 
     def _fetch(self, location: SourceLocation, listing: Listing, paths: list[str], task: FetchTask) -> dict[str, Path]:
@@ -81,6 +86,12 @@ class SourceLister:
             self._disk.reserve(location.uri, {target: file.size for target, file in downloads.items()})
             self._sources.download(f"the config of {location.uri}", downloads, self._scratch / "journal", task)
         return local
+
+
+def _budget_of_all_sources() -> ListingBudget:
+    memory = int(os.environ.get(names.MEMORY_LIMIT_VARIABLE, "0"))
+    fix = "Pack a Python environment as one file, or raise the agent's memory limit in server.podTemplate"
+    return ListingBudget("the resource, in all its sources together,", max(2, memory // MEMORY_PER_SOURCE), fix)
 
 
 def _python_files(location: SourceLocation, listing: Listing, versions: list[int] | None) -> list[str]:

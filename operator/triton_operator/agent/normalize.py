@@ -10,7 +10,7 @@ from triton_operator.protocol.paths import is_too_long
 # These bound the agent's memory, which benchmarks/agent_memory.py measures.
 MAX_ENTRIES = 50_000
 MAX_PATHS_SIZE = 8 * 2**20
-ALL_SOURCES = 2  # A resource's sources together may have this many times as much as one.
+MEMORY_PER_SOURCE = 256 * 2**20  # The agent's limit must have this much for each source of the largest size.
 
 _FIX = "Point each URI at one model's folder, and pack a Python environment as one file"
 _IGNORED = r"__pycache__|lost\+found|\.ipynb_checkpoints|\.git|\.DS_Store|__MACOSX|\._.*|Thumbs\.db|.*_\$folder\$"
@@ -43,18 +43,20 @@ def check_count(what: object, count: int) -> None:
 class ListingBudget:
     """The entries that a listing may still get, and the memory that their paths may take."""
 
-    def __init__(self, what: object, sources: int = 1) -> None:
+    def __init__(self, what: object, sources: int = 1, fix: str = _FIX) -> None:
         self._what, self._max_entries, self._max_size = what, sources * MAX_ENTRIES, sources * MAX_PATHS_SIZE
-        self._entries = self._size = 0
+        self._entries, self._size, self._fix = 0, 0, fix
 
     def spend(self, text: str, entries: int = 1) -> None:
         """Python may take four bytes for every character of a text that is not ASCII."""
         self._entries += entries
         self._size += len(text) * (1 if text.isascii() else 4)
         if self._entries > self._max_entries:
-            raise SourceTooLargeError(f"{self._what} has more than {self._max_entries} files. {_FIX}.")
+            raise SourceTooLargeError(f"{self._what} has more than {self._max_entries} files. {self._fix}.")
         if self._size > self._max_size:
-            raise SourceTooLargeError(f"{self._what} has more than {self._max_size // 2**20} MiB of paths. {_FIX}.")
+            raise SourceTooLargeError(
+                f"{self._what} has more than {self._max_size // 2**20} MiB of paths. {self._fix}."
+            )
 
 
 def check_path(what: object, path: str) -> None:

@@ -64,6 +64,7 @@ TRITON = "triton"
 AGENT = "agent"
 PROFILER = "profiler"
 CONTROL_HEADER = "operator-key"  # lower case: over gRPC an upper-case name never matches
+MEMORY_LIMIT_VARIABLE = "MEMORY_LIMIT"  # of the agent's container, in bytes
 PING_GAP_MS = 2500  # the least that Triton is told to allow between two pings; the operator leaves twice that
 
 # Folders in the agent's container. Triton sees START and PVCS too, and DATA's two subfolders at its root.

@@ -40,6 +40,7 @@ class Listing(Record):
     mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote
     mentions_by_folder: dict[str, list[str]] | None = None  # by version or SHARED; an older agent does not say
     hooks: list[str] = Field(default_factory=list)  # those of HOOKS and BATCHING_HOOK that its Python files have
+    engines: list[str] | None = None  # the LLM engines that its Python files import
     commit: str = ""  # of a Hugging Face repository
 
     def mentions_in(self, folders: Iterable[str]) -> list[str]:

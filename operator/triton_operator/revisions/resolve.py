@@ -103,7 +103,7 @@ def _imported_engines(model: ModelSpec, draft: Draft, sources: Mapping[str, List
     code = [
         file.inline or "" for path, file in model.files.items() if path.endswith(".py") and version_of(path) in served
     ]
-    listed = (getattr(sources[location.key], "engines", None) or () for location in draft.artifact_spec.locations())
+    listed = (sources[location.key].engines or () for location in draft.artifact_spec.locations())
     return engines.imported_by("\n".join(code)).union(*listed)
 
 

@@ -165,7 +165,11 @@ def _base(
 def _sizes(tree: FileTree | None) -> dict[str, int] | None:
     if tree is None:
         return None
-    folders = {path[: end + 1]: 0 for path in tree for end, char in enumerate(path) if char == "/"}
+    folders: dict[str, int] = {}
+    for path in tree:
+        end = len(path)
+        while (end := path.rfind("/", 0, end)) >= 0 and path[: end + 1] not in folders:
+            folders[path[: end + 1]] = 0
     return folders | {path: origin.size for path, origin in tree.items()}
 
 

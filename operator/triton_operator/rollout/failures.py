@@ -34,6 +34,7 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
     for pod in observed.pods_of(rollout.candidate):
         if rollout.answers_for(pod):
             yield from _of_assigned_pod(pod)
+            yield from _without_space_for_trial(pod)
         yield from _of_artifacts(pod, artifacts)
     releases = {pod.server.triton_version: pod for pod in observed.pods_of(rollout.candidate) if pod.server}
     for release, pod in sorted(releases.items()):
@@ -113,6 +114,13 @@ def _of_artifacts(pod: Pod, artifacts: set[str]) -> Iterator[Failure]:
     if artifacts.intersection(pod.agent.drifted):
         message = f"a source's files changed while pod {pod.name} was fetching them. Let the upload finish first."
         yield Failure(reason="SourceChanged", message=message)
+
+
+def _without_space_for_trial(pod: Pod) -> Iterator[Failure]:
+    """A trial copies the ONNX external data of a serving version, so this can be about an artifact that is not new."""
+    for failure in pod.agent.failures.values() if pod.agent else ():
+        if failure.reason == "NoSpace" and failure.permanent:
+            yield Failure(reason=failure.reason, message=f"pod {pod.name}: {failure.message}")
 
 
 def _of_triton_version(rollout: Rollout, release: str, pod: Pod) -> Iterator[Failure]:

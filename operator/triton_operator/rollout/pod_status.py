@@ -171,7 +171,7 @@ def _exit(pod: str, container: Json) -> PodFailure | None:
 
 
 def too_old(pod: str, what: str) -> PodFailure:
-    fix = "The oldest that works is 2.49: set server.image to release 24.08 or later"
+    fix = "The oldest that is supported is 2.49: set server.image to release 24.08 or later"
     return PodFailure(reason=TOO_OLD, message=f"pod {pod} runs {what}. {fix}.", timeout=0)
 
 

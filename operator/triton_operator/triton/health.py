@@ -5,7 +5,7 @@ sidecar, for a quarter of its memory.
 """
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 
@@ -90,12 +90,13 @@ class HealthClient:
         return [each for each in ready_in_index(self._read("RepositoryIndex", b"")) if is_failing(*each)]
 
     def queues(self) -> dict[tuple[str, str], QueueCounters]:
-        try:
-            with closing(HTTPConnection("127.0.0.1", self._metrics_port, timeout=TIMEOUT)) as connection:
+        """Triton's metrics listen on only one of the two families, that of the pod's address."""
+        for loopback in ("127.0.0.1", "::1"):
+            connection = HTTPConnection(loopback, self._metrics_port, timeout=TIMEOUT)
+            with suppress(OSError, HTTPException, ValueError, OverflowError), closing(connection):
                 connection.request("GET", "/metrics")
                 return queues_in(connection.getresponse().read(MAX_METRICS_BYTES).decode(errors="replace"))
-        except (OSError, HTTPException, ValueError):
-            return {}
+        return {}
 
     def load(self, model: str) -> str:
         """Returns Triton's error, which is empty for success. Raises ConnectionError if there is no answer."""

@@ -194,6 +194,9 @@ def _agent(defaults: PodDefaults, template_id: str, mounts: list[Mount], storage
         "imagePullPolicy": defaults.pull_policy,
         "restartPolicy": "Always",
         "command": ["triton-operator", "agent", f"--template={template_id}", f"--drain={drain:g}", *limit],
+        "env": [
+            {"name": names.MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}
+        ],
         "securityContext": RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [

@@ -7,6 +7,7 @@ resolved only in the listing. So an archive cannot choose where its bytes are wr
 import errno
 import gzip
 import hashlib
+import lzma
 import os
 import posixpath
 import re
@@ -26,6 +27,7 @@ from typing import IO, Any
 from triton_operator.agent import errors, normalize
 from triton_operator.agent.errors import SourceUnreadableError
 from triton_operator.agent.normalize import FileInfo, FileMap
+from triton_operator.agent.remote import zip_methods
 from triton_operator.agent.remote.base import CHUNK, ByteCounter
 from triton_operator.protocol.file_versions import SHA256
 from triton_operator.protocol.paths import MAX_PATH_BYTES
@@ -38,9 +40,9 @@ MAX_ZIP_DIRECTORY_SIZE = 16 * 2**20
 MAX_LINK_DEPTH = 16
 
 _UNSUPPORTED_FORMATS = {"xz": b"\xfd7zXZ", "bzip2": b"BZh.1AY&SY", "zstd": b"\\(\xb5/\xfd", "7z": b"7z\xbc\xaf"}
-_ZIP_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "zstd", 95: "xz"}
+_ZIP_METHODS = {9: "Deflate64", 93: "zstd", 95: "xz"}
 _ZIP_ENTRY = b"PK\x01\x02"
-_CORRUPTION_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError)
+_CORRUPTION_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 _UNSUPPORTED_ERRORS = (NotImplementedError, RuntimeError, ValueError)  # A zip with a password raises RuntimeError.
 
 
@@ -250,18 +252,17 @@ def _zip_members(plain: IO[bytes], what: str) -> Iterator[_ArchiveMember]:
     with archive:
         for info in archive.infolist():
             name = _zip_name(info)
-            # zipfile has no bound on the memory for the other methods.
-            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            if info.compress_type not in zip_methods.SUPPORTED:
                 method = _ZIP_METHODS.get(info.compress_type, f"method {info.compress_type}")
                 raise SourceUnreadableError(f"{what}: {name[:200]!r} is compressed with {method}. Zip it with deflate.")
             if stat.S_ISLNK(info.external_attr >> 16):
-                with archive.open(info) as reader:
+                with zip_methods.open_member(archive, info) as reader:
                     link = reader.read(MAX_PATH_BYTES).decode(errors="replace")
                 yield _ArchiveMember(name, link=posixpath.join(posixpath.dirname(name), link))
             elif name.endswith("/"):
                 yield _ArchiveMember(name)
             else:
-                yield _ArchiveMember(name, info.file_size, partial(archive.open, info))
+                yield _ArchiveMember(name, info.file_size, partial(zip_methods.open_member, archive, info))
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
