@@ -163,7 +163,7 @@ class Namespace:
         for resource in self.history:
             status = resource["status"]
             assert -1 <= status["observedGeneration"] <= resource["metadata"]["generation"]
-            assert not resource["metadata"].get("finalizers")
+            assert resource["metadata"].get("finalizers") in (None, ["orphan"])  # The API server adds that one.
             if status["observedGeneration"] == -1:
                 continue
             states = [kind for kind in ("Ready", "Reconciling", "Stalled") if is_true(resource, kind)]

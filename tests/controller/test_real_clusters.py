@@ -196,3 +196,14 @@ def test_a_limit_range_shapes_new_pods_of_its_namespace_and_replaces_none(env):
     web.settle()
     requests = [each.pods[0].body["spec"]["initContainers"][0]["resources"]["requests"] for each in (web, elsewhere)]
     assert [each["cpu"] for each in requests] == ["200m", "10m"]
+
+
+def test_a_trial_with_no_space_to_copy_serving_files_fails_at_once_and_can_be_retried(env):
+    web = env.serve(Model(checked=True), replicas=1)
+    agent = web.pods[0].agent
+    agent.has_space_for_trials = False
+    web.update_model(config={"max_batch_size": 4})
+    assert (web.settle(), "no progress" in web.message) == ("NoSpace", False)
+    agent.has_space_for_trials = True
+    web.retry()
+    assert web.settle() == "Serving"

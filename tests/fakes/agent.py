@@ -27,6 +27,7 @@ from triton_operator.protocol.manifest import (
 FETCH_TIME = 0.02
 RETRY_TIME = 1
 
+NO_SPACE = FetchFailure(reason="NoSpace", message="there is no space for a copy")
 NO_COMMIT = FetchFailure(reason="SourceNotFound", message="the commit does not exist")
 NOT_MOUNTED = FetchFailure(reason="SourceNotFound", message="the PVC is not mounted")
 
@@ -51,6 +52,7 @@ class FakeAgent:
         self._pod_name, self._template_id, self._pvcs, self._source = pod_name, template_id, pvcs, store
         self.to_load, self.restarts, self.fault = [], [], None
         self.downloaded = None  # A test sets this to a number of bytes, and no fetch ends until it is None again.
+        self.has_space_for_trials = True  # for their copy of the external data that is serving
         self.orders_the_start = True  # An agent of the first release does not.
         self.outage = None  # A test sets this to a FetchFailure, to make the sources unavailable.
         self.volume, self.layout = Volume({}, {}, Assignment()), Layout()
@@ -84,11 +86,14 @@ class FakeAgent:
         assignment, target = self.volume.assignment, None
         if triton and assignment.boot == self.boot and assignment.layout != self.layout.id:
             target = self._manifest.layouts.get(assignment.layout)
-        if target and self._has(target):
+        lacks_space = target and not self.has_space_for_trials and any(each.hidden for each in target.folders)
+        if target and self._has(target) and not lacks_space:
             assert not triton.jobs, f"the disk of {self._pod_name} changed during a load"
             self._place(target)
         stored = len(self._store)
         self._fetch([target, self._layout_in(self._manifest.start), self._layout_in(self._manifest.prefetch)])
+        if lacks_space:
+            self.failures |= dict.fromkeys(self.layout.artifacts(), NO_SPACE)
         self._list_sources()
         if triton and (assignment.boot != self.boot or assignment.layout == self.layout.id):
             self.serial = assignment.serial
