@@ -131,24 +131,20 @@ class FakeHungAgents:
         for key in list(self._selector.get_map().values()):
             key.fileobj.close()
 
-    def pod_of(self, resource, client):
-        name = resource["metadata"]["name"]
-        labels = {"triton-operator.dev/name": name, "triton-operator.dev/owner": resource["metadata"]["uid"]}
-        spec = client["spec"] | {"schedulerName": "none", "nodeName": ""}
-        return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": spec}
 
-
-def test_hung_servers_do_not_block_other_resources(ns, cluster, client, start, request):
+def test_hung_servers_do_not_block_other_resources(ns, start, request):
     agents, count = FakeHungAgents(), 5 * WORKERS
     request.addfinalizer(agents.close)
     listed = partial(dict, apiVersion="v1", kind="List")
-    hung = ns.apply(listed(items=[manifest({"m": model(2)}, 0, f"hung-{number}") for number in range(count)]))["items"]
-    shape = cluster.get("pod", client.name, "-n", client.namespace)
-    pods = ns.apply(listed(items=[agents.pod_of(each, shape) for each in hung]))["items"]
+    first, unscheduled = start("first"), {"podTemplate": {"spec": {"schedulerName": "none"}}}
+    ns.apply(listed(items=[manifest({"m": model(2)}, 1, f"hung-{number}", unscheduled) for number in range(count)]))
+    pods = eventually(lambda: len(found := ns.get("pods")["items"]) == count and found, "a pod for each", every=1)
+    first.process.terminate()
+    first.process.wait()
     addressed = json.dumps(listed(items=[pod | {"status": {"podIP": agents.ADDRESS}} for pod in pods]))
     ns.kubectl("replace", "--subresource=status", "-f", "-", stdin=addressed)
 
-    start("only")
+    start("second")
     eventually(lambda: agents.waiting() == count, "every one to be waited for at once", every=0.05)
     ns.serve(NO_PODS).patch(rollout={"maxSurge": 2}).wait_ready()
     assert surge(ns) == 2
