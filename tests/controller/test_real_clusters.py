@@ -7,6 +7,8 @@ from tests.fakes.specs import IMAGES, PAUSE, Model
 from triton_operator.api import names
 from triton_operator.kube import kinds
 
+pytestmark = pytest.mark.slow
+
 GPU = {"server": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}
 
 

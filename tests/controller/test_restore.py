@@ -12,6 +12,8 @@ from tests.fakes.specs import PAUSE, Model
 from triton_operator.api import names
 from triton_operator.kube import kinds
 
+pytestmark = pytest.mark.slow
+
 OWNED = (kinds.CONFIG_MAP, kinds.CONTROLLER_REVISION, kinds.DEPLOYMENT, kinds.DISRUPTION_BUDGET, kinds.SERVICE)
 RESOURCE = kinds.INFERENCE_MODEL
 
@@ -70,7 +72,7 @@ STATES = {
 
 
 @pytest.mark.parametrize("state", STATES)
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 8))])
+@pytest.mark.parametrize("seed", range(8))
 def test_a_restored_resource_is_as_it_was_in_any_order(env, state, seed):
     web = serve_third_revision(env)
     web.traffic = 100
