@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from triton_operator.agent.errors import SourceTooLargeError, SourceUnreadableError
-from triton_operator.protocol.paths import is_too_long
+from triton_operator.protocol.paths import implied_folders, is_too_long
 
 # These bound the agent's memory, which benchmarks/agent_memory.py measures.
 MAX_ENTRIES = 50_000
@@ -92,11 +92,9 @@ def normalize(what: object, entries: Iterable[tuple[str, FileInfo]]) -> FileMap:
 def _folders(what: object, files: FileMap) -> set[str]:
     """Return the folders that the paths imply. They have a budget of their own, as one path can imply hundreds."""
     folders, budget = set[str](), ListingBudget(f"{what}, counting only folders,")
-    for path in files:
-        end = len(path)
-        while (end := path.rfind("/", 0, end)) > 0 and (folder := path[: end + 1]) not in folders:
-            budget.spend(folder)
-            folders.add(folder)
+    for folder in implied_folders(files):
+        budget.spend(folder)
+        folders.add(folder)
     return folders
 
 

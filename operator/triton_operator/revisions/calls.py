@@ -13,9 +13,8 @@ def callees(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing],
     others = [other for other in among if other != name]
     if draft.config.HasField("ensemble_scheduling"):
         return sorted({step.model_name for step in draft.config.ensemble_scheduling.step} & set(others))
-    files, served = spec.models[name].files, (None, *draft.versions)
-    code = [file.inline or "" for path, file in files.items() if path.endswith(".py") and version_of(path) in served]
-    called = {callee for text in code for callee in mentioned(text, others)}
+    served = (None, *draft.versions)
+    called = {callee for text in draft.inline_code(spec.models[name]) for callee in mentioned(text, others)}
     for path, location in draft.artifact_spec.files.items():
         called.update(sources[location.key].mentions if version_of(f"{path}/") in served else ())
     if source := draft.artifact_spec.source:

@@ -13,7 +13,7 @@ from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.protocol import engines
-from triton_operator.protocol.contents import SHARED, Listing, artifact_ids, version_of
+from triton_operator.protocol.contents import SHARED, Listing, artifact_ids
 from triton_operator.revisions import calls, llms, method, source_changes
 from triton_operator.revisions.cancellation import with_cancellation
 from triton_operator.revisions.review import Draft, Review, needed_flags
@@ -99,12 +99,8 @@ def pin(
 
 
 def _imported_engines(model: ModelSpec, draft: Draft, sources: Mapping[str, Listing]) -> set[str]:
-    served = (None, *draft.versions)
-    code = [
-        file.inline or "" for path, file in model.files.items() if path.endswith(".py") and version_of(path) in served
-    ]
     listed = (sources[location.key].engines or () for location in draft.artifact_spec.locations())
-    return engines.imported_by("\n".join(code)).union(*listed)
+    return engines.imported_by("\n".join(draft.inline_code(model))).union(*listed)
 
 
 def _config_of(

@@ -16,6 +16,7 @@ from triton_operator.modelconfig import ConfigError, Finding, ModelConfig, Sever
 from triton_operator.protocol import contents
 from triton_operator.protocol.contents import CONFIG, ArtifactSpec, FileTree, Listing, text_key
 from triton_operator.protocol.locations import location_of, locations_of
+from triton_operator.protocol.paths import implied_folders
 from triton_operator.revisions.revision import ResolvedModel, Revision
 from triton_operator.revisions.validation import level_error, spec_findings
 from triton_operator.workloads import flags
@@ -38,6 +39,14 @@ class Draft:
         if not available and self.config.HasField("ensemble_scheduling"):
             available = list(self.config.version_policy.specific.versions) or [1]  # the agent makes the folder
         return modelconfig.select_versions(self.config, available)
+
+    def inline_code(self, model: ModelSpec) -> list[str]:
+        """The inline Python files that are shared, or belong to a version that is served."""
+        served, code = (
+            (None, *self.versions),
+            ((path, file) for path, file in model.files.items() if path.endswith(".py")),
+        )
+        return [file.inline or "" for path, file in code if contents.version_of(path) in served]
 
 
 @dataclass(frozen=True)
@@ -165,11 +174,7 @@ def _base(
 def _sizes(tree: FileTree | None) -> dict[str, int] | None:
     if tree is None:
         return None
-    folders: dict[str, int] = {}
-    for path in tree:
-        end = len(path)
-        while (end := path.rfind("/", 0, end)) >= 0 and path[: end + 1] not in folders:
-            folders[path[: end + 1]] = 0
+    folders = dict.fromkeys(implied_folders(tree), 0)
     return folders | {path: origin.size for path, origin in tree.items()}
 
 

@@ -34,8 +34,7 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
     for pod in observed.pods_of(rollout.candidate):
         if rollout.answers_for(pod):
             yield from _of_assigned_pod(pod)
-            yield from _without_space_for_trial(pod)
-        yield from _of_artifacts(pod, artifacts)
+        yield from _of_artifacts(pod, artifacts, is_assigned=rollout.answers_for(pod))
     releases = {pod.server.triton_version: pod for pod in observed.pods_of(rollout.candidate) if pod.server}
     for release, pod in sorted(releases.items()):
         yield from _of_triton_version(rollout, release, pod)
@@ -105,22 +104,16 @@ def _only_instances_are_left(rollout: Rollout, pod: Pod) -> bool:
     return bool(last_good and model and model.loads_like(last_good.model(name)))
 
 
-def _of_artifacts(pod: Pod, artifacts: set[str]) -> Iterator[Failure]:
+def _of_artifacts(pod: Pod, artifacts: set[str], *, is_assigned: bool) -> Iterator[Failure]:
+    """A trial copies a serving version's ONNX external data, so it can lack space for an artifact that is not new."""
     if pod.agent is None:
         return
     for artifact, failure in pod.agent.failures.items():
-        if artifact in artifacts and failure.permanent:
+        if failure.permanent and (artifact in artifacts or (is_assigned and failure.reason == "NoSpace")):
             yield Failure(reason=failure.reason, message=f"pod {pod.name}: {failure.message}")
     if artifacts.intersection(pod.agent.drifted):
         message = f"a source's files changed while pod {pod.name} was fetching them. Let the upload finish first."
         yield Failure(reason="SourceChanged", message=message)
-
-
-def _without_space_for_trial(pod: Pod) -> Iterator[Failure]:
-    """A trial copies the ONNX external data of a serving version, so this can be about an artifact that is not new."""
-    for failure in pod.agent.failures.values() if pod.agent else ():
-        if failure.reason == "NoSpace" and failure.permanent:
-            yield Failure(reason=failure.reason, message=f"pod {pod.name}: {failure.message}")
 
 
 def _of_triton_version(rollout: Rollout, release: str, pod: Pod) -> Iterator[Failure]:

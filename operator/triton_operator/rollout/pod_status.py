@@ -77,7 +77,7 @@ def pulling_since(pod: Json) -> float | None:
     """A pod's status has no word for a pull. It is all that remains once its volumes and network are set up, and the
     containers before the one that waits have started."""
     status = pod.get("status", {})
-    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    containers = _container_statuses(pod)
     has_begun = [each.get("started") or "terminated" in each.get("state", {}) for each in containers]
     if not (any(has_begun) or "PodReadyToStartContainers" in true_conditions(pod)) or "startTime" not in status:
         return None
@@ -86,13 +86,18 @@ def pulling_since(pod: Json) -> float | None:
     return epoch(status["startTime"]) if is_first_start and not waiting.get("lastState") else None
 
 
+def _container_statuses(pod: Json) -> list[Json]:
+    """In the order in which the containers start."""
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
 def _ready_condition(pod: Json) -> Json:
     return next((each for each in pod.get("status", {}).get("conditions", []) if each["type"] == "Ready"), {})
 
 
 def started_at(pod: Json, name: str) -> float | None:
-    status = pod.get("status", {})
-    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    containers = _container_statuses(pod)
     states = (container.get("state", {}) for container in containers if container["name"] == name)
     return next((epoch(state["running"]["startedAt"]) for state in states if "running" in state), None)
 
@@ -102,7 +107,7 @@ def failure_of(pod: Json) -> PodFailure | None:
     for condition in status.get("conditions", []):
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
             return _unschedulable(name, condition.get("message", ""))
-    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    containers = _container_statuses(pod)
     return next(filter(None, (_container_failure(name, container) for container in containers)), None)
 
 

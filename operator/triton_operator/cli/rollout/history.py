@@ -10,6 +10,7 @@ from triton_operator.cli.connection import Connection, Snapshot
 from triton_operator.cli.output import CommandError
 from triton_operator.kube.kinds import CONTROLLER_REVISION
 from triton_operator.revisions.revision import FORMAT, Revision, StoredRevision, is_backup
+from triton_operator.workloads.ownership import is_owned_by
 
 MAX_NOTE_LENGTH = 100
 _COLUMNS = ("REVISION", "ID", "CREATED", "OUTCOME", "MODELS", "NOTE")
@@ -39,7 +40,7 @@ def parse_history(resource: Snapshot, bodies: Iterable[Json]) -> list[HistoryEnt
     history = []
     for body in bodies:
         metadata = body["metadata"]
-        if not any(owner["uid"] == resource.metadata.uid for owner in metadata.get("ownerReferences", [])):
+        if not is_owned_by(body, resource.metadata.uid):
             continue
         if is_backup(body):
             continue
