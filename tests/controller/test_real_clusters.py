@@ -178,6 +178,18 @@ def test_a_new_leader_notices_a_model_that_the_last_one_loaded_on_the_cpu(env):
     assert web.settle() == "RunsOnCpu"
 
 
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_first_rollout_on_the_cpu_fails_again_when_a_new_leader_retries_it(env, replicas):
+    web = env.create(Model(config=groups("KIND_AUTO")), replicas=replicas, patch=GPU, image="newer-cuda")
+    assert web.settle() == "RunsOnCpu"
+    env.operator.restart()
+    web.settle()
+    web.retry()
+    assert (web.settle(), web.status.current_revision) == ("RunsOnCpu", "")
+    web.update_model(config=groups("KIND_CPU"))
+    assert web.settle() == "Serving"
+
+
 def test_a_paused_rollout_waits_for_its_only_pod_to_pull_the_image_on_another_node(env):
     web = env.serve(replicas=1, image="large", rollout=PAUSE)
     web.release("works 1")

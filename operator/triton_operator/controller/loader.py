@@ -23,6 +23,7 @@ from triton_operator.protocol.server_state import ServerState, difference
 from triton_operator.revisions.checks import wrong_answer
 from triton_operator.revisions.trial import TrialTarget
 from triton_operator.rollout.actions import LoadModels, RunChecks
+from triton_operator.rollout.pod_status import runs_on_cpu
 from triton_operator.rollout.pods import CallResult, LoadState
 from triton_operator.triton import tensors
 from triton_operator.triton.client import DeadlineError, ResponseError, TooLargeError, TritonError, UnreachableError
@@ -188,7 +189,9 @@ class ModelLoader:
             raise _CallFailedError("LoadFailed", f"Triton on pod {pod} reported that it loaded {name}, but {wrong}.")
         on_cpu = max(version.cpu_groups for version in server.models[folder.name].values())
         if allowed_cpu_groups is not None and on_cpu > allowed_cpu_groups:
-            raise _CallFailedError("RunsOnCpu", _why_on_cpu(name, pod, await self._pod.triton_log(0)))
+            logged_error = _CUDA_ERROR.search(await self._pod.triton_log(0))  # Triton logs it when it starts.
+            failure = runs_on_cpu(name, pod, logged_error[1] if logged_error else "")
+            raise _CallFailedError(failure.reason, failure.message)
         self._update(loaded={**self.state.loaded, folder.name: folder.id})
 
     async def _unload(self, model: str, limit: str, *, needs_memory: bool) -> None:
@@ -279,14 +282,6 @@ async def _read(call: Awaitable[T]) -> T:
         return await call
     except (DeadlineError, ResponseError) as error:
         raise UnreachableError(str(error)) from error
-
-
-def _why_on_cpu(model: str, pod: str, log: str) -> str:
-    """Triton logs CUDA's error when it starts, and goes on without a GPU."""
-    error = _CUDA_ERROR.search(log)
-    cause = f'CUDA reported "{error[1]}"' if error else "Triton found no GPU that it can use"
-    fix = "Check that the node's driver supports the image's CUDA. To use the CPU, give the model a group of KIND_CPU"
-    return f"{model} was loaded on the CPU, although pod {pod} has a GPU: {cause}. {fix}."
 
 
 def cause_of(model: str, error: str, log: str) -> str:

@@ -17,6 +17,7 @@ from triton_operator.rollout.pod_status import (
     TOO_OLD,
     UNREACHABLE,
     fault_of,
+    runs_on_cpu,
     too_old,
 )
 from triton_operator.rollout.pods import Pod
@@ -34,6 +35,7 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
     for pod in observed.pods_of(rollout.candidate):
         if rollout.answers_for(pod):
             yield from _of_assigned_pod(pod)
+            yield from _left_on_cpu(desired, pod)
         yield from _of_artifacts(pod, artifacts, is_assigned=rollout.answers_for(pod))
     releases = {pod.server.triton_version: pod for pod in observed.pods_of(rollout.candidate) if pod.server}
     for release, pod in sorted(releases.items()):
@@ -74,6 +76,17 @@ def _of_assigned_pod(pod: Pod) -> Iterator[Failure]:
         fix = f"Triton never notices that, so the pod is replaced. See `kubectl logs {pod.name}` while it exists"
         yield Failure(reason="LoadFailed", message=f"{cause}. {fix}.")
     yield from filter(None, [fault_of(pod)])
+
+
+def _left_on_cpu(desired: DesiredState, pod: Pod) -> Iterator[Failure]:
+    """A load checks this itself. But a new leader does not load again what an earlier attempt left on a new pod."""
+    if desired.rollout.in_place or pod.server is None or pod.busy:
+        return
+    to_load = pod.to_load()
+    for folder in (folder for folder in pod.disk.folders if pod.acknowledged and folder not in to_load):
+        allowed, versions = desired.allowed_cpu_groups.get(folder.name), pod.server.models[folder.name].values()
+        if allowed is not None and any(version.cpu_groups > allowed for version in versions):
+            yield runs_on_cpu(folder.name, pod.name)
 
 
 def pod_to_excuse(desired: DesiredState, attempt: Attempt) -> Pod | None:

@@ -175,6 +175,13 @@ def _exit(pod: str, container: Json) -> PodFailure | None:
     return PodFailure(reason="Crashed", message=f"{what} {how}. {fix}.", timeout=0)
 
 
+def runs_on_cpu(model: str, pod: str, cuda_error: str = "") -> Failure:
+    cause = f'CUDA reported "{cuda_error}"' if cuda_error else "Triton found no GPU that it can use"
+    fix = "Check that the node's driver supports the image's CUDA. To use the CPU, give the model a group of KIND_CPU"
+    message = f"{model} was loaded on the CPU, although pod {pod} has a GPU: {cause}. {fix}."
+    return Failure(reason="RunsOnCpu", message=message)
+
+
 def too_old(pod: str, what: str) -> PodFailure:
     fix = "The oldest that is supported is 2.49: set server.image to release 24.08 or later"
     return PodFailure(reason=TOO_OLD, message=f"pod {pod} runs {what}. {fix}.", timeout=0)
