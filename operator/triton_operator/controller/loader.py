@@ -19,7 +19,7 @@ from triton_operator.controller.context import NotFoundError
 from triton_operator.controller.pod_client import MAX_ANSWER_BYTES, PodClient
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
-from triton_operator.protocol.server_state import ServerState, difference
+from triton_operator.protocol.server_state import ServerState, difference, fell_back_to_cpu
 from triton_operator.revisions.checks import wrong_answer
 from triton_operator.revisions.trial import TrialTarget
 from triton_operator.rollout.actions import LoadModels, RunChecks
@@ -187,8 +187,7 @@ class ModelLoader:
         server = await _read(self._triton.state())
         if wrong := difference(folder, server.models.get(folder.name, {})):
             raise _CallFailedError("LoadFailed", f"Triton on pod {pod} reported that it loaded {name}, but {wrong}.")
-        on_cpu = max(version.cpu_groups for version in server.models[folder.name].values())
-        if allowed_cpu_groups is not None and on_cpu > allowed_cpu_groups:
+        if fell_back_to_cpu(server.models[folder.name], allowed_cpu_groups):
             logged_error = _CUDA_ERROR.search(await self._pod.triton_log(0))  # Triton logs it when it starts.
             failure = runs_on_cpu(name, pod, logged_error[1] if logged_error else "")
             raise _CallFailedError(failure.reason, failure.message)

@@ -94,6 +94,11 @@ def cpu_groups_of(config: Any) -> int:
     return sum(group.kind == group.KIND_CPU for group in config.instance_group)
 
 
+def fell_back_to_cpu(versions: Versions, allowed_groups: int | None) -> bool:
+    """Whether a served model has more groups on the CPU than it may have. None allows any number."""
+    return allowed_groups is not None and any(version.cpu_groups > allowed_groups for version in versions.values())
+
+
 def removes_instances(before: Sequence[int], after: Sequence[int]) -> bool:
     """A count that is left to Triton is taken for 1, as it is for every backend that streams."""
     pairs = zip_longest(

@@ -42,11 +42,9 @@ class Draft:
 
     def inline_code(self, model: ModelSpec) -> list[str]:
         """The inline Python files that are shared, or belong to a version that is served."""
-        served, code = (
-            (None, *self.versions),
-            ((path, file) for path, file in model.files.items() if path.endswith(".py")),
-        )
-        return [file.inline or "" for path, file in code if contents.version_of(path) in served]
+        served = (None, *self.versions)
+        paths = (path for path in model.files if path.endswith(".py") and contents.version_of(path) in served)
+        return [model.files[path].inline or "" for path in paths]
 
 
 @dataclass(frozen=True)

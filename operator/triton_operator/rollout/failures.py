@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from triton_operator import modelconfig
 from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.modelconfig.server import release_of
+from triton_operator.protocol.server_state import fell_back_to_cpu
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout import progress
 from triton_operator.rollout.desired import DesiredState
@@ -80,13 +81,12 @@ def _of_assigned_pod(pod: Pod) -> Iterator[Failure]:
 
 def _left_on_cpu(desired: DesiredState, pod: Pod) -> Iterator[Failure]:
     """A load checks this itself. But a new leader does not load again what an earlier attempt left on a new pod."""
-    if desired.rollout.in_place or pod.server is None or pod.busy:
+    if desired.rollout.in_place or pod.server is None or pod.busy or not pod.acknowledged:
         return
     to_load = pod.to_load()
-    for folder in (folder for folder in pod.disk.folders if pod.acknowledged and folder not in to_load):
-        allowed, versions = desired.allowed_cpu_groups.get(folder.name), pod.server.models[folder.name].values()
-        if allowed is not None and any(version.cpu_groups > allowed for version in versions):
-            yield runs_on_cpu(folder.name, pod.name)
+    for name in (folder.name for folder in pod.disk.folders if folder not in to_load):
+        if fell_back_to_cpu(pod.server.models[name], desired.allowed_cpu_groups.get(name)):
+            yield runs_on_cpu(name, pod.name)
 
 
 def pod_to_excuse(desired: DesiredState, attempt: Attempt) -> Pod | None:

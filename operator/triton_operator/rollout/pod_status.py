@@ -112,7 +112,7 @@ def failure_of(pod: Json) -> PodFailure | None:
 
 
 def last_exit_of(pod: Json) -> Failure | None:
-    containers = pod.get("status", {}).get("containerStatuses", [])
+    containers = _container_statuses(pod)
     triton: Json = next((container for container in containers if container["name"] == names.TRITON), {})
     return _exit(pod["metadata"]["name"], triton)
 
