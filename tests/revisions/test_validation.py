@@ -2,7 +2,7 @@ import pytest
 
 from tests.cluster.models import check, model
 from tests.revisions.building import resource
-from triton_operator.api.models import Check
+from triton_operator.api.checks import Check
 from triton_operator.revisions.checks import OutputTensor, wrong_answer
 from triton_operator.revisions.validation import spec_findings
 

@@ -3,7 +3,7 @@ from tritonclient.grpc import service_pb2
 
 from tests.cluster.models import check, config, warmup
 from triton_operator import modelconfig
-from triton_operator.api.models import Check
+from triton_operator.api.checks import Check
 from triton_operator.triton import tensors
 
 

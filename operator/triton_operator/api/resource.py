@@ -6,10 +6,11 @@ from triton_operator.api.autoscaling import Autoscaling
 from triton_operator.api.base import Record, SpecRecord, cel
 from triton_operator.api.models import MAX_MODELS, MODEL_NAME, ModelSpec
 from triton_operator.api.rollout import RolloutSpec
-from triton_operator.api.server import ServerSpec, ServiceSpec
+from triton_operator.api.server import ServerSpec
+from triton_operator.api.service import SERVICE_NAME, ServiceSpec
 from triton_operator.api.status import Status
 
-RESOURCE_NAME = r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$"  # it also names a Service
+RESOURCE_NAME = SERVICE_NAME
 RESOURCE_NAME_RULE = (
     "the name also names a Service: use at most 63 lower-case letters, digits and '-', starting with a letter"
 )

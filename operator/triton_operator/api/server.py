@@ -1,10 +1,10 @@
-"""`spec.server` and `spec.service`: the pods that run Triton, and how clients reach them."""
+"""`spec.server`: the pods that run Triton."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from triton_operator.api.base import Anything, Duration, Opaque, Size, SpecRecord, rule
+from triton_operator.api.base import Anything, Duration, Opaque, Size, SpecRecord
 
 
 class Resources(SpecRecord):
@@ -94,21 +94,3 @@ class ServerSpec(SpecRecord):
     """Triton's trace settings, changed in the running servers."""
     watchdog: Watchdog = Watchdog()
     """When a pod restarts a Triton that hangs, changed in the running pods."""
-
-
-class ServiceSpec(SpecRecord):
-    """The Service in front of the pods."""
-
-    model_config = rule(
-        "!has(self.headless) || !self.headless || !has(self.type) || self.type == 'ClusterIP'",
-        "a headless Service has no address to publish; use type ClusterIP",
-    )
-
-    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
-    """The Service's type."""
-    headless: bool = False
-    """Give the Service no address of its own, so that DNS lists the pods and gRPC clients can balance."""
-    session_affinity: Literal["None", "ClientIP"] = "None"
-    """`ClientIP` keeps a client on one pod, which sequence models need."""
-    annotations: dict[str, str] = Field(default_factory=dict)
-    """Annotations for the Service."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from triton_operator.api.base import Json, Record, seconds
-from triton_operator.api.models import Check
+from triton_operator.api.checks import Check
 from triton_operator.api.profile import MAX_INPUT_BYTES, InferenceProfile, ProfileSpec
 from triton_operator.api.resource import Spec
 from triton_operator.profiler import ProfileError

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from triton_operator.api.models import Check, Input, Output
+from triton_operator.api.checks import Check, Input, Output
 
 _LARGEST = {"FP16": 65504, "BF16": 3.39e38, "FP32": 3.4028235e38, "FP64": sys.float_info.max}
 

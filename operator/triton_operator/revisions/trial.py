@@ -11,7 +11,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from triton_operator.api import names
-from triton_operator.api.models import Check
+from triton_operator.api.checks import Check
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.revisions import layouts

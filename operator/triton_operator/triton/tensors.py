@@ -10,7 +10,7 @@ import numpy as np
 from tritonclient import utils
 from tritonclient.grpc import model_config_pb2, service_pb2
 
-from triton_operator.api.models import Check
+from triton_operator.api.checks import Check
 from triton_operator.revisions.checks import OutputTensor
 
 LARGEST_SAMPLE = 128 * 2**20

@@ -12,6 +12,8 @@ from triton_operator.protocol.manifest import CONTROL_KEY, QUERIES_KEY
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.template import PORTS, PodTemplate
 
+APP_PROTOCOLS = {"http": "http", "grpc": "kubernetes.io/h2c", "metrics": "http"}
+
 
 @dataclass(frozen=True)
 class DeploymentParams:
@@ -60,16 +62,22 @@ def deployment(resource: InferenceModel, pods: DeploymentParams, key: str | None
 
 def service(resource: InferenceModel) -> Json:
     wanted = resource.spec.service
-    ports = [{"name": name, "port": port, "targetPort": name} for name, port in PORTS.items()]
-    spec = {
+    ports = [
+        {"name": name, "port": port, "targetPort": name, "appProtocol": APP_PROTOCOLS[name]}
+        for name, port in PORTS.items()
+    ]
+    spec: Json = {
         "type": wanted.type,
         "selector": _selector(resource),
         "sessionAffinity": wanted.session_affinity,
         "publishNotReadyAddresses": False,
-        "ports": [port | {"appProtocol": "kubernetes.io/h2c"} if port["name"] == "grpc" else port for port in ports],
+        "ports": ports,
     } | ({"clusterIP": "None"} if wanted.headless else {})
+    if wanted.load_balancer_source_ranges:
+        spec["loadBalancerSourceRanges"] = wanted.load_balancer_source_ranges
     body = _owned(resource, "v1", "Service", resource.metadata.name, spec=spec)
-    return merge(body, {"metadata": {"annotations": wanted.annotations or None}})
+    labels = wanted.labels | body["metadata"]["labels"]
+    return merge(body, {"metadata": {"labels": labels, "annotations": wanted.annotations or None}})
 
 
 def config_map(resource: InferenceModel, data: Mapping[str, str], secret_id: str = "") -> Json:

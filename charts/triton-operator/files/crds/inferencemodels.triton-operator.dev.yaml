@@ -1404,6 +1404,16 @@ spec:
               service:
                 description: The Service in front of the pods.
                 properties:
+                  name:
+                    maxLength: 63
+                    pattern: ^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
+                    type: string
+                    description: The Service's name. The default is the resource's name.
+                  adopt:
+                    description: 'Take over an existing Service of that name, at its address and ports, once all
+                      pods are ready. The operator never deletes that Service, and gives it back when this is removed.
+                      Default: false.'
+                    type: boolean
                   type:
                     description: 'The Service''s type. Default: "ClusterIP".'
                     enum:
@@ -1426,6 +1436,19 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
+                  labels:
+                    description: Labels for the Service.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  loadBalancerSourceRanges:
+                    description: The CIDRs from which a Service of type LoadBalancer takes connections. The default
+                      is all.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 256
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: a headless Service has no address to publish; use type ClusterIP

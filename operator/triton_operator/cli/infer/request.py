@@ -10,7 +10,7 @@ import typer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from triton_operator import modelconfig
-from triton_operator.api.models import Input
+from triton_operator.api.checks import Input
 from triton_operator.cli import files
 from triton_operator.cli.output import CommandError
 from triton_operator.documents.diagnostics import DocumentError
