@@ -54,12 +54,17 @@ class Call:
     body: object
     query: dict
 
+    @property
+    def is_write(self):
+        return self.verb not in ("get", "list")
+
     @staticmethod
     def parse(request):
         namespace, plural, name, subresource = _PATH.fullmatch(request.path).groups()
         verb = "apply" if "apply-patch" in request.headers.get("Content-Type", "") else _VERBS[request.method]
         body = from_json(request.body) if isinstance(request.body, bytes) else copy_of(request.body)
-        name = name or body["metadata"].get("name", "")
+        verb = "list" if verb == "get" and not name else verb
+        name = name or (body or {}).get("metadata", {}).get("name", "")
         return Call(verb, _KINDS[plural], namespace, name, subresource, body, dict(request.query))
 
 
@@ -165,7 +170,7 @@ class FakeApiServer:
         """
 
         def matches(call):
-            return (kind is None or (call.kind is kind and call.verb != "get")) and (when is None or when(call))
+            return (kind is None or (call.kind is kind and call.is_write)) and (when is None or when(call))
 
         self._faults.append(ApiFault(matches, status, message, retry_after, times or math.inf))
         return self._faults[-1]
@@ -191,6 +196,10 @@ class FakeApiServer:
         match call.verb, call.subresource:
             case "get", "":
                 return self._require(kind, name, namespace)
+            case "list", "":
+                labels = {tuple(term.split("=")) for term in call.query["labelSelector"].split(",")}
+                items = [b for b in self.list(kind, namespace) if labels <= b["metadata"].get("labels", {}).items()]
+                return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
             case "get", "log":
                 self._require(kind, name, namespace)
                 return self.logs.get(name, "")

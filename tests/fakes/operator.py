@@ -214,7 +214,7 @@ class _Process:
         await (self._wait(self._api.latency) if self._api.latency else self._fence())
         with self._reporting_errors():
             response = self._api.handle(call := Call.parse(request))
-            if response.status == 200 and call.verb != "get" and not call.query.get("dryRun"):
+            if response.status == 200 and call.is_write and not call.query.get("dryRun"):
                 self._operator.record(
                     call.subresource or call.verb, call.kind.name, call.namespace, call.name, call.body
                 )

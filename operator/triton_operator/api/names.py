@@ -30,6 +30,7 @@ RESTARTED_AT = f"{GROUP}/restarted-at"
 
 # Annotations that the operator sets on what it owns.
 APPLIED = f"{GROUP}/applied"  # a digest of what was applied, so that a dropped field is noticed
+ADOPTION = f"{GROUP}/adoption"  # on a user's Service, which it does not own: how to give it back
 ASSIGNMENT = f"{GROUP}/assignment"  # on pods: what the agent should lay out
 KEY_ID = f"{GROUP}/key-id"  # on pods: a digest of the control key, so that a new key brings new pods
 SECRET_ID = f"{GROUP}/secret-id"  # on the ConfigMap: a digest of what was written to the Secret

@@ -64,6 +64,10 @@ class InferenceModel(Record):
     status: Status = Status()
 
     @property
+    def service_name(self) -> str:
+        return self.spec.service.name or self.metadata.name
+
+    @property
     def original_uid(self) -> str:
         """The uid with which its pods are labelled, and from which their control key is derived."""
         return self.status.original_uid or self.metadata.uid

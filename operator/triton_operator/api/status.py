@@ -145,13 +145,13 @@ class ModelStatus(SchemaRecord):
 
 
 class Endpoints(SchemaRecord):
-    """The addresses of the Service."""
+    """The addresses of the Service. An adopted Service may lack some."""
 
-    http: str
+    http: str | None = None
     """Host and port for HTTP."""
-    grpc: str
+    grpc: str | None = None
     """Host and port for gRPC."""
-    metrics: str
+    metrics: str | None = None
     """Host and port for Prometheus metrics."""
 
 
@@ -217,6 +217,8 @@ class Status(StatusWithConditions):
     """The revision that the spec asks for."""
     models: dict[str, ModelStatus] = Field(default_factory=dict)
     """What the servers say that they serve."""
+    service_name: str | None = None
+    """The Service that leads to the pods."""
     endpoints: Endpoints | None = None
     """Where clients in the cluster reach the models."""
     summary: PrinterColumns | None = None

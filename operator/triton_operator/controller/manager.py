@@ -14,9 +14,10 @@ from triton_operator.controller.owned import NameTakenError
 from triton_operator.controller.profile_reconciler import ProfileReconciler
 from triton_operator.controller.reconciler import ModelReconciler
 from triton_operator.controller.reporter import Reporter
+from triton_operator.controller.service_control import give_services_back
 from triton_operator.kube.cache import Owner, owner_of
 from triton_operator.kube.client import ApiError
-from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE
+from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE, SERVICE
 from triton_operator.kube.queue import Queue
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class Manager:
         cache = self._context.cache
         cache.on_change = self._on_change
         metrics.QUEUE_LENGTH.set_function(self._queue.__len__)
-        for kind in (INFERENCE_MODEL, INFERENCE_PROFILE):
+        for kind in (INFERENCE_MODEL, INFERENCE_PROFILE, SERVICE):  # an adopted Service outlives its resource
             for body in cache.all(kind):
                 self._queue.add_low_priority(owner_of(kind, body))
         try:
@@ -86,10 +87,13 @@ class Manager:
 
     async def _reconcile(self, owner: Owner) -> float | None:
         body = self._context.cache.get(*owner)
+        is_gone = body is None
         if body and "deletionTimestamp" in body["metadata"]:
             body = None
         if owner in self._reconcilers and (body is None or self._reconcilers[owner].uid != body["metadata"]["uid"]):
             await self._reconcilers.pop(owner).close()
+        if is_gone:
+            await give_services_back(self._context, owner)
         if body is None:
             return None  # the garbage collector deletes what it owned
         if owner not in self._reconcilers:

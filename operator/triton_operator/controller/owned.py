@@ -28,6 +28,7 @@ class NameTakenError(Exception):
             f"{kind.name} {body['metadata']['name']} already exists and does not belong to this {owner.kind.name},"
             f" so the operator leaves it alone. {fix}."
         )
+        self.body = body
         references = [(each["kind"], each["name"]) for each in body["metadata"].get("ownerReferences", [])]
         # It belongs to a deleted resource of the same name, and the garbage collector is about to delete it.
         self.is_temporary = (owner.kind.name, owner.key.name) in references
@@ -57,7 +58,7 @@ class OwnedObjects:
         kind, name = self._owner.kind, self._owner.key.name
         return is_orphan_of(body, names.profile_label(name) if kind is INFERENCE_PROFILE else name)
 
-    def _is_ours(self, body: Json) -> bool:
+    def is_ours(self, body: Json) -> bool:
         return is_owned_by(body, self._uid) or self.is_orphan(body)
 
     def orphans(self, *kinds: Kind) -> list[Json]:
@@ -74,13 +75,13 @@ class OwnedObjects:
             await self.get(kind, name)
 
     def all(self, kind: Kind) -> list[Json]:
-        return list(filter(self._is_ours, self._cache.owned_by(kind, self._owner)))
+        return list(filter(self.is_ours, self._cache.owned_by(kind, self._owner)))
 
     async def get(self, kind: Kind, name: str) -> Json | None:
         """The cache has only labelled objects, so after a miss the API server is asked whether the name is taken."""
         key = Key(self._owner.key.namespace, name)
         live = self._cache.get(kind, key) or await self._client.get(kind, *key)
-        if live is not None and not self._is_ours(live):
+        if live is not None and not self.is_ours(live):
             raise NameTakenError(kind, live, self._owner)
         return live
 

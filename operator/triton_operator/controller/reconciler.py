@@ -19,15 +19,17 @@ from triton_operator.controller.owned import NameTakenError, OwnedObjects
 from triton_operator.controller.pod_control import PodControl
 from triton_operator.controller.reporter import Reporter
 from triton_operator.controller.revision_store import NewerFormatError, RevisionStore
+from triton_operator.controller.service_control import ServiceControl
 from triton_operator.kube import kinds
 from triton_operator.kube.cache import Owner
 from triton_operator.kube.client import ApiError
 from triton_operator.rollout import pod_status
 from triton_operator.rollout.decide import POLL_IDLE, Plan, decide
-from triton_operator.rollout.observed import Blocks, ObservedState, WriteError
+from triton_operator.rollout.observed import Blocks, ObservedService, ObservedState, WriteError
 from triton_operator.rollout.state import Event
 from triton_operator.rollout.status import PartlyReadStatus, unreadable_status
 from triton_operator.workloads import objects
+from triton_operator.workloads.adoption import CannotAdoptError
 
 RESTORE_WAIT = 60.0
 
@@ -45,6 +47,7 @@ class ModelReconciler:
         self._context, self._owner, self._seeds, self._requeue = context, owner, seeds, requeue
         self._owned = OwnedObjects(context, owner, uid)
         self._revisions = RevisionStore(self._owned)
+        self._service = ServiceControl(context, owner, self._owned)
         self._secret = ControlSecret(context, owner)
         self._pods = PodControl(context, owner, requeue)
         self._key, self._meter = "", Meter()
@@ -80,18 +83,19 @@ class ModelReconciler:
         applied += [] if observed.read_only else await self._pods.apply_settings(observed.pods, observed.spec)
 
         repairs = [Event("Mended", message, warning=True) for message in self._owned.take_repairs()]
-        await self.reporter.post_events(body, [*plan.events, *repairs, *applied])
+        await self.reporter.post_events(body, [*plan.events, *self._service.take_events(), *repairs, *applied])
         return plan.requeue_after
 
     async def _observe(self, resource: InferenceModel) -> ObservedState:
         revisions, name, deployment = self._revisions.read(resource.status), resource.metadata.name, None
         awaits_restore = not any(each.succeeded_as for each in revisions.values()) and self._is_being_restored(resource)
         errors = list(self._write_errors.get(resource.metadata.generation, ()))
+        service = ObservedService()
         try:  # Nothing is written while any of the names belongs to somebody else.
             deployment = await self._owned.get(kinds.DEPLOYMENT, name)
             resource = self._with_original_uid(resource, deployment)
             self._key = "" if awaits_restore else await self._seeds.key_of(self._owner, resource)
-            await self._owned.check_name(kinds.SERVICE, name)
+            service = await self._service.observe(resource)
             await self._owned.check_name(kinds.CONFIG_MAP, names.config_map(name))
             await self._owned.check_name(kinds.DISRUPTION_BUDGET, name)
         except (NameTakenError, ApiError) as error:
@@ -108,6 +112,7 @@ class ModelReconciler:
             write_errors=errors,
             evictions=evictions,
             replica_failure=pod_status.replica_failure_of(deployment or {}),
+            service=service,
             meter=self._meter,
         )
 
@@ -133,7 +138,7 @@ class ModelReconciler:
 
         independent: list[_Write] = [
             partial(self._secret.apply, resource, self._key, plan.queries, observed.pods),
-            partial(self._owned.apply_service, objects.service(resource)),
+            partial(self._service.apply, resource, pods_are_ready=plan.pods_are_ready),
             partial(apply, kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource)),
         ]
         of_rollout: list[_Write] = [partial(self._revisions.write, resource, plan.revisions), config_map]
@@ -145,6 +150,8 @@ class ModelReconciler:
                 await write()
             except NameTakenError as error:
                 return [_as_write_error(error, Blocks.EVERYTHING)]
+            except CannotAdoptError as error:
+                errors.append(WriteError(Failure(reason="CannotAdopt", message=str(error)), Blocks.NOTHING))
             except ApiError as error:
                 stops = plan.advancing and write in of_rollout
                 blocks = Blocks.ATTEMPT if stops and resource.spec.replicas else Blocks.NOTHING

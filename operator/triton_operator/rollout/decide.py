@@ -21,7 +21,7 @@ from triton_operator.workloads.objects import DeploymentParams
 
 # Agents and servers cannot be watched, so they are polled. These are the intervals, in seconds.
 POLL_ACTIVE = 1.0
-POLL_BLOCKED = 5.0  # an object that has taken a name is not watched either
+POLL_BLOCKED = 5.0  # an object that has taken a name, and a user's own pods, are not watched either
 POLL_IDLE = 30.0
 POLL_WITHOUT_PODS = 600.0
 
@@ -35,6 +35,7 @@ class Plan:
     queries: Mapping[str, str]  # of URLs, for the Secret
     deployment: DeploymentParams | None  # None leaves it as it is
     advancing: bool  # whether these objects are written for a candidate
+    pods_are_ready: bool  # whether they can take over all traffic from the pods of a user's Service
     actions: Sequence[actions.Action]
     status: Status
     events: Sequence[Event]
@@ -56,6 +57,7 @@ def decide(observed: ObservedState) -> Plan:
         queries=_queries(desired),
         deployment=_deployment(desired),
         advancing=rollout.advancing,
+        pods_are_ready=rollout.attempt is None and status.ready_replicas >= observed.spec.replicas > 0,
         actions=[action for pod in pods for action in actions.for_pod(desired, pod, layouts[pod.name], manifest)],
         status=status,
         events=[*rollout.events, *condition_events(observed.resource.status, status)],
@@ -94,6 +96,8 @@ def _requeue_after(rollout: Rollout, status: Status, manifest: str) -> float:
     if observed.write_error(Blocks.EVERYTHING) or observed.awaits_restore:
         return POLL_BLOCKED
     waits = [_poll_interval(rollout, status), *(kept.until - now for kept in status.rollout.keeping)]
+    if observed.service.to_give_back:
+        waits.append(POLL_BLOCKED)
     if observed.spec.autoscaling and observed.pods and rollout.last_good and not observed.read_only:
         waits.append(max(rollout.meter.at + INTERVAL - now, INTERVAL / 10))
     for pod in () if observed.read_only else observed.pods:

@@ -31,6 +31,15 @@ class WriteError:
 
 
 @dataclass(frozen=True)
+class ObservedService:
+    """How far the adoption of a user's Service, or its return, has come."""
+
+    ports: Mapping[str, int] | None = None  # of an adopted Service, by what they serve
+    awaits_adoption: bool = False
+    to_give_back: Mapping[str, str] = field(default_factory=dict)  # their earlier selectors, by their names
+
+
+@dataclass(frozen=True)
 class ObservedState:
     """Everything that one decision may depend on. The decision never changes it."""
 
@@ -44,6 +53,7 @@ class ObservedState:
     write_errors: Sequence[WriteError] = ()
     evictions: Mapping[str, Failure] = field(default_factory=dict)  # by the attempt that had selected the pod
     replica_failure: Failure | None = None  # the Deployment cannot create pods
+    service: ObservedService = ObservedService()
     meter: Meter = field(default_factory=Meter)
 
     @property

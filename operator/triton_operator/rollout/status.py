@@ -46,8 +46,7 @@ def build_status(desired: DesiredState, manifest: str) -> Status:
     metadata, ready = observed.resource.metadata, [pod for pod in observed.pods if pod.ready]
     models = _served_models(ready)
     listed = " ".join(f"{name}:{','.join(map(str, model.versions))}" for name, model in models.items())
-    hosts = {name: f"{metadata.name}.{metadata.namespace}.svc:{port}" for name, port in PORTS.items()}
-    return rollout.status.replace(
+    return _with_service(rollout.status, observed).replace(
         observed_generation=metadata.generation,
         conditions=_conditions(rollout, _summarize(desired, manifest), len(ready)),
         replicas=len(observed.pods),
@@ -56,9 +55,21 @@ def build_status(desired: DesiredState, manifest: str) -> Status:
         selector=f"{names.NAME}={metadata.name}",
         update_revision=observed.update_revision,
         models=models,
-        endpoints=None if observed.write_error(Blocks.EVERYTHING) else api.Endpoints(**hosts),
         summary=api.PrinterColumns(models=_truncate(listed, MAX_COLUMN_WIDTH), pods=f"{len(ready)}/{rollout.replicas}"),
     )
+
+
+def _with_service(status: Status, observed: ObservedState) -> Status:
+    """Until a Service of a new name works, the status goes on naming the one that does."""
+    name, service = observed.resource.service_name, observed.service
+    is_new = name != (status.service_name or observed.resource.metadata.name)
+    if observed.write_error(Blocks.EVERYTHING):
+        return status.replace(endpoints=None)
+    if service.awaits_adoption or (is_new and (observed.read_only or observed.write_errors)):
+        return status
+    ports = PORTS if service.ports is None else service.ports
+    hosts = {key: f"{name}.{observed.resource.metadata.namespace}.svc:{port}" for key, port in ports.items()}
+    return status.replace(service_name=name, endpoints=api.Endpoints(**hosts))
 
 
 def condition_events(old: StatusWithConditions, new: StatusWithConditions) -> Iterator[Event]:
@@ -103,9 +114,21 @@ def _summarize(desired: DesiredState, manifest: str) -> Summary:
         return Summary("Ready", "ScaledToZero", "There are no pods, because spec.replicas is 0.")
     summary = _during_attempt(desired, attempt) if attempt else _without_attempt(desired, manifest)
     summary = summary._replace(message=summary.message + _notes(desired.rollout))
+    if summary.state == "Ready":
+        summary = _waiting_for_service(observed) or summary
     if observed.spec.suspend and summary.state != "Ready":
         return Summary("Suspended", "Suspended", "The pods do not match the spec, and spec.suspend is true.")
     return summary
+
+
+def _waiting_for_service(observed: ObservedState) -> Summary | None:
+    if observed.service.awaits_adoption:
+        return Summary("Reconciling", "AdoptingService", f"Taking over Service {observed.resource.service_name}.")
+    for name, selector in observed.service.to_give_back.items():
+        waits = f"Service {name} leads to this resource's pods until a pod with the labels {selector} is ready"
+        fix = "Start the pods that it had before, or set service.name and service.adopt again to keep it"
+        return Summary("Reconciling", "GivingServiceBack", f"{waits}. {fix}.")
+    return None
 
 
 def _notes(rollout: Rollout) -> str:

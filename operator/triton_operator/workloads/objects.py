@@ -38,7 +38,7 @@ def _owned(resource: InferenceModel, api_version: str, kind: str, name: str, **f
     return owned(resource.metadata, names.KIND, api_version, kind, name, **fields)
 
 
-def _selector(resource: InferenceModel) -> dict[str, str]:
+def selector(resource: InferenceModel) -> dict[str, str]:
     return {names.NAME: resource.metadata.name}
 
 
@@ -51,7 +51,7 @@ def deployment(resource: InferenceModel, pods: DeploymentParams, key: str | None
     limits = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable if pods.serving else "100%"}
     spec = {
         "replicas": resource.spec.replicas + pods.extra,
-        "selector": {"matchLabels": _selector(resource)},
+        "selector": {"matchLabels": selector(resource)},
         "paused": False,
         "revisionHistoryLimit": 2,
         "strategy": {"type": "RollingUpdate", "rollingUpdate": limits},
@@ -68,14 +68,14 @@ def service(resource: InferenceModel) -> Json:
     ]
     spec: Json = {
         "type": wanted.type,
-        "selector": _selector(resource),
+        "selector": selector(resource),
         "sessionAffinity": wanted.session_affinity,
         "publishNotReadyAddresses": False,
         "ports": ports,
     } | ({"clusterIP": "None"} if wanted.headless else {})
     if wanted.load_balancer_source_ranges:
         spec["loadBalancerSourceRanges"] = wanted.load_balancer_source_ranges
-    body = _owned(resource, "v1", "Service", resource.metadata.name, spec=spec)
+    body = _owned(resource, "v1", "Service", resource.service_name, spec=spec)
     labels = wanted.labels | body["metadata"]["labels"]
     return merge(body, {"metadata": {"labels": labels, "annotations": wanted.annotations or None}})
 
@@ -110,7 +110,7 @@ def key_in(secret: Json | None) -> str:
 def disruption_budget(resource: InferenceModel) -> Json:
     """One pod at a time, which never blocks a node's drain, even with a single replica or a broken pod."""
     spec = {
-        "selector": {"matchLabels": _selector(resource)},
+        "selector": {"matchLabels": selector(resource)},
         "maxUnavailable": 1,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }

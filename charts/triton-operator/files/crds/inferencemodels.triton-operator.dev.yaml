@@ -1693,22 +1693,21 @@ spec:
                   - versions
                   - instances
                   type: object
+              serviceName:
+                type: string
+                description: The Service that leads to the pods.
               endpoints:
                 description: Where clients in the cluster reach the models.
                 properties:
                   http:
+                    type: string
                     description: Host and port for HTTP.
-                    type: string
                   grpc:
+                    type: string
                     description: Host and port for gRPC.
-                    type: string
                   metrics:
-                    description: Host and port for Prometheus metrics.
                     type: string
-                required:
-                - http
-                - grpc
-                - metrics
+                    description: Host and port for Prometheus metrics.
                 type: object
               summary:
                 description: The columns of `kubectl get`.
