@@ -55,6 +55,9 @@ class RolloutSpec(SpecRecord):
     rollback_window: int = Field(0, ge=0, le=MAX_ROLLBACK_WINDOW)
     """Going back to one of this many earlier good revisions skips holds and pauses. Going back to any good revision
     skips the analysis."""
+    refresh_interval: Duration = "0s"
+    """How often to list the sources again, and to roll out what has changed there, such as a new version under a
+    `latest` policy. `0s` is never."""
     drain: Duration = "8s"
     """How long a terminating pod goes on serving. It is part of the pod template."""
     keep_old_version: Duration = "0s"

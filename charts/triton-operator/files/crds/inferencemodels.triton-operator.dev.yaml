@@ -1531,6 +1531,12 @@ spec:
                     maximum: 10
                     minimum: 0
                     type: integer
+                  refreshInterval:
+                    description: 'How often to list the sources again, and to roll out what has changed there, such
+                      as a new version under a `latest` policy. `0s` is never. Default: "0s".'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
                   drain:
                     description: 'How long a terminating pod goes on serving. It is part of the pod template. Default:
                       "8s".'
