@@ -16,6 +16,7 @@ from triton_operator.cli import files
 from triton_operator.cli.lint.repository import CONFIG, DiskModel, DiskRepository
 from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.modelconfig import Model, Severity
+from triton_operator.modelconfig.rules.view import suggest_name
 from triton_operator.protocol.contents import mentioned
 
 _MAX_INLINE_FILES = 256
@@ -25,12 +26,21 @@ _USE_A_URI = "Copy the repository to a bucket or a PVC, and pass --uri."
 
 
 def convert(
-    repository: DiskRepository, image: str, uri: str | None, gpus: int | None, single_name: str | None
+    repository: DiskRepository,
+    image: str,
+    uri: str | None,
+    gpus: int | None,
+    single_name: str | None,
+    *,
+    only: Collection[str] | None = None,
 ) -> tuple[list[Json], list[Diagnostic]]:
     """With `single_name`, all models go into one resource of that name.
 
+    With `only`, which is like Triton's --load-model, just those models and the ones that they call are converted.
     A resource with config errors is still returned, to be fixed in YAML. One that would lack files is left out.
     """
+    if only is not None and "*" not in only:
+        repository = _restricted(repository, only)
     diagnostics = [*repository.diagnostics, *_check_uri(uri)]
     groups = _group_by_calls({name: on_disk.model for name, on_disk in repository.models.items()})
     if single_name is not None and groups:
@@ -54,6 +64,22 @@ def convert(
             "spec": {"server": {"image": image, **resources}, "models": specs},
         }
     return list(manifests.values()), diagnostics
+
+
+def _restricted(repository: DiskRepository, wanted: Collection[str]) -> DiskRepository:
+    known = [*repository.models, *repository.unreadable]
+    needed, pending = set[str](), list(wanted)
+    while pending:
+        if (name := pending.pop()) not in needed:
+            needed.add(name)
+            pending += _callees(name, repository.models[name].model, known) if name in repository.models else ()
+    unreadable = {name: each for name, each in repository.unreadable.items() if name in needed}
+    absent = [
+        Diagnostic.error(name, None, "import", f"this model is not in the repository. {suggest_name(name, known)}")
+        for name in sorted(needed.difference(known))
+    ]
+    models = {name: on_disk for name, on_disk in repository.models.items() if name in needed}
+    return replace(repository, models=models, unreadable=unreadable, diagnostics=[*unreadable.values(), *absent])
 
 
 def _check_uri(uri: str | None) -> Iterator[Diagnostic]:

@@ -31,7 +31,7 @@ class DiskRepository:
 
     is_complete: bool = False  # This is false for a single model, whose ensemble members may be anywhere.
     models: dict[str, DiskModel] = field(default_factory=dict)
-    unreadable: list[str] = field(default_factory=list)
+    unreadable: dict[str, Diagnostic] = field(default_factory=dict)  # These are among the diagnostics too.
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def check(self, names: list[str] | None = None, gpus: int | None = None) -> list[Diagnostic]:
@@ -63,8 +63,11 @@ def read_lone_config(path: Path, data: bytes) -> DiskRepository:
     return DiskRepository(models={name: DiskModel(Model(document.config), path, path, document)})
 
 
-def read_folder(path: Path) -> DiskRepository | None:
-    """Reads a model folder, or a repository of them. Returns None if the path is neither."""
+def read_folder(path: Path, *, config_name: str | None = None) -> DiskRepository | None:
+    """Reads a model folder, or a repository of them. Returns None if the path is neither.
+
+    As with Triton's --model-config-name, a model that has configs/`config_name`.pbtxt gets that config.
+    """
     repository = DiskRepository(is_complete=not _is_model(path))
     for folder in _subfolders(path) if repository.is_complete else [path]:
         name = folder.name if folder.name not in ("", "..") else folder.resolve().name
@@ -72,13 +75,13 @@ def read_folder(path: Path) -> DiskRepository | None:
             if repository.is_complete and (name.startswith(".") or not _contains_model(folder, depth=3)):
                 repository.diagnostics.append(_stray_folder(folder))
             else:
-                repository.models[name] = _read_model(folder)
+                repository.models[name] = _read_model(folder, config_name)
         except DocumentError as error:
             if name == "lost+found":  # Only root can read this folder of a volume.
                 repository.diagnostics.append(_stray_folder(folder))
             else:
                 repository.diagnostics.append(error.diagnostic)
-                repository.unreadable.append(name)
+                repository.unreadable[name] = error.diagnostic
     return repository if repository.models or repository.unreadable else None
 
 
@@ -119,8 +122,9 @@ def _stray_folder(folder: Path) -> Diagnostic:
     return Diagnostic.warning(folder, None, "stray-folder", message)
 
 
-def _read_model(folder: Path) -> DiskModel:
-    sizes, config_path = files.list_tree(folder), folder / CONFIG
+def _read_model(folder: Path, config_name: str | None) -> DiskModel:
+    named = folder / "configs" / f"{config_name}.pbtxt"
+    sizes, config_path = files.list_tree(folder), named if config_name and named.is_file() else folder / CONFIG
     document = _parse_config(config_path, files.read(config_path)) if config_path.is_file() else None
     config = document.config if document else ModelConfig()
     model = Model(config, sizes, _read_python_code(folder, config, sizes) if sizes else None)
