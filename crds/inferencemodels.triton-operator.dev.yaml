@@ -1173,6 +1173,11 @@ spec:
                             description: The request.
                             items:
                               description: One input tensor of a check's request.
+                              oneOf:
+                              - required:
+                                - data
+                              - required:
+                                - file
                               properties:
                                 name:
                                   description: The input's name.
@@ -1203,22 +1208,48 @@ spec:
                                     type: integer
                                   type: array
                                 data:
-                                  description: Its values row by row, flat or nested.
                                   items:
                                     x-kubernetes-preserve-unknown-fields: true
                                   maxItems: 65536
                                   type: array
+                                  description: Its values row by row, flat or nested. Give either this or `file`.
+                                file:
+                                  maxLength: 1024
+                                  pattern: ^((\.?[^./]|\.\.[^/])[^/]*/)*(\.?[^./]|\.\.[^/])[^/]*$
+                                  type: string
+                                  description: 'A file in the model''s folder with its values: a .npy file, raw
+                                    bytes as for a warm-up, or for one BYTES element, any file, such as an image.
+                                    The input files of a check may have 16 MiB in all.'
                               required:
                               - name
                               - datatype
                               - shape
-                              - data
                               type: object
                             type: array
+                          parameters:
+                            description: The request's parameters, such as `priority` or the model's own. Each is
+                              a string, a number or a boolean.
+                            maxProperties: 64
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
                           outputs:
                             description: The right answer. Without outputs, any answer that is not an error passes.
                             items:
                               description: One output tensor that a check expects.
+                              not:
+                                anyOf:
+                                - required:
+                                  - data
+                                  - file
+                                - not:
+                                    anyOf:
+                                    - required:
+                                      - data
+                                    - required:
+                                      - file
+                                  required:
+                                  - metric
                               properties:
                                 name:
                                   description: The output's name.
@@ -1229,6 +1260,26 @@ spec:
                                     type: integer
                                   type: array
                                   description: The shape that it must have. Without this, only the values are compared.
+                                metric:
+                                  enum:
+                                  - cosine
+                                  - topK
+                                  type: string
+                                  description: 'How each row is compared with `data` or `file`: by cosine similarity,
+                                    or by where its `k` highest values are. Without this, every value must be within
+                                    the check''s tolerance.'
+                                k:
+                                  minimum: 1
+                                  type: integer
+                                  description: 'For topK: how many of a row''s highest values are compared, in any
+                                    order.'
+                                threshold:
+                                  exclusiveMinimum: true
+                                  maximum: 1
+                                  type: number
+                                  description: The lowest cosine similarity that passes, by default 0.99, or the
+                                    lowest share of the top k that must be right, by default 1.
+                                  minimum: 0
                                 data:
                                   items:
                                     x-kubernetes-preserve-unknown-fields: true
@@ -1236,9 +1287,20 @@ spec:
                                   type: array
                                   description: The values that it must have, flat or nested. A streaming model's
                                     responses are joined in order.
+                                file:
+                                  maxLength: 1024
+                                  pattern: ^((\.?[^./]|\.\.[^/])[^/]*/)*(\.?[^./]|\.\.[^/])[^/]*$
+                                  type: string
+                                  description: A file in the model's folder with those values, in place of `data`,
+                                    in the same formats as an input's.
                               required:
                               - name
                               type: object
+                              x-kubernetes-validations:
+                              - message: k goes with metric topK; give both or neither
+                                rule: has(self.k) == (has(self.metric) && self.metric == 'topK')
+                              - message: threshold needs a metric; add one, or set the check's tolerance instead
+                                rule: '!has(self.threshold) || has(self.metric)'
                             type: array
                           tolerance:
                             description: 'How far a floating-point value may be off: absolutely up to 1, in proportion

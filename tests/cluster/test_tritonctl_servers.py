@@ -129,7 +129,9 @@ def test_infer_and_completion(ns, tmp_path):
     (tmp_path / "top.json").write_text(json.dumps(top))
     assert infer("m", "-f", tmp_path / "top.json") == [["6.000000:1"]]
     (tmp_path / "huge.json").write_text(json.dumps({"inputs": [given | {"data": [1, 1e300]}]}))
-    assert "1e+300, which is not FP32" in ns.tritonctl_error("infer", "web", "m", "-f", tmp_path / "huge.json")
+    assert "1e+300 at index 1, which is not FP32" in ns.tritonctl_error(
+        "infer", "web", "m", "-f", tmp_path / "huge.json"
+    )
 
     assert "It has: m, words" in ns.tritonctl_error("infer", "web", "n")
     assert "It has: 1, 2" in ns.tritonctl_error("infer", "web", "m", "--version=7")

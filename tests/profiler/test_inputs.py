@@ -6,9 +6,10 @@ import pytest
 from tests.cluster.models import tensor
 from tests.profiler.sleeping_models import config
 from triton_operator import modelconfig
+from triton_operator.api.checks import Check
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import PerfFlags
-from triton_operator.profiler.load.inputs import input_streams
+from triton_operator.profiler.load.inputs import Example, input_streams
 from triton_operator.profiler.load.workers import LoadSpec, split_load
 
 WARMUP = {"name": "w", "inputs": {"x": {"data_type": "TYPE_INT32", "dims": [3], "zero_data": True}}}
@@ -23,9 +24,14 @@ def sent(flags, data=None, example=None, **more):
     return [[np.frombuffer(item["x"].data, np.int32).tolist() for item in stream] for stream in streams]
 
 
+def example(folder, **values):
+    tensor = {"name": "x", "datatype": "INT32", "shape": [2, 2], **values}
+    return Example(Check.model_validate({"name": "c", "inputs": [tensor]}), folder)
+
+
 def test_where_the_data_comes_from(tmp_path):
     (tmp_path / "x").write_bytes(np.array([5, 6], np.int32).tobytes())
-    check = json.dumps([{"name": "x", "shape": [2, 2], "data": [1, 2, 3, 4]}])
+    check = example(tmp_path, data=[1, 2, 3, 4])
     assert sent({"shape": "x:2", "input-data": "zero"}) == [[[0, 0]]]
     assert sent({"input-data": "zero"}, model_warmup=[WARMUP]) == [[[0, 0, 0]]]
     assert sent({"shape": "x:2", "input-data": str(tmp_path)}) == [[[5, 6]]]
@@ -46,7 +52,7 @@ def test_where_the_data_comes_from(tmp_path):
         ({"shape": "x:2"}, "[]", "it has no data"),
         ({"shape": "x:2"}, [{"y": [1]}], "a step has y"),
         ({"shape": "x:2"}, [{"x": [1]}], "x has 1 values, and its shape [2] takes 2"),
-        ({"shape": "x:1"}, [{"x": ["one"]}], "not of its type, INT32"),
+        ({"shape": "x:1"}, [{"x": ["one"]}], 'has "one" at index 0, which is not INT32'),
     ],
 )
 def test_data_that_does_not_fit_is_refused_before_a_request(flags, data, words):

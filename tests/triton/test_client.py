@@ -17,6 +17,7 @@ from triton_operator.controller import settings
 from triton_operator.triton import tensors
 from triton_operator.triton.client import TritonClient, TritonError
 from triton_operator.triton.health import HealthClient
+from triton_operator.triton.sequences import Sequencing
 from triton_operator.workloads.flags import ALLOW_PINGS
 
 ROOT = Path(__file__).parents[2]
@@ -73,7 +74,8 @@ def test_models_requests_and_shared_memory(tmp_path):
         await client.load("m", 60)
         assert (health.ready("m", 1), await client.ready_versions()) == (True, {"m": [1]})
 
-        request = generate_request(await client.metadata("m", 1), {"IN": [3, 4]}, 1, await client.config("m", 1))
+        request = generate_request(await client.metadata("m", 1), {"IN": [3, 4]}, await client.config("m", 1))
+        request = request.to_grpc("m", 1, Sequencing())
         for responses in ([await client.infer_once(request, 60)], await client.infer(request, 60)):
             assert tensors.answer_of(responses)["OUT"].data == [2] * 12
         await client.infer_once(request, 60)  # The last request's statistics may lag behind.

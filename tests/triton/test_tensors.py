@@ -4,7 +4,8 @@ from tritonclient.grpc import service_pb2
 from tests.cluster.models import check, config, warmup
 from triton_operator import modelconfig
 from triton_operator.api.checks import Check
-from triton_operator.triton import tensors
+from triton_operator.triton import checks, tensors
+from triton_operator.triton.sequences import Sequencing
 
 
 def parsed(**more):
@@ -17,7 +18,7 @@ def parsed(**more):
 )
 def test_values_come_back_as_they_were_sent(datatype, data):
     sent = {"name": "X", "datatype": datatype, "shape": [2], "data": data}
-    request = tensors.for_check("m", 1, parsed(), Check.model_validate(check(0) | {"inputs": [sent]}))
+    request = checks.request_for("m", 1, Sequencing(), Check.model_validate(check(0) | {"inputs": [sent]}), {})
     echo = service_pb2.ModelInferResponse(raw_output_contents=request.raw_input_contents)
     echo.outputs.add(name="X", datatype=datatype, shape=[2])
     assert tensors.answer_of([echo, echo])["X"].data == data * 2
@@ -39,9 +40,8 @@ def test_a_sample_larger_than_the_loaded_models_batch_is_refused():
         sample_request(parsed(max_batch_size=0), batch_size=256)
 
 
-def test_a_sequence_models_sample_is_a_whole_sequence_without_its_control_inputs():
+def test_a_sequence_models_sample_is_one_item_without_its_control_inputs():
     control = {"name": "START", "control": [{"kind": "CONTROL_SEQUENCE_START", "int32_false_true": [0, 1]}]}
     inputs = warmup()["model_warmup"][0]["inputs"] | {"START": {"data_type": "TYPE_INT32", "dims": [1]}}
     request = sample_request(parsed(sequence_batching={"control_input": [control]}), batch_size=4, inputs=inputs)
     assert [(each.name, each.shape) for each in request.inputs] == [("IN", [1, 4])]
-    assert sorted(request.parameters) == ["sequence_end", "sequence_id", "sequence_start"]

@@ -1,18 +1,22 @@
-"""The agent's HTTP endpoints, which are all read-only: its status, the listing result, and the readiness probe."""
+"""The agent's HTTP endpoints, which are all read-only: its status, listing and files, and the readiness probe."""
 
 import os
-import shutil
 import socket
+import sys
 import threading
 import weakref
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import unquote
 
 from triton_operator.agent.loop import Agent
+from triton_operator.agent.model_files import open_within
 from triton_operator.agent.repository import StateFile
-from triton_operator.protocol import agent_status
+from triton_operator.api import names
+from triton_operator.protocol import agent_status, model_files
 from triton_operator.protocol.agent_status import ListingResult
 from triton_operator.triton.health import HealthClient
 
@@ -23,8 +27,9 @@ class StatusServer(ThreadingHTTPServer):
     address_family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
     request_queue_size = 64
 
-    def __init__(self, port: int, agent: Agent, health: HealthClient) -> None:
+    def __init__(self, port: int, agent: Agent, health: HealthClient, pvcs: Path = Path(names.PVCS)) -> None:
         self.agent, self.health = agent, health
+        self.model_volumes = agent.models.root.parent, pvcs  # The files in /models are links into these.
         self._listing: tuple[weakref.ref[ListingResult], bytes] | None = None
         self._listing_lock = threading.Lock()
         super().__init__(("", port), _StatusHandler)
@@ -59,12 +64,24 @@ class _StatusHandler(BaseHTTPRequestHandler):
             self._send(agent.status.model_dump_json(by_alias=True).encode())
         elif self.path == agent_status.LISTING_PATH and (result := agent.fetcher.listing_result):
             self._send(self.server.json_of(result))
-        elif file := _warmup_file(agent, self.path):
-            self._send_headers(HTTPStatus.OK, file.stat().st_size, "application/octet-stream")
-            with file.open("rb") as data:
-                shutil.copyfileobj(data, self.wfile)
+        elif self.path == model_files.FILES_PATH:
+            self._send_headers(HTTPStatus.OK, 0)
+        elif not self.path.startswith(model_files.FILES_PATH):
+            self._send_file(_warmup_file(self.server, self.path))
+        elif wanted := model_files.verified(agent.reader.control_key, self.path):
+            self._send_file(_model_file(self.server, *wanted), model_files.MAX_BYTES)
         else:
+            self._send_headers(HTTPStatus.FORBIDDEN, 0)
+
+    def _send_file(self, file: BinaryIO | None, max_bytes: int = sys.maxsize) -> None:
+        if file is None:
             self._send_headers(HTTPStatus.NOT_FOUND, 0)
+            return
+        with file, suppress(ConnectionError):  # The controller hangs up on a file that is over its limit.
+            size = min(os.fstat(file.fileno()).st_size, max_bytes)
+            self._send_headers(HTTPStatus.OK, size, "application/octet-stream")
+            if size:
+                self.connection.sendfile(file, count=size)
 
     def _send(self, body: bytes) -> None:
         self._send_headers(HTTPStatus.OK, len(body))
@@ -101,11 +118,16 @@ def is_ready(state_file: StateFile, health: HealthClient) -> bool:
     return all(map(health.ready, state.required)) if state.required else health.live()
 
 
-def _warmup_file(agent: Agent, path: str) -> Path | None:
+def _warmup_file(server: StatusServer, path: str) -> BinaryIO | None:
     """Anybody in the cluster may ask, so this gives out only the files that a running trial needs."""
     model, _, name = unquote(path).removeprefix(f"{agent_status.WARMUP_PATH}/").partition("/")
-    folder = agent.state_file.state.layout.folder(model)
+    folder = server.agent.state_file.state.layout.folder(model)
     if folder is None or name not in (folder.warmup_files or ()):
         return None
-    file = Path(os.path.normpath(agent.models.root / model / "warmup" / name))
-    return file if file.is_relative_to(agent.models.root) and file.is_file() else None
+    return open_within(server.agent.models.root, f"{model}/warmup/{name}", server.model_volumes)
+
+
+def _model_file(server: StatusServer, model: str, path: str) -> BinaryIO | None:
+    if server.agent.state_file.state.layout.folder(model) is None:
+        return None
+    return open_within(server.agent.models.root / model, path, server.model_volumes)

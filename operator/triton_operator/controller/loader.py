@@ -6,27 +6,27 @@ This is the only place that changes a pod's `LoadState`. A reconcile reads it as
 import asyncio
 import logging
 import re
-import struct
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from triton_operator.api.base import readable_size, seconds, shorten
 from triton_operator.api.status import Failure
-from triton_operator.controller import metrics
+from triton_operator.controller import check_files, metrics
 from triton_operator.controller.context import NotFoundError
 from triton_operator.controller.pod_client import MAX_ANSWER_BYTES, PodClient
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
 from triton_operator.protocol.server_state import ServerState, difference, fell_back_to_cpu
-from triton_operator.revisions.checks import wrong_answer
 from triton_operator.revisions.trial import TrialTarget
 from triton_operator.rollout.actions import LoadModels, RunChecks
 from triton_operator.rollout.pod_status import runs_on_cpu
 from triton_operator.rollout.pods import CallResult, LoadState
-from triton_operator.triton import tensors
+from triton_operator.triton import checks, tensors
 from triton_operator.triton.client import DeadlineError, ResponseError, TooLargeError, TritonError, UnreachableError
+from triton_operator.triton.tensor_files import TensorFileError
 
 log = logging.getLogger(__name__)
 
@@ -243,22 +243,25 @@ class ModelLoader:
             raise _CallFailedError("WarmupFailed", f"{what} cannot run: {error}.") from None
         if request is None:
             log.warning("%s is too large to send as a request, so only Triton itself runs it", what)
-        else:
-            with suppress(TooLargeError):  # That it has answered is all that matters.
-                await self._infer(target, request, "WarmupFailed", what, seconds(limit))
+            return
+        tensors.with_parameters(request, (await _read(self._triton.sequencing(config))).as_whole_sequence({}))
+        with suppress(TooLargeError):  # That it has answered is all that matters.
+            await self._infer(target, request, "WarmupFailed", what, seconds(limit))
 
     async def _check(self, target: TrialTarget, version: int, config: Any) -> None:
         """Checks go to the highest version, as requests that name none do."""
+        sequencing = await _read(self._triton.sequencing(config))
         for check in target.checks:
             what = f'{target.name}: check "{check.name}"'
-            request = tensors.for_check(target.loaded_as, version, config, check)
             try:
+                files = await check_files.fetch(self._pod, target.loaded_as, check)
+                request = checks.request_for(target.loaded_as, version, sequencing, check, files)
                 responses = await self._infer(target, request, "CheckFailed", what, CHECK_TIMEOUT)
-                wrong = wrong_answer(check, tensors.answer_of(responses, check))
+                wrong = await self._pod.compute(partial(checks.failure_of, check, responses, files))
             except TooLargeError:
                 wrong = f"its answer is over {readable_size(MAX_ANSWER_BYTES)}. Use a smaller input"
-            except (ValueError, struct.error) as error:
-                wrong = f"its answer cannot be read: {shorten(str(error), MAX_CAUSE_LENGTH)}"
+            except TensorFileError as error:
+                wrong = str(error)
             if wrong:
                 raise _CallFailedError("CheckFailed", f"{what} failed on pod {self._pod.name}: {wrong}.")
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from triton_operator.api import names
 from triton_operator.api.base import readable_size
-from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.context import ControllerContext, NotFoundError
 from triton_operator.kube.cache import Key
 from triton_operator.kube.client import ApiError
 from triton_operator.protocol.agent_status import (
@@ -20,6 +20,7 @@ from triton_operator.protocol.agent_status import (
     ListingResult,
 )
 from triton_operator.protocol.manifest import Layout
+from triton_operator.protocol.model_files import FILES_PATH, signed_url
 from triton_operator.protocol.server_metrics import QueueCounters, queues_in, waiting_by_model
 from triton_operator.protocol.server_state import ServerState
 from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
@@ -43,7 +44,7 @@ class PodClient:
         self._context, self._pod, self._host = context, pod, f"[{address}]" if ":" in address else address
         self._skip_metrics_until = 0.0
         self._models: set[str] | None = None  # those that Triton had in its memory when it was last asked
-        self.name = pod.name
+        self.name, self.compute, self._control_key = pod.name, context.compute, control_key
         self.triton = TritonClient(
             f"{self._host}:{names.GRPC_PORT}",
             control_key,
@@ -74,6 +75,16 @@ class PodClient:
 
     async def warmup_file(self, model: str, name: str, max_bytes: int) -> bytes:
         return await self._get(f"{WARMUP_PATH}/{model}/{quote(name, safe='')}", FILE_TIMEOUT, max_bytes)
+
+    async def model_file(self, model: str, path: str, max_bytes: int) -> bytes:
+        return await self._get(signed_url(self._control_key, model, path), FILE_TIMEOUT, max_bytes)
+
+    async def provides_model_files(self) -> bool:
+        try:
+            await self._get(FILES_PATH, STATUS_TIMEOUT, 1)
+        except NotFoundError:
+            return False
+        return True
 
     async def server_state(self, disk: Layout, *, with_queues: bool, was_changed: bool) -> ServerState | None:
         """Triton's index omits a model whose folder is gone, so only the metrics show that it is still unloading."""

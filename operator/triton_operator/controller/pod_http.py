@@ -21,15 +21,16 @@ def session() -> aiohttp.ClientSession:
 
 async def get(http: aiohttp.ClientSession, url: str, seconds: float, max_bytes: int) -> bytes:
     """The real `HttpGet`. A redirect is not followed, since it could lead to anything that the operator can reach."""
+    where = url.partition("?")[0]  # An error is logged, and a query may have a signature.
     try:
         async with http.get(url, timeout=aiohttp.ClientTimeout(total=seconds), allow_redirects=False) as response:
             if response.status == HTTPStatus.NOT_FOUND:
-                raise NotFoundError(url)
+                raise NotFoundError(where)
             if response.status != HTTPStatus.OK:
-                raise UnreachableError(f"{url}: status {response.status}")
+                raise UnreachableError(f"{where}: status {response.status}")
             try:
                 return await response.content.readexactly(max_bytes)
             except asyncio.IncompleteReadError as shorter:
                 return shorter.partial
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise UnreachableError(f"{url}: {error!r}") from error
+        raise UnreachableError(f"{where}: {type(error).__name__}") from error

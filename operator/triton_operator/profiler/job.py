@@ -18,6 +18,7 @@ from triton_operator.profiler.config.plan import remarks
 from triton_operator.profiler.config.tasks import ProfileTask
 from triton_operator.profiler.hosts.base import Host, LocalRepository, TritonEndpoint, wait_until_live
 from triton_operator.profiler.job_input import RESULTS_LINE, STEP_LINE, JobInput
+from triton_operator.profiler.load.inputs import Example
 from triton_operator.profiler.measurements import ProfileProgress
 from triton_operator.profiler.results import Results
 from triton_operator.profiler.run import ProfileRun
@@ -47,7 +48,8 @@ async def _profile(job: JobInput) -> Results:
     plan, host, outcomes = job.plan(), PodHost(job.revision), []
     for remark in remarks(plan):
         _log(remark)
-    run = ProfileRun(plan, host, Path(CHECKPOINTS), on_progress, files=job.spec.input_data, examples=job.examples)
+    examples = {model: Example(job.example(model), Path("/", names.MODELS, model)) for model in job.examples}
+    run = ProfileRun(plan, host, Path(CHECKPOINTS), on_progress, files=job.spec.input_data, examples=examples)
     try:
         await host.wait_for_files(job.fetch_timeout)
         async for result in run.outcomes():

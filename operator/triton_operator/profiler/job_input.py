@@ -17,7 +17,7 @@ from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config import plan as plans
 from triton_operator.revisions.layouts import startup_config_map
 from triton_operator.revisions.review import context_of
-from triton_operator.revisions.revision import Revision
+from triton_operator.revisions.revision import Revision, revision_id
 from triton_operator.workloads import flags, profile_job
 from triton_operator.workloads.defaults import PodDefaults
 
@@ -35,6 +35,11 @@ class JobInput(Record):
     cpu: bool
     fetch_timeout: float = Field(alias="patience")  # seconds that the download may go without progress
     examples: dict[str, str] = Field(default_factory=dict)  # by model: the inputs of its first check, in JSON
+    example_parameters: dict[str, Json] = Field(default_factory=dict)  # by model: that check's parameters
+
+    def example(self, model: str) -> Check:
+        inputs, parameters = json.loads(self.examples[model]), self.example_parameters.get(model, {})
+        return Check.model_validate({"name": "example", "inputs": inputs, "parameters": parameters})
 
     def plan(self) -> plans.ProfilePlan:
         return plans.read("analyzerConfig", self.spec.analyzer_config, cpu=self.cpu, in_pod=True)
@@ -56,12 +61,16 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, defaults: 
     if sum(len(text.encode()) for text in profile.spec.input_data.values()) > MAX_INPUT_BYTES:
         raise ProfileError("inputData is larger than 512 KiB. Put the files in the model's folder, or on a PVC.")
     served = Spec.model_validate(revision.spec, extra="ignore")
+    # A check can be added without a new revision.
+    checked = spec if revision_id(spec) == revision.id else served
+    first_checks = {name: model.checks[0] for name, model in checked.models.items() if model.checks}
     job_input = JobInput(
         spec=profile.spec,
         revision=revision.id,
         cpu=profile.spec.cpu or context_of(served).gpus == 0,
         fetch_timeout=seconds(spec.rollout.progress_deadline),
-        examples={name: _example(model.checks[0]) for name, model in served.models.items() if model.checks},
+        examples={name: json.dumps(check.dump()["inputs"]) for name, check in first_checks.items()},
+        example_parameters={name: check.parameters for name, check in first_checks.items() if check.parameters},
     )
     plan = job_input.plan()
     known = [model.name for model in revision.models]
@@ -81,7 +90,3 @@ def launch(profile: InferenceProfile, spec: Spec, revision: Revision, defaults: 
         profile_job.config_map(profile, data),
         profile_job.job(profile, revision.id, revision.template, defaults, added, first.environment),
     )
-
-
-def _example(check: Check) -> str:
-    return json.dumps([each.dump() for each in check.inputs])

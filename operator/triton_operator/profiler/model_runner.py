@@ -55,7 +55,7 @@ class ModelRunner:
         self._reloads: Counter[str] = Counter()
         self._known_errors = _lint_errors(bases)
 
-    async def open(self, files: Mapping[str, str], example: str | None) -> str | None:
+    async def open(self, files: Mapping[str, str], example: inputs.Example | None) -> str | None:
         """Loads the current config. Returns the checkpoint's key, or None if the models' files cannot be read."""
         task, host = self._task, self._host
         await host.prepare(task, self.bases)
@@ -65,13 +65,16 @@ class ModelRunner:
             hint = "" if task.on_cpu is None or "GPU" not in str(error) else " If there is no GPU, pass --cpu."
             raise ProfileError(f"the current config does not load: {error}{hint}") from None
         self.completed = self._in_use
-        streams = inputs.input_streams(self.completed[task.model], task.flags, files, example)
-        self._generator = LoadGenerator(self._pool, task.flags, streams, self._timeout)
+        flags, example = task.flags, None if task.flags.sets_inputs else example
+        if example and (parameters := example.check.parameters):
+            flags = flags.model_copy(update={"request_parameter": parameters | flags.request_parameter})
+        streams = inputs.input_streams(self.completed[task.model], flags, files, example)
+        self._generator = LoadGenerator(self._pool, flags, streams, self._timeout)
         self.gpus = (await read_gauges(host.endpoint.metrics_url)).gpus
         if (fingerprint := host.fingerprint(self.bases)) is None:
             return None
         server = [await host.endpoint.server.server_version(), task.server_flags, task.environment, self.gpus]
-        sent = [task.flags.model_dump(mode="json", exclude_unset=True), inputs.fingerprint(streams)]
+        sent = [flags.model_dump(mode="json", exclude_unset=True), inputs.fingerprint(streams)]
         return digest([fingerprint, loaded.identity, server, sent], 20)
 
     async def load_variant(self, patches: Patches) -> LoadedVariant:

@@ -12,6 +12,7 @@ from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.config.plan import ProfilePlan
 from triton_operator.profiler.config.tasks import ProfileTask, SearchMode
 from triton_operator.profiler.hosts.base import Host, members_of
+from triton_operator.profiler.load.inputs import Example
 from triton_operator.profiler.load.workers import WorkerPool
 from triton_operator.profiler.measurements import MeasurementCache, OnProgress, ProfileProgress
 from triton_operator.profiler.model_runner import ModelRunner, base_configs
@@ -33,7 +34,7 @@ class ProfileRun:
     on_progress: OnProgress
     fresh: bool = False
     files: Mapping[str, str] = field(default_factory=dict)  # by path: the contents of input-data files
-    examples: Mapping[str, str] = field(default_factory=dict)  # by model: a request that is known to succeed
+    examples: Mapping[str, Example] = field(default_factory=dict)  # by model
 
     async def outcomes(self) -> AsyncIterator[ModelResult]:
         models = list(self.plan.config.profile_models) or self.host.top_level_models()

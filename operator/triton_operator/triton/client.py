@@ -24,12 +24,14 @@ from triton_operator.protocol.server_state import (
     pins_of,
 )
 from triton_operator.triton import CHANNEL_OPTIONS, KEY_METADATA
+from triton_operator.triton.sequences import Sequencing
 
 READ_TIMEOUT = 5.0
 # Model code can answer in Triton's place, so each of these limits what a pod can make the controller hold or wait for.
 MAX_READ_BYTES = 4 * 2**20  # of a response that is not an inference's
 RESPONSE_OVERHEAD = 512  # bytes that even an empty response takes in the memory
 MAX_VERSIONS = 2048
+MAX_MEMBERS = 256
 MAX_KEPT_PER_VERSION = 16 * 2**10
 CONCURRENT_READS = 4
 STATE_TIMEOUT = 20.0
@@ -99,6 +101,10 @@ def _usage(config: Any, statistics: Any) -> Usage:
         instances=instances_of(config) or 1,
         delay=max(batcher.max_queue_delay_microseconds for batcher in batchers) / 1e6,
     )
+
+
+def _steps(config: Any) -> set[tuple[str, int]]:
+    return {(step.model_name, step.model_version) for step in config.ensemble_scheduling.step}
 
 
 class TritonClient:
@@ -226,8 +232,22 @@ class TritonClient:
         return {name: sorted(versions) for name, versions in ready.items()}
 
     async def config(self, model: str, version: int) -> Any:
-        """The config in use, after auto-completion."""
-        return (await self._call("ModelConfig", pb.ModelConfigRequest(name=model, version=str(version)))).config
+        """The config in use, after auto-completion. As in an ensemble's step, version -1 is the highest."""
+        request = pb.ModelConfigRequest(name=model, version=str(version) if version >= 0 else "")
+        return (await self._call("ModelConfig", request)).config
+
+    async def sequencing(self, config: Any) -> Sequencing:
+        """Of a loaded model, with an ensemble's members. One of them may pass a sequence on from its own code."""
+        found, steps = Sequencing.of(config), _steps(config)
+        seen: set[tuple[str, int]] = set()
+        while steps := steps - seen:
+            if len(seen) + len(steps) > MAX_MEMBERS:
+                raise ResponseError(f"{config.name[:200]} has over {MAX_MEMBERS} members")
+            seen.add(step := steps.pop())
+            member = await self.config(*step)
+            found |= Sequencing.of(member) | Sequencing(needs_id=True)
+            steps |= _steps(member)
+        return found
 
     async def metadata(self, model: str, version: int) -> Any:
         """Its tensors as a client sends and gets them, with the batch dimension."""

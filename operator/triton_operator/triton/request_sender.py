@@ -8,16 +8,16 @@ from tritonclient.grpc import service_pb2 as pb
 
 from triton_operator.triton import CHANNEL_OPTIONS
 from triton_operator.triton.client import ResponseError, UnreachableError
+from triton_operator.triton.sequences import Parameters
+from triton_operator.triton.tensors import with_parameters
 
 _SERVICE = "/inference.GRPCInferenceService"
 _OPTIONS = (*(each for each in CHANNEL_OPTIONS if "message" not in each[0]), ("grpc.max_receive_message_length", -1))
 
 
-def sequence_parameters(sequence_id: int | str, *, start: bool, end: bool) -> bytes:
+def serialized_parameters(parameters: Parameters) -> bytes:
     """Returns bytes to append to a serialized request, which works because protobuf merges concatenated messages."""
-    value = {"string_param" if isinstance(sequence_id, str) else "int64_param": sequence_id}
-    parameters = {"sequence_id": value, "sequence_start": {"bool_param": start}, "sequence_end": {"bool_param": end}}
-    return bytes(pb.ModelInferRequest(parameters=parameters).SerializeToString())
+    return bytes(with_parameters(pb.ModelInferRequest(), parameters).SerializeToString())
 
 
 class InferenceChannel:

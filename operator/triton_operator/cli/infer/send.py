@@ -1,7 +1,6 @@
 """Sends the request of `tritonctl infer` to one pod, and prints the responses."""
 
 import json
-import math
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,10 @@ import typer
 
 from triton_operator.cli import output
 from triton_operator.cli.connection import Connection
-from triton_operator.cli.infer.request import generate_request, read_request, to_grpc
+from triton_operator.cli.infer.request import generate_request, read_request
 from triton_operator.cli.output import CommandError
 from triton_operator.cli.pods import forward_to_triton, list_pods, pod_state
+from triton_operator.revisions.tensor_data import to_json
 from triton_operator.triton import tensors
 from triton_operator.triton.client import DeadlineError, ResponseError, TritonClient, TritonError
 
@@ -41,10 +41,8 @@ async def send(connection: Connection, options: InferOptions, *, as_json: bool) 
         async with forward_to_triton(connection, pod) as triton:
             version = await _choose_version(triton, pod, model, options.version)
             config = await triton.config(model, version)
-            if from_file:
-                request = to_grpc(from_file, version, config)
-            else:
-                request = generate_request(await triton.metadata(model, version), options.shapes, version, config)
+            given = from_file or generate_request(await triton.metadata(model, version), options.shapes, config)
+            request = given.to_grpc(model, version, await triton.sequencing(config))
             start = time.monotonic()
             async for response in _responses(triton, request, config, options):
                 _print_response(response, as_json=as_json)
@@ -102,10 +100,9 @@ def _print_response(response: Any, *, as_json: bool) -> None:
 
 
 def _as_json(tensor: Any, data: Sequence[Any]) -> dict[str, Any]:
-    """JSON has no NaN and no infinity, so they become strings."""
-    values = [str(value) if isinstance(value, float) and not math.isfinite(value) else value for value in data]
+    values = list(map(to_json, data))
     return {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape), "data": values}
 
 
 def _as_text(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+    return f"{value:.6g}" if isinstance(value, float) else json.dumps(to_json(value), ensure_ascii=False)

@@ -22,6 +22,16 @@ def _shapes(given: Any) -> dict[str, list[int]]:
     return shapes
 
 
+def _request_parameters(given: Any) -> dict[str, bool | int | str]:
+    parameters: dict[str, bool | int | str] = {}
+    for text in map(str, base.listed(given)):
+        if not (found := re.fullmatch(r"([^:]+):(?:(true|false):bool|(-?[0-9]{1,18}):u?int|(.*):string)", text)):
+            raise ValueError(f'"{text[:100]}" is not a parameter. Write NAME:VALUE:TYPE, with bool, int or string')
+        name, boolean, number, string = found.groups()
+        parameters[name] = boolean == "true" if boolean else int(number) if number else string
+    return parameters
+
+
 def _id_range(given: Any) -> tuple[int, int]:
     found = re.fullmatch(r"([1-9][0-9]{0,17})(?::([0-9]{1,18}))?", str(given))
     if not found or int(found[2] or 2**63) <= int(found[1]):
@@ -40,6 +50,7 @@ class PerfFlags(ConfigBlock):
     input_data: Annotated[list[str], BeforeValidator(base.listed)] = Field(default_factory=list)
     string_length: int = Field(128, ge=0, le=2**24)
     string_data: str | None = None
+    request_parameter: Annotated[dict[str, Any], BeforeValidator(_request_parameters)] = Field(default_factory=dict)
     streaming: bool = False
     shared_memory: Literal["none", "system", "cuda"] = "none"
     output_shared_memory_size: int = Field(102400, ge=1, le=2**32)
@@ -59,6 +70,10 @@ class PerfFlags(ConfigBlock):
     stability_percentage: float = Field(10, gt=0)
     max_trials: int = Field(10, ge=1, le=1000)
     percentile: int | None = Field(None, ge=1, le=99)
+
+    @property
+    def sets_inputs(self) -> bool:
+        return bool(self.input_data or self.shape or self.string_data)
 
     @property
     def data_paths(self) -> list[str]:
@@ -88,12 +103,22 @@ def by_name(given: Any) -> dict[str, Any]:
     models: dict[str, Any] = {}
     for item in base.comma_list(given):
         for name, block in (item if isinstance(item, dict) else {str(item): None}).items():
+            if not isinstance(block, dict | None):
+                raise ValueError(_not_a_block(name, block))
             if name in models:
                 raise ValueError(f"{name} is named twice. Keep one")
             if not name.strip(".") or "/" in name or not name.isprintable():
                 raise ValueError(f"{name!a} is not a model's name. Use the name of its folder in the repository")
             models[name] = block
     return models
+
+
+def _not_a_block(name: str, value: Any) -> str:
+    """Other tools list models as `- model_name: x`, which here is a model called model_name."""
+    if re.fullmatch(r"(model[-_]?)?names?|models?", name, re.IGNORECASE):
+        model = str(next(iter(base.comma_list(value)), "MODEL"))[:100]
+        return f'there is no key "{name}": the name stands alone. Write "- {model}", or "{model}:" above its settings'
+    return f"{name} cannot be {str(value)[:60]}: each key here is a model's name. Indent a model's settings under it"
 
 
 def _file_name(name: str) -> str:

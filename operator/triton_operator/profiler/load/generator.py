@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import reduce
 from http.client import HTTPException
+from operator import or_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +19,12 @@ from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import PerfFlags
 from triton_operator.profiler.hosts.base import TritonEndpoint
-from triton_operator.profiler.load.inputs import SharedMemoryRegion, Streams, serialize_requests
+from triton_operator.profiler.load.inputs import Streams
+from triton_operator.profiler.load.requests import SharedMemoryRegion, serialize_requests
 from triton_operator.profiler.load.workers import LoadSpec, WorkerPool, default_max_workers, split_load
 from triton_operator.profiler.windows import PHASES, SATURATED, ClientLoad, Window, WindowPolicy, pooled, with_duration
-from triton_operator.triton import tensors
 from triton_operator.triton.client import TritonClient, TritonError
+from triton_operator.triton.sequences import Sequencing
 
 SHARED_MEMORY = Path("/dev/shm")
 MAX_IN_FLIGHT = 1024  # At a request rate, further requests wait, and the wait counts as latency.
@@ -60,8 +63,11 @@ class LoadGenerator:
         self, address: str, configs: Collection[ModelConfig], load: ClientLoad, streams: list[list[bytes]]
     ) -> LoadSpec:
         flags = self._flags
-        sequences = any(config.HasField("sequence_batching") for config in configs)
-        concurrency = (flags.num_of_sequences if sequences else MAX_IN_FLIGHT) if load.by_rate else int(load.level)
+        sequencing = reduce(or_, map(Sequencing.of, configs))
+        sequences, has_steps = sequencing.needs_id, sequencing.needs_id and not sequencing.iterative
+        concurrency = (flags.num_of_sequences if has_steps else MAX_IN_FLIGHT) if load.by_rate else int(load.level)
+        if sequencing.iterative:  # Each request is a sequence, whose steps Triton schedules itself.
+            streams = [[request] for stream in streams for request in stream]
         ids = range(*flags.sequence_id_range)
         if sequences and len(ids) < concurrency:
             raise ProfileError(f"sequence-id-range has {len(ids)} ids for {concurrency} sequences at once. Widen it.")
@@ -74,8 +80,8 @@ class LoadGenerator:
             rate=load.level if load.by_rate else 0,
             poisson=flags.request_distribution == "poisson",
             sequence_ids=ids if sequences else None,
-            sequence_length=0 if as_written else flags.sequence_length,
-            named_sequences=any(map(tensors.has_named_sequences, configs)),
+            sequence_length=0 if as_written or not has_steps else flags.sequence_length,
+            sequencing=sequencing,
         )
 
 

@@ -14,14 +14,15 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.windows import Window, bucket
 from triton_operator.triton.client import TritonError
-from triton_operator.triton.request_sender import InferenceChannel, RequestSender, sequence_parameters
+from triton_operator.triton.request_sender import InferenceChannel, RequestSender, serialized_parameters
+from triton_operator.triton.sequences import Sequencing
 
 DELAY_AFTER_ERROR = 0.01
 _WORKER_MAIN = f"import asyncio, {__name__} as workers; asyncio.run(workers.run_worker())"
@@ -40,7 +41,7 @@ class LoadSpec:
     phase: float = 0  # the delay after the first worker, as a fraction of the interval between requests
     sequence_ids: range | None = None
     sequence_length: int = 0  # 0 if each stream is a sequence
-    named_sequences: bool = False
+    sequencing: Sequencing = field(default_factory=Sequencing)
 
 
 class _WorkerCommand(Enum):
@@ -230,8 +231,8 @@ class _LoadDriver:
             length = spec.sequence_length or len(stream)
             for step in range(length):
                 end = step == length - 1 or self._stopping
-                sequence_id = str(number) if spec.named_sequences else number
-                yield stream[step % len(stream)] + sequence_parameters(sequence_id, start=step == 0, end=end)
+                parameters = spec.sequencing.parameters(number, start=step == 0, end=end)
+                yield stream[step % len(stream)] + serialized_parameters(parameters)
                 if end:
                     break
 

@@ -1,0 +1,26 @@
+"""How the controller gets a model's file from an agent, for a check that names one.
+
+A request is signed with the resource's control key, so whoever sees it gets neither the key nor any other file.
+"""
+
+import hashlib
+import hmac
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from triton_operator.api.checks import MAX_COMPARED_BYTES, MAX_INPUT_FILE_BYTES
+
+MAX_BYTES = MAX_INPUT_FILE_BYTES + MAX_COMPARED_BYTES + 1  # A longer file is cut to this, which no check accepts.
+FILES_PATH = "/v1/files"  # Without a query it answers 200, which an agent of the first release does not.
+
+
+def signed_url(key: str, model: str, path: str) -> str:
+    """`path` is relative to the folder of `model`, which may be a hidden name."""
+    query = urlencode({"model": model, "path": path})
+    return f"{FILES_PATH}?{query}&signature={hmac.new(key.encode(), query.encode(), hashlib.sha256).hexdigest()}"
+
+
+def verified(key: str, url: str) -> tuple[str, str] | None:
+    """The model and the path of a URL that was signed with this key."""
+    query = dict(parse_qsl(urlsplit(url).query))
+    model, path = query.get("model", ""), query.get("path", "")
+    return (model, path) if key and hmac.compare_digest(url.encode(), signed_url(key, model, path).encode()) else None
