@@ -11,6 +11,7 @@ from triton_operator.api.base import readable_size
 from triton_operator.controller.context import ControllerContext, NotFoundError
 from triton_operator.kube.cache import Key
 from triton_operator.kube.client import ApiError
+from triton_operator.kube.kinds import POD
 from triton_operator.protocol.agent_status import (
     LISTING_PATH,
     STATUS_PATH,
@@ -24,6 +25,7 @@ from triton_operator.protocol.model_files import FILES_PATH, signed_url
 from triton_operator.protocol.server_metrics import QueueCounters, queues_in, waiting_by_model
 from triton_operator.protocol.server_state import ServerState
 from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
+from triton_operator.workloads import flags
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,7 @@ class PodClient:
             f"{self._host}:{names.GRPC_PORT}",
             control_key,
             context.fence,
+            users_keys=flags.grpc_keys(context.cache.get(POD, pod) or {}),
             pings=True,
             dial=context.dial,
             max_answer_bytes=MAX_ANSWER_BYTES,

@@ -2,7 +2,8 @@
 
 from triton_operator.api import names
 
-KEY_METADATA = f"triton-grpc-protocol-{names.CONTROL_HEADER}"
+KEY_PREFIX = "triton-grpc-protocol-"  # Triton puts it before the header that a restriction names.
+KEY_METADATA = KEY_PREFIX + names.CONTROL_HEADER
 MAX_ERROR_BYTES = 16 * 2**20  # An error travels as metadata. By default, gRPC replaces one of 8 KiB or more by its own.
 
 # A pod's address is never behind a proxy, and a server that restarts is back within seconds.

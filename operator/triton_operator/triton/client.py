@@ -23,7 +23,7 @@ from triton_operator.protocol.server_state import (
     keeps_its_queue,
     pins_of,
 )
-from triton_operator.triton import CHANNEL_OPTIONS, KEY_METADATA
+from triton_operator.triton import CHANNEL_OPTIONS, KEY_METADATA, KEY_PREFIX
 from triton_operator.triton.sequences import Sequencing
 
 READ_TIMEOUT = 5.0
@@ -116,6 +116,7 @@ class TritonClient:
         key: str,
         fence: Callable[[], Awaitable[None]] | None = None,
         *,
+        users_keys: Mapping[str, str] | None = None,
         pings: bool = False,
         dial: Dial = dial_grpc,
         max_answer_bytes: int = 256 * 2**20,
@@ -128,7 +129,7 @@ class TritonClient:
         self._address, self._dial, self._options = address, dial, dict(CHANNEL_OPTIONS + (_PINGS if pings else ()))
         self._channels: list[Any] = []
         self._stub, self._max_answer_bytes = self._connect(MAX_READ_BYTES), max_answer_bytes
-        self._metadata = ((KEY_METADATA, key),)
+        self._metadata = ((KEY_METADATA, key), *((KEY_PREFIX + h, k) for h, k in (users_keys or {}).items()))
 
     def _connect(self, max_bytes: int) -> Any:
         options = self._options | {"grpc.max_receive_message_length": max_bytes}
@@ -296,7 +297,8 @@ class TritonClient:
         error = ""
         await self._pass_fence()
         with _translated():
-            async for message in self._inference_stub.ModelStreamInfer(iter([request]), timeout=seconds):
+            call = self._inference_stub.ModelStreamInfer(iter([request]), metadata=self._metadata, timeout=seconds)
+            async for message in call:
                 if not (error := error or message.error_message):
                     yield message.infer_response
         if error:
