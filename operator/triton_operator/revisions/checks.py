@@ -51,11 +51,9 @@ def wrong_answer(
 
 
 def check_findings(model: str, checks: Iterable[Check], sizes: Mapping[str, int] | None) -> Iterator[Finding]:
-    """`sizes` has the files that the model's pods get, if they are known. The fields lead into the spec."""
+    """What `check_errors` leaves out. `sizes` has the files that the model's pods get, if they are known."""
     for index, check in enumerate(checks):
-        found = [(Severity.ERROR, "check-data", error) for error in check_errors(check)]
-        if sizes is not None:
-            found += [(Severity.ERROR, "check-file", error) for error in file_errors(check, sizes)]
+        found = [] if sizes is None else [(Severity.ERROR, "check-file", error) for error in file_errors(check, sizes)]
         for tensor in check.inputs:  # A warning, since such a check can pass. An output's rows may come from a stream.
             if ragged := tensor_data.nesting_error(tensor.data or []):
                 found.append((Severity.WARNING, "check-data", f'input "{tensor.name}" {ragged}'))
