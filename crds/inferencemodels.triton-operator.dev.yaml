@@ -1740,7 +1740,7 @@ spec:
                 description: The last good revision, on which every server starts.
                 type: string
               updateRevision:
-                description: The revision that the spec asks for.
+                description: The revision that the spec asks for, or that a refresh has found.
                 type: string
               models:
                 description: What the servers say that they serve.
@@ -2058,6 +2058,39 @@ spec:
                   retried:
                     description: The value of the retry annotation that was last acted on.
                     type: string
+                  refreshed:
+                    type: string
+                    description: The value of the refresh annotation that was last acted on.
+                  refreshFailure:
+                    description: Why the last refresh could not list the sources.
+                    properties:
+                      reason:
+                        description: The kind of failure, in one word.
+                        type: string
+                      message:
+                        description: What failed, why, and how to fix it.
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    type: object
+                  wanted:
+                    description: The revision to roll out, if the spec alone does not say.
+                    properties:
+                      specId:
+                        description: A digest of the spec that it is for.
+                        type: string
+                      revision:
+                        description: The revision.
+                        type: string
+                      isRefresh:
+                        description: Whether a refresh found the files. They are then never replaced by those of
+                          an earlier revision.
+                        type: boolean
+                    required:
+                    - specId
+                    - revision
+                    type: object
                 type: object
             type: object
             default:

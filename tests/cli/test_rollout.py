@@ -1,5 +1,7 @@
 """`tritonctl rollout history`, `promote`, `retry`, `restart` and `undo`."""
 
+import re
+
 import pytest
 
 from tests.cli.commands import run
@@ -23,9 +25,11 @@ from triton_operator.api import names
 from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.cli.connection import Snapshot
 from triton_operator.cli.output import CommandError
-from triton_operator.cli.rollout.history import parse_history
+from triton_operator.cli.rollout.history import entry_as_json, entry_as_row, parse_history
 from triton_operator.cli.rollout.promote_retry import attempt_to_promote, attempt_to_retry
+from triton_operator.cli.rollout.refresh import describe_refresh
 from triton_operator.cli.rollout.undo import plan_undo
+from triton_operator.cli.wait.poll import evaluate
 from triton_operator.protocol.contents import Listing
 from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import review
@@ -62,6 +66,52 @@ def test_undo_goes_to_a_good_revision_even_if_a_later_return_to_it_was_given_up(
     given_up = stored(4, ONE, "Superseded")
     given_up["metadata"]["annotations"][names.SUCCEEDED_AS] = "1"
     assert undo(READY, bodies=[given_up, stored(2, TWO)]).target.revision == ONE
+
+
+@pytest.mark.parametrize(
+    ("last", "outcome", "note"),
+    [
+        ("Failed", "Succeeded", "a later attempt failed: it broke"),
+        ("Superseded", "Succeeded", "a later attempt was superseded"),
+        ("Progressing", "Progressing", "it broke"),
+    ],
+)
+def test_history_keeps_an_earlier_success(last, outcome, note):
+    again = stored(4, ONE, last, cause="it broke")
+    again["metadata"]["annotations"][names.SUCCEEDED_AS] = "1"
+    (entry,) = parse_history(Snapshot(READY), [again])
+    assert entry_as_row(entry, TWO.id)[3:] == (outcome, "m:1", note)
+    assert (
+        entry_as_json(entry, TWO.id).items() >= {"outcome": outcome, "lastOutcome": last, "cause": "it broke"}.items()
+    )
+
+
+def refreshed(body, **state):
+    return Snapshot(merge(body, {"status": {"rollout": state}}))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        (READY, READY, "nothing has changed in its sources.$"),
+        (STALLED, STALLED, "nothing has changed .* rollout retry web"),
+        (READY, ROLLING, f"goes to revision {THREE.id}"),
+        (STALLED, READY, f"goes to revision {TWO.id}"),
+    ],
+)
+def test_a_refresh_says_what_it_found(before, after, message):
+    assert re.search(message, describe_refresh(Snapshot(before), Snapshot(after)))
+
+
+def test_a_refresh_that_failed_is_an_error():
+    with pytest.raises(CommandError, match="it broke"):
+        describe_refresh(Snapshot(READY), refreshed(READY, refreshFailure=FAILED["failure"]))
+
+
+@pytest.mark.parametrize(("state", "ended"), [("Ready", "ready"), ("Stalled", "failed")])
+def test_wait_ignores_the_status_from_before_a_refresh(state, ended):
+    body = resource(state, annotations={names.REFRESH: "2"})
+    assert [evaluate(refreshed(body, refreshed=value), "u1").outcome for value in "12"] == ["waiting", ended]
 
 
 def test_only_a_failure_can_be_retried_even_while_it_rolls_back():

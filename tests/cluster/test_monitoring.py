@@ -99,6 +99,15 @@ def test_prometheus_scrapes_both_and_every_query_finds_its_metrics(ns, chart, pr
         for query in queries:
             eventually(lambda query=query: results(query), query)
 
+    good = web.status()["currentRevision"]
+    eventually(lambda: results(f'nv_inference_count{{revision="{good}"}}'), "Triton's metrics by revision")
+    steps, canary = {"steps": [{"pods": 1, "pause": True}]}, f'resource_namespace="{ns.name}", canary="true"'
+    other = ns.serve(manifest({"m": model(2, 3, version=1)}, name="other", rollout=steps))
+    other.patch(models={"m": {"version": 2}}).wait_paused()
+    (series,) = eventually(lambda: results(f"triton_operator_resource_pod_revision{{{canary}}}"), "a canary")
+    assert series["metric"]["revision"] == other.status()["updateRevision"]
+    assert series["metric"]["resource_pod"] == other.pods()[0]["metadata"]["name"]
+
     def stalled_alerts():
         alerts = [each["labels"] for each in prometheus("alerts")["alerts"]]
         return [

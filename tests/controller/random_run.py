@@ -70,6 +70,7 @@ THEMES = [
         ["release_and_wait"],
     ),
     Theme({"latest": True}, IN_PLACE | {"steps": []}, actions=["upload_and_change_instances", "revert", "lose_status"]),
+    Theme({"latest": True}, {"refreshInterval": "50s"}, actions=["upload_and_refresh", "revert", "lose_status"]),
     Theme(INLINE, IN_PLACE | {"loadTimeout": "10m"}, ["hangs", "exits"], ["release_next_version"]),
     Theme(INLINE, IN_PLACE, ["works"], ["hang_in_a_request", "freeze_triton", "hang_in_start", "release_next_version"]),
     Theme({"decoupled": True}, IN_PLACE, actions=["change_config", "revert"]),
@@ -91,9 +92,10 @@ class RandomRun:
 
     def __init__(self, env, seed, log):
         self.env, self.choose, self.log = env, Random(seed).choice, log
-        self.edits, self.has_hung, self.has_retried = 0, False, False
+        self.edits, self.has_hung = 0, False
         self.has_hung_in_a_request = False
         choose, self.theme = self.choose, self.choose(THEMES)
+        self.has_retried = "refreshInterval" in self.theme.policy  # or has otherwise had its sources listed again
         env.deployments.set_gpus(choose([9, 4, 3]))
         traits = {
             trait: choose([False, False, True]) for trait in ("checked", "warmed", "decoupled", "latest", "calls")
@@ -196,6 +198,12 @@ class RandomRun:
     def upload_and_change_instances(self):
         self.env.store.upload(max(self.env.store.uploads) + 1)
         self.web.update_model(instances=self.web.spec.models[MODEL].instances % 3 + 1)
+
+    @change
+    def upload_and_refresh(self):
+        self.has_retried = True
+        self.env.store.upload(max(self.env.store.uploads) + 1)
+        self.web.refresh()
 
     @change
     def toggle_check(self):

@@ -256,9 +256,20 @@ def test_kept_versions_outlast_a_lost_status(env):
     assert (web.settle(), web.status.models["a"].versions) == ("Serving", [1, 2, 3])
 
 
-def test_a_revision_that_gets_other_files_is_no_longer_known_to_be_good(env, moved_on):
+def test_a_revert_that_gets_other_files_is_a_new_revision_and_its_failure_spares_the_good_one(env, moved_on):
     web, first = moved_on
+    good, second = web.revisions, web.spec
     env.store.upload(1, "")
-    web.update(first, rollout=PAUSE)
-    web.settle()
+    env.store.upload(3, "fails 3")
+    web.update(first)
+    assert (web.settle(), web.revisions[:-1]) == ("LoadFailed", good)
     assert names.SUCCEEDED_AS not in web.revisions[-1]["metadata"]["annotations"]
+
+    web.lose_status()
+    assert (web.settle(), web.event_reasons.count("LoadFailed")) == ("LoadFailed", 1)
+
+    web.update(second)
+    web.settle()
+    env.store.upload(1)
+    web.update(first)
+    assert (web.settle(), web.status.models["a"].versions) == ("Serving", [1])

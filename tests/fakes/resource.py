@@ -51,6 +51,9 @@ class Resource:
     def retry(self):
         self.annotate(names.RETRY, f"{self.status.update_revision}@{self._cluster.now}")
 
+    def refresh(self):
+        self.annotate(names.REFRESH, str(self._cluster.now))
+
     def delete(self):
         self._api.delete(INFERENCE_MODEL, self.name, self.namespace)
         self._cluster.resources.remove(self)

@@ -84,11 +84,43 @@ panels:
         legendFormat: "{{resource}}/{{model}}"
         expr: >-
           sum by (resource, model) (rate(nv_inference_request_failure{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
-  - {type: row, title: Resources, gridPos: {x: 0, "y": 17, w: 24, h: 1}}
-  - title: Ready pods
+  - {type: row, title: Revisions, gridPos: {x: 0, "y": 17, w: 24, h: 1}}
+  - title: Pods by revision
     type: timeseries
     datasource: *source
     gridPos: {x: 0, "y": 18, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}} {{revision}}, canary: {{canary}}"
+        expr: >-
+          sum by (resource, revision, canary) (triton_operator_resource_pod_revision{resource_namespace=~"$namespace", resource=~"$resource"})
+  - title: Requests by revision
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 8, "y": 18, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: reqps, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}} {{revision}}"
+        expr: >-
+          sum by (resource, revision) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+  - title: Latency by revision
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 16, "y": 18, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: µs, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}} {{revision}}"
+        expr: >-
+          sum by (resource, revision) (rate(nv_inference_request_duration_us{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+          / sum by (resource, revision) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+  - {type: row, title: Resources, gridPos: {x: 0, "y": 26, w: 24, h: 1}}
+  - title: Ready pods
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 0, "y": 27, w: 8, h: 8}
     fieldConfig: {defaults: {unit: short, min: 0}}
     targets:
       - refId: A
@@ -98,7 +130,7 @@ panels:
   - title: Instances on each pod
     type: timeseries
     datasource: *source
-    gridPos: {x: 8, "y": 18, w: 8, h: 8}
+    gridPos: {x: 8, "y": 27, w: 8, h: 8}
     fieldConfig: {defaults: {unit: short, min: 0}}
     targets:
       - refId: A
@@ -108,18 +140,18 @@ panels:
   - title: Resources by condition
     type: timeseries
     datasource: *source
-    gridPos: {x: 16, "y": 18, w: 8, h: 8}
+    gridPos: {x: 16, "y": 27, w: 8, h: 8}
     fieldConfig: {defaults: {unit: short, min: 0}}
     targets:
       - refId: A
         legendFormat: "{{condition}}"
         expr: >-
           sum by (condition) (triton_operator_resource_condition{resource_namespace=~"$namespace", resource=~"$resource"})
-  - {type: row, title: Operator, gridPos: {x: 0, "y": 26, w: 24, h: 1}}
+  - {type: row, title: Operator, gridPos: {x: 0, "y": 35, w: 24, h: 1}}
   - title: Rollouts in the last hour
     type: timeseries
     datasource: *source
-    gridPos: {x: 0, "y": 27, w: 8, h: 8}
+    gridPos: {x: 0, "y": 36, w: 8, h: 8}
     fieldConfig: {defaults: {unit: short, min: 0}}
     targets:
       - refId: A
@@ -129,7 +161,7 @@ panels:
   - title: Rollout and load duration, p90 over an hour
     type: timeseries
     datasource: *source
-    gridPos: {x: 8, "y": 27, w: 8, h: 8}
+    gridPos: {x: 8, "y": 36, w: 8, h: 8}
     fieldConfig: {defaults: {unit: s, min: 0}}
     targets:
       - refId: A
@@ -143,7 +175,7 @@ panels:
   - title: Scaling decisions in the last hour
     type: timeseries
     datasource: *source
-    gridPos: {x: 16, "y": 27, w: 8, h: 8}
+    gridPos: {x: 16, "y": 36, w: 8, h: 8}
     fieldConfig: {defaults: {unit: short, min: 0}}
     targets:
       - refId: A
@@ -153,7 +185,7 @@ panels:
   - title: Reconciles
     type: timeseries
     datasource: *source
-    gridPos: {x: 0, "y": 35, w: 8, h: 8}
+    gridPos: {x: 0, "y": 44, w: 8, h: 8}
     fieldConfig: {defaults: {unit: ops, min: 0}}
     targets:
       - refId: A
@@ -167,7 +199,7 @@ panels:
   - title: Reconcile duration, p95
     type: timeseries
     datasource: *source
-    gridPos: {x: 8, "y": 35, w: 8, h: 8}
+    gridPos: {x: 8, "y": 44, w: 8, h: 8}
     fieldConfig: {defaults: {unit: s, min: 0}}
     targets:
       - refId: A
@@ -177,7 +209,7 @@ panels:
   - title: Work queue depth
     type: timeseries
     datasource: *source
-    gridPos: {x: 16, "y": 35, w: 8, h: 8}
+    gridPos: {x: 16, "y": 44, w: 8, h: 8}
     fieldConfig: {defaults: {unit: short, min: 0}}
     targets:
       - refId: A

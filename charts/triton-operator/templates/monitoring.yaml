@@ -40,6 +40,7 @@ spec:
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_namespace], targetLabel: resource_namespace}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_triton_operator_dev_name], targetLabel: resource}
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_triton_operator_dev_revision], targetLabel: revision}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

@@ -13,6 +13,7 @@ MANAGER = "triton-operator"
 NAME = f"{GROUP}/name"  # on everything that a resource owns
 OWNER = f"{GROUP}/owner"  # on pods: the resource's uid, to tell them from those of a deleted one of the same name
 TEMPLATE = f"{GROUP}/template"  # on pods: the pod template that they were made from
+REVISION = f"{GROUP}/revision"  # on pods: what Triton serves; also an annotation of a profile's Job: what it measures
 MANAGED_BY = "app.kubernetes.io/managed-by"
 PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceModel's Service can select its pod
 
@@ -24,6 +25,7 @@ EXCLUDE_FROM_BACKUP = "velero.io/exclude-from-backup"
 PROMOTE = f"{GROUP}/promote"
 PROMOTE_FULL = f"{GROUP}/promote-full"
 RETRY = f"{GROUP}/retry"
+REFRESH = f"{GROUP}/refresh"  # This one names no revision: any new value acts.
 
 # The annotation in `server.podTemplate` by which `tritonctl rollout restart` asks for new pods.
 RESTARTED_AT = f"{GROUP}/restarted-at"
@@ -38,7 +40,6 @@ OUTCOME = f"{GROUP}/outcome"  # on ControllerRevisions: Progressing, Succeeded, 
 CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
 REASON = f"{GROUP}/reason"  # on ControllerRevisions: the same, in one word
 SUCCEEDED_AS = f"{GROUP}/succeeded-as"  # on ControllerRevisions that were rolled out again: their number when good
-REVISION = f"{GROUP}/revision"  # on a profile's Job: what it measures
 SPEC_ID = f"{GROUP}/spec-id"  # on a profile's ConfigMap: a digest of the spec that it is for
 
 # The one Secret that the operator reads in a namespace, and the type of all that it writes.

@@ -116,6 +116,17 @@ class KeptRevision(SchemaRecord):
     """When its versions are unloaded."""
 
 
+class WantedRevision(SchemaRecord):
+    """A revision that has other files than the spec had before, and therefore an id of its own."""
+
+    spec_id: str
+    """A digest of the spec that it is for."""
+    revision: str
+    """The revision."""
+    is_refresh: bool = False
+    """Whether a refresh found the files. They are then never replaced by those of an earlier revision."""
+
+
 class RolloutState(SchemaRecord):
     """What the operator must remember about rollouts across a restart."""
 
@@ -133,6 +144,12 @@ class RolloutState(SchemaRecord):
     """The value of the promote-full annotation that was last acted on."""
     retried: str = ""
     """The value of the retry annotation that was last acted on."""
+    refreshed: str | None = None
+    """The value of the refresh annotation that was last acted on."""
+    refresh_failure: Failure | None = None
+    """Why the last refresh could not list the sources."""
+    wanted: WantedRevision | None = None
+    """The revision to roll out, if the spec alone does not say."""
 
 
 class ModelStatus(SchemaRecord):
@@ -214,7 +231,7 @@ class Status(StatusWithConditions):
     current_revision: str = ""
     """The last good revision, on which every server starts."""
     update_revision: str = ""
-    """The revision that the spec asks for."""
+    """The revision that the spec asks for, or that a refresh has found."""
     models: dict[str, ModelStatus] = Field(default_factory=dict)
     """What the servers say that they serve."""
     service_name: str | None = None

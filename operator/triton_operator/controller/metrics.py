@@ -9,10 +9,11 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from triton_operator.api import names
 from triton_operator.api.base import true_conditions
 from triton_operator.autoscaling.decision import Reason
-from triton_operator.kube.cache import Cache
-from triton_operator.kube.kinds import INFERENCE_MODEL
+from triton_operator.kube.cache import Cache, owner_of
+from triton_operator.kube.kinds import INFERENCE_MODEL, POD
 from triton_operator.protocol.agent_status import BACKEND_DIED, MODEL_STUCK, UNRESPONSIVE
 from triton_operator.rollout.state import Event
 from triton_operator.rollout.status import AGENT_OUTDATED
@@ -82,6 +83,7 @@ class _Resources(Collector):
         pods = family("resource_ready_pods", "An InferenceModel's ready pods.")
         instances = family("resource_instances", "A model's instances on each pod.", "model")
         limited = family("resource_scaling_limited", "Whether a queue is too long, and nothing can be added.")
+        revisions = family("resource_pod_revision", "What a pod serves.", "resource_pod", "revision", "canary")
         for body in self._cache.all(INFERENCE_MODEL):
             about, status = [body["metadata"]["namespace"], body["metadata"]["name"]], body.get("status", {})
             true = true_conditions(body)
@@ -91,7 +93,11 @@ class _Resources(Collector):
                 instances.add_metric([*about, model], served.get("instances", 0))
             pods.add_metric(about, status.get("readyReplicas", 0))
             limited.add_metric(about, bool(status.get("autoscaling", {}).get("limited")))
-        yield from (conditions, pods, instances, limited)
+            for pod in self._cache.owned_by(POD, owner_of(INFERENCE_MODEL, body)):
+                if revision := pod["metadata"]["labels"].get(names.REVISION):
+                    is_canary = revision == status.get("rollout", {}).get("attempt", {}).get("revision")
+                    revisions.add_metric([*about, pod["metadata"]["name"], revision, str(is_canary).lower()], 1)
+        yield from (conditions, pods, instances, limited, revisions)
 
 
 @contextmanager

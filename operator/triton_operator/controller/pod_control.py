@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import POD, REPLICA_SET
 from triton_operator.protocol.manifest import Assignment
 from triton_operator.rollout import pod_status
-from triton_operator.rollout.actions import Action, AssignLayout, LoadModels, ReplacePod, RunChecks
+from triton_operator.rollout.actions import Action, AssignLayout, LabelPod, LoadModels, ReplacePod, RunChecks
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Event
 from triton_operator.triton.client import ResponseError, TritonError
@@ -122,6 +122,7 @@ class PodControl:
         pod = Pod(
             name=metadata["name"],
             template=metadata["labels"].get(names.TEMPLATE, ""),
+            revision=metadata["labels"].get(names.REVISION, ""),
             ready=pod_status.is_ready(body),
             was_ready=pod_status.was_ready(body),
             unready_cause=pod_status.unready_cause(body),
@@ -161,9 +162,12 @@ class PodControl:
             elif isinstance(action, RunChecks):
                 self._connections[action.pod.name].loader.start_checks(action)
 
-    async def apply(self, actions: Iterable[Action]) -> list[Event]:
+    async def apply(self, actions: Sequence[Action]) -> list[Event]:
         """Carry out the actions that write to the API server. One that fails is decided again next time."""
-        writes = (self._write(action) for action in actions if isinstance(action, AssignLayout | ReplacePod))
+        assignments = {action.pod.name: action for action in actions if isinstance(action, AssignLayout)}
+        labels = {action.pod.name: action.revision for action in actions if isinstance(action, LabelPod)}
+        writes = [self._patch(name, assignments.get(name), labels.get(name)) for name in assignments | labels]
+        writes += [self._delete(action) for action in actions if isinstance(action, ReplacePod)]
         results = await asyncio.gather(*writes, return_exceptions=True)
         for result in results:
             if isinstance(result, ApiError):
@@ -172,15 +176,21 @@ class PodControl:
                 raise result
         return [event for result in results if isinstance(result, list) for event in result]
 
-    async def _write(self, action: AssignLayout | ReplacePod) -> list[Event]:
-        client, cache, name = self._context.client, self._context.cache, action.pod.name
-        if isinstance(action, ReplacePod):
-            if terminating := await client.delete(POD, self._bodies[name]):
-                cache.put(POD, terminating)
-            return [Event("PodReplaced", f"Deleted pod {name}, because {action.reason}.", warning=True)]
+    async def _delete(self, action: ReplacePod) -> list[Event]:
+        if terminating := await self._context.client.delete(POD, self._bodies[action.pod.name]):
+            self._context.cache.put(POD, terminating)
+        return [Event("PodReplaced", f"Deleted pod {action.pod.name}, because {action.reason}.", warning=True)]
+
+    async def _patch(self, name: str, action: AssignLayout | None, revision: str | None) -> list[Event]:
+        """Both go in one write, since a kubelet takes a second to get to the next change of a pod."""
         metadata = {field: self._bodies[name]["metadata"][field] for field in ("namespace", "name", "uid")}
-        metadata["annotations"] = {names.ASSIGNMENT: json.dumps(action.assignment.dump())}
-        cache.put(POD, await client.patch(POD, {"metadata": metadata}), notify=False)
+        if revision:
+            metadata["labels"] = {names.REVISION: revision}
+        if action:
+            metadata["annotations"] = {names.ASSIGNMENT: json.dumps(action.assignment.dump())}
+        self._context.cache.put(POD, await self._context.client.patch(POD, {"metadata": metadata}), notify=False)
+        if action is None:
+            return []
         connection = self._connections[name]
         if connection.polling:
             connection.polling.cancel()

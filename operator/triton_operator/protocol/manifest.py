@@ -134,6 +134,7 @@ class Assignment(Record):
     boot: str = ""  # `layout` is only for this run of Triton: a restart goes back to the last good revision
     attempt: str = ""  # the rollout that selected this pod
     listing_request: str = Field("", alias="survey")
+    listed_at: Timestamp | None = None  # when the pod was last given a listing request
     manifest: str = ""  # the digest of the manifest that the pod should see
     resends: int = Field(0, alias="nudges")  # how often this was written again, because the volume was not refreshed
     reported_restarts: int = 0  # how many of the agent's restarts of Triton have had their Event

@@ -125,6 +125,14 @@ class Revision(Record):
     template: PodTemplate
     why: str  # why it was rolled out in place, or on new pods
     source_changes: str | None = None  # files that had changed in their sources, which the spec did not ask for
+    of_spec: str | None = None  # the digest of its spec, if that is not its id: one spec can have had several files
+
+    @property
+    def spec_id(self) -> str:
+        return self.of_spec or self.id
+
+    def with_id(self, revision: str) -> "Revision":
+        return self.replace(id=revision, of_spec=None if revision == self.spec_id else self.spec_id)
 
     def model(self, name: str) -> ResolvedModel | None:
         return next((model for model in self.models if model.name == name), None)
@@ -141,6 +149,10 @@ class Revision(Record):
     @cached_property
     def ignoring_restarts(self) -> "SpecIds":
         return SpecIds.ignoring_restarts(Spec.model_validate(self.spec, extra="ignore"))
+
+    def is_restart_of(self, other: "Revision") -> bool:
+        """Whether the two differ at most by a restart."""
+        return self.ignoring_restarts == other.ignoring_restarts and self.has_models_of(other)
 
     def texts(self) -> dict[str, str]:
         """The inline files, by their keys in the ConfigMap."""
@@ -187,10 +199,11 @@ class StoredRevision:
 
 def without_restarts(revisions: Iterable[Revision]) -> list[Revision]:
     """The first of each set of revisions that differ only by restarts."""
-    first: dict[SpecIds, Revision] = {}
+    distinct: list[Revision] = []
     for revision in revisions:
-        first.setdefault(revision.ignoring_restarts, revision)
-    return list(first.values())
+        if not any(map(revision.is_restart_of, distinct)):
+            distinct.append(revision)
+    return distinct
 
 
 def is_backup(controller_revision: Json) -> bool:

@@ -8,7 +8,7 @@ from triton_operator.protocol.manifest import Assignment, ModelFolder
 from triton_operator.revisions.layouts import RenderedLayout, with_pinned_versions, with_streams_kept
 from triton_operator.revisions.trial import TrialTarget, target_of
 from triton_operator.rollout import replacement
-from triton_operator.rollout.desired import DesiredState
+from triton_operator.rollout.desired import REFRESH_PREFIX, DesiredState
 from triton_operator.rollout.pod_status import restart_message
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Event
@@ -56,7 +56,15 @@ class ReplacePod:
     reason: str
 
 
-Action = AssignLayout | LoadModels | RunChecks | ReplacePod
+@dataclass(frozen=True)
+class LabelPod:
+    """Label the pod with the revision that it serves."""
+
+    pod: Pod
+    revision: str
+
+
+Action = AssignLayout | LabelPod | LoadModels | RunChecks | ReplacePod
 
 
 def next_layout(desired: DesiredState, pod: Pod) -> RenderedLayout | None:
@@ -77,9 +85,20 @@ def for_pod(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, ma
     if (reason := replacement.reason_for(desired, pod)) and replacement.may_delete(desired, pod):
         return [ReplacePod(pod, reason)]
     assign = _for_agent(desired, pod, rendered, manifest)
-    if assign and assign.assignment.serial != pod.assignment.serial:
-        return [assign]
-    return [action for action in (assign, _for_server(desired, pod, rendered)) if action]
+    is_changing = assign and assign.assignment.serial != pod.assignment.serial
+    for_server = None if is_changing else _for_server(desired, pod, rendered)
+    return [action for action in (assign, _label(desired, pod), for_server) if action]
+
+
+def _label(desired: DesiredState, pod: Pod) -> LabelPod | None:
+    """The label follows what Triton reports. During a load or a trial it stays as it is."""
+    rollout, layout = desired.rollout, desired.layout_for(pod)
+    revision = rollout.last_good
+    if desired.is_selected(pod):
+        revision, layout = rollout.candidate, desired.candidate
+    if revision and layout and pod.revision != revision.id and pod.serves(layout.layout):
+        return LabelPod(pod, revision.id)
+    return None
 
 
 def _for_agent(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, manifest: str) -> AssignLayout | None:
@@ -92,8 +111,10 @@ def _for_agent(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None,
         assigned = old.layout if old.boot == agent.boot else agent.layout.id
         if assigned != rendered.layout.id or selected_by not in ("", old.attempt):
             new = new.replace(serial=old.serial + 1, layout=rendered.layout.id, boot=agent.boot, attempt=selected_by)
-    if attempt and pod is desired.listing_pod:
-        new = new.replace(listing_request=attempt.id)
+    if pod is desired.listing_pod:
+        new = new if pod is desired.asked_pod else new.replace(listing_request=desired.listing_request, listed_at=now)
+    elif old.listing_request.startswith(REFRESH_PREFIX):
+        new = new.replace(listing_request="")
     if new != old or manifest not in (agent.manifest, old.manifest):
         return AssignLayout(pod, new.replace(manifest=manifest, resends=0, at=now), _restart_events(pod, agent))
     # The kubelet may have refreshed the volume before it had the new ConfigMap.

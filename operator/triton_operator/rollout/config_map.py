@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 from triton_operator.api.resource import Spec
-from triton_operator.api.status import Phase
 from triton_operator.protocol.locations import location_of, locations_of
 from triton_operator.protocol.manifest import ListingRequest, WatchdogSettings
 from triton_operator.revisions.calls import loaded_in_order
@@ -28,15 +27,14 @@ def data_of(desired: DesiredState, next_layouts: Iterable[RenderedLayout | None]
         fields["load_in_order"] = loaded_in_order(last_good.models)
     if candidate and desired.candidate:
         fields["prefetch"] = {candidate.template.id: desired.candidate.layout.id}
-    if rollout.attempt and rollout.phase is Phase.RESOLVING and rollout.spec.uris():
-        fields["listing_request"] = listing_request_of(
-            rollout.spec, rollout.attempt.id, last_good, rollout.pinned_commits
-        )
+    if desired.listing_request:
+        commits = None if rollout.idle else rollout.pinned_commits
+        fields["listing_request"] = listing_request_of(rollout.spec, desired.listing_request, last_good, commits)
     return config_map_data(manifest.replace(**fields), texts)
 
 
 def listing_request_of(
-    spec: Spec, attempt: str, last_good: Revision | None = None, commits: Mapping[str, str] | None = None
+    spec: Spec, request: str, last_good: Revision | None = None, commits: Mapping[str, str] | None = None
 ) -> ListingRequest:
     """The last good revision's models are searched for too, in case the spec removes one that is still called."""
     asked: dict[str, list[int | None]] = {}
@@ -45,7 +43,7 @@ def listing_request_of(
             asked.setdefault(location_of(written).key, []).append(model.version if written is model.source else None)
     locations, pinned = locations_of(spec.models.values()), commits or {}
     return ListingRequest(
-        id=attempt,
+        id=request,
         locations=[location.replace(commit=pinned.get(location.key, "")) for location in locations],
         models=sorted({*spec.models, *(model.name for model in (last_good.models if last_good else ()))}),
         versions={key: [n for n in numbers if n is not None] for key, numbers in asked.items() if None not in numbers},

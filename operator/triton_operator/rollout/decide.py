@@ -62,7 +62,7 @@ def decide(observed: ObservedState) -> Plan:
         status=status,
         events=[*rollout.events, *condition_events(observed.resource.status, status)],
         meter=rollout.meter,
-        requeue_after=_requeue_after(rollout, status, manifest),
+        requeue_after=_requeue_after(desired, status, manifest),
     )
 
 
@@ -90,12 +90,14 @@ def _poll_interval(rollout: Rollout, status: Status) -> float:
     return min(max(progress.seconds_without(rollout) / 5, POLL_ACTIVE), POLL_IDLE) if rollout.attempt else POLL_IDLE
 
 
-def _requeue_after(rollout: Rollout, status: Status, manifest: str) -> float:
+def _requeue_after(desired: DesiredState, status: Status, manifest: str) -> float:
     """The end of a call, and an agent's prompt acknowledgement, bring the next reconcile sooner."""
-    observed, now = rollout.observed, rollout.observed.now
+    rollout, observed, now = desired.rollout, desired.observed, desired.observed.now
     if observed.write_error(Blocks.EVERYTHING) or observed.awaits_restore:
         return POLL_BLOCKED
     waits = [_poll_interval(rollout, status), *(kept.until - now for kept in status.rollout.keeping)]
+    if desired.listing_pods and not observed.read_only:
+        waits.append(POLL_ACTIVE if desired.listing_pod else max(desired.next_refresh - now, POLL_ACTIVE))
     if observed.service.to_give_back:
         waits.append(POLL_BLOCKED)
     if observed.spec.autoscaling and observed.pods and rollout.last_good and not observed.read_only:

@@ -3,9 +3,11 @@
 from dataclasses import replace
 from functools import cached_property
 
-from triton_operator.api.base import pod_count, seconds
+from triton_operator.api import names
+from triton_operator.api.base import digest, pod_count, seconds
 from triton_operator.api.rollout import Step
 from triton_operator.api.status import Phase
+from triton_operator.protocol.agent_status import FetchFailure, ListingResult
 from triton_operator.protocol.server_state import cpu_groups_of
 from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import RenderedLayout, layout_of, with_counts, without_warmups
@@ -17,6 +19,7 @@ from triton_operator.rollout.state import Rollout
 from triton_operator.workloads import gpus
 from triton_operator.workloads.template import PodTemplate
 
+REFRESH_PREFIX = "refresh-"  # of a listing request
 DEFAULT_STEPS = [Step.model_validate({"pods": 1})]
 
 
@@ -154,17 +157,63 @@ class DesiredState:
         return new_template(observed.resource, observed.offline_review, observed.pod_defaults, self.rollout.last_good)
 
     @cached_property
+    def listing_request(self) -> str | None:
+        """The id of the request in the manifest: that of an attempt which is being resolved, or that of a refresh."""
+        rollout, observed = self.rollout, self.observed
+        if rollout.attempt and rollout.phase is Phase.RESOLVING:
+            return rollout.attempt.id if rollout.spec.uris() else None
+        refreshes = rollout.is_refresh_requested or seconds(rollout.spec.rollout.refresh_interval)
+        if not (rollout.idle and refreshes and rollout.spec.uris()):
+            return None
+        if rollout.attempt and observed.offline_review.errors:
+            return None
+        return REFRESH_PREFIX + digest([observed.spec_id, observed.annotation(names.REFRESH)])
+
+    @cached_property
+    def listing_pods(self) -> list[Pod]:
+        """The pods that can answer that request."""
+        rollout, last_good = self.rollout, self.rollout.last_good
+        if self.listing_request is None:
+            return []
+        templates = [last_good.template.id] if last_good and last_good.template.can_read(rollout.spec) else []
+        new = self.template if rollout.idle else self.provisional_template
+        if new and new.can_read(rollout.spec):
+            templates.append(new.id)
+        return [pod for pod in self.observed.pods if pod.agent and pod.template in templates]
+
+    @cached_property
+    def asked_pod(self) -> Pod | None:
+        """The pod that has been given that request."""
+        asked = (pod for pod in reversed(self.listing_pods) if pod.assignment.listing_request == self.listing_request)
+        return next(asked, None)
+
+    @cached_property
     def listing_pod(self) -> Pod | None:
         """The last pod lists the sources, since the first is annotated next and a kubelet syncs a pod once a second."""
-        rollout = self.rollout
-        if rollout.attempt is None or rollout.phase is not Phase.RESOLVING or not rollout.spec.uris():
+        pods, asked, is_refresh = self.listing_pods, self.asked_pod, self.rollout.idle
+        if asked:
+            return None if is_refresh and self.refresh_result(asked) else asked
+        if is_refresh and pods:
+            # An agent lists again only after it has seen that the request was taken from it.
+            is_due = self.rollout.is_refresh_requested or self.observed.now >= self.next_refresh
+            pods = [pod for pod in pods if is_due and pod.agent and pod.agent.listed_request != self.listing_request]
+        return next(reversed([pod for pod in pods if pod.ready] or pods), None)
+
+    @property
+    def next_refresh(self) -> float:
+        listed_at = max((pod.assignment.listed_at or 0 for pod in self.observed.pods), default=0)
+        return listed_at + seconds(self.rollout.spec.rollout.refresh_interval)
+
+    def refresh_result(self, pod: Pod) -> ListingResult | None:
+        """None while the pod is still listing the sources."""
+        deadline = self.rollout.spec.rollout.progress_deadline
+        if pod.listing_result and pod.listing_result.id == self.listing_request:
+            return pod.listing_result
+        began = max(pod.assignment.listed_at or 0, pod.calls.progressed_at, self.observed.leading_since)
+        if self.observed.now < began + seconds(deadline):
             return None
-        templates = [self.provisional_template.id] if self.provisional_template else []
-        if rollout.last_good and rollout.last_good.template.can_read(rollout.spec):
-            templates.append(rollout.last_good.template.id)
-        pods = [pod for pod in self.observed.pods if pod.agent and pod.template in templates]
-        asked = [pod for pod in pods if pod.assignment.listing_request == rollout.attempt.id]
-        return next(reversed(asked or [pod for pod in pods if pod.ready] or pods), None)
+        message = f"pod {pod.name} did not list the sources within {deadline}. See the log of its agent."
+        return ListingResult(id="", failure=FetchFailure(reason="ProgressDeadlineExceeded", message=message))
 
     @cached_property
     def template(self) -> PodTemplate | None:

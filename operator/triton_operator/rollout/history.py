@@ -21,7 +21,7 @@ def updated(rollout: Rollout) -> dict[str, StoredRevision]:
         old = stored.get(key)
         annotations = _annotations(rollout, revision, old.annotations if old else {})
         annotations = {name: value for name, value in annotations.items() if name != names.SUCCEEDED_AS}
-        if old and (number := _earlier_success(old, revision, annotations)):
+        if old and (number := _earlier_success(old, annotations)):
             annotations[names.SUCCEEDED_AS] = str(number)
         again = old and annotations.get(names.OUTCOME) == "Progressing" != old.annotations.get(names.OUTCOME)
         # Revisions that are restored late can have higher numbers than one that has succeeded meanwhile.
@@ -44,12 +44,11 @@ def updated(rollout: Rollout) -> dict[str, StoredRevision]:
     return {key: history[key] for key in ranked[: max(LIMIT, len(needed))]}
 
 
-def _earlier_success(old: StoredRevision, revision: Revision, annotations: Mapping[str, str]) -> int:
-    """A revision that is rolled out again stays good, whatever becomes of that attempt, unless it gets other files."""
+def _earlier_success(old: StoredRevision, annotations: Mapping[str, str]) -> int:
+    """A revision that is rolled out again stays good, whatever becomes of that attempt."""
     outcome = annotations.get(names.OUTCOME)
-    if outcome == "Succeeded" or not (outcome == "Progressing" or names.SUCCEEDED_AS in old.annotations):
-        return 0
-    return old.succeeded_as if old.revision is revision or old.revision.has_models_of(revision) else 0
+    is_repeated = outcome == "Progressing" or names.SUCCEEDED_AS in old.annotations
+    return old.succeeded_as if is_repeated and outcome != "Succeeded" else 0
 
 
 def in_use(status: Status) -> set[str]:

@@ -61,8 +61,7 @@ class ObservedState:
         return self.resource.spec
 
     @cached_property
-    def update_revision(self) -> str:
-        """The id of the revision that the spec asks for."""
+    def spec_id(self) -> str:
         return revision_id(self.spec)
 
     @cached_property

@@ -14,7 +14,7 @@ from triton_operator.api import names
 from triton_operator.api.base import digest, seconds, shorten
 from triton_operator.api.status import Attempt, Failure, KeptRevision, Phase
 from triton_operator.revisions.layouts import keepable_versions
-from triton_operator.rollout import failures, progress, replacement, steps
+from triton_operator.rollout import failures, progress, refresh, replacement, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks
 from triton_operator.rollout.pod_status import CLUSTER_FAILURES, NOT_READY, NOT_STARTED, SOURCE_OUTAGES
@@ -31,7 +31,9 @@ def advance(rollout: Rollout) -> DesiredState:
     desired = DesiredState(_drop_expired(rollout))
     for _ in range(MAX_TRANSITIONS):
         desired = progress.record(desired)
-        changed = None if rollout.observed.read_only else _transition(desired) or _fail_on_write_error(desired.rollout)
+        if rollout.observed.read_only:
+            break
+        changed = _transition(desired) or refresh.conclude(desired) or _fail_on_write_error(desired.rollout)
         if changed is None:
             break
         desired = DesiredState(changed)
@@ -39,19 +41,21 @@ def advance(rollout: Rollout) -> DesiredState:
 
 
 def _drop_expired(rollout: Rollout) -> Rollout:
-    """A promote or retry annotation that is removed and put back acts again."""
+    """An annotation that is removed and put back acts again."""
     state, observed = rollout.status.rollout, rollout.observed
     return rollout.with_state(
         keeping=[kept for kept in state.keeping if kept.until > observed.now],
         promoted=state.promoted if observed.annotation(names.PROMOTE) else "",
         promoted_fully=state.promoted_fully if observed.annotation(names.PROMOTE_FULL) else "",
         retried=state.retried if observed.annotation(names.RETRY) else "",
+        refreshed=state.refreshed if observed.annotation(names.REFRESH) else None,
+        wanted=rollout.wanted,
     )
 
 
 def _transition(desired: DesiredState) -> Rollout | None:
     rollout, attempt, spec = desired.rollout, desired.rollout.attempt, desired.observed.spec
-    wanted = desired.observed.update_revision
+    wanted = rollout.update_revision
     if attempt is None:
         return None if rollout.last_good and rollout.last_good.id == wanted else _begin(rollout)
     if attempt.phase is Phase.FAILED:
@@ -91,9 +95,9 @@ def _fail_on_write_error(rollout: Rollout) -> Rollout | None:
 def _begin(rollout: Rollout) -> Rollout:
     observed = rollout.observed
     attempt = Attempt(
-        id=digest([observed.update_revision, observed.now, rollout.attempt and rollout.attempt.id]),
+        id=digest([rollout.update_revision, observed.now, rollout.attempt and rollout.attempt.id]),
         checks=observed.checks_id,
-        revision=observed.update_revision,
+        revision=rollout.update_revision,
         intent=observed.intent,
         started_at=observed.now,
         progressed_at=observed.now,
@@ -101,7 +105,8 @@ def _begin(rollout: Rollout) -> Rollout:
     )
     # Annotations from before the attempt are not about it, so they count as handled.
     promoted, fully, retried = map(observed.annotation, (names.PROMOTE, names.PROMOTE_FULL, names.RETRY))
-    return rollout.with_state(attempt=attempt, promoted=promoted, promoted_fully=fully, retried=retried)
+    handled = rollout.with_state(promoted=promoted, promoted_fully=fully, retried=retried)
+    return handled.with_state(attempt=attempt, refresh_failure=None)
 
 
 def _is_requested(rollout: Rollout, annotation: str, handled: str, attempt: Attempt) -> bool:
@@ -111,7 +116,7 @@ def _is_requested(rollout: Rollout, annotation: str, handled: str, attempt: Atte
 
 def _may_retry(desired: DesiredState, attempt: Attempt) -> bool:
     rollout, reason, pods = desired.rollout, attempt.failure and attempt.failure.reason, desired.new_pods
-    if attempt.intent != desired.observed.intent:
+    if (attempt.intent, attempt.revision) != (desired.observed.intent, rollout.update_revision):
         return True
     if attempt.recovers and not attempt.resolved:
         return any(pod.ready for pod in desired.observed.pods_of(rollout.last_good))
@@ -191,7 +196,8 @@ def _succeed(desired: DesiredState) -> Rollout:
         keeping.append(KeptRevision(revision=rollout.last_good.id, until=rollout.observed.now + keep_for))
     message = f"Rolled out {candidate}. It is now the last good revision, which restarted pods load."
     rollout = rollout.with_event("RolloutSucceeded", message, ends_attempt=True)
-    return rollout.with_state(attempt=None, keeping=keeping, recovered=False).with_status(current_revision=candidate.id)
+    rollout = rollout.with_state(attempt=None, wanted=None, keeping=keeping, recovered=False)
+    return rollout.with_status(current_revision=candidate.id)
 
 
 def _with_cancellation_warnings(desired: DesiredState) -> Rollout:

@@ -49,6 +49,7 @@ class Pod:
 
     name: str
     template: str
+    revision: str = ""  # as its label says
     ready: bool = False
     was_ready: bool = False  # earlier in this run of Triton's container
     unready_cause: str = ""  # in the kubelet's words

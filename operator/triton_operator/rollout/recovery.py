@@ -6,7 +6,7 @@ or was paused at its first step, would find no pod serving, and so go to all new
 
 from triton_operator.api import names
 from triton_operator.api.base import digest, seconds
-from triton_operator.api.status import Attempt, Failure, KeptRevision, Phase
+from triton_operator.api.status import Attempt, Failure, KeptRevision, Phase, WantedRevision
 from triton_operator.revisions.layouts import keepable_versions
 from triton_operator.revisions.revision import Revision
 from triton_operator.rollout.observed import ObservedState
@@ -33,9 +33,10 @@ def recover(rollout: Rollout) -> Rollout:
 
 def _go_back_to(rollout: Rollout, good: list[Revision]) -> Rollout:
     observed, earlier, (last_good, *older) = rollout.observed, rollout.attempt, good
+    rollout = rollout.with_status(current_revision=last_good.id).with_state(wanted=_last_tried(observed, last_good))
     attempt = Attempt(
         id=digest([last_good.id, observed.now]),
-        revision=observed.update_revision,
+        revision=rollout.update_revision,
         intent=observed.intent,
         checks=observed.checks_id,
         phase=Phase.ROLLING_BACK,
@@ -48,11 +49,20 @@ def _go_back_to(rollout: Rollout, good: list[Revision]) -> Rollout:
     kept = [
         KeptRevision(revision=old.id, until=until) for old in reversed(older) if _still_serves(observed, old, last_good)
     ]
-    # A retry from before the status was lost has been acted on.
-    state = {"attempt": attempt, "keeping": kept, "recovered": True, "retried": observed.annotation(names.RETRY)}
+    # A retry or a refresh from before the status was lost has been acted on.
+    retried, refreshed = observed.annotation(names.RETRY), observed.annotation(names.REFRESH) or None
+    recovered = rollout.with_state(attempt=attempt, keeping=kept, recovered=True, retried=retried, refreshed=refreshed)
     message = f"The status was lost. The stored revisions show that the last good one is {last_good}."
-    recovered = rollout.with_status(current_revision=last_good.id).with_state(**state)
     return recovered.with_event("StatusRecovered", message, warning=True)
+
+
+def _last_tried(observed: ObservedState, last_good: Revision) -> WantedRevision | None:
+    """The spec's newest revision, if that has an id of its own. A refresh of the last good one is forgotten."""
+    of_spec = (each for each in observed.revisions.values() if each.revision.spec_id == observed.spec_id)
+    newest = max(of_spec, key=lambda each: each.number, default=None)
+    if newest is None or not newest.revision.of_spec or last_good.spec_id == observed.spec_id:
+        return None
+    return WantedRevision(spec_id=observed.spec_id, revision=newest.revision.id)
 
 
 def _stored_failure(rollout: Rollout, revision: str) -> Failure | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from triton_operator.api.base import digest
-from triton_operator.api.status import Attempt, Failure, Phase
+from triton_operator.api.status import Attempt, Failure, Phase, WantedRevision
 from triton_operator.protocol.contents import Listing
 from triton_operator.revisions import calls, method
 from triton_operator.revisions.resolve import resolve
@@ -35,12 +35,12 @@ def resolve_candidate(desired: DesiredState, attempt: Attempt) -> Rollout | Fail
         listings = result.listings
     if listings or restore:
         reviewed = review(observed.spec, listings, restore=restore)
-    return _invalid(reviewed) if reviewed.errors else _start(rollout, reviewed, listings)
+    return _invalid(reviewed) if reviewed.errors else _start(rollout, attempt, reviewed, listings)
 
 
-def _start(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) -> Rollout | Failure:
-    observed, last_good, restore = rollout.observed, rollout.last_good, rollout.to_restore
-    candidate = resolve(
+def resolve_revision(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) -> Revision:
+    observed, last_good = rollout.observed, rollout.last_good
+    return resolve(
         observed.resource,
         reviewed,
         listings,
@@ -49,7 +49,22 @@ def _start(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) 
         history=list(rollout.revisions.values()),
         serving=any(pod.ready for pod in observed.pods_of(last_good)),
     )
-    rollout = replace(rollout, revisions={**rollout.revisions, candidate.id: candidate})
+
+
+def _with_candidate(rollout: Rollout, attempt: Attempt, resolved: Revision) -> Rollout:
+    """A good revision never gets other files, or a failure would close the way back to it, and hide its success."""
+    stored, revision = rollout.observed.revisions.get(attempt.revision), attempt.revision
+    if stored and stored.succeeded_as and not stored.revision.has_models_of(resolved):
+        revision = digest([revision, attempt.id])
+        wanted = WantedRevision(spec_id=resolved.spec_id, revision=revision, is_refresh=rollout.is_refreshing)
+        rollout = rollout.with_state(wanted=wanted).with_attempt(revision=revision)
+    return replace(rollout, revisions={**rollout.revisions, revision: resolved.with_id(revision)})
+
+
+def _start(rollout: Rollout, attempt: Attempt, reviewed: Review, listings: Mapping[str, Listing]) -> Rollout | Failure:
+    observed, last_good, restore = rollout.observed, rollout.last_good, rollout.to_restore
+    rollout = _with_candidate(rollout, attempt, resolve_revision(rollout, reviewed, listings))
+    candidate = rollout.revisions[rollout.update_revision]
     rollout = rollout.with_attempt(phase=Phase.TRYING, resolved=True)
     if not rollout.goes_back_by and (failure := _removes_a_callee(rollout, candidate, reviewed, listings)):
         return failure
@@ -65,7 +80,8 @@ def _start(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) 
     is_restored = listings and any(draft.is_restored for draft in reviewed.drafts.values())
     restored = " It gets the versions and files that it had before." if is_restored else ""
     message = f"Rolling out {candidate} {rollout.method}.{restored}{candidate.source_changes_note}"
-    return rollout.with_event("RolloutStarted", message, warning=bool(candidate.source_changes))
+    is_unexpected = bool(candidate.source_changes) and not rollout.is_refreshing
+    return rollout.with_event("RolloutStarted", message, warning=is_unexpected)
 
 
 def _removes_a_callee(

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+from triton_operator.api import names
 from triton_operator.api.resource import Spec
-from triton_operator.api.status import Attempt, Phase, Status
+from triton_operator.api.status import Attempt, Phase, Status, WantedRevision
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.revisions.revision import Revision, without_restarts
 from triton_operator.rollout.observed import ObservedState
@@ -63,6 +64,28 @@ class Rollout:
         return self.revisions.get(self.status.current_revision)
 
     @property
+    def wanted(self) -> WantedRevision | None:
+        wanted = self.status.rollout.wanted
+        return wanted if wanted and wanted.spec_id == self.observed.spec_id else None
+
+    @property
+    def update_revision(self) -> str:
+        """The id of the revision to serve. A spec that has been served before asks for its latest good revision."""
+        if self.wanted:
+            return self.wanted.revision
+        spec_id, good = self.observed.spec_id, filter(None, [self.last_good, *self.observed.good_revisions])
+        return next((revision.id for revision in good if revision.spec_id == spec_id), spec_id)
+
+    @property
+    def is_refreshing(self) -> bool:
+        """Whether the candidate comes from a refresh."""
+        return self.wanted is not None and self.wanted.is_refresh
+
+    @property
+    def is_refresh_requested(self) -> bool:
+        return self.observed.annotation(names.REFRESH) not in ("", self.status.rollout.refreshed)
+
+    @property
     def candidate(self) -> Revision | None:
         """None until this attempt has resolved it, even if an earlier attempt has stored the same revision."""
         return self.revisions.get(self.attempt.revision) if self.attempt and self.attempt.resolved else None
@@ -70,7 +93,7 @@ class Rollout:
     @property
     def to_restore(self) -> Revision | None:
         """The stored revision whose versions and files the candidate should get. Even a retried restart keeps them."""
-        earlier = self.observed.served_before if self.attempt else None
+        earlier = self.observed.served_before if self.attempt and not self.is_refreshing else None
         return earlier if self.attempt and (self.attempt.restores or earlier is self.last_good) else None
 
     @property

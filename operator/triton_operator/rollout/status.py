@@ -53,7 +53,7 @@ def build_status(desired: DesiredState, manifest: str) -> Status:
         ready_replicas=len(ready),
         updated_replicas=len(_updated_pods(desired)),
         selector=f"{names.NAME}={metadata.name}",
-        update_revision=observed.update_revision,
+        update_revision=rollout.update_revision,
         models=models,
         summary=api.PrinterColumns(models=_truncate(listed, MAX_COLUMN_WIDTH), pods=f"{len(ready)}/{rollout.replicas}"),
     )
@@ -98,7 +98,7 @@ def unreadable_status(metadata: Metadata, old: PartlyReadStatus, failure: Failur
 
 
 def _summarize(desired: DesiredState, manifest: str) -> Summary:
-    observed, attempt = desired.observed, desired.rollout.attempt
+    rollout, observed, attempt = desired.rollout, desired.observed, desired.rollout.attempt
     if error := observed.write_error(Blocks.EVERYTHING) or observed.write_error(Blocks.NOTHING):
         return Summary("Stalled", error.reason, error.message)
     if observed.awaits_restore:
@@ -108,12 +108,14 @@ def _summarize(desired: DesiredState, manifest: str) -> Summary:
     # An error in a field that is no part of the revision starts no attempt, and would otherwise go unreported.
     if attempt is None and (findings := spec_findings(observed.spec)):
         return Summary("Stalled", "InvalidSpec", findings[0].message)
-    if attempt and attempt.phase is Phase.FAILED and attempt.failure and attempt.revision == observed.update_revision:
-        return Summary("Stalled", attempt.failure.reason, _stalled_message(desired.rollout, attempt, attempt.failure))
+    if attempt and attempt.phase is Phase.FAILED and attempt.failure and attempt.revision == rollout.update_revision:
+        return Summary("Stalled", attempt.failure.reason, _stalled_message(rollout, attempt, attempt.failure))
     if observed.spec.replicas == 0 and not observed.pods:
         return Summary("Ready", "ScaledToZero", "There are no pods, because spec.replicas is 0.")
     summary = _during_attempt(desired, attempt) if attempt else _without_attempt(desired, manifest)
-    summary = summary._replace(message=summary.message + _notes(desired.rollout))
+    summary = summary._replace(message=summary.message + _notes(rollout))
+    if summary.state == "Ready" and rollout.is_refresh_requested:
+        summary = Summary("Reconciling", "Refreshing", "Listing the sources again.")
     if summary.state == "Ready":
         summary = _waiting_for_service(observed) or summary
     if observed.spec.suspend and summary.state != "Ready":
@@ -138,7 +140,8 @@ def _notes(rollout: Rollout) -> str:
         return ""
     is_ignored = rollout.spec.server.watchdog.stuck_after and not revision.template.has_watchdog
     ignored = " The pods' agent is too old for watchdog.stuckAfter, until a change replaces them." if is_ignored else ""
-    return revision.source_changes_note + ignored
+    failure = rollout.status.rollout.refresh_failure
+    return revision.source_changes_note + ignored + (f" The last refresh failed: {failure.message}" if failure else "")
 
 
 def _stalled_message(rollout: Rollout, attempt: Attempt, failure: Failure) -> str:
@@ -151,6 +154,8 @@ def _stalled_message(rollout: Rollout, attempt: Attempt, failure: Failure) -> st
         when = "as soon as a pod can start"
     elif failure.reason == "InvalidSpec" and rollout.observed.offline_review.errors:
         when = "when the spec changes"
+    elif rollout.is_refreshing or (seconds(rollout.spec.rollout.refresh_interval) and rollout.spec.uris()):
+        when = f"when a refresh finds other files, when the spec changes, or when you run {retry}"
     else:
         when = f"when the spec changes, or when you run {retry}"
     return f"{_truncate(failure.message, MAX_MESSAGE_LENGTH - 250)}\n{state} The rollout is tried again {when}."
@@ -199,7 +204,7 @@ def _without_attempt(desired: DesiredState, manifest: str) -> Summary:
     """Ready also means that a restarted pod would load this revision, and that no other revision can still answer."""
     rollout, observed = desired.rollout, desired.observed
     serving = [pod for pod in _updated_pods(desired) if pod.ready and not pod.fault]
-    count = f"{len(serving)} of {rollout.replicas} pods serve revision {observed.update_revision}"
+    count = f"{len(serving)} of {rollout.replicas} pods serve revision {rollout.update_revision}"
     if not _are_enough(rollout, serving):
         if cause := failures.waiting_on(desired):
             return Summary("Reconciling", cause.reason, f"{count}; {cause.message}")
@@ -238,7 +243,7 @@ def _updated_pods(desired: DesiredState) -> list[Pod]:
     rollout = desired.rollout
     revision = rollout.candidate if desired.candidate else rollout.last_good
     rendered = desired.candidate or desired.last_good
-    if revision is None or rendered is None or revision.id != desired.observed.update_revision:
+    if revision is None or rendered is None or revision.id != rollout.update_revision:
         return []
     serves = Pod.serves_ignoring_counts if rollout.status.autoscaling and rollout.idle else Pod.serves
     return [pod for pod in desired.observed.pods_of(revision) if serves(pod, rendered.layout)]

@@ -1,1 +1,1 @@
-"""`tritonctl rollout history`, `promote`, `retry` and `undo`."""
+"""`tritonctl rollout history`, `promote`, `retry`, `refresh`, `restart` and `undo`."""

@@ -65,6 +65,24 @@ def retry(
 
 
 @app.command()
+def refresh(
+    name: Name,
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+    output_format: OutputFormat = Format.TEXT,
+) -> None:
+    """List the sources again, and roll out what has changed there.
+
+    This picks up a newly uploaded version under a `latest` policy.
+    """
+    from triton_operator.cli.connection import Connection
+    from triton_operator.cli.rollout.refresh import request_refresh
+
+    Connection(name, namespace, context, kubeconfig).update(request_refresh, as_json=output_format is Format.JSON)
+
+
+@app.command()
 def restart(
     name: Name,
     namespace: Namespace = None,

@@ -27,6 +27,11 @@ class HistoryEntry:
     created: str
     succeeded_as: int = 0  # its number when it last succeeded, whatever became of later rollouts of it
 
+    @property
+    def best_outcome(self) -> str:
+        """A success still counts when a later rollout of the same revision has ended otherwise."""
+        return "Succeeded" if self.succeeded_as and self.outcome != "Progressing" else self.outcome
+
     def __str__(self) -> str:
         return f"revision {self.number} ({self.revision.id}, {self.revision.summary()})"
 
@@ -63,19 +68,20 @@ async def print_history(connection: Connection, *, as_json: bool) -> None:
     resource = await connection.read()
     history, last_good = await read_history(connection, resource), resource.status.current_revision
     if as_json:
-        output.print_json([_as_json(entry, last_good) for entry in history])
+        output.print_json([entry_as_json(entry, last_good) for entry in history])
     elif history:
-        output.print_table([_COLUMNS, *(_as_row(entry, last_good) for entry in history)])
+        output.print_table([_COLUMNS, *(entry_as_row(entry, last_good) for entry in history)])
     else:
         output.info(f"{resource.name} has no revision yet. See why with `tritonctl wait {resource.name}`.", err=True)
 
 
-def _as_json(entry: HistoryEntry, last_good: str) -> Json:
+def entry_as_json(entry: HistoryEntry, last_good: str) -> Json:
     return {
         "number": entry.number,
         "id": entry.revision.id,
         "created": entry.created,
-        "outcome": entry.outcome,
+        "outcome": entry.best_outcome,
+        "lastOutcome": entry.outcome,
         "cause": entry.cause,
         "lastGood": entry.revision.id == last_good,
         "why": entry.revision.why,
@@ -84,7 +90,9 @@ def _as_json(entry: HistoryEntry, last_good: str) -> Json:
     }
 
 
-def _as_row(entry: HistoryEntry, last_good: str) -> tuple[str, ...]:
+def entry_as_row(entry: HistoryEntry, last_good: str) -> tuple[str, ...]:
     note = "last good revision" if entry.revision.id == last_good else entry.cause.partition("\n")[0]
+    if entry.outcome != entry.best_outcome:
+        note = f"a later attempt failed: {note}" if entry.outcome == "Failed" else "a later attempt was superseded"
     note = note if len(note) <= MAX_NOTE_LENGTH else f"{note[: MAX_NOTE_LENGTH - 3]}..."
-    return str(entry.number), entry.revision.id, entry.created, entry.outcome, entry.revision.summary(), note
+    return str(entry.number), entry.revision.id, entry.created, entry.best_outcome, entry.revision.summary(), note

@@ -17,23 +17,28 @@ from triton_operator.kube.kinds import INFERENCE_MODEL
 
 async def request_promotion(connection: Connection, resource: Snapshot, *, full: bool = False) -> tuple[Json, str]:
     attempt = attempt_to_promote(resource, await read_history(connection, resource))
-    body = await _annotate(connection, resource, names.PROMOTE_FULL if full else names.PROMOTE, attempt.revision)
+    body = await annotate(connection, resource, names.PROMOTE_FULL if full else names.PROMOTE, _new_value(attempt))
     past = "all remaining steps" if full else f"step {attempt.step + 1}"
     return body, f"{resource.name}: promoting revision {attempt.revision} past {past}."
 
 
 async def request_retry(connection: Connection, resource: Snapshot) -> tuple[Json, str]:
     attempt = attempt_to_retry(resource)
-    body = await _annotate(connection, resource, names.RETRY, attempt.revision)
+    body = await annotate(connection, resource, names.RETRY, _new_value(attempt))
     return body, f"{resource.name}: retrying revision {attempt.revision}."
 
 
-async def _annotate(connection: Connection, resource: Snapshot, key: str, revision: str) -> Json:
+def _new_value(attempt: Attempt) -> str:
+    """The operator acts once on each new value."""
+    return f"{attempt.revision}@{secrets.token_hex(4)}"
+
+
+async def annotate(connection: Connection, resource: Snapshot, key: str, value: str) -> Json:
     metadata = {
         "name": connection.name,
         "namespace": connection.namespace,
         "resourceVersion": resource.metadata.resource_version,
-        "annotations": {key: f"{revision}@{secrets.token_hex(4)}"},  # The operator acts once on each new value.
+        "annotations": {key: value},
     }
     return await connection.client.patch(INFERENCE_MODEL, {"metadata": metadata})
 
@@ -73,8 +78,7 @@ def attempt_to_retry(resource: Snapshot) -> Attempt:
     raise CommandError(f"{nothing} See its state with `tritonctl status {resource.name}`.")
 
 
-def _current_attempt(resource: Snapshot) -> Attempt | None:
-    """Returns the attempt to roll out the current spec, if there is one."""
+def check_is_managed(resource: Snapshot) -> None:
     if resource.is_suspended:
         raise CommandError(f"{resource.name} is suspended, so nothing would happen. Set spec.suspend to false.")
     if not resource.is_observed:
@@ -82,5 +86,10 @@ def _current_attempt(resource: Snapshot) -> Attempt | None:
             f"the operator has not seen generation {resource.metadata.generation} of {resource.name} yet. "
             "Try again shortly. If this lasts, check that the operator is running."
         )
+
+
+def _current_attempt(resource: Snapshot) -> Attempt | None:
+    """Returns the attempt to roll out the current spec, if there is one."""
+    check_is_managed(resource)
     attempt = resource.status.rollout.attempt
     return attempt if attempt and attempt.revision == resource.status.update_revision else None

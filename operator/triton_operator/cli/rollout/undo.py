@@ -70,7 +70,10 @@ async def restore_revision(
 def plan_undo(resource: Snapshot, history: Sequence[HistoryEntry], to_revision: str | None) -> UndoPlan:
     target = _default_target(resource, history) if to_revision is None else _named(resource, history, to_revision)
     # The last good revision is never resolved again, so it needs no pins, and they would make a new revision of it.
-    is_last_good = target.revision.id == resource.status.current_revision
+    # Only a refresh has to be taken back by pins, since it has the same spec.
+    wanted = resource.status.rollout.wanted
+    is_refreshed = wanted is not None and wanted.spec_id == target.revision.spec_id
+    is_last_good = target.revision.id == resource.status.current_revision and not is_refreshed
     pins = {} if is_last_good else _versions_to_pin(target.revision)
     old_spec = target.revision.spec if is_last_good else _with_pinned_commits(target.revision)
     if not is_last_good and (last_good := find_revision(history, resource.status.current_revision)):
@@ -88,15 +91,11 @@ def _default_target(resource: Snapshot, history: Sequence[HistoryEntry]) -> Hist
     last_good = find_revision(history, status.current_revision)
     if last_good and (status.update_revision != status.current_revision or status.is_true("Stalled")):
         return last_good
-    earlier = [entry for entry in history if entry.succeeded_as and not _is_restart(entry, last_good)]
+    good = (entry for entry in history if entry.succeeded_as)
+    earlier = [entry for entry in good if not (last_good and entry.revision.is_restart_of(last_good.revision))]
     if not earlier:
         raise CommandError(f"{resource.name} has no earlier revision that succeeded. Change the spec instead.")
     return max(earlier, key=lambda entry: entry.succeeded_as)
-
-
-def _is_restart(entry: HistoryEntry, of: HistoryEntry | None) -> bool:
-    """Whether the two are the same revision, or differ only by a restart."""
-    return of is not None and entry.revision.ignoring_restarts == of.revision.ignoring_restarts
 
 
 def _with_restart_of(last_good: Revision, spec: Json) -> Json:

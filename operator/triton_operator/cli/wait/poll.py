@@ -23,6 +23,7 @@ from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import INFERENCE_MODEL
 
 POLL_INTERVAL = 0.5
+_UNMANAGED = ("NameTaken", "Unreadable")  # With these reasons, the operator acts on no annotation.
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,9 @@ def evaluate(resource: Snapshot | None, uid: str) -> WaitState:
     if ready is None or not resource.is_observed:
         message = f"The operator has not seen the latest spec (generation {resource.metadata.generation}) yet."
         return WaitState("waiting", "Pending", message)
+    if is_refresh_pending(resource) and not status.is_true("Reconciling"):
+        cause = "spec.suspend is true" if resource.is_suspended else "it has not ended yet"
+        return WaitState("waiting", "Pending", f"A refresh was requested, but {cause}.")
     if status.is_true("Ready"):
         return WaitState("ready", "Ready", ready.message)
     if not status.is_true("Stalled"):
@@ -79,6 +83,11 @@ def evaluate(resource: Snapshot | None, uid: str) -> WaitState:
         cause = "spec.suspend is true" if resource.is_suspended else "the operator has not seen it yet"
         return WaitState("waiting", "Pending", f"A retry was requested, but {cause}.")
     return WaitState("failed", ready.reason, ready.message)
+
+
+def is_refresh_pending(resource: Snapshot) -> bool:
+    is_new = resource.metadata.annotations.get(names.REFRESH, "") not in ("", resource.status.rollout.refreshed)
+    return is_new and getattr(resource.status.condition("Stalled"), "reason", "") not in _UNMANAGED
 
 
 def _is_retry_pending(resource: Snapshot, stalled_reason: str) -> bool:
