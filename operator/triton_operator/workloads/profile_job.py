@@ -90,10 +90,9 @@ def job(
 
 
 def _triton(serving: Json, server_flags: Sequence[str], environment: Mapping[str, str]) -> Json:
-    kept = [each for each in serving["args"] if flags.flag_name(each) != "grpc-max-connection-age"]
     changes = {
         "command": ["sh", "-c", START_SCRIPT, "tritonserver"],
-        "args": [*kept, *map(flags.literal, server_flags), *flags.FOR_PROFILING],
+        "args": [*flags.kept_for_profiling(serving["args"]), *map(flags.literal, server_flags), *flags.FOR_PROFILING],
         "env": [
             {"name": name, "value": flags.literal(value), "valueFrom": None}
             for name, value in environment.items()
