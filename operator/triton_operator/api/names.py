@@ -39,6 +39,7 @@ SECRET_ID = f"{GROUP}/secret-id"  # on the ConfigMap: a digest of what was writt
 OUTCOME = f"{GROUP}/outcome"  # on ControllerRevisions: Progressing, Succeeded, Failed or Superseded
 CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
 REASON = f"{GROUP}/reason"  # on ControllerRevisions: the same, in one word
+LOGS = f"{GROUP}/logs"  # on the ControllerRevision of the last failed rollout: the ends of one pod's logs
 SUCCEEDED_AS = f"{GROUP}/succeeded-as"  # on ControllerRevisions that were rolled out again: their number when good
 SPEC_ID = f"{GROUP}/spec-id"  # on a profile's ConfigMap: a digest of the spec that it is for
 

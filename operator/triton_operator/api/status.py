@@ -107,6 +107,19 @@ class Attempt(SchemaRecord):
     """What went wrong."""
 
 
+class FailedRollout(Failure):
+    """When and where a rollout failed, which is how `tritonctl logs --failed` finds its logs."""
+
+    revision: str
+    """The candidate."""
+    started_at: Timestamp | None = None
+    """When the operator first saw the change."""
+    ended_at: Timestamp | None = None
+    """When the rollback ended."""
+    pods: list[str] = Field(default_factory=list)
+    """Some of the pods that took part. The one that failed comes first."""
+
+
 class KeptRevision(SchemaRecord):
     """A replaced revision whose versions stay loaded for a while."""
 
@@ -134,6 +147,8 @@ class RolloutState(SchemaRecord):
     """The version of this record's format."""
     attempt: Attempt | None = None
     """The rollout that is under way, or that failed."""
+    last_failure: FailedRollout | None = None
+    """The last rollout that failed, even if others have succeeded since."""
     keeping: list[KeptRevision] = Field(default_factory=list)
     """Old versions that stay loaded because of `keepOldVersion`."""
     recovered: bool = False

@@ -15,6 +15,7 @@ from triton_operator.api.status import FORMAT, Failure
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import ControlSecret, Seeds
+from triton_operator.controller.failure_logs import with_failure_logs
 from triton_operator.controller.owned import NameTakenError, OwnedObjects
 from triton_operator.controller.pod_control import PodControl
 from triton_operator.controller.reporter import Reporter
@@ -64,6 +65,7 @@ class ModelReconciler:
             return None
 
         plan = await self._context.compute(partial(decide, observed))
+        plan = await with_failure_logs(self._context, observed, plan)
 
         errors = [] if observed.read_only else await self._write_objects(observed, plan)
         generation = observed.resource.metadata.generation

@@ -14,7 +14,7 @@ from triton_operator.revisions.revision import FORMAT, Revision, StoredRevision,
 from triton_operator.rollout import history
 from triton_operator.workloads import objects
 
-_ANNOTATIONS = (names.OUTCOME, names.REASON, names.CAUSE, names.SUCCEEDED_AS)
+_ANNOTATIONS = (names.OUTCOME, names.REASON, names.CAUSE, names.SUCCEEDED_AS, names.LOGS)
 
 
 class NewerFormatError(Exception):

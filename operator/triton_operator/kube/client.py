@@ -223,8 +223,8 @@ class KubeClient:
             raise
         return answer if "deletionTimestamp" in answer["metadata"] else None
 
-    async def log(self, namespace: str, pod: str, container: str, lines: int, seconds: int = 0) -> str:
-        query = {"container": container, "sinceSeconds": seconds, "tailLines": lines, "limitBytes": 2**20}
+    async def log(self, namespace: str, pod: str, container: str, lines: int, seconds: int = 0, **more: object) -> str:
+        query = {"container": container, "sinceSeconds": seconds, "tailLines": lines, "limitBytes": 2**20, **more}
         return (await self._send("GET", f"{POD.path(namespace, pod)}/log", query=query)).decode(errors="replace")
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from triton_operator import modelconfig
-from triton_operator.api.status import Attempt, Failure, Phase
+from triton_operator.api.base import shorten
+from triton_operator.api.status import Attempt, FailedRollout, Failure, Phase
 from triton_operator.modelconfig.server import release_of
 from triton_operator.protocol.server_state import fell_back_to_cpu
 from triton_operator.revisions.revision import Revision
@@ -25,6 +26,8 @@ from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Rollout
 
 MAX_EXCUSED = 32
+MAX_RECORDED_PODS = 16
+MAX_RECORDED_LENGTH = 1000
 READY_WITHIN = 5.0  # A pod that serves needs a probe or two to become ready.
 UNDELIVERED_RESENDS = 7  # These take over four minutes, and a kubelet refreshes a volume by itself within two.
 
@@ -49,6 +52,20 @@ def of_attempt(desired: DesiredState, attempt: Attempt) -> Iterator[Failure]:
         cause = waiting_on(desired) or _unexplained(desired)
         message = f"no progress for {observed.spec.rollout.progress_deadline}: {cause.message}"
         yield Failure(reason=cause.reason, message=message.removesuffix(" Trying again."))
+
+
+def record(desired: DesiredState, failure: Failure) -> FailedRollout:
+    rollout, pods = desired.rollout, desired.observed.all_pods
+    assert rollout.attempt is not None
+    named = [pod for pod in pods if pod.name in failure.message]
+    involved = [*named, *filter(rollout.has_assigned, pods), desired.listing_pod, *desired.new_pods]
+    return FailedRollout(
+        reason=failure.reason,
+        message=shorten(failure.message, MAX_RECORDED_LENGTH),
+        revision=rollout.attempt.revision,
+        started_at=rollout.attempt.started_at,
+        pods=list(dict.fromkeys(pod.name for pod in involved if pod))[:MAX_RECORDED_PODS],
+    )
 
 
 def is_overdue(desired: DesiredState) -> bool:

@@ -14,13 +14,16 @@ MAX_CAUSE_LENGTH = 1000
 def updated(rollout: Rollout) -> dict[str, StoredRevision]:
     """A revision that is rolled out again gets the highest number, as a Deployment's does."""
     stored, history = rollout.observed.revisions, {}
+    last_failure = rollout.status.rollout.last_failure
     highest = max((each.number for each in stored.values()), default=0)
     others = (each for each in stored.values() if each.revision is not rollout.candidate)
     latest_success = max((each.succeeded_as for each in others), default=0)
     for key, revision in rollout.revisions.items():
         old = stored.get(key)
         annotations = _annotations(rollout, revision, old.annotations if old else {})
-        annotations = {name: value for name, value in annotations.items() if name != names.SUCCEEDED_AS}
+        annotations = {name: each for name, each in annotations.items() if name not in (names.SUCCEEDED_AS, names.LOGS)}
+        if old and names.LOGS in old.annotations and last_failure and last_failure.revision == key:
+            annotations[names.LOGS] = old.annotations[names.LOGS]
         if old and (number := _earlier_success(old, annotations)):
             annotations[names.SUCCEEDED_AS] = str(number)
         again = old and annotations.get(names.OUTCOME) == "Progressing" != old.annotations.get(names.OUTCOME)

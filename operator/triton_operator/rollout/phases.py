@@ -213,6 +213,7 @@ def _with_cancellation_warnings(desired: DesiredState) -> Rollout:
 
 def _fail(rollout: Rollout, failure: Failure) -> Rollout:
     failure = Failure(reason=failure.reason[:64], message=shorten(failure.message, MAX_FAILURE_LENGTH))
+    rollout = rollout.with_state(last_failure=failures.record(DesiredState(rollout), failure))
     return _roll_back(rollout, failure).with_event(failure.reason, failure.message, warning=True, ends_attempt=True)
 
 
@@ -236,6 +237,8 @@ def _rolling_back(desired: DesiredState, attempt: Attempt) -> Rollout | None:
         return rollout.with_state(attempt=None)
     if done and rollout.last_good and attempt.resolved:
         rollout = rollout.with_event("RolledBack", f"Rolled back to {rollout.last_good}.")
+    if (last := rollout.status.rollout.last_failure) and last.ended_at is None:
+        rollout = rollout.with_state(last_failure=last.replace(ended_at=desired.observed.now))
     return rollout.with_attempt(phase=Phase.FAILED)
 
 

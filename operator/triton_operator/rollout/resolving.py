@@ -35,7 +35,7 @@ def resolve_candidate(desired: DesiredState, attempt: Attempt) -> Rollout | Fail
         listings = result.listings
     if listings or restore:
         reviewed = review(observed.spec, listings, restore=restore)
-    return _invalid(reviewed) if reviewed.errors else _start(rollout, attempt, reviewed, listings)
+    return _invalid(reviewed) if reviewed.errors else start_rollout(rollout, reviewed, listings)
 
 
 def resolve_revision(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) -> Revision:
@@ -51,8 +51,10 @@ def resolve_revision(rollout: Rollout, reviewed: Review, listings: Mapping[str, 
     )
 
 
-def _with_candidate(rollout: Rollout, attempt: Attempt, resolved: Revision) -> Rollout:
+def _with_candidate(rollout: Rollout, resolved: Revision) -> Rollout:
     """A good revision never gets other files, or a failure would close the way back to it, and hide its success."""
+    attempt = rollout.attempt
+    assert attempt is not None
     stored, revision = rollout.observed.revisions.get(attempt.revision), attempt.revision
     if stored and stored.succeeded_as and not stored.revision.has_models_of(resolved):
         revision = digest([revision, attempt.id])
@@ -61,9 +63,10 @@ def _with_candidate(rollout: Rollout, attempt: Attempt, resolved: Revision) -> R
     return replace(rollout, revisions={**rollout.revisions, revision: resolved.with_id(revision)})
 
 
-def _start(rollout: Rollout, attempt: Attempt, reviewed: Review, listings: Mapping[str, Listing]) -> Rollout | Failure:
+def start_rollout(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) -> Rollout | Failure:
+    """`tritonctl diff` calls this too, with what it assumes of the sources."""
     observed, last_good, restore = rollout.observed, rollout.last_good, rollout.to_restore
-    rollout = _with_candidate(rollout, attempt, resolve_revision(rollout, reviewed, listings))
+    rollout = _with_candidate(rollout, resolve_revision(rollout, reviewed, listings))
     candidate = rollout.revisions[rollout.update_revision]
     rollout = rollout.with_attempt(phase=Phase.TRYING, resolved=True)
     if not rollout.goes_back_by and (failure := _removes_a_callee(rollout, candidate, reviewed, listings)):

@@ -2028,6 +2028,36 @@ spec:
                     - checks
                     - progressedAt
                     type: object
+                  lastFailure:
+                    description: The last rollout that failed, even if others have succeeded since.
+                    properties:
+                      reason:
+                        description: The kind of failure, in one word.
+                        type: string
+                      message:
+                        description: What failed, why, and how to fix it.
+                        type: string
+                      revision:
+                        description: The candidate.
+                        type: string
+                      startedAt:
+                        format: date-time
+                        type: string
+                        description: When the operator first saw the change.
+                      endedAt:
+                        format: date-time
+                        type: string
+                        description: When the rollback ended.
+                      pods:
+                        description: Some of the pods that took part. The one that failed comes first.
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - reason
+                    - message
+                    - revision
+                    type: object
                   keeping:
                     description: Old versions that stay loaded because of `keepOldVersion`.
                     items:
