@@ -1,0 +1,207 @@
+"""Turns the Deployment's model repositories into source URIs, and its cloud credentials into what the agent reads."""
+
+import re
+from dataclasses import dataclass, field
+
+from triton_operator.api.base import Json
+from triton_operator.cli.import_.command_line import CommandLine, environment
+from triton_operator.cli.import_.workload import POD, Workload, without
+
+# Triton takes plain HTTP for an endpoint without a scheme.
+_S3_ENDPOINT = re.compile(r"s3://(https?://)?([-.\w]+:[0-9]+)/(.+)")
+_AZURE = re.compile(r"as://([^/.]+)[^/]*/([^?]+).*")
+_BUCKET = re.compile(r"""\b(?:s3|gs)://[^\s'",]+""")
+_CREDENTIALS = {
+    "s3": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    "gs": (),
+    "az": ("AZURE_STORAGE_KEY",),
+}
+_SETTINGS = {"s3": ("AWS_DEFAULT_REGION", "AWS_REGION"), "gs": (), "az": ("AZURE_STORAGE_ACCOUNT",)}
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
+_UNREAD = ("TRITON_CLOUD_CREDENTIAL_PATH", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE")
+_NEW_SECRET = "Create a Secret with the store's credentials, and pass --secret"
+
+
+@dataclass
+class Storage:
+    """Where the new pods find the models, and what that takes out of the old pod."""
+
+    uris: list[str | None] = field(default_factory=list)  # for each repository; None if the agent cannot reach it
+    secrets: dict[str, str] = field(default_factory=dict)  # by the URI's scheme
+    agent: Json = field(default_factory=dict)  # `env` and `envFrom` for the agent's container
+    objects: list[Json] = field(default_factory=list)  # PersistentVolumes and their claims
+    claims: dict[str, str] = field(default_factory=dict)  # the PVC that serves each repository's volume
+    replaced_volumes: set[str] = field(default_factory=set)  # those whose models come from elsewhere now
+    moved_variables: set[str] = field(default_factory=set)
+
+    def give_agent(self, entry: Json) -> None:
+        self.agent["env"] = [*(each for each in self.agent.get("env", []) if each["name"] != entry["name"]), entry]
+
+
+def locate(
+    workload: Workload, repositories: list[str], uri: str | None, name: str, namespace: str | None, *, has_copy: bool
+) -> Storage:
+    """`uri` replaces the repositories. With a local copy, one that cannot be reached may still go inline."""
+    storage = Storage()
+    for path in repositories:
+        mounted = workload.mount_of(path)
+        if uri:
+            storage.replaced_volumes |= {mounted[0]["name"]} if mounted else set()
+        elif "://" in path:
+            storage.uris.append(_bucket(workload, storage, path))
+        elif mounted and (found := _on_volume(workload, storage, *mounted, name, namespace)):
+            storage.uris.append(found)
+        else:
+            storage.uris.append(None)
+            storage.replaced_volumes |= {mounted[0]["name"]} if mounted else set()
+            _explain_unreachable(workload, path, mounted[1] if mounted else None, has_copy=has_copy)
+    if not repositories and not uri:
+        report = workload.warn if has_copy else workload.error
+        report(workload.at_container, "its command shows no --model-repository. Say where the models are with --uri.")
+    storage.uris = storage.uris or [uri.rstrip("/") if uri else None]
+    return storage
+
+
+def _bucket(workload: Workload, storage: Storage, path: str) -> str:
+    if match := _S3_ENDPOINT.fullmatch(path):
+        setting, uri = {"name": "AWS_ENDPOINT_URL", "value": (match[1] or "http://") + match[2]}, f"s3://{match[3]}"
+    elif match := _AZURE.fullmatch(path):
+        setting, uri = {"name": "AZURE_STORAGE_ACCOUNT", "value": match[1]}, f"az://{match[2]}"
+    else:
+        return path
+    if any(each["name"] == setting["name"] and each != setting for each in storage.agent.get("env", [])):
+        fix = f"Give the models of {uri} a secretRef whose Secret sets {setting['name']} to {setting['value']}"
+        workload.error(workload.at_container, f"the repositories are in different stores. {fix}.")
+    else:
+        storage.give_agent(setting)
+    return uri
+
+
+def _on_volume(
+    workload: Workload, storage: Storage, mount: Json, volume: Json, inner: str, name: str, namespace: str | None
+) -> str | None:
+    if "subPathExpr" in mount or not volume.keys() & {"persistentVolumeClaim", "nfs", "hostPath"}:
+        return None
+    claim = volume.get("persistentVolumeClaim", {}).get("claimName") or f"{name}-{volume['name']}"
+    if "persistentVolumeClaim" not in volume and volume["name"] not in storage.claims:
+        storage.objects += _claim_for(volume, claim, namespace)
+        cause = "the agent reads volumes only through a PVC, so the output has a PersistentVolume and the PVC"
+        at = (*POD, "volumes", workload.pod["volumes"].index(volume))
+        workload.warn(at, f"{cause} {claim} for this one. Creating a PersistentVolume may take an administrator.")
+    storage.claims[volume["name"]] = claim
+    return f"pvc://{claim}/{inner}".rstrip("/")
+
+
+def _claim_for(volume: Json, claim: str, namespace: str | None) -> list[Json]:
+    """The two are bound to each other, and deleting them leaves the files. Nothing enforces their size."""
+    name, size = "-".join(filter(None, (namespace, claim))), {"storage": "1Gi"}
+    metadata = {"name": claim} | ({"namespace": namespace} if namespace else {})
+    shared = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
+    persistent = shared | {"capacity": size, "persistentVolumeReclaimPolicy": "Retain"} | without(volume, "name")
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": name},
+            "spec": persistent | ({"claimRef": metadata} if namespace else {}),
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": metadata,
+            "spec": shared | {"resources": {"requests": size}, "volumeName": name},
+        },
+    ]
+
+
+def _explain_unreachable(workload: Workload, path: str, volume: Json | None, *, has_copy: bool) -> None:
+    where, hint = "in the image", ""
+    if volume:
+        where = f"on the {next(iter(without(volume, 'name')), 'emptyDir')} volume {volume['name']}"
+    commands = [workload.container, *(container for _, container in workload.other_containers())]
+    texts = [f"{each.get('command')} {each.get('args')} {each.get('env')}" for each in commands]
+    if named := _BUCKET.search(" ".join(texts)):
+        hint = f" The pod names {named[0]}."
+    cause = f"the repository {path} is {where}, where the agent cannot read it"
+    if has_copy:
+        workload.warn(workload.at_container, f"{cause}, so its files go inline. To use a store, pass --uri.{hint}")
+    else:
+        workload.error(workload.at_container, f"{cause}. Pass --uri with a bucket or a PVC that has it.{hint}")
+
+
+def find_credentials(workload: Workload, line: CommandLine, storage: Storage, secret: str | None) -> None:
+    """No Secret is read: the manifest refers to the keys that the Deployment refers to."""
+    schemes = [scheme for scheme in _CREDENTIALS if any(str(uri).startswith(f"{scheme}://") for uri in storage.uris)]
+    if not schemes:
+        return
+    entries = environment(workload) | {name: {"name": name, "value": value} for name, value in line.exported.items()}
+    whole_secrets = [each for each in workload.container.get("envFrom", []) if "secretRef" in each]
+    for container in fillers(workload, storage):  # The agent takes over their work, and so needs their credentials.
+        entries |= {each["name"]: each for each in container.get("env", [])}
+        whole_secrets += [each for each in container.get("envFrom", []) if "secretRef" in each]
+    for name, entry in entries.items():
+        if name.upper() in _PROXIES or (name.startswith("AWS_ENDPOINT_URL") and not storage.agent):
+            storage.give_agent(entry)
+    for scheme in schemes:
+        given = [entries[name] for name in (*_CREDENTIALS[scheme], *_SETTINGS[scheme]) if name in entries]
+        found = _key_file_secret(workload, line, storage, secret) if scheme == "gs" else None
+        if scheme != "gs":
+            found = _from_variables(workload, storage, scheme, given, whole_secrets, secret)
+        if found:
+            storage.secrets[scheme] = found
+    at = (*workload.at_container, "env")
+    unread = [name for name in _UNREAD if name in entries]
+    unread += [each["mountPath"] for each in workload.container.get("volumeMounts", []) if "/.aws" in each["mountPath"]]
+    if unread and not secret:
+        workload.error(at, f"the agent does not read {' or '.join(unread)}. {_NEW_SECRET}.")
+    if moved := ", ".join(sorted(storage.moved_variables & environment(workload).keys())):
+        fix = "If a model's own code needs them, add them to server.env"
+        workload.warn(at, f"the agent reads the store now, so Triton no longer gets {moved}. {fix}.")
+
+
+def _from_variables(
+    workload: Workload, storage: Storage, scheme: str, given: list[Json], whole_secrets: list[Json], secret: str | None
+) -> str | None:
+    """A secretRef stands for the variables only if the Secret's keys have their names."""
+    references = {each["name"]: each.get("valueFrom", {}).get("secretKeyRef", {}) for each in given}
+    credentials = [name for name in references if name in _CREDENTIALS[scheme]]
+    owners = {references[name].get("name") if references[name].get("key") == name else None for name in credentials}
+    found = secret or (owners.pop() if len(owners) == 1 else None)
+    if not found and not credentials and whole_secrets:
+        if len(whole_secrets) == 1 and not whole_secrets[0].get("prefix"):
+            found = whole_secrets[0]["secretRef"]["name"]
+        else:
+            storage.agent["envFrom"] = whole_secrets
+    storage.moved_variables.update(credentials)
+    for entry in given:
+        name, reference = entry["name"], references[entry["name"]]
+        if not (found and (name in credentials or (reference.get("name"), reference.get("key")) == (found, name))):
+            storage.give_agent(entry)
+            if name in credentials and "value" in entry:
+                workload.warn((*workload.at_container, "env"), f"{name} is in the manifest as text. {_NEW_SECRET}.")
+    return found
+
+
+def _key_file_secret(workload: Workload, line: CommandLine, storage: Storage, secret: str | None) -> str | None:
+    if _KEY_FILE not in line.variables:
+        return secret
+    mounted = workload.mount_of(line.variables[_KEY_FILE])
+    found: str | None = mounted[1].get("secret", {}).get("secretName") if mounted else None
+    if mounted and found:
+        storage.moved_variables.add(_KEY_FILE)
+        storage.replaced_volumes.add(mounted[0]["name"])
+    elif not secret:
+        workload.error((*workload.at_container, "env"), f"{_KEY_FILE} is not a file of a Secret. {_NEW_SECRET}.")
+    return secret or found
+
+
+def fillers(workload: Workload, storage: Storage) -> list[Json]:
+    """The other containers that may write to a repository's volume, which is how they would supply its models."""
+    secrets = {each["name"] for each in workload.pod.get("volumes", []) if "secret" in each}
+    volumes = (storage.replaced_volumes | storage.claims.keys()) - secrets
+    return [
+        container
+        for _, container in workload.other_containers()
+        if any(each["name"] in volumes and not each.get("readOnly") for each in container.get("volumeMounts", []))
+    ]

@@ -1,0 +1,71 @@
+"""`tritonctl import --from-deployment` on running Deployments, and its output on the real API server."""
+
+import pytest
+import yaml
+
+from tests.cli import deployments
+from tests.cluster import models
+from tests.cluster.harness import TIMEOUT
+from triton_operator import modelconfig
+
+RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+USER = {"runAsUser": 1000, "runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+CHAIN = modelconfig.to_text(modelconfig.overlay(modelconfig.ModelConfig(), models.ensemble("m", "m")["config"]))
+REPOSITORY = {
+    "m/config.pbtxt": models.CONFIG_PBTXT,
+    "m/1/model.py": models.code('float(os.environ["FACTOR"])'),
+    "chain/config.pbtxt": CHAIN,
+    "chain/1/.keep": "",
+    "unused/config.pbtxt": models.CONFIG_PBTXT,
+    "unused/1/model.py": models.code(1),
+}
+
+
+def start(ns, *flags, port, **container):
+    ready = {"tcpSocket": {"port": port}, "periodSeconds": 1}
+    pod = {"securityContext": USER} | container.pop("pod", {})
+    triton = {"image": models.IMAGE, "securityContext": RESTRICTED, "readinessProbe": ready} | container
+    ns.apply(deployments.deployment(*flags, pod=pod, **triton))
+    ns.kubectl("rollout", "status", "deployment/triton", f"--timeout={TIMEOUT}s")
+
+
+def test_a_deployment_on_a_pvc_is_served_the_same(ns, pvc):
+    pvc.write({f"team/repository/{path}": text for path, text in REPOSITORY.items()})
+    ns.apply(deployments.named("ConfigMap", "settings", data={"REPOSITORY": "/mnt/team/repository"}))
+    ns.apply(deployments.service(ports={"rest": 80}))
+    flags = '--model-repo "$REPOSITORY" --model-control-mode explicit --load-model=chain --http-port=9000'
+    start(
+        ns,
+        port=9000,
+        command=["sh", "-c"],
+        args=[f"export FACTOR=3; exec tritonserver {flags}"],
+        envFrom=[{"configMapRef": {"name": "settings"}}],
+        ports=[{"name": "rest", "containerPort": 9000}],
+        volumeMounts=[{"name": "repository", "mountPath": "/mnt/team", "subPath": "team"}],
+    )
+
+    done = ns.tritonctl("import", "--from-deployment", "triton")
+    manifest = yaml.safe_load(done.stdout)
+    assert manifest["spec"]["models"] == {
+        name: {"source": {"uri": f"pvc://models/team/repository/{name}"}} for name in ("chain", "m")
+    }
+    assert "the repository also has unused, which no server has loaded" in done.stderr
+    assert "the Service triton stays with the old pods" in done.stderr
+    assert set(manifest["spec"]["server"]["podTemplate"]["spec"]) == {"securityContext", "containers"}
+
+    served = ns.serve(manifest)
+    assert (served.name, served.answers("chain")) == ("triton-models", [9])
+    assert served.shell(served.pods()[0], "ls /mnt/team") == "repository\n"
+    (endpoints,) = ns.get("endpointslices", "-l", "kubernetes.io/service-name=triton")["items"]
+    assert len(endpoints["endpoints"]) == 1
+    assert ns.tritonctl("import", "--from-deployment", "deployment/triton").stdout == done.stdout
+    assert "the operator made this Deployment" in ns.tritonctl_error("import", "--from-deployment", "triton-models")
+    assert "there is no Deployment other" in ns.tritonctl_error("import", "--from-deployment", "other")
+
+
+@pytest.mark.parametrize("chart", deployments.CHARTS)
+def test_the_api_server_accepts_what_a_chart_becomes(cluster, chart):
+    text = deployments.imported(deployments.CHARTS[chart], "--model=m", "--adopt").stdout
+    rendered = deployments.tritonctl("render", "-", stdin=text).stdout
+    for manifests in (text, rendered):
+        cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", stdin=manifests)
