@@ -1158,6 +1158,16 @@ spec:
                         type: string
                       maxItems: 64
                       type: array
+                    calls:
+                      description: Other models of this resource that this one calls through BLS, or whose files
+                        it reads. List those that the operator cannot find in the code, as when a name is computed.
+                        They are loaded first, and cannot be removed.
+                      items:
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$
+                        type: string
+                      maxItems: 64
+                      type: array
                     checks:
                       description: Requests that a candidate must answer correctly before it takes traffic, and
                         again during holds.

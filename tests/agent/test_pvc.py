@@ -2,10 +2,13 @@ import shutil
 
 import pytest
 
-from tests.cluster.models import config, model
-from tests.revisions.building import revision
+from tests.cluster.models import check, config, model
+from tests.revisions.building import resource, revision
 from tests.stores.packing import sha256
 from triton_operator.agent import store
+from triton_operator.revisions.layouts import layout_of
+from triton_operator.revisions.review import review
+from triton_operator.revisions.trial import on_serving_pod
 
 URI = "pvc://models/m"
 FROM_PVC = {"m": {"source": {"uri": URI}, "config": config()}}
@@ -99,3 +102,67 @@ def test_a_bad_file_in_another_version_does_not_keep_a_pod_from_starting(pod):
     assert f"{URI}/2/link" in pod.list_sources(FROM_PVC).failure.message
     pod.publish(good)
     assert pod.start_triton() == ["m"]
+
+
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12345\n"
+
+
+def findings(pod, models):
+    reviewed = review(resource(models).spec, pod.list_sources(models).listings)
+    return [(f"{finding.severity} {finding.rule}", finding.message) for finding in reviewed.findings]
+
+
+def test_callees_are_found_in_the_settings_of_a_model_that_makes_calls(pod):
+    models = FROM_PVC | {name: model(1) for name in "abc"}
+    pod.write({"m/1/model.py": "pass", "m/1/steps.yaml": "first: b  # not a", "m/vocab.txt": "a", "m/old.json": '"c"'})
+    assert pod.resolve(models).model("m").calls == []
+    pod.write({"m/1/lib/ask.py": "pb.InferenceRequest(model_name=name)"})
+    assert [each.name for each in pod.resolve(models).models] == ["a", "b", "c", "m"]
+    assert pod.resolve(models).model("m").calls == ["b", "c"]
+
+
+def test_only_the_code_that_is_served_is_reported(pod):
+    unloads = "import triton_python_backend_utils as pb\npb.unload_model('gone')"
+    pod.write({"m/1/model.py": unloads, "m/2/model.py": "pass"})
+    assert findings(pod, FROM_PVC) == []
+    pod.write({"m/helper.py": unloads})
+    assert [rule for rule, _ in findings(pod, FROM_PVC)] == ["warning model-control", "warning bls-callee"]
+
+
+@pytest.mark.parametrize(
+    ("path", "wanted"),
+    [
+        ("2/model.onnx", ["error pointer"]),
+        ("config.pbtxt", ["error pointer"]),
+        ("2/vocab.bin", ["warning pointer"]),
+        ("1/model.onnx", []),
+    ],
+)
+def test_a_listing_finds_pointers(pod, path, wanted):
+    pod.write({"m/2/model.onnx": "weights", "m/config.pbtxt": "instance_group { kind: KIND_CPU }"})
+    pod.write({f"m/{path}": LFS_POINTER})
+    found = findings(pod, {"m": {"source": {"uri": URI}}})
+    assert [rule for rule, message in found if path in message and "git lfs pull" in message] == wanted
+    assert len(found) == len(wanted)
+
+
+def test_a_broken_link_is_named_unless_it_is_an_editors_lock(pod):
+    pod.write({"m/1/model.py": "code"})
+    (pod.pvc / "m/1/.#model.py").symlink_to("user@host.123")
+    assert pod.list_sources(FROM_PVC).failure is None
+    (pod.pvc / "m/1/weights").symlink_to("../../.git/annex/objects/x")
+    message = pod.list_sources(FROM_PVC).failure.message
+    assert "1/weights is a link to '../../.git/annex/objects/x', which does not exist. Run `git annex get`" in message
+
+
+def test_code_on_trial_finds_the_models_other_files_from_its_real_path(pod):
+    models = {"m": FROM_PVC["m"] | {"checks": [check(1)]}}
+    pod.write({"m/1/model.py": "old", "m/table.txt": "shared"})
+    good = pod.serve(models)
+    pod.write({"m/2/model.py": "new"})
+    candidate = pod.resolve(models, good)
+    trial = on_serving_pod(resource(models).spec, candidate, good, layout_of(good))
+    pod.publish(good, candidate, layouts=[trial.rendered])
+    pod.lay_out(trial.rendered.layout)
+    code = pod.models / trial.targets[0].loaded_as / "2/model.py"
+    assert (code.resolve().parents[1] / "table.txt").read_text() == "shared"

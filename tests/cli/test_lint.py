@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commands import CODE, CONFIG, ensemble, lint, model, severities_and_rules, tritonctl, write
+from tests.cli.commands import CONFIG, ensemble, lint, model, severities_and_rules, tritonctl, write
 
 WARNING = CONFIG + "dynamic_batching {}\n"
 ERROR = CONFIG + "max_batch_size: -1\n"
@@ -52,7 +52,7 @@ def test_a_diagnostic_has_file_line_severity_rule_and_fix(tmp_path: Path, target
 @pytest.mark.parametrize(
     ("files", "wanted"),
     [
-        (model("2024") | {"plain/1/model.py": CODE, "README.md": ""}, []),
+        (model("2024") | {"plain/1/model.onnx": "x", "README.md": ""}, []),
         (model("a") | {"lost+found/x": "", ".git/1/x": ""}, ["warning stray-folder"] * 2),
         (model("a/download"), ["error nested-too-deep"]),
         ({"a/model.onnx": ""}, ["error no-version"]),

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from triton_operator.modelconfig import Context, Model, check, parse, rules
+from triton_operator.modelconfig.findings import FolderContents
 
 IO = 'input { name: "x" data_type: TYPE_FP32 dims: 4 } output { name: "y" data_type: TYPE_FP32 dims: 4 }'
 PYTHON = f'backend: "python" {IO}'
@@ -14,9 +15,9 @@ CODE = "class TritonPythonModel:\n    pass"
 COMPLETING = f"{CODE}\n    def auto_complete_config(config): config.set_max_batch_size(8)"
 
 
-def case(text: str, wanted: str, *, files=FILES, code=CODE, members=None, **context) -> object:
+def case(text: str, wanted: str, *, files=FILES, code=CODE, members=None, folder=None, **context) -> object:
     """`wanted` is `SEVERITY RULE: words from the message`, or empty."""
-    models = {"m": Model(parse(text), files, code)}
+    models = {"m": Model(parse(text), files, code, FolderContents(**folder or {}))}
     models |= {name: Model(parse(member), FILES, CODE) for name, member in (members or {}).items()}
     return pytest.param(models, Context(**context), wanted, id=wanted[:60] or f"fine {text[-40:]}")
 
@@ -56,6 +57,19 @@ def ensemble(steps: str, wanted: str, *, own: str = "", a: str = PYTHON, b: str 
     return case(text, wanted, members={"a": a, "b": b}, **more)
 
 
+def environment(path: str, wanted: str, **more) -> object:
+    return python(f'parameters {{ key: "EXECUTION_ENV_PATH" value {{ string_value: "{path}" }} }}', wanted, **more)
+
+
+def beside(*paths: str) -> dict[str, int]:
+    return FILES | dict.fromkeys(paths, 1)
+
+
+def vllm(text: str, wanted: str, **more) -> object:
+    return case('backend: "vllm"', wanted, files={"1/model.json": 1}, folder={"texts": {"1/model.json": text}}, **more)
+
+
+LABELS = 'output { name: "z" data_type: TYPE_FP32 dims: 4 label_filename: "1/labels.txt" }'
 FROM_FILE = sample('data_type: TYPE_FP32 dims: 4 input_data_file: "x.bin"')
 ONNX = {"files": {"1/model.onnx": 9}, "code": None}
 DECOUPLED = f"{PYTHON} model_transaction_policy {{ decoupled: true }}"
@@ -66,7 +80,8 @@ CASES = [
     python('name: "m"', ""),
     python('name: "other"', "error name: Remove name"),
     python("max_batch_size: -1", "error max-batch-size: Use 0"),
-    case("", ""),
+    case("", "", code=COMPLETING),
+    case("", "warning no-config: refuses every request"),
     case("", "", files=None),
     case("", "error backend: standard name", files={"1/weights.bin": 1}),
     case('platform: "onnx"', 'error backend: backend: "onnxruntime"'),
@@ -87,6 +102,56 @@ CASES = [
     python("version_policy { specific { versions: [1, 2] } }", "warning version-missing: silently"),
     python("", "warning version-ignored: 02/", files=FILES | {"02/model.py": 1, "warmup/": 0}),
     case("", "warning config-ignored: 1/config.pbtxt", files=FILES | {"1/config.pbtxt": 1}),
+    python("", "warning version-ignored: ignores the folder v2/", files=beside("v2/x")),
+    python("", "warning version-ignored: version -1, but does not serve", files=beside("-1/x")),
+    python("", "warning version-ignored: version 1, but does not serve", files=beside("1_old/x")),
+    python("version_policy { all {} }", "warning version-name: version -1, and fails", files=beside("-1/x")),
+    python("", "warning version-name: version 2, and fails", files=beside("2.bak/x")),
+    python("", "warning version-ignored: 2.bak/ is not served", files=beside("2.bak/x"), managed=True),
+    python("", "error version-name: crashes", files=beside(f"{'9' * 20}/x")),
+    *(
+        case('backend: "python"', f"error config-template: {name}", files=beside(name))
+        for name in ("config_template.pbtxt", "config.pbtxt.j2", "config.pbtxt.in", "config.tmpl.pbtxt", "config.tpl")
+    ),
+    case("", "warning config-template: do not apply", files={"1/model.onnx": 1, "template.pbtxt": 1}),
+    case("", "warning config-template: refuses", files=beside("config.pbtxt.tmpl"), managed=True),
+    python("", "", files=beside("config.pbtxt", "config.pbtxt.j2", "config_gpu.pbtxt", "config.json")),
+    python("", "", files=beside("config.pbtxt.j2"), managed=True),
+    case("", "", files={"1/model.onnx": 1, "config.json": 1}),
+    case("", "error config-ignored: config.yaml", files=beside("config.yaml")),
+    case("", "warning config-ignored: m.pbtxt", files={"1/model.onnx": 1, "m.pbtxt": 1}),
+    python("", "warning config-ignored: Config.pbtxt", files=beside("Config.pbtxt")),
+    python("", "warning config-ignored: 1/config.pbtxt", files=beside("config.pbtxt", "1/config.pbtxt")),
+    python("", "warning config-ignored: --config-name big", files=beside("configs/big.pbtxt")),
+    python("", "warning config-ignored: configPbtxt", files=beside("configs/big.pbtxt"), managed=True),
+    python("", "", files=beside("configs/big.pbtxt"), folder={"has_base_config": False}),
+    case("", "error pointer: git lfs pull", **ONNX, folder={"pointers": {"1/model.onnx": "Git LFS"}}),
+    python("", "warning pointer: 1/weights", folder={"pointers": {"1/weights": "git-annex"}}),
+    python("", "", files=beside("2/model.py"), folder={"pointers": {"1/weights": "Git LFS"}}),
+    python("", "warning pointer: dvc pull", files=beside("1/weights.dvc")),
+    python("", "", files=beside("1/weights.dvc", "1/weights/a")),
+    case("", "error empty-file: 1/model.onnx", files={"1/model.onnx": 0}),
+    case("", "", files={"1/model.savedmodel/": 0, "1/model.savedmodel/saved_model.pb": 1}),
+    python("", "error model-file: only 1/model.py.j2", files={"1/model.py.j2": 1}),
+    python('default_model_filename: "../m.py"', "error model-file: as a module", files=beside("m.py")),
+    vllm('{"model": "/models/m/1/weights"}', "", gpus=1),
+    vllm("{}", "warning no-gpu: vllm", gpus=0),
+    vllm('{"model": "a",}', "error model-file: not the JSON"),
+    vllm('{"tensor_parallel_size": ${TP}}', "error template: ${TP}"),
+    case('backend: "vllm"', "error model-file: Move model.json there", files={"1/": 0, "model.json": 1}),
+    environment("$$TRITON_MODEL_DIRECTORY/env", "", files=beside("env/bin/activate")),
+    environment("/opt/env.tar.gz", ""),
+    environment("./env.tgz", "error environment-path: $$TRITON_MODEL_DIRECTORY/env.tgz", files=beside("env.tgz")),
+    environment("env.tgz", "warning environment-path: working directory", files=None),
+    environment("$TRITON_MODEL_DIRECTORY/env.tgz", "error environment-path: both dollar signs"),
+    environment("$$TRITON_MODEL_DIRECTORY/../env.tgz", "error outside-file: under files", managed=True),
+    environment("$$TRITON_MODEL_DIRECTORY/../a/env.tgz", "", managed=True, members={"a": PYTHON}),
+    python(LABELS, "", files=beside("1/labels.txt"), managed=True),
+    python(LABELS, "error outside-file: not served", files=beside("1/labels.txt", "2/model.py"), managed=True),
+    python("", "warning model-control: unload_model", folder={"model_control": ["unloads", "unknown"]}),
+    python("", "warning bls-callee: not in the repository", folder={"callees": ["a"]}, complete=True),
+    python("", "", folder={"callees": ["a"]}, complete=True, members={"a": PYTHON}),
+    python("", "", folder={"callees": ["a"]}),
     python("", "error no-version: Move model.py to 1/model.py", files={"model.py": 1}),
     case("", "error nested-too-deep: m/a/b/", files={"a/b/config.pbtxt": 1, "a/b/1/model.py": 1}),
     case("", "error nested-too-deep: URI in /a", files={"a/1/model.py": 1}, managed=True),

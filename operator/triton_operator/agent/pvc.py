@@ -36,6 +36,11 @@ def pvc_errors(uri: Uri) -> Iterator[None]:
         raise errors.SourceUnreachableError(f"{uri}: {error.strerror}. Trying again.") from None
 
 
+def _broken_link(uri: Uri, target: str) -> errors.SourceError:
+    fix = "Run `git annex get`" if ".git/annex/" in target else "Remove the link, or add that file"
+    return errors.SourceNotFoundError(f"{uri} is a link to {target!a}, which does not exist. {fix}.")
+
+
 def file_info(file: Path) -> FileInfo:
     status = file.stat()
     return FileInfo(status.st_size, str(status.st_mtime_ns))
@@ -63,6 +68,8 @@ class PvcSource:
         if (real := self.path(uri.below(path))) in parents:
             raise errors.SourceUnreadableError(f"{uri}: {path} links to a folder that contains it. Remove the link.")
         with pvc_errors(uri.below(path)):
+            if path and not real.exists() and (link := parents[-1] / Path(path).name).is_symlink():
+                raise _broken_link(uri.below(path), str(link.readlink()))
             mode = real.stat().st_mode
         if stat.S_ISREG(mode):
             yield path, file_info(real)
@@ -77,5 +84,6 @@ class PvcSource:
                     continue
                 if name.encode(errors="replace").decode() != name:
                     raise errors.SourceUnreadableError(f"{uri}: the name {name!a} is not valid UTF-8. Rename it.")
-                if not is_ignored(name):
+                is_lock = name.startswith(".#") and not (real / name).exists()  # Emacs locks a file with a link.
+                if not is_ignored(name) and not is_lock:
                     yield from self._walk(uri, f"{path}/{name}" if path else name, (*parents, real), None)

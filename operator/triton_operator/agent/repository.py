@@ -4,6 +4,7 @@ Triton reloads a version when anything in its folder, or any shared file of its 
 So an artifact that is in place is never touched, and one that is put in place is a fresh folder of links, which
 is newer even when it goes back to older files. They are hard links, because newer Tritons refuse labels that resolve
 outside the model's folder. A hidden model gets symlinks, since a hard link would change the ctime of serving files.
+Its own code is copied, though, because code often finds the model's other files from the real path of `__file__`.
 
 ONNX external data can be neither kind of link, so it is moved from the store to the one folder that needs it. If a
 hidden model needs the data that a serving model has, it gets a copy.
@@ -130,6 +131,8 @@ class ModelsDirectory:
                 (fresh / relative).symlink_to(path.readlink())
             elif path.is_dir():
                 (fresh / relative).mkdir()
+            elif folder.hidden and path.suffix == ".py" and "site-packages" not in relative.parts:
+                shutil.copy(path, fresh / relative)
             elif folder.hidden:
                 (fresh / relative).symlink_to(os.path.relpath(path, (target / relative).parent))
             else:

@@ -22,7 +22,9 @@ from triton_operator.agent.remote.base import RawListing, SourceAccess
 from triton_operator.agent.remote.worker import WorkerClient
 from triton_operator.agent.store import write_durably
 from triton_operator.api.base import readable_size
+from triton_operator.protocol import pointers
 from triton_operator.protocol.agent_status import FetchProgress
+from triton_operator.protocol.code_scan import is_settings
 from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, ListedFile, Listing, SourceFile
 from triton_operator.protocol.locations import SourceLocation
 
@@ -68,6 +70,11 @@ def _batches(files: Mapping[Path, SourceFile]) -> Iterator[list[tuple[Path, Sour
         yield batch
 
 
+def _is_read_for_listing(path: str, size: int) -> bool:
+    is_text = (path == CONFIG or path.endswith(".py")) and size <= LARGEST_TEXT
+    return is_text or is_settings(path, size) or size in pointers.SIZES
+
+
 class ArchiveCache:
     """The unpacked archives. It keeps enough of each to list it for a later revision without downloading it again."""
 
@@ -93,15 +100,15 @@ class ArchiveCache:
             (folder / name).unlink(missing_ok=True)
 
     def prune(self, locations: Collection[str]) -> None:
-        """Keep only the index, config and Python files of these locations. Call this when nothing is left to fetch."""
+        """Keep only what is needed to list these locations. Call this when nothing is left to fetch."""
         self.by_location = {key: archive for key, archive in self.by_location.items() if key in locations}
         in_use = {self.folder(archive): archive for archive in self.by_location.values()}
         for folder in self._root.glob("*"):
             if folder not in in_use or (files := self.files(in_use[folder])) is None:
                 shutil.rmtree(folder)
                 continue
-            texts = (info for path, info in files.items() if path == CONFIG or path.endswith(".py"))
-            keep = {folder / INDEX, *(blob_path(folder, info) for info in texts if info.size <= LARGEST_TEXT)}
+            texts = (info for path, info in files.items() if _is_read_for_listing(path, info.size))
+            keep = {folder / INDEX, *(blob_path(folder, info) for info in texts)}
             for file in set(folder.iterdir()) - keep:
                 file.unlink()
 

@@ -74,6 +74,11 @@ class ModelSpec(SpecRecord):
     lists and scalars replace, and one member of a oneof replaces the other."""
     config_unset: list[str] = Field(default_factory=list, max_length=64)
     """Fields to take out of the base config, as dotted paths such as `dynamic_batching`."""
+    calls: list[Annotated[str, Field(pattern=MODEL_NAME, max_length=128)]] = Field(
+        default_factory=list, max_length=MAX_MODELS
+    )
+    """Other models of this resource that this one calls through BLS, or whose files it reads. List those that the
+    operator cannot find in the code, as when a name is computed. They are loaded first, and cannot be removed."""
     checks: list[Check] = Field(default_factory=list, max_length=32)
     """Requests that a candidate must answer correctly before it takes traffic, and again during holds."""
 

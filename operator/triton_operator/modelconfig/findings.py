@@ -3,8 +3,8 @@
 A config that cannot be parsed raises ConfigError. For one that can, the rules return all their findings at once.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from triton_operator.modelconfig.proto import FieldPath, ModelConfig
@@ -52,6 +52,22 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class FolderContents:
+    """What has been read in a model's files, beyond their names and sizes."""
+
+    callees: Collection[str] = ()
+    """The names that its code writes in BLS calls."""
+    model_control: Collection[str] = ()
+    """How its code changes which models are loaded: `unloads`, `overrides` or `api`."""
+    pointers: Mapping[str, str] = field(default_factory=dict)
+    """The files that are only pointers, each with the tool that wrote it."""
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """The text of some small files, by path."""
+    has_base_config: bool = True
+    """This is false if the config was chosen in another way, so that those in the folder are not meant to apply."""
+
+
+@dataclass(frozen=True)
 class Model:
     """A model to check: its config, and what is known about its folder."""
 
@@ -60,6 +76,7 @@ class Model:
     """The size of each path in the model's folder, or None if it cannot be listed. Folders end in a slash."""
     code: str | None = None
     """The text of a Python model's model.py, if available. It shows whether the model completes its config."""
+    folder: FolderContents = FolderContents()
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from pydantic import Field
 
 from triton_operator.api.base import Record, digest
 from triton_operator.protocol import file_versions
+from triton_operator.protocol.code_scan import CodeScan
+from triton_operator.protocol.code_scan import mentioned as mentioned
 from triton_operator.protocol.locations import SourceLocation
 
 CONFIG = "config.pbtxt"
@@ -37,10 +39,12 @@ class Listing(Record):
 
     entries: dict[str, ListedFile]
     config: str | None = None  # the config.pbtxt at its top, or the lone file if it is one; in base64
-    mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote
+    mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote, or its settings have
     mentions_by_folder: dict[str, list[str]] | None = None  # by version or SHARED; an older agent does not say
     hooks: list[str] = Field(default_factory=list)  # those of HOOKS and BATCHING_HOOK that its Python files have
     engines: list[str] | None = None  # the LLM engines that its Python files import
+    scans: dict[str, CodeScan] | None = None  # by version or SHARED, where the code does anything with other models
+    pointers: dict[str, str] | None = None  # the files that are only pointers, and the tool of each
     commit: str = ""  # of a Hugging Face repository
 
     def mentions_in(self, folders: Iterable[str]) -> list[str]:
@@ -105,6 +109,11 @@ def version_of(path: str) -> int | None:
     return int(match[1]) if (match := _VERSION.match(path)) else None
 
 
+def folder_of(path: str) -> str:
+    """The artifact that a path belongs to: a version's number, or SHARED."""
+    return match[1] if (match := _VERSION.match(path)) else SHARED
+
+
 def text_key(text: str, name: str = "file") -> str:
     """A ConfigMap key that changes with the text, so that two revisions' files can be stored side by side."""
     return f"{digest(text, 16)}.{name}"
@@ -112,11 +121,6 @@ def text_key(text: str, name: str = "file") -> str:
 
 def is_text_of(key: str, text: str) -> bool:
     return key.startswith(text_key(text, ""))
-
-
-def mentioned(code: str, models: list[str]) -> list[str]:
-    """The models that Python code may call (BLS): Triton's config has no field that says so."""
-    return [name for name in models if f'"{name}"' in code or f"'{name}'" in code]
 
 
 def assemble(artifact_spec: ArtifactSpec, listings: Mapping[str, Listing], texts: Mapping[str, str]) -> FileTree:

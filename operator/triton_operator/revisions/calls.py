@@ -1,26 +1,38 @@
-"""Which models call which. An ensemble names its members, but the calls of a BLS model have to be guessed."""
+"""Which models call which. An ensemble names its members, but the calls of a BLS model are declared or guessed."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
-from triton_operator.protocol.contents import SHARED, Listing, mentioned, version_of
+from triton_operator.protocol.code_scan import is_settings, mentioned, named_in_settings
+from triton_operator.protocol.contents import SHARED, Listing, version_of
 from triton_operator.revisions.review import Draft, Review
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
 
 def callees(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing], among: Iterable[str]) -> list[str]:
-    others = [other for other in among if other != name]
-    if draft.config.HasField("ensemble_scheduling"):
-        return sorted({step.model_name for step in draft.config.ensemble_scheduling.step} & set(others))
+    """A guess gives way to a call that is declared in the other direction, so that users can set the order."""
+    others, model = [other for other in among if other != name], spec.models[name]
+    members = {step.model_name for step in draft.config.ensemble_scheduling.step}
+    guessed = set() if members else _guessed(model, draft, sources, others)
+    callers = {other for other, each in spec.models.items() if name in each.calls}
+    return sorted({*members, *model.calls, *(guessed - callers)} & set(others))
+
+
+def _guessed(model: ModelSpec, draft: Draft, sources: Mapping[str, Listing], others: list[str]) -> set[str]:
     served = (None, *draft.versions)
-    called = {callee for text in draft.inline_code(spec.models[name]) for callee in mentioned(text, others)}
+    called = {callee for text in draft.inline_code(model) for callee in mentioned(text, others)}
     for path, location in draft.artifact_spec.files.items():
         called.update(sources[location.key].mentions if version_of(f"{path}/") in served else ())
     if source := draft.artifact_spec.source:
         called.update(sources[source.key].mentions_in([SHARED, *map(str, draft.versions)]))
-    called |= {parameter.string_value for parameter in draft.config.parameters.values()}
-    return sorted(called & set(others))
+    values = [parameter.string_value for parameter in draft.config.parameters.values()]
+    if draft.scan.calls:
+        inline = {path: file.inline or "" for path, file in model.files.items() if version_of(path) in served}
+        settings = (text for path, text in inline.items() if is_settings(path, len(text)))
+        called.update(named_in_settings("\n".join([*values, *settings]), others))
+    return called | set(values)
 
 
 def removed_callees(

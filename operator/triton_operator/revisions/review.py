@@ -6,19 +6,24 @@ listed the sources. `tritonctl` can only do the first.
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from triton_operator import modelconfig
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ConfigError, Finding, ModelConfig, Severity
+from triton_operator.modelconfig.findings import FolderContents
+from triton_operator.modelconfig.rules.contents import pointer_message
 from triton_operator.protocol import contents
-from triton_operator.protocol.contents import CONFIG, ArtifactSpec, FileTree, Listing, text_key
-from triton_operator.protocol.locations import location_of, locations_of
+from triton_operator.protocol.code_scan import UNLOADS, CodeScan
+from triton_operator.protocol.contents import CONFIG, SHARED, ArtifactSpec, FileTree, Listing, text_key
+from triton_operator.protocol.locations import SourceLocation, location_of, locations_of
 from triton_operator.protocol.paths import implied_folders
+from triton_operator.protocol.pointers import pointer_tool
+from triton_operator.revisions.checks import check_findings
 from triton_operator.revisions.revision import ResolvedModel, Revision
-from triton_operator.revisions.validation import level_error, spec_findings
+from triton_operator.revisions.validation import level_error, sequence_findings, spec_findings
 from triton_operator.workloads import flags
 
 
@@ -32,6 +37,7 @@ class Draft:
     tree: FileTree | None  # None if a source has not been listed
     is_restored: bool = False  # it has the config and the versions of a stored revision
     code_sets_batching: bool = False
+    scans: Mapping[str, CodeScan] = field(default_factory=dict)  # of its Python files, by version or SHARED
 
     @cached_property
     def versions(self) -> list[int]:
@@ -39,6 +45,22 @@ class Draft:
         if not available and self.config.HasField("ensemble_scheduling"):
             available = list(self.config.version_policy.specific.versions) or [1]  # the agent makes the folder
         return modelconfig.select_versions(self.config, available)
+
+    @cached_property
+    def scan(self) -> CodeScan:
+        """What the code that is served does with other models."""
+        return CodeScan.merged(self.scans.get(folder, CodeScan()) for folder in (SHARED, *map(str, self.versions)))
+
+    @property
+    def unloads_models(self) -> bool:
+        return UNLOADS in self.scan.control
+
+    def served_sizes(self) -> dict[str, int] | None:
+        """The size of each file that the pods get, if that is known."""
+        if self.tree is None:
+            return None
+        served = (None, *self.versions)
+        return {path: file.size for path, file in self.tree.items() if contents.version_of(path) in served}
 
     def inline_code(self, model: ModelSpec) -> list[str]:
         """The inline Python files that are shared, or belong to a version that is served."""
@@ -84,11 +106,17 @@ def review(
     known = {name: draft for name, draft in drafts.items() if draft.complete}
     models = {name: modelconfig.Model(ModelConfig()) for name in spec.models} | {
         name: modelconfig.Model(
-            draft.config, _sizes(draft.tree), _code(spec.models[name], sources, assume_auto_complete)
+            draft.config,
+            _sizes(draft.tree),
+            _code(spec.models[name], sources, assume_auto_complete),
+            _folder_contents(spec.models[name], draft, sources),
         )
         for name, draft in known.items()
     }
     findings += [finding for finding in modelconfig.check(models, context) if finding.model in known]
+    findings += sequence_findings(spec, {name: draft.config for name, draft in drafts.items()})
+    for name, draft in drafts.items():
+        findings += check_findings(name, spec.models[name].checks, draft.served_sizes())
     return Review(drafts, findings)
 
 
@@ -116,11 +144,11 @@ def _draft(
         files={path: location_of(file) for path, file in model.files.items() if file.uri},
         texts={path: text_key(text) for path, text in inline.items()},
     )
-    tree = None
+    tree, scans = None, _scans(inline, artifact_spec, sources)
     if all(location.key in sources for location in artifact_spec.locations()):
         tree = contents.assemble(artifact_spec, sources, {text_key(text): text for text in inline.values()})
         if stored and stored.artifacts == contents.artifact_ids(name, tree, stored.versions):
-            return Draft(stored.unmarked, True, artifact_spec, tree, is_restored=True)
+            return Draft(stored.unmarked, True, artifact_spec, tree, is_restored=True, scans=scans)
         _check_level(name, artifact_spec, sources, tree)
 
     base = _base(name, model, artifact_spec, sources)
@@ -129,13 +157,37 @@ def _draft(
         patch = patch | {"version_policy": {"specific": {"versions": [model.version]}}}
     try:
         if base is None:
-            return Draft(modelconfig.overlay(ModelConfig(), patch), False, artifact_spec, tree)
+            return Draft(modelconfig.overlay(ModelConfig(), patch), False, artifact_spec, tree, scans=scans)
         config = modelconfig.overlay(base, patch, model.config_unset)
         sets_batching = auto_completes and contents.BATCHING_HOOK in (_code(model, sources, False) or "")
-        return Draft(config, True, artifact_spec, tree, code_sets_batching=sets_batching)
+        return Draft(config, True, artifact_spec, tree, code_sets_batching=sets_batching, scans=scans)
     except ConfigError as error:
-        field = "configUnset" if error.rule == "unset" else "config"
-        raise _DraftError(name, error.rule, f"{field}: {error}", field, *error.field) from error
+        key = "configUnset" if error.rule == "unset" else "config"
+        raise _DraftError(name, error.rule, f"{key}: {error}", key, *error.field) from error
+
+
+def _scans(
+    inline: Mapping[str, str], artifact_spec: ArtifactSpec, sources: Mapping[str, Listing]
+) -> dict[str, CodeScan]:
+    def listed(location: SourceLocation | None) -> Mapping[str, CodeScan]:
+        return (sources[location.key].scans or {}) if location and location.key in sources else {}
+
+    found = [(contents.folder_of(path), CodeScan.of(text)) for path, text in inline.items() if path.endswith(".py")]
+    found += listed(artifact_spec.source).items()
+    for path, location in artifact_spec.files.items():
+        found += [(contents.folder_of(f"{path}/"), scan) for scan in listed(location).values()]
+    return {folder: CodeScan.merged(scan for each, scan in found if each == folder) for folder in dict(found)}
+
+
+def _folder_contents(model: ModelSpec, draft: Draft, sources: Mapping[str, Listing]) -> FolderContents:
+    texts = {path: file.inline for path, file in model.files.items() if file.inline is not None}
+    tools = {path: pointer_tool(text.encode(errors="replace")) for path, text in texts.items()}
+    if any(listing.pointers for listing in sources.values()):
+        listed = ((path, file, file.location) for path, file in (draft.tree or {}).items())
+        tools |= {path: (sources[at.key].pointers or {}).get(file.path) for path, file, at in listed if at}
+    is_given = model.config_pbtxt is not None or CONFIG in model.files or (model.config and not model.source)
+    pointers = {path: tool for path, tool in tools.items() if tool}
+    return FolderContents(draft.scan.callees, draft.scan.control, pointers, texts, has_base_config=not is_given)
 
 
 def _check_level(name: str, artifact_spec: ArtifactSpec, sources: Mapping[str, Listing], tree: FileTree) -> None:
@@ -163,7 +215,10 @@ def _base(
         return ModelConfig()
     if location.key not in sources:
         return None
-    config = parse(base64.b64decode(sources[location.key].config or ""), f"the {CONFIG} of {location.uri}", "source")
+    data, where = base64.b64decode(sources[location.key].config or ""), f"the {CONFIG} of {location.uri}"
+    if tool := pointer_tool(data):
+        raise _DraftError(name, "pointer", pointer_message(where, tool), "source")
+    config = parse(data, where, "source")
     if config.name:
         config.name = name  # the resource says what a source is served as
     return config

@@ -4,18 +4,19 @@ The API server refuses some of these too, but `tritonctl` has no API server to a
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from triton_operator.api import names, uris
 from triton_operator.api.base import Json, pod_count, seconds
 from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, PLAIN_HTTP_RULE, File, ModelSpec, Source
 from triton_operator.api.resource import MODEL_NAME_RULE, Spec
 from triton_operator.api.uris import Uri
-from triton_operator.modelconfig import FieldPath, Finding, Severity
+from triton_operator.modelconfig import FieldPath, Finding, ModelConfig, Severity
 from triton_operator.protocol.contents import CONFIG, Listing
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.paths import MAX_NAME_BYTES, MAX_PATH_BYTES, is_too_long
-from triton_operator.revisions.checks import input_errors
+from triton_operator.revisions.checks import check_errors
+from triton_operator.revisions.service_rules import service_errors
 from triton_operator.workloads import flags
 from triton_operator.workloads.merge import is_list_of_objects
 from triton_operator.workloads.start_script import POD_IP_VARIABLE
@@ -39,10 +40,37 @@ _MODEL_BELOW = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
 def spec_findings(spec: Spec) -> list[Finding]:
     """These name no model: their fields are paths into the spec."""
     errors = [*_size(spec), *_server(spec), *_pod_template(spec.server.pod_template), *_policy(spec)]
-    errors += _autoscaling(spec)
+    errors += [*service_errors(spec.service), *_autoscaling(spec), *_calls(spec)]
     for name, model in spec.models.items():
         errors += [(rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)]
     return [Finding("", Severity.ERROR, rule, message, path) for rule, path, message in errors]
+
+
+def sequence_findings(spec: Spec, configs: Mapping[str, ModelConfig]) -> list[Finding]:
+    """A headless Service is left alone, since its clients choose their pods themselves."""
+    pods = max(spec.replicas, (spec.autoscaling and spec.autoscaling.max_replicas) or 0)
+    if pods < 2 or spec.service.session_affinity != "None" or spec.service.headless:
+        return []
+    message = (
+        f"it keeps each sequence on one pod, but the Service spreads a client's connections over up to {pods} pods, "
+        "and the others refuse that sequence's requests. Set service.sessionAffinity to ClientIP, or send each "
+        "sequence over one connection, such as a gRPC stream."
+    )
+    return [
+        Finding(name, Severity.WARNING, "sequence-affinity", message, ("sequence_batching",))
+        for name, config in configs.items()
+        # An iterative sequence is a single request.
+        if config.HasField("sequence_batching") and not config.sequence_batching.iterative_sequence
+    ]
+
+
+def _calls(spec: Spec) -> Iterator[_Error]:
+    for name, model in spec.models.items():
+        for index, callee in enumerate(model.calls):
+            if callee not in spec.models:
+                cause = f"{name}: calls has {callee!r}, which is not a model of this resource"
+                fix = "A model can call only those on its own server. Add it to models, or remove it from calls"
+                yield "calls", ("models", name, "calls", index), f"{cause}. {fix}."
 
 
 def _is_inside(path: str) -> bool:
@@ -69,7 +97,7 @@ def _model(name: str, model: ModelSpec) -> Iterator[_Error]:
     if model.source:
         yield from _reference(model.source, "source")
     for index, check in enumerate(model.checks):
-        for message in input_errors(check.inputs):
+        for message in check_errors(check):
             yield "check-data", ("checks", index), f'check "{check.name}": {message}'
 
 
@@ -97,9 +125,8 @@ def _size(spec: Spec) -> Iterator[_Error]:
 
 
 def _server(spec: Spec) -> Iterator[_Error]:
-    for index, argument in enumerate(spec.server.args):
-        if why := flags.why_reserved(argument):
-            yield ("server-flag", ("server", "args", index), f"server.args has {argument!r}, but {why}; remove it")
+    for index, message in flags.argument_errors(spec.server.args, spec.server.env):
+        yield "server-flag", ("server", "args", index), f"server.args has {message}"
     if flags.exit_timeout(spec.server.args) > flags.MAX_EXIT_TIMEOUT:
         cause = f"--exit-timeout-secs is over {flags.MAX_EXIT_TIMEOUT}, which Triton cannot read"
         yield (
@@ -113,8 +140,6 @@ def _server(spec: Spec) -> Iterator[_Error]:
     for index, path in enumerate(spec.server.writable_paths):
         if why := _not_writable(path):
             yield "writable-path", ("server", "writablePaths", index), f"server.writablePaths has {path!r}, {why}"
-    if spec.service.headless and spec.service.type != "ClusterIP":
-        yield ("service-headless", ("service",), "a headless Service has no address to publish; use type ClusterIP")
 
 
 def _not_writable(path: str) -> str | None:

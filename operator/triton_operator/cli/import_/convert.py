@@ -17,7 +17,7 @@ from triton_operator.cli.lint.repository import CONFIG, DiskModel, DiskRepositor
 from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.modelconfig import Model, Severity
 from triton_operator.modelconfig.rules.view import suggest_name
-from triton_operator.protocol.contents import mentioned
+from triton_operator.protocol.code_scan import mentioned
 
 _MAX_INLINE_FILES = 256
 _IGNORED_FILES = re.compile(r"(^|/)(__pycache__|\.ipynb_checkpoints|\.git|\.DS_Store|\.keep|\.gitkeep)(/|$)")

@@ -10,6 +10,7 @@ from triton_operator import modelconfig
 from triton_operator.cli import files
 from triton_operator.documents.diagnostics import MAX_FILE_SIZE, Diagnostic, DocumentError
 from triton_operator.modelconfig import ConfigError, Context, Document, Model, ModelConfig
+from triton_operator.modelconfig.findings import FolderContents
 
 CONFIG = "config.pbtxt"
 _MODEL_FILE = re.compile(r"config\.pbtxt|model\.(onnx|plan|pt|py|xml|graphdef|savedmodel)")
@@ -127,7 +128,8 @@ def _read_model(folder: Path, config_name: str | None) -> DiskModel:
     sizes, config_path = files.list_tree(folder), named if config_name and named.is_file() else folder / CONFIG
     document = _parse_config(config_path, files.read(config_path)) if config_path.is_file() else None
     config = document.config if document else ModelConfig()
-    model = Model(config, sizes, _read_python_code(folder, config, sizes) if sizes else None)
+    code = _read_python_code(folder, config, sizes) if sizes else None
+    model = Model(config, sizes, code, FolderContents(has_base_config=config_path != named))
     return DiskModel(model, folder, config_path, document)
 
 

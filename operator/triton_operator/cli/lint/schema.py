@@ -21,6 +21,7 @@ _FIX_BY_PATTERN = {
     "pvc": f"Write {uris.FORMS}.",
     "a-fA-F": "Write the 64 hexadecimal digits that sha256sum prints.",
     "ms|s": "Write a duration, such as 30s or 10m.",
+    "[^./]": "Write a path inside the model's folder, such as checks/cat.jpg.",
     "KMGT": "Write a size, such as 512Mi or 1Gi.",
 }
 

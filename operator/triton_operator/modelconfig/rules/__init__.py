@@ -6,11 +6,23 @@ most a warning, unless it names a file outside the repository.
 
 from collections.abc import Mapping
 
-from triton_operator.modelconfig.findings import Context, Finding, Model
-from triton_operator.modelconfig.rules import batching, ensembles, files, general, instances, members, tensors, warmups
+from triton_operator.modelconfig.findings import Context, Finding, FolderContents, Model
+from triton_operator.modelconfig.rules import (
+    batching,
+    calls,
+    contents,
+    ensembles,
+    files,
+    general,
+    instances,
+    members,
+    paths,
+    tensors,
+    warmups,
+)
 from triton_operator.modelconfig.rules.view import ModelView
 
-_TOPICS = (general, files, tensors, batching, instances, warmups, ensembles)
+_TOPICS = (general, files, contents, tensors, batching, instances, warmups, ensembles)
 
 
 def check(models: Mapping[str, Model], context: Context) -> list[Finding]:
@@ -20,12 +32,13 @@ def check(models: Mapping[str, Model], context: Context) -> list[Finding]:
     for view in views.values():
         for topic in _TOPICS:
             findings += topic.check(view)
-        findings += members.check(view, views)
+        for relation in (members, paths, calls):
+            findings += relation.check(view, views)
     return list(dict.fromkeys(findings))
 
 
 def _view(name: str, model: Model, context: Context) -> ModelView:
     # A repository agent may decrypt, unpack or replace the files before Triton looks at them.
     if model.config.model_repository_agents.agents:
-        return ModelView(name, model.config, None, None, context)
-    return ModelView(name, model.config, model.files, model.code, context)
+        return ModelView(name, model.config, None, None, FolderContents(), context)
+    return ModelView(name, model.config, model.files, model.code, model.folder, context)

@@ -1,18 +1,18 @@
 """Rules for the version policy, and for the files and folders that a config expects to find."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 
 from triton_operator.modelconfig.findings import Finding
-from triton_operator.modelconfig.proto import FieldPath, Message, ModelConfig, enum_name
+from triton_operator.modelconfig.proto import FieldPath, Message, enum_name
+from triton_operator.modelconfig.rules.paths import escapes
 from triton_operator.modelconfig.rules.view import FILE_BACKENDS, ModelView, shape
+from triton_operator.modelconfig.server import select_versions
 
 _POLICY = ("version_policy",)
-_LOOKS_LIKE_VERSION = re.compile(r"(?:v|ver|version)?[-_ ]?\d[^/]*(?=/)", re.IGNORECASE)
+_LOOKS_LIKE_VERSION = re.compile(r"(?:v|ver|version)?[-+_ ]?\d[^/]*(?=/)", re.IGNORECASE)
 _NESTED_MODEL = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
-_MISPLACED_CONFIG = re.compile(r"([0-9]+/)?config\.(pbtxt(\.txt)?|pbtext|pbxt|pb\.txt)", re.IGNORECASE)
-_MODEL_DIRECTORY = "$$TRITON_MODEL_DIRECTORY/"
+_READ_AS_NUMBER = re.compile(r"(?!0.)\s*[-+]?[0-9]+")  # Triton reads a name with std::stoll, which stops at other text.
 
 
 def check(model: ModelView) -> Iterator[Finding]:
@@ -31,20 +31,30 @@ def check(model: ModelView) -> Iterator[Finding]:
             yield from _listed_versions(model)
             yield from _model_files(model)
         yield from _named_files(model)
-    yield from _escaping_paths(model)
 
 
 def _ignored(model: ModelView) -> Iterator[Finding]:
     files = model.files or {}
     folders = {match.group() for path in files if (match := _LOOKS_LIKE_VERSION.match(path))}
     for folder in sorted(folders - set(map(str, model.version_folders))):
-        cause = f"Triton ignores the folder {folder}/: a version's name is a plain number, without a leading zero."
-        fix = "Rename the folder, or remove it."
-        yield model.warning("version-ignored", (), f"{cause} {fix}")
-    if "config.pbtxt" not in files and not model.context.managed:
-        for path in filter(_MISPLACED_CONFIG.fullmatch, files):
-            message = f"Triton does not read {path}. Move it to config.pbtxt, beside the version folders."
-            yield model.warning("config-ignored", (), message)
+        yield _misnamed_version(model, folder)
+
+
+def _misnamed_version(model: ModelView, folder: str) -> Finding:
+    fix = "Give the folder a plain number, without a leading zero, or move it out of the model's folder."
+    if not (match := _READ_AS_NUMBER.match(folder)):
+        return model.warning("version-ignored", (), f"Triton ignores the folder {folder}/. {fix}")
+    number, present = int(match[0][:30]), model.version_folders
+    if abs(number) >= 2**63:
+        message = f"the name of the folder {folder}/ is too large a number, which crashes Triton. {fix}"
+        return model.error_if(not (model.context.managed and folder.isdecimal()), "version-name", (), message)
+    cause = f"Triton takes the folder {folder}/ for version {number}"
+    if model.context.managed:
+        return model.warning("version-ignored", (), f"{folder}/ is not served, as its name is no version. {fix}")
+    if number in present or number not in select_versions(model.config, [*present, number]):
+        return model.warning("version-ignored", (), f"{cause}, but does not serve the files in it. {fix}")
+    effect = "and fails or hangs when it tries to load that. An InferenceModel leaves the folder out"
+    return model.warning("version-name", (), f"{cause}, {effect}. {fix}")
 
 
 def _no_versions(model: ModelView) -> Iterator[Finding]:
@@ -87,16 +97,9 @@ def _listed_versions(model: ModelView) -> Iterator[Finding]:
 
 
 def _model_files(model: ModelView) -> Iterator[Finding]:
-    config = model.config
-    names = [file for file, backend in FILE_BACKENDS.items() if backend == model.backend]
-    # Each of these lets the backend load some other file.
-    redirected = config.cc_model_filenames or config.runtime or (model.backend == "python" and config.platform)
-    if not names or redirected or model.is_ensemble or model.backend == "openvino":
+    config, names = model.config, model.model_filenames
+    if not names:
         return
-    if config.default_model_filename:
-        names = [config.default_model_filename]
-    elif model.backend == "pytorch":
-        names.append("model.py")
     for version in model.versions or ():
         if all(model.lacks(f"{version}/{name}") for name in names):
             yield model.error(
@@ -109,6 +112,9 @@ def _model_files(model: ModelView) -> Iterator[Finding]:
 
 def _model_file_fix(model: ModelView, version: int, name: str) -> str:
     suffix = "." + name.rpartition(".")[2]
+    for path in sorted(model.files or ()):
+        if path.startswith(f"{version}/{name}."):
+            return f"There is only {path}. If that is a template or an archive, make {name} from it."
     for path in sorted(model.files or ()):
         if path.startswith(f"{version}/") and path.rstrip("/").endswith(suffix):
             return f"If {path} is the model, move it there, or name it in default_model_filename."
@@ -125,48 +131,13 @@ def _named_files(model: ModelView) -> Iterator[Finding]:
                 f'output "{output.name}" takes its labels from {file}, which is not in the model\'s folder. '
                 "Put it beside config.pbtxt, or remove label_filename.",
             )
-        elif file and not model.has(file) and not _escapes(".", file):
+        elif file and not model.has(file) and not escapes(".", file):
             yield model.warning(
                 "label-file",
                 at,
                 f'output "{output.name}" takes its labels from {file}, outside the model\'s folder, which '
                 "recent Triton releases refuse. Put the file beside config.pbtxt.",
             )
-    parameter = model.config.parameters.get("EXECUTION_ENV_PATH")
-    if model.backend == "python" and parameter and parameter.string_value.startswith(_MODEL_DIRECTORY):
-        file = parameter.string_value.removeprefix(_MODEL_DIRECTORY)
-        if file and model.lacks(file):
-            cause = f"EXECUTION_ENV_PATH names {file}, which is not in the model's folder."
-            fix = "Add it, or remove the parameter."
-            yield model.error("model-file", ("parameters", "EXECUTION_ENV_PATH"), f"{cause} {fix}")
-
-
-def _escaping_paths(model: ModelView) -> Iterator[Finding]:
-    """A config must not name a file outside the repository. Triton would read it, and may serve it as labels."""
-    for at, folder, path in _configured_paths(model.config):
-        if _escapes(folder, path):
-            message = f"{path!r} leads out of the model repository. Put the file into the model's folder."
-            yield model.error("path-escape", at, message)
-
-
-def _escapes(folder: str, path: str) -> bool:
-    return path.startswith("/") or posixpath.normpath(f"model/{folder}/{path}").split("/")[0] == ".."
-
-
-def _configured_paths(config: ModelConfig) -> Iterator[tuple[FieldPath, str, str]]:
-    """Yield each field that names a file, the model's subfolder that it is relative to, and the path."""
-    yield ("default_model_filename",), "version", config.default_model_filename
-    for capability, file in config.cc_model_filenames.items():
-        yield ("cc_model_filenames", capability), "version", file
-    for index, output in enumerate(config.output):
-        yield ("output", index, "label_filename"), ".", output.label_filename
-    for index, sample in enumerate(config.model_warmup):
-        for name, data in sample.inputs.items():
-            yield ("model_warmup", index, "inputs", name, "input_data_file"), "warmup", data.input_data_file
-    for index, state in enumerate(config.sequence_batching.state):
-        for number, initial in enumerate(state.initial_state):
-            at = ("sequence_batching", "state", index, "initial_state", number, "data_file")
-            yield at, "initial_state", initial.data_file
 
 
 def data_file(model: ModelView, rule: str, at: FieldPath, label: str, path: str, tensor: Message) -> Iterator[Finding]:

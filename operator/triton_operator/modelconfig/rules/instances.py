@@ -7,6 +7,7 @@ from triton_operator.modelconfig.findings import Finding
 from triton_operator.modelconfig.proto import FieldPath, Message, enum_name
 from triton_operator.modelconfig.rules.view import ModelView, shape
 
+LLM_BACKENDS = ("vllm", "tensorrtllm")
 _PREFER_GPUS = ("onnxruntime", "pytorch", "tensorflow")
 _ASK_FOR_GPU = "Ask for nvidia.com/gpu in server.resources.limits"
 
@@ -65,6 +66,9 @@ def _cpu_fallback(model: ModelView) -> Iterator[Finding]:
             cause = f"the pod has no GPU, so this {model.backend} model silently falls back to the CPU."
             fix = f"{_ASK_FOR_GPU}, or choose the CPU with an instance_group of KIND_CPU."
             yield model.warning("cpu-fallback", at, f"{cause} {fix}")
+    if model.backend in LLM_BACKENDS and model.context.gpus == 0:
+        cause = f"the {model.backend} backend runs its engine on a GPU, but the pod has none."
+        yield model.warning("no-gpu", ("backend",), f"{cause} {_ASK_FOR_GPU}.")
     only_cpu = {enum_name(group, "kind") for group in config.instance_group} == {"KIND_CPU"}
     if only_cpu and config.optimization.execution_accelerators.gpu_execution_accelerator:
         yield model.warning(

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 
-from triton_operator.modelconfig.findings import Context, Finding, Severity
+from triton_operator.modelconfig.findings import Context, Finding, FolderContents, Severity
 from triton_operator.modelconfig.proto import FieldPath, ModelConfig
 from triton_operator.modelconfig.server import select_versions, versions_in
 
+ENVIRONMENT = "EXECUTION_ENV_PATH"
+MODEL_DIRECTORY = "$$TRITON_MODEL_DIRECTORY"
 PLATFORM_BACKENDS = {
     "tensorflow_savedmodel": "tensorflow",
     "tensorflow_graphdef": "tensorflow",
@@ -45,6 +47,7 @@ class ModelView:
     config: ModelConfig
     files: Mapping[str, int] | None
     code: str | None
+    folder: FolderContents
     context: Context
 
     def error(self, rule: str, field: FieldPath, message: str) -> Finding:
@@ -128,6 +131,42 @@ class ModelView:
         if self.version_folders:
             return select_versions(self.config, self.version_folders)
         return list(self.config.version_policy.specific.versions) or None
+
+    def is_in_pod(self, path: str) -> bool:
+        """A pod has the files outside the version folders, and those of the versions that are served."""
+        found = versions_in([f"{path}/"])
+        return not found or self.versions is None or found[0] in self.versions or found[0] not in self.version_folders
+
+    @property
+    def environment(self) -> str:
+        """The path of a Python model's packed environment, as it is written."""
+        parameter = self.config.parameters.get(ENVIRONMENT)
+        return parameter.string_value if parameter and self.backend == "python" else ""
+
+    @cached_property
+    def model_filenames(self) -> list[str]:
+        """The backend loads one of these from each version's folder. It is empty if the file's name is unknown."""
+        config = self.config
+        names = [file for file, backend in FILE_BACKENDS.items() if backend == self.backend]
+        # Each of these lets the backend load some other file.
+        redirected = config.cc_model_filenames or config.runtime or (self.backend == "python" and config.platform)
+        if not names or redirected or self.is_ensemble or self.backend == "openvino":
+            return []
+        if config.default_model_filename:
+            return [config.default_model_filename]
+        return [*names, "model.py"] if self.backend == "pytorch" else names
+
+    @cached_property
+    def loaded_files(self) -> list[str]:
+        """The files without which the model certainly cannot be loaded."""
+        paths = [self.environment.removeprefix(f"{MODEL_DIRECTORY}/")] * self.environment.startswith(MODEL_DIRECTORY)
+        for version in self.versions or ():
+            present = [path for name in self.model_filenames if self.has(path := f"{version}/{name}")]
+            paths += present if len(present) == 1 else ()
+        return [posixpath.normpath(path) for path in paths]
+
+    def is_folder(self, path: str) -> bool:
+        return any(each.startswith(f"{path}/") for each in self.files or ())
 
     @cached_property
     def _paths(self) -> frozenset[str]:
