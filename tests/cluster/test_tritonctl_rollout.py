@@ -3,8 +3,8 @@
 import json
 import subprocess
 
-from tests.cluster.harness import TRITONCTL
-from tests.cluster.models import code, manifest, model
+from tests.cluster.harness import TRITONCTL, is_true
+from tests.cluster.models import CONFIG_PBTXT, code, manifest, model
 
 FLAG = "/tmp/tried"
 FAILS_ONCE = f'os.path.exists("{FLAG}") or open("{FLAG}", "w").close() or 1 / 0'
@@ -64,3 +64,36 @@ def test_wait_retry_promote_and_undo(ns):
     assert web.from_now_on().wait_ready()["currentRevision"] == first["id"]
     assert web.answers() == [2]
     assert web.restart_counts() == restarts
+
+
+def test_refresh_on_request_and_at_an_interval(ns, pvc):
+    pvc.write({"m/config.pbtxt": CONFIG_PBTXT, "m/1/model.py": code(2)})
+    web = ns.serve(manifest({"m": {"source": {"uri": "pvc://models/m"}}}))
+    restarts = web.restart_counts()
+
+    def wait_until_it_serves(version):
+        served = {"m": {"versions": [version], "instances": 1}}
+        web.from_now_on().wait_until(lambda s: is_true(s, "Ready") and s["status"]["models"] == served, version)
+
+    with web.traffic() as traffic:
+        assert "nothing has changed" in ns.tritonctl("rollout", "refresh", "web").stdout
+        pvc.write({"m/2/model.py": code(3)})
+        assert "have changed" in ns.tritonctl("rollout", "refresh", "web").stdout
+        ns.tritonctl("wait", "web")
+        assert web.answers() == [3]
+
+        web.patch(rollout={"refreshInterval": "2s"}).wait_ready()
+        pvc.write({"m/3/model.py": code(4, on_load="1 / 0")})
+        web.wait_for_reason("LoadFailed")
+        pvc.write({"m/4/model.py": code(5)})
+        wait_until_it_serves(4)
+        assert web.pods()[0]["metadata"]["labels"]["triton-operator.dev/revision"] == history(ns)[-1]["id"]
+
+        assert "pinned to version 2" in ns.tritonctl("rollout", "undo", "web").stderr
+        wait_until_it_serves(2)
+    assert (traffic.failures, {reply.answer for reply in traffic.replies}) == ([], {2, 3, 5})
+    assert web.restart_counts() == restarts
+
+    pvc.python("import shutil; shutil.rmtree('/claim/m')")
+    assert "cannot be refreshed" in ns.tritonctl_error("rollout", "refresh", "web")
+    assert web.answers() == [3]

@@ -9,7 +9,7 @@ import inspect
 import pytest
 
 from tests.cluster import first_release
-from tests.cluster.harness import ROOT, is_true
+from tests.cluster.harness import ROOT, eventually, is_true
 from tests.cluster.models import CONFIG_PBTXT, check, code, config, ensemble, instances, manifest, model, warmup
 from triton_sandbox import release
 from triton_sandbox.source import OperatorSource
@@ -141,6 +141,12 @@ def test_an_upgrade_from_the_first_release_disturbs_nothing_and_rollouts_go_on(
         idle.patch(models={"member": {"version": 1}})
         assert [each.wait_ready()["currentRevision"] for each in resources] == first_revisions
         assert [traffic.answers() for traffic in (first, second, third)] == [{2}] * 3
+
+        # An old agent lists its sources again and again for a refresh.
+        stalled.patch(models={"m": {"version": None}}, rollout={"refreshInterval": "1s"}).wait_ready()
+        for version in (4, 5):
+            pvc.write({f"m/{version}/model.py": code(version + 1)})
+            eventually(lambda version=version: stalled.answers() == [version + 1], "a refresh")
 
     assert first.failures + second.failures + third.failures == []
     assert 5 not in {reply.answer for reply in first.replies}
