@@ -94,6 +94,7 @@ def pin(
             calls=calls.callees(name, spec, draft, sources, spec.models),
             files=source_changes.file_index(draft, sources, len(spec.models)),
             imports=min(imported, default=None),
+            unloads=draft.unloads_models or None,
         )
     return calls.callees_first(models)
 

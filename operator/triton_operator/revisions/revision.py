@@ -38,6 +38,7 @@ class ResolvedModel(Record):
     calls: list[str] = Field(default_factory=list)  # ensemble members, and BLS callees
     files: dict[str, str] | None = None  # a digest of each file from a source, to name those that change
     imports: str | None = None  # the LLM engine that its code imports
+    unloads: bool | None = None  # its code unloads other models, which it may do whenever an instance ends
 
     @cached_property
     def parsed(self) -> modelconfig.ModelConfig:

@@ -14,6 +14,7 @@ from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
 from triton_operator.rollout.recovery import recover
+from triton_operator.rollout.resolving import affinity_events
 from triton_operator.rollout.scaling import autoscale
 from triton_operator.rollout.state import Event, Rollout
 from triton_operator.rollout.status import build_status, condition_events
@@ -60,7 +61,11 @@ def decide(observed: ObservedState) -> Plan:
         pods_are_ready=rollout.attempt is None and status.ready_replicas >= observed.spec.replicas > 0,
         actions=[action for pod in pods for action in actions.for_pod(desired, pod, layouts[pod.name], manifest)],
         status=status,
-        events=[*rollout.events, *condition_events(observed.resource.status, status)],
+        events=[
+            *rollout.events,
+            *affinity_events(observed, rollout),
+            *condition_events(observed.resource.status, status),
+        ],
         meter=rollout.meter,
         requeue_after=_requeue_after(desired, status, manifest),
     )

@@ -10,9 +10,11 @@ from triton_operator.revisions import calls, method
 from triton_operator.revisions.resolve import resolve
 from triton_operator.revisions.review import Review, describe, review
 from triton_operator.revisions.revision import Revision
+from triton_operator.revisions.validation import sequence_findings
 from triton_operator.rollout import analysis, steps
 from triton_operator.rollout.desired import DesiredState
-from triton_operator.rollout.state import Rollout
+from triton_operator.rollout.observed import ObservedState
+from triton_operator.rollout.state import Event, Rollout
 
 MAX_FINDINGS = 10
 
@@ -85,6 +87,16 @@ def start_rollout(rollout: Rollout, reviewed: Review, listings: Mapping[str, Lis
     message = f"Rolling out {candidate} {rollout.method}.{restored}{candidate.source_changes_note}"
     is_unexpected = bool(candidate.source_changes) and not rollout.is_refreshing
     return rollout.with_event("RolloutStarted", message, warning=is_unexpected)
+
+
+def affinity_events(observed: ObservedState, rollout: Rollout) -> list[Event]:
+    """A change of the replicas or of the Service can break sequences too, and it starts no rollout that would warn."""
+    resource, last_good = observed.resource, rollout.last_good
+    is_changed = resource.status.observed_generation != resource.metadata.generation
+    if not (is_changed and last_good and rollout.attempt is None):
+        return []
+    findings = sequence_findings(observed.spec, {model.name: model.parsed for model in last_good.models})
+    return [Event("ConfigWarning", describe(finding), warning=True) for finding in findings[:MAX_FINDINGS]]
 
 
 def _removes_a_callee(

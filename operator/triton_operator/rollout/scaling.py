@@ -53,6 +53,8 @@ def autoscale(desired: DesiredState) -> DesiredState:
 
 def _is_fixed(model: ResolvedModel, pods: Iterable[Pod]) -> bool:
     """A decoupled model keeps its streams only if it loses instances by a reload."""
+    if model.unloads:
+        return True
     return not model.can_reload and (model.is_decoupled or any(model.name in pod.calls.decoupled for pod in pods))
 
 
