@@ -113,6 +113,7 @@ def test_the_grpc_keys_are_read_back_from_a_pod():
     pod = pod_with("--grpc-re", "inference:a=$$x$=:", f"{GRPC}=metadata:b=2", f"{HTTP}=inference:c=3")
     assert flags.grpc_keys(pod) == {"a": "$$x$=:", "b": "2"}
     assert flags.grpc_keys(pod_with(NO_GRPC_CLIENTS)) == flags.grpc_keys(pod_with()) == {}
+    assert [flags.is_closed_to_grpc_clients(each) for each in (pod, pod_with(NO_GRPC_CLIENTS))] == [False, True]
 
 
 def test_another_servers_restriction_loses_the_operators_groups():

@@ -181,13 +181,21 @@ def without_control_groups(argument: str) -> str | None:
     return f"{flag}={','.join(kept)}{colon}{pair}" if kept else None
 
 
+def _restrictions_of(pod: Json) -> list[_Restriction]:
+    containers = (each for each in pod.get("spec", {}).get("containers", []) if each["name"] == names.TRITON)
+    return list(_split([argument for each in containers for argument in each.get("args", [])])[0].values())
+
+
+def is_closed_to_grpc_clients(pod: Json) -> bool:
+    """Whether inference over gRPC needs the control key."""
+    return any(each.argument == _NO_GRPC_CLIENTS for each in _restrictions_of(pod))
+
+
 def grpc_keys(pod: Json) -> dict[str, str]:
     """The user's keys that a server pod asks for over gRPC, by header. Pods differ while a new key is rolled out."""
-    containers = (each for each in pod.get("spec", {}).get("containers", []) if each["name"] == names.TRITON)
-    restrictions, _ = _split([argument for each in containers for argument in each.get("args", [])])
     return {
         each.header: each.key.replace("$$", "$")
-        for each in restrictions.values()
+        for each in _restrictions_of(pod)
         if each.flag == GRPC_RESTRICTION and each.header != names.CONTROL_HEADER and not _format_error(each)
     }
 
