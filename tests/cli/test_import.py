@@ -95,3 +95,21 @@ def test_usage_errors_exit_with_2(tmp_path: Path) -> None:
     assert tritonctl("import", tmp_path, "--image", "triton").exit_code == 2
     assert tritonctl("import", write(tmp_path, model("m"))).exit_code == 2
     assert tritonctl("render", tmp_path).exit_code == 2
+
+
+def test_name_namespace_secret_and_model(tmp_path: Path) -> None:
+    write(tmp_path, model("a") | model("b") | model("c"))
+    flags = ("--name=my--models", "--namespace=ml", "--uri=s3://bucket", "--secret=keys", "--model=a", "--model=b")
+    manifest = yaml.safe_load(tritonctl("import", tmp_path, "--image=triton", *flags).stdout)
+    assert manifest["metadata"] == {"name": "my--models", "namespace": "ml"}
+    assert [each["source"] for each in manifest["spec"]["models"].values()] == [
+        {"uri": f"s3://bucket/{name}", "secretRef": {"name": "keys"}} for name in "ab"
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags", ["--name=3d", "--name=A", "--namespace=a.b", "--secret=keys", "--secret=k --uri=pvc://a", "--adopt"]
+)
+def test_flags_that_cannot_work_are_refused(tmp_path: Path, flags: str) -> None:
+    result = tritonctl("import", write(tmp_path, model("m")), "--image=triton", *flags.split())
+    assert (result.exit_code, flags.partition("=")[0] in result.stderr) == (2, True)

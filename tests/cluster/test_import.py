@@ -63,6 +63,48 @@ def test_a_deployment_on_a_pvc_is_served_the_same(ns, pvc):
     assert "there is no Deployment other" in ns.tritonctl_error("import", "--from-deployment", "other")
 
 
+def test_a_server_without_http_is_asked_over_grpc(ns):
+    files = {"config": models.CONFIG_PBTXT, "code": models.code(1)}
+    ns.apply(deployments.named("ConfigMap", "files", data=files))
+    items = [{"key": "config", "path": "config.pbtxt"}, {"key": "code", "path": "1/model.py"}]
+    volume = {"name": "repository", "persistentVolumeClaim": None, "configMap": {"name": "files", "items": items}}
+    mount = {"name": "repository", "mountPath": "/models/m"}
+    start(
+        ns,
+        "--model-repository=/models",
+        "--allow-http=false",
+        port=8001,
+        pod={"volumes": [volume]},
+        volumeMounts=[mount],
+    )
+
+    done = ns.tritonctl("import", "--from-deployment", "triton")
+    assert "could not be asked" not in done.stderr
+    inline = {item["path"]: {"inline": files[item["key"]]} for item in items}
+    assert yaml.safe_load(done.stdout)["spec"]["models"] == {"m": {"files": inline}}
+
+
+def test_a_deployment_on_an_s3_endpoint_is_adopted_and_imported_again(ns, minio, bucket, minio_proxy):
+    """The Deployment has no pod, so only the agent reads the bucket."""
+    bucket.put({"config.pbtxt": models.CONFIG_PBTXT, "1/model.py": models.code(2)}, prefix="all/m/")
+    ns.set_secret("keys", {"id": minio.user, "key": minio.password})
+    keys = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key"}
+    env = [deployments.from_secret(name, "keys", key) for name, key in keys.items()]
+    pod = {"securityContext": USER}
+    uri = f"s3://{minio_proxy.url.removeprefix('http://')}/{bucket.name}/all"
+    ns.apply(deployments.from_bucket(uri, image=models.IMAGE, env=env, pod=pod, spec={"replicas": 0}))
+    ns.apply(deployments.service())
+
+    done = ns.tritonctl("import", "--from-deployment", "triton", "--adopt")
+    assert "could not be asked which models they serve: no pod is ready" in done.stderr
+    assert minio.password not in done.stdout + done.stderr
+    manifest = yaml.safe_load(done.stdout)
+    manifest["spec"]["replicas"] = 1
+    assert ns.serve(manifest).answers() == [2]
+    assert ns.get("service", "triton")["spec"]["selector"] == {"triton-operator.dev/name": "triton-models"}
+    assert ns.tritonctl("import", "--from-deployment", "triton", "--adopt").stdout == done.stdout
+
+
 @pytest.mark.parametrize("chart", deployments.CHARTS)
 def test_the_api_server_accepts_what_a_chart_becomes(cluster, chart):
     text = deployments.imported(deployments.CHARTS[chart], "--model=m", "--adopt").stdout

@@ -1,6 +1,8 @@
 """The flags of `tritonctl import`, and what it prints."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,12 +12,26 @@ from triton_operator.cli.options import Kubeconfig, KubeContext, parse_dns_label
 
 if TYPE_CHECKING:
     from triton_operator.api.base import Json
-    from triton_operator.cli.import_.deployment import Options
     from triton_operator.documents.diagnostics import Diagnostic
 
 _OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _DEPLOYMENT = re.compile(rf"(?:(?:deploy|deployments?)(?:\.apps)?/)?({_OBJECT_NAME})")
 _STORES_WITH_SECRETS = ("s3", "gs", "az", "hf", "https", "http")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `tritonctl import`. Each takes precedence over what the Deployment says."""
+
+    paths: Sequence[Path] = ()
+    models: Sequence[str] = ()
+    name: str | None = None
+    namespace: str | None = None
+    image: str | None = None
+    gpus: int | None = None
+    uri: str | None = None
+    secret: str | None = None
+    adopt: bool = False
 
 
 def _parse_name(text: str | None) -> str | None:
@@ -104,7 +120,6 @@ def import_repository(
     after printing what could be imported. It changes nothing in the cluster.
     """
     from triton_operator.cli import output
-    from triton_operator.cli.import_.deployment import Options
     from triton_operator.documents import yaml_writer
     from triton_operator.documents.diagnostics import DocumentError, has_errors, in_file_order
 
@@ -121,7 +136,7 @@ def import_repository(
     raise typer.Exit(1 if has_errors(diagnostics) else 0)
 
 
-def _from_repository(options: "Options", *, together: bool) -> "tuple[list[Json], list[Diagnostic]]":
+def _from_repository(options: Options, *, together: bool) -> "tuple[list[Json], list[Diagnostic]]":
     from triton_operator.cli.import_.convert import convert
     from triton_operator.cli.import_.models import add_secrets, read_repository
 
@@ -149,7 +164,7 @@ def _from_repository(options: "Options", *, together: bool) -> "tuple[list[Json]
 
 
 def _from_deployment(
-    given: str, options: "Options", context: str | None, kubeconfig: Path | None
+    given: str, options: Options, context: str | None, kubeconfig: Path | None
 ) -> "tuple[list[Json], list[Diagnostic]]":
     """A file of that name takes precedence over the cluster. A folder does not, as a chart's often has the same."""
     from triton_operator.cli.import_.deployment import convert_deployment

@@ -12,13 +12,16 @@ from triton_operator.cli.import_.workload import Workload
 from triton_operator.workloads import flags
 
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
-_HARMLESS_WRAPPERS = ("exec", "env", "nohup", "tini", "dumb-init", "nvidia_entrypoint.sh", "--")
-_HARMLESS_COMMANDS = ("set", "echo", "wait", "trap", "true")
+_HARMLESS_WRAPPERS = ("exec", "env", "nohup", "tini", "dumb-init", "nvidia_entrypoint.sh", "--", "then", "else", "do")
+_HARMLESS_COMMANDS = ("set", "echo", "wait", "trap", "true", "fi", "done", "esac")
 _CONTROL_FLOW = ("if", "for", "while", "until", "case")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _MAX_DEPTH = 4  # of scripts that run scripts
 _NOT_RUN = "The operator starts tritonserver itself, so do this in the image or in an init container."
-_PIP = "Put the packages in the image, or in the model's folder as the guide on Python packages shows."
+_INSTEAD = {
+    r"\bpip3? install\b": "Put the packages in the image, or in the model's folder: see the guide to Python packages.",
+    r"\.pbtxt\b": "If it changes a config, make that change in the model's config in the manifest.",
+}
 
 
 @dataclass
@@ -52,10 +55,14 @@ def read_command_line(workload: Workload) -> CommandLine:
             variables[name] = _expand_as_kubelet(entry.get("value", ""), variables)
         else:
             reference = entry["valueFrom"].get("configMapKeyRef", {})
-            variables[name] = workload.config_map(reference.get("name")).get(reference.get("key"), f"{UNKNOWN}${name}")
+            values = workload.config_map(reference.get("name"))
+            variables[name] = values.get(reference.get("key"), f"{UNKNOWN}$({name})")
     container = workload.container
     words = [_expand_as_kubelet(word, variables) for word in container.get("command", []) + container.get("args", [])]
     line = CommandLine(variables, container.get("workingDir", ""))
+    if "command" not in container and "/tritonserver:" not in container["image"]:
+        fix = "If it does more than start Triton, do that in the image's build or in an init container"
+        workload.warn((*workload.at_container, "image"), f"its entrypoint is not run. {fix}.")
     if words and words[0].startswith("-"):  # The image's entrypoint is tritonserver.
         line.arguments = words
     elif words:
@@ -85,10 +92,10 @@ class _Interpreter:
 
     def __init__(self, workload: Workload, line: CommandLine) -> None:
         self._workload, self._line = workload, line
-        self._at = (*workload.at_container, "args" if "args" in workload.container else "command")
+        self._at = workload.at_command
         self._scripts_read: set[str] = set()
 
-    def run(self, words: Sequence[str], depth: int) -> None:
+    def run(self, words: Sequence[str], depth: int, *, writes: bool = False) -> None:
         own: dict[str, str] = {}
         while words and (_program(words[0]) in _HARMLESS_WRAPPERS or _ASSIGNMENT.fullmatch(words[0])):
             own |= dict(_ASSIGNMENT.findall(words[0]))
@@ -107,13 +114,11 @@ class _Interpreter:
             self._assign(own, is_exported=True)
             self._line.arguments = arguments
         elif words[0] in _CONTROL_FLOW:
-            self._workload.error(
-                self._at, f"`{words[0]}` in the script is not followed. Check the flags and variables."
-            )
-        elif words[0] not in _HARMLESS_COMMANDS:
-            command = readable(" ".join(words))
-            fix = _PIP if re.search(r"\bpip3? install\b", command) else _NOT_RUN
-            self._workload.warn(self._at, f"`{command}` is not run. {fix}")
+            self._workload.error(self._at, f"the script's `{words[0]}` is not followed. Check the flags and variables.")
+        elif writes or words[0] not in _HARMLESS_COMMANDS:
+            command = " ".join(words)
+            fix = next((text for pattern, text in _INSTEAD.items() if re.search(pattern, command)), _NOT_RUN)
+            self._workload.warn(self._at, f"`{readable(command)}` is not run. {fix}")
 
     def _assign(self, values: Mapping[str, str], *, is_exported: bool) -> None:
         if self._line.arguments is None:
@@ -122,12 +127,12 @@ class _Interpreter:
             self._line.exported |= {name: value for name, value in values.items() if is_exported or name in inherited}
 
     def _run_script(self, script: str, arguments: Sequence[str], depth: int) -> None:
-        for written in shell.commands(script):
+        for written, writes in shell.commands(script):
             words: list[str] = []
             for word in written:
                 expanded = shell.expand(word, self._line.variables, arguments)
-                words += [" ".join(expanded)] if _ASSIGNMENT.fullmatch(word) else expanded
-            self.run(words, depth)
+                words += [shell.limited(" ".join(expanded))] if _ASSIGNMENT.fullmatch(word) else expanded
+            self.run(words, depth, writes=writes)
 
     def _script(self, words: Sequence[str]) -> tuple[str, Sequence[str]] | None:
         """The text and the arguments of `sh -c`, or of a script in a ConfigMap."""
@@ -152,6 +157,9 @@ class _Interpreter:
         if "launch_triton_server.py" in programs:
             return self._arguments_of_llm_launcher(words)
         if programs[0] == "tritonserver":
+            if posixpath.dirname(words[0]) not in ("", "/opt/tritonserver/bin"):
+                cause = f"the operator runs the tritonserver that is on PATH, and not {readable(words[0])}"
+                self._workload.warn(self._at, f"{cause}. If they differ, set PATH in server.env.")
             return list(words[1:])
         repository = next((i for i, word in enumerate(words) if re.match("--model-(repo|store)", word)), None)
         if repository is None or words[0] in _HARMLESS_COMMANDS:

@@ -1,22 +1,23 @@
 """Puts together the InferenceModel that takes the place of a hand-written Triton Deployment."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
 import typer
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
+from triton_operator.api.resource import InferenceModel
 from triton_operator.cli.import_ import lifecycle, models
+from triton_operator.cli.import_.command import Options
 from triton_operator.cli.import_.command_line import read_command_line
+from triton_operator.cli.import_.credentials import find_credentials
 from triton_operator.cli.import_.pod import server_spec
 from triton_operator.cli.import_.server_flags import read_flags
-from triton_operator.cli.import_.services import service_spec
-from triton_operator.cli.import_.storage import find_credentials, locate
-from triton_operator.cli.import_.workload import RULE, Workload, name_of, non_empty, triton_score
+from triton_operator.cli.import_.services import check_adoption, service_spec
+from triton_operator.cli.import_.storage import locate
+from triton_operator.cli.import_.workload import RULE, Loaded, Workload, name_of, non_empty, triton_score
 from triton_operator.cli.lint.manifests import lint_manifests
 from triton_operator.documents import yaml_writer
 from triton_operator.documents.diagnostics import DocumentError
@@ -27,23 +28,8 @@ OLDEST_RELEASE = "24.08"
 _RELEASE = re.compile(r"/tritonserver:([0-9]{2}\.[0-9]{2})-")
 
 
-@dataclass(frozen=True)
-class Options:
-    """The flags of `tritonctl import`. Each takes precedence over what the Deployment says."""
-
-    paths: Sequence[Path] = ()
-    models: Sequence[str] = ()
-    name: str | None = None
-    namespace: str | None = None
-    image: str | None = None
-    gpus: int | None = None
-    uri: str | None = None
-    secret: str | None = None
-    adopt: bool = False
-
-
-def convert_deployment(workload: Workload, loaded: Collection[str] | None, options: Options) -> list[Json]:
-    """Returns the InferenceModel, after any volumes that it needs. `loaded` is what the running servers serve."""
+def convert_deployment(workload: Workload, loaded: Loaded | None, options: Options) -> list[Json]:
+    """Returns the InferenceModel, after any volumes that it needs."""
     _check_is_convertible(workload)
     name = _resource_name(workload, options.name)
     namespace = options.namespace or workload.deployment["metadata"].get("namespace")
@@ -51,8 +37,6 @@ def convert_deployment(workload: Workload, loaded: Collection[str] | None, optio
     read = read_flags(workload, line)
     storage = locate(workload, read.repositories, options.uri, name, namespace, has_copy=bool(options.paths))
     find_credentials(workload, line, storage, options.secret)
-    if options.secret and not storage.secrets:
-        workload.warn((), "--secret is not used, since the models are in no bucket. Leave it out.")
 
     rollout = lifecycle.rollout(workload, read)
     server: Json = {"image": _image(workload, options.image)} | server_spec(workload, line, read, storage, name)
@@ -60,23 +44,31 @@ def convert_deployment(workload: Workload, loaded: Collection[str] | None, optio
         server = merge(server, {"podTemplate": {"spec": grace}})
     if options.gpus is not None:
         server["resources"] = _with_gpus(server.get("resources", {}), options.gpus)
-    service = service_spec(workload, read, name, adopt=options.adopt)
     lifecycle.report_metadata(workload)
-    spec: Json = {"replicas": lifecycle.replicas(workload, name), "server": server} | non_empty(
-        service=service, rollout=rollout
-    )
+    spec: Json = {"replicas": lifecycle.replicas(workload, name), "server": server}
+    spec |= non_empty(service=service_spec(workload, read, name, adopt=options.adopt), rollout=rollout)
     metadata = non_empty(name=name, namespace=namespace)
     manifest = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
 
     wanted = options.models or models.wanted_models(workload, read, loaded)
     if options.paths:
-        gpus = _lint(workload, manifest, {models.UNKNOWN_MODEL: {"source": {"uri": models.UNKNOWN_REPOSITORY}}})
-        spec["models"] = models.from_copies(workload, read, wanted, storage.uris, options.paths, gpus)
+        # The models' findings point into the local copy, so the manifest is checked without them.
+        resource = _lint(workload, manifest, {models.UNKNOWN_MODEL: {"source": {"uri": models.UNKNOWN_REPOSITORY}}})
+        gpus = context_of(resource.spec).gpus if resource else None
+        specs = models.from_copies(workload, read, wanted, storage.uris, options.paths, loaded or {}, gpus)
+        spec["models"] = storage.mounted.over(specs)
     else:
-        spec["models"] = models.from_names(
-            workload, read, wanted, storage.uris, is_whole=bool(options.models or loaded)
-        )
-        _lint(workload, manifest, spec["models"])
+        is_whole = bool(options.models or loaded)
+        if not wanted and not any(storage.uris):
+            wanted, is_whole = sorted(storage.mounted.whole), True
+        specs = models.from_names(workload, read, wanted, storage.uris, is_whole=is_whole)
+        spec["models"] = storage.mounted.over(specs)
+        resource = _lint(workload, manifest, spec["models"])
+    if resource:
+        check_adoption(workload, resource)
+    if left_out := sorted(storage.mounted.specs.keys() - specs.keys()):
+        workload.warn((), f"{', '.join(left_out)} is mounted in the repository, but is not imported. See --model.")
+    models.report_unknown_sources(workload, spec["models"])
     models.add_secrets(spec["models"], storage.secrets)
     return [*storage.objects, manifest]
 
@@ -95,16 +87,14 @@ def _resource_name(workload: Workload, wanted: str | None) -> str:
     """The operator's objects are named after the resource, and it takes over none that exists."""
 
     def clash(name: str) -> str | None:
-        taken = {(each["kind"], name_of(each)) for each in [workload.deployment, *workload.neighbours]}
         needed = [(kind, name) for kind in ("Deployment", "Service", "PodDisruptionBudget")]
-        found = taken & {*needed, ("ConfigMap", names.config_map(name))}
-        return " ".join(min(found)) if found and not is_imported(name) else None
+        return next((" ".join(each) for each in (*needed, ("ConfigMap", names.config_map(name))) if each in own), None)
 
-    def is_imported(name: str) -> bool:
-        """After a first import, the operator's own objects have that name."""
-        owners = (each["metadata"].get("labels", {}).get(names.NAME) for each in workload.all_of("PodDisruptionBudget"))
-        return name != workload.name and name in owners
-
+    own = {
+        (each["kind"], name_of(each))
+        for each in (workload.deployment, *workload.neighbours)
+        if each["metadata"].get("labels", {}).get(names.MANAGED_BY) != names.MANAGER  # as after an earlier import
+    }
     if wanted and (taken := clash(wanted)):
         message = f"the operator's objects are named after the resource, and you have a {taken}. Choose another name."
         raise typer.BadParameter(message, param_hint="--name")
@@ -128,9 +118,9 @@ def _with_gpus(resources: Json, gpus: int) -> Json:
     return merge(resources, amounts | ({"limits": {"nvidia.com/gpu": gpus}} if gpus else {}))
 
 
-def _lint(workload: Workload, manifest: Json, specs: Json) -> int | None:
-    """Reports what `tritonctl lint` would, for the manifest with these models. Returns each pod's GPUs, if known."""
+def _lint(workload: Workload, manifest: Json, specs: Json) -> InferenceModel | None:
+    """Reports what `tritonctl lint` would, for the manifest with these models."""
     text = yaml_writer.dump([manifest | {"spec": manifest["spec"] | {"models": specs}}])
     resources, diagnostics = lint_manifests(workload.label, text.encode())
     workload.diagnostics += [replace(each, line=None, message=f"in the output, {each.message}") for each in diagnostics]
-    return context_of(resources[0].spec).gpus if resources else None
+    return resources[0] if resources else None

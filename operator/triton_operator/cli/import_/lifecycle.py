@@ -6,7 +6,7 @@ from triton_operator.api import names
 from triton_operator.api.base import Json, seconds
 from triton_operator.api.rollout import RolloutSpec
 from triton_operator.cli.import_.server_flags import ServerFlags
-from triton_operator.cli.import_.workload import POD, Workload, name_of, without
+from triton_operator.cli.import_.workload import POD, TEMPLATE, Workload, name_of, without
 from triton_operator.workloads import flags
 
 _DEFAULT_PACE = {"maxSurge": "25%", "maxUnavailable": "25%"}
@@ -96,6 +96,11 @@ def grace_period(workload: Workload, read: ServerFlags, drain: str | None) -> Js
 
 
 def report_metadata(workload: Workload) -> None:
+    for owner in workload.deployment["metadata"].get("ownerReferences", []):
+        fix = "Remove the Deployment through that, or it may come back"
+        workload.warn(("metadata", "ownerReferences"), f"{owner['kind']} {owner['name']} owns it. {fix}.")
+    for field in without(workload.deployment["spec"]["template"].get("metadata", {}), "labels", "annotations"):
+        workload.warn((*TEMPLATE, "metadata", field), "it is left out. If the pods need it, add it to podTemplate.")
     for kind in ("labels", "annotations"):
         keys = [key for key in workload.deployment["metadata"].get(kind, {}) if not key.startswith(_SET_BY_TOOLS)]
         if keys:

@@ -14,9 +14,10 @@ from triton_operator.documents.diagnostics import DocumentError
 from triton_operator.documents.yaml_reader import YamlDocument
 from triton_operator.modelconfig import FieldPath
 
-# A shape is a type, a list of one shape, or shapes by field. "!" marks a required field, and "*" stands for any.
+# A shape is one or more types, a list of one shape, or shapes by field. "!" marks a required field, and "*" is any.
 _TEXTS = {"*": str}
-_METADATA = {"name!": str, "namespace": str, "labels": _TEXTS, "annotations": _TEXTS}
+_OWNERS = [{"kind!": str, "name!": str}]
+_METADATA = {"name!": str, "namespace": str, "labels": _TEXTS, "annotations": _TEXTS, "ownerReferences": _OWNERS}
 _SELECTOR = {"matchLabels": _TEXTS, "matchExpressions": [{"key!": str, "operator!": str, "values": [str]}]}
 _KEY_REF = {"name!": str, "key!": str}
 _SECURITY = {"runAsUser": int, "runAsGroup": int}
@@ -31,6 +32,7 @@ _CONTAINER = {
     "ports": [{"containerPort!": int, "name": str}],
     "resources": {"limits": dict, "requests": dict},
     "volumeMounts": [{"name!": str, "mountPath!": str, "subPath": str}],
+    "volumeDevices": [{"name!": str}],
     "securityContext": _SECURITY,
     "lifecycle": {"preStop": {"sleep": {"seconds!": int}, "exec": {"command": [str]}}},
 }
@@ -66,11 +68,12 @@ _DEPLOYMENT = {
 }
 _SHAPES: dict[str, Json] = {
     "Deployment": {"spec!": _DEPLOYMENT},
-    "Service": {"spec": {"selector": _TEXTS, "ports": [{"port!": int}]}},
+    "Service": {"spec": {"selector": _TEXTS, "ports": [{"port!": int, "targetPort": (int, str)}]}},
     "PodDisruptionBudget": {"spec": {"selector": _SELECTOR}},
     "NetworkPolicy": {"spec": {"podSelector": _SELECTOR}},
     "HorizontalPodAutoscaler": {"spec": {"scaleTargetRef": dict, "minReplicas": int}},
     "ScaledObject": {"spec": {"scaleTargetRef": dict}},
+    "PersistentVolumeClaim": {"spec": dict},
     "ConfigMap": {"data": _TEXTS},
 }
 _TYPE_NAMES = {str: "text. Put it in quotes", int: "a whole number", dict: "a mapping", list: "a list"}
@@ -113,9 +116,9 @@ def _objects(document: YamlDocument, root: FieldPath, body: Any) -> Iterator[_Fo
 
 
 def _misfits(value: Any, shape: Any, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
-    wanted: Any = shape if isinstance(shape, type) else type(shape)
-    if type(value) is not wanted:
-        yield path, f"must be {_TYPE_NAMES[wanted]}"
+    wanted: Any = shape if isinstance(shape, tuple) else (shape if isinstance(shape, type) else type(shape),)
+    if type(value) not in wanted:
+        yield path, f"must be {' or '.join(_TYPE_NAMES[each] for each in wanted)}"
     elif isinstance(shape, list):
         for index, item in enumerate(value):
             yield from _misfits(item, shape[0], (*path, index))

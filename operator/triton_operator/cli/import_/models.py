@@ -1,20 +1,20 @@
 """Works out which models the Deployment serves, and writes `spec.models` for them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import typer
 
+from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.cli.import_.convert import convert
 from triton_operator.cli.import_.server_flags import ServerFlags
-from triton_operator.cli.import_.workload import Workload
+from triton_operator.cli.import_.workload import Loaded, Workload
 from triton_operator.cli.lint.repository import DiskRepository, read_folder
-from triton_operator.documents.diagnostics import DocumentError, printable
+from triton_operator.documents.diagnostics import DocumentError, has_errors, printable
 
 UNKNOWN_MODEL = "REPLACE_ME"
 UNKNOWN_REPOSITORY = "pvc://replace-me"
-_NAME_THEM = "Give a local copy of the repository, or name each model with --model"
 
 
 def read_repository(path: Path, config_name: str | None = None) -> DiskRepository:
@@ -30,7 +30,7 @@ def read_repository(path: Path, config_name: str | None = None) -> DiskRepositor
     return repository
 
 
-def wanted_models(workload: Workload, read: ServerFlags, loaded: Collection[str] | None) -> list[str] | None:
+def wanted_models(workload: Workload, read: ServerFlags, loaded: Loaded | None) -> list[str] | None:
     """Those that the servers have loaded or would load at a start. None stands for the whole repository."""
     named = [name for name in read.load_models if name != "*"] if read.mode == "explicit" else []
     if read.mode == "explicit":
@@ -47,10 +47,11 @@ def from_names(
     """Without a local copy, each model keeps the config in its folder. `is_whole` says that no callee is missing."""
     at = workload.at_container
     if not wanted:
-        workload.error(at, f"its flags name no model, so the manifest has {UNKNOWN_MODEL}. {_NAME_THEM}.")
+        fix = "Give a local copy of the repository, or name each model with --model"
+        workload.error(at, f"its flags name no model, so the manifest has {UNKNOWN_MODEL}. {fix}.")
     elif not is_whole:
         cause = "the models are those of --load-model, without the members of an ensemble or a model that code loads"
-        workload.warn(at, f"{cause}. If there are any: {_NAME_THEM[0].lower()}{_NAME_THEM[1:]}.")
+        workload.warn(at, f"{cause}. If there are any, give a local copy of the repository, or use --model.")
     if read.config_name:
         cause = f"--model-config-name gives some models their configs/{read.config_name}.pbtxt"
         workload.error(at, f"{cause}. Give a local copy of the repository, so that those go into the manifest.")
@@ -66,6 +67,7 @@ def from_copies(
     wanted: Sequence[str] | None,
     uris: Sequence[str | None],
     paths: Sequence[Path],
+    loaded: Loaded,
     gpus: int | None,
 ) -> Json:
     """There is a local copy for each repository, in the order of the flags."""
@@ -87,6 +89,7 @@ def from_copies(
         everything.unreadable |= copy.unreadable
         everything.diagnostics += copy.diagnostics
 
+    _compare_versions(workload, everything, loaded)
     only = None if wanted is None else [name for name in wanted if name in uri_of or name in everything.unreadable]
     models: Json = {}
     for uri in dict.fromkeys(uris):
@@ -105,8 +108,25 @@ def from_copies(
     return models or {name: _with_source(uri_of.get(name), name) for name in only or uri_of or [UNKNOWN_MODEL]}
 
 
+def _compare_versions(workload: Workload, copy: DiskRepository, loaded: Loaded) -> None:
+    """A server that does not poll goes on serving what it found at its start."""
+    for name in sorted(loaded.keys() & copy.models.keys()):
+        model = copy.models[name].model
+        selected = modelconfig.select_versions(model.config, modelconfig.versions_in(model.files or {}))
+        if model.files and any(path[0].isdecimal() for path in model.files) and set(map(str, selected)) != loaded[name]:
+            now, then = ", ".join(sorted(loaded[name])), ", ".join(map(str, selected))
+            cause = f"the servers have version {now} of {name}, but by the local copy the new pods would serve {then}"
+            workload.warn((), f"{cause}. To keep a version, set the model's version.")
+
+
 def _with_source(uri: str | None, name: str) -> Json:
     return {"source": {"uri": f"{uri or UNKNOWN_REPOSITORY}/{name}"}}
+
+
+def report_unknown_sources(workload: Workload, models: Json) -> None:
+    lost = [name for name, model in models.items() if model.get("source") == _with_source(None, name)["source"]]
+    if lost and not has_errors(workload.diagnostics):
+        workload.error((), f"nothing shows where {', '.join(lost)} is. Pass --uri, or correct the manifest's uri.")
 
 
 def add_secrets(models: Json, secrets: Mapping[str, str]) -> None:

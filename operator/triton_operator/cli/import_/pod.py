@@ -15,6 +15,7 @@ from triton_operator.cli.import_.workload import (
     POD,
     TEMPLATE,
     Workload,
+    is_within,
     keys_of,
     matches,
     non_empty,
@@ -32,10 +33,15 @@ _DEFAULTS = {
     "terminationMessagePath": "/dev/termination-log",
     "terminationMessagePolicy": "File",
 }
+_LEFT_OUT = {
+    "hostNetwork": "old and new pods would need the same ports. Reach the pods through a Service",
+    "readinessGates": "traffic moves only to ready pods. If a load balancer sets the gate, add it again after the move",
+}
 _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _CONVERTED = ("name", "image", "command", "args", "env", "resources", "ports", "volumeMounts", "workingDir", *_PROBES)
 _ANNOTATIONS_OF_KUBECTL = ("kubectl.kubernetes.io/restartedAt", "kubectl.kubernetes.io/default-container")
 _APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
+_OWN_PORTS = (*PORTS.values(), names.AGENT_PORT)
 _USER = ("runAsUser", "runAsGroup")
 
 
@@ -43,9 +49,7 @@ def server_spec(workload: Workload, line: CommandLine, read: ServerFlags, storag
     """All but the image, the drain and the grace period."""
     others = _other_containers(workload, storage)
     volumes = carry_volumes(workload, storage, read.repositories, [container for _, container in others])
-    new_names = {
-        each["name"]: f"{each['name']}-sidecar" for _, each in others if each["name"] in (names.TRITON, names.AGENT)
-    }
+    new_names = {taken: f"{taken}-sidecar" for taken in (names.TRITON, names.AGENT)}
     new_names[workload.container["name"]] = names.TRITON
 
     def carried(kind: str) -> list[Json]:
@@ -65,8 +69,21 @@ def server_spec(workload: Workload, line: CommandLine, read: ServerFlags, storag
         env=_env(workload, line, storage),
         podTemplate=non_empty(metadata=_metadata(workload, read, new_names), spec=pod),
     )
+    _report_old_paths(workload, read, server, volumes)
     result: Json = _with_container_names(server, new_names)
     return result
+
+
+def _report_old_paths(workload: Workload, read: ServerFlags, server: Json, volumes: Volumes) -> None:
+    """Of a repository that is no longer mounted, the new pods have only the models' folders."""
+    kept = [each["mountPath"] for each in volumes.triton_mounts]
+    gone = [path for path in read.repositories if path.startswith("/") and not any(is_within(path, k) for k in kept)]
+    settings = {each["name"]: each.get("value", "") for each in server.get("env", [])}
+    for name, value in [*settings.items(), *(each.partition("=")[::2] for each in read.others)]:
+        parts = [part for part in re.split("[:,= ]", value) if part.rstrip("/") != f"/{names.MODELS}"]
+        if used := [part for part in parts if any(is_within(part, path) for path in gone)]:
+            fix = f"The new pods have only each model's folder, at /{names.MODELS}/NAME, so check that path"
+            workload.warn(workload.at_container, f"{name} names {used[0]}, in the repository. {fix}.")
 
 
 def _without_defaults(body: Json) -> Json:
@@ -88,15 +105,16 @@ def _other_containers(workload: Workload, storage: Storage) -> list[tuple[FieldP
 def _sidecar(
     workload: Workload, at: FieldPath, container: Json, volumes: Volumes, new_names: Mapping[str, str]
 ) -> Json:
-    name, security = container["name"], container.get("securityContext", {})
-    if "runAsUser" not in security | workload.pod.get("securityContext", {}):
-        workload.warn(
-            at, f"{name} runs as the pod's user, and no longer as its image's. Give it a runAsUser if it must."
-        )
+    name, pod_security = container["name"], workload.pod.get("securityContext", {})
+    overridden = [key for key in _USER if key in pod_security and key in workload.container.get("securityContext", {})]
+    security = {key: pod_security[key] for key in overridden} | container.get("securityContext", {})
+    if "runAsUser" not in security | pod_security:
+        workload.warn(at, f"{name} runs as the pod's user, not as its image's. If it must, give it a runAsUser.")
     for port in container.get("ports", []):
-        if port["containerPort"] in (*PORTS.values(), names.AGENT_PORT) or port.get("name") in PORTS:
-            taken = f"{', '.join(f'{key} ({number})' for key, number in PORTS.items())} and {names.AGENT_PORT}"
-            workload.error(at, f"{name} has a port whose name or number is taken: the pod uses {taken}. Change it.")
+        if (number := port["containerPort"]) in _OWN_PORTS:
+            workload.error(at, f"{name} listens on port {number}, which Triton or the agent takes. Give it another.")
+        if "hostPort" in port:
+            workload.warn(at, f"{name} has a hostPort, so a new pod can start only on a node that has no other.")
     return _without_defaults(container) | non_empty(
         name=new_names.get(name),
         volumeMounts=volumes.renamed(container.get("volumeMounts", [])),
@@ -133,7 +151,7 @@ def _extra_ports(workload: Workload, read: ServerFlags) -> list[Json]:
             workload.warn(at, "hostPort is left out, since the old pods have that port. Use a NodePort Service.")
         if port["containerPort"] in read.ports.values():
             continue
-        if port["containerPort"] in (*PORTS.values(), names.AGENT_PORT) or port.get("name") in PORTS:
+        if port["containerPort"] in _OWN_PORTS or port.get("name") in PORTS:
             workload.warn(at, "it is left out, since the operator's pod has a port of that name or number.")
         else:
             extra.append(without(port, "hostPort", "hostIP"))
@@ -176,16 +194,16 @@ def _allowing_root(security: Json) -> Json:
 
 def _pod_fields(workload: Workload, name: str) -> Json:
     converted = ("containers", "initContainers", "volumes", "securityContext", "terminationGracePeriodSeconds")
-    pod = without(_without_defaults(workload.pod), *converted, "serviceAccount", "hostNetwork")
+    pod = without(_without_defaults(workload.pod), *converted, "serviceAccount")
     if account := workload.pod.get("serviceAccountName") or workload.pod.get("serviceAccount"):
         pod["serviceAccountName"] = account
         if "automountServiceAccountToken" not in pod:
             fix = "Cloud identity needs none. If the pod calls the Kubernetes API, set automountServiceAccountToken"
             cause = f"{account} is kept, but its API token is not mounted"
             workload.warn((*POD, "serviceAccountName"), f"{cause}. {fix} in server.podTemplate.")
-    if workload.pod.get("hostNetwork"):
-        fix = "Reach the pods through a Service"
-        workload.warn((*POD, "hostNetwork"), f"it is left out, since old and new pods need the same ports. {fix}.")
+    for field, why in _LEFT_OUT.items():
+        if pod.pop(field, None):
+            workload.warn((*POD, field), f"it is left out, since {why}.")
     for field in pod.keys() & {"affinity", "topologySpreadConstraints"}:
         pod[field] = _selecting_new_pods(workload, pod[field], name)
     return pod

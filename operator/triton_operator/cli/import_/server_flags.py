@@ -1,6 +1,7 @@
 """Sorts Triton's flags into those that the manifest says in its own way, those that stay, and those that cannot."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -25,7 +26,6 @@ _USUAL_VALUES = {
     ),
 }
 _TLS = "End TLS in a gateway or a mesh before clients move"
-_ACCESS = "The operator restricts model control itself. Check that no client relies on another restriction"
 # Without these, clients would fail or a door would be open.
 _BREAKING = {
     "grpc-use-ssl": _TLS,
@@ -38,11 +38,12 @@ _BREAKING = {
 _ADVICE = {
     "exit-on-error": "Every model in the manifest must load, so remove those that do not",
     "model-namespacing": "Give models of the same name InferenceModels of their own",
-    "grpc-restricted-protocol": _ACCESS,
-    "http-restricted-api": _ACCESS,
     "strict-readiness": "A pod is ready when all its models are, so nothing needs doing",
 }
-_KNOWN = {*_READ, *_USUAL_VALUES, *_BREAKING, *_ADVICE, "allow-http", "exit-timeout-secs", "strict-model-config"}
+_GIVEN_BY = {"model-repository": "pass --uri", "model-store": "pass --uri", "load-model": "pass --model"}
+_RESTRICTIONS = (flags.HTTP_RESTRICTION, flags.GRPC_RESTRICTION)
+_READ_BY_OPERATOR = ("exit-timeout-secs", "strict-model-config", "disable-auto-complete-config")
+_KNOWN = {*_READ, *_USUAL_VALUES, *_BREAKING, *_ADVICE, *_RESTRICTIONS, *_READ_BY_OPERATOR}
 
 
 @dataclass
@@ -63,21 +64,14 @@ class ServerFlags:
 
 
 def read_flags(workload: Workload, line: CommandLine) -> ServerFlags:
-    at = (*workload.at_container, "args" if "args" in workload.container else "command")
-    read = ServerFlags()
+    at, read = workload.at_command, ServerFlags()
     for argument in _normalized(line.arguments or []):
         flag, value = flags.flag_name(argument), argument.partition("=")[2]
-        if UNKNOWN in argument or "$(" in argument:
-            fix = (
-                "pass --uri"
-                if flag in _READ[:2]
-                else "pass --model"
-                if flag == "load-model"
-                else "add it to server.args"
-            )
-            workload.error(
-                at, f"{readable(argument)} has a value that only a running pod knows. Look it up, and {fix}."
-            )
+        if flag in _RESTRICTIONS:
+            read.others += _restriction(workload, argument)
+        elif UNKNOWN in argument or "$(" in argument:
+            cause = f"{readable(argument)} has a value that only a running pod knows"
+            workload.error(at, f"{cause}. Look it up, and {_GIVEN_BY.get(flag, 'add it to server.args')}.")
         elif not flag:
             workload.warn(at, f"{readable(argument)!r} is not a flag, and is left out. Check the command.")
         elif value.lower() in _USUAL_VALUES.get(flag, ()) or _take(read, flag, value, line.folder):
@@ -85,7 +79,7 @@ def read_flags(workload: Workload, line: CommandLine) -> ServerFlags:
         elif why := flags.why_reserved(argument) or ("the operator sets it" if flag == "strict-readiness" else None):
             report = workload.error if flag in _BREAKING else workload.warn
             fix = _BREAKING.get(flag) or _ADVICE.get(flag, "Nothing needs doing")
-            report(at, f"--{flag} is left out, because {why}. {fix}.")  # Its value may be a key.
+            report(at, f"--{flag} is left out, because {why}. {fix}.")
         else:
             read.others.append(argument)
     for name, port in read.ports.items():
@@ -93,6 +87,18 @@ def read_flags(workload: Workload, line: CommandLine) -> ServerFlags:
             fix = "An adopted Service keeps its own ports. Change whatever reaches the pods in another way"
             workload.warn(at, f"the new pods serve {name} on port {PORTS[name]}, and not on {port}. {fix}.")
     return read
+
+
+def _restriction(workload: Workload, argument: str) -> list[str]:
+    """A key is never dropped, as that would let anybody in. One that cannot work makes the operator refuse the spec."""
+    kept = flags.without_control_groups(argument)
+    if kept != argument:
+        cause = "the operator's own key now guards model control, tracing, logging and shared memory"
+        workload.warn(workload.at_command, f"--{flags.flag_name(argument)}: {cause}. Clients can no longer use those.")
+    if kept is None:
+        return []
+    kept = re.sub(rf"{UNKNOWN}+\$(?:\((\w+)\)|\{{(\w+)\}}|(\w+))", r"$(\1\2\3)", kept)
+    return [re.sub(f"{UNKNOWN}.*", "$(API_KEY)", kept, flags=re.DOTALL)]
 
 
 def _normalized(arguments: Sequence[str]) -> Iterator[str]:

@@ -2,8 +2,10 @@
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
+from triton_operator.api.resource import InferenceModel
 from triton_operator.cli.import_.server_flags import ServerFlags
 from triton_operator.cli.import_.workload import Workload, keys_of, name_of, selector_of
+from triton_operator.workloads import adoption
 
 
 def service_spec(workload: Workload, read: ServerFlags, name: str, *, adopt: bool) -> Json:
@@ -23,9 +25,6 @@ def service_spec(workload: Workload, read: ServerFlags, name: str, *, adopt: boo
     for other in others:
         fix = f"Before you delete the Deployment, change its selector to {selector}"
         workload.warn((), f"the Service {name_of(other)} also selects the old pods, and is not taken over. {fix}.")
-    if elsewhere := sorted(map(str, _targets(workload, main) - set(read.ports.values()))):
-        cause = f"the Service {name_of(main)} also leads to port {', '.join(elsewhere)}, which is not Triton's"
-        workload.warn((), f"{cause}. Check that the new pods serve it before you move traffic.")
     affinity = {"sessionAffinity": "ClientIP"} if main["spec"].get("sessionAffinity") == "ClientIP" else {}
     if adopt:
         return {"name": name_of(main), "adopt": True} | affinity
@@ -35,12 +34,22 @@ def service_spec(workload: Workload, read: ServerFlags, name: str, *, adopt: boo
     return affinity
 
 
+def check_adoption(workload: Workload, resource: InferenceModel) -> None:
+    """Says now what the operator would say once the pods are ready."""
+    for service in workload.selecting("Service"):
+        if resource.spec.service.adopt and name_of(service) == resource.service_name:
+            try:
+                adoption.plan(service, resource, [workload.deployment["spec"]["template"]])
+            except adoption.CannotAdoptError as error:
+                workload.error((), str(error))
+
+
 def _targets(workload: Workload, service: Json) -> set[object]:
     """The numbers of the pods' ports that it leads to."""
     ports = [port for container in workload.pod["containers"] for port in container.get("ports", [])]
     numbers = {port.get("name"): port["containerPort"] for port in ports}
     targets = (port.get("targetPort", port["port"]) for port in service["spec"].get("ports", []))
-    return {target if isinstance(target, int) else numbers.get(str(target), str(target)) for target in targets}
+    return {numbers.get(target, target) for target in targets}
 
 
 def _report_policies(workload: Workload, selector: str) -> None:

@@ -8,26 +8,27 @@ UNKNOWN = "\0"
 MAX_WORD = 128 * 1024  # Linux refuses a longer argument, and variables that repeat each other could grow without end.
 
 _SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*+\)|`[^`]*`"
-_VARIABLE = r"\$\{[^}]*\}|\$[A-Za-z_]\w*|\$[0-9@*]"
+_VARIABLE = r"\$\{[^}]{0,1024}\}|\$[A-Za-z_]\w*|\$[0-9@*]"
 _PIECE = rf"""'[^']*'|"(?:\\.|{_SUBSTITUTION}|[^"\\])*+"|\\.|{_SUBSTITUTION}|{_VARIABLE}|[^\s;&|<>()]"""
 _WORD = rf"(?:{_PIECE})++"
-_TOKEN = re.compile(
-    rf"\\\n|#[^\n]*|[0-9&]?[<>]+[&|]?[ \t]*(?:{_WORD})?|(?P<end>[;&|\n()]+)|(?P<word>{_WORD})", re.DOTALL
-)
+_REDIRECTION = rf"[0-9&]?[<>]+[&|]?[ \t]*(?:{_WORD})?"
+_TOKEN = re.compile(rf"\\\n|#[^\n]*|(?P<redirection>{_REDIRECTION})|(?P<end>[;&|\n()]+)|(?P<word>{_WORD})", re.DOTALL)
 _PIECES = re.compile(_PIECE, re.DOTALL)
 _IN_QUOTES = re.compile(rf'\\[$`"\\\n]|{_SUBSTITUTION}|{_VARIABLE}')
-_EXPANSION = re.compile(r"\$\{?(\w+|[@*])(?:(:?)[-=]([^$`]*))?\}?")
+_EXPANSION = re.compile(r"\$\{?(\w+|[@*])(?:(:?)[-=]([^$`}]*))?\}?")
 
 
-def commands(script: str) -> Iterator[list[str]]:
-    """Each command's words as they are written, without comments and redirections."""
-    words: list[str] = []
+def commands(script: str) -> Iterator[tuple[list[str], bool]]:
+    """Each command's words as they are written, without comments and redirections, and whether it writes a file."""
+    words, writes = list[str](), False
     for token in _TOKEN.finditer(f"{script}\n"):
         if token["word"]:
             words.append(token["word"])
+        elif token["redirection"]:
+            writes |= not re.search(r"<|>&|/dev/", token["redirection"])
         elif token["end"] and words:
-            yield words
-            words = []
+            yield words, writes
+            words, writes = [], False
 
 
 def expand(word: str, variables: Mapping[str, str], arguments: Sequence[str] = ()) -> list[str]:
@@ -50,7 +51,7 @@ def expand(word: str, variables: Mapping[str, str], arguments: Sequence[str] = (
 
 
 def limited(word: str) -> str:
-    return word if len(word) <= MAX_WORD else UNKNOWN
+    return word if len(word) <= MAX_WORD else f"{word[:100]}{UNKNOWN}..."
 
 
 def _value(piece: str, variables: Mapping[str, str]) -> str:

@@ -1,26 +1,16 @@
-"""Turns the Deployment's model repositories into source URIs, and its cloud credentials into what the agent reads."""
+"""Turns the Deployment's model repositories into source URIs."""
 
 import re
 from dataclasses import dataclass, field
 
 from triton_operator.api.base import Json
-from triton_operator.cli.import_.command_line import CommandLine, environment
-from triton_operator.cli.import_.workload import POD, Workload, without
+from triton_operator.cli.import_.mounted_models import MountedModels, find_mounted_models
+from triton_operator.cli.import_.workload import POD, Workload, is_within, without
 
 # Triton takes plain HTTP for an endpoint without a scheme.
 _S3_ENDPOINT = re.compile(r"s3://(https?://)?([-.\w]+:[0-9]+)/(.+)")
 _AZURE = re.compile(r"as://([^/.]+)[^/]*/([^?]+).*")
 _BUCKET = re.compile(r"""\b(?:s3|gs)://[^\s'",]+""")
-_CREDENTIALS = {
-    "s3": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    "gs": (),
-    "az": ("AZURE_STORAGE_KEY",),
-}
-_SETTINGS = {"s3": ("AWS_DEFAULT_REGION", "AWS_REGION"), "gs": (), "az": ("AZURE_STORAGE_ACCOUNT",)}
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
-_UNREAD = ("TRITON_CLOUD_CREDENTIAL_PATH", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE")
-_NEW_SECRET = "Create a Secret with the store's credentials, and pass --secret"
 
 
 @dataclass
@@ -32,8 +22,14 @@ class Storage:
     agent: Json = field(default_factory=dict)  # `env` and `envFrom` for the agent's container
     objects: list[Json] = field(default_factory=list)  # PersistentVolumes and their claims
     claims: dict[str, str] = field(default_factory=dict)  # the PVC that serves each repository's volume
+    mounted: MountedModels = field(default_factory=MountedModels)
     replaced_volumes: set[str] = field(default_factory=set)  # those whose models come from elsewhere now
     moved_variables: set[str] = field(default_factory=set)
+
+    @property
+    def all_claims(self) -> set[str]:
+        """The PVCs that the operator mounts for the sources."""
+        return {str(uri).split("/")[2] for uri in self.uris if str(uri).startswith("pvc://")} | self.mounted.claims
 
     def give_agent(self, entry: Json) -> None:
         self.agent["env"] = [*(each for each in self.agent.get("env", []) if each["name"] != entry["name"]), entry]
@@ -43,7 +39,7 @@ def locate(
     workload: Workload, repositories: list[str], uri: str | None, name: str, namespace: str | None, *, has_copy: bool
 ) -> Storage:
     """`uri` replaces the repositories. With a local copy, one that cannot be reached may still go inline."""
-    storage = Storage()
+    storage = Storage(mounted=find_mounted_models(workload, repositories))
     for path in repositories:
         mounted = workload.mount_of(path)
         if uri:
@@ -55,11 +51,12 @@ def locate(
         else:
             storage.uris.append(None)
             storage.replaced_volumes |= {mounted[0]["name"]} if mounted else set()
-            _explain_unreachable(workload, path, mounted[1] if mounted else None, has_copy=has_copy)
+            if not (storage.mounted.whole and any(is_within(m["mountPath"], path) for m in storage.mounted.mounts)):
+                _explain_unreachable(workload, path, mounted[1] if mounted else None, has_copy=has_copy)
     if not repositories and not uri:
         report = workload.warn if has_copy else workload.error
         report(workload.at_container, "its command shows no --model-repository. Say where the models are with --uri.")
-    storage.uris = storage.uris or [uri.rstrip("/") if uri else None]
+    storage.uris = storage.uris or [_bucket(workload, storage, uri.rstrip("/")) if uri else None]
     return storage
 
 
@@ -128,72 +125,6 @@ def _explain_unreachable(workload: Workload, path: str, volume: Json | None, *, 
         workload.warn(workload.at_container, f"{cause}, so its files go inline. To use a store, pass --uri.{hint}")
     else:
         workload.error(workload.at_container, f"{cause}. Pass --uri with a bucket or a PVC that has it.{hint}")
-
-
-def find_credentials(workload: Workload, line: CommandLine, storage: Storage, secret: str | None) -> None:
-    """No Secret is read: the manifest refers to the keys that the Deployment refers to."""
-    schemes = [scheme for scheme in _CREDENTIALS if any(str(uri).startswith(f"{scheme}://") for uri in storage.uris)]
-    if not schemes:
-        return
-    entries = environment(workload) | {name: {"name": name, "value": value} for name, value in line.exported.items()}
-    whole_secrets = [each for each in workload.container.get("envFrom", []) if "secretRef" in each]
-    for container in fillers(workload, storage):  # The agent takes over their work, and so needs their credentials.
-        entries |= {each["name"]: each for each in container.get("env", [])}
-        whole_secrets += [each for each in container.get("envFrom", []) if "secretRef" in each]
-    for name, entry in entries.items():
-        if name.upper() in _PROXIES or (name.startswith("AWS_ENDPOINT_URL") and not storage.agent):
-            storage.give_agent(entry)
-    for scheme in schemes:
-        given = [entries[name] for name in (*_CREDENTIALS[scheme], *_SETTINGS[scheme]) if name in entries]
-        found = _key_file_secret(workload, line, storage, secret) if scheme == "gs" else None
-        if scheme != "gs":
-            found = _from_variables(workload, storage, scheme, given, whole_secrets, secret)
-        if found:
-            storage.secrets[scheme] = found
-    at = (*workload.at_container, "env")
-    unread = [name for name in _UNREAD if name in entries]
-    unread += [each["mountPath"] for each in workload.container.get("volumeMounts", []) if "/.aws" in each["mountPath"]]
-    if unread and not secret:
-        workload.error(at, f"the agent does not read {' or '.join(unread)}. {_NEW_SECRET}.")
-    if moved := ", ".join(sorted(storage.moved_variables & environment(workload).keys())):
-        fix = "If a model's own code needs them, add them to server.env"
-        workload.warn(at, f"the agent reads the store now, so Triton no longer gets {moved}. {fix}.")
-
-
-def _from_variables(
-    workload: Workload, storage: Storage, scheme: str, given: list[Json], whole_secrets: list[Json], secret: str | None
-) -> str | None:
-    """A secretRef stands for the variables only if the Secret's keys have their names."""
-    references = {each["name"]: each.get("valueFrom", {}).get("secretKeyRef", {}) for each in given}
-    credentials = [name for name in references if name in _CREDENTIALS[scheme]]
-    owners = {references[name].get("name") if references[name].get("key") == name else None for name in credentials}
-    found = secret or (owners.pop() if len(owners) == 1 else None)
-    if not found and not credentials and whole_secrets:
-        if len(whole_secrets) == 1 and not whole_secrets[0].get("prefix"):
-            found = whole_secrets[0]["secretRef"]["name"]
-        else:
-            storage.agent["envFrom"] = whole_secrets
-    storage.moved_variables.update(credentials)
-    for entry in given:
-        name, reference = entry["name"], references[entry["name"]]
-        if not (found and (name in credentials or (reference.get("name"), reference.get("key")) == (found, name))):
-            storage.give_agent(entry)
-            if name in credentials and "value" in entry:
-                workload.warn((*workload.at_container, "env"), f"{name} is in the manifest as text. {_NEW_SECRET}.")
-    return found
-
-
-def _key_file_secret(workload: Workload, line: CommandLine, storage: Storage, secret: str | None) -> str | None:
-    if _KEY_FILE not in line.variables:
-        return secret
-    mounted = workload.mount_of(line.variables[_KEY_FILE])
-    found: str | None = mounted[1].get("secret", {}).get("secretName") if mounted else None
-    if mounted and found:
-        storage.moved_variables.add(_KEY_FILE)
-        storage.replaced_volumes.add(mounted[0]["name"])
-    elif not secret:
-        workload.error((*workload.at_container, "env"), f"{_KEY_FILE} is not a file of a Secret. {_NEW_SECRET}.")
-    return secret or found
 
 
 def fillers(workload: Workload, storage: Storage) -> list[Json]:

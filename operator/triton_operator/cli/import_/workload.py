@@ -12,6 +12,7 @@ from triton_operator.modelconfig import FieldPath, Severity, dotted
 TEMPLATE: FieldPath = ("spec", "template")
 POD: FieldPath = (*TEMPLATE, "spec")
 RULE = "deployment"
+Loaded = dict[str, set[str]]  # the versions that running servers have loaded, by model
 
 _SIGNS_OF_TRITON = ("tritonserver", "--model-repo", "--model-store", "launch_triton_server")
 
@@ -61,6 +62,10 @@ class Workload:
     @property
     def at_container(self) -> FieldPath:
         return (*POD, "containers", self.pod["containers"].index(self.container))
+
+    @property
+    def at_command(self) -> FieldPath:
+        return (*self.at_container, "args" if "args" in self.container else "command")
 
     def all_of(self, kind: str) -> list[Json]:
         return [each for each in self.neighbours if each["kind"] == kind]
