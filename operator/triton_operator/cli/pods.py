@@ -2,13 +2,17 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
 from triton_operator.cli.connection import Connection, Snapshot
-from triton_operator.kube.kinds import DEPLOYMENT, POD, REPLICA_SET
+from triton_operator.kube.client import ApiError
+from triton_operator.kube.kinds import DEPLOYMENT, POD, REPLICA_SET, SECRET
 from triton_operator.rollout.pod_status import is_ready
 from triton_operator.triton.client import TritonClient
+from triton_operator.workloads import flags
+from triton_operator.workloads.objects import key_in
 from triton_operator.workloads.ownership import is_owned_by, is_replica_set_of, replica_set_of
 
 
@@ -30,6 +34,17 @@ async def of_deployment(connection: Connection, resource: Snapshot, pods: list[J
     ]
 
 
+async def control_keys(connection: Connection, resource: Snapshot, pods: list[Json]) -> dict[str, str]:
+    """The key to send to each pod, by its name. A user who may not read the Secret gets none."""
+    try:
+        key = key_in(await connection.get(SECRET, names.control_secret(resource.name)))
+        return {pod["metadata"]["name"]: key for pod in await of_deployment(connection, resource, pods)}
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        return {}
+
+
 def pod_state(pod: Json) -> str:
     if "deletionTimestamp" in pod["metadata"]:
         return "Leaving"
@@ -41,8 +56,12 @@ def pod_state(pod: Json) -> str:
 
 @asynccontextmanager
 async def forward_to_triton(connection: Connection, pod: str, control_key: str = "") -> AsyncIterator[TritonClient]:
+    """The client sends the keys that the pod's flags ask for."""
+    body = await connection.get(POD, pod)
+    if body and not control_key and flags.is_closed_to_grpc_clients(body):
+        control_key = (await control_keys(connection, await connection.read(), [body])).get(pod, "")
     async with connection.client.forward(connection.namespace, pod, names.GRPC_PORT) as address:
-        triton = TritonClient(address, control_key)
+        triton = TritonClient(address, control_key, users_keys=flags.grpc_keys(body or {}))
         try:
             yield triton
         finally:
