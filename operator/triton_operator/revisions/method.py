@@ -1,15 +1,20 @@
 """Choose whether a change is rolled out in place or on new pods. The reason appears in the Event and the status."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from triton_operator.api.base import seconds
+from triton_operator.api import names
+from triton_operator.api.base import seconds, shorten
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.contents import SHARED
 from triton_operator.protocol.server_state import counts_of, removes_instances
 from triton_operator.revisions.calls import with_callers
+from triton_operator.revisions.changes import changes
 from triton_operator.revisions.revision import ResolvedModel, Revision, SpecIds
-from triton_operator.workloads.template import shape_of
+from triton_operator.workloads.template import PVC, mounts_of, pod_settings, shape_of
+
+MAX_NAMED = 3
+MAX_NAME_LENGTH = 100
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,12 @@ def same_interface(one: ResolvedModel, other: ResolvedModel) -> bool:
 
 def _requires_new_pods(spec: Spec, flags: Sequence[str], last_good: Revision, serving: bool) -> Iterator[str]:
     if not last_good.template.can_read(spec):
-        yield "the pods must mount another PVC or Secret"
+        missing = (mount for mount in map(str, mounts_of(spec)) if mount not in last_good.template.mounts)
+        yield f"the pods must mount another PVC or Secret ({_listed(map(_describe_mount, missing))})"
     if shape_of(spec) != last_good.template.shape:
         wanted = SpecIds.ignoring_restarts(spec)
         if wanted.shape != last_good.ignoring_restarts.shape:
-            yield "the pod template changed"
+            yield f"the pod template changed ({_listed(_template_changes(spec, last_good))})"
         elif wanted == last_good.ignoring_restarts:
             # With a change of the models it is dropped, or a restart that cannot end would block every revert.
             yield "a restart was asked for"
@@ -67,6 +73,29 @@ def _requires_new_pods(spec: Spec, flags: Sequence[str], last_good: Revision, se
             yield f"Triton must be started with {flag}"
     if not serving:
         yield "no pod is serving"
+
+
+def _template_changes(spec: Spec, last_good: Revision) -> Iterator[str]:
+    """The names of the fields, and never their values, which may be secret."""
+    old, new = pod_settings(Spec.model_validate(last_good.spec, extra="ignore")), pod_settings(spec)
+    for change in changes(old["server"], new["server"], ("server",)):
+        if change.path[-1] != names.RESTARTED_AT:
+            yield change.field
+    if old["drain"] != new["drain"]:
+        yield "rollout.drain"
+    mounts = set(map(str, mounts_of(spec)))
+    yield from (f"no mount of {_describe_mount(mount)}" for mount in last_good.template.mounts if mount not in mounts)
+
+
+def _describe_mount(mount: str) -> str:
+    kind, _, name = mount.partition("/")
+    return f"{'PVC' if kind == PVC else 'Secret'} {name}"
+
+
+def _listed(items: Iterable[str]) -> str:
+    texts = [shorten(item, MAX_NAME_LENGTH) for item in items] or ["server"]
+    more = f" and {len(texts) - MAX_NAMED} more" if len(texts) > MAX_NAMED else ""
+    return ", ".join(texts[:MAX_NAMED]) + more
 
 
 def is_tried(name: str, spec: Spec, models: Collection[ResolvedModel]) -> bool:
