@@ -1,6 +1,7 @@
 """Reads and writes an InferenceModel with the user's kubeconfig, and explains each way in which that can fail."""
 
 import asyncio
+import copy
 import json
 import signal
 from collections.abc import Awaitable, Callable, Iterator
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import typer
 from pydantic import ValidationError
@@ -72,6 +73,7 @@ class Connection:
     """One command's connection to the API server, with the name of the resource that the command is about."""
 
     client: user.UserClient
+    failure_status = 1  # the exit status
 
     def __init__(self, name: str, namespace: str | None, context: str | None, kubeconfig: Path | None) -> None:
         self.name, self._namespace, self._context, self._kubeconfig = name, namespace, context, kubeconfig
@@ -81,7 +83,7 @@ class Connection:
         return self._namespace or self.client.namespace
 
     def run(self, command: Callable[Concatenate["Connection", P], Awaitable[T]], *args: P.args, **kw: P.kwargs) -> T:
-        """Connects and runs the command. If that fails, it prints why and exits with status 1."""
+        """Connects and runs the command. If that fails, it prints why and exits."""
         try:
             return asyncio.run(self._connect_and_run(lambda: command(self, *args, **kw)))
         except (CommandError, user.KubeconfigError) as error:
@@ -89,7 +91,7 @@ class Connection:
         except ValidationError as error:
             field = ".".join(map(str, error.errors()[0]["loc"]))
             output.error(f"{self.name}: this tritonctl cannot read {field}. Install the same version as the operator.")
-        raise typer.Exit(1)
+        raise typer.Exit(self.failure_status)
 
     async def _connect_and_run(self, command: Callable[[], Awaitable[T]]) -> T:
         self.client = await user.connect(self._kubeconfig, self._context)
@@ -136,6 +138,12 @@ class Connection:
                 return Snapshot(body)
         raise self._not_an_api_server()
 
+    def about(self, name: str, namespace: str) -> Self:
+        """The same connection, for another resource."""
+        other = copy.copy(self)
+        other.name, other._namespace = name, namespace or self._namespace
+        return other
+
     async def get(self, kind: Kind, name: str) -> Json | None:
         """Returns None if the object does not exist. Expired credentials are renewed."""
         try:
@@ -172,13 +180,12 @@ class Connection:
                 break
         raise CommandError(f"{self.name} changed while this command ran, so nothing was written. Check it, and retry.")
 
-    def list_for_completion(self) -> dict[str, list[str]]:
-        """Returns each InferenceModel's models. If the cluster is slow or refuses, it silently returns none."""
+    def list_for_completion(self, kind: Kind, selector: str = "") -> list[Json]:
+        """If the cluster is slow or refuses, it silently returns nothing."""
         with suppress(Exception):
-            listing = self._connect_and_run(lambda: self.read_all(INFERENCE_MODEL))
-            bodies = asyncio.run(asyncio.wait_for(listing, COMPLETION_TIMEOUT))
-            return {body["metadata"]["name"]: list(body["spec"]["models"]) for body in bodies}
-        return {}
+            listing = self._connect_and_run(lambda: self.read_all(kind, selector))
+            return asyncio.run(asyncio.wait_for(listing, COMPLETION_TIMEOUT))
+        return []
 
 
 @contextmanager

@@ -9,9 +9,11 @@ from contextlib import redirect_stdout, suppress
 import typer
 
 from triton_operator.cli.crds import crds
+from triton_operator.cli.diff.command import diff
 from triton_operator.cli.import_.command import import_repository
 from triton_operator.cli.infer.command import infer
 from triton_operator.cli.lint.command import lint
+from triton_operator.cli.logs.command import logs
 from triton_operator.cli.profile.command import profile
 from triton_operator.cli.render import render
 from triton_operator.cli.rollout.command import app as rollout
@@ -27,9 +29,11 @@ app = typer.Typer(
 app.command("lint")(lint)
 app.command("import")(import_repository)
 app.command("render")(render)
+app.command("diff")(diff)
 app.command("profile")(profile)
 app.command("crds")(crds)
 app.command("status")(status)
+app.command("logs")(logs)
 app.command("infer")(infer)
 app.command("wait")(wait)
 app.add_typer(rollout, name="rollout")

@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,7 +11,7 @@ from triton_operator.api import names
 
 _KINDS = ("im", names.KIND.lower(), names.PLURAL)
 _GROUPS = ("", names.GROUP, f"{names.VERSION}.{names.GROUP}")
-_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class Format(StrEnum):
@@ -22,7 +22,7 @@ class Format(StrEnum):
 
 
 def parse_dns_label(text: str | None) -> str | None:
-    if text is not None and not _DNS_LABEL.fullmatch(text):
+    if text is not None and not DNS_LABEL.fullmatch(text):
         raise typer.BadParameter(f"{text!a} is not a valid name: use at most 63 lower-case letters, digits and '-'")
     return text
 
@@ -37,7 +37,7 @@ def parse_resource_name(text: str | None) -> str | None:
     return parse_dns_label(name)
 
 
-def parse_timeout(text: str) -> float:
+def parse_timeout(text: str, flag: str = "--timeout") -> float:
     from pydantic import TypeAdapter, ValidationError
 
     from triton_operator.api.base import Duration, seconds
@@ -46,23 +46,40 @@ def parse_timeout(text: str) -> float:
         return 0 if text == "0" else seconds(TypeAdapter(Duration).validate_python(text))
     except ValidationError:
         message = f"{text!a} is not a duration: write it with units, such as 90s or 1h30m"
-        raise typer.BadParameter(message, param_hint="--timeout") from None
+        raise typer.BadParameter(message, param_hint=flag) from None
+
+
+def _listed(ctx: typer.Context, *, pods_of: str = "") -> list[dict[str, Any]]:
+    from triton_operator.cli.connection import Connection
+    from triton_operator.kube.kinds import INFERENCE_MODEL, POD
+
+    kubeconfig = Path(path) if (path := ctx.params.get("kubeconfig")) else None
+    connection = Connection("", ctx.params.get("namespace"), ctx.params.get("context"), kubeconfig)
+    if pods_of:
+        return connection.list_for_completion(POD, f"{names.NAME}={pods_of}")
+    return connection.list_for_completion(INFERENCE_MODEL)
 
 
 def _models_by_resource(ctx: typer.Context) -> dict[str, list[str]]:
-    from triton_operator.cli.connection import Connection
+    return {body["metadata"]["name"]: list(body["spec"]["models"]) for body in _listed(ctx)}
 
-    kubeconfig = Path(path) if (path := ctx.params.get("kubeconfig")) else None
-    return Connection("", ctx.params.get("namespace"), ctx.params.get("context"), kubeconfig).list_for_completion()
+
+def _typed_name(ctx: typer.Context) -> str:
+    """While an option lacks its value, the parser stops before it has assigned the arguments."""
+    return str(ctx.params.get("name") or next(iter(ctx.args), "")).rpartition("/")[2]
 
 
 def _complete_resource(ctx: typer.Context, incomplete: str) -> list[str]:
     return [name for name in _models_by_resource(ctx) if name.startswith(incomplete)]
 
 
-def _complete_model(ctx: typer.Context, incomplete: str) -> list[str]:
-    models = _models_by_resource(ctx).get(ctx.params.get("name", ""), [])
-    return [name for name in models if name.startswith(incomplete)]
+def complete_model(ctx: typer.Context, incomplete: str) -> list[str]:
+    return [name for name in _models_by_resource(ctx).get(_typed_name(ctx), []) if name.startswith(incomplete)]
+
+
+def complete_pod(ctx: typer.Context, incomplete: str) -> list[str]:
+    pods = _listed(ctx, pods_of=name) if (name := _typed_name(ctx)) else []
+    return [pod["metadata"]["name"] for pod in pods if pod["metadata"]["name"].startswith(incomplete)]
 
 
 _NAME = typer.Argument(
@@ -73,7 +90,7 @@ _NAME = typer.Argument(
 )
 Name = Annotated[str, _NAME]
 OptionalName = Annotated[str | None, _NAME]
-ModelName = Annotated[str, typer.Argument(metavar="MODEL", autocompletion=_complete_model, help="One of its models.")]
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", autocompletion=complete_model, help="One of its models.")]
 Namespace = Annotated[
     str | None,
     typer.Option(

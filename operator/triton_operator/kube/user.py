@@ -29,6 +29,8 @@ from triton_operator.kube.tunnel import PROTOCOL, tunnel
 MANAGER = "kubectl-triton"  # never the operator's name: these writes are the user's
 POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
+MAX_LINE_BYTES = 2**20
+
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
@@ -58,15 +60,46 @@ class UserClient(KubeClient):
     async def read_all(self, kind: Kind, namespace: str, selector: str) -> list[Json]:
         return [item async for items, _ in self.list_pages(kind, namespace, Selector(selector)) for item in items]
 
+    async def try_spec(self, kind: Kind, namespace: str, name: str, spec: Json) -> Json:
+        """The object as it would be with this spec. Nothing is written."""
+        patch = [{"op": "replace", "path": "/spec", "value": spec}]
+        query, headers = {"dryRun": "All"}, {"Content-Type": "application/json-patch+json"}
+        return await self._json("PATCH", kind.path(namespace, name), patch, query, headers)
+
+    @property
+    def _options(self) -> Json:
+        """For a request that lasts, which would take a connection from the library's limited pool."""
+        rest = self._api.rest_client
+        return {"ssl": rest.ssl_context, "server_hostname": rest.configuration.tls_server_name, "proxy": rest.proxy}
+
+    async def log_lines(self, namespace: str, pod: str, query: Json) -> AsyncIterator[str]:
+        """Yields each line as it arrives, with its time in front. The rest of a very long line is dropped."""
+        path, given = f"{POD.path(namespace, pod)}/log", [(key, value) for key, value in query.items() if value]
+        _, url, headers, *_ = await self._api.param_serialize(
+            "GET", path, query_params=[*given, ("timestamps", True)], auth_settings=["BearerToken"]
+        )
+        timeout = aiohttp.ClientTimeout(connect=TIMEOUT, sock_read=None if query.get("follow") else TIMEOUT)
+        try:
+            async with (
+                aiohttp.ClientSession(trust_env=True, timeout=timeout) as http,
+                http.get(url, headers=headers, **self._options) as response,
+            ):
+                if not response.ok:
+                    raise ApiError(response.status, _message_of(await response.text(errors="replace")))
+                rest = b""
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (line[:MAX_LINE_BYTES] for line in (rest + chunk).split(b"\n"))
+                    for line in lines:
+                        yield line.decode(errors="backslashreplace")
+                if rest:
+                    yield rest.decode(errors="backslashreplace")
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"GET {path}: {error!r}") from error
+
     @asynccontextmanager
     async def forward(self, namespace: str, pod: str, port: int) -> AsyncIterator[str]:
         """Yields a local address that leads to the pod's port."""
-        rest, path = self._api.rest_client, f"{POD.path(namespace, pod)}/portforward"
-        options: Json = {
-            "ssl": rest.ssl_context,
-            "server_hostname": rest.configuration.tls_server_name,
-            "proxy": rest.proxy,
-        }
+        path, options = f"{POD.path(namespace, pod)}/portforward", self._options
 
         async def dial() -> aiohttp.ClientWebSocketResponse:
             _, url, headers, *_ = await self._api.param_serialize(
@@ -82,6 +115,13 @@ class UserClient(KubeClient):
 
         async with aiohttp.ClientSession(trust_env=True) as http, tunnel(dial) as address:
             yield address
+
+
+def _message_of(answer: str) -> str:
+    try:
+        return str(json.loads(answer)["message"])
+    except _MALFORMED:
+        return answer
 
 
 async def connect(kubeconfig: Path | None, context: str | None) -> UserClient:

@@ -1,0 +1,1 @@
+"""`tritonctl diff`: what applying a manifest would do."""

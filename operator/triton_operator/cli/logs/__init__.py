@@ -1,0 +1,1 @@
+"""`tritonctl logs`: the logs of a resource's servers and agents."""
