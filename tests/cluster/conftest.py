@@ -3,6 +3,8 @@
 import fcntl
 import os
 import secrets
+import shutil
+import subprocess
 from contextlib import closing
 from dataclasses import asdict, replace
 
@@ -120,6 +122,21 @@ def sandbox(cluster):
     if os.environ.get("TRITON_TEST_KUBECONFIG"):
         pytest.skip("this needs the node itself, or a server that only the sandbox's pods can reach")
     return triton_sandbox.current()
+
+
+@pytest.fixture
+def shell(sandbox, ns, tmp_path):
+    """Runs commands of the docs as a reader would, in the test's namespace, and returns all that they print."""
+    env = sandbox.env | {"KUBECONFIG": str(shutil.copy(sandbox.kubeconfig, tmp_path))}
+
+    def run(commands, cwd=tmp_path):
+        script = ["sh", "-ec", f"exec 2>&1\n{commands}"]
+        done = subprocess.run(script, cwd=cwd, env=env, stdout=subprocess.PIPE, text=True, timeout=400)
+        assert done.returncode == 0, f"$ {commands}\n{done.stdout}"
+        return done.stdout
+
+    run(f"kubectl config set-context --current --namespace {ns.name}")
+    return run
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -52,22 +51,13 @@ def test_only_starting_and_stopping_the_sandbox_is_not_run():
 
 
 @pytest.mark.skipif(not shutil.which("curl") and not os.environ.get("CI"), reason="the tutorial needs curl")
-def test_the_commands_print_what_the_page_shows(sandbox, ns, tmp_path):
-    env = sandbox.env | {"KUBECONFIG": str(shutil.copy(sandbox.kubeconfig, tmp_path))}
-
-    def run(command):
-        shell = ["sh", "-c", f"exec 2>&1\n{command}"]
-        done = subprocess.run(shell, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True, timeout=400)
-        assert done.returncode == 0, f"$ {command}\n{done.stdout}"
-        return done.stdout
-
-    run(f"kubectl config set-context --current --namespace {ns.name}")
+def test_the_commands_print_what_the_page_shows(shell):
     steps = [step for block in code_blocks("console") for step in COMMAND_AND_OUTPUT.findall(block)]
     assert len(steps) == PAGE.count("\n$ ")
 
     pods = set()
     for command, shown in steps:
-        printed = run(command)
+        printed = shell(command, ROOT)
         assert re.fullmatch(pattern_of(shown), normalized(printed)), f"$ {command}\n{printed}\nThe page has:\n{shown}"
         pods.update(POD.findall(printed))
     assert len(pods) == 2, "the page says that every change is made in the same two pods"
