@@ -1,10 +1,12 @@
 """Each folder of the corpus gives the result that its manifest states."""
 
+import json
 import re
 import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from google.protobuf import text_format
 
 from tests.cli import corpus
@@ -113,3 +115,44 @@ def test_reported_mistakes(mistake: str, severity_and_rule: str, words: str) -> 
     assert words in diagnostics[0]["message"]
     assert lint(folder / "mended") == []
     assert lint(stdin=tritonctl("import", folder / "mended", "--image", "triton").stdout) == []
+
+
+@pytest.mark.parametrize(
+    ("report", "findings", "words", "resources"),
+    [
+        ("bls-side-file", [], "", [["outer", "inner"]]),
+        ("bls-load-model", ["warning model-control"], "unload_model", [["front", "inner"]]),
+        ("env-shared-parent", ["warning outside-file"], "env.tar.gz", [["gain"]]),
+        ("env-relative", ["error environment-path"], "$$TRITON_MODEL_DIRECTORY/env.tar.gz", [["gain"]]),
+        ("vllm-json", ["error model-file"], "Move model.json", [["chat"]]),
+        ("sequence-replicas", [], "", [["count"]]),
+        ("version-minus-one-all", ["warning version-name"], "for version -1", [["twice"]]),
+        ("config-template-only", ["error config-template"], "config_template.pbtxt", [["twice"]]),
+        ("import-litter", [], "", [["twice"]]),
+    ],
+)
+def test_reported_repositories(report, findings, words, resources):
+    folder = corpus.folder("reports") / report / "models"
+    diagnostics = lint(folder)
+    assert severities_and_rules(diagnostics) == findings
+    assert all(words in each["message"] for each in diagnostics)
+    printed = tritonctl("import", folder, "--image", "triton", "--uri", "pvc://models").stdout
+    assert [list(each["spec"]["models"]) for each in yaml.safe_load_all(printed)] == resources
+
+
+@pytest.mark.parametrize(
+    ("report", "flags", "change", "findings"),
+    [
+        ("import-litter", [], {}, []),
+        ("env-shared-parent", ["--uri", "s3://models"], {}, []),
+        ("vllm-json", [], {}, ["error model-file"]),
+        ("vllm-json", ["--gpus", "0"], {}, ["error model-file", "warning no-gpu"]),
+        ("sequence-replicas", [], {"replicas": 2}, ["warning sequence-affinity"]),
+        ("version-minus-one-all", [], {}, ["warning version-ignored"]),
+    ],
+)
+def test_manifests_of_reported_repositories(report, flags, change, findings):
+    printed = tritonctl("import", corpus.folder("reports") / report / "models", "--image", "triton", *flags).stdout
+    manifest = yaml.safe_load(printed)
+    manifest["spec"] |= change
+    assert sorted(severities_and_rules(lint(stdin=json.dumps(manifest)))) == findings

@@ -72,12 +72,12 @@ def test_a_lone_model_is_not_checked_against_a_repository(tmp_path: Path) -> Non
     assert lint(tmp_path / "e") == lint(tmp_path / "x/config.pbtxt") == []
 
 
-def test_circular_links_and_pipes_are_skipped(tmp_path: Path) -> None:
+def test_circular_links_and_pipes_do_not_stop_it(tmp_path: Path) -> None:
     write(tmp_path, model("m"))
     (tmp_path / "m/1/circle").symlink_to(tmp_path / "m")
     (tmp_path / "m/broken").symlink_to("nowhere")
     os.mkfifo(tmp_path / "m/1/pipe")
-    assert lint(tmp_path) == []
+    assert severities_and_rules(lint(tmp_path)) == ["warning broken-link", "error broken-link"]
 
 
 def test_a_huge_file_is_refused() -> None:

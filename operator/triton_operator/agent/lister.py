@@ -15,7 +15,7 @@ from triton_operator.agent.sources import FetchTask, SourceReader
 from triton_operator.api import names
 from triton_operator.protocol import pointers
 from triton_operator.protocol.agent_status import ListingResult
-from triton_operator.protocol.code_scan import CodeScan, is_settings, mentioned, named_in_settings
+from triton_operator.protocol.code_scan import MAX_PYTHON_FILES, CodeScan, is_settings, mentioned, named_in_settings
 from triton_operator.protocol.contents import (
     BATCHING_HOOK,
     CONFIG,
@@ -30,7 +30,6 @@ from triton_operator.protocol.engines import imported_by
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.manifest import ListingRequest
 
-MAX_PYTHON_FILES = 256  # A model may include a whole Python environment.
 MAX_SMALL_FILES = 64  # of settings files, and of those that may be pointers
 
 

@@ -13,7 +13,10 @@ MAX_PATHS_SIZE = 8 * 2**20
 MEMORY_PER_SOURCE = 256 * 2**20  # The agent's limit must have this much for each source of the largest size.
 
 _FIX = "Point each URI at one model's folder, and pack a Python environment as one file"
-_IGNORED = r"__pycache__|lost\+found|\.ipynb_checkpoints|\.git|\.DS_Store|__MACOSX|\._.*|Thumbs\.db|.*_\$folder\$"
+# A name that is added here changes the ids of artifacts that are already pinned, unless a source with it was refused.
+_IGNORED = (
+    r"Icon\r|__pycache__|lost\+found|\.ipynb_checkpoints|\.git|\.DS_Store|__MACOSX|\._.*|Thumbs\.db|.*_\$folder\$"
+)
 
 
 class FileInfo(NamedTuple):

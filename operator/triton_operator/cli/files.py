@@ -1,6 +1,7 @@
 """Reads the user's files and folders within limits, because a path may be huge, endless, circular or unreadable."""
 
 import os
+import re
 import stat
 import sys
 from pathlib import Path
@@ -9,6 +10,20 @@ from triton_operator.documents.diagnostics import MAX_FILE_SIZE, DocumentError
 
 STDIN = Path("-")
 MAX_ENTRIES = 100_000
+
+_LITTER = re.compile(
+    r"""\.DS_Store | \._.* | __MACOSX | \.AppleDouble | \.Spotlight-V100 | \.fseventsd | \.TemporaryItems | Icon\r
+    | (?i: (eh)?thumbs\.db | desktop\.ini | \$RECYCLE\.BIN ) | System\ Volume\ Information | .*:Zone\.Identifier
+    | lost\+found | \.Trash(es|-[0-9]+)? | \.directory | \.nfs[0-9a-f]{8,} | @eaDir | \.\.data | \.\.[0-9_.]+
+    | \..*\.sw[a-p] | .*~ | \#.*\# | \.\#.* | ~\$.* | \.~lock\..* | .*\.(py|pbtxt|json|ya?ml)\.(bak|orig|rej)
+    | __pycache__ | \.(git|hg|svn|idea|vscode|ipynb_checkpoints|mypy_cache|pytest_cache|ruff_cache)""",
+    re.VERBOSE,
+)
+
+
+def is_litter(name: str) -> bool:
+    """Whether a desktop, an editor or another tool has left this file or folder behind."""
+    return bool(_LITTER.fullmatch(name))
 
 
 def label(path: Path) -> str:
@@ -50,13 +65,17 @@ def list_folder(folder: Path) -> dict[str, os.stat_result]:
 
 
 def list_tree(top: Path) -> dict[str, int] | None:
-    """Returns each relative path's size, or None if there are too many. A folder's path ends with a slash."""
+    """Returns each relative path's size, without litter, or None if there are too many. A folder's ends in a slash."""
     sizes: dict[str, int] = {}
-    pending: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
+    pending: list[tuple[str, frozenset[tuple[int, int]]]] = [
+        ("", frozenset(map(_identity, [top, *top.resolve().parents])))
+    ]
     while pending:
         prefix, ancestors = pending.pop()
         for name, status in list_folder(top / prefix).items():
             identity = status.st_dev, status.st_ino
+            if is_litter(name):
+                continue
             if stat.S_ISREG(status.st_mode):
                 sizes[prefix + name] = status.st_size
             elif identity not in ancestors:
@@ -65,6 +84,11 @@ def list_tree(top: Path) -> dict[str, int] | None:
         if len(sizes) > MAX_ENTRIES:
             return None
     return dict(sorted(sizes.items()))
+
+
+def _identity(folder: Path) -> tuple[int, int]:
+    status = folder.stat()
+    return status.st_dev, status.st_ino
 
 
 def _unreadable(path: Path, error: OSError) -> DocumentError:

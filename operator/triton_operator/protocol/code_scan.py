@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+MAX_PYTHON_FILES = 256  # An agent searches no more in a source, since a model may include a whole Python environment.
 LARGEST_SETTINGS = 64 * 1024  # A larger file is data, such as a vocabulary that has every word.
 
 # The ways in which code can change which models are loaded, other than by loading one as it is on the disk.

@@ -1,5 +1,6 @@
 """Converts a model repository on the local disk to InferenceModel manifests."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
@@ -12,16 +13,21 @@ from triton_operator.api import names, uris
 from triton_operator.api.base import Json
 from triton_operator.api.models import MAX_INLINE_BYTES, MAX_MODELS, MODEL_NAME, UriText
 from triton_operator.api.resource import MODEL_NAME_RULE
-from triton_operator.cli import files
-from triton_operator.cli.lint.repository import CONFIG, DiskModel, DiskRepository
+from triton_operator.cli.lint.callees import callees_of, seen_by_operator
+from triton_operator.cli.lint.disk_model import DiskModel
+from triton_operator.cli.lint.links import UNUSABLE_ON_PVC
+from triton_operator.cli.lint.repository import DiskRepository
 from triton_operator.documents.diagnostics import Diagnostic, DocumentError
-from triton_operator.modelconfig import Model, Severity
+from triton_operator.modelconfig import Severity
+from triton_operator.modelconfig.rules.contents import CONFIG, ENGINE_ARGUMENTS
+from triton_operator.modelconfig.rules.instances import LLM_BACKENDS
 from triton_operator.modelconfig.rules.view import suggest_name
-from triton_operator.protocol.code_scan import mentioned
+from triton_operator.protocol.engines import imported_by
 
-_MAX_INLINE_FILES = 256
-_IGNORED_FILES = re.compile(r"(^|/)(__pycache__|\.ipynb_checkpoints|\.git|\.DS_Store|\.keep|\.gitkeep)(/|$)")
-_MISSING_FILE_RULES = ("model-file", "no-version", "version-missing", "label-file")
+_MAX_FILES = 256
+_FOLDER_MARKER = re.compile(r"(^|/)\.(git)?keep$")
+_MISSING_FILE_RULES = ("model-file", "no-version", "version-missing", "label-file", "pointer", "empty-file")
+_PARALLEL_SIZE = re.compile(r'"(?:tensor|pipeline|data)_parallel_size"\s*:\s*([0-9]{1,3})\b')
 _USE_A_URI = "Copy the repository to a bucket or a PVC, and pass --uri."
 
 
@@ -42,16 +48,17 @@ def convert(
     if only is not None and "*" not in only:
         repository = _restricted(repository, only)
     diagnostics = [*repository.diagnostics, *_check_uri(uri)]
-    groups = _group_by_calls({name: on_disk.model for name, on_disk in repository.models.items()})
+    calls = {name: callees_of(name, on_disk, repository.models) for name, on_disk in repository.models.items()}
+    groups = _group_by_calls(calls)
     if single_name is not None and groups:
         groups = [[name for group in groups for name in group]]
     manifests: dict[str, Json] = {}
     for group in groups:
         models = {name: repository.models[name] for name in group}
         gpu_count = _required_gpus(models) if gpus is None else gpus
-        diagnostics += _relevant(repository.check(group, gpu_count), has_uri=bool(uri))
+        diagnostics += _relevant(repository.check(group, gpu_count), uri)
         try:
-            specs = _model_specs(models, uri)
+            specs = _model_specs(models, _declared_calls(models, calls), uri)
         except DocumentError as error:
             diagnostics.append(error.diagnostic)
             continue
@@ -72,7 +79,7 @@ def _restricted(repository: DiskRepository, wanted: Collection[str]) -> DiskRepo
     while pending:
         if (name := pending.pop()) not in needed:
             needed.add(name)
-            pending += _callees(name, repository.models[name].model, known) if name in repository.models else ()
+            pending += callees_of(name, repository.models[name], known) if name in repository.models else ()
     unreadable = {name: each for name, each in repository.unreadable.items() if name in needed}
     absent = [
         Diagnostic.error(name, None, "import", f"this model is not in the repository. {suggest_name(name, known)}")
@@ -94,10 +101,9 @@ def _check_uri(uri: str | None) -> Iterator[Diagnostic]:
         yield Diagnostic.warning("--uri", None, "uri", message)
 
 
-def _group_by_calls(models: Mapping[str, Model]) -> list[list[str]]:
+def _group_by_calls(calls: Mapping[str, set[str]]) -> list[list[str]]:
     """Groups the models that call each other, directly or not. In each group, the one that nothing calls is first."""
-    calls = {name: _callees(name, model, list(models)) for name, model in models.items()}
-    group_of = {name: {name} for name in models}
+    group_of = {name: {name} for name in calls}
     for caller, callees in calls.items():
         joined = group_of[caller].union(*(group_of[callee] for callee in callees))
         group_of |= dict.fromkeys(joined, joined)
@@ -106,13 +112,10 @@ def _group_by_calls(models: Mapping[str, Model]) -> list[list[str]]:
     return sorted(map(list, ordered))
 
 
-def _callees(name: str, model: Model, known: list[str]) -> set[str]:
-    """Returns an ensemble's members, and the models that Python code names itself or through a parameter."""
-    callees = {step.model_name for step in model.config.ensemble_scheduling.step}
-    if model.code and "InferenceRequest" in model.code:
-        callees.update(mentioned(model.code, known))
-        callees.update(parameter.string_value for parameter in model.config.parameters.values())
-    return callees.intersection(known) - {name}
+def _declared_calls(models: Mapping[str, DiskModel], calls: Mapping[str, set[str]]) -> dict[str, list[str]]:
+    """The calls that the operator would not find, and those in the opposite direction, which they would overrule."""
+    unseen = {name: calls[name] - seen_by_operator(on_disk, models) for name, on_disk in models.items()}
+    return {name: sorted(unseen[name] | {each for each in calls[name] if name in unseen[each]}) for name in models}
 
 
 def _resource_name(wanted: str, taken: Collection[str]) -> str:
@@ -128,28 +131,37 @@ def _resource_name(wanted: str, taken: Collection[str]) -> str:
     return name
 
 
-def _relevant(diagnostics: list[Diagnostic], *, has_uri: bool) -> Iterator[Diagnostic]:
+def _relevant(diagnostics: list[Diagnostic], uri: str | None) -> Iterator[Diagnostic]:
     """With --uri, a missing file is only a warning: pods use the store, and a checkout often has only the configs."""
     for each in diagnostics:
         if each.rule == "no-version" and each.severity is Severity.WARNING:
             continue  # The agent creates an ensemble's version folder.
-        yield replace(each, severity=Severity.WARNING) if has_uri and each.rule in _MISSING_FILE_RULES else each
+        if uri and each.rule in _MISSING_FILE_RULES:
+            yield replace(each, severity=Severity.WARNING)
+        elif uri and uri.startswith("pvc://") and each.rule in UNUSABLE_ON_PVC:
+            yield replace(each, severity=Severity.ERROR)
+        else:
+            yield each
 
 
 def _required_gpus(models: dict[str, DiskModel]) -> int:
     listed: set[int] = set()
-    needs_gpu = False
+    needs_gpu, engine_gpus = False, 0
     for on_disk in models.values():
         config = on_disk.model.config
         needs_gpu |= config.backend == "tensorrt" or config.platform == "tensorrt_plan"
         needs_gpu |= any(path.endswith("/model.plan") for path in on_disk.model.files or ())
+        needs_gpu |= config.backend in LLM_BACKENDS or bool(imported_by(on_disk.model.code or ""))
+        for version in on_disk.versions if config.backend == "vllm" else ():
+            sizes = _PARALLEL_SIZE.findall(on_disk.model.folder.texts.get(f"{version}/{ENGINE_ARGUMENTS}", ""))
+            engine_gpus = max(engine_gpus, math.prod(map(int, sizes)))
         for group in config.instance_group:
             needs_gpu |= group.kind == group.KIND_GPU
             listed.update(group.gpus)
-    return max(len(listed), int(needs_gpu))
+    return max(len(listed), int(needs_gpu), engine_gpus)
 
 
-def _model_specs(models: dict[str, DiskModel], uri: str | None) -> Json:
+def _model_specs(models: dict[str, DiskModel], calls: Mapping[str, list[str]], uri: str | None) -> Json:
     if len(models) > MAX_MODELS:
         cause = f"{len(models)} models would share one InferenceModel, and the limit is {MAX_MODELS}."
         raise _not_imported(next(iter(models.values())), f"{cause} Import fewer together.")
@@ -157,14 +169,23 @@ def _model_specs(models: dict[str, DiskModel], uri: str | None) -> Json:
     for name, on_disk in models.items():
         if not re.fullmatch(MODEL_NAME, name):
             raise _not_imported(on_disk, f"{MODEL_NAME_RULE}. Rename the folder.")
-        if uri:
-            specs[name] = {"source": {"uri": f"{uri.rstrip('/')}/{name}"}, **_config_fields(on_disk, has_source=True)}
-            continue
-        texts = _inline_files(on_disk, bytes_left)
+        texts = on_disk.rewritten if uri else _inline_files(on_disk, bytes_left)
         bytes_left -= sum(len(text.encode()) for text in texts.values())
-        inline = {"files": {path: {"inline": text} for path, text in texts.items()}} if texts else {}
-        specs[name] = _config_fields(on_disk, has_source=False) | inline
+        entries = (_files_by_uri(on_disk, uri) if uri else {}) | {path: {"inline": t} for path, t in texts.items()}
+        if len(entries) > _MAX_FILES or bytes_left < 0:
+            raise _not_imported(on_disk, "too many of its files are elsewhere. Move them into its folder.")
+        source = {"source": {"uri": f"{uri.rstrip('/')}/{name}"}} if uri else {}
+        lists = {key: value for key, value in (("files", entries), ("calls", calls[name])) if value}
+        specs[name] = source | _config_fields(on_disk, has_source=bool(uri)) | lists
     return specs
+
+
+def _files_by_uri(on_disk: DiskModel, uri: str) -> dict[str, Json]:
+    """A bucket has no links, and an upload may have skipped them, so each is named by its target."""
+    links = {path: target for path, target in on_disk.links.items() if "/." not in f"/{target}"}
+    keeps_links = uri.startswith("pvc://") or len(links) + len(on_disk.added) + len(on_disk.rewritten) > _MAX_FILES
+    origins = {**({} if keeps_links else links), **on_disk.added}
+    return {path: {"uri": f"{uri.rstrip('/')}/{origin}"} for path, origin in sorted(origins.items())}
 
 
 def _config_fields(on_disk: DiskModel, *, has_source: bool) -> Json:
@@ -187,10 +208,10 @@ def _inline_files(on_disk: DiskModel, bytes_left: int) -> dict[str, str]:
     sizes = {
         path: size
         for path, size in (tree or {}).items()
-        if path != CONFIG and not path.endswith("/") and not _IGNORED_FILES.search(path)
+        if path != CONFIG and not path.endswith("/") and not _FOLDER_MARKER.search(path)
     }
-    if tree is None or len(sizes) > _MAX_INLINE_FILES or sum(sizes.values()) > bytes_left:
-        limits = f"{MAX_INLINE_BYTES >> 10} KiB for each InferenceModel and {_MAX_INLINE_FILES} files for each model"
+    if tree is None or len(sizes) > _MAX_FILES or sum(sizes.values()) > bytes_left:
+        limits = f"{MAX_INLINE_BYTES >> 10} KiB for each InferenceModel and {_MAX_FILES} files for each model"
         raise _not_imported(on_disk, f"its files do not fit in a manifest, where the limits are {limits}. {_USE_A_URI}")
     texts = {path: _read_text(on_disk, path) for path in sizes}
     versions = modelconfig.versions_in(tree)
@@ -200,7 +221,7 @@ def _inline_files(on_disk: DiskModel, bytes_left: int) -> dict[str, str]:
 
 
 def _read_text(on_disk: DiskModel, path: str) -> str:
-    data = files.read(on_disk.folder / path)
+    data = on_disk.read(path)
     text = data.decode("utf-8", "replace")
     if "\0" in text or text.encode() != data or not path.isprintable():
         raise _not_imported(on_disk, f"{path} is not UTF-8 text, so it cannot go in a manifest. {_USE_A_URI}")

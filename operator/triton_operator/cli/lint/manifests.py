@@ -13,10 +13,11 @@ from triton_operator.documents import yaml_reader
 from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.documents.yaml_reader import YamlDocument
 from triton_operator.modelconfig import ConfigError, Context, Document, FieldPath, Finding, Severity
+from triton_operator.protocol.contents import CONFIG
 from triton_operator.revisions.review import Review, context_of, describe, review
 
 _MODELS = ("spec", "models")
-_TEXT_CONFIG_FIELDS = (("configPbtxt",), ("files", repository.CONFIG, "inline"))
+_TEXT_CONFIG_FIELDS = (("configPbtxt",), ("files", CONFIG, "inline"))
 _RULES_OF_API_SERVER = ("schema", "warmup-batch-size")
 _RULES_OF_PARSER = ("syntax", "template", "too-large", "schema")
 
@@ -133,7 +134,7 @@ class _InferenceModelLinter:
     def _check_text_configs(self) -> Iterator[Diagnostic]:
         for name, (path, parsed) in self._text_configs.items():
             if isinstance(parsed, ConfigError):
-                message = f"{name}: {path[3] if len(path) == 4 else repository.CONFIG}: {parsed}"
+                message = f"{name}: {path[3] if len(path) == 4 else CONFIG}: {parsed}"
                 yield Diagnostic.error(self._label, self._line_in_text(path, parsed.line), parsed.rule, message)
                 continue
             for line, message in repository.repeated_keys(name, parsed):

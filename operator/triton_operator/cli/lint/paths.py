@@ -9,6 +9,7 @@ from triton_operator import modelconfig
 from triton_operator.cli import files
 from triton_operator.cli.lint import repository
 from triton_operator.documents.diagnostics import Diagnostic, DocumentError, printable
+from triton_operator.modelconfig.rules.contents import CONFIG
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 # A model config has `kind:` too, but its values are all capitals.
@@ -23,7 +24,7 @@ def lint_path(path: Path) -> list[Diagnostic]:
 
 
 def _lint_file(path: Path) -> list[Diagnostic]:
-    if path.name == repository.CONFIG and repository.has_versions(path.parent):
+    if path.name == CONFIG and repository.has_versions(path.parent):
         return _lint_folder(path.parent)
     data = files.read(path)
     if not _is_manifest(path, data):

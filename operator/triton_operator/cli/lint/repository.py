@@ -1,29 +1,23 @@
 """Reads model folders and repositories from the local disk, as Triton would read them."""
 
+import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from triton_operator import modelconfig
 from triton_operator.cli import files
-from triton_operator.documents.diagnostics import MAX_FILE_SIZE, Diagnostic, DocumentError
-from triton_operator.modelconfig import ConfigError, Context, Document, Model, ModelConfig
-from triton_operator.modelconfig.findings import FolderContents
+from triton_operator.cli.lint.callees import has_unknown_callee
+from triton_operator.cli.lint.disk_model import DiskModel, parse_config, read_model
+from triton_operator.cli.lint.pod_files import RepositoryPaths
+from triton_operator.cli.lint.relocation import relocated
+from triton_operator.documents.diagnostics import Diagnostic, DocumentError
+from triton_operator.modelconfig import Context, Document, Model, ModelConfig
+from triton_operator.modelconfig.rules.contents import CONFIG, looks_like_config, pointer_message
 
-CONFIG = "config.pbtxt"
 _MODEL_FILE = re.compile(r"config\.pbtxt|model\.(onnx|plan|pt|py|xml|graphdef|savedmodel)")
-
-
-@dataclass(frozen=True)
-class DiskModel:
-    """A model on the local disk, with the paths that its diagnostics point to."""
-
-    model: Model
-    folder: Path
-    config_path: Path
-    document: Document | None  # This is None if the model has no config file.
 
 
 @dataclass
@@ -44,6 +38,10 @@ class DiskRepository:
             if on_disk.document
             for line, message in repeated_keys(name, on_disk.document)
         ]
+        for name, each in checked.items():
+            diagnostics += each.diagnostics
+            if self.is_complete and has_unknown_callee(name, each, [*self.models, *self.unreadable]):
+                diagnostics.append(_unknown_callee(name, each.folder))
         # An unreadable model gets an empty stand-in, so that its ensemble does not also report it as missing.
         models = {name: Model(ModelConfig()) for name in self.unreadable}
         models |= {name: on_disk.model for name, on_disk in checked.items()}
@@ -59,30 +57,45 @@ class DiskRepository:
 
 def read_lone_config(path: Path, data: bytes) -> DiskRepository:
     """Reads a config without its folder, so the model may have any name."""
-    document = _parse_config(path, data)
+    document = parse_config(path, data)
     name = document.config.name or "model"
     return DiskRepository(models={name: DiskModel(Model(document.config), path, path, document)})
 
 
-def read_folder(path: Path, *, config_name: str | None = None) -> DiskRepository | None:
+def read_folder(path: Path, *, config_name: str | None = None, served_at: Sequence[str] = ()) -> DiskRepository | None:
     """Reads a model folder, or a repository of them. Returns None if the path is neither.
 
-    As with Triton's --model-config-name, a model that has configs/`config_name`.pbtxt gets that config.
+    As with Triton's --model-config-name, a model that has configs/`config_name`.pbtxt gets that config. `served_at` are
+    the absolute paths at which a server has had the repository, and which its configs and code may therefore use.
     """
-    repository = DiskRepository(is_complete=not _is_model(path))
-    for folder in _subfolders(path) if repository.is_complete else [path]:
-        name = folder.name if folder.name not in ("", "..") else folder.resolve().name
+    absolute = Path(os.path.abspath(path))  # noqa: PTH100 - Triton names a model after a link, not after its target.
+    repository = DiskRepository(is_complete=not _is_model(path) or _is_repository_with_config(path))
+    folders = {each.name: each for each in _subfolders(path)} if repository.is_complete else {absolute.name: path}
+    strays, read = {}, {}
+    for name, folder in folders.items():
         try:
-            if repository.is_complete and (name.startswith(".") or not _contains_model(folder, depth=3)):
-                repository.diagnostics.append(_stray_folder(folder))
+            if repository.is_complete and (_is_hidden(name) or not _contains_model(folder, depth=3)):
+                strays[name] = folder
             else:
-                repository.models[name] = _read_model(folder, config_name)
+                read[name] = read_model(folder, config_name)
         except DocumentError as error:
-            if name == "lost+found":  # Only root can read this folder of a volume.
-                repository.diagnostics.append(_stray_folder(folder))
-            else:
-                repository.diagnostics.append(error.diagnostic)
-                repository.unreadable[name] = error.diagnostic
+            repository.unreadable[name] = error.diagnostic
+
+    # A folder with neither a config nor a version may be a library that has a model.py, or shared weights.
+    versions = {name: each.versions for name, each in read.items() if each.document or each.versions or len(read) == 1}
+    root = absolute if repository.is_complete else absolute.parent
+    paths = RepositoryPaths(root, versions, served_at, repository.is_complete)
+    for name, on_disk in read.items():
+        try:
+            repository.models[name] = relocated(name, on_disk, paths) if name in versions else on_disk
+        except DocumentError as error:
+            repository.unreadable[name] = error.diagnostic
+
+    used = {path.partition("/")[0] for each in repository.models.values() for path in each.used_paths()}
+    for name in used - versions.keys():
+        repository.models.pop(name, None)
+    repository.diagnostics += [_stray_folder(folder) for name, folder in strays.items() if name not in used]
+    repository.diagnostics += [*repository.unreadable.values(), *(_loose_files(path) if repository.is_complete else ())]
     return repository if repository.models or repository.unreadable else None
 
 
@@ -99,7 +112,18 @@ def repeated_keys(model: str, document: Document) -> Iterator[tuple[int | None, 
 
 
 def _is_model(folder: Path) -> bool:
-    return any(map(_MODEL_FILE.fullmatch, files.list_folder(folder))) or has_versions(folder)
+    names = files.list_folder(folder)
+    return any(_MODEL_FILE.fullmatch(name) or looks_like_config(name) for name in names) or has_versions(folder)
+
+
+def _is_repository_with_config(folder: Path) -> bool:
+    """A config or a template beside whole models does not make their repository a model."""
+    children = (child for child in _subfolders(folder) if not _is_hidden(child.name))
+    return not has_versions(folder) and any((child / CONFIG).is_file() and has_versions(child) for child in children)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or files.is_litter(name)
 
 
 def _numbered(folder: Path) -> list[Path]:
@@ -111,7 +135,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _contains_model(folder: Path, depth: int) -> bool:
-    children = (child for child in _subfolders(folder) if not child.name.startswith("."))
+    children = (child for child in _subfolders(folder) if not _is_hidden(child.name))
     return _is_model(folder) or (depth > 0 and any(_contains_model(child, depth - 1) for child in children))
 
 
@@ -123,27 +147,18 @@ def _stray_folder(folder: Path) -> Diagnostic:
     return Diagnostic.warning(folder, None, "stray-folder", message)
 
 
-def _read_model(folder: Path, config_name: str | None) -> DiskModel:
-    named = folder / "configs" / f"{config_name}.pbtxt"
-    sizes, config_path = files.list_tree(folder), named if config_name and named.is_file() else folder / CONFIG
-    document = _parse_config(config_path, files.read(config_path)) if config_path.is_file() else None
-    config = document.config if document else ModelConfig()
-    code = _read_python_code(folder, config, sizes) if sizes else None
-    model = Model(config, sizes, code, FolderContents(has_base_config=config_path != named))
-    return DiskModel(model, folder, config_path, document)
+def _loose_files(root: Path) -> Iterator[Diagnostic]:
+    for name in files.list_folder(root):
+        if name == CONFIG:
+            message = f"Triton reads no {CONFIG} beside the models. Move its settings into each model's own."
+            yield Diagnostic.warning(root / name, None, "config-ignored", message)
+        elif name.endswith(".dvc") and not (root / name.removesuffix(".dvc")).exists():
+            yield Diagnostic.warning(root / name, None, "pointer", pointer_message(name, "DVC"))
 
 
-def _read_python_code(folder: Path, config: ModelConfig, sizes: dict[str, int]) -> str | None:
-    name = config.default_model_filename or "model.py"
-    versions = modelconfig.select_versions(config, modelconfig.versions_in(sizes))
-    paths = [f"{version}/{name}" for version in versions if name.endswith(".py")]
-    present = [path for path in paths if path in sizes and sizes[path] <= MAX_FILE_SIZE]
-    return "\n".join(modelconfig.decode(files.read(folder / path)) for path in present) if present else None
-
-
-def _parse_config(path: Path, data: bytes) -> Document:
-    try:
-        return modelconfig.read(data)
-    except ConfigError as error:
-        message = f"column {error.column}: {error.message}" if error.column else error.message
-        raise DocumentError(files.label(path), error.line, error.rule, message) from None
+def _unknown_callee(name: str, folder: Path) -> Diagnostic:
+    message = (
+        f"{name}: its code calls a model whose name is not in its files, and a BLS call reaches only its own server. "
+        f"Put its callees into its InferenceModel, as `tritonctl import --together` does, and list them in its calls."
+    )
+    return Diagnostic.warning(folder, None, "bls-callee", message)

@@ -11,6 +11,7 @@ from triton_operator.modelconfig.rules.view import ModelView
 
 CONFIG = "config.pbtxt"
 ENGINE_ARGUMENTS = "model.json"
+LINK_AS_TEXT = "link"  # in place of a pointer's tool
 
 _FETCH = {"Git LFS": "git lfs pull", "git-annex": "git annex get", "DVC": "dvc pull"}
 _MARK = r"(template|templ|tmpl|tpl|j2|jinja2?|in|mustache|gotmpl|tftpl|erb|envsubst|example|sample|dist)"
@@ -26,6 +27,9 @@ def looks_like_config(name: str) -> bool:
 
 
 def pointer_message(path: str, tool: str) -> str:
+    if tool == LINK_AS_TEXT:
+        cause = f"{path} is a text file with the target of a link, as Git writes one where core.symlinks is off."
+        return f"{cause} Replace it with a copy of that file."
     fix = f"Run `{_FETCH.get(tool, tool)}` in the checkout, and upload the files again"
     return f"{path} is only a {tool} pointer, and the file's contents are missing. {fix}."
 

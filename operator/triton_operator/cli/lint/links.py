@@ -1,0 +1,56 @@
+"""Checks the symbolic links in a model's folder. A bucket has none, and on a PVC they must lead to a file there."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from triton_operator.cli import files
+from triton_operator.cli.lint.disk_model import DiskModel
+from triton_operator.cli.lint.pod_files import PodFiles, is_above
+from triton_operator.modelconfig import Severity
+from triton_operator.modelconfig.rules.contents import pointer_message
+
+UNUSABLE_ON_PVC = ("broken-link", "absolute-link")
+
+
+def check_links(on_disk: DiskModel, pod: PodFiles) -> dict[str, str]:
+    """Returns the place in the repository of each link that leads to one."""
+    targets = {path: _check(on_disk.folder / path, path, pod) for path in _links(on_disk)}
+    return {path: target for path, target in targets.items() if target}
+
+
+def _links(on_disk: DiskModel) -> Iterator[str]:
+    for folder in ("", *(path for path in on_disk.model.files or () if path.endswith("/"))):
+        with os.scandir(on_disk.folder / folder) as entries:
+            names = sorted(entry.name for entry in entries if entry.is_symlink() and not files.is_litter(entry.name))
+        yield from (folder + name for name in names)
+
+
+def _check(link: Path, path: str, pod: PodFiles) -> str | None:
+    def report(rule: str, message: str, severity: Severity = Severity.WARNING) -> None:
+        pod.report(severity, link, None, rule, message)
+
+    written, target = str(link.readlink()), pod.repository.resolve(f"{pod.model}/{path}")
+    is_absolute, is_broken = written.startswith("/"), not pod.repository.exists(f"{pod.model}/{path}")
+    start = f"{path} is a link to {written}"
+    if is_broken and is_absolute and (found := pod.repository.locate(written)) and pod.repository.exists(found):
+        pod.add(f"{pod.model}/{path}", found)
+        fix = "`tritonctl import` adds the file itself, but a pvc:// source needs a relative link"
+        report("absolute-link", f"{start}, which is not where a pod has the repository. {fix}.")
+    elif is_broken and ".git/annex/" in written:
+        report("pointer", pointer_message(path, "git-annex"))
+    elif is_broken:
+        is_fatal = "/" not in path  # Triton looks at every entry beside the version folders.
+        effect = "Triton refuses the model" if is_fatal else "a pvc:// source with it is refused"
+        message = f"{start}, which does not exist, so {effect}. Remove the link, or add that file."
+        report("broken-link", message, Severity.ERROR if is_fatal else Severity.WARNING)
+    elif link.parent.resolve().is_relative_to(link.resolve()):
+        report("broken-link", f"{start}, which contains it, so a pvc:// source with it is refused. Remove the link.")
+    elif is_absolute:
+        fix = "Make the link relative, or replace it with a copy"
+        report("absolute-link", f"{start}, an absolute path that a pvc:// source cannot follow. {fix}.")
+    elif is_above(target):
+        fix = "Replace it with a copy, unless your upload follows links or the target is on the same PVC"
+        report("outside-file", f"{start}, which is outside the repository. {fix}.")
+    is_circular = f"{pod.model}/{path}".startswith(f"{target}/") or target == "."
+    return None if is_broken or is_circular or is_above(target) else target
