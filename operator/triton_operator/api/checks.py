@@ -8,7 +8,10 @@ from triton_operator.api.base import Anything, Json, SpecRecord
 
 MAX_INPUT_FILE_BYTES = 16 * 2**20  # of all the input files of a check
 MAX_COMPARED_BYTES = 4 * 2**20  # of the outputs that a check compares, and of its output files
+MAX_ANSWER_BYTES = 32 * 2**20  # of all responses to a check
+CHECK_TIMEOUT = 60.0
 MAX_CHECKS = 32
+MAX_PARAMETERS = 64
 MAX_NAME_LENGTH = 128
 K_RULE = "k goes with metric topK; give both or neither"
 THRESHOLD_RULE = "threshold needs a metric; add one, or set the check's tolerance instead"
@@ -97,7 +100,7 @@ class Check(SpecRecord):
     """What to call the check when it fails."""
     inputs: list[Input]
     """The request."""
-    parameters: dict[str, Anything] = Field(default_factory=dict, max_length=64)
+    parameters: dict[str, Anything] = Field(default_factory=dict, max_length=MAX_PARAMETERS)
     """The request's parameters, such as `priority` or the model's own. Each is a string, a number or a boolean."""
     outputs: list[Output] = Field(default_factory=list)
     """The right answer. Without outputs, any answer that is not an error passes."""

@@ -13,10 +13,11 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from triton_operator.api.base import readable_size, seconds, shorten
+from triton_operator.api.checks import CHECK_TIMEOUT, MAX_ANSWER_BYTES
 from triton_operator.api.status import Failure
 from triton_operator.controller import check_files, metrics
 from triton_operator.controller.context import NotFoundError
-from triton_operator.controller.pod_client import MAX_ANSWER_BYTES, PodClient
+from triton_operator.controller.pod_client import PodClient
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
 from triton_operator.protocol.server_state import ServerState, difference, fell_back_to_cpu
@@ -32,7 +33,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-CHECK_TIMEOUT = 60.0
 DELAY_WHEN_UNREACHABLE = 1.0
 DELAY_AFTER_A_BUG = 5.0
 MAX_DOWNLOAD_RESTARTS = 5

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from triton_operator.api import names
 from triton_operator.api.base import readable_size
+from triton_operator.api.checks import MAX_ANSWER_BYTES
 from triton_operator.controller.context import ControllerContext, NotFoundError
 from triton_operator.kube.cache import Key
 from triton_operator.kube.client import ApiError
@@ -35,7 +36,6 @@ FILE_TIMEOUT = 60.0
 LOG_LINES = 500
 MAX_BYTES = 16 * 2**20  # of an agent's status
 MAX_METRICS_BYTES = 4 * 2**20
-MAX_ANSWER_BYTES = 32 * 2**20  # of all responses to a check
 MAX_LISTING_BYTES = 64 * 2**20
 
 

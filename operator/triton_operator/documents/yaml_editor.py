@@ -6,7 +6,10 @@ diff in Git. Each edit replaces or inserts one value; the text is then parsed ag
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import yaml
@@ -15,6 +18,9 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from triton_operator.documents import yaml_reader, yaml_writer
 from triton_operator.documents.diagnostics import DocumentError
 from triton_operator.modelconfig import FieldPath
+
+_NOT_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")  # JSON takes these unescaped.
+_COMMENT = re.compile(r"(?:^|\s)(#[^\r\n]*)")
 
 
 class EditError(Exception):
@@ -42,23 +48,32 @@ def edited(text: str, document: int, path: FieldPath, patch: dict[str, Any]) -> 
     """`document` counts from 0, and `path` leads to a mapping in it."""
     wanted = _data(text)
     *parents, last = (document, *path)
-    parent: Any = wanted
-    for key in parents:
-        parent = parent[key]
+    parent = reduce(getitem, parents, wanted)
     old = parent[last]
     parent[last] = new = merged(old, patch)
-    try:
-        for at, value in _differences(old, new, path):
-            text = _set(text, document, at, value)
-        is_exact = _data(text) == wanted
-    except (yaml.YAMLError, DocumentError, LookupError):
-        is_exact = False
-    if not is_exact:
-        raise EditError("the edit would change other values too, as happens when YAML anchors share that part")
-    return text
+    changes = _differences(old, new, path)
+    return _verified(wanted, lambda: reduce(lambda text, change: _set(text, document, *change), changes, text))
 
 
-def _data(text: str) -> list[Any]:
+def with_item(text: str, document: int, path: FieldPath, item: dict[str, Any]) -> str:
+    """`path` ends with a list's key and an index. The item replaces the one there, or is added at the end."""
+    wanted, at, key, index = _data(text), path[:-2], path[-2], int(path[-1])
+    mapping = reduce(getitem, (document, *at), wanted)
+    items = mapping.get(key) or []
+    mapping[key] = [*items[:index], item, *items[index + 1 :]]
+    if not items:
+        return _verified(wanted, lambda: _set(text, document, (*at, key), [item]))
+    return _verified(wanted, lambda: _set_item(text, _node(text, document, (*at, key)), index, item))
+
+
+def _verified(wanted: Any, edit: Callable[[], str]) -> str:
+    with suppress(yaml.YAMLError, DocumentError, LookupError):
+        if _data(text := edit()) == wanted:
+            return text
+    raise EditError("the edit would change other values too, as happens when YAML anchors share that part")
+
+
+def _data(text: str) -> Any:
     """Returns each document's data, with aliases expanded into copies."""
     return list(json.loads(json.dumps([each.data for each in yaml_reader.documents("", text)])))
 
@@ -83,21 +98,50 @@ def _child(node: Node, key: str | int) -> tuple[Node | None, Node] | None:
     return next(((name, value) for name, value in reversed(node.value) if name.value == key), None)
 
 
-def _set(text: str, document: int, path: FieldPath, value: Any) -> str:
-    parent: Node = list(yaml.compose_all(text.replace("\t", " "), _Composer))[document]  # PyYAML refuses legal tabs.
-    for key in path[:-1]:
-        if (found := _child(parent, key)) is None:
+def _node(text: str, document: int, path: FieldPath) -> Node:
+    node: Node = list(yaml.compose_all(text.replace("\t", " "), _Composer))[document]  # PyYAML refuses legal tabs.
+    for key in path:
+        if (found := _child(node, key)) is None:
             raise KeyError(key)
-        parent = found[1]
-    newline = "\r\n" if "\r\n" in text else "\n"
-    flow = _as_json if text.lstrip().startswith("{") else _as_flow
+        node = found[1]
+    return node
+
+
+def _set_item(text: str, sequence: Node, index: int, item: dict[str, Any]) -> str:
+    if not isinstance(sequence, SequenceNode):
+        raise KeyError(index)
+    is_new, newline = index == len(sequence.value), _newline(text)
+    old = sequence.value[-1 if is_new else index]
+    start, end = int(old.start_mark.index), _end(old)
+    comments = [] if is_new else _COMMENT.findall(text[start:end])
+    if sequence.flow_style:
+        kept = "".join(f"{comment}{newline}{' ' * old.start_mark.column}" for comment in comments)
+        return f"{text[:end] + ', ' if is_new else text[:start]}{kept}{_flow_of(text)(item)}{text[end:]}"
+    margin = newline + " " * old.start_mark.column
+    written = margin.join([*comments, *_as_block(item)])
+    if not is_new:
+        ending = newline if text[end - 1] == "\n" else ""
+        return f"{text[:start]}{written}{ending}{text[end:]}"
+    dash = " " * _dash_column(text, start) + "-"
+    after = text.find("\n", end - 1) + 1
+    before = text[:after] if after else text + newline
+    return f"{before}{dash.ljust(old.start_mark.column)}{written}{newline}{text[len(before) :]}"
+
+
+def _dash_column(text: str, item_start: int) -> int:
+    dash = text.rindex("-", 0, item_start)
+    return dash - text.rfind("\n", 0, dash) - 1
+
+
+def _set(text: str, document: int, path: FieldPath, value: Any) -> str:
+    parent, newline, flow = _node(text, document, path[:-1]), _newline(text), _flow_of(text)
     if (found := _child(parent, path[-1])) is None:
         return _inserted(text, parent, {path[-1]: value}, flow({path[-1]: value})[1:-1], newline)
     name, node = found
     start, end = node.start_mark.index, _end(node)
     if name is not None and (start == end or _is_block(node)):
         start = text.index(":", name.end_mark.index) + 1
-    comments = re.findall(r"(?:^|\s)(#[^\r\n]*)", text[start:end]) if not isinstance(node, ScalarNode) else []
+    comments = _COMMENT.findall(text[start:end]) if not isinstance(node, ScalarNode) else []
     kept = "".join(f"{comment}{newline}{' ' * (parent.start_mark.column + 2)}" for comment in comments)
     space = (
         "" if text[start - 1].isspace() or (text[start - 1] in "[,:" and start == node.start_mark.index < end) else " "
@@ -112,7 +156,7 @@ def _inserted(text: str, mapping: Node, entry: dict[Any, Any], in_flow: str, new
     if mapping.flow_style:
         return f"{text[:end]}, {in_flow}{text[end:]}"
     indent = " " * mapping.value[0][0].start_mark.column
-    lines = "".join(f"{indent}{line}{newline}" for line in yaml_writer.dump([entry]).splitlines()[1:])
+    lines = "".join(f"{indent}{line}{newline}" for line in _as_block(entry))
     after = text.find("\n", end - 1) + 1
     if not after:  # A line break at the very end would become part of a block of text.
         after = text.rfind("\n", 0, mapping.value[-1][0].start_mark.index) + 1
@@ -130,8 +174,20 @@ def _end(node: Node) -> int:
     return _end(node.value[-1][1] if isinstance(node, MappingNode) else node.value[-1])
 
 
+def _newline(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def _flow_of(text: str) -> Callable[[Any], str]:
+    return _as_json if text.lstrip().startswith("{") else _as_flow
+
+
+def _as_block(mapping: dict[Any, Any]) -> list[str]:
+    return yaml_writer.dump([mapping], compact=True).splitlines()[1:]
+
+
 def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _NOT_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
 
 
 def _as_flow(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Writes YAML that is easy for people to read, and that kubectl reads back unchanged."""
 
 from collections.abc import Iterable
+from types import UnionType
 
 import yaml
 
@@ -8,6 +9,8 @@ from triton_operator.documents.yaml_reader import parse_scalar
 
 
 class _Dumper(yaml.SafeDumper):
+    in_flow: type | UnionType = int | float  # A list of only these is written in brackets.
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -25,8 +28,8 @@ def _represent_string(dumper: _Dumper, text: str) -> yaml.Node:
 
 
 def _represent_list(dumper: _Dumper, items: list[object]) -> yaml.Node:
-    numbers = all(isinstance(item, int | float) for item in items)
-    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=numbers)
+    in_flow = all(isinstance(item, dumper.in_flow) for item in items)
+    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=in_flow)
 
 
 _Dumper.add_representer(str, _represent_string)
@@ -34,6 +37,11 @@ _Dumper.add_representer(list, _represent_list)
 _Dumper.add_multi_representer(str, lambda dumper, text: _represent_string(dumper, str(text)))
 
 
-def dump(documents: Iterable[object]) -> str:
-    """Each document starts with ---, so that outputs can be joined."""
-    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, width=110)
+class _CompactDumper(_Dumper):
+    in_flow = int | float | str
+
+
+def dump(documents: Iterable[object], *, compact: bool = False) -> str:
+    """Each document starts with ---, so that outputs can be joined. `compact` puts lists of strings in brackets too."""
+    dumper = _CompactDumper if compact else _Dumper
+    return yaml.dump_all(documents, Dumper=dumper, sort_keys=False, allow_unicode=True, explicit_start=True, width=110)

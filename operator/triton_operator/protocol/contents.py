@@ -13,7 +13,6 @@ from pydantic import Field
 from triton_operator.api.base import Record, digest
 from triton_operator.protocol import file_versions
 from triton_operator.protocol.code_scan import CodeScan
-from triton_operator.protocol.code_scan import mentioned as mentioned
 from triton_operator.protocol.locations import SourceLocation
 
 CONFIG = "config.pbtxt"

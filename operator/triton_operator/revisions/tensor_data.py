@@ -55,7 +55,7 @@ def to_json(value: Any) -> Any:
 def from_json(data: list[Any], datatype: str) -> list[Any]:
     """The flat values. "nan" is a number only in a floating-point tensor."""
     if is_float(datatype):
-        return [float(value) if value in NOT_FINITE else value for value in flat(data)]
+        return [float(value) if type(value) is int or value in NOT_FINITE else value for value in flat(data)]
     return [from_base64(value) if isinstance(value, dict) else value for value in flat(data)]
 
 

@@ -281,13 +281,13 @@ class TritonClient:
     async def infer_once(self, request: Any, seconds: float) -> Any:
         return await self._call("ModelInfer", request, seconds)
 
-    async def infer(self, request: Any, seconds: float) -> list[Any]:
+    async def infer(self, request: Any, seconds: float, max_bytes: int | None = None) -> list[Any]:
         """Every response to a request. A stream serves plain and decoupled models alike."""
-        responses, size = [], 0
+        responses, size, limit = [], 0, max_bytes or self._max_answer_bytes
         async for response in self.stream(request, seconds):
-            if (size := size + response.ByteSize() + RESPONSE_OVERHEAD) <= self._max_answer_bytes:
+            if (size := size + response.ByteSize() + RESPONSE_OVERHEAD) <= limit:
                 responses.append(response)
-        if size > self._max_answer_bytes:
+        if size > limit:
             raise TooLargeError(f"its responses have {size} bytes")
         return responses
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from tritonclient.grpc import model_config_pb2
 
 Parameters = Mapping[str, bool | int | float | str]
+_LONGEST_ID = 128  # Triton 2.51 pads a shorter id in its control tensor, and the Python backend then refuses that.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Sequencing:
         return Sequencing(self.needs_id or other.needs_id, self.named or other.named, self.iterative or other.iterative)
 
     def parameters(self, number: int, *, start: bool, end: bool) -> Parameters:
-        sequence_id = str(number) if self.named else number
+        sequence_id = str(number).zfill(_LONGEST_ID) if self.named else number
         return {"sequence_id": sequence_id, "sequence_start": start, "sequence_end": end and not self.iterative}
 
     def as_whole_sequence(self, given: Parameters) -> Parameters:

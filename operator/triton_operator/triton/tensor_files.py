@@ -40,8 +40,8 @@ def as_file(datatype: str, shape: Sequence[int], data: bytes) -> tuple[str, byte
     """The suffix and the contents of a file for a tensor. NumPy has no BF16, and pads or pickles strings."""
     if datatype in ("BF16", "BYTES"):
         return ".bin", data
-    file = io.BytesIO()
-    np.save(file, np.frombuffer(data, tensors.numpy_type(datatype)).reshape(shape))
+    file, array = io.BytesIO(), np.frombuffer(data, tensors.numpy_type(datatype))
+    np.save(file, array.reshape(shape) if array.size == math.prod(shape) else array)  # A stream has more values.
     return NPY, file.getvalue()
 
 

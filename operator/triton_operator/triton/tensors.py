@@ -45,6 +45,12 @@ def serialized_strings(data: bytes, count: int) -> bytes | None:
     return raw("BYTES", [data]) if count == 1 else None
 
 
+def sent_by_default(config: Any) -> list[str]:
+    """The inputs of a generated request. A batching model needs at least one, to tell the size of the batch."""
+    required = [each.name for each in config.input if not each.optional]
+    return required or [each.name for each in config.input[:1] if config.max_batch_size]
+
+
 def request_of(model: str, version: int, inputs: Iterable[tuple[str, str, Sequence[int], bytes]]) -> Any:
     request = service_pb2.ModelInferRequest(model_name=model, model_version=str(version))
     for name, datatype, shape, data in inputs:

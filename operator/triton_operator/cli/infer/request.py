@@ -150,13 +150,13 @@ def generate_request(metadata: Any, shapes: Mapping[str, list[int]], config: Any
     names = [each.name for each in metadata.inputs]
     if unknown := shapes.keys() - set(names):
         raise CommandError(f"{config.name} has no input {min(unknown)}. Use one of: {', '.join(names)}.")
-    optional, inputs = {each.name for each in config.input if each.optional}, []
+    wanted, inputs = {*shapes, *tensors.sent_by_default(config)}, []
     unbatched = {each.name: each.dims for each in config.input if each.is_shape_tensor}  # whatever the metadata says
     for each in metadata.inputs:
         shape = shapes.get(each.name) or [dim if dim >= 0 else 1 for dim in unbatched.get(each.name, each.shape)]
         if math.prod(shape) > MAX_GENERATED_VALUES:
             raise CommandError(f"{each.name} would have over {MAX_GENERATED_VALUES:,} values. Give a smaller --shape.")
-        if each.name in shapes or each.name not in optional:
+        if each.name in wanted:
             one = tensors.raw(each.datatype, ["hello" if each.datatype == "BYTES" else 1])
             inputs.append(Tensor(each.name, each.datatype, shape, one * math.prod(shape)))
     return Request(inputs)

@@ -12,6 +12,7 @@ import typer
 from triton_operator.cli import output
 from triton_operator.cli.connection import Connection
 from triton_operator.cli.infer.request import generate_request, read_request
+from triton_operator.cli.infer.save import SaveOptions, record, save
 from triton_operator.cli.output import CommandError
 from triton_operator.cli.pods import forward_to_triton, list_pods, pod_state
 from triton_operator.revisions.tensor_data import to_json
@@ -32,6 +33,7 @@ class InferOptions:
     shapes: Mapping[str, list[int]]
     stream: bool
     timeout: float
+    save: SaveOptions | None = None
 
 
 async def send(connection: Connection, options: InferOptions, *, as_json: bool) -> None:
@@ -39,13 +41,18 @@ async def send(connection: Connection, options: InferOptions, *, as_json: bool) 
     model, pod = options.model, await _choose_pod(connection, options.pod)
     try:
         async with forward_to_triton(connection, pod) as triton:
-            version = await _choose_version(triton, pod, model, options.version)
+            version = await _choose_version(triton, pod, options)
             config = await triton.config(model, version)
             given = from_file or generate_request(await triton.metadata(model, version), options.shapes, config)
-            request = given.to_grpc(model, version, await triton.sequencing(config))
-            start = time.monotonic()
-            async for response in _responses(triton, request, config, options):
+            sequencing = await triton.sequencing(config)
+            if options.save:
+                recording = await record(triton, model, version, sequencing, given, options.save.record)
+                save(recording, connection.name, model, options.save, as_json=as_json)
+                return
+            start, has_outputs = time.monotonic(), False
+            async for response in _responses(triton, given.to_grpc(model, version, sequencing), config, options):
                 _print_response(response, as_json=as_json)
+                has_outputs |= bool(response.outputs)
             milliseconds = (time.monotonic() - start) * 1000
     except DeadlineError:
         raise CommandError(f"{model} did not answer in time on pod {pod}. Raise --timeout.") from None
@@ -54,7 +61,8 @@ async def send(connection: Connection, options: InferOptions, *, as_json: bool) 
         raise CommandError(f"{model} on pod {pod}: {error}{fix}") from None
     except TritonError as error:
         raise CommandError(f"Triton on pod {pod} did not answer: {error}. See `tritonctl status`.") from None
-    output.info(f"Version {version} on pod {pod} answered in {milliseconds:.0f} ms, network included.", err=True)
+    answered = "answered" if has_outputs else "answered with no outputs"
+    output.info(f"Version {version} on pod {pod} {answered} in {milliseconds:.0f} ms, network included.", err=True)
 
 
 async def _choose_pod(connection: Connection, wanted: str | None) -> str:
@@ -66,14 +74,16 @@ async def _choose_pod(connection: Connection, wanted: str | None) -> str:
     raise CommandError(f"no pod of {connection.name} is ready. See `tritonctl status {connection.name}`.")
 
 
-async def _choose_version(triton: TritonClient, pod: str, model: str, wanted: int | None) -> int:
-    served = (await triton.state(controlled=False)).models
+async def _choose_version(triton: TritonClient, pod: str, options: InferOptions) -> int:
+    served, model, wanted = (await triton.state(controlled=False)).models, options.model, options.version
     if model not in served:
         raise CommandError(f"pod {pod} does not serve {model}. It has: {', '.join(served) or 'no models'}.")
     version = max(served[model]) if wanted is None else wanted
     if version not in served[model]:
         others = ", ".join(map(str, served[model]))
         raise CommandError(f"pod {pod} does not serve version {version} of {model}. It has: {others}.")
+    if options.save and version != max(served[model]):
+        raise CommandError(f"a check goes to {model}'s highest version, {max(served[model])}. Leave out --version.")
     return version
 
 

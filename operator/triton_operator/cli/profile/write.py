@@ -1,34 +1,21 @@
 """`tritonctl profile --write`, which puts the winning settings into the user's manifest."""
 
-import codecs
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from triton_operator import modelconfig
 from triton_operator.api import names
 from triton_operator.api.base import Json
-from triton_operator.cli import files, output
-from triton_operator.cli.lint.manifests import find_resources
+from triton_operator.cli import output
+from triton_operator.cli.manifest_file import ManifestFile
 from triton_operator.cli.output import CommandError
-from triton_operator.documents import yaml_editor, yaml_reader
+from triton_operator.documents import yaml_editor
 from triton_operator.documents.yaml_editor import merged
-from triton_operator.modelconfig import ConfigError, FieldPath, ModelConfig
+from triton_operator.modelconfig import ConfigError, ModelConfig
 from triton_operator.profiler.results import ModelResult
 
-# These codecs keep the byte order mark as a character, so that it is written back.
-_ENCODING_BY_BOM = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-_BOM = "\ufeff"
 _NOT_TUNED = ("name", "version_policy")
 _BATCHER_DEFAULTS = {"preferred_batch_size": [], "max_queue_delay_microseconds": 0}
-
-
-class _ResourceInFile(NamedTuple):
-    document: int
-    path: FieldPath
-    body: Json
 
 
 class ManifestEditor:
@@ -39,79 +26,48 @@ class ManifestEditor:
 
     def check(self, models: Sequence[str], *, cpu: bool) -> None:
         """Raises before the run the errors that `write` would raise after it."""
-        text = self._read()[0].removeprefix(_BOM)
-        if not (resources := list(self._resources(text))):
+        file = ManifestFile(self.path, self._resource_name)
+        if not (resources := list(file.resources())):
             raise CommandError(f"{self.path} has no {names.KIND} with models. Give --write the manifest to change.")
         for model in models:
-            self._edited(text, model, {"instance_group": [{"count": 0}]})
-        if cpu and any(_has_gpus(each.body) for each in [self._find(text, model) for model in models] or resources):
+            _edited(file, model, {"instance_group": [{"count": 0}]})
+        if cpu and any(_has_gpus(each.body) for each in [file.find(model) for model in models] or resources):
             raise CommandError(
                 f"{self.path} requests GPUs, and --cpu would move its models off them. Leave out --cpu or --write."
             )
 
     def write(self, results: Sequence[ModelResult]) -> bool:
         """Returns whether the file changed."""
-        original, encoding = self._read()
-        text = old = original.removeprefix(_BOM)
+        file = ManifestFile(self.path, self._resource_name)
         for result in results:
             for model, winner in result.configs(result.winner.variant).items() if result.winner else ():
-                if overlay := self._overlay(text, model, result, winner):
-                    text = self._edited(text, model, overlay)
-        if text == old:
-            return False
-        target = self.path.resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".tritonctl-") as scratch:
-            draft = Path(scratch, "draft")
-            draft.write_bytes((original.removesuffix(old) + text).encode(encoding))
-            shutil.copymode(target, draft)
-            draft.replace(target)
-        return True
+                if overlay := _overlay(file, model, result, winner):
+                    file.text = _edited(file, model, overlay)
+        return file.save()
 
-    def _overlay(self, text: str, model: str, result: ModelResult, winner: ModelConfig) -> Json:
-        overlay = {} if result.is_unchanged else result.overlays.get(model, {})
-        if not overlay and not any(model in each.body["spec"]["models"] for each in self._resources(text)):
-            return {}
-        spec = self._find(text, model).body["spec"]["models"][model]
-        try:
-            base = modelconfig.parse(result.bases[model])
-            overlay, differing = _complete_overlay(spec if isinstance(spec, dict) else {}, base, winner, overlay)
-        except ConfigError as error:
-            raise CommandError(f"{self.path} was not changed, because of {model}'s config: {error.message}") from None
-        if differing:
-            output.warning(f"in {self.path}, {model} differs from the measured config in {', '.join(differing)}.")
-        return overlay
 
-    def _edited(self, text: str, model: str, overlay: Json) -> str:
-        document, path, _ = self._find(text, model)
-        try:
-            return yaml_editor.edited(text, document, (*path, "spec", "models", model), {"config": overlay})
-        except yaml_editor.EditError as error:
-            fix = "Leave out --write, and copy the change from the report."
-            raise CommandError(f"{model} cannot be edited in {self.path}: {error}. {fix}") from None
+def _overlay(file: ManifestFile, model: str, result: ModelResult, winner: ModelConfig) -> Json:
+    overlay = {} if result.is_unchanged else result.overlays.get(model, {})
+    if not overlay and not any(model in each.body["spec"]["models"] for each in file.resources()):
+        return {}
+    spec = file.find(model).body["spec"]["models"][model]
+    try:
+        base = modelconfig.parse(result.bases[model])
+        overlay, differing = _complete_overlay(spec if isinstance(spec, dict) else {}, base, winner, overlay)
+    except ConfigError as error:
+        raise CommandError(f"{file.path} was not changed, because of {model}'s config: {error.message}") from None
+    if differing:
+        output.warning(f"in {file.path}, {model} differs from the measured config in {', '.join(differing)}.")
+    return overlay
 
-    def _read(self) -> tuple[str, str]:
-        data = files.read(self.path)
-        encoding = _ENCODING_BY_BOM.get(data[:2], "utf-8")
-        try:
-            return data.decode(encoding), encoding
-        except UnicodeDecodeError:
-            raise CommandError(f"{self.path} is not UTF-8, so kubectl cannot read it either. Convert it.") from None
 
-    def _resources(self, text: str) -> Iterator[_ResourceInFile]:
-        for number, document in enumerate(yaml_reader.documents(str(self.path), text)):
-            for path, body in find_resources(document.data):
-                match body:
-                    case {"kind": names.KIND, "metadata": dict(), "spec": {"models": dict()}}:
-                        yield _ResourceInFile(number, path, body)
-
-    def _find(self, text: str, model: str) -> _ResourceInFile:
-        """kustomize or Helm may rename a resource, so its name only decides between several that have the model."""
-        found = [each for each in self._resources(text) if model in each.body["spec"]["models"]]
-        found = [each for each in found if each.body["metadata"].get("name") == self._resource_name] or found
-        if len(found) != 1:
-            count, fix = ("more than one", "Split the file") if found else ("no", "Give --write the file that has it")
-            raise CommandError(f"{self.path} has {count} {names.KIND} with the model {model}. {fix}.")
-        return found[0]
+def _edited(file: ManifestFile, model: str, overlay: Json) -> str:
+    document, path, _ = file.find(model)
+    try:
+        return yaml_editor.edited(file.text, document, (*path, "spec", "models", model), {"config": overlay})
+    except yaml_editor.EditError as error:
+        fix = "Leave out --write, and copy the change from the report."
+        raise CommandError(f"{model} cannot be edited in {file.path}: {error}. {fix}") from None
 
 
 def _complete_overlay(spec: Json, base: ModelConfig, winner: ModelConfig, overlay: Json) -> tuple[Json, list[str]]:

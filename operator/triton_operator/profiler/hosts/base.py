@@ -16,7 +16,8 @@ from triton_operator.api.base import digest
 from triton_operator.modelconfig import ConfigError, ModelConfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.tasks import ProfileTask
-from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, mentioned
+from triton_operator.protocol.code_scan import mentioned
+from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT
 from triton_operator.triton.client import TritonClient, TritonError
 
 SMALL_FILE_BYTES = 16 * 2**20

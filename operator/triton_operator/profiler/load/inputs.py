@@ -101,10 +101,11 @@ class _InputBuilder:
         return shape
 
     def generate(self) -> Item:
+        wanted = {*self._flags.shape, *tensors.sent_by_default(self._config)}
         return {
             name: self._generate(name, tensors.datatype_of(each.data_type))
             for name, each in self._inputs.items()
-            if not each.optional or name in self._flags.shape
+            if name in wanted
         }
 
     def _generate(self, name: str, datatype: str) -> InputTensor:
