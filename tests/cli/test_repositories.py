@@ -5,7 +5,7 @@ import pytest
 import yaml
 from tritonclient.grpc import InferInput
 
-from tests.cli.commands import CODE, CONFIG, lint, model, severities_and_rules, tritonctl
+from tests.cli.commands import CODE, CONFIG, ensemble, lint, model, severities_and_rules, tritonctl
 from tests.cli.repositories import ANSWERS, ASK, Link, parameter, scattered, write_with_links
 from tests.modelconfig.real_triton import Triton
 from triton_operator.cli.import_.convert import convert
@@ -137,7 +137,7 @@ HERE = "os.path.dirname(os.path.abspath(__file__))"
         ('def load(folder):\n    open(os.path.join(folder, os.pardir, "data"))', REFUSED, {}),
         ('def f(self): self.top = Path(__file__).parents[2]\ndef g(self): open(self.top / "data")', REFUSED, {}),
         ('open(Path(__file__).parents[2] / "shared" / f"{language}.txt")', REFUSED, {}),
-        ('open("/mnt/repository/m/own")', REFUSED, {}),
+        ('open("/mnt/repository/m/own")', ["error old-path"], {}),
         ('WEIGHTS = Path(__file__).parents[2] / "not-in-git"', COPIED, {}),
         ("ROOT = Path(__file__).parents[2]", COPIED, {}),
         ("import nested", REFUSED, {}),
@@ -193,11 +193,38 @@ def test_links(root, link, target, wanted, files, works_on_pvc):
         (model("m") | {"other.dvc": "outs:"}, ["warning pointer"]),
         (model("m") | {"__MACOSX/m/1/._model.py": "x", "@eaDir/1/x": ""}, ["warning stray-folder"] * 2),
         (model("m") | {"config.pbtxt": CONFIG}, ["warning config-ignored"]),
-        (model("m") | {"e/config.pbtxt.j2": "{{ x }}"}, ["error no-version", "warning config-template"]),
+        (model("m") | {"e/config.pbtxt.j2": "{{ x }}"}, ["warning stray-folder"]),
     ],
 )
 def test_files_that_are_not_what_they_seem(root, files, wanted):
     assert severities_and_rules(lint(write_with_links(root, files))) == wanted
+
+
+def test_a_model_that_is_a_link_gets_its_targets_files(root):
+    write_with_links(root, model("real") | {"alias": Link("real"), "absolute": Link(str(root / "real"))})
+    assert severities_and_rules(lint(root)) == ["warning absolute-link"]
+    sources = {spec["source"]["uri"] for models in imported(root, "--uri", "s3://b") for spec in models.values()}
+    assert sources == {"s3://b/real"}
+
+
+def test_a_pipeline_in_the_shape_of_nvidias_inflight_batcher_stays_together(root):
+    decoder = """class Decoder:
+    def __init__(self, first="preprocessing", last="postprocessing", llm="tensorrt_llm"):
+        self.llm = llm
+    def generate(self, request):
+        text = get_input_tensor_by_name(request, "text").as_numpy()
+        return pb_utils.InferenceRequest(
+            model_name=self.llm,
+            inputs=[text])
+"""
+    files = ensemble("ensemble", "tensorrt_llm") | {
+        "ensemble/1/.keep": "",
+        "tensorrt_llm_bls/1/lib/decoder.py": decoder,
+    }
+    for name in ("preprocessing", "postprocessing", "tensorrt_llm", "tensorrt_llm_bls"):
+        files |= model(name)
+    assert lint(write_with_links(root, files)) == []
+    assert [len(models) for models in imported(root)] == [5]
 
 
 def test_litter_stays_out_of_a_manifest(root):

@@ -147,7 +147,7 @@ CASES = [
     environment("$$TRITON_MODEL_DIRECTORY/../env.tgz", "error outside-file: under files", managed=True),
     environment("$$TRITON_MODEL_DIRECTORY/../a/env.tgz", "", managed=True, members={"a": PYTHON}),
     python(LABELS, "", files=beside("1/labels.txt"), managed=True),
-    python(LABELS, "error outside-file: not served", files=beside("1/labels.txt", "2/model.py"), managed=True),
+    python(LABELS, "warning outside-file: not served", files=beside("1/labels.txt", "2/model.py"), managed=True),
     python("", "warning model-control: unload_model", folder={"model_control": ["unloads", "unknown"]}),
     python("", "warning bls-callee: not in the repository", folder={"callees": ["a"]}, complete=True),
     python("", "", folder={"callees": ["a"]}, complete=True, members={"a": PYTHON}),

@@ -171,20 +171,21 @@ def _model_specs(models: dict[str, DiskModel], calls: Mapping[str, list[str]], u
             raise _not_imported(on_disk, f"{MODEL_NAME_RULE}. Rename the folder.")
         texts = on_disk.rewritten if uri else _inline_files(on_disk, bytes_left)
         bytes_left -= sum(len(text.encode()) for text in texts.values())
-        entries = (_files_by_uri(on_disk, uri) if uri else {}) | {path: {"inline": t} for path, t in texts.items()}
+        by_uri = _uris(name, on_disk, uri) if uri else {}
+        source = {"source": by_uri.pop("")} if uri else {}
+        entries = by_uri | {path: {"inline": text} for path, text in texts.items()}
         if len(entries) > _MAX_FILES or bytes_left < 0:
             raise _not_imported(on_disk, "too many of its files are elsewhere. Move them into its folder.")
-        source = {"source": {"uri": f"{uri.rstrip('/')}/{name}"}} if uri else {}
         lists = {key: value for key, value in (("files", entries), ("calls", calls[name])) if value}
         specs[name] = source | _config_fields(on_disk, has_source=bool(uri)) | lists
     return specs
 
 
-def _files_by_uri(on_disk: DiskModel, uri: str) -> dict[str, Json]:
-    """A bucket has no links, and an upload may have skipped them, so each is named by its target."""
+def _uris(name: str, on_disk: DiskModel, uri: str) -> dict[str, Json]:
+    """By path, with the source at the empty one. An upload may have skipped a link, so that is named by its target."""
     links = {path: target for path, target in on_disk.links.items() if "/." not in f"/{target}"}
     keeps_links = uri.startswith("pvc://") or len(links) + len(on_disk.added) + len(on_disk.rewritten) > _MAX_FILES
-    origins = {**({} if keeps_links else links), **on_disk.added}
+    origins = {"": name, **({} if keeps_links else links), **on_disk.added}
     return {path: {"uri": f"{uri.rstrip('/')}/{origin}"} for path, origin in sorted(origins.items())}
 
 

@@ -15,6 +15,8 @@ from triton_operator.cli.lint.pod_files import IN_POD, PodFiles, is_above
 from triton_operator.cli.lint.python_paths import ROOT, UNKNOWN, Access, Import, ModuleLocation, PathUse, read_module
 from triton_operator.modelconfig import Severity
 
+OLD_PATH = "old-path"
+
 _RULE = "outside-file"
 _MOVE = "Move it into the model's folder, beside config.pbtxt, and change the code"
 
@@ -115,10 +117,11 @@ class CodeFollower:
         elif path.in_pod and exists and not is_above(target) and pod.is_free(path.in_pod, target):
             pod.add(path.in_pod, target)
             self._report(Severity.WARNING, module, line, f"{cause}. `tritonctl import` adds it as {path.in_pod}.")
-        elif path.in_pod is None and pod.is_own(target):
-            fix = f'Build the path from args["model_repository"], or write {IN_POD}/{target}'
-            self._report(Severity.ERROR, module, line, f"{cause}. {fix}.")
-        elif exists or not (" " in target or pod.is_own(path.in_pod or "")):
+        elif path.in_pod is None:
+            own = f'Build it from args["model_repository"], or write {IN_POD}/{target}'
+            message = f"it reads {target} by a path of the old server. {own if pod.is_own(target) else _MOVE}."
+            self._report(Severity.ERROR if exists else Severity.WARNING, module, line, message, OLD_PATH)
+        elif exists or not (" " in target or pod.is_own(path.in_pod)):
             self._report(Severity.ERROR if exists else Severity.WARNING, module, line, f"{cause}. {_MOVE}.")
         if target.endswith(".py") and self._is_in_pod(path):
             self._read(path)

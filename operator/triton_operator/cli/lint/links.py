@@ -14,8 +14,9 @@ UNUSABLE_ON_PVC = ("broken-link", "absolute-link")
 
 
 def check_links(on_disk: DiskModel, pod: PodFiles) -> dict[str, str]:
-    """Returns the place in the repository of each link that leads to one."""
-    targets = {path: _check(on_disk.folder / path, path, pod) for path in _links(on_disk)}
+    """Returns the target of each link that has one in the repository. The empty path is the model's folder."""
+    paths = [""] * (pod.repository.is_complete and on_disk.folder.is_symlink()) + list(_links(on_disk))
+    targets = {path: _check(on_disk.folder / path, path, pod) for path in paths}
     return {path: target for path, target in targets.items() if target}
 
 
@@ -31,8 +32,10 @@ def _check(link: Path, path: str, pod: PodFiles) -> str | None:
         pod.report(severity, link, None, rule, message)
 
     written, target = str(link.readlink()), pod.repository.resolve(f"{pod.model}/{path}")
+    if not path:
+        target = os.path.relpath(link.resolve(), pod.repository.root.resolve())
     is_absolute, is_broken = written.startswith("/"), not pod.repository.exists(f"{pod.model}/{path}")
-    start = f"{path} is a link to {written}"
+    start = f"{path or 'its folder'} is a link to {written}"
     if is_broken and is_absolute and (found := pod.repository.locate(written)) and pod.repository.exists(found):
         pod.add(f"{pod.model}/{path}", found)
         fix = "`tritonctl import` adds the file itself, but a pvc:// source needs a relative link"

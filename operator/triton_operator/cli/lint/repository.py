@@ -112,12 +112,11 @@ def repeated_keys(model: str, document: Document) -> Iterator[tuple[int | None, 
 
 
 def _is_model(folder: Path) -> bool:
-    names = files.list_folder(folder)
-    return any(_MODEL_FILE.fullmatch(name) or looks_like_config(name) for name in names) or has_versions(folder)
+    return any(map(_MODEL_FILE.fullmatch, files.list_folder(folder))) or has_versions(folder)
 
 
 def _is_repository_with_config(folder: Path) -> bool:
-    """A config or a template beside whole models does not make their repository a model."""
+    """A config or a model.py beside whole models does not make their repository a model."""
     children = (child for child in _subfolders(folder) if not _is_hidden(child.name))
     return not has_versions(folder) and any((child / CONFIG).is_file() and has_versions(child) for child in children)
 
@@ -144,6 +143,8 @@ def _stray_folder(folder: Path) -> Diagnostic:
         f"{folder.name}/ is not a model, so a Triton that loads the whole repository fails on it. Move it out of "
         "the repository. `tritonctl import` skips it."
     )
+    if not _is_hidden(folder.name) and (found := next(filter(looks_like_config, files.list_folder(folder)), None)):
+        message += f" If it is meant as a model, make a {CONFIG} from its {found}."
     return Diagnostic.warning(folder, None, "stray-folder", message)
 
 

@@ -79,5 +79,6 @@ def _in_pod(model: ModelView, at: FieldPath, path: str, written: str, models: Co
         cause = f"{written} is outside the model's folder, and a pod has only the folders of this resource's models."
         yield model.error("outside-file", at, f"{cause} {fix}")
     elif top == model.name and not model.is_in_pod(rest):
-        cause = f"{written} is in the folder of a version that is not served, and a pod has only the served ones."
-        yield model.error("outside-file", at, f"{cause} {fix}")
+        # A pod that has just served that version still has its folder, so a load in place may succeed.
+        cause = f"{written} is in the folder of a version that is not served, so a new pod will not have it."
+        yield model.warning("outside-file", at, f"{cause} {fix}")
