@@ -153,6 +153,19 @@ def test_what_code_reaches(root, text, wanted, files):
     assert ([each for each in findings if each != "warning stray-folder"], added(spec)) == (wanted, files)
 
 
+def test_installed_packages_are_added_together_and_only_searched_for_calls(root):
+    files = {
+        "m/1/model.py": f'sys.path.insert(0, args["model_repository"] + "/../pip")\nimport big\n{CODE}',
+        "pip/big/__init__.py": 'open(Path(__file__).parents[2] / "data"); "unrelated"',
+        "pip/big/calls.py": f'{ASK}\nask("callee", x)',
+        "pip/big-1.dist-info/RECORD": "big/__init__.py,,\nbig/calls.py,,\n../../bin/big,,",
+        "pip/needed.so": "x",
+    }
+    findings, spec = findings_and_spec(root, model("m") | model("callee") | model("unrelated") | files | {"data": "x"})
+    assert (findings, list(added(spec))) == (COPIED, ["big", "big-1.dist-info", "needed.so"])
+    assert [list(models) for models in imported(root)] == [["m", "callee"], ["unrelated"]]
+
+
 def test_a_finding_in_code_has_its_line(root):
     text = f'{CODE}\nopen(Path(__file__).parents[2] / "data")'
     (finding,) = lint(write_with_links(root, model("m") | {"m/1/model.py": text, "data": "x"}))

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+UTILS = "triton_python_backend_utils"
 MAX_PYTHON_FILES = 256  # An agent searches no more in a source, since a model may include a whole Python environment.
 LARGEST_SETTINGS = 64 * 1024  # A larger file is data, such as a vocabulary that has every word.
 
@@ -20,9 +21,8 @@ _SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf"
 _NOT_SETTINGS = re.compile(r"(.*/)?(requirements|readme|license|vocab|merges|labels|tokenizer|special_tokens)[^/]*")
 _COMMENT = re.compile(r"^[ \t]*#.*| #[^\n#\"']*$", re.MULTILINE)
 _WORD = re.compile(r"[\w./-]+")  # With the slash, a path that leads through a model's folder is not its name.
-_UTILS = "triton_python_backend_utils"
-_ALIAS = re.compile(rf"{_UTILS}[ \t]+as[ \t]+(\w{{1,40}})")
-_IMPORTED = re.compile(rf"from[ \t]+{_UTILS}[ \t]+import[ \t]*(\([^)]{{0,2000}}|.{{0,2000}})")
+_ALIAS = re.compile(rf"{UTILS}[ \t]+as[ \t]+(\w{{1,40}})")
+_IMPORTED = re.compile(rf"from[ \t]+{UTILS}[ \t]+import[ \t]*(\([^)]{{0,2000}}|.{{0,2000}})")
 _CONTROL = re.compile(r"(?<![\w.])(?:([\w.]{1,80})\.)?(load_model|unload_model)\(([^()]{0,300})")
 _NAME = r"""["']([\w.-]{1,128})["']\s{0,80}(?:[,)]|$)"""
 _REQUEST = re.compile(rf"InferenceRequest\((?:(?!\n\n)[^()]|\([^()]{{0,200}}\)){{0,400}}?\bmodel_name ?= ?{_NAME}")
@@ -40,7 +40,7 @@ class CodeScan:
     @staticmethod
     def of(code: str) -> "CodeScan":
         code = _COMMENT.sub("", code)
-        owners = {_UTILS, *_ALIAS.findall(code)}
+        owners = {UTILS, *_ALIAS.findall(code)}
         imported = set(re.findall(r"\w+", " ".join(_IMPORTED.findall(code))))
         calls, callees, control = "InferenceRequest(" in code, set(_REQUEST.findall(code)), set()
         for owner, function, arguments in _CONTROL.findall(code):

@@ -58,7 +58,9 @@ class CodeFollower:
 
     def _read(self, module: _Path) -> None:
         file = self._repository.root / module.on_disk
-        if module in self.modules or len(self.modules) >= MAX_SEARCHED_FILES or "site-packages/" in module.on_disk:
+        if module in self.modules or len(self.modules) >= MAX_SEARCHED_FILES:
+            return
+        if self._repository.installed.has(module.on_disk):
             return
         if not self._repository.is_file(module.on_disk) or file.stat().st_size > LARGEST_MODULE:
             return
@@ -156,7 +158,11 @@ class CodeFollower:
             fix = "Move it beside config.pbtxt, under a name that the model does not have yet, and import it from there"
             self._report(Severity.ERROR, module, line, f"{cause}. {fix}.")
             return None
-        pod.add(f"{pod.model}/{name}", top)
+        # An installed package needs the others beside it, and its imports are not followed.
+        is_installed = self._repository.installed.has(top) and folder.on_disk != "."
+        for each in files.list_folder(self._repository.root / folder.on_disk) if is_installed else [name]:
+            if pod.is_free(f"{pod.model}/{each}", folder.join(each).on_disk) and not files.is_litter(each):
+                pod.add(f"{pod.model}/{each}", folder.join(each).on_disk)
         fix = "`tritonctl import` adds it to the model's folder, where Python finds it too"
         self._report(Severity.WARNING, module, line, f"it imports {top}, {pod.why_absent(top)}. {fix}.")
         return _Path(path.on_disk, f"{pod.model}/{file}")

@@ -1,7 +1,7 @@
 """One model's folder on the local disk: its config, its files, and what can be read in the small ones."""
 
 import posixpath
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from triton_operator.modelconfig import ConfigError, Document, Model, ModelConfi
 from triton_operator.modelconfig.findings import FolderContents
 from triton_operator.modelconfig.rules.contents import CONFIG, LINK_AS_TEXT, pointer_message
 from triton_operator.protocol import pointers
-from triton_operator.protocol.code_scan import CodeScan, is_settings
+from triton_operator.protocol.code_scan import UTILS, CodeScan, is_settings
 
 LARGEST_MODULE = 2**20
 MAX_SEARCHED_FILES = 2000  # of each kind: code, settings, and files that may be pointers
@@ -77,10 +77,13 @@ def parse_config(path: Path, data: bytes) -> Document:
         raise DocumentError(files.label(path), error.line, error.rule, message) from None
 
 
-def with_contents(on_disk: DiskModel) -> DiskModel:
-    """Reads the code, the settings and the pointers among the files that are served."""
+def with_contents(on_disk: DiskModel, is_installed: Callable[[str], bool]) -> DiskModel:
+    """Reads the code, the settings and the pointers among the files that are served.
+
+    Of an installed package, only the modules that are written for Triton count.
+    """
     served = on_disk.served_files()
-    own = {path: size for path, size in served.items() if "site-packages/" not in path}
+    own = {path: size for path, size in served.items() if not is_installed(path)}
 
     def texts(paths: list[str]) -> dict[str, str]:
         return {path: modelconfig.decode(on_disk.read(path)) for path in paths[:MAX_SEARCHED_FILES]}
@@ -88,7 +91,8 @@ def with_contents(on_disk: DiskModel) -> DiskModel:
     name = on_disk.model.config.default_model_filename or "model.py"
     entries = [f"{version}/{name}" for version in on_disk.versions if name.endswith(".py")]
     entry_code = texts([path for path in entries if served.get(path, MAX_FILE_SIZE) < MAX_FILE_SIZE])
-    code = texts([path for path, size in own.items() if path.endswith(".py") and size <= LARGEST_MODULE])
+    modules = (path for path, size in served.items() if path.endswith(".py") and size <= LARGEST_MODULE)
+    code = texts([path for path in modules if path in own or UTILS.encode() in on_disk.read(path)])
     settings = texts([path for path, size in own.items() if is_settings(path, size)])
     small = [path for path, size in own.items() if size < pointers.SIZES.stop][:MAX_SEARCHED_FILES]
     scan = CodeScan.merged(map(CodeScan.of, code.values()))

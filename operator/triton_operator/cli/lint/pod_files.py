@@ -8,9 +8,11 @@ import os
 import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from triton_operator import modelconfig
+from triton_operator.cli.lint.installed import InstalledPackages
 from triton_operator.documents.diagnostics import Diagnostic
 from triton_operator.modelconfig import Severity
 
@@ -30,6 +32,10 @@ class RepositoryPaths:
     versions: Mapping[str, Collection[int]]  # Each model's served versions. There are none in a checkout of configs.
     served_at: Sequence[str]  # where its old server had it, if that is known
     is_complete: bool  # If it is false, only one model was read, and the root may be any folder.
+
+    @cached_property
+    def installed(self) -> InstalledPackages:
+        return InstalledPackages(self.root)
 
     def exists(self, path: str) -> bool:
         return os.path.exists(self.root / path)  # noqa: PTH110 - Path.exists raises for a name that is too long.

@@ -25,22 +25,21 @@ def relocated(name: str, on_disk: DiskModel, repository: RepositoryPaths) -> Dis
     texts = {
         path: relocated_settings(on_disk, pod, path)
         for path in settings[:MAX_SEARCHED_FILES]
-        if posixpath.basename(path) in named
+        if posixpath.basename(path) in named and not repository.installed.has(f"{name}/{path}")
     }
     rewritten = {path: text for path, text in texts.items() if text}
     sizes = {**on_disk.model.files, **_sizes_of_added(pod), **{path: len(t.encode()) for path, t in rewritten.items()}}
-    return with_contents(
-        replace(
-            on_disk,
-            model=replace(on_disk.model, config=config, files=sizes),
-            added=pod.added,
-            links=links,
-            rewritten=rewritten,
-            neighbours=pod.neighbours,
-            diagnostics=list(dict.fromkeys(pod.diagnostics)),
-            root=repository.root,
-        )
+    in_pod = replace(
+        on_disk,
+        model=replace(on_disk.model, config=config, files=sizes),
+        added=pod.added,
+        links=links,
+        rewritten=rewritten,
+        neighbours=pod.neighbours,
+        diagnostics=list(dict.fromkeys(pod.diagnostics)),
+        root=repository.root,
     )
+    return with_contents(in_pod, lambda path: repository.installed.has(pod.origin_of(f"{name}/{path}") or path))
 
 
 def _follow_code(on_disk: DiskModel, pod: PodFiles) -> str:
