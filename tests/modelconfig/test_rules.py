@@ -133,7 +133,7 @@ CASES = [
     case("", "error empty-file: 1/model.onnx", files={"1/model.onnx": 0}),
     case("", "", files={"1/model.savedmodel/": 0, "1/model.savedmodel/saved_model.pb": 1}),
     python("", "error model-file: only 1/model.py.j2", files={"1/model.py.j2": 1}),
-    python('default_model_filename: "../m.py"', "error model-file: as a module", files=beside("m.py")),
+    python('default_model_filename: "../m.py"', "error outside-file: as a module", files=beside("m.py")),
     vllm('{"model": "/models/m/1/weights"}', "", gpus=1),
     vllm("{}", "warning no-gpu: vllm", gpus=0),
     vllm('{"model": "a",}', "error model-file: not the JSON"),

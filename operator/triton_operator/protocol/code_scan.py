@@ -17,7 +17,7 @@ UNLOADS = "unloads"
 OVERRIDES = "overrides"
 USES_API = "api"
 
-_SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".env", ".txt")
+_SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".env", ".properties", ".csv", ".txt")
 _NOT_SETTINGS = re.compile(r"(.*/)?(requirements|readme|license|vocab|merges|labels|tokenizer|special_tokens)[^/]*")
 _COMMENT = re.compile(r"^[ \t]*#.*| #[^\n#\"']*$", re.MULTILINE)
 _WORD = re.compile(r"[\w./-]+")  # With the slash, a path that leads through a model's folder is not its name.

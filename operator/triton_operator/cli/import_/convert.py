@@ -183,7 +183,7 @@ def _model_specs(models: dict[str, DiskModel], calls: Mapping[str, list[str]], u
 
 def _uris(name: str, on_disk: DiskModel, uri: str) -> dict[str, Json]:
     """By path, with the source at the empty one. An upload may have skipped a link, so that is named by its target."""
-    links = {path: target for path, target in on_disk.links.items() if "/." not in f"/{target}"}
+    links = {path: target for path, target in on_disk.links.items() if "/." not in f"/{target}" and path != CONFIG}
     keeps_links = uri.startswith("pvc://") or len(links) + len(on_disk.added) + len(on_disk.rewritten) > _MAX_FILES
     origins = {"": name, **({} if keeps_links else links), **on_disk.added}
     return {path: {"uri": f"{uri.rstrip('/')}/{origin}"} for path, origin in sorted(origins.items())}

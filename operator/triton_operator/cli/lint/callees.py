@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
 from triton_operator.cli.lint.disk_model import DiskModel
+from triton_operator.modelconfig.rules.view import ENVIRONMENT
 from triton_operator.protocol.code_scan import MAX_PYTHON_FILES, CodeScan, mentioned, named_in_settings
 
 _MAY_CALL = re.compile(r"InferenceRequest|\bload_model\(|tritonclient|/v2/models/")
@@ -25,6 +26,8 @@ def callees_of(name: str, on_disk: DiskModel, known: Collection[str]) -> set[str
     """An ensemble's members, the models that code calls, and those whose files the model reads."""
     config, code = on_disk.model.config, _code(on_disk)
     found = {step.model_name for step in config.ensemble_scheduling.step} | set(on_disk.neighbours)
+    if ENVIRONMENT in config.parameters:  # The call itself may be in a package there.
+        found.update(mentioned(code, known))
     if _may_call(code):
         settings = [text for path, text in on_disk.model.folder.texts.items() if not path.endswith(".py")]
         settings += [parameter.string_value for parameter in config.parameters.values()]

@@ -6,18 +6,22 @@ Python backend puts on sys.path.
 """
 
 import posixpath
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from triton_operator.cli import files
 from triton_operator.cli.lint.disk_model import LARGEST_MODULE, MAX_SEARCHED_FILES
-from triton_operator.cli.lint.pod_files import IN_POD, PodFiles, is_above
+from triton_operator.cli.lint.pod_files import IN_ANY_IMAGE, IN_POD, PodFiles, is_above
 from triton_operator.cli.lint.python_paths import ROOT, UNKNOWN, Access, Import, ModuleLocation, PathUse, read_module
-from triton_operator.modelconfig import Severity
+from triton_operator.modelconfig import Severity, templates
 
 OLD_PATH = "old-path"
 
 _RULE = "outside-file"
+_IMPORTING = (Access.IMPORT_FIRST, Access.IMPORT_LAST)
+_PLACEHOLDER = re.compile(r"\$\{\w{1,100}\}|\{\{ ?[\w.]{1,100} ?\}\}|\{% .{1,200}? %\}")
 _MOVE = "Move it into the model's folder, beside config.pbtxt, and change the code"
 
 
@@ -47,7 +51,8 @@ class CodeFollower:
     def follow(self, filename: str) -> None:
         self._read(self._search_path[0].join(filename))
         known = 0
-        while known != (known := len(self.modules)):  # A module may add a folder for what others import.
+        while known < len(self.modules):  # A new module may add a folder for what others import.
+            known = len(self.modules)
             waiting, self._imports = self._imports, []
             unresolved = [(module, each) for module, each in waiting if not self._import(module, each)]
             self._imports += unresolved
@@ -66,17 +71,35 @@ class CodeFollower:
             return
         data = self.modules[module] = files.read(file)
         model, version = self._pod.model, self._version
-        uses, imports = read_module(data, ModuleLocation(f"{ROOT}/{module.on_disk}", model, version, self._resolve))
+        try:
+            uses, imports = read_module(data, ModuleLocation(f"{ROOT}/{module.on_disk}", model, version, self._resolve))
+        except SyntaxError as error:  # By itself that proves nothing, since Triton's Python may be a newer one.
+            if found := _PLACEHOLDER.findall(error.text or ""):
+                message = f"{templates.describe(found)}. Put a value in place of each."
+                self._report(Severity.ERROR, module, error.lineno or 1, message, "template")
+            return
         in_pod, _ = read_module(data, ModuleLocation(f"{ROOT}/{module.in_pod}", model, version, str))
         self._imports += [(module, each) for each in imports]
+        self._check_all(module, zip(uses, in_pod, strict=False))
+
+    def _check_all(self, module: _Path, uses: Iterable[tuple[PathUse, PathUse]]) -> None:
         found: dict[tuple[_Path, Access], PathUse] = {}
-        for use, other in zip(uses, in_pod, strict=False):
-            if path := self._path_of(use.path, other.path):
+        for use, in_pod in uses:
+            if path := self._path_of(use.path, in_pod.path):
                 found.setdefault((path, use.access), use)
-        folders = {path for path, access in found if access in (Access.IMPORT_FIRST, Access.IMPORT_LAST)}
+            elif use.access in _IMPORTING and not use.path.startswith(IN_ANY_IMAGE):
+                self._guess_search_path()
+        folders = {path for path, access in found if access in _IMPORTING}
         for (path, access), use in found.items():
             if access is not Access.READ or path not in folders:
                 self._check(module, use, path)
+
+    def _guess_search_path(self) -> None:
+        """An unknown entry of sys.path may be the repository, or an older version, if a module is only there."""
+        root, model = self._repository.root, self._pod.model
+        versions = [f"{model}/{name}" for name in files.list_folder(root / model) if name.isdecimal()]
+        guesses = (_Path(each, None) for each in ["."] * self._repository.is_complete + versions[::-1])
+        self._search_path += [each for each in guesses if each not in self._search_path]
 
     def _resolve(self, value: str) -> str:
         if not value.startswith(ROOT) or UNKNOWN in value:
@@ -86,11 +109,13 @@ class CodeFollower:
     def _path_of(self, on_disk: str, in_pod: str) -> _Path | None:
         if on_disk.startswith(ROOT):
             return _Path(_known_part(on_disk), _known_part(in_pod))
-        if on_disk.startswith(UNKNOWN):  # A function is often given the folder of the model, or of its version.
+        if on_disk.startswith(f"{UNKNOWN}/.."):  # A function is often given the model's folder, or its version's.
             guesses = (_known_part(f"{ROOT}/{home}{on_disk[1:]}") for home in self._homes)
             found = [path for path in guesses if path != "." and not is_above(path) and self._repository.exists(path)]
             return _Path(found[0], found[0]) if found else None
         written = on_disk.partition(UNKNOWN)[0].rpartition("/")[0] if UNKNOWN in on_disk else on_disk
+        if posixpath.normpath(written) == IN_POD and not self._repository.served_at:
+            return _Path(".", ".")
         path = self._repository.locate(written)
         is_same = posixpath.normpath(written) == posixpath.normpath(f"{IN_POD}/{path}")
         return _Path(path, path if is_same else None) if path else None
@@ -98,7 +123,7 @@ class CodeFollower:
     def _check(self, module: _Path, use: PathUse, path: _Path) -> None:
         if use.access is Access.READ:
             self._check_read(module, use.line, path)
-        elif use.access in (Access.IMPORT_FIRST, Access.IMPORT_LAST):
+        elif use.access in _IMPORTING:
             if path not in self._search_path:
                 self._search_path.insert(0 if use.access is Access.IMPORT_FIRST else len(self._search_path), path)
                 if not self._is_in_pod(path):

@@ -63,7 +63,7 @@ def read_model(folder: Path, config_name: str | None) -> DiskModel:
     config_path = named if config_name and named.is_file() else folder / CONFIG
     document = parse_config(config_path, files.read(config_path)) if config_path.is_file() else None
     config = document.config if document else ModelConfig()
-    contents = FolderContents(has_base_config=config_path != named)
+    contents = FolderContents(has_base_config=config_path.resolve().parent != named.parent.resolve())
     return DiskModel(Model(config, files.list_tree(folder), None, contents), folder, config_path, document)
 
 

@@ -59,12 +59,12 @@ class ModuleLocation:
 
 
 def read_module(data: bytes, location: ModuleLocation) -> tuple[list[PathUse], list[Import]]:
-    """Code that this Python cannot parse has no findings, since Triton's Python may be a newer one."""
+    """Raises SyntaxError. Code that is too deeply nested to follow has no findings."""
     reader = _ModuleReader(location)
     try:
         with warnings.catch_warnings(action="ignore"):
             reader.visit(ast.parse(data))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (ValueError, RecursionError, MemoryError):
         return [], []
     return [*reader.uses, *reader.unread.values()], reader.imports
 
@@ -183,11 +183,11 @@ class _ModuleReader(ast.NodeVisitor):
         match node:
             case ast.List(items) | ast.Tuple(items):
                 for item in items:
-                    self._use(item, access)
+                    self._extend_search_path(item, access)
             case ast.BinOp(ast.List() as items, ast.Add()) | ast.BinOp(_, ast.Add(), ast.List() as items):
                 self._extend_search_path(items, access)
             case _:
-                self._use(node, access)
+                self.uses.append(PathUse(node.lineno, self._value(node), access))
 
     def _assign(self, target: ast.expr, node: ast.expr) -> None:
         name, value = _dotted(target), self._value(node)
@@ -217,10 +217,8 @@ class _ModuleReader(ast.NodeVisitor):
                 return self._arguments.get(key, UNKNOWN)
             case ast.Subscript(ast.Call(function, [path]), ast.Constant(0)) if _dotted(function).endswith("path.split"):
                 return f"{self._value(path)}/.."
-            case ast.BinOp(left, ast.Div(), right):
-                return _join([self._value(left), self._value(right)])
-            case ast.BinOp(left, ast.Add(), right):
-                return self._value(left) + self._value(right)
+            case ast.BinOp():
+                return self._operation(node)
             case ast.JoinedStr(parts):
                 return "".join(map(self._value, parts))
             case ast.FormattedValue(inner):
@@ -229,13 +227,26 @@ class _ModuleReader(ast.NodeVisitor):
                 return self._call(node)
         return UNKNOWN
 
+    def _operation(self, node: ast.BinOp) -> str:
+        parts = node.right.elts if isinstance(node.right, ast.Tuple) else [node.right]
+        left, right = self._value(node.left), [self._value(part) for part in parts]
+        match node.op:
+            case ast.Div():
+                return _join([left, *right])
+            case ast.Add():
+                return "".join([left, *right])
+            case ast.Mod():
+                return _format(left.replace("%s", "{}"), right)
+        return UNKNOWN
+
     def _call(self, node: ast.Call) -> str:
         name, owner = _dotted(node.func).rpartition(".")[2], getattr(node.func, "value", node.func)
         match name, node.args:
             case "get_model_dir", []:
                 return f"{self._folder}/{self._arguments['model_version']}"
-            case "get", [ast.Constant(str(key)), *_]:
-                return self._arguments.get(key, UNKNOWN)
+            case "get" | "getenv", [ast.Constant(str(key)), *default]:
+                is_variable = default and (name == "getenv" or _dotted(owner).endswith("environ"))
+                return self._value(default[0]) if is_variable else self._arguments.get(key, UNKNOWN)
             case "dirname", [path]:
                 return f"{self._value(path)}/.."
             case "realpath", [path]:

@@ -12,6 +12,8 @@ from triton_operator.cli.lint.pod_files import PodFiles, RepositoryPaths
 from triton_operator.modelconfig.rules.contents import ENGINE_ARGUMENTS
 from triton_operator.protocol.code_scan import is_settings
 
+_READ_BY_VLLM = f"{ENGINE_ARGUMENTS} multi_lora.json"
+
 
 def relocated(name: str, on_disk: DiskModel, repository: RepositoryPaths) -> DiskModel:
     if on_disk.model.files is None:
@@ -20,7 +22,7 @@ def relocated(name: str, on_disk: DiskModel, repository: RepositoryPaths) -> Dis
     links = check_links(on_disk, pod)
     config = relocated_config(on_disk, pod)
     # Only a settings file that something names is read. Others often record the paths of the training machine.
-    named = _follow_code(on_disk, pod) + str(config.parameters) + ENGINE_ARGUMENTS * (config.backend == "vllm")
+    named = _follow_code(on_disk, pod) + str(config.parameters) + _READ_BY_VLLM * (config.backend == "vllm")
     settings = [path for path, size in on_disk.served_files().items() if is_settings(path, size)]
     texts = {
         path: relocated_settings(on_disk, pod, path)

@@ -79,12 +79,13 @@ def _unused_configs(model: ModelView) -> Iterator[Finding]:
 
 def _missing_config(model: ModelView) -> Iterator[Finding]:
     """Without inputs or outputs, a Python model loads, and then refuses every request."""
-    if model.has(CONFIG) or model.config.input or model.config.output:
+    if model.size(CONFIG) or model.config.input or model.config.output:
         return
     useless = model.backend == "python" and model.auto_completes is False
     effect = "the model has no inputs and refuses every request" if useless else "its settings do not apply"
     is_certain = useless and not model.context.managed
-    names = [path for path in model.files or () if "/" not in path]
+    paths = [path for path in model.files or () if path != CONFIG]
+    names = [path for path in paths if "/" not in path]
     if found := next(filter(_TEMPLATE.fullmatch, names), None):
         cause = f"there is no {CONFIG}, only the template {found}. Triton does not read that, so {effect}."
         yield model.error_if(is_certain, "config-template", (), f"{cause} Fill it in, and save it as {CONFIG}.")
@@ -92,8 +93,8 @@ def _missing_config(model: ModelView) -> Iterator[Finding]:
         if not _MISSPELT.fullmatch(others[0]):
             cause = f"there is no {CONFIG}, and Triton does not read {others[0]}, so {effect}."
             yield model.error_if(is_certain, "config-ignored", (), f"{cause} Save the config as {CONFIG}.")
-    elif is_certain and not any(_MISSPELT.fullmatch(posixpath.basename(path)) for path in model.files or ()):
-        cause = f"there is no {CONFIG} and the code has no auto_complete_config, so {effect}."
+    elif is_certain and not any(_MISSPELT.fullmatch(posixpath.basename(path)) for path in paths):
+        cause = f"{CONFIG} is missing or empty, and the code has no auto_complete_config, so {effect}."
         yield model.warning("no-config", (), f"{cause} Add one of the two.")
 
 

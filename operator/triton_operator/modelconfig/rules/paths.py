@@ -22,7 +22,7 @@ def check(model: ModelView, models: Collection[str]) -> Iterator[Finding]:
         if ".." in model.config.default_model_filename.split("/"):
             cause = "the Python backend imports default_model_filename as a module of the version's folder."
             fix = "Move the file there, or import it from a model.py there."
-            yield model.error("model-file", ("default_model_filename",), f"{cause} {fix}")
+            yield model.error("outside-file", ("default_model_filename",), f"{cause} {fix}")
         yield from _environment(model, models)
 
 
