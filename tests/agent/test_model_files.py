@@ -1,23 +1,25 @@
 """The route by which the controller gets a check's files."""
 
+import asyncio
 import os
 import threading
-from contextlib import closing
-from http.client import HTTPConnection
 
 import pytest
 
 from tests.cluster.models import check, code, config
 from tests.revisions.building import resource
 from triton_operator.agent.web import StatusServer
+from triton_operator.controller import pod_http
+from triton_operator.controller.context import NotFoundError
 from triton_operator.protocol import model_files
 from triton_operator.protocol.manifest import CONTROL_KEY
 from triton_operator.protocol.model_files import signed_url
 from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import layout_of
+from triton_operator.triton.client import UnreachableError
 
 KEY = "c0ffee"
-ODD = "checks/größe 1?&=%2e.bin"
+ODD = "checks/größe 1+?&=;#%2e.bin"
 
 
 def spec(name, **more):
@@ -41,11 +43,15 @@ def get(pod):
     with StatusServer(0, pod.agent, None, pod.volumes.pvcs) as web:
         threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
 
+        async def fetch(url):
+            async with pod_http.session() as http:
+                return await pod_http.get(http, f"http://127.0.0.1:{web.socket.getsockname()[1]}{url}", 60, 100)
+
         def get(url):
-            with closing(HTTPConnection("127.0.0.1", web.socket.getsockname()[1])) as connection:
-                connection.request("GET", url)
-                response = connection.getresponse()
-                return response.read() if response.status == 200 else response.status
+            try:
+                return asyncio.run(fetch(url))
+            except UnreachableError as error:
+                return 404 if isinstance(error, NotFoundError) else int(str(error).rpartition("status ")[2])
 
         get.hidden = tried.unload[0]
         yield get

@@ -8,8 +8,8 @@ from triton_operator.revisions.checks import file_errors
 from triton_operator.triton.tensor_files import TensorFileError
 
 _OLD_AGENT = (
-    "it reads a file, and the pod's agent is too old to provide one. Run `tritonctl rollout restart` for pods with"
-    " the present agent"
+    "it reads a file, and the pod's agent is too old to provide one. Take the change back with `tritonctl rollout"
+    " undo`, get new agents with `tritonctl rollout restart`, and apply it again"
 )
 
 

@@ -5,6 +5,7 @@ A request is signed with the resource's control key, so whoever sees it gets nei
 
 import hashlib
 import hmac
+import json
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from triton_operator.api.checks import MAX_COMPARED_BYTES, MAX_INPUT_FILE_BYTES
@@ -15,12 +16,16 @@ FILES_PATH = "/v1/files"  # Without a query it answers 200, which an agent of th
 
 def signed_url(key: str, model: str, path: str) -> str:
     """`path` is relative to the folder of `model`, which may be a hidden name."""
-    query = urlencode({"model": model, "path": path})
-    return f"{FILES_PATH}?{query}&signature={hmac.new(key.encode(), query.encode(), hashlib.sha256).hexdigest()}"
+    return f"{FILES_PATH}?{urlencode({'model': model, 'path': path, 'signature': _signature(key, model, path)})}"
 
 
 def verified(key: str, url: str) -> tuple[str, str] | None:
-    """The model and the path of a URL that was signed with this key."""
+    """The model and the path of a URL that was signed with this key. An HTTP client may have quoted it differently."""
     query = dict(parse_qsl(urlsplit(url).query))
-    model, path = query.get("model", ""), query.get("path", "")
-    return (model, path) if key and hmac.compare_digest(url.encode(), signed_url(key, model, path).encode()) else None
+    model, path, signature = (query.get(name, "") for name in ("model", "path", "signature"))
+    is_signed = key and hmac.compare_digest(signature.encode(), _signature(key, model, path).encode())
+    return (model, path) if is_signed else None
+
+
+def _signature(key: str, model: str, path: str) -> str:
+    return hmac.new(key.encode(), json.dumps([FILES_PATH, model, path]).encode(), hashlib.sha256).hexdigest()

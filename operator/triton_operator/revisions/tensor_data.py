@@ -10,6 +10,7 @@ import math
 import struct
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from triton_operator.api.base import shorten
@@ -103,6 +104,7 @@ def nesting_error(data: list[Any]) -> str | None:
     return None
 
 
+@cache
 def _range(datatype: str) -> range:
     bits = 8 * item_size(datatype)
     return range(2**bits) if datatype.startswith("U") else range(-(2 ** (bits - 1)), 2 ** (bits - 1))
