@@ -70,7 +70,8 @@ def chart(repository, *flags, volume=None, others=(), service_spec=None, **conta
     triton["metadata"] |= {"namespace": "default", "labels": LABELS | {"heritage": "Helm"}}
     metrics = service(f"{name}-metrics", {"metrics": 8080})
     monitor = named("ServiceMonitor", f"{name}-monitor", "monitoring.coreos.com/v1", spec={})
-    return [*others, metrics, service(name, **service_spec or {"type": "LoadBalancer"}), triton, monitor]
+    main = service(name, **service_spec or {"type": "LoadBalancer"}) | {"metadata": triton["metadata"]}
+    return [*others, metrics, main, triton, monitor]
 
 
 POLL = ("--model-control-mode=poll", "--repository-poll-secs=5")

@@ -111,6 +111,7 @@ def test_what_a_script_exports_becomes_the_environment():
         (f"echo ready >/tmp/flag; tritonserver {FLAGS}", "warning", "`echo ready` is not run"),
         (f"tritonserver {FLAGS} | tee /logs/out", "warning", "`tee /logs/out` is not run"),
         (f"mpirun -n 1 --allow-run-as-root tritonserver {FLAGS}", "warning", "`mpirun -n 1 --allow-run-as-root"),
+        (f"cd app; tritonserver {FLAGS}", "warning", "`cd app` is not run"),
         (f"/app/start.sh {FLAGS}", "warning", "`/app/start.sh` is not run"),
         (f"/build/tritonserver {FLAGS}", "warning", "set PATH"),
         (f"mpirun -np 4 tritonserver {FLAGS}", "error", "several MPI ranks"),

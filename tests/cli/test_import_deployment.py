@@ -72,6 +72,7 @@ def test_the_shapes_of_nvidias_charts(chart, uri, secret, refresh):
     assert result.pod["securityContext"]["runAsUser"] == 1000
     assert result.says("warning", f"Service {CHART}-metrics also selects")
     assert result.says("warning", "livenessProbe")
+    assert result.says("warning", f"Helm manages the Service {CHART},")
     assert "aHVudGVyMg==" not in result.stdout + result.stderr
 
 

@@ -231,6 +231,15 @@ def test_the_servers_decide_over_a_local_copy_that_differs(tmp_path):
     assert all(text in messages for text in ("lacks newer", "also has chain, spare", "have version 1 of m"))
 
 
+def test_an_environment_at_the_repositorys_old_path_goes_with_the_model(tmp_path):
+    config = CONFIG + 'parameters { key: "EXECUTION_ENV_PATH" value { string_value: "/mnt/all/env.tar.gz" } }'
+    write(tmp_path, model("m", config) | {"env.tar.gz": b"\x1f\x8b" * 500})
+    spec = imported(at("/mnt/all", volumeMounts=None), tmp_path, "--uri=s3://b", "--secret=keys").spec["models"]["m"]
+    ((path, file),) = spec["files"].items()
+    assert file == {"uri": "s3://b/env.tar.gz", "secretRef": {"name": "keys"}}
+    assert spec["config"]["parameters"]["EXECUTION_ENV_PATH"]["string_value"] == f"$$TRITON_MODEL_DIRECTORY/{path}"
+
+
 def test_a_named_config_needs_a_local_copy(tmp_path):
     triton = at("/models", *EXPLICIT, "--model-config-name=big")
     assert imported(triton, exit_code=1).says("error", "configs/big.pbtxt")

@@ -105,8 +105,8 @@ class _Interpreter:
         elif words[0] == "export":
             named = {name: self._line.variables.get(name, UNKNOWN) for name in words[1:] if name.isidentifier()}
             self._assign(named | dict(pair for word in words for pair in _ASSIGNMENT.findall(word)), is_exported=True)
-        elif words[0] == "cd" and len(words) == 2 and self._line.arguments is None:
-            self._line.folder = posixpath.join(self._line.folder, words[1])
+        elif words[0] == "cd" and (folder := self._folder_after(words)):
+            self._line.folder = folder
         elif depth < _MAX_DEPTH and (script := self._script(words)):
             self._assign(own, is_exported=True)
             self._run_script(*script, depth=depth + 1)
@@ -119,6 +119,11 @@ class _Interpreter:
             command = " ".join(words)
             fix = next((text for pattern, text in _INSTEAD.items() if re.search(pattern, command)), _NOT_RUN)
             self._workload.warn(self._at, f"`{readable(command)}` is not run. {fix}")
+
+    def _folder_after(self, cd: Sequence[str]) -> str | None:
+        folder = posixpath.join(self._line.folder, cd[-1])
+        is_known = len(cd) == 2 and folder.startswith("/") and UNKNOWN not in folder
+        return folder if is_known and self._line.arguments is None else None
 
     def _assign(self, values: Mapping[str, str], *, is_exported: bool) -> None:
         if self._line.arguments is None:

@@ -17,9 +17,9 @@ UNKNOWN_MODEL = "REPLACE_ME"
 UNKNOWN_REPOSITORY = "pvc://replace-me"
 
 
-def read_repository(path: Path, config_name: str | None = None) -> DiskRepository:
+def read_repository(path: Path, config_name: str | None = None, served_at: Sequence[str] = ()) -> DiskRepository:
     try:
-        repository = read_folder(path, config_name=config_name)
+        repository = read_folder(path, config_name=config_name, served_at=served_at)
     except DocumentError as error:
         return DiskRepository(diagnostics=[error.diagnostic])
     if repository is None:
@@ -74,7 +74,11 @@ def from_copies(
     if len(paths) != len(uris):
         listed = ", ".join(read.repositories) if len(uris) > 1 else "one repository"
         raise typer.BadParameter(f"the models come from {printable(listed)}. Give one folder for each, in that order.")
-    copies = [read_repository(path, read.config_name) for path in paths]
+    folders = [[each] for each in read.repositories] if len(paths) > 1 else [read.repositories]
+    copies = [
+        read_repository(path, read.config_name, [each for each in served_at if each.startswith("/")])
+        for path, served_at in zip(paths, folders, strict=True)
+    ]
     if wanted is None and not read.loads_all:
         cause = "its flags load no model, so the manifest has all of the local copy"
         workload.warn(workload.at_container, f"{cause}. To choose, name each model with --model.")

@@ -135,7 +135,7 @@ def _triton(workload: Workload, line: CommandLine, read: ServerFlags, volumes: V
     if fields.get("imagePullPolicy") == ("Always" if is_untagged else "IfNotPresent"):
         del fields["imagePullPolicy"]
     return fields | non_empty(
-        workingDir=line.folder if line.folder.startswith("/") and UNKNOWN not in line.folder else None,
+        workingDir=line.folder,
         securityContext=security,
         lifecycle=without(container.get("lifecycle", {}), "preStop"),
         ports=_extra_ports(workload, read),

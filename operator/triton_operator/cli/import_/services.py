@@ -26,12 +26,22 @@ def service_spec(workload: Workload, read: ServerFlags, name: str, *, adopt: boo
         fix = f"Before you delete the Deployment, change its selector to {selector}"
         workload.warn((), f"the Service {name_of(other)} also selects the old pods, and is not taken over. {fix}.")
     affinity = {"sessionAffinity": "ClientIP"} if main["spec"].get("sessionAffinity") == "ClientIP" else {}
+    if adopt and _is_from_helm(main):
+        cause = f"Helm manages the Service {name_of(main)}, so uninstalling the release deletes it, adopted or not"
+        fix = "First give it the annotation helm.sh/resource-policy: keep in the chart, and upgrade"
+        workload.warn((), f"{cause}. {fix}.")
     if adopt:
         return {"name": name_of(main), "adopt": True} | affinity
     cause = f"the Service {name_of(main)} stays with the old pods, and the new ones get the Service {name}"
     fix = f"To take it over once they are ready, pass --adopt, or add `service: {{name: {name_of(main)}, adopt: true}}`"
     workload.warn((), f"{cause}. {fix}.")
     return affinity
+
+
+def _is_from_helm(service: Json) -> bool:
+    labels, annotations = (service["metadata"].get(kind, {}) for kind in ("labels", "annotations"))
+    is_kept = annotations.get("helm.sh/resource-policy") == "keep"
+    return "Helm" in (labels.get(names.MANAGED_BY), labels.get("heritage")) and not is_kept
 
 
 def check_adoption(workload: Workload, resource: InferenceModel) -> None:
