@@ -113,3 +113,10 @@ def test_name_namespace_secret_and_model(tmp_path: Path) -> None:
 def test_flags_that_cannot_work_are_refused(tmp_path: Path, flags: str) -> None:
     result = tritonctl("import", write(tmp_path, model("m")), "--image=triton", *flags.split())
     assert (result.exit_code, flags.partition("=")[0] in result.stderr) == (2, True)
+
+
+def test_a_named_config_is_imported_only_when_it_is_asked_for(tmp_path: Path) -> None:
+    files = model("m") | {"m/configs/big.pbtxt": f"{CONFIG}max_batch_size: 64"}
+    assert "--config-name big" in tritonctl("import", write(tmp_path, files), "--image", "triton").stderr
+    (spec,) = imported(tmp_path, files, "--config-name", "big").values()
+    assert spec["models"]["m"]["config"]["max_batch_size"] == 64

@@ -240,6 +240,13 @@ def test_an_environment_at_the_repositorys_old_path_goes_with_the_model(tmp_path
     assert spec["config"]["parameters"]["EXECUTION_ENV_PATH"]["string_value"] == f"$$TRITON_MODEL_DIRECTORY/{path}"
 
 
+def test_code_may_use_an_old_path_only_while_that_stays_mounted(tmp_path):
+    write(tmp_path, model("m") | {"m/1/model.py": CODE + 'open("/mnt/all/m/words.txt")', "m/words.txt": "a"})
+    triton = at("/mnt/all", volumeMounts=[ON_PVC | {"mountPath": "/mnt"}])
+    assert "old-path" not in imported(triton, tmp_path).stderr
+    assert imported(triton, tmp_path, "--uri=s3://b", exit_code=1).says("error", "old-path")
+
+
 def test_a_named_config_needs_a_local_copy(tmp_path):
     triton = at("/models", *EXPLICIT, "--model-config-name=big")
     assert imported(triton, exit_code=1).says("error", "configs/big.pbtxt")

@@ -32,6 +32,7 @@ class Options:
     uri: str | None = None
     secret: str | None = None
     adopt: bool = False
+    config_name: str | None = None
 
 
 def _parse_name(text: str | None) -> str | None:
@@ -75,6 +76,10 @@ def import_repository(
         typer.Option(
             "--model", metavar="MODEL", help="Import this model, and those that it calls. It can be repeated."
         ),
+    ] = None,
+    config_name: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Take configs/NAME.pbtxt from each model that has it."),
     ] = None,
     image: Annotated[
         str | None,
@@ -123,7 +128,7 @@ def import_repository(
     from triton_operator.documents import yaml_writer
     from triton_operator.documents.diagnostics import DocumentError, has_errors, in_file_order
 
-    options = Options(paths or (), models or (), name, namespace, image, gpus, uri, secret, adopt)
+    options = Options(paths or (), models or (), name, namespace, image, gpus, uri, secret, adopt, config_name)
     try:
         if from_deployment is None:
             manifests, diagnostics = _from_repository(options, together=together)
@@ -150,8 +155,9 @@ def _from_repository(options: Options, *, together: bool) -> "tuple[list[Json], 
         raise typer.BadParameter("it needs a --uri that takes credentials, such as s3://", param_hint="--secret")
     (path,) = options.paths
     single_name = options.name or (path.resolve().name if together else None)
+    repository = read_repository(path, options.config_name)
     manifests, diagnostics = convert(
-        read_repository(path), options.image, options.uri, options.gpus, single_name, only=options.models or None
+        repository, options.image, options.uri, options.gpus, single_name, only=options.models or None
     )
     for manifest in manifests:
         if options.name:

@@ -18,6 +18,7 @@ from triton_operator.cli.import_.server_flags import read_flags
 from triton_operator.cli.import_.services import check_adoption, service_spec
 from triton_operator.cli.import_.storage import locate
 from triton_operator.cli.import_.workload import RULE, Loaded, Workload, name_of, non_empty, triton_score
+from triton_operator.cli.lint.code_paths import OLD_PATH
 from triton_operator.cli.lint.manifests import lint_manifests
 from triton_operator.documents import yaml_writer
 from triton_operator.documents.diagnostics import DocumentError
@@ -35,6 +36,7 @@ def convert_deployment(workload: Workload, loaded: Loaded | None, options: Optio
     namespace = options.namespace or workload.deployment["metadata"].get("namespace")
     line = read_command_line(workload)
     read = read_flags(workload, line)
+    read.config_name = options.config_name or read.config_name
     storage = locate(workload, read.repositories, options.uri, name, namespace, has_copy=bool(options.paths))
     find_credentials(workload, line, storage, options.secret)
 
@@ -56,6 +58,8 @@ def convert_deployment(workload: Workload, loaded: Loaded | None, options: Optio
         resource = _lint(workload, manifest, {models.UNKNOWN_MODEL: {"source": {"uri": models.UNKNOWN_REPOSITORY}}})
         gpus = context_of(resource.spec).gpus if resource else None
         specs = models.from_copies(workload, read, wanted, storage.uris, options.paths, loaded or {}, gpus)
+        if storage.keeps_old_paths:
+            workload.diagnostics = [each for each in workload.diagnostics if each.rule != OLD_PATH]
         spec["models"] = storage.mounted.over(specs)
     else:
         is_whole = bool(options.models or loaded)

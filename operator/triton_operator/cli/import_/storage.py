@@ -24,6 +24,7 @@ class Storage:
     claims: dict[str, str] = field(default_factory=dict)  # the PVC that serves each repository's volume
     mounted: MountedModels = field(default_factory=MountedModels)
     replaced_volumes: set[str] = field(default_factory=set)  # those whose models come from elsewhere now
+    keeps_old_paths: bool = False  # whether every local repository is still mounted where it was
     moved_variables: set[str] = field(default_factory=set)
 
     @property

@@ -64,6 +64,8 @@ def carry_volumes(workload: Workload, storage: Storage, repositories: list[str],
         elif path != "/tmp" or volume.get("emptyDir") != {} or any(each["name"] == name for each in used):
             volumes.triton_mounts.append(mount | {"mountPath": path})
 
+    local, paths = [each for each in repositories if "://" not in each], [m["mountPath"] for m in volumes.triton_mounts]
+    storage.keeps_old_paths = bool(local) and all(any(is_within(each, path) for path in paths) for each in local)
     volumes.kept = _kept(workload, volumes, used + volumes.triton_mounts, shared)
     volumes.triton_mounts = volumes.renamed(volumes.triton_mounts)
     in_use = {claims[each["name"]] for each in volumes.kept if claims.get(each["name"])}
