@@ -300,7 +300,8 @@ class RandomRun:
         """Whatever is going on, one of the last two good specs is served again, with the code that it had."""
         web, env = self.web, self.env
         spec, codes = self.choose(web.invariants.good[-2:] or [(self.sound_spec(), None)])
-        spec = replace(spec, replicas=web.spec.replicas or 1, rollout=web.spec.rollout | {"loadTimeout": "8s"})
+        policy = web.spec.rollout | {"loadTimeout": "8s", "refreshInterval": "0s"}
+        spec = replace(spec, replicas=web.spec.replicas or 1, rollout=policy)
         self.log(f"{env.now:.2f}: going back to {spec}")
         env.deployments.set_gpus(99)
         may_have_failed = web.spec.to_json()["models"] == spec.to_json()["models"] and web.spec.image == spec.image
@@ -331,8 +332,10 @@ class RandomRun:
         return any(model.decoupled for spec in self.specs for model in spec.models.values())
 
     def has_request(self):
-        """Whether the operator has yet to act on a promotion or a retry."""
+        """Whether the operator has yet to act on a promotion, a retry or a refresh."""
         state, annotations = self.web.status.rollout, self.web.body["metadata"].get("annotations", {})
+        if "Paused" not in self.web.conditions and annotations.get(names.REFRESH) != state.refreshed:
+            return True
         if "Paused" in self.web.conditions:
             request, handled = annotations.get(names.PROMOTE, ""), state.promoted
         else:

@@ -1,6 +1,7 @@
 """What a test uses to change one InferenceModel as a user would, and to see what became of it."""
 
 from dataclasses import replace
+from itertools import count
 
 from tests.fakes.invariants import Invariants
 from tests.fakes.specs import MODEL
@@ -19,7 +20,7 @@ class Resource:
         metadata = {"name": name, "namespace": namespace}
         self.uid = self._api.create(INFERENCE_MODEL, {"metadata": metadata, "spec": spec.to_json()})["metadata"]["uid"]
         self.uids = {self.uid}  # with those that it had before it was restored from a backup
-        self._parsed = None, Status()
+        self._parsed, self._requests = (None, Status()), count()
         self.invariants = Invariants(cluster, self)
 
     def update(self, spec=None, **changes):
@@ -45,14 +46,14 @@ class Resource:
 
     def promote(self, *, full=False):
         self.annotate(
-            names.PROMOTE_FULL if full else names.PROMOTE, f"{self.status.update_revision}@{self._cluster.now}"
+            names.PROMOTE_FULL if full else names.PROMOTE, f"{self.status.update_revision}@{next(self._requests)}"
         )
 
     def retry(self):
-        self.annotate(names.RETRY, f"{self.status.update_revision}@{self._cluster.now}")
+        self.annotate(names.RETRY, f"{self.status.update_revision}@{next(self._requests)}")
 
     def refresh(self):
-        self.annotate(names.REFRESH, str(self._cluster.now))
+        self.annotate(names.REFRESH, str(next(self._requests)))
 
     def delete(self):
         self._api.delete(INFERENCE_MODEL, self.name, self.namespace)
