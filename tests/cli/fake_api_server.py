@@ -39,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
-    do_GET = do_PUT = do_PATCH = answer  # noqa: N815
+    do_GET = do_POST = do_PUT = do_PATCH = answer  # noqa: N815
 
     def log_message(self, *_):
         pass

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.cli.commands import tritonctl
+from tests.cli.fake_api_server import NOT_FOUND
 from tests.cluster.models import calls, check, config, ensemble, instances, manifest, model, warmup
 
 SOURCE = {"source": {"uri": "s3://models/m"}}
@@ -253,3 +254,11 @@ def test_a_cluster_that_cannot_be_read_is_an_error_and_no_diff(api, answer, erro
     api.script = [answer]
     result = tritonctl("diff", "-f", "-", stdin=json.dumps(web()))
     assert (result.exit_code, result.stdout, error in result.stderr) == (2, "", True), result.stderr
+
+
+@pytest.mark.parametrize("status", [403, 422])
+def test_a_policy_of_the_cluster_is_asked_in_a_dry_run(api, status):
+    api.script = [NOT_FOUND, (status, {"message": 'the policy denied request: "https://a/b?sig=hunter"'})]
+    result = tritonctl("diff", "-f", "-", stdin=json.dumps(web()))
+    assert (result.exit_code, "would reject web" in result.stderr, "hunter" in result.stderr) == (2, True, False)
+    assert ["dryRun=All" in request.path for request in api.writes] == [True]

@@ -38,6 +38,9 @@ def test_entries_stay_whole_in_any_order(seed):
 
 def test_where_an_entry_ends():
     assert len(entries(TRACEBACK * 2)) == 2
+    assert len(entries(["{", '  "a": 1', "}", "next"])) == 2
+    (dump,) = entries([INFO + '"Server side auto-completed config: "', 'name: "m"', "input {", "}"])
+    assert dump.message == 'Server side auto-completed config: \nname: "m"\ninput {\n}'
     assert len(entries([*OPEN[0], "printed later"], gap=2)) == 5
     assert len(entries([" x"] * (MAX_LINES + 1))) == 2
 

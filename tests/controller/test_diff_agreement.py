@@ -36,14 +36,14 @@ class FakeViewer:
     async def read_all(self, kind, namespace, _):
         return self._api.list(kind, namespace)
 
-    async def try_spec(self, *_):
+    async def try_spec(self, *_, exists):
         raise ApiError(403, "forbidden")
 
 
 def diff(env, web, spec, live=None):
-    connection = Connection("", web.namespace, None, None)
+    connection = Connection("", None, None, None)
     connection.client = FakeViewer(env.api, live or web.body)
-    manifest = Manifest(web.name, "", {"metadata": {}, "spec": spec.to_json()})
+    manifest = Manifest(web.name, web.namespace, {"metadata": {}, "spec": spec.to_json()})
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         return runner.run(with_cluster(connection, [manifest]))[0]
 

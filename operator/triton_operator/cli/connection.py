@@ -1,7 +1,6 @@
 """Reads and writes an InferenceModel with the user's kubeconfig, and explains each way in which that can fail."""
 
 import asyncio
-import copy
 import json
 import signal
 from collections.abc import Awaitable, Callable, Iterator
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import typer
 from pydantic import ValidationError
@@ -108,6 +107,10 @@ class Connection:
     def _not_an_api_server(self) -> CommandError:
         return CommandError(f"{self.client.server} does not answer like a Kubernetes API server. Check the kubeconfig.")
 
+    def is_missing(self, error: ApiError) -> bool:
+        """Whether the resource does not exist. A 404 for a missing CRD names no resource."""
+        return error.status == HTTPStatus.NOT_FOUND and f'"{self.name}"' in str(error)
+
     def explain(self, error: ApiError) -> str:
         server = self.client.server
         match error.status:
@@ -122,7 +125,7 @@ class Connection:
                 return f"{error}, with status {error.status}. Check that the pod is running."
             case HTTPStatus.FORBIDDEN:
                 return f"{error}. Ask for the view or edit role in namespace {self.namespace}."
-            case HTTPStatus.NOT_FOUND if f'"{self.name}"' in str(error):  # A 404 for a missing CRD names no resource.
+            case HTTPStatus.NOT_FOUND if self.is_missing(error):
                 return (
                     f"there is no {names.KIND} {self.name} in namespace {self.namespace}. "
                     "List those of all namespaces with `kubectl get im -A`."
@@ -138,11 +141,9 @@ class Connection:
                 return Snapshot(body)
         raise self._not_an_api_server()
 
-    def about(self, name: str, namespace: str) -> Self:
-        """The same connection, for another resource."""
-        other = copy.copy(self)
-        other.name, other._namespace = name, namespace or self._namespace
-        return other
+    def select(self, name: str, namespace: str | None) -> None:
+        """Turns to another resource."""
+        self.name, self._namespace = name, namespace
 
     async def get(self, kind: Kind, name: str) -> Json | None:
         """Returns None if the object does not exist. Expired credentials are renewed."""

@@ -31,6 +31,7 @@ POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 MAX_LINE_BYTES = 2**20
 
+_JSON_PATCH = "application/json-patch+json"
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
@@ -60,11 +61,14 @@ class UserClient(KubeClient):
     async def read_all(self, kind: Kind, namespace: str, selector: str) -> list[Json]:
         return [item async for items, _ in self.list_pages(kind, namespace, Selector(selector)) for item in items]
 
-    async def try_spec(self, kind: Kind, namespace: str, name: str, spec: Json) -> Json:
-        """The object as it would be with this spec. Nothing is written."""
-        patch = [{"op": "replace", "path": "/spec", "value": spec}]
-        query, headers = {"dryRun": "All"}, {"Content-Type": "application/json-patch+json"}
-        return await self._json("PATCH", kind.path(namespace, name), patch, query, headers)
+    async def try_spec(self, kind: Kind, namespace: str, name: str, spec: Json, *, exists: bool) -> Json:
+        """The spec as the API server would store it. Nothing is written."""
+        query = {"dryRun": "All", "fieldValidation": "Strict"}
+        if exists:
+            patch, headers = [{"op": "replace", "path": "/spec", "value": spec}], {"Content-Type": _JSON_PATCH}
+            return dict((await self._json("PATCH", kind.path(namespace, name), patch, query, headers))["spec"])
+        body = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, "spec": spec}
+        return dict((await self._json("POST", kind.path(namespace), body, query))["spec"])
 
     @property
     def _options(self) -> Json:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from triton_operator.api.base import Record, shorten
 
-MAX_LINES = 200
+MAX_LINES = 500  # Triton prints its whole usage after the name of a flag that it does not know.
 MAX_LINE_LENGTH = 4000
 MAX_BYTES = 32 * 1024  # of one log, as JSON. All annotations of an object must fit in 256 KiB.
 

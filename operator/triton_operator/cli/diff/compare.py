@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
-from triton_operator.api.resource import InferenceModel
+from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Status
 from triton_operator.cli.connection import Connection, Snapshot
 from triton_operator.cli.diff import describe
@@ -24,6 +24,8 @@ from triton_operator.kube.kinds import INFERENCE_MODEL
 from triton_operator.revisions.revision import StoredRevision
 from triton_operator.rollout.pod_status import is_ready
 from triton_operator.rollout.pods import Pod
+
+_METADATA = ("labels", "annotations")
 
 
 def compare(
@@ -45,49 +47,43 @@ def compare(
 
 
 async def with_cluster(connection: Connection, manifests: Sequence[Manifest]) -> list[ResourceDiff]:
-    return [await _with_live(connection.about(each.name, each.namespace), each) for each in manifests]
+    return [await _with_live(connection, each) for each in manifests]
 
 
 async def _with_live(connection: Connection, manifest: Manifest) -> ResourceDiff:
-    written = _resource_of(manifest, connection.namespace)
-    try:
-        live = await connection.read()
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND or f'"{manifest.name}"' not in str(error):
-            raise CommandError(connection.explain(error)) from error
-        old, new, revisions, pods = (
-            None,
-            written.replace(spec=await _admitted(connection, spec_of(manifest.body))),
-            {},
-            [],
-        )
+    connection.select(manifest.name, manifest.namespace)
+    written, live = _resource_of(manifest, connection.namespace), await _read(connection)
+    spec = applied_spec(live.body, manifest.body["spec"]) if live else spec_of(manifest.body)
+    admitted = await _admitted(connection, spec, exists=live is not None)
+    if live is None:
+        old, new = None, written.replace(spec=admitted)
+        diff = compare(old, new, {}, [])
     else:
         old = InferenceModel.model_validate(live.body)
-        spec = await _admitted(connection, applied_spec(live.body, manifest.body["spec"]), exists=True)
-        metadata = {
-            field: getattr(old.metadata, field) | getattr(written.metadata, field)
-            for field in ("labels", "annotations")
-        }
-        new = old.replace(metadata=old.metadata.replace(**metadata), spec=spec)
-        revisions, pods = await _revisions(connection, live), await _pods(connection, live)
-
-    diff = compare(old, new, revisions, pods)
+        merged = {field: getattr(old.metadata, field) | getattr(written.metadata, field) for field in _METADATA}
+        new = old.replace(metadata=old.metadata.replace(**merged), spec=admitted)
+        diff = compare(old, new, await _revisions(connection, live), await _pods(connection, live))
     notes, refusal = await check_objects(connection, old, new)
-    notes += describe.kept_fields(written.spec, new.spec)
+    notes += describe.kept_fields(written.spec, Spec.model_validate(spec))
     return diff.replace(notes=[*diff.notes, *notes], refusal=refusal or diff.refusal)
 
 
-async def _admitted(connection: Connection, spec: Json, *, exists: bool = False) -> Json:
-    """The spec after the cluster's own policies and webhooks, if the user may ask for a dry run."""
-    client, name, namespace = connection.client, connection.name, connection.namespace
-    metadata = {"name": name, "namespace": namespace}
+async def _read(connection: Connection) -> Snapshot | None:
     try:
-        if exists:
-            return dict((await client.try_spec(INFERENCE_MODEL, namespace, name, spec))["spec"])
-        body = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
-        return dict((await client.create(INFERENCE_MODEL, body, dry_run=True))["spec"])
+        return await connection.read()
     except ApiError as error:
-        if error.status == HTTPStatus.UNPROCESSABLE_ENTITY or "denied" in str(error):
+        if connection.is_missing(error):
+            return None
+        raise
+
+
+async def _admitted(connection: Connection, spec: Json, *, exists: bool) -> Json:
+    """The spec after the cluster's own policies and webhooks, if the user may ask for a dry run."""
+    name, namespace = connection.name, connection.namespace
+    try:
+        return await connection.client.try_spec(INFERENCE_MODEL, namespace, name, spec, exists=exists)
+    except ApiError as error:
+        if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY) or " denied " in str(error):
             raise CommandError(f"the API server would reject {name}: {without_queries(str(error))}") from error
         if error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):  # The namespace may be in the same file.
             return spec
@@ -144,7 +140,7 @@ def _with_baseline(old: InferenceModel | None, new: InferenceModel) -> ResourceD
 
 def _resource_of(manifest: Manifest, namespace: str = "") -> InferenceModel:
     metadata: Json = {"name": manifest.name, "namespace": manifest.namespace or namespace}
-    for field in ("labels", "annotations"):
+    for field in _METADATA:
         written = manifest.body["metadata"].get(field) or {}
         if not (isinstance(written, dict) and all(isinstance(value, str | None) for value in written.values())):
             raise CommandError(

@@ -148,4 +148,4 @@ def kept_fields(written: Spec, applied: Spec) -> Iterator[str]:
     fields = [each.field for each in changes(written.dump(), applied.dump())]
     if fields:
         more = f" and {len(fields) - 5} more" if len(fields) > 5 else ""
-        yield f"Applying does not make {', '.join(fields[:5])}{more} match the file, which did not set it before."
+        yield f"Applying keeps what others have set, and the file leaves out: {', '.join(fields[:5])}{more}."

@@ -73,11 +73,12 @@ def assume(spec: Spec, offline: Review, stored: Sequence[Revision], restore: Rev
             known = [each[location.key] for each in (listings, *seen) if location.key in each]
             listing = known[0] if known else _unseen(location, draft, earlier)
             if location is draft.artifact_spec.source:
-                listing = _with_versions(listing, asked or ([] if keeps_versions else None), known, draft)
+                listing = _with_versions(listing, asked or ([] if keeps_versions else None), known, model, earlier)
             listings[location.key] = listing
             assumptions += _assumptions(name, location, listing, asked)
         if model.source and not asked and not (earlier and keeps_versions and is_listed(earlier.resolved)):
             unknown_versions.add(name)
+            assumptions.append(f"{name}: the versions that it would serve are not known.")
         elif model.source and not asked:
             assumptions.append(f"{name}: it gets a newer version, if its source has one by now.")
         models[name] = model
@@ -145,16 +146,22 @@ def _versions_in(listing: Listing) -> set[int]:
     return {number for path in listing.entries if (number := version_of(path)) is not None}
 
 
-def _with_versions(listing: Listing, wanted: list[int] | None, known: Sequence[Listing], draft: Draft) -> Listing:
+def _overlaid_versions(model: ModelSpec) -> set[int]:
+    return {number for path in model.files if (number := version_of(f"{path}/")) is not None}
+
+
+def _with_versions(
+    listing: Listing, wanted: list[int] | None, known: Sequence[Listing], model: ModelSpec, earlier: _StoredModel | None
+) -> Listing:
     """None asks for every version that is known."""
-    overlaid = {version_of(f"{path}/") for path in (*draft.artifact_spec.files, *draft.artifact_spec.texts)} - {None}
+    overlaid, entries = _overlaid_versions(model), dict(listing.entries)
     if wanted is None:
         wanted = [number for each in known for number in _versions_in(each)] or ([] if overlaid else [1])
-    entries = dict(listing.entries)
-    for number in set(wanted) - _versions_in(listing):
-        source = next((each.entries for each in known if number in _versions_in(each)), None)
-        unseen = {} if number in overlaid else {f"{number}/{UNKNOWN}": _UNSEEN}
-        entries |= {path: file for path, file in source.items() if version_of(path) == number} if source else unseen
+    served_without_it = overlaid.intersection(earlier.resolved.versions if earlier else ())
+    for number in set(wanted) - _versions_in(listing) - served_without_it:
+        unseen = {f"{number}/{UNKNOWN}": _UNSEEN}
+        files = next((each.entries for each in known if number in _versions_in(each)), unseen)
+        entries |= {path: file for path, file in files.items() if version_of(path) == number}
     return listing.replace(entries=entries)
 
 
@@ -207,7 +214,8 @@ def _config_key(model: ModelSpec) -> str | None:
 
 def _chooses_versions_like(model: ModelSpec, other: ModelSpec) -> bool:
     def choice(each: ModelSpec) -> object:
-        return each.source and location_of(each.source).key, each.version, each.config.get("version_policy")
+        source = each.source and location_of(each.source).key
+        return source, each.version, each.config.get("version_policy"), _overlaid_versions(each)
 
     return choice(model) == choice(other)
 

@@ -15,7 +15,7 @@ MAX_GAP = 1.0  # seconds between two lines of one entry
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ?")
 _TRITON_HEADER = re.compile(r"(?:[IWEV]\d{4} [\d:.]+|\d{4}-\S+Z [IWEV]) +\d+ \S+\] ?")
 _TRACEBACK = "Traceback (most recent call last):"
-_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+_CONTINUING = ("}", "]", "During handling of the above exception", "The above exception was the direct cause")
 
 
 class Line(NamedTuple):
@@ -68,8 +68,8 @@ class EntryBuilder:
     def add(self, line: Line) -> Entry | None:
         complete = None if self._lines and self._continues(line) else self.flush()
         if not self._lines:
-            header = _TRITON_HEADER.match(line.text)
-            self._is_closed = _decoded(line.text) is not None
+            header, decoded = _TRITON_HEADER.match(line.text), _decoded(line.text)
+            self._is_closed = decoded is not None and not decoded[1].endswith(": ")  # A config follows such a heading.
             self._is_open = header is not None and not self._is_closed
         self._in_traceback = line.text.endswith(_TRACEBACK) or (self._in_traceback and line.text[:1].isspace())
         self._lines.append(line)
@@ -82,16 +82,16 @@ class EntryBuilder:
             return False
         if line.text == _TRACEBACK:  # It belongs to the message before it, unless that is the end of another.
             return not self._lines[-1].text or all(each.text != _TRACEBACK for each in self._lines)
-        return self._is_open or self._in_traceback or not line.text[:1].strip() or line.text.startswith(_CHAINED)
+        return self._is_open or self._in_traceback or not line.text[:1].strip() or line.text.startswith(_CONTINUING)
 
     def flush(self) -> Entry | None:
         lines, self._lines, self._in_traceback = self._lines, [], False
         if not lines:
             return None
-        text = "\n".join(line.text for line in lines)
-        end = header.end() if (header := _TRITON_HEADER.match(text)) else 0
-        heading, message = (self._is_closed and _decoded(text)) or (text[:end], text[end:])
-        return Entry(self._origin, lines[0].time, heading, message.rstrip("\n"))
+        first, *rest = (line.text for line in lines)
+        end = found.end() if (found := _TRITON_HEADER.match(first)) else 0
+        header, message = _decoded(first) or (first[:end], first[end:])
+        return Entry(self._origin, lines[0].time, header, "\n".join([message, *rest]).rstrip("\n"))
 
 
 def entries_of(origin: Origin, lines: Iterable[Line]) -> Iterator[Entry]:
@@ -101,7 +101,7 @@ def entries_of(origin: Origin, lines: Iterable[Line]) -> Iterator[Entry]:
 
 
 def _decoded(text: str) -> tuple[str, str] | None:
-    """Triton writes most messages as JSON strings, and the agent writes JSON objects. Each is a whole entry."""
+    """Triton writes most messages as JSON strings, and the agent writes JSON objects."""
     header = _TRITON_HEADER.match(text)
     if not text.startswith('"' if header else "{", header.end() if header else 0):
         return None
