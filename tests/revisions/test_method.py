@@ -11,6 +11,7 @@ LLM = config(backend="vllm")
 ENGINE_PATH = config(parameters={"gpt_model_path": {"string_value": "/models/m/1"}})
 COMPLETES = code(2) + "    def auto_complete_config(config): ..."
 CALLER = code(2, on_request="name = 'b'")
+UNLOADS = code(2, on_load="pb.unload_model('b')")
 
 
 def m(*versions, **fields):
@@ -55,6 +56,11 @@ def piped(member, *steps):
         ),
         (m(2, config=LLM | instances(2)), m(2, config=LLM | instances(1)), {}, "streams"),
         (m(2), m(3), {"server": {"watchdog": {"stuckAfter": "1m"}}}, IN_PLACE),
+        (m(UNLOADS) | {"b": model(2)}, m(UNLOADS) | {"b": model(3)}, {}, IN_PLACE),
+        (m(UNLOADS) | {"b": model(2)}, m(UNLOADS + "#") | {"b": model(2)}, {}, "m unloads other models"),
+        (m(UNLOADS) | {"b": model(2)}, {"b": model(2)}, {}, "m unloads other models"),
+        ({"b": model(2)}, m(UNLOADS) | {"b": model(2)}, {}, "m unloads other models"),
+        (m(UNLOADS), m(UNLOADS, config=config(**instances(2))), {}, "m unloads other models"),
         (two_levels(2), two_levels(3), {}, "a calls b"),
         (m(2, config=SEQUENCE), m(2, 3, config=SEQUENCE), {"rollout": {"keepOldVersion": "1m"}}, IN_PLACE),
         (m(2, config=SEQUENCE), m(3, config=SEQUENCE), {"rollout": {"keepOldVersion": "1m"}}, "sequences"),

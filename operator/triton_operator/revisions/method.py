@@ -47,7 +47,7 @@ def choose(
     if spec.rollout.strategy == "Auto":
         reasons += _full_gpus(new, changed, last_good)
         reasons += [*_unsafe_reloads(spec, changed, last_good), *_broken_callers(new, changed, last_good)]
-        reasons += _cut_streams(models, last_good)
+        reasons += [*_cut_streams(models, last_good), *_unloaded_callees(new, last_good)]
     return Method(False, reasons[0]) if reasons else Method(True, "the running pods can take the change")
 
 
@@ -155,6 +155,14 @@ def _cut_streams(models: Sequence[ResolvedModel], last_good: Revision) -> Iterat
             yield f"taking instances from {model.name} would end their open streams"
         elif removes_instances(after, before) and not model.is_llm:
             yield f"a rollback could not take {model.name}'s new instances away without ending streams or sequences"
+
+
+def _unloaded_callees(new: Mapping[str, ResolvedModel], last_good: Revision) -> Iterator[str]:
+    """An instance runs its finalize when it is replaced or removed, in a trial and a rollback too."""
+    for name in sorted({model.name for model in (*new.values(), *last_good.models) if model.unloads}):
+        old, model = last_good.model(name), new.get(name)
+        if not (old and model and model.loads_like(old) and model.parsed.instance_group == old.parsed.instance_group):
+            yield f"{name} unloads other models, and could do so while they serve"
 
 
 def _broken_callers(
