@@ -33,13 +33,14 @@ EDITS = [
 ]
 
 
-def sources(base):
+def sources(base, unloads):
     def listing(*paths, **more):
         return Listing.model_validate({"entries": {path: {"size": 1, "stamp": "a"} for path in paths}, **more})
 
     config = base64.b64encode((CONFIG_PBTXT + base).encode()).decode()
+    scans = {"": {"control": ["unloads"]}} if unloads else None
     return {
-        "s3://b/m": listing("config.pbtxt", "shared.txt", "1/model.py", "2/model.py", config=config),
+        "s3://b/m": listing("config.pbtxt", "shared.txt", "1/model.py", "2/model.py", config=config, scans=scans),
         "s3://b/vocab.txt": listing(""),
         "s3://b/data": listing("x", "y/z"),
     }
@@ -48,7 +49,8 @@ def sources(base):
 def random_pair(seed):
     """Returns the forecast, and the two revisions as the operator resolves them."""
     choose = Random(seed).choice
-    listed, first = sources(choose(BASES)), {"source": {"uri": "s3://b/m"}} | choose(EDITS) | choose(EDITS)
+    listed = sources(choose(BASES), unloads=seed % 5 == 0)
+    first = {"source": {"uri": "s3://b/m"}} | choose(EDITS) | choose(EDITS)
     without_one = {field: value for field, value in first.items() if field != choose([*list(first)[1:], None])}
     others, name = choose([{}, {}, {"twin": first}, {"all": ensemble("m")}]), "m"
     if not others:

@@ -74,6 +74,7 @@ def test_the_time_of_a_line():
         ("successfully loaded 'res_50'", ["res_50"]),
         ("TRITONBACKEND_ModelInstanceInitialize: res_0_1 (CPU device 0)", ["res"]),
         ("TRITONBACKEND_ModelInstanceInitialize: res_50_0_0 (CPU device 0)", ["res_50"]),
+        ("TRITONBACKEND_ModelInstanceInitialize: res_50_0 (CPU device 0)", ["res_50"]),
         ("failed to load 'trial-0123456789-res-v2.1' version 1", ["res-v2.1"]),
         ("instance trial-0123456789-res_0_0 is unhealthy", ["res"]),
         ('File "/models/res/1/model.py"', ["res"]),

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from triton_operator.api.resource import InferenceModel
 from triton_operator.api.status import Attempt, Failure, Phase
-from triton_operator.cli.diff import sources
-from triton_operator.cli.diff.sources import AssumedSources
+from triton_operator.cli.diff.sources import AssumedSources, assume
+from triton_operator.cli.diff.stored_listings import restated
 from triton_operator.revisions.review import describe
 from triton_operator.revisions.revision import StoredRevision
 from triton_operator.rollout.observed import ObservedState
@@ -56,17 +56,15 @@ def _with_replicas(resource: InferenceModel, replicas: int) -> InferenceModel:
 
 def _resolved(result: Forecast) -> Forecast:
     observed, status = result.rollout.observed, result.rollout.status
-    restated = {
-        key: replace(each, revision=sources.restated(each.revision)) for key, each in observed.revisions.items()
-    }
-    rollout = replace(Rollout.resume(replace(observed, revisions=restated)), status=status)
+    revisions = {key: replace(each, revision=restated(each.revision)) for key, each in observed.revisions.items()}
+    rollout = replace(Rollout.resume(replace(observed, revisions=revisions)), status=status)
 
     # A failed revision may have files that have since been taken back.
     def trust(each: StoredRevision) -> tuple[bool, int, int]:
         return each.revision.id == status.current_revision, each.succeeded_as, each.number
 
     stored = [each.revision for each in sorted(observed.revisions.values(), key=trust, reverse=True)]
-    assumed = sources.assume(observed.spec, observed.offline_review, stored, rollout.to_restore)
+    assumed = assume(observed.spec, observed.offline_review, stored, rollout.to_restore)
     if errors := assumed.reviewed.errors:
         return Forecast(result.before, rollout, assumed, Failure(reason="InvalidSpec", message=describe(errors[0])))
     started = start_rollout(rollout, assumed.reviewed, assumed.listings)

@@ -7,7 +7,7 @@ from triton_operator import modelconfig
 from triton_operator.api.base import Json
 from triton_operator.cli.diff.redaction import redacted
 from triton_operator.cli.diff.report import FieldChange, FileChange, ModelChange
-from triton_operator.cli.diff.sources import UNKNOWN, is_listed
+from triton_operator.cli.diff.stored_listings import UNKNOWN, is_listed
 from triton_operator.protocol.contents import CONFIG, version_of
 from triton_operator.revisions.calls import with_callers
 from triton_operator.revisions.changes import changes

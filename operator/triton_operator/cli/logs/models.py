@@ -7,8 +7,7 @@ from triton_operator.revisions.revision import Revision
 
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _HIDDEN_NAME = re.compile(r"^trial-[0-9a-f]{10}-")
-# An instance is named MODEL_GROUP_NUMBER, and its group MODEL_GROUP.
-_SUFFIXES = (re.compile(r"_[0-9]+_[0-9]+$"), re.compile(r"_[0-9]+$"))
+_NUMBER = re.compile(r"_[0-9]+$")
 
 
 class ModelNames:
@@ -25,10 +24,8 @@ class ModelNames:
         return sorted({model for word in set(_WORD.findall(message)) if (model := self._model_of(word))})
 
     def _model_of(self, word: str) -> str | None:
-        for name in (word, _HIDDEN_NAME.sub("", word.rstrip("."))):
-            if name in self.known:
-                return name
-        if not name[-1:].isdigit():
-            return None
-        instance, group = (suffix.sub("", name) for suffix in _SUFFIXES)
-        return next((each for each in (instance, group) if each in self.known), None) or self._groups.get(group)
+        """An instance is named GROUP_NUMBER, and a group MODEL or MODEL_NUMBER by default. The longest name wins."""
+        name = _HIDDEN_NAME.sub("", word.rstrip("."))
+        group = _NUMBER.sub("", name)
+        known = (each for each in (word, name, group, _NUMBER.sub("", group)) if each in self.known)
+        return next(known, self._groups.get(group) if group != name else None)
