@@ -9,10 +9,10 @@ from triton_operator.cli.connection import Connection
 from triton_operator.cli.infer import send
 from triton_operator.controller.context import NotFoundError
 from triton_operator.controller.loader import ModelLoader
-from triton_operator.modelconfig import ModelConfig
+from triton_operator.modelconfig import ModelConfig, overlay
 from triton_operator.protocol.manifest import Assignment
 from triton_operator.revisions.trial import TrialTarget
-from triton_operator.rollout.actions import RunChecks
+from triton_operator.rollout.actions import LoadModels
 from triton_operator.triton.client import TritonClient
 
 
@@ -42,8 +42,8 @@ def load(address, model):
     asyncio.run(run())
 
 
-def check_failure(address, model, check, folder):
-    """What the controller says of a check, with `folder` in place of what the pod's agent provides."""
+def trial_failure(address, model, check, folder, **config):
+    """What the controller says of the warm-up samples and a check, with `folder` in place of the pod's agent."""
 
     async def model_file(_, path, max_bytes):
         if not (folder / path).exists():
@@ -58,10 +58,10 @@ def check_failure(address, model, check, folder):
             agent = {"model_file": model_file, "provides_model_files": yes, "agent_status": yes}
             pod, done = SimpleNamespace(name="pod", triton=triton, compute=asyncio.to_thread, **agent), asyncio.Event()
             loader = ModelLoader(pod, lambda: 0, done.set)
-            target = TrialTarget(model, model, [1], ModelConfig(), [Check.model_validate(check)])
-            loader.start_checks(RunChecks(SimpleNamespace(assignment=Assignment()), (target,)))
+            target = TrialTarget(model, model, [1], overlay(ModelConfig(), config), [Check.model_validate(check)])
+            loader.start_load(LoadModels(SimpleNamespace(assignment=Assignment()), [], [], (target,)), "20s")
             await done.wait()
-            return loader.state.last_check.failure
+            return loader.state.last_load.failure
 
     failure = asyncio.run(run())
     return failure and failure.message

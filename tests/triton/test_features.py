@@ -9,7 +9,7 @@ import yaml
 from tests.cli.commands import run
 from tests.profiler.sleeping_models import running, write_model, write_tritonserver
 from tests.triton.features import FEATURES
-from tests.triton.served import check_failure, fake_port_forward, load
+from tests.triton.served import trial_failure, fake_port_forward, load
 
 pytestmark = pytest.mark.triton
 
@@ -38,8 +38,16 @@ def test_infer_gets_its_answer_and_saves_a_check_that_passes(address, name, tmp_
 
     saved = run(*infer, "--save-check")
     (check,) = yaml.safe_load(saved.stdout)
-    assert check_failure(address, name, check, tmp_path) is None
+    assert trial_failure(address, name, check, tmp_path) is None
     assert "another answer" not in saved.stderr
+
+
+@pytest.mark.parametrize("name", ["direct", "string_ids", "iterative"])
+def test_a_warmup_sample_is_sent_as_a_sequence(address, name, tmp_path):
+    load(address, name)
+    zeros = {"data_type": "TYPE_FP32", "dims": [1], "zero_data": True}
+    warmup, fails = [{"name": "w", "batch_size": 1, "inputs": {"IN": zeros}}], {"name": "after it", "inputs": []}
+    assert 'check "after it" failed' in trial_failure(address, name, fails, tmp_path, model_warmup=warmup)
 
 
 def test_the_profiler_measures_each_without_a_failed_request(address, tmp_path, monkeypatch):

@@ -91,9 +91,13 @@ def save(recording: Recording, resource: str, model: str, options: SaveOptions, 
         output.info(f'{verb} the check "{check["name"]}" of {model} in {manifest.path}.', err=True)
     else:
         output.info(f"Put it under spec.models.{model}.checks, or let --write MANIFEST do that.", err=True)
-    for path in recording.files:
-        fix = f"Before you apply it, upload that as {path} in {model}'s source, or name it under files"
-        output.info(f"The check reads {options.model_folder / path}. {fix}.", err=True)
+    if recording.files:
+        written = ", ".join(str(options.model_folder / path) for path in recording.files)
+        output.info(
+            f"Wrote {written}.\nBefore you apply the check, upload that into checks/ in {model}'s source, or name it"
+            f" under files. Then `tritonctl rollout refresh {resource}` brings it to the pods, and runs the check.",
+            err=True,
+        )
 
 
 def _put(manifest: ManifestFile, model: str, check: Json) -> str:
