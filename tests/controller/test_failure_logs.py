@@ -39,6 +39,7 @@ def test_only_the_pods_that_took_part_are_recorded(env):
     assert web.settle() == "LoadFailed"
     (pod,) = web.status.rollout.last_failure.pods
     assert f"on pod {pod}:" in web.message
+    assert web.message.endswith("`tritonctl logs web --failed`.")
 
 
 def test_a_huge_log_still_fits_in_an_annotation(env):

@@ -158,7 +158,9 @@ def _stalled_message(rollout: Rollout, attempt: Attempt, failure: Failure) -> st
         when = f"when a refresh finds other files, when the spec changes, or when you run {retry}"
     else:
         when = f"when the spec changes, or when you run {retry}"
-    return f"{_truncate(failure.message, MAX_MESSAGE_LENGTH - 250)}\n{state} The rollout is tried again {when}."
+    name, last = rollout.observed.resource.metadata.name, rollout.status.rollout.last_failure
+    logs = f" For its logs, run `tritonctl logs {name} --failed`." if last and last.pods else ""
+    return f"{_truncate(failure.message, MAX_MESSAGE_LENGTH - 400)}\n{state} The rollout is tried again {when}.{logs}"
 
 
 def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
