@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fakes.patches import merge_patch
 from tests.fakes.specs import Model
 from triton_operator.api import names
 from triton_operator.kube.kinds import DEPLOYMENT, POD, SERVICE
@@ -186,6 +187,22 @@ def test_deleting_the_resource_gives_the_service_back(env, original, downtime):
     web.delete()
     env.run(downtime + 0.1)
     assert content(service(env)) == content(original)
+
+
+@pytest.mark.parametrize("has_resource", [True, False])
+def test_a_restored_service_waits_a_minute_for_its_resource(env, original, has_resource):
+    web = env.serve(patch=ADOPT)
+    saved = service(env)
+    env.api.delete(SERVICE, "triton")
+    env.api.delete(POD, "old")
+    web.delete()
+    env.run(100)
+    env.api.create(SERVICE, merge_patch(saved, {"metadata": {"labels": {names.RESTORE_NAME: "restore"}}}))
+    env.run(30)
+    if has_resource:
+        env.serve(patch=ADOPT)
+    env.run(100)
+    assert service(env)["spec"] == (saved if has_resource else original)["spec"]
 
 
 def test_the_service_stays_with_pods_that_were_orphaned(env, original):

@@ -9,7 +9,7 @@ import yaml
 from tests.cli.commands import run
 from tests.profiler.sleeping_models import running, write_model, write_tritonserver
 from tests.triton.features import FEATURES
-from tests.triton.served import trial_failure, fake_port_forward, load
+from tests.triton.served import fake_port_forward, load, trial_failure
 
 pytestmark = pytest.mark.triton
 

@@ -93,7 +93,7 @@ class Manager:
         if owner in self._reconcilers and (body is None or self._reconcilers[owner].uid != body["metadata"]["uid"]):
             await self._reconcilers.pop(owner).close()
         if is_gone:
-            await give_services_back(self._context, owner)
+            return await give_services_back(self._context, owner)
         if body is None:
             return None  # the garbage collector deletes what it owned
         if owner not in self._reconcilers:

@@ -18,6 +18,8 @@ from triton_operator.kube.kinds import CONFIG_MAP, DEPLOYMENT, DISRUPTION_BUDGET
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.ownership import is_orphan_of, is_owned_by
 
+RESTORE_WAIT = 60.0  # for the other objects of a backup, after one has been restored
+
 
 class NameTakenError(Exception):
     """An object with the name that is needed belongs to somebody else."""

@@ -16,7 +16,7 @@ from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import ControlSecret, Seeds
 from triton_operator.controller.failure_logs import with_failure_logs
-from triton_operator.controller.owned import NameTakenError, OwnedObjects
+from triton_operator.controller.owned import RESTORE_WAIT, NameTakenError, OwnedObjects
 from triton_operator.controller.pod_control import PodControl
 from triton_operator.controller.reporter import Reporter
 from triton_operator.controller.revision_store import NewerFormatError, RevisionStore
@@ -31,8 +31,6 @@ from triton_operator.rollout.state import Event
 from triton_operator.rollout.status import PartlyReadStatus, unreadable_status
 from triton_operator.workloads import objects
 from triton_operator.workloads.adoption import CannotAdoptError
-
-RESTORE_WAIT = 60.0
 
 _Write = Callable[[], Awaitable[None]]
 

@@ -8,10 +8,10 @@ import logging
 from collections.abc import Mapping
 
 from triton_operator.api import names
-from triton_operator.api.base import Json
+from triton_operator.api.base import Json, epoch
 from triton_operator.api.resource import InferenceModel
 from triton_operator.controller.context import ControllerContext
-from triton_operator.controller.owned import NameTakenError, OwnedObjects
+from triton_operator.controller.owned import RESTORE_WAIT, NameTakenError, OwnedObjects
 from triton_operator.kube.cache import Key, Owner, key_of
 from triton_operator.kube.kinds import DEPLOYMENT, POD, SERVICE, Selector
 from triton_operator.rollout import pod_status
@@ -115,14 +115,22 @@ class ServiceControl:
         return []
 
 
-async def give_services_back(context: ControllerContext, deleted: Owner) -> None:
-    """This does not wait, since the resource's pods are about to go, unless it was deleted with `--cascade=orphan`."""
+async def give_services_back(context: ControllerContext, deleted: Owner) -> float | None:
+    """This waits for no pod, since the resource's are about to go, unless it was deleted with `--cascade=orphan`.
+
+    Returns the seconds after which to try again, if the resource may be yet to come from a backup.
+    """
     if not (adopted := _adopted_services(context.cache.owned_by(SERVICE, deleted))):
-        return
+        return None
+    for metadata in (service["metadata"] for service, _ in adopted.values()):
+        is_new = context.clock() < epoch(metadata["creationTimestamp"]) + RESTORE_WAIT
+        if is_new and names.RESTORE_NAME in metadata["labels"]:
+            return RESTORE_WAIT
     deployment = await context.client.get(DEPLOYMENT, *deleted.key)
     if not (deployment and is_orphan_of(deployment, deleted.key.name)):
         for service, record in adopted.values():
             await _give_back(context, service, record)
+    return None
 
 
 async def _give_back(context: ControllerContext, service: Json, record: Adoption) -> None:
