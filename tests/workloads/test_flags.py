@@ -92,6 +92,12 @@ def test_a_refusal_says_what_to_use_and_never_shows_the_key(arguments, says):
     assert "s3cret" not in message
 
 
+def test_the_connection_age_can_only_be_turned_off():
+    assert errors("--grpc-max-connection-age=0") == []
+    assert "--grpc-max-connection-age=0 is allowed" in errors("--grpc-max-connection-age=60000")[0][1]
+    assert flags.value_of("grpc-max-connection-age", flags.command_line(8, [], ["--grpc-max-connection-age=0"])) == "0"
+
+
 def test_an_error_has_the_position_of_its_flag():
     found = errors(HTTP, "inference:a=b", "--load-model=m", "--id=x", GRPC, "trace:a=b")
     assert [index for index, _ in found] == [2, 4]

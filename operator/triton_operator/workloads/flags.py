@@ -30,6 +30,10 @@ RATE_LIMITER = "--rate-limit=execution_count"
 # By default Triton hangs up on more than one in five minutes.
 ALLOW_PINGS = f"--grpc-http2-min-recv-ping-interval-without-data={names.PING_GAP_MS}"
 
+# For a server whose gRPC clients all come through a proxy, which leaves a pod by itself. Traefik now and then fails
+# the request that it sends just as Triton retires the connection.
+KEEP_CONNECTIONS = "--grpc-max-connection-age=0"
+
 # A profiler's server answers only inside its pod, and refreshes its gauges within a short measurement.
 FOR_PROFILING = (
     "--allow-http=false",
@@ -52,7 +56,8 @@ _RESERVED = {
     "keys can only be set in an InferenceModel's server.args, with the flag's whole name": (
         GRPC_RESTRICTION, HTTP_RESTRICTION,
     ),
-    "it is derived from rollout.drain, so that gRPC clients leave a pod before it stops": (
+    "it is derived from rollout.drain, so that gRPC clients leave a pod before it stops (behind a proxy, "
+    f"{KEEP_CONNECTIONS} is allowed)": (
         "grpc-max-connection-age",
     ),
     "the operator pings Triton during a load, to notice a lost connection": (
@@ -69,7 +74,7 @@ def why_reserved(argument: str) -> str | None:
     """Why a flag is refused. Triton takes any unambiguous start of a flag's name for the flag."""
     given = flag_name(argument)
     for why, flags in _RESERVED.items():
-        if given and any(flag.startswith(given) for flag in flags):
+        if given and argument != KEEP_CONNECTIONS and any(flag.startswith(given) for flag in flags):
             return why
     return None
 
