@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 MAIN_PATH := $(addprefix tests/cluster/test_,$(addsuffix .py,in_place new_pods steps schema))
 
 .DEFAULT_GOAL := help
-.PHONY: help install check unit test oldest demo soak bench generate
+.PHONY: help install check unit test argocd oldest demo soak bench generate
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -21,9 +21,12 @@ check: install ## Check style, types and the layering of imports
 unit: install ## Run the tests that need no cluster, no Triton and no download, in a little over a minute
 	$(BIN)/pytest -m "not cluster and not triton and not download and not slow" --numprocesses=2
 
-test: install ## Run every test, on a real cluster where one is needed
-	$(BIN)/pytest -m "not shape"
+test: install ## Run every test but those on Argo CD, on a real cluster where one is needed
+	$(BIN)/pytest -m "not shape and not argocd"
 	$(BIN)/pytest -m shape --numprocesses=0
+
+argocd: install ## Run the tests on a real Argo CD
+	$(BIN)/pytest -m argocd --numprocesses=0
 
 oldest: install ## Run the main path on Kubernetes 1.30, the oldest that is supported
 	TRITON_TEST_KUBERNETES=1.30 $(BIN)/pytest $(MAIN_PATH)
