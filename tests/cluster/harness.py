@@ -163,7 +163,8 @@ class Namespace:
         for resource in self.history:
             status = resource["status"]
             assert -1 <= status["observedGeneration"] <= resource["metadata"]["generation"]
-            assert resource["metadata"].get("finalizers") in (None, ["orphan"])  # The API server adds that one.
+            # The API server adds these to a resource that is being deleted.
+            assert resource["metadata"].get("finalizers") in (None, ["orphan"], ["foregroundDeletion"])
             if status["observedGeneration"] == -1:
                 continue
             states = [kind for kind in ("Ready", "Reconciling", "Stalled") if is_true(resource, kind)]

@@ -27,9 +27,9 @@ def stand_in_crd(group, version, kind, plural, *, scope="Namespaced", has_status
 
 @contextmanager
 def installed(cluster, crds):
-    """It fails, and replaces nothing, on a cluster that has the real ones."""
+    """Only for the sandbox, since it deletes them afterwards, with all their objects."""
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": crds})
-    cluster.kubectl("create", "-f=-", stdin=listed)
+    cluster.kubectl("apply", "-f=-", stdin=listed)
     try:
         cluster.kubectl("wait", "-f=-", "--for=condition=Established", f"--timeout={TIMEOUT}s", stdin=listed)
         yield

@@ -80,7 +80,11 @@ def test_health_follows_commits_reverts_and_pauses(ns, application):
     assert web.answers() == [2]
     app.revert().wait_for("Healthy")
 
-    assert "promote" in message(app.commit(at(3, steps=[{"pods": 1, "pause": True}])).wait_for("Suspended"))
+    canary = at(3, steps=[{"pods": 1, "pause": True}])
+    assert "promote" in message(app.commit(canary).wait_for("Suspended"))
+    app.revert().wait_for("Healthy")
+    assert web.answers() == [2]
+    app.commit(canary).wait_for("Suspended")
     ns.tritonctl("rollout", "promote", "web")
     status = app.wait_for("Healthy")
     assert web.answers() == [3]
