@@ -168,17 +168,18 @@ def test_a_service_in_git_is_adopted_and_given_back(ns, pvc, application):
 
         service["metadata"]["labels"] = {"team": "vision"}  # Argo CD applies it again while it is adopted.
         app.commit(old, service, new).wait_for("Healthy")
+        assert ns.get("service", "triton")["metadata"]["labels"]["team"] == "vision"
 
         app.commit(old, service).wait_for("Healthy")
         wait_for_http_answers(2)
+
+        del app.spec["ignoreDifferences"], service["metadata"]["labels"]
+        app.commit(old, service).wait_for("Healthy")
     assert (traffic.failures, app.drifts()) == ([], [])
     specs = [spec for spec, _ in groupby(each["spec"] for each in watch.states)]
-    assert [spec["selector"] for spec in specs] == [
-        hand_written.LABELS,
-        {"triton-operator.dev/name": "web"},
-        hand_written.LABELS,
-    ]
-    assert (specs[-1], watch.states[-1]["metadata"]["labels"]) == (original["spec"], {"team": "vision"})
+    theirs, ours = hand_written.LABELS, {"triton-operator.dev/name": "web"}
+    assert [spec["selector"] for spec in specs] == [theirs, ours, theirs]
+    assert (specs[-1], watch.states[-1]["metadata"]["uid"]) == (original["spec"], original["metadata"]["uid"])
 
 
 def test_the_operators_chart_and_crds_stay_in_sync(ns, operator, application):
@@ -190,9 +191,10 @@ def test_the_operators_chart_and_crds_stay_in_sync(ns, operator, application):
     for path in (ROOT / "crds").glob("*.yaml"):
         (crds.folder / path.name).write_text(path.read_text().replace("triton-operator.dev", "zz-copy.example.com"))
     try:
-        assert kinds(crds.commit().wait_for("Healthy")) == ["CustomResourceDefinition"] * 2
+        # Argo CD's cache can miss that a new CRD is established, so only its sync status counts.
+        assert kinds(eventually(crds.commit().since_synced, "the CRDs")[0]) == ["CustomResourceDefinition"] * 2
         assert "Deployment" in kinds(chart.commit().wait_for("Healthy"))
-        assert chart.drifts() == crds.drifts() == []
+        assert (verdict(crds.refresh())[0], crds.drifts(), chart.drifts()) == ("Synced", [], [])
     finally:
         for app in (chart, crds):
             app.close()

@@ -18,6 +18,7 @@ from tests.cluster.traefik import CLASSES, GATEWAY_API_STAND_INS, GRPC_HOST, SER
 PAGE = (ROOT / "docs/guides/exposure.md").read_text()
 MODEL = "trace"  # It has the name of a call that must stay private.
 
+NO_ROUTE = 404, "404 page not found\n"  # Traefik's, and not Triton's
 METHODS = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods_by_name
 PUBLIC_METHODS = {
     *("ServerMetadata", "ServerLive", "ServerReady"),
@@ -69,16 +70,17 @@ def assert_only_inference_is_public(client, key):
     assert [client.http(f"GET {path}")[0] for path in PUBLIC_PATHS] == [200] * len(PUBLIC_PATHS)
     with_key = partial(client.http, headers={"operator-key": key})
     for request in [*PRIVATE_REQUESTS, "GET /metrics"]:
-        assert with_key(request) == with_key(request, host=GRPC_HOST) == (404, "404 page not found\n"), request
+        assert with_key(request) == with_key(request, host=GRPC_HOST) == NO_ROUTE, request
         method, path = request.split()
         for disguise in disguises(path, f"/v2/models/{MODEL}/ready"):
             assert with_key(f"{method} {disguise}")[0] in (400, 404), disguise
 
-    status_of = partial(client.grpc_status, metadata=[("triton-grpc-protocol-operator-key", key)])
-    assert {method for method in METHODS if status_of(f"{SERVICE}/{method}") != "UNIMPLEMENTED"} == PUBLIC_METHODS
-    assert status_of(f"{SERVICE}/ServerLive") == "OK"
+    call = partial(client.empty_grpc_call, headers={"triton-grpc-protocol-operator-key": key})
+    assert {method for method in METHODS if call(f"{SERVICE}/{method}") != NO_ROUTE} == PUBLIC_METHODS
+    assert "triton" in call(f"{SERVICE}/ServerMetadata")[1]
     for disguise in disguises(f"{SERVICE}/RepositoryIndex", f"{SERVICE}/ModelInfer"):
-        assert status_of(disguise) in ("UNIMPLEMENTED", "INTERNAL"), disguise  # gRPC's names for 404 and 400
+        status, body = call(disguise)
+        assert status in (400, 404) or not body, disguise  # Triton's errors have no body.
 
 
 @pytest.fixture
@@ -109,7 +111,7 @@ def test_the_routes_keep_control_private_and_lose_no_request_in_a_rollout(ns, pr
         try:
             eventually(lambda: all(2 in answers for answers in first), "Traefik to find the pods")
         finally:
-            print([str(answers[-1:])[:200] for answers in first])
+            print(*(answers[-1:] for answers in first), sep="\n")  # pytest shows it only if the test failed
     key = key_in(ns, "vision-control")
     assert ns.python(STATUSES_INSIDE, vision.host, key, *PRIVATE_REQUESTS) == [200] * len(PRIVATE_REQUESTS)
     for client in proxies:
@@ -125,7 +127,6 @@ def test_the_routes_keep_control_private_and_lose_no_request_in_a_rollout(ns, pr
         eventually(lambda: len(ns.get("pods")["items"]) == 2, "the old pods to end", every=1)
         assert not before.keys() & vision.restart_counts().keys()
     assert [set(answers) for answers in results] == [{2, 3, 4}] * len(calls)
-    print([len(answers) for answers in results])
 
 
 INFER_WITH_EACH_KEY = """

@@ -103,15 +103,12 @@ class OutsideClient:
             connection.sock = self._tls.wrap_socket(plain, server_hostname=host)
             connection.request(method, path, body if method == "POST" else None, headers or {})
             response = connection.getresponse()
-            return response.status, response.read().decode()
+            return response.status, response.read().decode(errors="replace")
 
-    def grpc_status(self, path, metadata=()):
-        """The name of the status that an empty request gets."""
-        try:
-            list(self.channel.stream_stream(path)(iter([b""]), SECONDS, metadata))
-        except grpc.RpcError as error:
-            return error.code().name
-        return "OK"
+    def empty_grpc_call(self, path, headers):
+        """The HTTP status and the body. gRPC's own client reports a proxy's 404 with any of three statuses."""
+        headers = {"content-type": "application/grpc", "te": "trailers", **headers}
+        return self.http(f"POST {path}", bytes(5), headers, GRPC_HOST)
 
     def infer_over_http(self, model):
         inputs = [{"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}]
