@@ -5,20 +5,17 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from http import HTTPStatus
 
 import typer
 
-from triton_operator.api import names
 from triton_operator.api.base import Json, readable_size
 from triton_operator.cli import output
 from triton_operator.cli.connection import Connection, Snapshot
-from triton_operator.cli.pods import forward_to_triton, list_pods, of_deployment, pod_state
+from triton_operator.cli.pods import control_keys, forward_to_triton, list_pods, pod_state
 from triton_operator.kube.client import ApiError
-from triton_operator.kube.kinds import INFERENCE_MODEL, SECRET
+from triton_operator.kube.kinds import INFERENCE_MODEL
 from triton_operator.protocol.server_state import ServedVersion
 from triton_operator.triton.client import TritonClient, TritonError
-from triton_operator.workloads.objects import key_in
 
 RATE_WINDOW = 1.0  # A rate is the difference between two readings that are this many seconds apart.
 MAX_CONCURRENCY = 32
@@ -64,24 +61,13 @@ async def _collect(connection: Connection) -> list[Json]:
     async def of_resource(resource: Snapshot) -> Json:
         async with slots:
             pods = await list_pods(connection, resource)
-            keys = await _control_keys(connection, resource, pods)
+            keys = await control_keys(connection, resource, pods)
         reports = await asyncio.gather(*(of_pod(pod, keys.get(pod["metadata"]["name"], "")) for pod in pods))
         return _resource_report(resource) | {"pods": reports}
 
     if connection.name:
         return [await of_resource(await connection.read())]
     return await asyncio.gather(*(of_resource(Snapshot(body)) for body in await connection.read_all(INFERENCE_MODEL)))
-
-
-async def _control_keys(connection: Connection, resource: Snapshot, pods: list[Json]) -> dict[str, str]:
-    """The key to send to each pod, by its name. A user who may not read the Secret gets none."""
-    try:
-        key = key_in(await connection.get(SECRET, names.control_secret(resource.name)))
-        return {pod["metadata"]["name"]: key for pod in await of_deployment(connection, resource, pods)}
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
-        return {}
 
 
 def _resource_report(resource: Snapshot) -> Json:
