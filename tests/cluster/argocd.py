@@ -181,11 +181,13 @@ class Application:
         return at_commit[first:]
 
     def wait_for(self, health):
-        """Wait until the last commit is synced and has this health, and return the status after one more comparison."""
-        eventually(lambda: [*map(verdict, self.since_synced()[-1:])] == [("Synced", health)], health)
-        status = self.refresh()
-        assert verdict(status) == ("Synced", health)
-        return status
+        """Wait until the last commit is synced and has this health, also in a new comparison. Return that status."""
+
+        def confirmed():
+            is_seen = [*map(verdict, self.since_synced()[-1:])] == [("Synced", health)]
+            return is_seen and verdict(status := self.refresh()) == ("Synced", health) and status
+
+        return eventually(confirmed, health)
 
     def drifts(self):
         """The commits that were out of sync again after they had been in sync."""

@@ -54,10 +54,6 @@ def kinds(status):
     return sorted(each["kind"] for each in status["resources"])
 
 
-def healths(statuses):
-    return [health for health, _ in groupby(verdict(each)[1] for each in statuses)]
-
-
 def message(status):
     return status["resources"][0]["health"]["message"]
 
@@ -75,8 +71,9 @@ def test_health_follows_commits_reverts_and_pauses(ns, application):
 
     assert "No module named 'nonesuch'" in message(app.commit(at(2)).wait_for("Degraded"))
     ns.tritonctl("rollout", "retry", "web")
-    eventually(lambda: healths(app.since_synced())[-3:] == ["Degraded", "Progressing", "Degraded"], "the retry to fail")
-    assert "Healthy" not in healths(app.since_synced())
+    web.wait_until(lambda state: state["status"].get("rollout", {}).get("retried"), "the retry")
+    app.wait_for("Degraded")
+    assert ("Synced", "Healthy") not in map(verdict, app.since_synced())
     assert web.answers() == [2]
     app.revert().wait_for("Healthy")
 
@@ -119,11 +116,11 @@ def test_refreshes_a_restart_and_autoscaling_are_no_drift(ns, pvc, application):
     ns.tritonctl("rollout", "restart", "web")
     web.from_now_on().wait_ready()
     app.wait_for("Healthy")
-    before = len(app.history)
     with web.traffic(interval=0, extra_clients=4):
-        web.wait_until(lambda state: state["status"]["readyReplicas"] == 2, "another pod")
+        eventually(lambda: "PodsAdded" in dict(web.events()), "the autoscaler to add a pod", every=1)
+        web.from_now_on().wait_until(lambda state: state["status"]["readyReplicas"] == 2, "that pod")
     app.wait_for("Healthy")
-    assert (app.drifts(), healths(app.history[before - 1 :])) == ([], ["Healthy"])
+    assert (app.drifts(), web.answers()) == ([], [3, 3])
 
 
 def test_the_api_server_changes_no_manifest_into_a_drift(ns, application):
