@@ -273,6 +273,10 @@ def caller(text, config=""):
         (caller("", parameter("callees", "rank_de, rank_en")), ["rank_de", "rank_en"], ["rank_de", "rank_en"]),
         (caller("") | {"m/1/steps.yaml": "steps:\n  - rank_en"}, ["rank_en"], ["rank_en"]),
         (caller('ask(f"rank_{language}", x)'), ["rank_de", "rank_en"], ["rank_de", "rank_en"]),
+        (caller('KIND = "rank"\nask(f"{KIND}_{language}", x)'), ["rank_de", "rank_en"], ["rank_de", "rank_en"]),
+        (caller('ask("_".join(["rank", language]), x)'), ["rank_de", "rank_en"], ["rank_de", "rank_en"]),
+        (caller('for name in "rank_en,rank_de".split(","): pass'), ["rank_de", "rank_en"], ["rank_de", "rank_en"]),
+        (model("m") | {"m/1/a.py": '"""A list of pb_utils.InferenceRequest"""\nlog(f"{a}_de")'}, [], None),
         (caller('ask(kind + "_en", x)'), ["rank_en"], ["rank_en"]),
         (model("m") | {"m/1/a.py": 'post("http://localhost:8000/v2/models/rank_de/infer")'}, ["rank_de"], ["rank_de"]),
         (model("m") | {"m/1/a.py": 'self.load_model("rank_de")', "m/a.json": '"rank_en"'}, [], None),
@@ -290,12 +294,20 @@ def test_callees_share_the_callers_resource(root, files, together, declared):
     "text",
     [
         "ask(name, x)",
+        'ask("other", x)\nask(os.environ["RANKER_MODEL"], x)',
         'pb.InferenceRequest(model_name="absent")',
         'ask("other", x)\nraw = x.as_numpy()[0]\nchosen = raw.decode()\npb.InferenceRequest(model_name=chosen, a=1)',
     ],
 )
 def test_a_callee_that_cannot_be_found_is_a_warning(root, text):
     assert severities_and_rules(lint(write_with_links(root, caller(text) | model("other")))) == ["warning bls-callee"]
+
+
+def test_a_shared_settings_file_declares_no_call_to_a_caller(root):
+    files = caller('ask("second", x)') | model("second") | model("third") | {"second/1/ask.py": ASK}
+    write_with_links(root, files | {f"{name}/steps.yaml": "[m, second, third]" for name in ("m", "second")})
+    (models,) = imported(root)
+    assert [spec.get("calls") for spec in models.values()] == [["third"], ["third"], None]
 
 
 def test_every_file_goes_inline_without_a_uri(root):

@@ -18,6 +18,10 @@ COMPUTES_A_NAME = code(2, on_request="pb.InferenceRequest(model_name=self.name)"
         ('pb.InferenceRequest(\n    inputs=[pb.Tensor("X", x)],\n    model_name="a",\n)', CodeScan(True, ("a",))),
         ('InferenceRequest(model_name="ranker_" + language)', CodeScan(True)),
         ('InferenceRequest(model_name=name)\nlog(model_name="a")', CodeScan(True)),
+        ("from triton_python_backend_utils import InferenceRequest as Request", CodeScan(True)),
+        ("Request = pb.InferenceRequest\n", CodeScan(True)),
+        ("partial(pb.InferenceRequest, model_name=name)", CodeScan(True)),
+        ('"""It gets a list of pb_utils.InferenceRequest as the only argument."""', CodeScan()),
         ('# InferenceRequest(model_name="a")', CodeScan()),
         ('def execute(self, requests):\n    """A list of pb_utils.InferenceRequest"""', CodeScan()),
         (f'{UTILS}pb_utils.load_model("a")', CodeScan(True, ("a",))),
@@ -56,6 +60,13 @@ def test_settings_and_parameters_count_if_the_code_makes_calls(text, wanted):
     assert dict(order({"a": caller} | {name: model(2) for name in "xyz"}))["a"] == wanted
 
 
+def test_a_shared_settings_file_does_not_put_a_caller_before_its_callees():
+    models = {"a": model(calls("b", 2)), "b": model(calls("c", 2)), "c": model(COMPUTES_A_NAME), "d": model(2)}
+    for each in models.values():
+        each["files"]["pipeline.yaml"] = {"inline": "steps: [a, b, c, d]"}
+    assert order(models) == [("d", []), ("c", ["d"]), ("b", ["c", "d"]), ("a", ["b", "c", "d"])]
+
+
 def rules(models, **spec):
     return [f"{each.severity} {each.rule}" for each in review(resource(models, **spec).spec, {}).findings]
 
@@ -63,6 +74,12 @@ def rules(models, **spec):
 def test_a_callee_must_be_in_the_resource():
     assert rules({"a": model(2, calls=["gone"])}) == ["error calls"]
     assert rules({"a": model(calls("gone", 2))}) == ["warning bls-callee"]
+
+
+def test_a_relative_environment_may_be_in_the_pods_working_directory():
+    relative = model(2, config=config(parameters={"EXECUTION_ENV_PATH": {"string_value": "env/bin"}}))
+    relative["files"]["env/bin/activate"] = {"inline": ""}
+    assert rules({"a": relative}) == ["warning environment-path"]
 
 
 def test_no_calls_is_the_default():

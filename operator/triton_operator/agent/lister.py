@@ -82,7 +82,8 @@ class SourceLister:
         small = choose(lambda name, size: size in pointers.SIZES and not name.endswith(".py"), MAX_SMALL_FILES)
         data = self._read_if_possible(pinned, listing, sorted({*settings, *small} - {config}), task)
         for path in data.keys() & settings:
-            mentions[folder_of(path)].update(named_in_settings(data[path].decode(errors="replace"), request.models))
+            scan = CodeScan(in_settings=tuple(named_in_settings(data[path].decode(errors="replace"), request.models)))
+            scans[folder_of(path)] = CodeScan.merged([scans.get(folder_of(path), scan), scan])
         return listing.replace(
             mentions=sorted(set().union(*mentions.values())),
             mentions_by_folder={folder: sorted(models) for folder, models in mentions.items()},

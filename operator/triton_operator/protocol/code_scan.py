@@ -25,6 +25,7 @@ _ALIAS = re.compile(rf"{UTILS}[ \t]+as[ \t]+(\w{{1,40}})")
 _IMPORTED = re.compile(rf"from[ \t]+{UTILS}[ \t]+import[ \t]*(\([^)]{{0,2000}}|.{{0,2000}})")
 _CONTROL = re.compile(r"(?<![\w.])(?:([\w.]{1,80})\.)?(load_model|unload_model)\(([^()]{0,300})")
 _NAME = r"""["']([\w.-]{1,128})["']\s{0,80}(?:[,)]|$)"""
+_MAKES_REQUEST = re.compile(r"InferenceRequest(?: ?\(|,\s{0,80}model_name ?=)|= ?[\w.]{0,80}InferenceRequest\r?$", re.M)
 _REQUEST = re.compile(rf"InferenceRequest\((?:(?!\n\n)[^()]|\([^()]{{0,200}}\)){{0,400}}?\bmodel_name ?= ?{_NAME}")
 _FIRST_NAME = re.compile(rf"\s*(?:model_name ?= ?)?{_NAME}")
 
@@ -36,13 +37,16 @@ class CodeScan:
     calls: bool = False  # They make BLS calls, or load a model.
     callees: tuple[str, ...] = ()  # These names are written in the calls themselves.
     control: tuple[str, ...] = ()  # UNLOADS, OVERRIDES and USES_API
+    in_settings: tuple[str, ...] = ()  # An agent has found these models' names in the settings files beside them.
 
     @staticmethod
     def of(code: str) -> "CodeScan":
         code = _COMMENT.sub("", code)
         owners = {UTILS, *_ALIAS.findall(code)}
-        imported = set(re.findall(r"\w+", " ".join(_IMPORTED.findall(code))))
-        calls, callees, control = "InferenceRequest(" in code, set(_REQUEST.findall(code)), set()
+        imports = " ".join(_IMPORTED.findall(code))
+        imported = set(re.findall(r"\w+", imports))
+        calls = bool(_MAKES_REQUEST.search(code)) or "InferenceRequest as " in imports
+        callees, control = set(_REQUEST.findall(code)), set()
         for owner, function, arguments in _CONTROL.findall(code):
             if owner in owners or (not owner and function in imported):
                 calls = True
@@ -62,6 +66,7 @@ class CodeScan:
             any(scan.calls for scan in scans),
             tuple(sorted({name for scan in scans for name in scan.callees})),
             tuple(sorted({way for scan in scans for way in scan.control})),
+            tuple(sorted({name for scan in scans for name in scan.in_settings})),
         )
 
 

@@ -38,7 +38,7 @@ class Listing(Record):
 
     entries: dict[str, ListedFile]
     config: str | None = None  # the config.pbtxt at its top, or the lone file if it is one; in base64
-    mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote, or its settings have
+    mentions: list[str] = Field(default_factory=list)  # models whose names its Python files quote
     mentions_by_folder: dict[str, list[str]] | None = None  # by version or SHARED; an older agent does not say
     hooks: list[str] = Field(default_factory=list)  # those of HOOKS and BATCHING_HOOK that its Python files have
     engines: list[str] | None = None  # the LLM engines that its Python files import

@@ -11,28 +11,57 @@ from triton_operator.revisions.review import Draft, Review
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
 
-def callees(name: str, spec: Spec, draft: Draft, sources: Mapping[str, Listing], among: Iterable[str]) -> list[str]:
-    """A guess gives way to a call that is declared in the other direction, so that users can set the order."""
-    others, model = [other for other in among if other != name], spec.models[name]
-    members = {step.model_name for step in draft.config.ensemble_scheduling.step}
-    guessed = set() if members else _guessed(model, draft, sources, others)
-    callers = {other for other, each in spec.models.items() if name in each.calls}
-    return sorted({*members, *model.calls, *(guessed - callers)} & set(others))
+def callees(
+    spec: Spec, drafts: Mapping[str, Draft], sources: Mapping[str, Listing], among: Collection[str]
+) -> dict[str, list[str]]:
+    """For each model, those of `among` that it calls.
+
+    A guess gives way to a call that is declared in the other direction, so that users can set the order.
+    """
+    found, in_settings = {}, {}
+    for name, draft in drafts.items():
+        model, others = spec.models[name], [other for other in among if other != name]
+        members = {step.model_name for step in draft.config.ensemble_scheduling.step}
+        open_to_guess = [] if members else [each for each in others if name not in _declared(spec, each)]
+        found[name] = {*members, *model.calls}.intersection(others) | _quoted(model, draft, sources, open_to_guess)
+        in_settings[name] = _in_settings(model, draft, open_to_guess)
+    return {name: sorted(found[name] | without_callers(name, in_settings[name], found)) for name in drafts}
 
 
-def _guessed(model: ModelSpec, draft: Draft, sources: Mapping[str, Listing], others: list[str]) -> set[str]:
+def without_callers(name: str, guesses: Iterable[str], calls: Mapping[str, Collection[str]]) -> set[str]:
+    """The models of a pipeline often share one settings file, which then also names each model's callers."""
+    callers, pending = {name}, [name]
+    while pending:
+        callee = pending.pop()
+        new = {caller for caller, called in calls.items() if callee in called} - callers
+        callers |= new
+        pending += new
+    return set(guesses) - callers
+
+
+def _declared(spec: Spec, name: str) -> Sequence[str]:
+    return spec.models[name].calls if name in spec.models else ()
+
+
+def _quoted(model: ModelSpec, draft: Draft, sources: Mapping[str, Listing], others: list[str]) -> set[str]:
     served = (None, *draft.versions)
     called = {callee for text in draft.inline_code(model) for callee in mentioned(text, others)}
     for path, location in draft.artifact_spec.files.items():
         called.update(sources[location.key].mentions if version_of(f"{path}/") in served else ())
     if source := draft.artifact_spec.source:
         called.update(sources[source.key].mentions_in([SHARED, *map(str, draft.versions)]))
-    values = [parameter.string_value for parameter in draft.config.parameters.values()]
-    if draft.scan.calls:
-        inline = {path: file.inline or "" for path, file in model.files.items() if version_of(path) in served}
-        settings = (text for path, text in inline.items() if is_settings(path, len(text)))
-        called.update(named_in_settings("\n".join([*values, *settings]), others))
-    return called | set(values)
+    called.update(parameter.string_value for parameter in draft.config.parameters.values())
+    return called.intersection(others)
+
+
+def _in_settings(model: ModelSpec, draft: Draft, others: list[str]) -> set[str]:
+    if not draft.scan.calls:
+        return set()
+    served = (None, *draft.versions)
+    inline = {path: file.inline or "" for path, file in model.files.items() if version_of(path) in served}
+    texts = [text for path, text in inline.items() if is_settings(path, len(text))]
+    texts += [parameter.string_value for parameter in draft.config.parameters.values()]
+    return {*named_in_settings("\n".join(texts), others), *draft.scan.in_settings}.intersection(others)
 
 
 def removed_callees(
@@ -40,7 +69,7 @@ def removed_callees(
 ) -> dict[str, str]:
     """For each model that still seems to call a model which the spec removes, one such callee."""
     removed = [model.name for model in last_good.models if model.name not in spec.models] if last_good else []
-    found = {name: callees(name, spec, draft, sources, removed) for name, draft in reviewed.drafts.items() if removed}
+    found = callees(spec, reviewed.drafts, sources, removed) if removed else {}
     return {name: called[0] for name, called in found.items() if called}
 
 

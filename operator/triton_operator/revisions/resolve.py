@@ -75,7 +75,7 @@ def pin(
     history: Sequence[Revision],
 ) -> list[ResolvedModel]:
     """Every model of a review that found no error, each after those that it calls."""
-    models = {}
+    models, callees = {}, calls.callees(spec, reviewed.drafts, sources, spec.models)
     for name, draft in sorted(reviewed.drafts.items()):
         old, artifacts = last_good.model(name) if last_good else None, artifact_ids(name, draft.tree, draft.versions)
         imported = _imported_engines(spec.models[name], draft, sources)
@@ -91,7 +91,7 @@ def pin(
             basis=basis,
             artifacts=artifacts,
             artifact_spec=draft.artifact_spec.pinned(sources),
-            calls=calls.callees(name, spec, draft, sources, spec.models),
+            calls=callees[name],
             files=source_changes.file_index(draft, sources, len(spec.models)),
             imports=min(imported, default=None),
             unloads=draft.unloads_models or None,

@@ -23,6 +23,7 @@ from triton_operator.modelconfig.rules.contents import CONFIG, ENGINE_ARGUMENTS
 from triton_operator.modelconfig.rules.instances import LLM_BACKENDS
 from triton_operator.modelconfig.rules.view import suggest_name
 from triton_operator.protocol.engines import imported_by
+from triton_operator.revisions.calls import without_callers
 
 _MAX_FILES = 256
 _FOLDER_MARKER = re.compile(r"(^|/)\.(git)?keep$")
@@ -113,9 +114,9 @@ def _group_by_calls(calls: Mapping[str, set[str]]) -> list[list[str]]:
 
 
 def _declared_calls(models: Mapping[str, DiskModel], calls: Mapping[str, set[str]]) -> dict[str, list[str]]:
-    """The calls that the operator would not find, and those in the opposite direction, which they would overrule."""
-    unseen = {name: calls[name] - seen_by_operator(on_disk, models) for name, on_disk in models.items()}
-    return {name: sorted(unseen[name] | {each for each in calls[name] if name in unseen[each]}) for name in models}
+    """The calls that the operator would not find. One that would reverse the order of the others is left out."""
+    seen = {name: calls[name] & seen_by_operator(on_disk, models) for name, on_disk in models.items()}
+    return {name: sorted(without_callers(name, calls[name] - seen[name], seen)) for name in models}
 
 
 def _resource_name(wanted: str, taken: Collection[str]) -> str:

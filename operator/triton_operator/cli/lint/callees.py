@@ -3,38 +3,41 @@
 It sees more than the operator, which has no time to spend on computed names, and does not know about shared files.
 """
 
+import fnmatch
 import re
 from collections.abc import Collection, Iterator
-from fnmatch import fnmatchcase
 
 from triton_operator.cli.lint.disk_model import DiskModel
 from triton_operator.modelconfig.rules.view import ENVIRONMENT
 from triton_operator.protocol.code_scan import MAX_PYTHON_FILES, CodeScan, mentioned, named_in_settings
 
-_MAY_CALL = re.compile(r"InferenceRequest|\bload_model\(|tritonclient|/v2/models/")
+_BY_CLIENT = re.compile("tritonclient|/v2/models/")
+_LIST = re.compile(r"""["']([\w.,:; -]{1,1000})["']\.split\(""")
 _IN_URL = re.compile(r"/v2/models/([\w.-]+)")
 _PLACEHOLDER = re.compile(r"\{[^{}\n]{0,80}\}|%[sd]")
 _FORMAT = re.compile(rf"""["']((?:[\w.-]|{_PLACEHOLDER.pattern}){{1,128}})["']""")
 _PREFIX = re.compile(r"""["']([\w.-]{1,128})["']\s{0,80}\+""")
 _SUFFIX = re.compile(r"""\+\s{0,80}["']([\w.-]{1,128})["']""")
+_CONSTANT = re.compile(r"""^[ \t]*([\w.]{1,80}) = ["']([\w.-]{1,128})["']""", re.MULTILINE)
+_JOINED = re.compile(r"""["']([_.-])["']\.join\([(\[]["']([\w.-]{1,128})["'],""")
 _MIN_FIXED_LENGTH = 3
 _NAME_ARGUMENT = re.compile(r"InferenceRequest\((?:[^()]|\([^()]{0,200}\)){0,400}?\bmodel_name ?= ?([^,\n]{1,200})")
 _AT_RUN_TIME = re.compile(r"as_numpy|\.parameters\(\)|environ|getenv")
+_NAME_FROM_ENVIRONMENT = re.compile(r"""(?:environ|getenv)\S{0,6}["']\w{0,80}MODELS?(?:_NAMES?)?["']""")
 
 
 def callees_of(name: str, on_disk: DiskModel, known: Collection[str]) -> set[str]:
     """An ensemble's members, the models that code calls, and those whose files the model reads."""
     config, code = on_disk.model.config, _code(on_disk)
     found = {step.model_name for step in config.ensemble_scheduling.step} | set(on_disk.neighbours)
-    if ENVIRONMENT in config.parameters:  # The call itself may be in a package there.
+    if ENVIRONMENT in config.parameters or "InferenceRequest" in code:  # The call itself may be in a package.
         found.update(mentioned(code, known))
-    if _may_call(code):
+    if _BY_CLIENT.search(code) or CodeScan.of(code).calls:
         settings = [text for path, text in on_disk.model.folder.texts.items() if not path.endswith(".py")]
         settings += [parameter.string_value for parameter in config.parameters.values()]
-        found.update(mentioned(code, known), named_in_settings("\n".join(settings), known))
+        found.update(mentioned(code, known), named_in_settings("\n".join([*settings, *_LIST.findall(code)]), known))
         found.update(_IN_URL.findall("\n".join([code, *settings])))
-        patterns = set(_name_patterns(code))
-        found.update(other for other in known for pattern in patterns if fnmatchcase(other, pattern))
+        found.update(filter(re.compile("|".join(set(_name_patterns(code)))).fullmatch, known))
     return found.intersection(known) - {name}
 
 
@@ -51,8 +54,10 @@ def seen_by_operator(on_disk: DiskModel, known: Collection[str]) -> set[str]:
 def has_unknown_callee(name: str, on_disk: DiskModel, known: Collection[str]) -> bool:
     """Whether the code makes a call to a name that none of its files has, or that it gets at run time."""
     code = _code(on_disk)
-    if "InferenceRequest(" not in code or not (scan := CodeScan.of(code)).calls:
+    if "InferenceRequest" not in code or not (scan := CodeScan.of(code)).calls:
         return False
+    if len(_NAME_ARGUMENT.findall(code)) != len(scan.callees) and _NAME_FROM_ENVIRONMENT.search(code):
+        return True
     if not scan.callees and not callees_of(name, on_disk, known) - set(on_disk.neighbours):
         return True
     expressions = " ".join(_NAME_ARGUMENT.findall(code))
@@ -67,12 +72,10 @@ def _code(on_disk: DiskModel) -> str:
     return "\n".join(text for path, text in on_disk.model.folder.texts.items() if path.endswith(".py"))
 
 
-def _may_call(code: str) -> bool:
-    return any(match != "load_model(" or CodeScan.of(code).calls for match in set(_MAY_CALL.findall(code)))
-
-
 def _name_patterns(code: str) -> Iterator[str]:
-    """Names that are put together, as in f"ranker_{language}" and "ranker_" + language."""
-    patterns = [_PLACEHOLDER.sub("*", text) for text in _FORMAT.findall(code)]
+    """Regular expressions for names that are put together, as in f"ranker_{language}" and "ranker_" + language."""
+    constants = {f"{{{name}}}": value for name, value in _CONSTANT.findall(code) if name.isupper()}
+    patterns = [_PLACEHOLDER.sub(lambda match: constants.get(match[0], "*"), text) for text in _FORMAT.findall(code)]
     patterns += [f"{text}*" for text in _PREFIX.findall(code)] + [f"*{text}" for text in _SUFFIX.findall(code)]
-    return (each for each in patterns if "*" in each and len(each.replace("*", "")) >= _MIN_FIXED_LENGTH)
+    patterns += [f"{first}{separator}*" for separator, first in _JOINED.findall(code)]
+    return (fnmatch.translate(each) for each in patterns if len(each.replace("*", "")) >= _MIN_FIXED_LENGTH)

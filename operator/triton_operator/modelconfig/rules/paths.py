@@ -63,7 +63,7 @@ def _environment(model: ModelView, models: Collection[str]) -> Iterator[Finding]
         misspelt = f"Triton replaces only {MODEL_DIRECTORY}, with both dollar signs"
         relative = "Triton looks for a relative path in its own working directory, not in the model's folder"
         cause = f'{ENVIRONMENT} is "{written}", but {misspelt if has_variable else relative}.'
-        is_certain = has_variable or model.has(file)
+        is_certain = has_variable or (model.has(file) and not model.context.managed)  # A pod may set workingDir.
         yield model.error_if(
             is_certain, "environment-path", _AT_ENVIRONMENT, f"{cause} Write {MODEL_DIRECTORY}/{file}."
         )
