@@ -125,7 +125,10 @@ HERE = "os.path.dirname(os.path.abspath(__file__))"
         ('if __name__ == "__main__":\n    open(Path(__file__).parents[2] / "data")', [], {}),
         ('ROOT = Path(__file__).parents[2]\nopen(ROOT / "m" / "own")', [], {}),
         (f'sys.path.append({HERE} + "/../..")\nimport numpy, os.path', [], {}),
-        ("syntax of the future (", [], {}),
+        ("<<<<<<< HEAD", ["warning python-syntax"], {}),
+        ('"""/mnt/repository/m/own"""', [], {}),
+        ('top, version = args["model_repository"], 2\nopen(f"{top}/1/old.py")', REFUSED, {}),
+        ('for up in ups: sys.path.append(f"{__file__}/../{up}")\nimport old', COPIED, {"old.py": "m/1/old.py"}),
         (f'sys.path.append({HERE} + "/../..")\nimport shared.text', COPIED, {"shared": "shared"}),
         ('sys.path += [f"{__file__}/../../../shared"]\nfrom text import a', COPIED, {"text.py": "shared/text.py"}),
         ('site.addsitedir(args["model_repository"] + "/1")\nimport old', COPIED, {"old.py": "m/1/old.py"}),
@@ -157,6 +160,29 @@ def test_what_code_reaches(root, text, wanted, files):
     repository |= {"m/nested.py": outside, "m/export_script.py": outside, "shared/text.py": ""}
     findings, spec = findings_and_spec(root, repository)
     assert ([each for each in findings if each != "warning stray-folder"], added(spec)) == (wanted, files)
+
+
+@pytest.mark.parametrize(
+    ("files", "meant"),
+    [
+        ({"m/2/a.py": 'def load(folder): open(os.path.join(folder, "1", "vocab.txt"))'}, "m/1/vocab.txt"),
+        ({"m/2/a.py": 'open(home() / "1" / "vocab.txt")', "m/2/vocab.txt": "x"}, "m/1/vocab.txt"),
+        ({"m/2/a.py": 'open(f"{pb.get_model_dir()}/../{version - 1}/vocab.txt")'}, "m/1/vocab.txt"),
+        ({"m/2/a.py": 'glob(args["model_repository"] + "/*/vocab.txt")'}, "m/1/vocab.txt"),
+        ({"m/2/a.py": 'os.chdir(here)\nopen("../../shared/big table.bin")'}, "shared/big table.bin"),
+        ({"m/2/a.py": 'open(__file__.rsplit("/", 3)[0] + "/other/1/model.py")'}, "other/1/model.py"),
+        ({"m/2/a.py": 'load("deep/a.yaml")', "m/2/deep/a.yaml": "words: ../../1/vocab.txt"}, "m/1/vocab.txt"),
+        ({"m/2/a.py": 'load("a.json")', "m/2/a.json": '["..\\/1\\/vocab.txt"]'.encode("utf-16")}, "m/1/vocab.txt"),
+        ({"m/config.pbtxt": CONFIG + parameter("a", "file:///mnt/shared/big table.bin")}, "shared/big table.bin"),
+        ({"m/2/a.py": 'open(home() / "vocab.txt")', "m/2/vocab.txt": "x"}, None),
+        ({"m/2/a.py": 'open(home() / "absent.txt"); print("shared", "1"); get(url + "/v2/models/other")'}, None),
+    ],
+)
+def test_a_path_that_cannot_be_followed_is_known_by_its_end(root, files, meant):
+    repository = model("m") | model("other") | {"m/2/model.py": f"import a\n{CODE}", "m/1/vocab.txt": "x"}
+    findings = lint(write_with_links(root, repository | {"shared/big table.bin": "x"} | files))
+    messages = [each["message"] for each in findings if each["rule"] != "stray-folder"]
+    assert [f"may mean {meant}," in message for message in messages] == [True] * bool(meant)
 
 
 def test_installed_packages_are_added_together_and_only_searched_for_calls(root):
@@ -209,6 +235,22 @@ def test_links(root, link, target, wanted, files, works_on_pvc):
         ({"m/config.pbtxt": ONNX, "m/2/model.onnx": "../1/model.onnx", "m/1/model.onnx": "x"}, ["error pointer"]),
         ({"m/config.pbtxt": ONNX, "m/1/model.onnx.dvc": "outs:"}, ["error model-file", "warning pointer"]),
         ({"m/config.pbtxt": LFS_POINTER, "m/1/model.onnx": "x"}, ["error pointer"]),
+        ({"m/config.pbtxt": ONNX, "m/1/model.onnx": "../../resnet.onnx"}, ["error pointer"]),
+        ({"m/config.pbtxt": ONNX, "m/1/model.onnx": "<!DOCTYPE html><title>Sign in</title>"}, ["error pointer"]),
+        ({"m/config.pbtxt": ONNX, "m/1/model.onnx": "<Error><Code>AccessDenied</Code></Error>"}, ["error pointer"]),
+        ({"m/config.pbtxt": "../common/config.pbtxt", "m/1/model.onnx": "x"}, ["error pointer"]),
+        (
+            {"m/config.pbtxt": f'{ONNX} default_model_filename: "../../{"x" * 300}"', "m/1/a": "x"},
+            [*COPIED, "error model-file"],
+        ),
+        (model("m") | {"m/2": "1"}, ["warning pointer"]),
+        (model("m") | {"m/1/form.html": "<!DOCTYPE html>"}, []),
+        (model("m") | {"gone": Link("../nowhere")}, ["error broken-link"]),
+        (model("m") | {"m/config_gpu.pbtxt": CONFIG}, ["warning config-ignored"]),
+        (model("m") | {"m/config.template.pbtxt": CONFIG, "m/label_map.pbtxt": ""}, []),
+        ({"m/1/model.onnx": "x", "m/1/m.pbtxt": ONNX}, ["warning config-ignored"]),
+        ({"m/1/model.onnx": "x", "m/config/config.pbtxt": ONNX}, ["warning config-ignored"]),
+        ({"m/1/model.onnx": "x", "m.pbtxt": ONNX}, ["warning config-ignored"]),
         (model("m", ""), ["warning no-config"]),
         (model("m") | {"m/configs/a.pbtxt": CONFIG, "m/config.pbtxt": Link("configs/a.pbtxt")}, []),
         (model("m") | {"other.dvc": "outs:"}, ["warning pointer"]),

@@ -115,7 +115,7 @@ CASES = [
     ),
     case("", "warning config-template: do not apply", files={"1/model.onnx": 1, "template.pbtxt": 1}),
     case("", "warning config-template: refuses", files=beside("config.pbtxt.tmpl"), managed=True),
-    python("", "", files=beside("config.pbtxt", "config.pbtxt.j2", "config_gpu.pbtxt", "config.json")),
+    python("", "", files=beside("config.pbtxt", "config.pbtxt.j2", "config.json")),
     python("", "", files=beside("config.pbtxt.j2"), managed=True),
     case("", "", files={"1/model.onnx": 1, "config.json": 1}),
     case("", "error config-ignored: config.yaml", files=beside("config.yaml")),

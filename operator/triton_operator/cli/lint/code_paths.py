@@ -5,6 +5,7 @@ rewritten, so a file is added only where the code will look for it. For a module
 Python backend puts on sys.path.
 """
 
+import platform
 import posixpath
 import re
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_operator.cli import files
-from triton_operator.cli.lint.disk_model import LARGEST_MODULE, MAX_SEARCHED_FILES
+from triton_operator.cli.lint.disk_model import LARGEST_MODULE, MAX_SEARCHED_FILES, pointer_tool
 from triton_operator.cli.lint.pod_files import IN_ANY_IMAGE, IN_POD, PodFiles, is_above
 from triton_operator.cli.lint.python_paths import ROOT, UNKNOWN, Access, Import, ModuleLocation, PathUse, read_module
 from triton_operator.modelconfig import Severity, templates
@@ -73,22 +74,37 @@ class CodeFollower:
         model, version = self._pod.model, self._version
         try:
             uses, imports = read_module(data, ModuleLocation(f"{ROOT}/{module.on_disk}", model, version, self._resolve))
-        except SyntaxError as error:  # By itself that proves nothing, since Triton's Python may be a newer one.
-            if found := _PLACEHOLDER.findall(error.text or ""):
-                message = f"{templates.describe(found)}. Put a value in place of each."
-                self._report(Severity.ERROR, module, error.lineno or 1, message, "template")
+        except SyntaxError as error:
+            self._report_syntax(module, error)
             return
-        in_pod, _ = read_module(data, ModuleLocation(f"{ROOT}/{module.in_pod}", model, version, str))
+        in_pod = uses
+        if module.in_pod != module.on_disk or b"realpath" in data or b"resolve" in data:
+            in_pod, _ = read_module(data, ModuleLocation(f"{ROOT}/{module.in_pod}", model, version, str))
         self._imports += [(module, each) for each in imports]
         self._check_all(module, zip(uses, in_pod, strict=False))
+
+    def _report_syntax(self, module: _Path, error: SyntaxError) -> None:
+        line = error.lineno or 1
+        if found := _PLACEHOLDER.findall(error.text or ""):
+            message = f"{templates.describe(found)}. Put a value in place of each."
+            self._report(Severity.ERROR, module, line, message, "template")
+        elif not pointer_tool(module.on_disk, self.modules[module]):
+            cause = f"Python {platform.python_version()} cannot read this code ({error.msg}), so it is not checked"
+            fix = "Correct it, unless it is written for a newer Python"
+            self._report(Severity.WARNING, module, line, f"{cause}. {fix}.", "python-syntax")
 
     def _check_all(self, module: _Path, uses: Iterable[tuple[PathUse, PathUse]]) -> None:
         found: dict[tuple[_Path, Access], PathUse] = {}
         for use, in_pod in uses:
-            if path := self._path_of(use.path, in_pod.path):
+            path = None if use.access is Access.NAME else self._path_of(use.path, in_pod.path)
+            if path:
                 found.setdefault((path, use.access), use)
-            elif use.access in _IMPORTING and not use.path.startswith(IN_ANY_IMAGE):
+            if (path and not {UNKNOWN, "*"} & set(use.path)) or use.path.startswith(IN_ANY_IMAGE):
+                continue
+            if use.access in _IMPORTING:
                 self._guess_search_path()
+            elif use.access in (Access.READ, Access.NAME):
+                self._pod.unplaced.append((self._shown_root / module.on_disk, use.line, use.path))
         folders = {path for path, access in found if access in _IMPORTING}
         for (path, access), use in found.items():
             if access is not Access.READ or path not in folders:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from triton_operator import modelconfig
 from triton_operator.cli import files
 from triton_operator.cli.lint.disk_model import DiskModel
 from triton_operator.cli.lint.pod_files import IN_ANY_IMAGE, IN_POD, PodFiles, is_above
@@ -45,6 +46,9 @@ def relocated_config(on_disk: DiskModel, pod: PodFiles) -> ModelConfig:
             parameter.string_value = _relocated_environment(pod, written, report)
         else:
             parameter.string_value = _relocated_text(on_disk, pod, written, report)
+        if parameter.string_value == written:
+            line = on_disk.document.line(("parameters", key)) if on_disk.document else None
+            pod.unplaced += [(on_disk.config_path, line, each) for each in _possible_paths(pod, written)]
         is_elsewhere = written.startswith("/") and not written.startswith(IN_ANY_IMAGE)
         if is_elsewhere and _NAMES_A_PATH.search(key) and pod.repository.locate(written) is None:
             fix = "Unless the image or a volume has it, add it to the model's folder, and name it there"
@@ -58,8 +62,12 @@ def relocated_settings(on_disk: DiskModel, pod: PodFiles, path: str) -> str | No
     def report(line: int, severity: Severity, rule: str, message: str) -> None:
         pod.report(severity, on_disk.folder / path, line, rule, f"{path} {message}")
 
+    data = files.read(on_disk.folder / path)
+    for number, line in enumerate(modelconfig.decode(data).splitlines(), 1):
+        if not line.lstrip().startswith("#"):
+            pod.unplaced += [(on_disk.folder / path, number, each) for each in _possible_paths(pod, line)]
     try:
-        lines = files.read(on_disk.folder / path).decode().splitlines(keepends=True)
+        lines = data.decode().splitlines(keepends=True)
     except UnicodeDecodeError:
         return None
     changed = [
@@ -69,13 +77,21 @@ def relocated_settings(on_disk: DiskModel, pod: PodFiles, path: str) -> str | No
     return "".join(changed) if changed != lines else None
 
 
+def _possible_paths(pod: PodFiles, text: str) -> list[str]:
+    """For the paths that are written in a way which is not rewritten, such as a file URL or one with a space."""
+    values = (each.strip() for each in re.split("""[,;="']|: |:(?!//)|^ *- """, text.replace("\\/", "/")))
+    paths = (each.removeprefix("file://") for each in values)
+    return [pod.repository.locate(path) or path for path in paths if "://" not in path]
+
+
 def _relocated_file(pod: PodFiles, bases: list[str], written: str, report: _Report, *, is_model_file: bool) -> str:
     """Triton looks for this file in each of `bases`."""
     targets = [posixpath.normpath(f"{base}/{written}") for base in bases]
     if all(map(pod.is_own, targets)) or "." in targets:
         return written
     name = pod.add_to(bases, targets[0])
-    for companion in _companions(pod.repository.root / targets[0]) if is_model_file else ():
+    has_companions = is_model_file and pod.repository.is_file(targets[0])
+    for companion in _companions(pod.repository.root / targets[0]) if has_companions else ():
         origin = posixpath.join(posixpath.dirname(targets[0]), companion)
         for path in (f"{base}/{companion}" for base in bases):
             if pod.is_free(path, origin):
@@ -86,7 +102,7 @@ def _relocated_file(pod: PodFiles, bases: list[str], written: str, report: _Repo
 
 def _companions(model_file: Path) -> list[str]:
     """ONNX external data and OpenVINO's weights are usually named after their model file."""
-    names = files.list_folder(model_file.parent) if model_file.is_file() else {}
+    names = files.list_folder(model_file.parent)
     starts = (f"{model_file.name}.", f"{model_file.name}_", f"{model_file.stem}.bin", f"{model_file.stem}.data")
     return [name for name in names if name.startswith(starts) and name != model_file.name]
 

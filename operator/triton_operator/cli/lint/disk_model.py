@@ -1,6 +1,6 @@
 """One model's folder on the local disk: its config, its files, and what can be read in the small ones."""
 
-import posixpath
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,12 +10,16 @@ from triton_operator.cli import files
 from triton_operator.documents.diagnostics import MAX_FILE_SIZE, Diagnostic, DocumentError
 from triton_operator.modelconfig import ConfigError, Document, Model, ModelConfig
 from triton_operator.modelconfig.findings import FolderContents
-from triton_operator.modelconfig.rules.contents import CONFIG, LINK_AS_TEXT, pointer_message
+from triton_operator.modelconfig.rules.contents import CONFIG, LINK_AS_TEXT, WEB_PAGE, pointer_message
 from triton_operator.protocol import pointers
 from triton_operator.protocol.code_scan import UTILS, CodeScan, is_settings
 
 LARGEST_MODULE = 2**20
 MAX_SEARCHED_FILES = 2000  # of each kind: code, settings, and files that may be pointers
+
+_LARGEST_STAND_IN = 16 * 1024
+_LINK_TARGET = re.compile(rb"(\.\./)+(?!\.git/)[\w.@+/-]+\.\w+")
+_WEB_PAGE = re.compile(rb"\s*(<!DOCTYPE html|<html|(<\?xml[^>]*>\s*)?<Error><Code>)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ def read_model(folder: Path, config_name: str | None) -> DiskModel:
 
 
 def parse_config(path: Path, data: bytes) -> Document:
-    if tool := pointers.pointer_tool(data):
+    if tool := pointer_tool(path.name, data):
         raise DocumentError(files.label(path), None, "pointer", pointer_message(path.name, tool))
     try:
         return modelconfig.read(data)
@@ -94,21 +98,22 @@ def with_contents(on_disk: DiskModel, is_installed: Callable[[str], bool]) -> Di
     modules = (path for path, size in served.items() if path.endswith(".py") and size <= LARGEST_MODULE)
     code = texts([path for path in modules if path in own or UTILS.encode() in on_disk.read(path)])
     settings = texts([path for path, size in own.items() if is_settings(path, size)])
-    small = [path for path, size in own.items() if size < pointers.SIZES.stop][:MAX_SEARCHED_FILES]
+    small = [path for path, size in own.items() if size <= _LARGEST_STAND_IN][:MAX_SEARCHED_FILES]
     scan = CodeScan.merged(map(CodeScan.of, code.values()))
     contents = replace(
         on_disk.model.folder,
         callees=scan.callees,
         model_control=scan.control,
-        pointers={path: tool for path in small if (tool := _pointer_tool(on_disk, path))},
+        pointers={path: tool for path in small if (tool := pointer_tool(path, on_disk.read(path)))},
         texts=code | settings,
     )
     entry_text = "\n".join(entry_code.values()) if entry_code else None
     return replace(on_disk, model=replace(on_disk.model, code=entry_text, folder=contents))
 
 
-def _pointer_tool(on_disk: DiskModel, path: str) -> str | None:
-    data = on_disk.read(path)
-    text = data.decode(errors="replace")
-    is_link = text.startswith("../") and text.isprintable() and posixpath.basename(text) == posixpath.basename(path)
-    return pointers.pointer_tool(data) or (LINK_AS_TEXT if is_link else None)
+def pointer_tool(path: str, data: bytes) -> str | None:
+    """On the local disk, a file may also be what Git has made of a link, or what a failed download has left."""
+    if _LINK_TARGET.fullmatch(data) or (path.isdecimal() and data.isdigit()):
+        return LINK_AS_TEXT
+    is_page = _WEB_PAGE.match(data) and not path.lower().endswith((".html", ".htm", ".xml", ".j2", ".jinja"))
+    return WEB_PAGE if is_page else pointers.pointer_tool(data)

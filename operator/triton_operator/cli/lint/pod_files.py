@@ -7,13 +7,15 @@ this module are relative to the repository, which is /models in a pod.
 import os
 import posixpath
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from triton_operator import modelconfig
+from triton_operator.cli import files
 from triton_operator.cli.lint.installed import InstalledPackages
-from triton_operator.documents.diagnostics import Diagnostic
+from triton_operator.documents.diagnostics import Diagnostic, DocumentError
 from triton_operator.modelconfig import Severity
 
 IN_POD = "/models"
@@ -36,6 +38,19 @@ class RepositoryPaths:
     @cached_property
     def installed(self) -> InstalledPackages:
         return InstalledPackages(self.root)
+
+    @cached_property
+    def shared_files(self) -> dict[str, list[str]]:
+        """The paths that are in no model's folder, by their last name."""
+        found: dict[str, list[str]] = {}
+        for top in sorted(files.list_folder(self.root).keys() - self.versions.keys()) if self.is_complete else ():
+            inside: Collection[str] = ()
+            if not (top.startswith(".") or self.is_file(top)):
+                with suppress(DocumentError):
+                    inside = files.list_tree(self.root / top) or ()
+            for path in (top, *(f"{top}/{each}".rstrip("/") for each in inside)):
+                found.setdefault(posixpath.basename(path), []).append(path)
+        return found
 
     def exists(self, path: str) -> bool:
         return os.path.exists(self.root / path)  # noqa: PTH110 - Path.exists raises for a name that is too long.
@@ -81,6 +96,7 @@ class PodFiles:
     model: str
     added: dict[str, str] = field(default_factory=dict)  # path in the model's folder -> path in the repository
     neighbours: set[str] = field(default_factory=set)
+    unplaced: list[tuple[Path, int | None, str]] = field(default_factory=list)  # file, line, and what may be a path
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def origin_of(self, path: str) -> str | None:

@@ -24,6 +24,7 @@ class Access(Enum):
     """What code does with a path."""
 
     READ = auto()
+    NAME = auto()  # It is text that may end in a file's name.
     WRITE = auto()
     MAKE_FOLDER = auto()
     IMPORT_FIRST = auto()  # It goes to the start of sys.path.
@@ -106,17 +107,28 @@ class _ModuleReader(ast.NodeVisitor):
         self._variables = {"__file__": location.file, "os.pardir": "..", "os.path.pardir": "..", "os.sep": "/"}
 
     def visit(self, node: ast.AST) -> None:
-        if isinstance(node, ast.expr) and _is_path(value := self._value(node)):
-            self.uses.append(PathUse(node.lineno, value, Access.READ))
-        elif isinstance(node, ast.BinOp | ast.JoinedStr):  # A piece of text such as "/a/b" is no path by itself.
+        if isinstance(node, ast.expr):
+            if _is_path(value := self._value(node)):
+                self.uses.append(PathUse(node.lineno, value, Access.READ))
+                return
+            if "." in value or "/" in value:
+                self.uses.append(PathUse(node.lineno, value, Access.NAME))
+        if isinstance(node, ast.BinOp | ast.JoinedStr):  # A piece of text such as "/a/b" is no path by itself.
             for child in ast.iter_child_nodes(node):
                 if not isinstance(child, ast.Constant):
                     self.visit(child)
         else:
             super().visit(node)
 
+    def visit_Expr(self, node: ast.Expr) -> None:
+        if not isinstance(node.value, ast.Constant):  # a docstring
+            self.visit(node.value)
+
     def visit_Assign(self, node: ast.Assign) -> None:
         match node:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+                for target, value in zip(targets, values, strict=False):
+                    self._assign(target, value)
             case ast.Assign([target], value) if "sys.path" in (
                 _dotted(target),
                 _dotted(getattr(target, "value", node)),

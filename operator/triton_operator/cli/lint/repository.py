@@ -149,9 +149,14 @@ def _stray_folder(folder: Path) -> Diagnostic:
 
 
 def _loose_files(root: Path) -> Iterator[Diagnostic]:
-    for name in files.list_folder(root):
-        if name == CONFIG:
-            message = f"Triton reads no {CONFIG} beside the models. Move its settings into each model's own."
+    present = files.list_folder(root)
+    for link in sorted(each for each in root.iterdir() if each.name not in present and each.is_symlink()):
+        if not files.is_litter(link.name):
+            cause = f"{link.name} is a link to {link.readlink()}, which does not exist, so Triton cannot start"
+            yield Diagnostic.error(link, None, "broken-link", f"{cause}. Remove the link, or add that folder.")
+    for name in present:
+        if name == CONFIG or (name.endswith(".pbtxt") and name.partition(".")[0] in present):
+            message = f"Triton reads no config beside the models. Move its settings into a model's own {CONFIG}."
             yield Diagnostic.warning(root / name, None, "config-ignored", message)
         elif name.endswith(".dvc") and not (root / name.removesuffix(".dvc")).exists():
             yield Diagnostic.warning(root / name, None, "pointer", pointer_message(name, "DVC"))

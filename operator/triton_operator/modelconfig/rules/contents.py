@@ -11,13 +11,14 @@ from triton_operator.modelconfig.rules.view import ModelView
 
 CONFIG = "config.pbtxt"
 ENGINE_ARGUMENTS = "model.json"
-LINK_AS_TEXT = "link"  # in place of a pointer's tool
+LINK_AS_TEXT, WEB_PAGE = "link", "page"  # in place of a pointer's tool
 
 _FETCH = {"Git LFS": "git lfs pull", "git-annex": "git annex get", "DVC": "dvc pull"}
 _MARK = r"(template|templ|tmpl|tpl|j2|jinja2?|in|mustache|gotmpl|tftpl|erb|envsubst|example|sample|dist)"
 _TEMPLATE = re.compile(rf"([^/]*[._-])?{_MARK}([._-][^/]*)?\.pbtxt|[^/]*\.pbtxt[._-]{_MARK}|config\.{_MARK}", re.I)
 _MISSPELT = re.compile(r" ?config\.(pbtxt(\.txt)?|pbtext|pbxt|pbtx|ptxt|pb\.txt|prototxt|textproto|txtpb) ?", re.I)
 _ANY_CONFIG = re.compile(r"[^/]+\.pbtxt[^/]*|config\.(txt|json|ya?ml)", re.I)
+_OTHER_CONFIG = re.compile(r"(?!configs/|config\.pbtxt$)([^/]+/)?(?!saved_model\.|graph\.)[^/]+\.pbtxt", re.I)
 _NAMED_CONFIG = re.compile(r"configs/([^/]+)\.pbtxt")
 
 
@@ -30,6 +31,8 @@ def pointer_message(path: str, tool: str) -> str:
     if tool == LINK_AS_TEXT:
         cause = f"{path} is a text file with the target of a link, as Git writes one where core.symlinks is off."
         return f"{cause} Replace it with a copy of that file."
+    if tool == WEB_PAGE:
+        return f"{path} is a web page or a server's error message, as a failed download leaves one. Download it again."
     fix = f"Run `{_FETCH.get(tool, tool)}` in the checkout, and upload the files again"
     return f"{path} is only a {tool} pointer, and the file's contents are missing. {fix}."
 
@@ -63,10 +66,13 @@ def _empty_files(model: ModelView) -> Iterator[Finding]:
 
 
 def _unused_configs(model: ModelView) -> Iterator[Finding]:
-    files = model.files or {}
+    files, has_config = model.files or {}, model.has(CONFIG)
     for path in files:
         folder, name = posixpath.split(path)
-        if path != CONFIG and (not folder or folder.isdecimal()) and _MISSPELT.fullmatch(name):
+        is_misspelt = path != CONFIG and (not folder or folder.isdecimal()) and _MISSPELT.fullmatch(name)
+        # Without a config, `_missing_config` reports those that are beside the version folders.
+        is_other = name.lower().startswith("config") if has_config else folder and model.version_folders
+        if is_misspelt or (is_other and _OTHER_CONFIG.fullmatch(path) and not _TEMPLATE.fullmatch(name)):
             fix = f"If it has the settings that you want, move it to {CONFIG}, beside the version folders"
             yield model.warning("config-ignored", (), f"Triton does not read {path}. {fix}.")
     if named := [match for path in files if (match := _NAMED_CONFIG.fullmatch(path))]:
