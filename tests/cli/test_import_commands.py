@@ -48,6 +48,8 @@ def with_flags(*flags, exit_code=0, **more):
             ['tritonserver --model-repository="${REPOSITORY}" --model-control-mode=${MODE:-explicit} $MORE'],
         ),
         (["sh", "-c"], [f"R=$REPOSITORY; tritonserver {FLAGS.replace('/models', '$R')} & wait"]),
+        (["bash", "-c"], [f'A=(\n  {FLAGS[:-16]}  # it\'s all\n)\nA+=("--log-verbose=1")\ntritonserver "${{A[@]}}"']),
+        (["bash", "-c"], [f'A="{FLAGS[:-16]}"\nA+=" --log-verbose=1"\ntritonserver $A']),
         (["sh", "-c", 'tritonserver "$@"', "sh"], FLAGS.split()),
         (["bash", "-c"], [f"bash -c 'tritonserver {FLAGS}' >/dev/null"]),
     ],
@@ -111,6 +113,14 @@ def test_what_a_script_exports_becomes_the_environment():
         (f"echo ready >/tmp/flag; tritonserver {FLAGS}", "warning", "`echo ready` is not run"),
         (f"tritonserver {FLAGS} | tee /logs/out", "warning", "`tee /logs/out` is not run"),
         (f"mpirun -n 1 --allow-run-as-root tritonserver {FLAGS}", "warning", "`mpirun -n 1 --allow-run-as-root"),
+        (
+            f"cat <<'END' >a\nif it's\ntritonserver --model-store=/x\nEND\ntritonserver {FLAGS}",
+            "warning",
+            "`cat` is not",
+        ),
+        (f"cd /models/m; tritonserver {FLAGS}", "warning", "workingDir names /models/m"),
+        (f'[ -n "$DEBUG" ] && V=1; tritonserver {FLAGS}', "error", "`[` is not followed"),
+        (f"python3 openai_frontend/main.py {FLAGS}", "error", "endpoints of its own"),
         (f"cd app; tritonserver {FLAGS}", "warning", "`cd app` is not run"),
         (f"/app/start.sh {FLAGS}", "warning", "`/app/start.sh` is not run"),
         (f"/build/tritonserver {FLAGS}", "warning", "set PATH"),
@@ -218,3 +228,9 @@ def test_a_key_that_is_not_known_leaves_a_manifest_that_is_refused(key):
 def test_poll_mode_becomes_a_refresh_interval(flags, interval):
     result = imported(deployment("--model-repository=/models", "--model-control-mode=poll", *flags), "--model=m")
     assert result.spec["rollout"] == {"refreshInterval": interval}
+
+
+def test_a_sidecar_that_names_a_host_tritonserver_is_not_taken_for_triton():
+    client = {"name": "triton-client", "image": "triton-sdk", "command": ["curl", "tritonserver:8000"]}
+    triton = deployment(args=FLAGS.split(), image="example.com/serving:1", pod={"containers": [client]})
+    assert imported(triton).server["image"] == "example.com/serving:1"

@@ -263,3 +263,19 @@ def test_several_repositories_need_a_copy_of_each(tmp_path):
         "m": {"uri": "s3://bucket/m", "secretRef": {"name": "keys"}},
     }
     assert tritonctl("import", first, "--from-deployment=-", stdin=yaml.safe_dump(triton)).exit_code == 2
+
+
+def test_the_agent_gets_the_variables_that_its_own_refer_to():
+    values = {"ZONE": "a", "OTHER": "b", "HOST": "minio.$(ZONE)", "AWS_ENDPOINT_URL": "http://$(HOST):9000"}
+    result = imported(from_bucket("s3://b", env=[{"name": name, "value": value} for name, value in values.items()]))
+    assert [each["name"] for each in result.container("agent")["env"]] == ["ZONE", "HOST", "AWS_ENDPOINT_URL"]
+
+
+def test_a_private_certificate_authority_is_listed():
+    result = imported(from_bucket("s3://b", env=[{"name": "AWS_CA_BUNDLE", "value": "/certs/ca.pem"}]))
+    assert result.says("warning", "AWS_CA_BUNDLE", "ca.crt")
+
+
+def test_a_secret_is_used_for_hugging_face_too():
+    result = imported(deployment(), "--uri", "hf://org/models@main", "--secret", "token")
+    assert result.sources["m"]["secretRef"] == {"name": "token"}

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _DEPLOYMENT = re.compile(rf"(?:(?:deploy|deployments?)(?:\.apps)?/)?({_OBJECT_NAME})")
-_STORES_WITH_SECRETS = ("s3", "gs", "az", "hf", "https", "http")
+STORES_WITH_SECRETS = ("s3", "gs", "az", "hf", "https", "http")
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def _from_repository(options: Options, *, together: bool) -> "tuple[list[Json], 
         raise typer.BadParameter("name an image, such as the one that serves these models now", param_hint="--image")
     if options.adopt:
         raise typer.BadParameter("it needs --from-deployment, which finds the Service", param_hint="--adopt")
-    if options.secret and str(options.uri).partition("://")[0] not in _STORES_WITH_SECRETS:
+    if options.secret and str(options.uri).partition("://")[0] not in STORES_WITH_SECRETS:
         raise typer.BadParameter("it needs a --uri that takes credentials, such as s3://", param_hint="--secret")
     (path,) = options.paths
     single_name = options.name or (path.resolve().name if together else None)
@@ -165,7 +165,7 @@ def _from_repository(options: Options, *, together: bool) -> "tuple[list[Json], 
         if options.namespace:
             manifest["metadata"]["namespace"] = options.namespace
         if options.secret:
-            add_secrets(manifest["spec"]["models"], dict.fromkeys(_STORES_WITH_SECRETS, options.secret))
+            add_secrets(manifest["spec"]["models"], dict.fromkeys(STORES_WITH_SECRETS, options.secret))
     return manifests, diagnostics
 
 

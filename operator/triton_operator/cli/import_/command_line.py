@@ -14,7 +14,7 @@ from triton_operator.workloads import flags
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _HARMLESS_WRAPPERS = ("exec", "env", "nohup", "tini", "dumb-init", "nvidia_entrypoint.sh", "--", "then", "else", "do")
 _HARMLESS_COMMANDS = ("set", "echo", "wait", "trap", "true", "fi", "done", "esac")
-_CONTROL_FLOW = ("if", "for", "while", "until", "case")
+_CONTROL_FLOW = ("if", "for", "while", "until", "case", "[", "[[", "test")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _MAX_DEPTH = 4  # of scripts that run scripts
 _NOT_RUN = "The operator starts tritonserver itself, so do this in the image or in an init container."
@@ -176,6 +176,11 @@ class _Interpreter:
         wrapper = readable(" ".join(words[:start]))
         if programs[0].startswith("mpi") and (":" in words or re.search(r" --?(n|np|c) (?!1 )", wrapper)):
             self._too_many_ranks()
+        elif programs[0].startswith("python") and "tritonserver" not in programs:
+            cause = f"`{wrapper}` is not run, so any endpoints of its own, such as OpenAI's, are gone"
+            self._workload.error(
+                self._at, f"{cause}. If no client uses those, keep only Triton's flags in server.args."
+            )
         else:
             self._workload.warn(self._at, f"`{wrapper}` is not run, and the flags after it go to Triton. {_NOT_RUN}")
         return list(words[start : words.index(":", start) if ":" in words[start:] else None])

@@ -1,6 +1,10 @@
 """Passes the Deployment's cloud credentials on to the agent. No Secret is read: only references to them are copied."""
 
+import re
+from collections.abc import Collection, Mapping
+
 from triton_operator.api.base import Json
+from triton_operator.cli.import_.command import STORES_WITH_SECRETS
 from triton_operator.cli.import_.command_line import CommandLine, environment
 from triton_operator.cli.import_.shell import UNKNOWN
 from triton_operator.cli.import_.storage import Storage, fillers
@@ -19,6 +23,7 @@ _SETTINGS = {
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 _UNREAD = ("TRITON_CLOUD_CREDENTIAL_PATH", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE")
+_CERTIFICATES = re.compile("_CA_BUNDLE$|^SSL_CERT_|^/etc/(ssl|pki)|/ca-certificates")
 _NEW_SECRET = "Create a Secret with the store's credentials, and pass --secret"
 
 
@@ -26,7 +31,9 @@ def find_credentials(workload: Workload, line: CommandLine, storage: Storage, se
     """Fills in `storage`. `secret` takes the place of whatever the Deployment has."""
     schemes = [scheme for scheme in _CREDENTIALS if any(str(uri).startswith(f"{scheme}://") for uri in storage.uris)]
     if not schemes:
-        if secret:
+        if secret and (scheme := str(storage.uris[0]).partition("://")[0]) in STORES_WITH_SECRETS:
+            storage.secrets[scheme] = secret
+        elif secret:
             workload.warn((), "--secret is not used, since the models are in no bucket. Leave it out.")
         return
     exported = {name: value for name, value in line.exported.items() if UNKNOWN not in value}
@@ -46,6 +53,8 @@ def find_credentials(workload: Workload, line: CommandLine, storage: Storage, se
         storage.secrets |= {scheme: found} if found else {}
     for proxy in (entry for name, entry in entries.items() if name.upper() in _PROXIES):
         storage.give_agent(proxy)
+    _pass_referred_variables(storage, entries)
+    _report_certificates(workload, entries)
 
     at = (*workload.at_container, "env")
     unread = [name for name in _UNREAD if name in entries]
@@ -55,6 +64,21 @@ def find_credentials(workload: Workload, line: CommandLine, storage: Storage, se
     if moved := ", ".join(sorted(storage.moved_variables & line.variables.keys())):
         fix = "If a model's own code needs them, add them to server.env"
         workload.warn(at, f"the agent reads the store now, so Triton no longer gets {moved}. {fix}.")
+
+
+def _pass_referred_variables(storage: Storage, entries: Mapping[str, Json]) -> None:
+    """The kubelet expands $(NAME) only from an earlier variable of the same container."""
+    for name, entry in reversed(list(entries.items())):
+        given = storage.agent.get("env", [])
+        if any(f"$({name})" in each.get("value", "") for each in given):
+            storage.agent["env"] = [entry, *(each for each in given if each["name"] != name)]
+
+
+def _report_certificates(workload: Workload, entries: Collection[str]) -> None:
+    mounts = (each["mountPath"] for each in workload.container.get("volumeMounts", []))
+    if found := next(filter(_CERTIFICATES.search, (*entries, *mounts)), None):
+        fix = "If the store needs that certificate authority, add it to the sources' Secret as ca.crt"
+        workload.warn(workload.at_container, f"the agent reads the store now, and does not get {found}. {fix}.")
 
 
 def _is_credential(entry: Json) -> bool:

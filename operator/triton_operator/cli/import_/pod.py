@@ -69,16 +69,16 @@ def server_spec(workload: Workload, line: CommandLine, read: ServerFlags, storag
         env=_env(workload, line, storage),
         podTemplate=non_empty(metadata=_metadata(workload, read, new_names), spec=pod),
     )
-    _report_old_paths(workload, read, server, volumes)
+    _report_old_paths(workload, line, read, server, volumes)
     result: Json = _with_container_names(server, new_names)
     return result
 
 
-def _report_old_paths(workload: Workload, read: ServerFlags, server: Json, volumes: Volumes) -> None:
+def _report_old_paths(workload: Workload, line: CommandLine, read: ServerFlags, server: Json, volumes: Volumes) -> None:
     """Of a repository that is no longer mounted, the new pods have only the models' folders."""
     kept = [each["mountPath"] for each in volumes.triton_mounts]
     gone = [path for path in read.repositories if path.startswith("/") and not any(is_within(path, k) for k in kept)]
-    settings = {each["name"]: each.get("value", "") for each in server.get("env", [])}
+    settings = {each["name"]: each.get("value", "") for each in server.get("env", [])} | {"workingDir": line.folder}
     for name, value in [*settings.items(), *(each.partition("=")[::2] for each in read.others)]:
         parts = [part for part in re.split("[:,= ]", value) if part.rstrip("/") != f"/{names.MODELS}"]
         if used := [part for part in parts if any(is_within(part, path) for path in gone)]:

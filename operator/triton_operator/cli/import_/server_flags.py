@@ -41,6 +41,7 @@ _ADVICE = {
     "strict-readiness": "A pod is ready when all its models are, so nothing needs doing",
 }
 _GIVEN_BY = {"model-repository": "pass --uri", "model-store": "pass --uri", "load-model": "pass --model"}
+_PER_POD = "add it to server.args, or leave it out if it differs from pod to pod"
 _RESTRICTIONS = (flags.HTTP_RESTRICTION, flags.GRPC_RESTRICTION)
 _READ_BY_OPERATOR = ("exit-timeout-secs", "strict-model-config", "disable-auto-complete-config")
 _KNOWN = {*_READ, *_USUAL_VALUES, *_BREAKING, *_ADVICE, *_RESTRICTIONS, *_READ_BY_OPERATOR}
@@ -71,7 +72,7 @@ def read_flags(workload: Workload, line: CommandLine) -> ServerFlags:
             read.others += _restriction(workload, argument)
         elif UNKNOWN in argument or "$(" in argument:
             cause = f"{readable(argument)} has a value that only a running pod knows"
-            workload.error(at, f"{cause}. Look it up, and {_GIVEN_BY.get(flag, 'add it to server.args')}.")
+            workload.error(at, f"{cause}. Look it up, and {_GIVEN_BY.get(flag, _PER_POD)}.")
         elif not flag:
             workload.warn(at, f"{readable(argument)!r} is not a flag, and is left out. Check the command.")
         elif value.lower() in _USUAL_VALUES.get(flag, ()) or _take(read, flag, value, line.folder):

@@ -12,7 +12,11 @@ _VARIABLE = r"\$\{[^}]{0,1024}\}|\$[A-Za-z_]\w*|\$[0-9@*]"
 _PIECE = rf"""'[^']*'|"(?:\\.|{_SUBSTITUTION}|[^"\\])*+"|\\.|{_SUBSTITUTION}|{_VARIABLE}|[^\s;&|<>()]"""
 _WORD = rf"(?:{_PIECE})++"
 _REDIRECTION = rf"[0-9&]?[<>]+[&|]?[ \t]*(?:{_WORD})?"
-_TOKEN = re.compile(rf"\\\n|#[^\n]*|(?P<redirection>{_REDIRECTION})|(?P<end>[;&|\n()]+)|(?P<word>{_WORD})", re.DOTALL)
+_ARRAY = rf"(?P<array>\w+\+?=)\((?P<items>(?:\s|#[^\n]*|{_WORD})*+)\)"
+_TOKEN = re.compile(
+    rf"\\\n|#[^\n]*|{_ARRAY}|(?P<redirection>{_REDIRECTION})|(?P<end>[;&|\n()]+)|(?P<word>{_WORD})", re.DOTALL
+)
+_HERE_DOCUMENT = re.compile(r"""((?<![<\w])<<-?[ \t]*["'\\]?([A-Za-z]\w*).*\n)(?s:.*?^\t*\2$|.*)""", re.MULTILINE)
 _PIECES = re.compile(_PIECE, re.DOTALL)
 _IN_QUOTES = re.compile(rf'\\[$`"\\\n]|{_SUBSTITUTION}|{_VARIABLE}')
 _EXPANSION = re.compile(r"\$\{?(\w+|[@*])(?:(:?)[-=]([^$`}]*))?\}?")
@@ -21,9 +25,12 @@ _EXPANSION = re.compile(r"\$\{?(\w+|[@*])(?:(:?)[-=]([^$`}]*))?\}?")
 def commands(script: str) -> Iterator[tuple[list[str], bool]]:
     """Each command's words as they are written, without comments and redirections, and whether it writes a file."""
     words, writes = list[str](), False
-    for token in _TOKEN.finditer(f"{script}\n"):
-        if token["word"]:
-            words.append(token["word"])
+    for token in _TOKEN.finditer(_HERE_DOCUMENT.sub(r"\1", f"{script}\n")):
+        if token["array"]:  # It becomes a variable with spaces between the items.
+            items = (each["word"] for each in _TOKEN.finditer(token["items"]) if each["word"])
+            words.append(_without_append(token["array"] + "".join(f"\\ {item}" for item in items)))
+        elif token["word"]:
+            words.append(_without_append(token["word"]))
         elif token["redirection"]:
             writes |= not re.search(r"<|>&|/dev/", token["redirection"])
         elif token["end"] and words:
@@ -31,10 +38,15 @@ def commands(script: str) -> Iterator[tuple[list[str], bool]]:
             words, writes = [], False
 
 
+def _without_append(word: str) -> str:
+    return re.sub(r"^(\w+)\+=", r"\1=${\1}", word)
+
+
 def expand(word: str, variables: Mapping[str, str], arguments: Sequence[str] = ()) -> list[str]:
     """The words that one becomes. `arguments` are the script's, from $0 on."""
     if word.strip('"') in ("$@", "${@}"):
         return list(arguments[1:])
+    word = re.sub(r'^"?\$\{(\w+)\[[@*]\]\}"?$', r"${\1}", word)
     known = {**variables, **{str(index): each for index, each in enumerate(arguments)}}
     known |= dict.fromkeys("@*", " ".join(arguments[1:]))
     words, is_quoted = [""], False

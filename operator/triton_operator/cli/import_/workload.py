@@ -1,5 +1,6 @@
 """A hand-written Triton Deployment with the objects around it, and the list of what cannot be carried over."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,7 @@ POD: FieldPath = (*TEMPLATE, "spec")
 RULE = "deployment"
 Loaded = dict[str, set[str]]  # the versions that running servers have loaded, by model
 
-_SIGNS_OF_TRITON = ("tritonserver", "--model-repo", "--model-store", "launch_triton_server")
+_SIGNS_OF_TRITON = re.compile(r"tritonserver(?![-:.\w/])|--model-repo|--model-store|launch_triton_server")
 
 
 @dataclass
@@ -109,7 +110,7 @@ def triton_score(container: Mapping[str, Any]) -> tuple[bool, bool, bool]:
     """How sure it is that a container runs Triton. All false means that nothing suggests it."""
     command = f"{container.get('command')} {container.get('args')}"
     return (
-        any(sign in command for sign in _SIGNS_OF_TRITON),
+        bool(_SIGNS_OF_TRITON.search(command)),
         "triton" in str(container.get("image")).lower(),
         "triton" in str(container.get("name")),
     )
