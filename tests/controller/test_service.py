@@ -3,7 +3,7 @@
 import pytest
 
 from tests.fakes.patches import merge_patch
-from tests.fakes.specs import Model
+from tests.fakes.specs import PAUSE, Model
 from triton_operator.api import names
 from triton_operator.kube.kinds import DEPLOYMENT, POD, SERVICE
 
@@ -139,7 +139,9 @@ def test_a_service_that_would_not_work_is_left_alone_while_the_pods_start(env, f
 
 
 def test_with_nothing_to_adopt_the_resource_gets_a_service_of_its_own(env):
-    assert [each["metadata"]["name"] for each in env.serve(patch=ADOPT).owned(SERVICE)] == ["triton"]
+    web = env.serve(patch=ADOPT)
+    assert [each["metadata"]["name"] for each in web.owned(SERVICE)] == ["triton"]
+    assert "no Service triton to adopt" in web.message
 
 
 @pytest.mark.parametrize("killed_after", range(1, 7))
@@ -171,7 +173,7 @@ def test_a_service_is_given_back_only_to_a_ready_pod(env, original, patch, reaso
     env.api.delete(POD, "old")
     start_old_pod(env, ready=False)
     web.update(patch=patch)
-    env.run(100)
+    env.run(30)
     assert (web.reason, selector(env)) == ("GivingServiceBack", OURS)
     assert "app=triton" in web.message
 
@@ -236,3 +238,93 @@ def test_a_copy_of_an_adopted_service_is_left_alone(env, original):
     web = env.serve(patch=ADOPT)
     copy = env.api.create(SERVICE, service(env) | {"metadata": service(env)["metadata"] | {"name": "copy"}})
     assert (web.settle(), service(env, "copy")) == ("Serving", copy)
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_ports_that_are_edited_after_the_adoption_are_reported_and_given_back(env, original, is_running):
+    web = env.serve(patch=ADOPT)
+    renumbered, metrics = service(env)["spec"]["ports"][0] | {"port": 8080}, {"port": 9090, "targetPort": 8002}
+    env.operator.restart(0 if is_running else 30)
+    env.api.patch(SERVICE, "triton", {"spec": {"ports": [renumbered, metrics]}})
+    if is_running:
+        web.settle()
+        hosts = {"http": "triton.default.svc:8080", "metrics": "triton.default.svc:9090"}
+        assert web.status.endpoints.dump() == hosts
+    web.update(patch={})
+    web.settle()
+    assert [(port["port"], port["targetPort"]) for port in service(env)["spec"]["ports"]] == [
+        (8080, "rest"),
+        (9090, 8002),
+    ]
+
+
+def test_a_service_that_is_replaced_is_adopted_again_even_during_a_rollout(env, original):
+    web = env.serve(patch=ADOPT, rollout=PAUSE)
+    web.release("works 2")
+    assert web.settle() == "AwaitingPromotion"
+    before = service(env)["spec"]
+    env.api.update(SERVICE, original | {"metadata": service(env)["metadata"] | {"labels": {}, "annotations": {}}})
+    env.run(5)
+    assert service(env)["spec"] == before
+
+
+def test_the_earlier_selector_put_back_by_hand_gets_the_earlier_target_ports(env, original):
+    web = env.serve(patch=ADOPT)
+    env.operator.restart(10)
+    env.api.patch(SERVICE, "triton", {"spec": {"selector": {names.NAME: None} | OLD}})
+    web.update(patch={})
+    assert (web.settle(), content(service(env))) == ("Serving", content(original))
+
+
+def test_a_service_that_was_pointed_at_another_resource_stays_there(env, original):
+    web = env.serve(patch=ADOPT)
+    env.operator.restart(10)
+    env.api.patch(SERVICE, "triton", {"spec": {"selector": {names.NAME: "next"}}})
+    web.delete()
+    env.run(20)
+    assert selector(env) == {names.NAME: "next"}
+
+
+def test_a_service_that_is_applied_again_on_the_way_back_waits_for_its_pods_too(env, original):
+    """As after a revert in Git. A client-side apply adds to the selector, which then selects no pod."""
+    web = env.serve(patch=ADOPT)
+    before = service(env)["spec"]
+    env.api.delete(POD, "old")
+    start_old_pod(env, ready=False)
+    web.update(patch={})
+    env.api.update(SERVICE, service(env) | {"spec": original["spec"] | {"selector": OLD | OURS}})
+    env.run(10)
+    assert (web.reason, service(env)["spec"]) == ("GivingServiceBack", before)
+
+    env.api.delete(POD, "old")
+    start_old_pod(env)
+    assert (web.settle(), content(service(env))) == ("Serving", content(original))
+
+
+def test_the_resources_own_pods_do_not_count_as_the_old_ones(env, original):
+    same_labels = {"server": {"podTemplate": {"metadata": {"labels": OLD}}}}
+    web = env.serve(patch=ADOPT | same_labels)
+    env.api.delete(POD, "old")
+    web.update(patch=same_labels)
+    env.run(20)
+    assert (web.reason, selector(env)) == ("GivingServiceBack", OURS)
+
+
+def test_a_service_that_cannot_be_given_back_stalls_the_resource_at_the_deadline(env, original):
+    web = env.serve(patch=ADOPT)
+    env.api.delete(POD, "old")
+    web.update(patch={})
+    env.run(30)
+    assert (web.reason, web.conditions) == ("GivingServiceBack", {"Reconciling", "Available"})
+    assert (web.settle(), web.conditions) == ("GivingServiceBack", {"Stalled", "Available"})
+    start_old_pod(env)
+    env.run(10)
+    assert (web.reason, content(service(env))) == ("Serving", content(original))
+
+
+def test_an_error_in_giving_back_the_service_of_a_deleted_resource_is_logged_and_retried(env, original, caplog):
+    web = env.serve(patch=ADOPT)
+    env.api.fail(SERVICE, status=403, message="denied by a policy", times=2)
+    web.delete()
+    env.run(60)
+    assert ("denied by a policy" in caplog.text, content(service(env))) == (True, content(original))

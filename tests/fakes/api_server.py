@@ -197,8 +197,7 @@ class FakeApiServer:
             case "get", "":
                 return self._require(kind, name, namespace)
             case "list", "":
-                labels = {tuple(term.split("=")) for term in call.query["labelSelector"].split(",")}
-                items = [b for b in self.list(kind, namespace) if labels <= b["metadata"].get("labels", {}).items()]
+                items = [b for b in self.list(kind, namespace) if _is_selected(b, call.query["labelSelector"])]
                 return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
             case "get", "log":
                 self._require(kind, name, namespace)
@@ -241,6 +240,11 @@ class FakeApiServer:
             for metadata in [body["metadata"] for body in self.list(kind)]:
                 if any(owner["uid"] == uid for owner in metadata.get("ownerReferences", ())):
                     self.delete(kind, metadata["name"], metadata["namespace"])
+
+
+def _is_selected(body, selector):
+    labels, terms = body["metadata"].get("labels", {}), re.findall("([^,!=]+)(!?=)([^,]*)", selector)
+    return all((labels.get(key) == value) == (operator == "=") for key, operator, value in terms)
 
 
 def _with_defaults(kind, body):

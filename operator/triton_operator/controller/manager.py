@@ -92,21 +92,19 @@ class Manager:
             body = None
         if owner in self._reconcilers and (body is None or self._reconcilers[owner].uid != body["metadata"]["uid"]):
             await self._reconcilers.pop(owner).close()
-        if is_gone:
-            return await give_services_back(self._context, owner)
-        if body is None:
-            return None  # the garbage collector deletes what it owned
-        if owner not in self._reconcilers:
+        if body and owner not in self._reconcilers:
             self._reconcilers[owner] = self._new_reconciler(owner, body["metadata"]["uid"])
-        reconciler = self._reconcilers[owner]
         try:
-            return await reconciler.reconcile(body)
+            if body:
+                return await self._reconcilers[owner].reconcile(body)
+            # The garbage collector deletes what it owned.
+            return await give_services_back(self._context, owner) if is_gone else None
         except Exception as error:
             if not _is_expected(error):
                 metrics.ERRORS.inc()
                 log.error("The reconcile failed: %r", error, exc_info=not isinstance(error, ApiError))
-                if not (isinstance(error, ApiError) and error.status in (0, HTTPStatus.TOO_MANY_REQUESTS)):
-                    await reconciler.reporter.post_error(body, str(error) or repr(error))
+                if body and not (isinstance(error, ApiError) and error.status in (0, HTTPStatus.TOO_MANY_REQUESTS)):
+                    await self._reconcilers[owner].reporter.post_error(body, str(error) or repr(error))
             raise
 
 

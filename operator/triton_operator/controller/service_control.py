@@ -73,6 +73,8 @@ class ServiceControl:
             if await self._can_give_back(service, record):
                 await _give_back(self._context, service, record)
                 self._events.append(Event("ServiceGivenBack", f"Service {key_of(service).name} was given back."))
+            else:
+                await self._write(service, adoption.leading_to_our_pods(service, record, resource))
         if self._to_adopt is None:
             await self._owned.apply_service(objects.service(resource))
             await self._delete_renamed(resource)
@@ -83,8 +85,8 @@ class ServiceControl:
         name, earlier = resource.service_name, adoption.adoption_of(service)
         record = earlier or adoption.plan(service, resource, await self._pods(service["spec"].get("selector")))
         wanted = adoption.adopted(service, record, resource)
-        if wanted != service and (earlier or pods_are_ready):
-            self._cache.put(SERVICE, await self._client.overwrite(SERVICE, service, _fields_of(wanted)))
+        if earlier or pods_are_ready:
+            await self._write(service, wanted)
             if not earlier:
                 message = f"Service {name} now leads to this resource's pods, and not to {_as_text(record.selector)}."
                 self._events.append(Event("ServiceAdopted", message))
@@ -93,6 +95,10 @@ class ServiceControl:
                 self._events.append(Event("Mended", f"Service {name} has its selector again. {fix}.", warning=True))
         if earlier:
             await self._delete_renamed(resource)
+
+    async def _write(self, service: Json, wanted: Json) -> None:
+        if wanted != service:
+            self._cache.put(SERVICE, await self._client.overwrite(SERVICE, service, _fields_of(wanted)))
 
     async def _delete_renamed(self, resource: InferenceModel) -> None:
         """The resource's own Service of an earlier name, now that the new one works."""
@@ -110,7 +116,9 @@ class ServiceControl:
     async def _pods(self, selector: Mapping[str, str] | None) -> list[Json]:
         """The cache has only the operator's own pods. One page is enough to find a typical or a ready one."""
         if selector:
-            async for pods, _ in self._client.list_pages(POD, self._owner.key.namespace, Selector(_as_text(selector))):
+            namespace, name = self._owner.key
+            others = "" if names.NAME in selector else f",{names.NAME}!={name}"  # ours may have the same labels
+            async for pods, _ in self._client.list_pages(POD, namespace, Selector(_as_text(selector) + others)):
                 return pods
         return []
 

@@ -58,7 +58,7 @@ def decide(observed: ObservedState) -> Plan:
         queries=_queries(desired),
         deployment=_deployment(desired),
         advancing=rollout.advancing,
-        pods_are_ready=rollout.attempt is None and status.ready_replicas >= observed.spec.replicas > 0,
+        pods_are_ready=_can_take_traffic(rollout, status.ready_replicas),
         actions=[action for pod in pods for action in actions.for_pod(desired, pod, layouts[pod.name], manifest)],
         status=status,
         events=[
@@ -69,6 +69,14 @@ def decide(observed: ObservedState) -> Plan:
         meter=rollout.meter,
         requeue_after=_requeue_after(desired, status, manifest),
     )
+
+
+def _can_take_traffic(rollout: Rollout, ready: int) -> bool:
+    """A Service that had led to the pods, and was replaced, is taken again at once: its other pods may be gone."""
+    resource = rollout.observed.resource
+    if rollout.last_good and resource.status.endpoints and resource.status.service_name == resource.service_name:
+        return ready > 0
+    return rollout.attempt is None and ready >= rollout.spec.replicas > 0
 
 
 def _queries(desired: DesiredState) -> dict[str, str]:

@@ -11,7 +11,7 @@ from pydantic import ConfigDict
 
 from triton_operator.api import names
 from triton_operator.api import status as api
-from triton_operator.api.base import seconds
+from triton_operator.api.base import epoch, seconds
 from triton_operator.api.resource import Metadata
 from triton_operator.api.status import Attempt, Condition, Failure, ModelStatus, Phase, Status, StatusWithConditions
 from triton_operator.protocol.agent_status import BACKEND_DIED, MODEL_STUCK
@@ -117,20 +117,31 @@ def _summarize(desired: DesiredState, manifest: str) -> Summary:
     if summary.state == "Ready" and rollout.is_refresh_requested:
         summary = Summary("Reconciling", "Refreshing", "Listing the sources again.")
     if summary.state == "Ready":
-        summary = _waiting_for_service(observed) or summary
+        summary = _with_adoption(observed, summary)
     if observed.spec.suspend and summary.state != "Ready":
         return Summary("Suspended", "Suspended", "The pods do not match the spec, and spec.suspend is true.")
     return summary
 
 
-def _waiting_for_service(observed: ObservedState) -> Summary | None:
-    if observed.service.awaits_adoption:
-        return Summary("Reconciling", "AdoptingService", f"Taking over Service {observed.resource.service_name}.")
-    for name, selector in observed.service.to_give_back.items():
+def _with_adoption(observed: ObservedState, ready: Summary) -> Summary:
+    service, wanted = observed.service, observed.resource.service_name
+    if service.awaits_adoption:
+        return Summary("Reconciling", "AdoptingService", f"Taking over Service {wanted}.")
+    for name, selector in service.to_give_back.items():
         waits = f"Service {name} leads to this resource's pods until a pod with the labels {selector} is ready"
         fix = "Start the pods that it had before, or set service.name and service.adopt again to keep it"
-        return Summary("Reconciling", "GivingServiceBack", f"{waits}. {fix}.")
-    return None
+        return Summary(
+            "Stalled" if _is_long_unready(observed) else "Reconciling", "GivingServiceBack", f"{waits}. {fix}."
+        )
+    if observed.spec.service.adopt and service.ports is None:
+        note = f"There was no Service {wanted} to adopt, so the resource has one of its own, which is deleted with it."
+        return ready._replace(message=f"{ready.message} {note}")
+    return ready
+
+
+def _is_long_unready(observed: ObservedState) -> bool:
+    ready, deadline = observed.resource.status.condition("Ready"), seconds(observed.spec.rollout.progress_deadline)
+    return ready is not None and ready.status != "True" and observed.now > epoch(ready.last_transition_time) + deadline
 
 
 def _notes(rollout: Rollout) -> str:

@@ -5,6 +5,7 @@ has all that is needed to give it back, even after the resource is gone.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from pydantic import ValidationError
 
@@ -51,7 +52,23 @@ def adoption_of(service: Json) -> Adoption | None:
         adoption = Adoption.model_validate_json(metadata.get("annotations", {}).get(names.ADOPTION, ""))
     except ValidationError:
         return None
-    return adoption if adoption.service == metadata["name"] else None
+    if adoption.service != metadata["name"]:
+        return None
+    ports = (_as_adopted(port, adoption.ports) for port in service["spec"].get("ports", []))
+    return adoption.replace(ports=list(filter(None, ports)))
+
+
+def _as_adopted(port: Json, recorded: Sequence[AdoptedPort]) -> AdoptedPort | None:
+    """The user may have renumbered or added the port since the adoption."""
+    number, target = port["port"], target_ports.target_of(port)
+    serves = target_ports.served_by_ours(target)
+    alike = chain(
+        (each for each in recorded if each.port == number),
+        (each for each in recorded if each.serves == serves or each.earlier_target == target),
+    )
+    if found := next(alike, None):
+        return found.replace(port=number)
+    return AdoptedPort(port=number, serves=serves, earlier_target=target) if serves else None
 
 
 def plan(service: Json, resource: InferenceModel, selected_pods: Sequence[Json]) -> Adoption:
@@ -64,7 +81,7 @@ def plan(service: Json, resource: InferenceModel, selected_pods: Sequence[Json])
         raise CannotAdoptError(service, f"{cause}. Remove the Service's owner reference, or use another")
     ports = []
     for port in spec.get("ports", []):
-        target = port.get("targetPort", port["port"])
+        target = target_ports.target_of(port)
         if target_ports.is_declared(target, resource.spec.server.pod_template):
             continue
         if (serves := target_ports.served_by(port, selected_pods)) is None:
@@ -84,21 +101,26 @@ def adopted(service: Json, adoption: Adoption, resource: InferenceModel) -> Json
         changes["spec"]["publishNotReadyAddresses"] = None
     record = adoption.replace(undo=_undo(original, changes)).model_dump_json(by_alias=True)
     changed = merge(merge(original, changes), {"metadata": {"annotations": {names.ADOPTION: record}}})
+    return leading_to_our_pods(changed, adoption, resource)
+
+
+def leading_to_our_pods(service: Json, adoption: Adoption, resource: InferenceModel) -> Json:
     targets = {each.port: target_ports.in_our_pods(each.serves, each.earlier_target) for each in adoption.ports}
-    return _leading_to(changed, objects.selector(resource), targets)
+    return _leading_to(service, objects.selector(resource), targets)
 
 
 def given_back(service: Json, adoption: Adoption) -> Json:
     """A Service that its user has pointed elsewhere in the meantime goes on leading there."""
     unmarked = merge(service, {"metadata": {"labels": {names.NAME: None}, "annotations": {names.ADOPTION: None}}})
     original = merge(unmarked, adoption.undo)
-    if not selects_our_pods(service):
+    if not (selects_our_pods(service) or service["spec"].get("selector") == adoption.selector):
         return original
     return _leading_to(original, adoption.selector, {each.port: each.earlier_target for each in adoption.ports})
 
 
 def selects_our_pods(service: Json) -> bool:
-    return names.NAME in service["spec"].get("selector", {})
+    """Whether the selector of an adopted Service names its resource, with or without other labels."""
+    return bool(service["spec"].get("selector", {}).get(names.NAME) == service["metadata"]["labels"][names.NAME])
 
 
 def _changes(resource: InferenceModel) -> Json:

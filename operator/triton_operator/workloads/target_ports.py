@@ -12,9 +12,14 @@ TargetPort = int | str
 _PORT_FLAG = re.compile(r"--(http|grpc|metrics)-port[=\s]+[\"']?(\$?)[({]?(\w+)")
 
 
+def target_of(port: Json) -> TargetPort:
+    target: TargetPort = port.get("targetPort") or port["port"]
+    return target
+
+
 def served_by(port: Json, pods: Sequence[Json]) -> str | None:
     """`http`, `grpc` or `metrics`, or None if the port leads to something else, such as a sidecar."""
-    target, pod = port.get("targetPort", port["port"]), pods[0] if pods else {}
+    target, pod = target_of(port), pods[0] if pods else {}
     numbers = {each.get("name"): each.get("containerPort") for each in _container_ports(pod)}
     if isinstance(target, str) and target not in numbers:
         if target in PORTS:
@@ -24,6 +29,10 @@ def served_by(port: Json, pods: Sequence[Json]) -> str | None:
     return next((name for name, listens_on in _triton_ports(pod).items() if listens_on == number), None)
 
 
+def served_by_ours(target: TargetPort) -> str | None:
+    return next((name for name, number in PORTS.items() if target in (name, number)), None)
+
+
 def in_our_pods(serves: str, earlier: TargetPort) -> TargetPort:
     return earlier if earlier == PORTS[serves] else serves
 
@@ -31,7 +40,7 @@ def in_our_pods(serves: str, earlier: TargetPort) -> TargetPort:
 def is_declared(target: TargetPort, pod_template: Json) -> bool:
     """Whether `server.podTemplate` adds this port to the pods."""
     declared = (value for each in _container_ports(pod_template) for value in map(each.get, ("name", "containerPort")))
-    return target in declared and target not in (*PORTS, *PORTS.values())
+    return target in declared and served_by_ours(target) is None
 
 
 def _triton_ports(pod: Json) -> dict[str, str | None]:
