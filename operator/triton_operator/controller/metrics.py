@@ -15,6 +15,7 @@ from triton_operator.autoscaling.decision import Reason
 from triton_operator.kube.cache import Cache, owner_of
 from triton_operator.kube.kinds import INFERENCE_MODEL, POD
 from triton_operator.protocol.agent_status import BACKEND_DIED, MODEL_STUCK, UNRESPONSIVE
+from triton_operator.rollout.pod_status import has_ended
 from triton_operator.rollout.state import Event
 from triton_operator.rollout.status import AGENT_OUTDATED
 
@@ -93,9 +94,10 @@ class _Resources(Collector):
                 instances.add_metric([*about, model], served.get("instances", 0))
             pods.add_metric(about, status.get("readyReplicas", 0))
             limited.add_metric(about, bool(status.get("autoscaling", {}).get("limited")))
+            tried = status.get("rollout", {}).get("attempt", {}).get("revision")
             for pod in self._cache.owned_by(POD, owner_of(INFERENCE_MODEL, body)):
-                if revision := pod["metadata"]["labels"].get(names.REVISION):
-                    is_canary = revision == status.get("rollout", {}).get("attempt", {}).get("revision")
+                if (revision := pod["metadata"]["labels"].get(names.REVISION)) and not has_ended(pod, time.time()):
+                    is_canary = revision == tried != status.get("currentRevision")
                     revisions.add_metric([*about, pod["metadata"]["name"], revision, str(is_canary).lower()], 1)
         yield from (conditions, pods, instances, limited, revisions)
 
