@@ -103,6 +103,13 @@ def test_a_refresh_says_what_it_found(before, after, message):
     assert re.search(message, describe_refresh(Snapshot(before), Snapshot(after)))
 
 
+def test_a_refresh_that_the_operator_will_not_act_on_is_an_error():
+    stalled = STALLED["status"]["conditions"]
+    taken = merge(STALLED, {"status": {"conditions": [each | {"reason": "NameTaken"} for each in stalled]}})
+    with pytest.raises(CommandError, match="cannot be refreshed until this is fixed"):
+        describe_refresh(Snapshot(taken), Snapshot(taken))
+
+
 def test_a_refresh_that_failed_is_an_error():
     with pytest.raises(CommandError, match="it broke"):
         describe_refresh(Snapshot(READY), refreshed(READY, refreshFailure=FAILED["failure"]))

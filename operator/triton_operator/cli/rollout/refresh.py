@@ -11,7 +11,7 @@ from triton_operator.api.status import Phase
 from triton_operator.cli.connection import Connection, Snapshot
 from triton_operator.cli.output import CommandError
 from triton_operator.cli.rollout.promote_retry import annotate, check_is_managed
-from triton_operator.cli.wait.poll import POLL_INTERVAL, is_refresh_pending
+from triton_operator.cli.wait.poll import POLL_INTERVAL, is_refresh_pending, is_unmanaged
 
 ANSWER_TIMEOUT = 30.0
 
@@ -37,6 +37,8 @@ async def request_refresh(connection: Connection, resource: Snapshot) -> tuple[J
 
 def describe_refresh(before: Snapshot, after: Snapshot) -> str:
     name, revision = after.name, after.status.update_revision
+    if is_unmanaged(after) and (stalled := after.status.condition("Stalled")):
+        raise CommandError(f"{name} cannot be refreshed until this is fixed: {stalled.message}")
     if failure := after.status.rollout.refresh_failure:
         raise CommandError(f"{name} cannot be refreshed: {failure.message}")
     if revision != before.status.update_revision:

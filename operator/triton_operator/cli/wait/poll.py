@@ -87,7 +87,11 @@ def evaluate(resource: Snapshot | None, uid: str) -> WaitState:
 
 def is_refresh_pending(resource: Snapshot) -> bool:
     is_new = resource.metadata.annotations.get(names.REFRESH, "") not in ("", resource.status.rollout.refreshed)
-    return is_new and getattr(resource.status.condition("Stalled"), "reason", "") not in _UNMANAGED
+    return is_new and not is_unmanaged(resource)
+
+
+def is_unmanaged(resource: Snapshot) -> bool:
+    return getattr(resource.status.condition("Stalled"), "reason", "") in _UNMANAGED
 
 
 def _is_retry_pending(resource: Snapshot, stalled_reason: str) -> bool:
