@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.fakes.agent import FakeAgent
 from tests.fakes.specs import IMAGES, PAUSE, Model
 from triton_operator.api import names
 from triton_operator.cli.connection import Snapshot
+from triton_operator.cli.output import CommandError
 from triton_operator.cli.rollout.history import parse_history
 from triton_operator.cli.rollout.undo import plan_undo
 from triton_operator.protocol.agent_status import FetchFailure
@@ -201,3 +203,77 @@ def test_deleting_the_new_version_is_a_return_within_the_rollback_window(env):
     web.settle()
     env.store.upload(2, "")
     assert (*refresh(web), web.status.current_revision) == ("Serving", [1], first)
+
+
+def test_an_upload_goes_through_the_steps_after_a_start_from_zero(env):
+    web = env.serve(LATEST, rollout=EVERY_MINUTE | PAUSE)
+    web.update(replicas=0)
+    web.settle()
+    env.store.upload(2)
+    web.update(replicas=2)
+    assert after_an_interval(env, web) == ("AwaitingPromotion", [1, 2])
+
+
+def test_an_interval_does_not_wait_for_a_pod_that_cannot_start(env, monkeypatch):
+    web = env.serve(LATEST, replicas=1, rollout=EVERY_MINUTE)
+    monkeypatch.setattr(FakeAgent, "outage", OUTAGE)
+    web.pods[0].delete()
+    env.run(65)
+    assert (web.status.ready_replicas, web.event_reasons.count("RefreshFailed")) == (0, 1)
+
+
+def test_listings_do_not_put_off_the_retry_after_an_outage(env):
+    web = env.serve(LATEST, replicas=1, rollout={"refreshInterval": "20s"})
+    env.store.upload(2)
+    env.run_until(lambda: web.attempt and web.attempt.resolved)
+    web.pods[0].agent.outage = OUTAGE
+    env.run_until(lambda: "Stalled" in web.conditions)
+    web.pods[0].agent.outage = None
+    env.run(100)
+    assert (web.reason, versions(web)) == ("Serving", [2])
+
+
+def test_a_retry_after_the_bad_upload_was_deleted_rolls_nothing_out(env):
+    web = env.serve(LATEST, rollout=PAUSE)
+    good = web.status.current_revision
+    env.store.upload(2, "fails 2")
+    refresh(web)
+    env.store.upload(2, "")
+    web.retry()
+    assert (web.settle(), web.status.current_revision, outcomes(web)) == ("Serving", good, ["Succeeded", "Failed"])
+
+
+def test_an_upload_is_tried_though_its_first_rollout_got_later_files(env):
+    web = env.serve(LATEST)
+    env.store.upload(2)
+    web.refresh()
+    env.run_until(lambda: web.attempt)
+    env.store.upload(3, "fails 3")
+    assert web.settle() == "LoadFailed"
+    env.store.upload(3, "")
+    assert refresh(web) == ("Serving", [2])
+
+
+def test_a_source_that_was_invalid_from_the_start_has_not_changed(env):
+    env.store.upload(1, "")
+    web = env.create(LATEST, rollout=EVERY_MINUTE)
+    env.run(300)
+    assert (web.event_reasons.count("InvalidSpec"), web.event_reasons.count("Refreshed")) == (1, 0)
+
+
+def test_an_error_in_the_spec_is_not_taken_for_a_change_of_the_sources(env):
+    web = env.serve(LATEST, rollout=EVERY_MINUTE)
+    web.update(patch={"service": {"loadBalancerSourceRanges": ["nonsense"]}})
+    assert after_an_interval(env, web) == ("InvalidSpec", [1])
+    assert (web.status.update_revision, "Refreshed" in web.event_reasons) == (web.status.current_revision, False)
+
+
+@pytest.mark.parametrize("code", ["works 2", "fails 2"])
+@pytest.mark.parametrize("model", [{}, {"version": 1}])
+def test_undo_says_so_when_no_spec_can_take_a_refresh_back(env, model, code):
+    web = env.serve(LATEST, patch={"models": {"a": model}})
+    env.store.upload(1, code)
+    refresh(web)
+    snapshot = Snapshot(web.body)
+    with pytest.raises(CommandError, match="Put its files back"):
+        plan_undo(snapshot, parse_history(snapshot, web.revisions), None)

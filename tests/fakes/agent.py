@@ -48,17 +48,19 @@ def _parse_manifest(text):
 class FakeAgent:
     """One pod's sidecar, which lays out /models, lists sources and answers the readiness probe."""
 
+    outage = None  # A test sets this to a FetchFailure, to make the sources unavailable to one agent, or to all.
+
     def __init__(self, pod_name, template_id, pvcs, store):
         self._pod_name, self._template_id, self._pvcs, self._source = pod_name, template_id, pvcs, store
         self.to_load, self.restarts, self.fault = [], [], None
         self.downloaded = None  # A test sets this to a number of bytes, and no fetch ends until it is None again.
         self.has_space_for_trials = True  # for their copy of the external data that is serving
         self.orders_the_start = True  # An agent of the first release does not.
-        self.outage = None  # A test sets this to a FetchFailure, to make the sources unavailable.
         self.volume, self.layout = Volume({}, {}, Assignment()), Layout()
         self.boot, self.serial, self.failures = "", 0, {}
         self._manifest, self._manifest_digest, self._secret_digest = Manifest(), "", None
         self._store, self._configs, self._listing, self._required = {}, {}, None, None
+        self._listed = 0  # Each listing reads files, and so counts as a download.
         self._status, self._cached = None, (None, b"")
 
     def read(self, volume):
@@ -188,6 +190,7 @@ class FakeAgent:
         elif failure := self._failure_of(request.locations):
             self._listing = ListingResult(id=request.id, failure=failure)
         elif listings := self._source.listings_at(request.locations):
+            self._listed += self._listing is None
             self._listing = ListingResult(id=request.id, listings=listings)
         else:
             self._listing = ListingResult(id=request.id, failure=NO_COMMIT)
@@ -199,7 +202,7 @@ class FakeAgent:
             boot=self.boot,
             layout=self.layout,
             listed_request=self._listing.id if self._listing else "",
-            fetched=self.downloaded or len(self._store),
+            fetched=self.downloaded or len(self._store) + self._listed,
             failures=self.failures,
             secret=self._secret_digest,
         )

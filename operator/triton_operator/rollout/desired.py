@@ -13,6 +13,7 @@ from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import RenderedLayout, layout_of, with_counts, without_warmups
 from triton_operator.revisions.resolve import new_template
 from triton_operator.revisions.revision import Revision
+from triton_operator.revisions.validation import spec_findings
 from triton_operator.rollout.pod_status import REJECTED
 from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Rollout
@@ -165,7 +166,7 @@ class DesiredState:
         refreshes = rollout.is_refresh_requested or seconds(rollout.spec.rollout.refresh_interval)
         if not (rollout.idle and refreshes and rollout.spec.uris()):
             return None
-        if rollout.attempt and observed.offline_review.errors:
+        if observed.offline_review.errors if rollout.attempt else spec_findings(rollout.spec):
             return None
         return REFRESH_PREFIX + digest([observed.spec_id, observed.annotation(names.REFRESH)])
 
@@ -194,10 +195,19 @@ class DesiredState:
         if asked:
             return None if is_refresh and self.refresh_result(asked) else asked
         if is_refresh and pods:
+            is_due = self.rollout.is_refresh_requested or (
+                self.observed.now >= self.next_refresh and not self._is_starting
+            )
             # An agent lists again only after it has seen that the request was taken from it.
-            is_due = self.rollout.is_refresh_requested or self.observed.now >= self.next_refresh
             pods = [pod for pod in pods if is_due and pod.agent and pod.agent.listed_request != self.listing_request]
         return next(reversed([pod for pod in pods if pod.ready] or pods), None)
+
+    @property
+    def _is_starting(self) -> bool:
+        """Whether the last good revision is about to serve. Until it does, a candidate would get no steps."""
+        pods = self.observed.pods_of(self.rollout.last_good)
+        is_stuck = any(pod.agent and (pod.failure or pod.agent.failures) for pod in pods)
+        return bool(pods) and not (is_stuck or any(pod.ready for pod in pods))
 
     @property
     def next_refresh(self) -> float:

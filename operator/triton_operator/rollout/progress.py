@@ -37,7 +37,8 @@ def _work(pod: Pod) -> int:
 def seconds_without(rollout: Rollout) -> float:
     observed = rollout.observed
     recorded = rollout.attempt.progressed_at if rollout.attempt else observed.now
-    return observed.now - max(recorded, observed.leading_since, *(pod.calls.progressed_at for pod in observed.pods))
+    pods = [] if rollout.idle else observed.pods  # or each refresh would put off the retry of a failed attempt
+    return observed.now - max(recorded, observed.leading_since, *(pod.calls.progressed_at for pod in pods))
 
 
 def is_past_deadline(rollout: Rollout) -> bool:

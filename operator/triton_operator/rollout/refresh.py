@@ -10,9 +10,9 @@ from triton_operator.api import names
 from triton_operator.api.base import digest, shorten
 from triton_operator.api.status import Failure, WantedRevision
 from triton_operator.protocol.contents import Listing
-from triton_operator.revisions.review import describe, review
+from triton_operator.revisions.review import review
 from triton_operator.rollout.desired import DesiredState
-from triton_operator.rollout.resolving import resolve_revision
+from triton_operator.rollout.resolving import invalid_spec, resolve_revision, without_refresh
 from triton_operator.rollout.state import Rollout
 
 MAX_FAILURE_LENGTH = 1000
@@ -32,7 +32,8 @@ def _outcome(desired: DesiredState) -> Mapping[str, Listing] | Failure | None:
     rollout, pod = desired.rollout, desired.asked_pod
     if pod is None:
         if rollout.is_refresh_requested and not desired.listing_pods:
-            return Failure(reason="RefreshFailed", message="no pod can list the sources, or the spec has none.")
+            cause = "no pod can list them" if desired.listing_request else "the spec has errors, or no sources"
+            return Failure(reason="RefreshFailed", message=f"{cause}.")
         return None
     if (result := desired.refresh_result(pod)) is None:
         return None
@@ -56,8 +57,7 @@ def _listed(rollout: Rollout, listings: Mapping[str, Listing]) -> Rollout:
         message = "Nothing has changed in the sources."
         return rollout.with_event("Refreshed", message) if rollout.is_refresh_requested else rollout
     if revision == rollout.status.current_revision:
-        message = f"The sources have the files of revision {revision} again."
-        return rollout.with_state(attempt=None, wanted=None).with_event("Refreshed", message)
+        return without_refresh(rollout)
     wanted = WantedRevision(spec_id=rollout.observed.spec_id, revision=revision, is_refresh=True)
     message = f"The sources have changed, so revision {revision} is rolled out."
     return rollout.with_state(attempt=None, wanted=wanted).with_event("Refreshed", message)
@@ -67,8 +67,17 @@ def _revision_for(rollout: Rollout, listings: Mapping[str, Listing]) -> str:
     """The same files give the same id, so a bad upload is tried only once. Its rollout reports any errors in it."""
     spec_id, reviewed = rollout.observed.spec_id, review(rollout.spec, listings)
     if reviewed.errors:
-        return digest([spec_id, list(map(describe, reviewed.errors))])
+        failure, earlier = invalid_spec(reviewed), rollout.attempt and rollout.attempt.failure
+        return rollout.update_revision if failure == earlier else _unused_id(rollout, failure.message)
     found = resolve_revision(rollout, reviewed, listings)
     stored = filter(None, [rollout.last_good, rollout.candidate, *rollout.revisions.values()])
     same = (each.id for each in stored if each.spec_id == spec_id and each.has_models_of(found))
-    return next(same, None) or digest([spec_id, rollout.status.current_revision, [m.dump() for m in found.models]])
+    return next(same, None) or _unused_id(rollout, [model.dump() for model in found.models])
+
+
+def _unused_id(rollout: Rollout, found: object) -> str:
+    """An attempt lists the sources once more, so a stored revision may have other files than its id was made from."""
+    revision = digest([rollout.observed.spec_id, rollout.status.current_revision, found])
+    while revision in rollout.revisions:
+        revision = digest(revision)
+    return revision

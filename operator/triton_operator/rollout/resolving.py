@@ -23,7 +23,7 @@ def resolve_candidate(desired: DesiredState, attempt: Attempt) -> Rollout | Fail
     rollout, observed, restore = desired.rollout, desired.observed, desired.rollout.to_restore
     reviewed, listings = observed.offline_review, {}
     if reviewed.errors:
-        return _invalid(reviewed)
+        return invalid_spec(reviewed)
     if observed.spec.replicas == 0:
         return None
     if observed.spec.uris():
@@ -37,7 +37,17 @@ def resolve_candidate(desired: DesiredState, attempt: Attempt) -> Rollout | Fail
         listings = result.listings
     if listings or restore:
         reviewed = review(observed.spec, listings, restore=restore)
-    return _invalid(reviewed) if reviewed.errors else start_rollout(rollout, reviewed, listings)
+    if reviewed.errors:
+        return invalid_spec(reviewed)
+    good = rollout.last_good if rollout.is_refreshing else None
+    if good and good.spec_id == observed.spec_id and good.has_models_of(resolve_revision(rollout, reviewed, listings)):
+        return without_refresh(rollout)
+    return start_rollout(rollout, reviewed, listings)
+
+
+def without_refresh(rollout: Rollout) -> Rollout:
+    message = f"The sources have the files of revision {rollout.status.current_revision} again."
+    return rollout.with_state(attempt=None, wanted=None).with_event("Refreshed", message)
 
 
 def resolve_revision(rollout: Rollout, reviewed: Review, listings: Mapping[str, Listing]) -> Revision:
@@ -111,7 +121,7 @@ def _removes_a_callee(
     return None
 
 
-def _invalid(reviewed: Review) -> Failure:
+def invalid_spec(reviewed: Review) -> Failure:
     errors = [describe(finding) for finding in reviewed.errors]
     more = [f"And {len(errors) - MAX_FINDINGS} more."] if len(errors) > MAX_FINDINGS else []
     return Failure(reason="InvalidSpec", message="\n".join(errors[:MAX_FINDINGS] + more))

@@ -69,6 +69,12 @@ async def restore_revision(
 
 def plan_undo(resource: Snapshot, history: Sequence[HistoryEntry], to_revision: str | None) -> UndoPlan:
     target = _default_target(resource, history) if to_revision is None else _named(resource, history, to_revision)
+    present = find_revision(history, resource.status.update_revision) if resource.is_observed else None
+    if present and present is not target and _differ_only_in_files(present.revision, target.revision):
+        raise CommandError(
+            f"no spec leads back to {target}, because its files have been overwritten in their source. "
+            f"Put its files back, and run `tritonctl rollout refresh {resource.name}`."
+        )
     # The last good revision is never resolved again, so it needs no pins, and they would make a new revision of it.
     # Only a refresh has to be taken back by pins, since it has the same spec.
     wanted = resource.status.rollout.wanted
@@ -79,6 +85,12 @@ def plan_undo(resource: Snapshot, history: Sequence[HistoryEntry], to_revision: 
     if not is_last_good and (last_good := find_revision(history, resource.status.current_revision)):
         old_spec = _with_restart_of(last_good.revision, old_spec)
     return UndoPlan(target, _restored_spec(resource.spec, old_spec, pins), list(_warnings(resource, target, pins)))
+
+
+def _differ_only_in_files(one: Revision, other: Revision) -> bool:
+    """Whether they have the same spec even with their versions and commits pinned, as after some refreshes."""
+    pinned = [(each.spec_id, _versions_to_pin(each), _with_pinned_commits(each)["models"]) for each in (one, other)]
+    return pinned[0] == pinned[1]
 
 
 def _default_target(resource: Snapshot, history: Sequence[HistoryEntry]) -> HistoryEntry:
