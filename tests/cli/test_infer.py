@@ -10,12 +10,13 @@ from tritonclient.grpc import service_pb2
 from tests.cli.commands import lint, run
 from tests.cluster.models import config, manifest, model
 from triton_operator.cli.infer.record import Recording
-from triton_operator.cli.infer.request import Request, Tensor, read_request
+from triton_operator.cli.infer.request import Request, read_request
 from triton_operator.cli.infer.save import SaveOptions, record_options, save
 from triton_operator.cli.output import CommandError
 from triton_operator.documents import yaml_reader
 from triton_operator.triton import checks, tensors
 from triton_operator.triton.sequences import Sequencing
+from triton_operator.triton.tensors import Tensor
 
 
 @pytest.mark.parametrize(

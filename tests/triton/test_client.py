@@ -77,7 +77,7 @@ def test_models_requests_and_shared_memory(tmp_path):
         request = generate_request(await client.metadata("m", 1), {"IN": [3, 4]}, await client.config("m", 1))
         request = request.to_grpc("m", 1, Sequencing())
         for responses in ([await client.infer_once(request, 60)], await client.infer(request, 60)):
-            assert tensors.answer_of(responses)["OUT"].data == [2] * 12
+            assert tensors.joined(responses)["OUT"].data == tensors.raw("FP32", [2] * 12)
         await client.infer_once(request, 60)  # The last request's statistics may lag behind.
         state = await client.state()
         usage = state.models["m"][1].usage

@@ -21,7 +21,7 @@ def test_values_come_back_as_they_were_sent(datatype, data):
     request = checks.request_for("m", 1, Sequencing(), Check.model_validate(check(0) | {"inputs": [sent]}), {})
     echo = service_pb2.ModelInferResponse(raw_output_contents=request.raw_input_contents)
     echo.outputs.add(name="X", datatype=datatype, shape=[2])
-    assert tensors.answer_of([echo, echo])["X"].data == data * 2
+    assert list(tensors.values_of(datatype, tensors.joined([echo, echo])["X"].data)) == data * 2
 
 
 def sample_request(served, files=None, **sample):

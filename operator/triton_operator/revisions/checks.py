@@ -1,7 +1,7 @@
 """A user's checks: whether one makes sense, and whether an answer passes it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +18,10 @@ NPY = ".npy"
 
 @dataclass(frozen=True)
 class OutputTensor:
-    """One output of an inference response, with its values in a flat list. A string is bytes if it is not UTF-8."""
+    """One output of an inference response, with its values row by row. A string is bytes if it is not UTF-8."""
 
     shape: list[int]
-    data: list[Any]
+    data: Sequence[Any]
     datatype: str = ""
 
 
@@ -30,7 +30,7 @@ def comparison_of(check: Check, output: Output) -> Comparison:
 
 
 def wrong_answer(
-    check: Check, answer: Mapping[str, OutputTensor], from_files: Mapping[str, list[Any]] | None = None
+    check: Check, answer: Mapping[str, OutputTensor], from_files: Mapping[str, Sequence[Any]] | None = None
 ) -> str | None:
     """`from_files` has the expected values of the outputs that name a file."""
     for wanted in check.outputs:

@@ -2,7 +2,8 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,8 +77,13 @@ def cosine_similarity(row: Sequence[float], other: Sequence[float]) -> float:
     scale, other_scale = max(map(abs, row)), max(map(abs, other))
     if not (scale and other_scale):
         return float(scale == other_scale)
-    a, b = [value / scale for value in row], [value / other_scale for value in other]  # so that no square overflows
-    return math.fsum(x * y for x, y in zip(a, b, strict=True)) / (math.hypot(*a) * math.hypot(*b))
+
+    def scaled(values: Sequence[float], by: float) -> Iterator[float]:
+        return (value / by for value in values)  # so that no square overflows
+
+    product = math.fsum(map(operator.mul, scaled(row, scale), scaled(other, other_scale)))
+    squares = (math.fsum(x * x for x in each) for each in (scaled(row, scale), scaled(other, other_scale)))
+    return product / math.sqrt(math.prod(squares))
 
 
 def top_k_agreement(row: Sequence[float], expected: Sequence[float], k: int) -> float:

@@ -12,6 +12,8 @@ from triton_operator.revisions import tensor_data
 from triton_operator.revisions.checks import NPY
 from triton_operator.triton import tensors
 
+MAX_NPY_STRINGS = 2**18  # Each becomes an object in the operator's memory.
+
 
 class TensorFileError(Exception):
     """A file does not have the tensor that it should. The text continues a sentence about the file."""
@@ -25,14 +27,15 @@ def input_bytes(name: str, data: bytes, datatype: str, shape: Sequence[int]) -> 
             raise TensorFileError(f"has {found} values, not {datatype}; fix the file or the datatype")
         if [size for size in array.shape if size != 1] != [size for size in shape if size != 1]:
             raise TensorFileError(f"has the shape {list(array.shape)}, not {list(shape)}; fix the file or the shape")
-        return tensors.raw(datatype, array.ravel())
+        return tensors.raw(datatype, _strings_of(array) if datatype == "BYTES" else array.ravel())
     return raw_tensor(data, datatype, math.prod(shape))
 
 
-def expected_values(name: str, data: bytes, datatype: str, count: int) -> list[Any]:
+def expected_values(name: str, data: bytes, datatype: str, count: int) -> Sequence[Any]:
     """The file's values, for an output of this type that has `count`. A .npy file may have another type."""
     if name.endswith(NPY):
-        return list(_read_npy(data).ravel().tolist())
+        array = _read_npy(data)
+        return _strings_of(array) if _datatype_of(array) == "BYTES" else tensors.numbers_of(array)
     return tensors.values_of(datatype, raw_tensor(data, datatype, count))
 
 
@@ -71,6 +74,17 @@ def _read_npy(data: bytes) -> Any:
         raise
     except Exception as error:  # NumPy evaluates the header as Python, and so raises errors of many types.
         raise TensorFileError(f"is not a valid .npy file ({str(error)[:100]}); write it with numpy.save") from None
+
+
+def _strings_of(array: Any) -> list[str | bytes]:
+    if array.size > MAX_NPY_STRINGS:
+        raise TensorFileError(f"has over {MAX_NPY_STRINGS:,} strings; use a smaller tensor")
+    if array.dtype.kind == "U":  # NumPy stores any number as a code point.
+        try:
+            array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+        except UnicodeDecodeError:
+            raise TensorFileError("has text that is not valid Unicode; save it as bytes") from None
+    return list(array.ravel().tolist())
 
 
 def _datatype_of(array: Any) -> str:

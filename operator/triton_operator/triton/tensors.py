@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -20,6 +20,15 @@ LARGEST_SAMPLE = 128 * 2**20
 
 class SampleError(Exception):
     """A warm-up sample that Triton could not run either."""
+
+
+class Tensor(NamedTuple):
+    """A tensor as it is sent or received."""
+
+    name: str
+    datatype: str
+    shape: list[int]
+    data: bytes
 
 
 def numpy_type(datatype: str) -> Any:
@@ -107,32 +116,41 @@ def _item(given: Any, datatype: str, size: int, files: Mapping[str, bytes]) -> b
     return random.randbytes(size) if given.random_data and datatype != "BYTES" else bytes(size)
 
 
-def answer_of(responses: Iterable[Any], check: Check | None = None) -> dict[str, OutputTensor]:
-    """A stream's outputs are joined in order, and have the shape of the last of them.
-
-    Values take far more memory than their bytes, so for a check only those that it compares are decoded.
-    """
-    compared = {output.name for output in check.outputs if output.data is not None or output.file} if check else None
-    answer: dict[str, OutputTensor] = {}
-    size = 0
+def joined(responses: Iterable[Any]) -> dict[str, Tensor]:
+    """A stream's outputs are joined in order, and have the shape of the last of them."""
+    last: dict[str, Any] = {}
+    parts: dict[str, list[bytes]] = {}
     for response in responses:
         for output, data in zip(response.outputs, response.raw_output_contents, strict=False):
-            values = answer[output.name].data if output.name in answer else []
-            if compared is None or output.name in compared:
-                if compared and (size := size + len(data)) > MAX_COMPARED_BYTES:
-                    raise ValueError(f"the outputs to compare have over {MAX_COMPARED_BYTES} bytes")
-                values += values_of(output.datatype, data)
-            answer[output.name] = OutputTensor(list(output.shape), values, output.datatype)
-    return answer
+            last[output.name] = output
+            parts.setdefault(output.name, []).append(data)
+    return {name: Tensor(name, each.datatype, list(each.shape), b"".join(parts[name])) for name, each in last.items()}
 
 
-def values_of(datatype: str, data: bytes) -> list[Any]:
-    if datatype == "BYTES":
-        if (strings := split_strings(data, len(data))) is None:
-            raise ValueError("a BYTES tensor does not end with its last string")
-        return list(map(_text_or_bytes, strings))
-    array = np.frombuffer(data, dtype=numpy_type(datatype))
-    return list((array.astype(float) if datatype == "BF16" else array).tolist())
+def answer_of(responses: Iterable[Any], check: Check) -> dict[str, OutputTensor]:
+    """Only the outputs that the check compares get their values."""
+    found = joined(responses)
+    compared = {output.name for output in check.outputs if output.data is not None or output.file} & found.keys()
+    if sum(len(found[name].data) for name in compared) > MAX_COMPARED_BYTES:
+        raise ValueError(f"the outputs to compare have over {MAX_COMPARED_BYTES} bytes")
+    return {
+        name: OutputTensor(shape, values_of(datatype, data) if name in compared else [], datatype)
+        for name, datatype, shape, data in found.values()
+    }
+
+
+def values_of(datatype: str, data: bytes) -> Sequence[Any]:
+    if datatype != "BYTES":
+        return numbers_of(np.frombuffer(data, dtype=numpy_type(datatype)))
+    if (strings := split_strings(data, len(data))) is None:
+        raise ValueError("a BYTES tensor does not end with its last string")
+    return list(map(_text_or_bytes, strings))
+
+
+def numbers_of(array: Any) -> Sequence[Any]:
+    """Flat, as Python's numbers or booleans. A list of them would take up to forty times the tensor's memory."""
+    native = array.dtype.newbyteorder("=") if array.dtype.kind in "biu" else np.float64
+    return memoryview(array.ravel().astype(native))
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:

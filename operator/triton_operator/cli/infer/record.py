@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +12,14 @@ import numpy as np
 from triton_operator.api import checks as api
 from triton_operator.api.base import Json, readable_size
 from triton_operator.api.checks import Check
-from triton_operator.cli.infer.request import Request, Tensor
+from triton_operator.cli.infer.request import Request
 from triton_operator.cli.output import CommandError
 from triton_operator.revisions.checks import check_errors, file_errors
 from triton_operator.revisions.comparison import Comparison, metric_error
 from triton_operator.revisions.tensor_data import is_float, to_json
 from triton_operator.triton import checks, tensor_files, tensors
 from triton_operator.triton.sequences import Sequencing
+from triton_operator.triton.tensors import Tensor
 
 MAX_INLINE_BYTES = 64 * 2**10  # of a check's values as text. `kubectl apply` takes a manifest of up to 256 KiB.
 _TOLERANCE = {"FP16": 0.002, "BF16": 0.016}  # two steps of each type
@@ -58,7 +59,7 @@ class Recording:
 
     def expect(self, answer: Sequence[Any], again: Sequence[Any]) -> None:
         """Each is all the responses to the check's request."""
-        found, options = _joined(answer), self._options
+        found, options = tensors.joined(answer), self._options
         names = list(dict.fromkeys(options.outputs or self._request.outputs or found))
         if missing := [name for name in names if name not in found]:
             raise CommandError(f"the answer has no output {missing[0]}. It has: {', '.join(found) or 'none'}.")
@@ -130,17 +131,6 @@ class Recording:
         name = re.sub(r"[^A-Za-z0-9_]", "_", tensor.name[:64])
         self.files[path := f"checks/{name}-{hashlib.sha256(contents).hexdigest()[:10]}{suffix}"] = contents
         return {"file": path}
-
-
-def _joined(responses: Sequence[Any]) -> Mapping[str, Tensor]:
-    """As a check sees a stream: each output's values in order, with the shape of the last."""
-    last: dict[str, Any] = {}
-    parts: dict[str, list[bytes]] = {}
-    for response in responses:
-        for output, data in zip(response.outputs, response.raw_output_contents, strict=False):
-            last[output.name] = output
-            parts.setdefault(output.name, []).append(data)
-    return {name: Tensor(name, each.datatype, list(each.shape), b"".join(parts[name])) for name, each in last.items()}
 
 
 def _file_size(tensor: Tensor) -> int:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import typer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -21,19 +21,11 @@ from triton_operator.revisions.checks import parameter_errors
 from triton_operator.triton import tensor_files, tensors
 from triton_operator.triton.sequences import Parameters, Sequencing
 from triton_operator.triton.tensor_files import TensorFileError
+from triton_operator.triton.tensors import Tensor
 
 MAX_GENERATED_VALUES = 2**24
 MAX_FILE_BYTES = 256 * 2**20
 _EXAMPLE = '{"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 2], "data": [0.5, 1]}]}'
-
-
-class Tensor(NamedTuple):
-    """A tensor as it is sent."""
-
-    name: str
-    datatype: str
-    shape: list[int]
-    data: bytes
 
 
 @dataclass(frozen=True)

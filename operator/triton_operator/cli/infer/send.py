@@ -97,8 +97,7 @@ async def _responses(triton: TritonClient, request: Any, config: Any, options: I
 
 
 def _print_response(response: Any, *, as_json: bool) -> None:
-    decoded = tensors.answer_of([response])
-    outputs = [(tensor, decoded[tensor.name].data) for tensor in response.outputs if tensor.name in decoded]
+    outputs = [(each, tensors.values_of(each.datatype, each.data)) for each in tensors.joined([response]).values()]
     if as_json:
         header = {"model_name": response.model_name, "model_version": response.model_version, "id": response.id}
         typer.echo(json.dumps(header | {"outputs": [_as_json(tensor, data) for tensor, data in outputs]}))
@@ -106,12 +105,12 @@ def _print_response(response: Any, *, as_json: bool) -> None:
     for tensor, data in outputs:
         shown = ", ".join(map(_as_text, data[:MAX_VALUES_SHOWN]))
         more = f" and {rest:,} more" if (rest := len(data) - MAX_VALUES_SHOWN) > 0 else ""
-        output.info(f"{tensor.name} {tensor.datatype} {list(tensor.shape)}: {shown}{more}")
+        output.info(f"{tensor.name} {tensor.datatype} {tensor.shape}: {shown}{more}")
 
 
-def _as_json(tensor: Any, data: Sequence[Any]) -> dict[str, Any]:
+def _as_json(tensor: tensors.Tensor, data: Sequence[Any]) -> dict[str, Any]:
     values = list(map(to_json, data))
-    return {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape), "data": values}
+    return {"name": tensor.name, "datatype": tensor.datatype, "shape": tensor.shape, "data": values}
 
 
 def _as_text(value: Any) -> str:
