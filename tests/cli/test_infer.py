@@ -112,6 +112,14 @@ def test_a_metric_is_for_the_outputs_that_it_can_compare():
         recorded(answer, compare=["OTHER"])
 
 
+def test_a_check_that_would_show_nothing_is_refused_or_warned_of():
+    with pytest.raises(CommandError, match="every answer would pass"):
+        recorded((tensor([[1, 1, 1]]),), k=1)
+    (note,) = recorded((tensor([0.001, 0.0015], "FP16"),)).notes
+    assert "an answer of zeros would pass" in note
+    assert recorded((tensor([0.001, 0.9], "FP16"), tensor([0, 0], name="ZEROS"))).notes == []
+
+
 def test_what_differs_between_two_answers_is_left_out():
     same = tensor([1], name="SAME")
     answer = same, tensor([1, 2]), tensor([1], name="GROWS"), tensor([1], name="GOES")

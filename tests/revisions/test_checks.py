@@ -8,6 +8,8 @@ from tests.cli.commands import lint
 from tests.cluster.models import check, manifest, model
 from tests.revisions.building import resource, revision
 from triton_operator.api.base import digest
+from triton_operator.api.checks import Check
+from triton_operator.revisions.checks import check_errors
 from triton_operator.revisions.revision import checks_id
 
 FILES = {"checks/16": "x" * 16, "2/sample": "x" * 16}
@@ -89,3 +91,12 @@ def test_the_new_fields_change_no_digest_and_neither_does_nesting():
     nested = checked({"data": [[1, 1], [1, 1]]})
     assert checks_id(resource(nested).spec) == digest({"m": [check(2)]})
     assert revision(nested).id == revision(checked(from_file("checks/16"), {"metric": "cosine"})).id
+
+
+@pytest.mark.parametrize(
+    ("output", "words"),
+    [({"data": [10**400]}, "no tensor can have"), ({"data": [1, 1], "metric": "topK", "k": 1}, "every answer would")],
+)
+def test_an_output_that_no_answer_or_every_answer_has_is_an_error(output, words):
+    (error,) = check_errors(Check.model_validate({"name": "c", "inputs": [], "outputs": [{"name": "O", **output}]}))
+    assert words in error

@@ -1,10 +1,18 @@
+from itertools import permutations
 from math import inf, nan
 from random import Random
 
 import numpy as np
 import pytest
 
-from triton_operator.revisions.comparison import Comparison, cosine_similarity, difference, row_length, top_k_agreement
+from triton_operator.revisions.comparison import (
+    Comparison,
+    cosine_similarity,
+    difference,
+    expectation_error,
+    row_length,
+    top_k_agreement,
+)
 
 COSINE, TOP_1, TOP_2 = Comparison("cosine"), Comparison("topK", k=1), Comparison("topK", k=2)
 
@@ -33,7 +41,10 @@ COSINE, TOP_1, TOP_2 = Comparison("cosine"), Comparison("topK", k=1), Comparison
         (TOP_1, [2, 2], [0, 1, 0, 1], [0, 1, 1, 0], "its top 1 in row 1 at [1], not [0]"),
         (TOP_2, [3], [2, 3, 1], [3, 2, 1], None),
         (TOP_2, [3], [3, 1, 2], [3, 2, 1], "its top 2 at [0, 2], not [0, 1]"),
-        (Comparison("topK", 0.5, 2), [3], [3, 1, 2], [3, 2, 1], None),
+        (Comparison("topK", 0.5, 2), [4], [3, 1, 2, 0], [3, 2, 1, 0], None),
+        (Comparison("topK", 0.5, 2), [3], [3, 1, 2], [3, 2, 1], "rows of only 3 values for k: 2"),
+        (TOP_1, [2, 2], [0, 1, 0, 1], [5, 5, 7, 7], "too many equal values for k: 1"),
+        (TOP_1, [2, 2], [0, 1, 0, 1], [5, 5, 0, 7], None),
         (TOP_1, [3], [1, 2, 0], [5, 5, 0], None),
         (TOP_2, [3], [0, 1, 2], [9, 5, 5], "its top 2"),
         (TOP_1, [3], [0, 0, 0], [1, 0, 0], "its top 1 at [1], not [0]"),
@@ -76,3 +87,15 @@ def test_the_metrics_agree_with_numpy_and_a_row_always_agrees_with_itself():
         assert top_k_agreement(a, b, k) == len(set(np.argsort(a)[-k:]) & set(np.argsort(b)[-k:])) / k
         tied = [rng.randrange(3) for _ in range(size)]
         assert (top_k_agreement(tied, tied, k), cosine_similarity(tied, tied)) == (1, pytest.approx(1))
+
+
+def test_top_k_is_refused_exactly_where_no_answer_could_fail_it():
+    rng, refused = Random(1), 0
+    for _ in range(200):
+        expected = [rng.randrange(3) for _ in range(rng.randint(2, 5))]
+        how = Comparison("topK", rng.choice([0.3, 0.5, 1]), rng.randrange(1, len(expected)))
+        worst = min(top_k_agreement(answer, expected, how.k) for answer in permutations(range(len(expected))))
+        error = expectation_error(expected, [], how)
+        assert bool(error) == (worst >= how.threshold)
+        refused += bool(error)
+    assert 20 < refused < 180

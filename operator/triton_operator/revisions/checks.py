@@ -1,6 +1,7 @@
 """A user's checks: whether one makes sense, and whether an answer passes it."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from triton_operator.api.base import readable_size
 from triton_operator.api.checks import Check, Input, Output, flat
 from triton_operator.modelconfig import Finding, Severity
 from triton_operator.revisions import tensor_data
-from triton_operator.revisions.comparison import Comparison, difference, metric_error
+from triton_operator.revisions.comparison import Comparison, difference, expectation_error
 from triton_operator.revisions.tensor_data import shown
 
 NPY = ".npy"
@@ -103,7 +104,9 @@ def _output_error(output: Output, how: Comparison) -> str | None:
         if not isinstance(value, bool | int | float | str) and tensor_data.from_base64(value) is None:
             allowed = 'a number, a boolean, a string, or {"b64": "..."} with valid base64'
             return f"has {shown(value)} at index {index}, which no tensor can have; use {allowed}"
-    error = metric_error(tensor_data.from_json(output.data, "FP64"), output.shape or [], how)
+        if type(value) is int and abs(value) > sys.float_info.max:
+            return f"has {shown(value)} at index {index}, which no tensor can have; use a smaller number"
+    error = expectation_error(tensor_data.from_json(output.data, "FP64"), output.shape or [], how)
     return error and f"{error}; fix the data, or compare it in another way"
 
 

@@ -32,7 +32,7 @@ def difference(got: Sequence[Any], expected: Sequence[Any], shape: Sequence[int]
         return _first_wrong_value(got, expected, how.tolerance)
     if error := metric_error(got, shape, how):
         return error
-    if error := metric_error(expected, shape, how):
+    if error := expectation_error(expected, shape, how):
         return f"is compared with a tensor that {error}"
     threshold, width = how.threshold or DEFAULT_THRESHOLD[how.metric], row_length(len(got), shape, how.metric)
     for start in range(0, len(got), width):
@@ -57,6 +57,19 @@ def metric_error(values: Sequence[Any], shape: Sequence[int], how: Comparison) -
         needs = f"k: {how.k} needs more than that" if how.k else f"{how.metric} needs at least 2"
         return f"has rows of {width} values, and {needs}"
     return None
+
+
+def expectation_error(expected: Sequence[Any], shape: Sequence[int], how: Comparison) -> str | None:
+    """Why these values are of no use as the expected ones. A constant answer is the worst that topK can get."""
+    if (error := metric_error(expected, shape, how)) or how.metric != "topK":
+        return error
+    k, threshold = how.k or 1, how.threshold or DEFAULT_THRESHOLD["topK"]
+    width = row_length(len(expected), shape, "topK")
+    rows = (expected[start : start + width] for start in range(0, len(expected), width))
+    if any(top_k_agreement(bytes(width), row, k) < threshold - _ROUNDING for row in rows):
+        return None
+    cause = "too many equal values" if 2 * k - width < k * threshold - _ROUNDING else f"rows of only {width} values"
+    return f"has {cause} for k: {k} and a threshold of {threshold:g}, so every answer would pass"
 
 
 def row_length(count: int, shape: Sequence[int], metric: Metric) -> int:

@@ -15,7 +15,7 @@ from triton_operator.api.checks import Check
 from triton_operator.cli.infer.request import Request
 from triton_operator.cli.output import CommandError
 from triton_operator.revisions.checks import check_errors, file_errors
-from triton_operator.revisions.comparison import Comparison, metric_error
+from triton_operator.revisions.comparison import Comparison, expectation_error
 from triton_operator.revisions.tensor_data import is_float, to_json
 from triton_operator.triton import checks, tensor_files, tensors
 from triton_operator.triton.sequences import Sequencing
@@ -105,6 +105,11 @@ class Recording:
             metric = {"metric": how.metric, "k": how.k, "threshold": how.threshold} if how else {}
             whole = shaped | metric | self._stored(output, exact=self.check.tolerance < _FP32_STEP)
             if not (wrong := failure(whole)):
+                if not how and _is_within(output, tolerance := self.check.tolerance):
+                    self.notes.append(
+                        f"every value of {output.name} is within the tolerance of {tolerance:g}, so an answer of"
+                        " zeros would pass too. Use a lower --tolerance, or a --metric."
+                    )
                 return [whole]
             cause, fix = f"the same request got another answer: {wrong}", "--metric, --threshold or --tolerance"
             fix = f" To allow for small differences, use {fix}." * is_float(output.datatype)
@@ -133,9 +138,14 @@ class Recording:
         return {"file": path}
 
 
+def _is_within(tensor: Tensor, tolerance: float) -> bool:
+    values = tensors.values_of(tensor.datatype, tensor.data) if is_float(tensor.datatype) else ()
+    return any(values) and all(abs(value) <= tolerance for value in values)
+
+
 def _file_size(tensor: Tensor) -> int:
     return len(tensor_files.as_file(tensor.datatype, tensor.shape, tensor.data)[1])
 
 
 def _metric_error(tensor: Tensor, how: Comparison) -> str | None:
-    return metric_error(tensors.values_of(tensor.datatype, tensor.data), tensor.shape, how)
+    return expectation_error(tensors.values_of(tensor.datatype, tensor.data), tensor.shape, how)
