@@ -22,13 +22,11 @@ from triton_operator.triton.tensors import Tensor
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"shape": [2.0]}, 'input "IN" has 2.0 in its shape'),
-        ({"shape": ["2"]}, 'input "IN" has "2" in its shape'),
+        ({"shape": [2.5]}, "at inputs.0.shape.0: Input should be a valid integer"),
         ({"shape": [-1]}, 'input "IN" has -1 in its shape'),
         ({"shape": [0, 2**64], "data": []}, "has 18446744073709551616 in its shape"),
         ({"data": [1, None]}, 'input "IN" has null at index 1'),
         ({"data": [1, 1.7]}, 'input "IN" has 1.7 at index 1, which is not INT32'),
-        ({"data": [[1], 2]}, 'input "IN" has 2 beside the row [1]'),
         ({"data": 5}, "at inputs.0.data: Input should be a valid array, not 5"),
         ({"datatype": "BYTES", "data": ["a", {"role": "user"}]}, 'has {"role": "user"} at index 1'),
         ({"file": "x"}, "exactly one of data and file"),
@@ -42,6 +40,14 @@ def test_a_wrong_request_is_refused_with_its_file_input_and_value(tmp_path, fiel
     with pytest.raises(CommandError, match=r"request\.json") as caught:
         read_request(file)
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("fields", [{"shape": [2.0]}, {"shape": ["2"]}, {"data": [[1], 2]}])
+def test_the_looser_requests_of_the_first_release_still_work(tmp_path, capsys, fields):
+    given = {"name": "IN", "datatype": "INT32", "shape": [2], "data": [1, 2]} | fields
+    (file := tmp_path / "request.json").write_text(json.dumps({"inputs": [given]}))
+    assert read_request(file).inputs == [tensor([1, 2], "INT32", "IN")]
+    assert ("has 2 beside the row [1]" in capsys.readouterr().err) == ("data" in fields)
 
 
 def test_a_request_can_have_an_image_as_values_or_as_a_file(tmp_path):

@@ -31,6 +31,11 @@ def example(folder, **values):
     return Example(Check.model_validate({"name": "c", "inputs": [tensor]}), folder)
 
 
+def test_the_looser_forms_of_the_first_release_still_work():
+    values = [[True, False], *({"content": [1, 0]} | more for more in ({"shape": None}, {"shape": []}, {"note": "a"}))]
+    assert sent({"shape": "x:2"}, [{"x": each} for each in values]) == [[[1, 0]] * 4]
+
+
 def test_where_the_data_comes_from(tmp_path):
     (tmp_path / "x").write_bytes(np.array([5, 6], np.int32).tobytes())
     check = example(tmp_path, data=[1, 2, 3, 4])
@@ -78,7 +83,7 @@ def test_data_that_does_not_fit_is_refused_before_a_request(flags, data, words):
         ({"content": [1], "shape": [-1]}, "has -1 in its shape"),
         ({"content": [1], "shape": [None]}, "has null in its shape"),
         ({"content": [1], "shape": 1}, "has the shape 1, which is not a list"),
-        ({"content": [1], "shape": []}, "so its shape cannot be []"),
+        ({"content": [1], "shape": [1, 1]}, "so its shape cannot be [1, 1]"),
         ({"content": [1, 2, 3], "shape": [2]}, "has 3 values, and its shape [2] takes 2"),
         ({"content": [[1, 2], [3]], "shape": [3]}, "has [3] beside the row [1, 2]"),
         ({"contents": [1, 2]}, 'is {"contents": [1, 2]}; give a list'),

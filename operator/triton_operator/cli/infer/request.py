@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from triton_operator import modelconfig
 from triton_operator.api.base import readable_size
 from triton_operator.api.checks import Datatype
-from triton_operator.cli import files
+from triton_operator.cli import files, output
 from triton_operator.cli.output import CommandError
 from triton_operator.documents.diagnostics import DocumentError
 from triton_operator.revisions import tensor_data
@@ -52,7 +52,7 @@ class _StrictModel(BaseModel):
 class _JsonInput(_StrictModel):
     name: str
     datatype: Datatype
-    shape: Any
+    shape: list[int]
     data: list[Any] | None = None
     file: str | None = None
     parameters: _StrictModel = _StrictModel()
@@ -112,10 +112,10 @@ def _input_bytes(given: _JsonInput, folder: Path) -> bytes:
             raise ValueError(f"reads {folder / given.file}, which {error}") from None
     if given.file or given.data is None:
         raise ValueError("needs exactly one of data and file")
-    if wrong := tensor_data.nesting_error(given.data) or tensor_data.data_error(
-        given.data, given.datatype, given.shape
-    ):
+    if wrong := tensor_data.data_error(given.data, given.datatype, given.shape):
         raise ValueError(wrong)
+    if ragged := tensor_data.nesting_error(given.data):
+        output.warning(f'input "{given.name}" {ragged}.')
     return tensors.raw(given.datatype, tensor_data.from_json(given.data, given.datatype))
 
 

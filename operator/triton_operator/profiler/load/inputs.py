@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triton_operator import modelconfig
-from triton_operator.api.checks import Check
+from triton_operator.api.checks import Check, flat
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler import ProfileError
 from triton_operator.profiler.config.schema import PerfFlags
@@ -89,8 +89,7 @@ class _InputBuilder:
     def _shape(self, name: str, given: list[int] | None = None) -> list[int]:
         dims = list(self._inputs[name].dims)
         samples = (list(each.inputs[name].dims) for each in self._config.model_warmup if name in each.inputs)
-        shape = self._flags.shape.get(name) or (next(samples, dims) if -1 in dims else dims)
-        shape = shape if given is None else given
+        shape = given or self._flags.shape.get(name) or (next(samples, dims) if -1 in dims else dims)
         if -1 in shape:
             example = ",".join(str(dim if dim > 0 else 16) for dim in dims)
             fix = f'Set its usual shape in perf_analyzer_flags, as in shape: ["{name}:{example}"]'
@@ -183,11 +182,10 @@ class _InputBuilder:
     def _from_value(self, name: str, value: Any) -> InputTensor:
         """`value` is the content, or an object with the content and its shape. Content is values, or base64."""
         given, content = None, value
-        if isinstance(value, dict) and "shape" in value:
-            content = {key: each for key, each in value.items() if key != "shape"}
-            _refuse(name, tensor_data.shape_error(given := value["shape"]))
-        if isinstance(content, dict) and content.keys() == {"content"}:
-            content = content["content"]
+        if isinstance(value, dict):
+            content = value.get("content", {"b64": value.get("b64")})
+            if (given := value.get("shape")) is not None:
+                _refuse(name, tensor_data.shape_error(given))
         shape = self._shape(name, given)
         if isinstance(content, dict):
             if (data := tensor_data.from_base64(content)) is None:
@@ -196,7 +194,10 @@ class _InputBuilder:
             return self._from_bytes(name, shape, data)
         datatype = tensors.datatype_of(self._inputs[name].data_type)
         rows = content if isinstance(content, list) else [content]
-        _refuse(name, tensor_data.nesting_error(rows) or tensor_data.data_error(rows, datatype, shape))
+        _refuse(name, tensor_data.nesting_error(rows))
+        if datatype != "BYTES":  # A mask of numbers is often saved as booleans.
+            rows = [int(each) if isinstance(each, bool) else each for each in flat(rows)]
+        _refuse(name, tensor_data.data_error(rows, datatype, shape))
         return InputTensor(datatype, shape, tensors.raw(datatype, tensor_data.from_json(rows, datatype)))
 
     def _from_bytes(self, name: str, shape: list[int], data: bytes) -> InputTensor:
