@@ -216,13 +216,16 @@ def test_no_secret_is_printed(diff, options):
     def with_secret(secret):
         url = f"https://example.com/m.zip?sig={secret}"
         parameters = {"hf_token": {"string_value": secret}, "where": {"string_value": f"redis://u:{secret}@host"}}
+        more = {"API_KEYS": secret, "dsn": f"host=db password={secret}", "llm": json.dumps({"api_key": secret})}
+        parameters |= {name: {"string_value": value} for name, value in more.items()}
         sidecar = {"name": "s", "image": "i", "env": [{"name": "X", "value": secret}], "args": ["--password", secret]}
         server = {
             "env": [{"name": "ANY", "value": secret}, {"name": "THREADS", "value": str(len(secret))}],
             "args": [f"--http-restricted-api=inference:admin={secret}", f"--cache-config=redis,password={secret}"],
             "podTemplate": {"spec": {"containers": [sidecar]}},
         }
-        headers = check(2) | {"parameters": {"api_key": secret}}
+        server["args"] += [f"--http-r=metadata:who={secret}", "--grpc-re", f"inference:who={secret}"]
+        headers = check(2) | {"parameters": {"api_key": secret, "key": secret}}
         models = {
             "a": {"source": {"uri": url}, "files": {"1/x": {"uri": url}}},
             "b": model(f"KEY = '{secret}'", config=config(parameters=parameters), checks=[headers]),

@@ -9,9 +9,12 @@ HIDDEN = "(hidden)"
 
 _QUERY = re.compile(r"(://[^\s?\"']*\?)[^\s\"']+")
 _USER = re.compile(r"(?<=://)[^\s/?\"']*(?=@)")
-_SECRET_NAME = re.compile(
-    r"passw|credential|signature|restricted|authoriz|(secret|token|key|auth|pwd)(?![a-z])", re.IGNORECASE
+_SECRET_WORDS = (
+    r"passw|credential|signature|authoriz|(secrets?|token|keys?|auth|pwd)(?![a-z])"
+    r"|restricted|--http-r|--grpc-re"  # Triton takes the start of a flag's name for the flag.
 )
+_SECRET_NAME = re.compile(_SECRET_WORDS, re.IGNORECASE)
+_SECRET_SETTING = re.compile(rf"((?:{_SECRET_WORDS})[\w-]{{0,30}}[\"']? ?[=:]).+", re.IGNORECASE | re.DOTALL)
 _HARMLESS = re.compile(r"[0-9]{1,6}|true|false", re.IGNORECASE)
 _NAMES = ("name", "key", "secretName", "topologyKey")  # These fields of Kubernetes only refer to something.
 _COMMAND_LINES = ("args", "command")
@@ -29,10 +32,14 @@ def redacted(value: Any, path: FieldPath) -> Any:
         return [_argument(str(each), str(before)) for before, each in zip(["", *value], value, strict=False)]
     if isinstance(value, list):
         return [redacted(each, (*path, _name_of(each))) for each in value]
-    if not isinstance(value, str) or path[-1] in _NAMES:
+    is_parameter = "parameters" in path
+    if not isinstance(value, str) or (path[-1] in _NAMES and not is_parameter):
         return value
     is_variable = path[-1] == "value" and not _HARMLESS.fullmatch(value)
-    return HIDDEN if is_variable or _is_named_secret(path) else without_queries(value)
+    if is_variable or _is_named_secret(path):
+        return HIDDEN
+    text = without_queries(value)
+    return _SECRET_SETTING.sub(rf"\1{HIDDEN}", text) if is_parameter else text  # such as JSON, or a connection string
 
 
 def _name_of(item: Any) -> str:
