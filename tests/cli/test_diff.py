@@ -146,6 +146,12 @@ def test_what_is_not_known_of_a_source_is_said(report, old, new, change, files, 
     assert any(unknown in each for each in item["assumptions"])
 
 
+@pytest.mark.parametrize("new", [{}, {"config": {"version_policy": {"all": {}}}}])
+def test_a_version_that_is_no_longer_pinned_is_a_change_of_its_model(diff, new):
+    text = diff(manifest({"m": SOURCE | {"version": 1}}), manifest({"m": SOURCE | new})).stdout
+    assert "~ m (version 1 -> ?): other versions" in text
+
+
 def test_a_new_secret_needs_new_pods(report):
     new = {"source": SOURCE["source"] | {"secretRef": {"name": "keys"}}}
     assert report(manifest({"m": SOURCE}), manifest({"m": new}))["rollout"]["why"].endswith("(Secret keys)")

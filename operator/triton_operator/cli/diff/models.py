@@ -26,7 +26,10 @@ def model_changes(
     found = []
     for new in candidate.models:
         old, callees = before.pop(new.name, None), [name for name in changed if new.name in callers[name]]
-        if change := _kind_of_change(old, new) or (callees and "callees"):
+        change = _kind_of_change(old, new)
+        if last_good and change in (None, "instances") and new.name in unknown_versions:
+            change = change if _choice(last_good, new.name) == _choice(candidate, new.name) else "versions"
+        if change := change or (callees and "callees"):
             found.append(
                 ModelChange(
                     name=new.name,
@@ -57,11 +60,17 @@ def _kind_of_change(old: ResolvedModel | None, new: ResolvedModel) -> Any:
     return "instances" if old.config != new.config else None
 
 
+def _choice(revision: Revision, model: str) -> tuple[Any, Any]:
+    """How the spec chooses the model's versions."""
+    written = revision.spec["models"][model]
+    return written.get("version"), written.get("config", {}).get("version_policy")
+
+
 def _versions(model: ResolvedModel | None, revision: Revision | None) -> list[int] | None:
     if model is None or revision is None:
         return None
-    written = revision.spec["models"][model.name]
-    is_pinned = "version" in written or "specific" in written.get("config", {}).get("version_policy", {})
+    version, policy = _choice(revision, model.name)
+    is_pinned = version is not None or "specific" in (policy or {})
     return model.versions if is_pinned or is_listed(model) else None
 
 
