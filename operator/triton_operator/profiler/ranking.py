@@ -20,6 +20,7 @@ from triton_operator.profiler.windows import ClientLoad, Window, pooled
 
 TIE_MARGIN = 0.02  # A smaller gain is not worth a change, however certain it is.
 SCREENING_NOISE = 0.05  # Short measurements of one point differ by about this much.
+MAX_LOSS = 0.1  # However noisy the measurements, no change wins that scores this far below the current config.
 MIN_TAIL_RATIO = 1.03
 _MIN_VALUE = 1e-3  # A queue time can be 0, which has no logarithm.
 
@@ -122,6 +123,8 @@ def ties(a: MeasuredPoint, b: MeasuredPoint, goal: Goal) -> bool:
 def winner(points: Sequence[MeasuredPoint], goal: Goal) -> MeasuredPoint | None:
     """Confirmed points are preferred, since the best of many short measurements is likely to be a lucky one."""
     passing = [point for point in points if not goal.violated(point.values)]
+    current = max((goal.score(point.values) for point in passing if not point.variant.patches), default=-math.inf)
+    passing = [p for p in passing if not p.variant.patches or goal.score(p.values) >= current - MAX_LOSS]
     passing = [point for point in passing if point.confirmed] or passing
     if not passing:
         return None

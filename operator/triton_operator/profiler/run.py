@@ -111,7 +111,11 @@ def summarize(cache: MeasurementCache) -> ModelResult:
             for each in cache.variants
         },
         rows=[_row(point, cache) for point in sorted(points, key=lambda point: ranks[point.variant])],
-        ties=list(dict.fromkeys(p.variant.name for p in others if best and ranking.ties(p, best, goal))),
+        ties=list(
+            dict.fromkeys(
+                p.variant.name for p in others if best and p.cost >= best.cost and ranking.ties(p, best, goal)
+            )
+        ),
         overlays=_overlays(cache, best.variant) if best else {},
         notes=list(_notes(cache, points, best)),
     )
