@@ -16,6 +16,7 @@ from triton_operator.controller import pod_http
 from triton_operator.kube import kinds
 from triton_operator.triton import client
 from triton_operator.triton.client import DeadlineError, ResponseError, TooLargeError, TritonClient, UnreachableError
+from triton_operator.triton.state import MAX_VERSIONS, read_state
 
 
 @pytest.mark.parametrize("owner", ["none", "another's ReplicaSet", "a wrong uid", "a path"])
@@ -116,7 +117,7 @@ def call(servicer, method):
 
 
 def state(triton):
-    return triton.state(controlled=False)
+    return read_state(triton, controlled=False)
 
 
 def infer(triton):
@@ -126,7 +127,7 @@ def infer(triton):
 @pytest.mark.parametrize(
     ("behavior", "method", "error"),
     [
-        ({"versions": [str(n) for n in range(client.MAX_VERSIONS + 1)]}, state, ResponseError),
+        ({"versions": [str(n) for n in range(MAX_VERSIONS + 1)]}, state, ResponseError),
         ({"versions": ["latest"]}, state, ResponseError),
         ({"config": {"name": "x" * (client.MAX_READ_BYTES + 1)}}, state, TooLargeError),
         ({"config": {"instance_group": [{}] * 20_000}}, state, TooLargeError),
@@ -145,6 +146,6 @@ def test_an_inference_may_answer_with_more_than_a_read():
 
 
 def test_many_slow_answers_do_not_add_up_without_end(monkeypatch):
-    monkeypatch.setattr(client, "STATE_TIMEOUT", 0.2)
+    monkeypatch.setattr("triton_operator.triton.state.STATE_TIMEOUT", 0.2)
     with pytest.raises(DeadlineError, match="could not be read"):
         call(FakeHostileServer([str(n) for n in range(400)], delay=0.1), state)

@@ -18,6 +18,7 @@ from triton_operator.triton import tensors
 from triton_operator.triton.client import TritonClient, TritonError
 from triton_operator.triton.health import HealthClient
 from triton_operator.triton.sequences import Sequencing
+from triton_operator.triton.state import read_state
 from triton_operator.workloads.flags import ALLOW_PINGS
 
 ROOT = Path(__file__).parents[2]
@@ -79,7 +80,7 @@ def test_models_requests_and_shared_memory(tmp_path):
         for responses in ([await client.infer_once(request, 60)], await client.infer(request, 60)):
             assert tensors.joined(responses)["OUT"].data == tensors.raw("FP32", [2] * 12)
         await client.infer_once(request, 60)  # The last request's statistics may lag behind.
-        state = await client.state()
+        state = await read_state(client)
         usage = state.models["m"][1].usage
         assert (state.triton_version[:2], usage.instances, usage.requests >= 2) == ("2.", 2, True)
         assert min(usage.busy, usage.computed) >= 0.04

@@ -27,6 +27,7 @@ from triton_operator.rollout.pod_status import runs_on_cpu
 from triton_operator.rollout.pods import CallResult, LoadState
 from triton_operator.triton import checks, tensors
 from triton_operator.triton.client import DeadlineError, ResponseError, TooLargeError, TritonError, UnreachableError
+from triton_operator.triton.state import read_state
 from triton_operator.triton.tensor_files import TensorFileError
 
 log = logging.getLogger(__name__)
@@ -184,7 +185,7 @@ class ModelLoader:
             logged = await self._pod.triton_log(int(max(self._clock() - began, 0)) + 2) if in_log else ""
             cause = cause_of(folder.name, str(error), logged).replace(folder.name, name)
             raise _CallFailedError("LoadFailed", f"{name} failed to load on pod {pod}: {cause}") from None
-        server = await _read(self._triton.state())
+        server = await _read(read_state(self._triton))
         if wrong := difference(folder, server.models.get(folder.name, {})):
             raise _CallFailedError("LoadFailed", f"Triton on pod {pod} reported that it loaded {name}, but {wrong}.")
         if fell_back_to_cpu(server.models[folder.name], allowed_cpu_groups):

@@ -26,6 +26,7 @@ from triton_operator.protocol.model_files import FILES_PATH, signed_url
 from triton_operator.protocol.server_metrics import QueueCounters, queues_in, waiting_by_model
 from triton_operator.protocol.server_state import ServerState
 from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
+from triton_operator.triton.state import read_state
 from triton_operator.workloads import flags
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ class PodClient:
     async def server_state(self, disk: Layout, *, with_queues: bool, was_changed: bool) -> ServerState | None:
         """Triton's index omits a model whose folder is gone, so only the metrics show that it is still unloading."""
         try:
-            state = await self.triton.state()
+            state = await read_state(self.triton)
         except TritonError as error:
             log.debug("Triton on pod %s does not answer: %s", self.name, error)
             return None

@@ -1,8 +1,7 @@
-"""Control of one server: what it serves, loads, unloads, settings and requests."""
+"""The gRPC calls to one server: reads, loads, unloads, settings and requests."""
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,15 +13,6 @@ from tritonclient.grpc import service_pb2_grpc
 
 from triton_operator import modelconfig
 from triton_operator.api import names
-from triton_operator.protocol.server_state import (
-    ServedVersion,
-    ServerState,
-    Usage,
-    cpu_groups_of,
-    instances_of,
-    keeps_its_queue,
-    pins_of,
-)
 from triton_operator.triton import CHANNEL_OPTIONS, KEY_METADATA, KEY_PREFIX
 from triton_operator.triton.sequences import Sequencing
 
@@ -30,11 +20,7 @@ READ_TIMEOUT = 5.0
 # Model code can answer in Triton's place, so each of these limits what a pod can make the controller hold or wait for.
 MAX_READ_BYTES = 4 * 2**20  # of a response that is not an inference's
 RESPONSE_OVERHEAD = 512  # bytes that even an empty response takes in the memory
-MAX_VERSIONS = 2048
 MAX_MEMBERS = 256
-MAX_KEPT_PER_VERSION = 16 * 2**10
-CONCURRENT_READS = 4
-STATE_TIMEOUT = 20.0
 # A call that only waits never learns that a partition has cost it its answer, which looks like a hung server. Other
 # calls do not find that out for it: Triton retires a connection within seconds, and they take a new one.
 _PINGS = (
@@ -44,7 +30,6 @@ _PINGS = (
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.min_reconnect_backoff_ms", 5_000),  # despite its name, the time that one try to connect gets
 )
-_VERSION = re.compile("[0-9]{1,18}")
 _LOG_TYPES = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
 Dial = Callable[[str, Sequence[tuple[str, Any]]], Any]  # opens a channel to an address, with options
@@ -84,23 +69,6 @@ def _translated() -> Iterator[None]:
         if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
             raise TooLargeError(details) from None
         raise ResponseError(details) from None
-
-
-def _usage(config: Any, statistics: Any) -> Usage:
-    def computing(stats: Any) -> float:
-        return float(stats.compute_input.ns + stats.compute_infer.ns + stats.compute_output.ns) / 1e9
-
-    requests = statistics.inference_stats
-    batchers = config.dynamic_batching, config.sequence_batching.oldest, config.sequence_batching.direct
-    return Usage(
-        requests=requests.queue.count,
-        queued=requests.queue.ns / 1e9,
-        computed=computing(requests),
-        executions=statistics.execution_count,
-        busy=sum(map(computing, statistics.batch_stats)),
-        instances=instances_of(config) or 1,
-        delay=max(batcher.max_queue_delay_microseconds for batcher in batchers) / 1e6,
-    )
 
 
 def _steps(config: Any) -> set[tuple[str, int]]:
@@ -154,37 +122,7 @@ class TritonClient:
             stub = self._inference_stub if method == "ModelInfer" else self._stub
             return await getattr(stub, method)(request, metadata=self._metadata, timeout=seconds)
 
-    async def state(self, *, controlled: bool = True) -> ServerState:
-        """The index has no counters, and omits a loaded model whose folder is gone; statistics have both.
-
-        The index takes the control key, so without `controlled` there are only statistics.
-        """
-        try:
-            async with asyncio.timeout(STATE_TIMEOUT):
-                return await self._state(controlled)
-        except TimeoutError:
-            raise DeadlineError(f"its models could not be read within {STATE_TIMEOUT:g} s") from None
-
-    async def _state(self, controlled: bool) -> ServerState:
-        async def index() -> Sequence[Any]:
-            return await self._index() if controlled else ()
-
-        release, indexed, statistics = await asyncio.gather(self.server_version(), index(), self.statistics())
-        counted = {(model.name, model.version): model for model in statistics.model_stats}
-        keys = sorted({(each.name, each.version) for each in indexed if each.state == "READY"} | counted.keys())
-        if max(len(keys), len(indexed)) > MAX_VERSIONS or not all(_VERSION.fullmatch(number) for _, number in keys):
-            raise ResponseError(f"it lists over {MAX_VERSIONS} versions, or one that is not a number")
-        models: dict[str, dict[int, ServedVersion]] = {}
-        for start in range(0, len(keys), CONCURRENT_READS):
-            batch = keys[start : start + CONCURRENT_READS]
-            versions = await asyncio.gather(*(self._version(name, n, counted.get((name, n))) for name, n in batch))
-            for (name, number), version in zip(batch, versions, strict=True):
-                if version is not None:
-                    models.setdefault(name, {})[int(number)] = version
-        unloading = frozenset((each.name, each.version) for each in indexed if each.state == "UNLOADING")
-        return ServerState(release[:64], models, unloading)
-
-    async def _index(self) -> Sequence[Any]:
+    async def index(self) -> Sequence[Any]:
         return list((await self._call("RepositoryIndex", pb.RepositoryIndexRequest())).models)
 
     async def statistics(self) -> Any:
@@ -192,32 +130,6 @@ class TritonClient:
             return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
         except (ResponseError, UnreachableError):  # also when a version goes while Triton is listing them
             return await self._call("ModelStatistics", pb.ModelStatisticsRequest())
-
-    async def _version(self, name: str, number: str, statistics: Any) -> ServedVersion | None:
-        try:
-            config = await self.config(name, int(number))
-        except TritonError:
-            if await self.is_ready(name, number):
-                raise
-            return None  # unloaded since it was listed
-        marker, pins = config.parameters[names.MARKER].string_value, pins_of(config)
-        if len(marker) + len(config.instance_group) + len(repr(pins)) > MAX_KEPT_PER_VERSION:
-            raise TooLargeError(f"the config of {name[:200]} has too many instance groups or steps")
-        statistics = statistics or pb.ModelStatistics()
-        counters = statistics.inference_stats
-        version = ServedVersion(
-            marker=marker,
-            instances=tuple(group.count for group in config.instance_group),
-            cpu_groups=cpu_groups_of(config),
-            decoupled=config.model_transaction_policy.decoupled,
-            ignores_cancellation=config.HasField("dynamic_batching") and not keeps_its_queue(config),
-            pins=pins,
-            successes=counters.success.count,
-            failures=counters.fail.count,
-            nanoseconds=counters.success.ns,
-            usage=_usage(config, statistics),
-        )
-        return version if await self.is_ready(name, number) else None
 
     async def is_ready(self, model: str, version: str = "") -> bool:
         return bool((await self._call("ModelReady", pb.ModelReadyRequest(name=model, version=version))).ready)
@@ -273,7 +185,7 @@ class TritonClient:
         await self.begin_unload(model, seconds)
         deadline = (now := asyncio.get_running_loop().time)() + seconds
         while now() < deadline:
-            if not any(each.name == model and each.state == "UNLOADING" for each in await self._index()):
+            if not any(each.name == model and each.state == "UNLOADING" for each in await self.index()):
                 return
             await asyncio.sleep(0.1)
         raise DeadlineError(f"{model} is still unloading")

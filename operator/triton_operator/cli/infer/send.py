@@ -18,6 +18,7 @@ from triton_operator.cli.pods import forward_to_triton, list_pods, pod_state
 from triton_operator.revisions.tensor_data import to_json
 from triton_operator.triton import tensors
 from triton_operator.triton.client import DeadlineError, ResponseError, TritonClient, TritonError
+from triton_operator.triton.state import read_state
 
 MAX_VALUES_SHOWN = 16
 
@@ -75,7 +76,7 @@ async def _choose_pod(connection: Connection, wanted: str | None) -> str:
 
 
 async def _choose_version(triton: TritonClient, pod: str, options: InferOptions) -> int:
-    served, model, wanted = (await triton.state(controlled=False)).models, options.model, options.version
+    served, model, wanted = (await read_state(triton, controlled=False)).models, options.model, options.version
     if model not in served:
         raise CommandError(f"pod {pod} does not serve {model}. It has: {', '.join(served) or 'no models'}.")
     version = max(served[model]) if wanted is None else wanted

@@ -16,6 +16,7 @@ from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import INFERENCE_MODEL
 from triton_operator.protocol.server_state import ServedVersion
 from triton_operator.triton.client import TritonClient, TritonError
+from triton_operator.triton.state import read_state
 
 RATE_WINDOW = 1.0  # A rate is the difference between two readings that are this many seconds apart.
 MAX_CONCURRENCY = 32
@@ -108,9 +109,9 @@ async def _pod_report(connection: Connection, pod: Json, control_key: str) -> Js
 
 async def _measure_rates(triton: TritonClient) -> Json:
     await triton.server_version()  # This opens the connection before the clock starts.
-    start, before = time.monotonic(), await triton.state(controlled=False)
+    start, before = time.monotonic(), await read_state(triton, controlled=False)
     await asyncio.sleep(start + RATE_WINDOW - time.monotonic())
-    seconds, after = time.monotonic() - start, await triton.state(controlled=False)
+    seconds, after = time.monotonic() - start, await read_state(triton, controlled=False)
     models = [
         _model_report(name, number, version, before.models.get(name, {}).get(number, version), seconds)
         for name, versions in after.models.items()
