@@ -150,6 +150,7 @@ def test_what_is_not_known_of_a_source_is_said(report, old, new, change, files, 
 def test_a_version_that_is_no_longer_pinned_is_a_change_of_its_model(diff, new):
     text = diff(manifest({"m": SOURCE | {"version": 1}}), manifest({"m": SOURCE | new})).stdout
     assert "~ m (version 1 -> ?): other versions" in text
+    assert "A new one may call for a trial" in text
 
 
 def test_a_new_secret_needs_new_pods(report):

@@ -46,7 +46,9 @@ def assume(spec: Spec, offline: Review, stored: Sequence[Revision], restore: Rev
             assumptions += _assumptions(name, location, listing, asked)
         if model.source and not asked and not (earlier and keeps_versions and is_listed(earlier.resolved)):
             unknown_versions.add(name)
-            assumptions.append(f"{name}: the versions that it would serve are not known.")
+            assumptions.append(
+                f"{name}: the versions that it would serve are not known. A new one may call for a trial."
+            )
         elif model.source and not asked:
             assumptions.append(f"{name}: it gets a newer version, if its source has one by now.")
         models[name] = model
