@@ -93,10 +93,7 @@ def test_the_new_fields_change_no_digest_and_neither_does_nesting():
     assert revision(nested).id == revision(checked(from_file("checks/16"), {"metric": "cosine"})).id
 
 
-@pytest.mark.parametrize(
-    ("output", "words"),
-    [({"data": [10**400]}, "no tensor can have"), ({"data": [1, 1], "metric": "topK", "k": 1}, "every answer would")],
-)
-def test_an_output_that_no_answer_or_every_answer_has_is_an_error(output, words):
-    (error,) = check_errors(Check.model_validate({"name": "c", "inputs": [], "outputs": [{"name": "O", **output}]}))
-    assert words in error
+def test_an_output_that_every_answer_would_pass_is_an_error():
+    output = {"name": "OUT", "data": [1, 1], "metric": "topK", "k": 1}
+    (error,) = check_errors(Check.model_validate({"name": "c", "inputs": [], "outputs": [output]}))
+    assert "every answer would pass" in error

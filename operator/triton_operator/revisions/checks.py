@@ -1,7 +1,6 @@
 """A user's checks: whether one makes sense, and whether an answer passes it."""
 
 import math
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -104,8 +103,6 @@ def _output_error(output: Output, how: Comparison) -> str | None:
         if not isinstance(value, bool | int | float | str) and tensor_data.from_base64(value) is None:
             allowed = 'a number, a boolean, a string, or {"b64": "..."} with valid base64'
             return f"has {shown(value)} at index {index}, which no tensor can have; use {allowed}"
-        if type(value) is int and abs(value) > sys.float_info.max:
-            return f"has {shown(value)} at index {index}, which no tensor can have; use a smaller number"
     error = expectation_error(tensor_data.from_json(output.data, "FP64"), output.shape or [], how)
     return error and f"{error}; fix the data, or compare it in another way"
 
