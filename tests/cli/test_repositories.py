@@ -78,6 +78,19 @@ def test_other_parameters_stay(root, key, written, wanted):
     assert (findings, spec["config"]["parameters"][key]["string_value"]) == (wanted, written)
 
 
+@pytest.mark.parametrize(("written", "changed"), [("../data", "../data"), ("../../data", "../copy-data")])
+def test_a_relative_path_is_taken_for_the_nearest_file(root, written, changed):
+    files = model("m", CONFIG + parameter("a", written)) | dict.fromkeys(("m/data", "data", "../data"), "x")
+    assert findings_and_spec(root, files)[1]["config"]["parameters"]["a"]["string_value"] == changed
+
+
+def test_links_in_an_added_folder_are_checked(root):
+    files = model("m", CONFIG + parameter("EXECUTION_ENV_PATH", "$$TRITON_MODEL_DIRECTORY/../env"))
+    files |= {"env/bin/activate": "x", "env/bin/python": Link("/bin/sh"), "env/bin/source": Link("activate")}
+    assert sorted(findings_and_spec(root, files)[0]) == ["warning absolute-link", *COPIED]
+    assert tritonctl("import", root, "--image", "triton", "--uri", "pvc://b").exit_code == 1
+
+
 def test_where_the_old_server_had_the_repository_settles_which_paths_are_in_it(root):
     config = CONFIG + parameter("a", "/mnt/store/m/3") + parameter("b", "/engines/m/1")
     repository = read_folder(write_with_links(root, model("m", config)), served_at=["/mnt/store"])
@@ -150,6 +163,8 @@ HERE = "os.path.dirname(os.path.abspath(__file__))"
         ('open("%s/../data" % args["model_repository"])', REFUSED, {}),
         ("LIMIT = ${LIMIT}", ["error template"], {}),
         ("import nested", REFUSED, {}),
+        ("from shared.text import a", COPIED, {"shared": "shared"}),
+        ('open("/models/tokenizers/a.json")', COPIED, {}),
         (f'open({HERE} + "/cache", "wb")', ["warning read-only"], {}),
         ('os.makedirs(f"{args[\'model_repository\']}/cache")', ["warning read-only"], {}),
     ],

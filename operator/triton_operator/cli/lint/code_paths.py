@@ -111,10 +111,10 @@ class CodeFollower:
                 self._check(module, use, path)
 
     def _guess_search_path(self) -> None:
-        """An unknown entry of sys.path may be the repository, or an older version, if a module is only there."""
+        """An unknown entry of sys.path may be an older version, if a module is only there."""
         root, model = self._repository.root, self._pod.model
         versions = [f"{model}/{name}" for name in files.list_folder(root / model) if name.isdecimal()]
-        guesses = (_Path(each, None) for each in ["."] * self._repository.is_complete + versions[::-1])
+        guesses = (_Path(each, None) for each in reversed(versions))
         self._search_path += [each for each in guesses if each not in self._search_path]
 
     def _resolve(self, value: str) -> str:
@@ -174,7 +174,8 @@ class CodeFollower:
         names = wanted.name.split(".")
         stems = ["/".join(names[: end + 1]) for end in range(len(names))]
         candidates = [f"{stem}{suffix}" for stem in stems for suffix in ("/__init__.py", ".py")]
-        for folder in [module.join("/".join([".."] * wanted.level))] if wanted.level else list(self._search_path):
+        folders = [*self._search_path, *[_Path(".", None)] * self._repository.is_complete]  # as with PYTHONPATH
+        for folder in [module.join("/".join([".."] * wanted.level))] if wanted.level else folders:
             if found := [file for file in candidates if self._repository.is_file(f"{folder.on_disk}/{file}")]:
                 self._unused_folders.pop(folder, None)
                 for file in found:

@@ -137,7 +137,8 @@ def _relocated_path(on_disk: DiskModel, pod: PodFiles, written: str, report: _Re
     """Code joins a relative path to the model's folder or to its version's, so it stays relative to that."""
     bases = [pod.model, *(f"{pod.model}/{version}" for version in on_disk.versions)]
     joined = {base: posixpath.normpath(f"{base}/{written}") for base in bases if not written.startswith("/")}
-    base = next((base for base, path in joined.items() if pod.repository.exists(path)), None)
+    possible = (base for base, path in joined.items() if pod.repository.exists(path))
+    base = min(possible, key=lambda base: (is_above(joined[base]), not pod.is_own(joined[base])), default=None)
     target = joined[base] if base else pod.repository.locate(written)
     if target is None:
         return written

@@ -8,10 +8,11 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from triton_operator.cli.lint.pod_files import PodFiles
+from triton_operator.cli.lint.pod_files import IN_POD, PodFiles
 from triton_operator.modelconfig import Severity
 
 _KNOWN_END = re.compile(r"(?:.*(?:[\0\1*}:]|\.\.)[^/]*/|[./]*)([^\0\1*]*[./][^\0\1*]*)", re.DOTALL)
+_BESIDE_MODELS = re.compile(rf"{IN_POD}/([\w.-]+)(?=/|$)")
 
 
 def check_file_names(pod: PodFiles, paths: Iterable[str]) -> None:
@@ -31,6 +32,14 @@ def check_file_names(pod: PodFiles, paths: Iterable[str]) -> None:
             cause = f"it names {end}, and may mean {found[0]}, {pod.why_absent(found[0])}"
             fix = "If so, move that beside config.pbtxt, and change the path"
             pod.report(Severity.WARNING, file, line, "outside-file", f"{cause}. {fix}.")
+        elif (beside := _BESIDE_MODELS.match(text)) and not found and _is_no_model(pod, beside[1]):
+            cause = f"it names {beside[0]}, but a pod has only its own models' folders in {IN_POD}"
+            pod.report(Severity.WARNING, file, line, "outside-file", f"{cause}. Move that beside config.pbtxt.")
+
+
+def _is_no_model(pod: PodFiles, name: str) -> bool:
+    is_reported = any(f"{IN_POD}/{name}" in each.message for each in pod.diagnostics)
+    return pod.repository.is_complete and name not in pod.repository.versions and not is_reported
 
 
 def _is_taken_care_of(pod: PodFiles, path: str) -> bool:

@@ -1,7 +1,7 @@
 """Checks the symbolic links in a model's folder. A bucket has none, and on a PVC they must lead to a file there."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from triton_operator.cli import files
@@ -15,14 +15,29 @@ UNUSABLE_ON_PVC = ("broken-link", "absolute-link")
 
 def check_links(on_disk: DiskModel, pod: PodFiles) -> dict[str, str]:
     """Returns the target of each link that has one in the repository. The empty path is the model's folder."""
-    paths = [""] * (pod.repository.is_complete and on_disk.folder.is_symlink()) + list(_links(on_disk))
+    paths = [""] * (pod.repository.is_complete and on_disk.folder.is_symlink()) + list(
+        _links(on_disk.folder, on_disk.model.files or ())
+    )
     targets = {path: _check(on_disk.folder / path, path, pod) for path in paths}
     return {path: target for path, target in targets.items() if target}
 
 
-def _links(on_disk: DiskModel) -> Iterator[str]:
-    for folder in ("", *(path for path in on_disk.model.files or () if path.endswith("/"))):
-        with os.scandir(on_disk.folder / folder) as entries:
+def check_added_links(on_disk: DiskModel, pod: PodFiles, paths: Collection[str]) -> None:
+    """A folder that is added from elsewhere, such as an unpacked environment, is listed like the model's own."""
+    for top, origin in pod.added.items():
+        if f"{top}/" in paths:
+            inside = (path.removeprefix(f"{top}/") for path in paths if path.startswith(f"{top}/"))
+            for path in _links(pod.repository.root / origin, inside):
+                link = pod.repository.root / origin / path
+                if (target := link.readlink()).is_absolute() or not pod.repository.exists(f"{origin}/{path}"):
+                    rule = "absolute-link" if target.is_absolute() else "broken-link"
+                    cause = f"{origin}/{path} is a link to {target}, which a pvc:// source cannot follow"
+                    pod.report(Severity.WARNING, on_disk.folder, None, rule, f"{cause}. Replace it with a copy.")
+
+
+def _links(top: Path, paths: Iterable[str]) -> Iterator[str]:
+    for folder in ("", *(path for path in paths if path.endswith("/"))):
+        with os.scandir(top / folder) as entries:
             names = sorted(entry.name for entry in entries if entry.is_symlink() and not files.is_litter(entry.name))
         yield from (folder + name for name in names)
 

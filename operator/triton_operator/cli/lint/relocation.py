@@ -8,7 +8,7 @@ from triton_operator.cli.lint.code_paths import CodeFollower
 from triton_operator.cli.lint.config_paths import relocated_config, relocated_settings
 from triton_operator.cli.lint.disk_model import MAX_SEARCHED_FILES, DiskModel, with_contents
 from triton_operator.cli.lint.file_names import check_file_names
-from triton_operator.cli.lint.links import check_links
+from triton_operator.cli.lint.links import check_added_links, check_links
 from triton_operator.cli.lint.pod_files import PodFiles, RepositoryPaths
 from triton_operator.modelconfig.rules.contents import ENGINE_ARGUMENTS
 from triton_operator.protocol.code_scan import is_settings
@@ -33,6 +33,7 @@ def relocated(name: str, on_disk: DiskModel, repository: RepositoryPaths) -> Dis
     rewritten = {path: text for path, text in texts.items() if text}
     sizes = {**on_disk.model.files, **_sizes_of_added(pod), **{path: len(t.encode()) for path, t in rewritten.items()}}
     check_file_names(pod, sizes)
+    check_added_links(on_disk, pod, sizes)
     in_pod = replace(
         on_disk,
         model=replace(on_disk.model, config=config, files=sizes),
