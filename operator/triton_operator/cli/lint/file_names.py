@@ -29,7 +29,7 @@ def check_file_names(pod: PodFiles, paths: Iterable[str]) -> None:
         if "/" in end and end.partition("/")[0] in pod.repository.versions and pod.repository.exists(end):
             found.append(end)
         if found and not any(_is_taken_care_of(pod, path) for path in found):
-            cause = f"it names {end}, and may mean {found[0]}, {pod.why_absent(found[0])}"
+            cause = f"a path that ends in {end} may mean {found[0]}, {pod.why_absent(found[0])}"
             fix = "If so, move that beside config.pbtxt, and change the path"
             pod.report(Severity.WARNING, file, line, "outside-file", f"{cause}. {fix}.")
         elif (beside := _BESIDE_MODELS.match(text)) and not found and _is_no_model(pod, beside[1]):
