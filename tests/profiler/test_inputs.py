@@ -109,6 +109,7 @@ def test_a_wrong_value_is_named_with_its_file_its_step_and_its_input(value, word
     [
         (["é", {"b64": "/w=="}], [b"\xc3\xa9", b"\xff"]),
         ({"content": {"b64": "/9j/4AA="}, "shape": [1]}, [b"\xff\xd8\xff\xe0\x00"]),
+        ({"content": [{"b64": "/9j/4AA=", "name": "cat"}], "shape": [1]}, [b"\xff\xd8\xff\xe0\x00"]),
         ({"b64": "AQAAAGEAAAAA"}, [b"a", b""]),
         ({"b64": "AQAAAGE="}, None),
         (["a", {"role": "user"}], None),

@@ -39,7 +39,7 @@ def shown(value: Any) -> str:
 
 def from_base64(value: Any) -> bytes | None:
     """None for anything but a valid {"b64": "..."}."""
-    if not (isinstance(value, dict) and value.keys() == {"b64"} and isinstance(value["b64"], str)):
+    if not (isinstance(value, dict) and isinstance(value.get("b64"), str)):
         return None
     try:
         return base64.b64decode("".join(value["b64"].split()), validate=True)
