@@ -19,7 +19,7 @@ FROM_A_FILE = {
         {
             "name": "s",
             "batch_size": 1,
-            "inputs": {"IN": {"data_type": "TYPE_FP32", "dims": [1], "input_data_file": "../../b/x"}},
+            "inputs": {"IN": {"data_type": "TYPE_FP32", "dims": [1], "input_data_file": "sample"}},
         }
     ]
 }
@@ -28,8 +28,9 @@ FROM_A_FILE = {
 def test_a_warmup_file_that_the_pod_cannot_provide_fails_the_trial(env):
     web = env.serve(replicas=1)
     web.release("works 1", config=FROM_A_FILE)
+    web.update(patch={"models": {"a": {"files": {"warmup/sample": {"inline": "four"}}}}})  # The fake agent answers 404.
     assert web.settle() == "WarmupFailed"
-    assert "../../b/x" in web.message
+    assert "reads sample, which pod" in web.message
 
 
 def test_a_trial_that_is_retried_for_ever_ends_at_the_deadline(env):
