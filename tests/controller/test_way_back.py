@@ -273,3 +273,16 @@ def test_a_revert_that_gets_other_files_is_a_new_revision_and_its_failure_spares
     env.store.upload(1)
     web.update(first)
     assert (web.settle(), web.status.models["a"].versions) == ("Serving", [1])
+
+
+def test_a_pod_that_hangs_in_its_start_does_not_keep_one_with_an_abandoned_load(env):
+    web = env.serve(rollout={"loadTimeout": "1h"})
+    good = web.spec
+    web.release("hangs 1")
+    env.run_until(lambda: web.is_loading)
+    loading, other = web.pods
+    other.hang_in_start()
+    env.run(5)
+    web.update(good, rollout={"loadTimeout": "10s"})
+    assert web.settle() == "Serving"
+    assert not {loading, other} & set(web.pods)

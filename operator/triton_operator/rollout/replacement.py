@@ -58,7 +58,9 @@ def _is_silent(desired: DesiredState, pod: Pod) -> str | None:
         limits.append(PATIENCE)
     if pod.was_ready and not last_good.template.has_watchdog:
         limits.append(seconds(rollout.spec.server.watchdog.unresponsive_after))
-    if not pod.was_ready and (rollout.idle or desired.is_holding):
+    # A pod with an abandoned load holds up a rollback, and is not deleted while this one is unready.
+    is_in_the_way = any(not each.hung and has_abandoned_load(desired, each) for each in desired.observed.pods)
+    if not pod.was_ready and (rollout.idle or desired.is_holding or is_in_the_way):
         limits.append(seconds(rollout.spec.rollout.load_timeout) * len(last_good.models))
     if not any(0 < limit < silence for limit in limits):
         return None
