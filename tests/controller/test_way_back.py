@@ -276,13 +276,14 @@ def test_a_revert_that_gets_other_files_is_a_new_revision_and_its_failure_spares
 
 
 def test_a_pod_that_hangs_in_its_start_does_not_keep_one_with_an_abandoned_load(env):
-    web = env.serve(rollout={"loadTimeout": "1h"})
+    web = env.serve(replicas=3, rollout={"loadTimeout": "1h", "maxUnavailable": 1})
     good = web.spec
     web.release("hangs 1")
     env.run_until(lambda: web.is_loading)
-    loading, other = web.pods
+    loading, other, _ = web.pods
     other.hang_in_start()
-    env.run(5)
+    web.release("fails 2")
+    env.run_until(lambda: web.attempt.failure)
     web.update(good, rollout={"loadTimeout": "10s"})
     assert web.settle() == "Serving"
     assert not {loading, other} & set(web.pods)
