@@ -4,8 +4,7 @@ import pytest
 import yaml
 
 from tests.cli import deployments
-from tests.cluster import models
-from tests.cluster.harness import TIMEOUT
+from tests.cluster import hand_written, models
 from triton_operator import modelconfig
 
 RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -25,8 +24,7 @@ def start(ns, *flags, port, **container):
     ready = {"tcpSocket": {"port": port}, "periodSeconds": 1}
     pod = {"securityContext": USER} | container.pop("pod", {})
     triton = {"image": models.IMAGE, "securityContext": RESTRICTED, "readinessProbe": ready} | container
-    ns.apply(deployments.deployment(*flags, pod=pod, **triton))
-    ns.kubectl("rollout", "status", "deployment/triton", f"--timeout={TIMEOUT}s")
+    hand_written.start(ns, deployments.deployment(*flags, pod=pod, **triton))
 
 
 def test_a_deployment_on_a_pvc_is_served_the_same(ns, pvc):

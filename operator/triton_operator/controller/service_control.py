@@ -13,7 +13,7 @@ from triton_operator.api.resource import InferenceModel
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.owned import RESTORE_WAIT, NameTakenError, OwnedObjects
 from triton_operator.kube.cache import Key, Owner, key_of
-from triton_operator.kube.kinds import DEPLOYMENT, POD, SERVICE, Selector
+from triton_operator.kube.kinds import DEPLOYMENT, POD, SERVICE, Selector, label_selector
 from triton_operator.rollout import pod_status
 from triton_operator.rollout.observed import ObservedService
 from triton_operator.rollout.state import Event
@@ -48,7 +48,7 @@ class ServiceControl:
         return ObservedService(
             ports=record.port_numbers if record else None,
             awaits_adoption=named is not None and record is None,
-            to_give_back={key: _as_text(each.selector) for key, (_, each) in adopted.items()},
+            to_give_back={key: label_selector(each.selector) for key, (_, each) in adopted.items()},
         )
 
     async def _users_service(self, resource: InferenceModel) -> Json | None:
@@ -88,7 +88,8 @@ class ServiceControl:
         if earlier or pods_are_ready:
             await self._write(service, wanted)
             if not earlier:
-                message = f"Service {name} now leads to this resource's pods, and not to {_as_text(record.selector)}."
+                old = label_selector(record.selector)
+                message = f"Service {name} now leads to this resource's pods, and not to {old}."
                 self._events.append(Event("ServiceAdopted", message))
             elif service["spec"].get("selector") != wanted["spec"]["selector"]:
                 fix = "Stop what changes it, such as Helm or Argo CD, or remove service.adopt to get it back"
@@ -118,7 +119,7 @@ class ServiceControl:
         if selector:
             namespace, name = self._owner.key
             others = "" if names.NAME in selector else f",{names.NAME}!={name}"  # ours may have the same labels
-            async for pods, _ in self._client.list_pages(POD, namespace, Selector(_as_text(selector) + others)):
+            async for pods, _ in self._client.list_pages(POD, namespace, Selector(label_selector(selector) + others)):
                 return pods
         return []
 
@@ -159,7 +160,3 @@ def _fields_of(service: Json) -> dict[str, object]:
     """With the resource version, the write fails if the Service has changed since it was read."""
     fields = ("resourceVersion", "labels", "annotations")
     return {f"/metadata/{field}": service["metadata"][field] for field in fields} | {"/spec": service["spec"]}
-
-
-def _as_text(selector: Mapping[str, str]) -> str:
-    return ",".join(f"{key}={value}" for key, value in sorted(selector.items()))

@@ -1,5 +1,6 @@
 """The kinds that the operator reads or writes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +42,10 @@ class Selector(NamedTuple):
 
     labels: str = ""
     fields: str = ""
+
+
+def label_selector(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
 
 
 OWNED = (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, JOB, POD, SERVICE)

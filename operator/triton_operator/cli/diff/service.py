@@ -56,7 +56,7 @@ async def _cannot_adopt(connection: Connection, service: Json, resource: Inferen
         return _taken(what, "Set service.name to another name")
     if not resource.spec.service.adopt:
         return _taken(what, "Set service.name to another name, or set service.adopt to take it over")
-    selector = ",".join(f"{key}={value}" for key, value in service["spec"].get("selector", {}).items())
+    selector = kinds.label_selector(service["spec"].get("selector", {}))
     try:
         pods = await connection.read_all(kinds.POD, selector) if selector else []
         adoption.adopted(service, adoption.adoption_of(service) or adoption.plan(service, resource, pods), resource)

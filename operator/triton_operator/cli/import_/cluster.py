@@ -16,7 +16,7 @@ from triton_operator.cli.import_.workload import Loaded, Workload, matches, name
 from triton_operator.cli.lint.schema import without_nulls
 from triton_operator.cli.output import CommandError
 from triton_operator.kube.client import ApiError
-from triton_operator.kube.kinds import CONFIG_MAP, DEPLOYMENT, DISRUPTION_BUDGET, POD, SERVICE, Kind
+from triton_operator.kube.kinds import CONFIG_MAP, DEPLOYMENT, DISRUPTION_BUDGET, POD, SERVICE, Kind, label_selector
 from triton_operator.rollout.pod_status import is_ready
 from triton_operator.triton.client import READ_TIMEOUT, TritonClient, TritonError
 from triton_operator.workloads import adoption
@@ -76,7 +76,7 @@ async def _loaded_models(connection: Connection, workload: Workload) -> Loaded |
     read = read_flags(unreported, read_command_line(unreported))
     selector = selector_of(workload.deployment)
     try:
-        labels = ",".join(f"{key}={value}" for key, value in selector.get("matchLabels", {}).items())
+        labels = label_selector(selector.get("matchLabels", {}))
         pods = [
             name_of(pod)
             for pod in await connection.read_all(POD, labels)

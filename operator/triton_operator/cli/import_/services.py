@@ -5,7 +5,7 @@ from triton_operator.api.base import Json
 from triton_operator.api.resource import InferenceModel
 from triton_operator.cli.import_.server_flags import ServerFlags
 from triton_operator.cli.import_.workload import Workload, keys_of, name_of, selector_of
-from triton_operator.workloads import adoption
+from triton_operator.workloads import adoption, target_ports
 
 
 def service_spec(workload: Workload, read: ServerFlags, name: str, *, adopt: bool) -> Json:
@@ -58,7 +58,7 @@ def _targets(workload: Workload, service: Json) -> set[object]:
     """The numbers of the pods' ports that it leads to."""
     ports = [port for container in workload.pod["containers"] for port in container.get("ports", [])]
     numbers = {port.get("name"): port["containerPort"] for port in ports}
-    targets = (port.get("targetPort", port["port"]) for port in service["spec"].get("ports", []))
+    targets = map(target_ports.target_of, service["spec"].get("ports", []))
     return {numbers.get(target, target) for target in targets}
 
 
