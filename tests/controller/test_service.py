@@ -207,6 +207,24 @@ def test_a_restored_service_waits_a_minute_for_its_resource(env, original, has_r
     assert service(env)["spec"] == (saved if has_resource else original)["spec"]
 
 
+def test_a_resource_that_is_created_again_unseen_gets_the_service_only_once_it_serves(env, original):
+    web = env.serve(replicas=1, patch=ADOPT)
+    env.operator.restart(60)
+    web.delete()
+    env.run(30)
+    web = env.create(Model(inline="fails 1"), replicas=1, patch=ADOPT)
+    assert (web.settle(), content(service(env))) == ("LoadFailed", content(original))
+    web.release("works 2")
+    assert (web.settle(), selector(env)) == ("Serving", OURS)
+
+
+def test_a_lost_status_does_not_give_the_service_back(env, original):
+    web = env.serve(replicas=1, patch=ADOPT)
+    adopted = service(env)
+    web.lose_status()
+    assert (web.settle(), service(env)) == ("Serving", adopted)
+
+
 def test_the_service_stays_with_pods_that_were_orphaned(env, original):
     web = env.serve(patch=ADOPT)
     env.operator.restart(1)

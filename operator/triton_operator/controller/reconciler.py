@@ -132,13 +132,14 @@ class ModelReconciler:
     async def _write_objects(self, observed: ObservedState, plan: Plan) -> list[WriteError]:
         """Write the owned objects in order. A rollout stops at its first error, but a rollback writes all it can."""
         resource, apply, errors = observed.resource, self._owned.apply, []
+        has_served = bool(plan.status.current_revision)
 
         def config_map() -> Awaitable[None]:
             return self._owned.apply_config_map(objects.config_map(resource, plan.config_map, self._secret.digest))
 
         independent: list[_Write] = [
             partial(self._secret.apply, resource, self._key, plan.queries, observed.pods),
-            partial(self._service.apply, resource, pods_are_ready=plan.pods_are_ready),
+            partial(self._service.apply, resource, has_served=has_served, pods_are_ready=plan.pods_are_ready),
             partial(apply, kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource)),
         ]
         of_rollout: list[_Write] = [partial(self._revisions.write, resource, plan.revisions), config_map]

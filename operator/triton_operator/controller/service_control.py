@@ -67,8 +67,13 @@ class ServiceControl:
             raise NameTakenError(SERVICE, error.body, self._owner, fix) from None
         return None
 
-    async def apply(self, resource: InferenceModel, *, pods_are_ready: bool) -> None:
+    async def apply(self, resource: InferenceModel, *, has_served: bool, pods_are_ready: bool) -> None:
         """Raises CannotAdoptError as soon as that is known, even if it is too early to adopt the Service."""
+        if not has_served and self._to_adopt and (inherited := adoption.adoption_of(self._to_adopt)):
+            # A deleted resource of the same name adopted it, and the operator did not see that one go.
+            if await self._can_give_back(self._to_adopt, inherited):
+                await _give_back(self._context, self._to_adopt, inherited)
+            return
         for service, record in self._to_give_back:
             if await self._can_give_back(service, record):
                 await _give_back(self._context, service, record)
