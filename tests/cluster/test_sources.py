@@ -20,12 +20,22 @@ model_warmup {
 }
 """
 READS_BESIDE = 'float(open(os.path.join(os.path.dirname(__file__), "..", "factor")).read())'
-SEES_SAMPLE = "assert self.calls > 1 or x.tobytes() == b'sixteen bytes...' * len(x), x"
+# Triton may give an added instance a client's request before the sample, so the order is not recorded.
+NOTES_SAMPLE = "if x.tobytes() == b'sixteen bytes...' * len(x): open(f'/tmp/warmed-{os.getpid()}', 'w').close()"
+
+
+def warmed_up(web):
+    """The processes that have been sent the warm-up sample."""
+    return {
+        f"{pod['metadata']['name']}/{path.removeprefix('/tmp/warmed-')}"
+        for pod in web.pods()
+        for path in web.shell(pod, "ls /tmp/warmed-*").split()
+    }
 
 
 def test_a_source_is_resolved_once_for_each_revision(ns, pvc):
     files = {"config.pbtxt": CONFIG, "labels.txt": "a\nb\nc\nd\n", "warmup/sample": "sixteen bytes...", "factor": "3"}
-    files |= {"1/model.py": code(2), "2/model.py": code(READS_BESIDE, on_request=SEES_SAMPLE)}
+    files |= {"1/model.py": code(2), "2/model.py": code(READS_BESIDE, on_request=NOTES_SAMPLE)}
     pvc.write({f"repository/m/{path}": text for path, text in files.items()})
     web = ns.serve(manifest({"m": {"source": {"uri": "pvc://models/repository/m"}}}))
     assert (web.status()["models"]["m"]["versions"], web.answers()) == ([2], [3])
@@ -33,6 +43,7 @@ def test_a_source_is_resolved_once_for_each_revision(ns, pvc):
     pvc.write({"repository/m/3/model.py": code(4), "factors/five": "5"})
     web.patch(replicas=2).wait_ready()
     assert web.answers() == [3, 3]
+    assert web.processes() <= warmed_up(web)
 
     restarts = web.restart_counts()
     with web.traffic() as traffic:
@@ -44,7 +55,7 @@ def test_a_source_is_resolved_once_for_each_revision(ns, pvc):
         assert web.answers() == [5, 5]
         before = web.processes()
         web.patch(models={"m": {"config": instances(2)}}).wait_ready()
-        assert before < web.processes()
+        assert before < web.processes() <= warmed_up(web)
 
         assert web.patch(models={"m": {"version": 4}}).wait_stalled()["reason"] == "InvalidSpec"
         pvc.write({"repository/m/4/model.py": code(6)})
