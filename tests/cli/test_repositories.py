@@ -142,28 +142,28 @@ HERE = "os.path.dirname(os.path.abspath(__file__))"
         ('"""/mnt/repository/m/own"""', [], {}),
         ('top, version = args["model_repository"], 2\nopen(f"{top}/1/old.py")', REFUSED, {}),
         ('for up in ups: sys.path.append(f"{__file__}/../{up}")\nimport old', COPIED, {"old.py": "m/1/old.py"}),
-        (f'sys.path.append({HERE} + "/../..")\nimport shared.text', COPIED, {"shared": "shared"}),
-        ('sys.path += [f"{__file__}/../../../shared"]\nfrom text import a', COPIED, {"text.py": "shared/text.py"}),
+        (f'sys.path.append({HERE} + "/../..")\nimport common.text', COPIED, {"common": "common"}),
+        ('sys.path += [f"{__file__}/../../../common"]\nfrom text import a', COPIED, {"text.py": "common/text.py"}),
         ('site.addsitedir(args["model_repository"] + "/1")\nimport old', COPIED, {"old.py": "m/1/old.py"}),
         ('sys.path.insert(0, args["model_repository"] + "/1")\nimport model', REFUSED, {}),
         ('importlib.import_module("1.old")', REFUSED, {}),
-        ('sys.path.append("/app/repository/shared")\nimport_module(name)', COPIED, {}),
+        ('sys.path.append("/app/repository/common")\nimport_module(name)', COPIED, {}),
         ('open(Path(__file__).parent.parent.parent.joinpath("data"))', REFUSED, {}),
         ('open("{}/../1/old.py".format(pb.get_model_dir()))', REFUSED, {}),
         ('def load(folder):\n    open(os.path.join(folder, os.pardir, "data"))', REFUSED, {}),
         ('def f(self): self.top = Path(__file__).parents[2]\ndef g(self): open(self.top / "data")', REFUSED, {}),
-        ('open(Path(__file__).parents[2] / "shared" / f"{language}.txt")', REFUSED, {}),
+        ('open(Path(__file__).parents[2] / "common" / f"{language}.txt")', REFUSED, {}),
         ('open("/mnt/repository/m/own")', ["error old-path"], {}),
         ('WEIGHTS = Path(__file__).parents[2] / "not-in-git"', COPIED, {}),
         ("ROOT = Path(__file__).parents[2]", COPIED, {}),
-        ('sys.path.append("/models")\nimport shared.text', COPIED, {"shared": "shared"}),
-        ('sys.path.append(os.getenv("LIB", "/app/shared"))\nimport text', COPIED, {"text.py": "shared/text.py"}),
-        ("sys.path.append(f())\nimport old, shared.text", COPIED * 2, {"old.py": "m/1/old.py", "shared": "shared"}),
+        ('sys.path.append("/models")\nimport common.text', COPIED, {"common": "common"}),
+        ('sys.path.append(os.getenv("LIB", "/app/common"))\nimport text', COPIED, {"text.py": "common/text.py"}),
+        ("sys.path.append(f())\nimport old, common.text", COPIED * 2, {"old.py": "m/1/old.py", "common": "common"}),
         ("sys.path.append(f())\nimport numpy", [], {}),
         ('open("%s/../data" % args["model_repository"])', REFUSED, {}),
         ("LIMIT = ${LIMIT}", ["error template"], {}),
         ("import nested", REFUSED, {}),
-        ("from shared.text import a", COPIED, {"shared": "shared"}),
+        ("from common.text import a", COPIED, {"common": "common"}),
         ('open("/models/tokenizers/a.json")', COPIED, {}),
         (f'open({HERE} + "/cache", "wb")', ["warning read-only"], {}),
         ('os.makedirs(f"{args[\'model_repository\']}/cache")', ["warning read-only"], {}),
@@ -172,7 +172,7 @@ HERE = "os.path.dirname(os.path.abspath(__file__))"
 def test_what_code_reaches(root, text, wanted, files):
     outside = 'open(Path(__file__).parents[1] / "data")'
     repository = model("m") | {"m/2/model.py": f"{text}\n{CODE}", "m/1/old.py": "", "m/own": "x", "data": "x"}
-    repository |= {"m/nested.py": outside, "m/export_script.py": outside, "shared/text.py": ""}
+    repository |= {"m/nested.py": outside, "m/export_script.py": outside, "common/text.py": ""}
     findings, spec = findings_and_spec(root, repository)
     assert ([each for each in findings if each != "warning stray-folder"], added(spec)) == (wanted, files)
 
@@ -184,18 +184,18 @@ def test_what_code_reaches(root, text, wanted, files):
         ({"m/2/a.py": 'open(home() / "1" / "vocab.txt")', "m/2/vocab.txt": "x"}, "m/1/vocab.txt"),
         ({"m/2/a.py": 'open(f"{pb.get_model_dir()}/../{version - 1}/vocab.txt")'}, "m/1/vocab.txt"),
         ({"m/2/a.py": 'glob(args["model_repository"] + "/*/vocab.txt")'}, "m/1/vocab.txt"),
-        ({"m/2/a.py": 'os.chdir(here)\nopen("../../shared/big table.bin")'}, "shared/big table.bin"),
+        ({"m/2/a.py": 'os.chdir(here)\nopen("../../common/big table.bin")'}, "common/big table.bin"),
         ({"m/2/a.py": 'open(__file__.rsplit("/", 3)[0] + "/other/1/model.py")'}, "other/1/model.py"),
         ({"m/2/a.py": 'load("deep/a.yaml")', "m/2/deep/a.yaml": "words: ../../1/vocab.txt"}, "m/1/vocab.txt"),
         ({"m/2/a.py": 'load("a.json")', "m/2/a.json": '["..\\/1\\/vocab.txt"]'.encode("utf-16")}, "m/1/vocab.txt"),
-        ({"m/config.pbtxt": CONFIG + parameter("a", "file:///mnt/shared/big table.bin")}, "shared/big table.bin"),
+        ({"m/config.pbtxt": CONFIG + parameter("a", "file:///mnt/common/big table.bin")}, "common/big table.bin"),
         ({"m/2/a.py": 'open(home() / "vocab.txt")', "m/2/vocab.txt": "x"}, None),
-        ({"m/2/a.py": 'open(home() / "absent.txt"); print("shared", "1"); get(url + "/v2/models/other")'}, None),
+        ({"m/2/a.py": 'open(home() / "absent.txt"); print("common", "1"); get(url + "/v2/models/other")'}, None),
     ],
 )
 def test_a_path_that_cannot_be_followed_is_known_by_its_end(root, files, meant):
     repository = model("m") | model("other") | {"m/2/model.py": f"import a\n{CODE}", "m/1/vocab.txt": "x"}
-    findings = lint(write_with_links(root, repository | {"shared/big table.bin": "x"} | files))
+    findings = lint(write_with_links(root, repository | {"common/big table.bin": "x"} | files))
     messages = [each["message"] for each in findings if each["rule"] != "stray-folder"]
     assert [f"may mean {meant}," in message for message in messages] == [True] * bool(meant)
 
