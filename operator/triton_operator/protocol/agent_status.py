@@ -53,6 +53,14 @@ class ServerHealth(Record):
     stuck_for: dict[str, int] = Field(default_factory=dict)  # by model: seconds with requests waiting, none finished
 
 
+class SharingStatus(Record):
+    """What an agent can give to its siblings, and what it wants from them."""
+
+    siblings: str = ""  # a digest of the Siblings that it has read
+    checksums: dict[str, str] = Field(default_factory=dict)  # artifact id -> the digest of its ChecksumList
+    missing: list[str] = Field(default_factory=list)  # artifacts that it needs, and that a sibling could give it
+
+
 class AgentStatus(Record):
     """The body of the agent's status endpoint."""
 
@@ -73,6 +81,7 @@ class AgentStatus(Record):
     restarts: list[ServerFault] = Field(default_factory=list)  # the causes of the latest restarts
     restart_count: int = 0
     secret: str | None = None  # a digest of what the pod gets from the resource's Secret
+    sharing: SharingStatus | None = None  # An older agent neither serves files nor asks siblings for them.
 
 
 class ListingResult(Record):
