@@ -14,6 +14,7 @@ from triton_operator.protocol import FORMAT
 from triton_operator.protocol import manifest as protocol
 from triton_operator.protocol.contents import is_text_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, MANIFEST_KEY, QUERIES_KEY, Assignment, Manifest
+from triton_operator.protocol.siblings import SIBLINGS_KEY, Siblings
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,9 @@ class AgentConfig:
     assignment: Assignment = field(default_factory=Assignment)
     texts: dict[str, str] = field(default_factory=dict)
     queries: dict[str, str] = field(default_factory=dict, repr=False)
+    siblings: Siblings = field(default_factory=Siblings)
+    siblings_digest: str = ""  # This is empty if the ConfigMap has no such key.
+    agent_key: str = field(default="", repr=False)
 
 
 class ConfigReader:
@@ -36,7 +40,7 @@ class ConfigReader:
         self._volume, self._config = volume, AgentConfig()
         self._last_target: Path | None = None
         self.secret_digest: str | None = None  # The operator cannot read its Secret, so it detects edits by this.
-        self.control_key = ""
+        self.control_key = self.agent_key = ""
 
     def read(self) -> AgentConfig:
         try:
@@ -45,9 +49,9 @@ class ConfigReader:
                 files = {path.name: path.read_bytes() for path in (self._volume / target).iterdir()}
                 if target == (self._volume / "..data").readlink():
                     self._last_target, self.secret_digest = target, _secret_digest(files)
-                    key = files.get(protocol.CONTROL_KEY, b"")
-                    self.control_key = key.decode() if key.isalnum() else self.control_key
-                    self._config = _parse(files)
+                    self.control_key = _key(files, protocol.CONTROL_KEY) or self.control_key
+                    self.agent_key = _key(files, protocol.AGENT_KEY) or self.agent_key
+                    self._config = _parse(files, self.agent_key)
         except OSError:
             pass  # The link was swapped during the read. The next tick reads the new files.
         except (KeyError, ValueError) as error:
@@ -55,14 +59,20 @@ class ConfigReader:
         return self._config
 
 
+def _key(files: dict[str, bytes], name: str) -> str:
+    key = files.get(name, b"")
+    return key.decode() if key.isalnum() else ""
+
+
 def _secret_digest(files: dict[str, bytes]) -> str:
     try:
-        return protocol.secret_digest(files[protocol.CONTROL_KEY].decode(), json.loads(files.get(QUERIES_KEY) or "{}"))
+        queries = json.loads(files.get(QUERIES_KEY) or "{}")
+        return protocol.secret_digest(files[protocol.CONTROL_KEY].decode(), queries, _key(files, protocol.AGENT_KEY))
     except (KeyError, TypeError, ValueError):
         return ""
 
 
-def _parse(files: dict[str, bytes]) -> AgentConfig:
+def _parse(files: dict[str, bytes], agent_key: str) -> AgentConfig:
     manifest = Manifest.model_validate_json(files[MANIFEST_KEY])
     if manifest.format != FORMAT:
         raise ValueError(f"it has format {manifest.format}, and this agent reads format {FORMAT}")
@@ -75,7 +85,25 @@ def _parse(files: dict[str, bytes]) -> AgentConfig:
     if any(location.query and location.query not in queries for location in manifest.locations()):
         raise ValueError("a URL's query has not arrived in the Secret")
     assignment = Assignment.model_validate_json(files.get(ASSIGNMENT_KEY) or "{}")
-    return AgentConfig(manifest, digest(files[MANIFEST_KEY].decode()), assignment, texts, queries)
+    siblings = files.get(SIBLINGS_KEY, b"").decode(errors="replace")
+    return AgentConfig(
+        manifest=manifest,
+        digest=digest(files[MANIFEST_KEY].decode()),
+        assignment=assignment,
+        texts=texts,
+        queries=queries,
+        siblings=_parse_siblings(siblings),
+        siblings_digest=siblings and digest(siblings),
+        agent_key=agent_key,
+    )
+
+
+def _parse_siblings(text: str) -> Siblings:
+    """A pod can do without its siblings, so damage here does not make the rest invalid."""
+    try:
+        return Siblings.model_validate_json(text)
+    except ValueError:
+        return Siblings()
 
 
 def read_credentials(root: Path, name: str) -> dict[str, str]:

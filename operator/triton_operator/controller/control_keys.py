@@ -11,6 +11,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
+from typing import NamedTuple
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
@@ -20,7 +21,7 @@ from triton_operator.controller.owned import NameTakenError
 from triton_operator.kube.cache import Cache, Key, Owner
 from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import CONFIG_MAP, SECRET
-from triton_operator.protocol.manifest import secret_digest
+from triton_operator.protocol.manifest import AGENT_KEY, secret_digest
 from triton_operator.rollout.pod_status import CANNOT_START
 from triton_operator.rollout.pods import Pod
 from triton_operator.workloads import objects
@@ -28,6 +29,13 @@ from triton_operator.workloads.merge import merge
 from triton_operator.workloads.ownership import is_owned_by
 
 REWRITE_AFTER = 30.0  # a kubelet may show the old Secret for a minute
+
+
+class Keys(NamedTuple):
+    """A resource's keys. Neither can be computed from the other."""
+
+    control: str = ""  # Triton asks for it, so model code can read it.
+    agent: str = ""  # Only the agents get it.
 
 
 class Seeds:
@@ -39,11 +47,12 @@ class Seeds:
         self._users: dict[str, dict[Owner, str]] = defaultdict(dict)  # by namespace: the uids that have used its seed
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def key_of(self, owner: Owner, resource: InferenceModel) -> str:
+    async def keys_of(self, owner: Owner, resource: InferenceModel) -> Keys:
         async with self._locks[owner.key.namespace]:
             seed = await self._seed(owner)
             self._users[owner.key.namespace][owner] = resource.metadata.uid
-        return hmac.digest(seed.encode(), resource.original_uid.encode(), "sha256").hex()[:48]
+        subjects = resource.original_uid, f"{AGENT_KEY} {resource.original_uid}"
+        return Keys(*(hmac.digest(seed.encode(), subject.encode(), "sha256").hex()[:48] for subject in subjects))
 
     def _in_use(self, namespace: str) -> str | None:
         """A namespace that was deleted and made again may be another team's, so it must not get the old seed."""
@@ -69,7 +78,7 @@ class Seeds:
 
 
 class ControlSecret:
-    """The Secret with one resource's control key, which the operator can write but not read.
+    """The Secret with one resource's keys, which the operator can write but not read.
 
     An annotation on the ConfigMap records what was last written, and the agents report what their pods receive.
     """
@@ -81,8 +90,10 @@ class ControlSecret:
         self._written_at = -REWRITE_AFTER
         self.digest = ""  # of what the Secret should contain by now
 
-    async def apply(self, resource: InferenceModel, key: str, queries: Mapping[str, str], pods: Iterable[Pod]) -> None:
-        wanted, now = secret_digest(key, queries), asyncio.get_running_loop().time()
+    async def apply(
+        self, resource: InferenceModel, keys: Keys, queries: Mapping[str, str], pods: Iterable[Pod]
+    ) -> None:
+        wanted, now = secret_digest(keys.control, queries, keys.agent), asyncio.get_running_loop().time()
         namespace, name = self._owner.key
         config_map = self._cache.get(CONFIG_MAP, Key(namespace, names.config_map(name)))
         recorded = None  # A restored ConfigMap says nothing about the Secret.
@@ -91,10 +102,10 @@ class ControlSecret:
         may_repeat = now > self._written_at + REWRITE_AFTER
         if self._taken and not may_repeat:
             raise self._taken.with_traceback(None)
-        is_damaged = may_repeat and any(_lacks_secret(pod, self._name, wanted) for pod in pods)
+        is_damaged = may_repeat and any(_lacks_secret(pod, self._name, keys, queries) for pod in pods)
         if self._taken or recorded != wanted or is_damaged:
             self._taken = None
-            await self._write(objects.secret(resource, key, queries))
+            await self._write(objects.secret(resource, keys.control, keys.agent, queries))
             self._written_at = now
         self.digest = wanted
 
@@ -123,7 +134,8 @@ class ControlSecret:
             raise
 
 
-def _lacks_secret(pod: Pod, name: str, wanted: str) -> bool:
+def _lacks_secret(pod: Pod, name: str, keys: Keys, queries: Mapping[str, str]) -> bool:
     if pod.failure and pod.failure.reason == CANNOT_START and name in pod.failure.message:
         return True
-    return pod.agent is not None and pod.agent.secret not in (None, wanted)
+    wanted = (secret_digest(keys.control, queries, agent_key) for agent_key in ("", keys.agent))
+    return pod.agent is not None and pod.agent.secret not in (None, *wanted)

@@ -14,7 +14,7 @@ from triton_operator.api.resource import InferenceModel, Metadata
 from triton_operator.api.status import FORMAT, Failure
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.context import ControllerContext
-from triton_operator.controller.control_keys import ControlSecret, Seeds
+from triton_operator.controller.control_keys import ControlSecret, Keys, Seeds
 from triton_operator.controller.failure_logs import with_failure_logs
 from triton_operator.controller.owned import RESTORE_WAIT, NameTakenError, OwnedObjects
 from triton_operator.controller.pod_control import PodControl
@@ -49,7 +49,7 @@ class ModelReconciler:
         self._service = ServiceControl(context, owner, self._owned)
         self._secret = ControlSecret(context, owner)
         self._pods = PodControl(context, owner, requeue)
-        self._key, self._meter = "", Meter()
+        self._keys, self._meter = Keys(), Meter()
         self._write_errors: dict[int, list[WriteError]] = {}  # of the last reconcile, by the resource's generation
 
     async def close(self) -> None:
@@ -94,13 +94,13 @@ class ModelReconciler:
         try:  # Nothing is written while any of the names belongs to somebody else.
             deployment = await self._owned.get(kinds.DEPLOYMENT, name)
             resource = self._with_original_uid(resource, deployment)
-            self._key = "" if awaits_restore else await self._seeds.key_of(self._owner, resource)
+            self._keys = Keys() if awaits_restore else await self._seeds.keys_of(self._owner, resource)
             service = await self._service.observe(resource)
             await self._owned.check_name(kinds.CONFIG_MAP, names.config_map(name))
             await self._owned.check_name(kinds.DISRUPTION_BUDGET, name)
         except (NameTakenError, ApiError) as error:
             errors = [_as_write_error(error, Blocks.EVERYTHING)]
-        pods, evictions = await self._pods.observe(resource, deployment, self._key)
+        pods, evictions = await self._pods.observe(resource, deployment, self._keys.control)
         return ObservedState(
             resource=resource,
             now=self._context.clock(),
@@ -138,13 +138,13 @@ class ModelReconciler:
             return self._owned.apply_config_map(objects.config_map(resource, plan.config_map, self._secret.digest))
 
         independent: list[_Write] = [
-            partial(self._secret.apply, resource, self._key, plan.queries, observed.pods),
+            partial(self._secret.apply, resource, self._keys, plan.queries, observed.pods),
             partial(self._service.apply, resource, has_served=has_served, pods_are_ready=plan.pods_are_ready),
             partial(apply, kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource)),
         ]
         of_rollout: list[_Write] = [partial(self._revisions.write, resource, plan.revisions), config_map]
         if plan.deployment:
-            deployment = objects.deployment(resource, plan.deployment, self._key)
+            deployment = objects.deployment(resource, plan.deployment, self._keys.control)
             of_rollout.append(partial(apply, kinds.DEPLOYMENT, deployment))
         for write in [*independent, *of_rollout]:
             try:

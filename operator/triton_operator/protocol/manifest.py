@@ -21,10 +21,13 @@ MANIFEST_KEY = "manifest.json"
 ASSIGNMENT_KEY = "assignment.json"
 QUERIES_KEY = "queries.json"  # in the Secret: the queries of URLs, by their digests
 CONTROL_KEY = "key"  # in the Secret
+AGENT_KEY = "agent-key"  # in the Secret: it signs requests to agents, and Triton's container does not get it
+POD_UID_KEY = "pod-uid"
 
 
-def secret_digest(key: str, queries: Mapping[str, str]) -> str:
-    return digest([key, dict(queries)])
+def secret_digest(key: str, queries: Mapping[str, str], agent_key: str = "") -> str:
+    """An older pod gets no agent key."""
+    return digest([key, dict(queries), *filter(None, [agent_key])])
 
 
 class ModelFolder(Record):
@@ -136,6 +139,7 @@ class Assignment(Record):
     listing_request: str = Field("", alias="survey")
     listed_at: Timestamp | None = None  # when the pod was last given a listing request
     manifest: str = ""  # the digest of the manifest that the pod should see
+    siblings: str = ""  # the digest of the Siblings that the pod should see, if it was waiting for them
     resends: int = Field(0, alias="nudges")  # how often this was written again, because the volume was not refreshed
     reported_restarts: int = 0  # how many of the agent's restarts of Triton have had their Event
     at: Timestamp = 0.0

@@ -80,11 +80,16 @@ def next_layout(desired: DesiredState, pod: Pod) -> RenderedLayout | None:
     return rendered
 
 
-def for_pod(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, manifest: str) -> list[Action]:
-    """`rendered` is the pod's next layout. Triton is not called while the agent is given another."""
+def for_pod(
+    desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, manifest: str, siblings: str = ""
+) -> list[Action]:
+    """`rendered` is the pod's next layout. Triton is not called while the agent is given another.
+
+    `manifest` is the manifest's digest. `siblings` is that of the Siblings, if the pod needs them and has older ones.
+    """
     if (reason := replacement.reason_for(desired, pod)) and replacement.may_delete(desired, pod):
         return [ReplacePod(pod, reason)]
-    assign = _for_agent(desired, pod, rendered, manifest)
+    assign = _for_agent(desired, pod, rendered, manifest, siblings)
     is_changing = assign and assign.assignment.serial != pod.assignment.serial
     for_server = None if is_changing else _for_server(desired, pod, rendered)
     return [action for action in (assign, _label(desired, pod), for_server) if action]
@@ -101,7 +106,9 @@ def _label(desired: DesiredState, pod: Pod) -> LabelPod | None:
     return None
 
 
-def _for_agent(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, manifest: str) -> AssignLayout | None:
+def _for_agent(
+    desired: DesiredState, pod: Pod, rendered: RenderedLayout | None, manifest: str, siblings: str
+) -> AssignLayout | None:
     attempt, now, agent, old = desired.rollout.attempt, desired.observed.now, pod.agent, pod.assignment
     if agent is None:
         return None
@@ -115,10 +122,11 @@ def _for_agent(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None,
         new = new if pod is desired.asked_pod else new.replace(listing_request=desired.listing_request, listed_at=now)
     elif old.listing_request.startswith(REFRESH_PREFIX):
         new = new.replace(listing_request="")
+    new = new.replace(siblings=siblings) if siblings else new
     if new != old or manifest not in (agent.manifest, old.manifest):
         return AssignLayout(pod, new.replace(manifest=manifest, resends=0, at=now), _restart_events(pod, agent))
     # The kubelet may have refreshed the volume before it had the new ConfigMap.
-    if agent.manifest != manifest and now > old.at + FIRST_RESEND * 2 ** min(old.resends, 10):
+    if (agent.manifest != manifest or siblings) and now > old.at + FIRST_RESEND * 2 ** min(old.resends, 10):
         return AssignLayout(pod, old.replace(resends=old.resends + 1, at=now))
     return None
 

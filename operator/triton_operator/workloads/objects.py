@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from triton_operator.api import names
 from triton_operator.api.base import Json, digest
 from triton_operator.api.resource import InferenceModel, Metadata
-from triton_operator.protocol.manifest import CONTROL_KEY, QUERIES_KEY
+from triton_operator.protocol.manifest import AGENT_KEY, CONTROL_KEY, QUERIES_KEY
 from triton_operator.workloads.merge import merge
 from triton_operator.workloads.template import PORTS, PodTemplate
 
@@ -85,8 +85,9 @@ def config_map(resource: InferenceModel, data: Mapping[str, str], secret_id: str
     return merge(body, {"metadata": {"annotations": {names.SECRET_ID: secret_id} if secret_id else None}})
 
 
-def secret(resource: InferenceModel, key: str, queries: Mapping[str, str]) -> Json:
-    texts = {CONTROL_KEY: key} | ({QUERIES_KEY: json.dumps(queries, sort_keys=True)} if queries else {})
+def secret(resource: InferenceModel, key: str, agent_key: str, queries: Mapping[str, str]) -> Json:
+    texts = {CONTROL_KEY: key, AGENT_KEY: agent_key}
+    texts |= {QUERIES_KEY: json.dumps(queries, sort_keys=True)} if queries else {}
     return _owned(resource, "v1", "Secret", names.control_secret(resource.metadata.name), **_secret_fields(texts))
 
 

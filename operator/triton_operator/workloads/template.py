@@ -16,7 +16,7 @@ from triton_operator.api.resource import Spec
 from triton_operator.api.server import LIVE_SETTINGS, ServerSpec
 from triton_operator.protocol.agent_status import READY_PATH
 from triton_operator.protocol.locations import locations_of
-from triton_operator.protocol.manifest import ASSIGNMENT_KEY, CONTROL_KEY, QUERIES_KEY
+from triton_operator.protocol.manifest import AGENT_KEY, ASSIGNMENT_KEY, CONTROL_KEY, POD_UID_KEY, QUERIES_KEY
 from triton_operator.workloads import flags, gpus, resources
 from triton_operator.workloads.defaults import PodDefaults
 from triton_operator.workloads.merge import merge
@@ -186,6 +186,10 @@ def _storage_bytes(server: ServerSpec) -> int | None:
     return min(limits, default=None)
 
 
+def _own_field(path: str) -> Json:
+    return {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}
+
+
 def _agent(defaults: PodDefaults, template_id: str, mounts: list[Mount], storage: int | None, drain: float) -> Json:
     limit = [] if storage is None else [f"--storage-bytes={storage}"]
     return {
@@ -195,7 +199,8 @@ def _agent(defaults: PodDefaults, template_id: str, mounts: list[Mount], storage
         "restartPolicy": "Always",
         "command": ["triton-operator", "agent", f"--template={template_id}", f"--drain={drain:g}", *limit],
         "env": [
-            {"name": names.MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}
+            {"name": names.MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}},
+            {"name": POD_IP_VARIABLE, "valueFrom": _own_field("status.podIP")},
         ],
         "securityContext": RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -218,7 +223,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
         "args": flags.command_line(drain, needed_flags, server.args),
         "env": [
             {"name": flags.KEY_VARIABLE, "valueFrom": key},
-            {"name": POD_IP_VARIABLE, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "status.podIP"}}},
+            {"name": POD_IP_VARIABLE, "valueFrom": _own_field("status.podIP")},
         ],
         "ports": [{"name": port, "containerPort": number} for port, number in PORTS.items()],
         "readinessProbe": {
@@ -250,12 +255,12 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
 
 def _volumes(name: str, spec: Spec, mounts: list[Mount]) -> list[Json]:
     storage = spec.server.storage_size
-    assignment = {"fieldPath": f"metadata.annotations['{names.ASSIGNMENT}']"}
-    secrets = [{"key": key, "path": key} for key in (CONTROL_KEY, QUERIES_KEY)]
+    fields = {ASSIGNMENT_KEY: f"metadata.annotations['{names.ASSIGNMENT}']", POD_UID_KEY: "metadata.uid"}
+    secrets = [{"key": key, "path": key} for key in (CONTROL_KEY, AGENT_KEY, QUERIES_KEY)]
     sources = [
         {"configMap": {"name": names.config_map(name)}},
         {"secret": {"name": names.control_secret(name), "items": secrets, "optional": True}},
-        {"downwardAPI": {"items": [{"path": ASSIGNMENT_KEY, "fieldRef": assignment | {"apiVersion": "v1"}}]}},
+        {"downwardAPI": {"items": [{"path": path} | _own_field(field) for path, field in fields.items()]}},
     ]
     return [
         {"name": "operator-data", "emptyDir": {"sizeLimit": storage} if storage else {}},
