@@ -94,9 +94,10 @@ spec:
                         uri:
                           description: 'A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz,
                             .tgz or .zip of one: `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://NAME/PATH`,
-                            `https://` or `http://`.'
+                            `https://` or `http://`. Or an artifact or a model image in a registry: `oci://REGISTRY/REPO:TAG`
+                            or `oci://REGISTRY/REPO@sha256:DIGEST`.'
                           maxLength: 4096
-                          pattern: ^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?|hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?|https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?)$
+                          pattern: ^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?|hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?|oci://(([-A-Za-z0-9.]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/)?[a-z0-9]+(([.]|__?|-+)[a-z0-9]+)*(/[a-z0-9]+(([.]|__?|-+)[a-z0-9]+)*)*((:[A-Za-z0-9_][-A-Za-z0-9._]{0,127}|(:[A-Za-z0-9_][-A-Za-z0-9._]{0,127})?@sha256:[0-9a-f]{64})(/.*)?)?|https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?)$
                           type: string
                         secretRef:
                           description: The store's credentials, endpoint and CA. Without it, the pod's own cloud
@@ -131,7 +132,7 @@ spec:
                         properties:
                           uri:
                             maxLength: 4096
-                            pattern: ^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?|hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?|https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?)$
+                            pattern: ^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?|hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?|oci://(([-A-Za-z0-9.]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/)?[a-z0-9]+(([.]|__?|-+)[a-z0-9]+)*(/[a-z0-9]+(([.]|__?|-+)[a-z0-9]+)*)*((:[A-Za-z0-9_][-A-Za-z0-9._]{0,127}|(:[A-Za-z0-9_][-A-Za-z0-9._]{0,127})?@sha256:[0-9a-f]{64})(/.*)?)?|https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?][^#]*)?)$
                             type: string
                             description: A file or a folder, in any of the source's schemes. It is taken as it is,
                               never unpacked.

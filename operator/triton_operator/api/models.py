@@ -31,7 +31,8 @@ class Source(SpecRecord):
 
     uri: UriText
     """A Triton model folder (version folders, labels, warmup/), or a .tar, .tar.gz, .tgz or .zip of one:
-    `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://NAME/PATH`, `https://` or `http://`."""
+    `s3://`, `gs://`, `az://`, `hf://ORG/REPO@REVISION/PATH`, `pvc://NAME/PATH`, `https://` or `http://`.
+    Or an artifact or a model image in a registry: `oci://REGISTRY/REPO:TAG` or `oci://REGISTRY/REPO@sha256:DIGEST`."""
     secret_ref: SecretRef | None = None
     """The store's credentials, endpoint and CA. Without it, the pod's own cloud identity is used."""
     sha256: Sha256 | None = None

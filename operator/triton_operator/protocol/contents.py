@@ -44,7 +44,7 @@ class Listing(Record):
     engines: list[str] | None = None  # the LLM engines that its Python files import
     scans: dict[str, CodeScan] | None = None  # by version or SHARED, where the code does anything with other models
     pointers: dict[str, str] | None = None  # the files that are only pointers, and the tool of each
-    commit: str = ""  # of a Hugging Face repository
+    commit: str = ""  # of a Hugging Face repository, or the digest of a manifest in a registry
 
     def mentions_in(self, folders: Iterable[str]) -> list[str]:
         by_folder = self.mentions_by_folder
@@ -91,6 +91,11 @@ class SourceFile:
             return digest([self.size, self.file_version], 32)
         where = [self.location.uri, "" if self.location.signed else self.location.query] if self.location else None
         return digest([where, self.path, self.size, self.file_version], 32)
+
+    @property
+    def address(self) -> str:
+        """What its source is asked for. A registry knows a file only by its digest."""
+        return self.file_version if self.location and self.location.parsed.is_oci else self.path
 
     @property
     def checksum(self) -> str:

@@ -20,7 +20,7 @@ class SourceLocation(Record):
     secret: str = ""
     sha256: str = ""
     unpack: bool = False
-    commit: str = ""  # of a Hugging Face repository, once a revision has pinned it
+    commit: str = ""  # of a Hugging Face repository, or a registry's manifest digest, once a revision has pinned it
 
     @cached_property
     def parsed(self) -> uris.Uri:
@@ -53,6 +53,10 @@ def location_of(written: Source | File) -> SourceLocation:
 def locations_of(models: Iterable[ModelSpec]) -> list[SourceLocation]:
     locations = (location_of(written) for model in models for written in model.references())
     return [location for _, location in sorted({location.key: location for location in locations}.items())]
+
+
+def uses_registry(models: Iterable[ModelSpec]) -> bool:
+    return any(uris.parse(uri).is_oci for model in models for uri in model.uris())
 
 
 def queries_of(models: Iterable[ModelSpec]) -> dict[str, str]:

@@ -113,6 +113,8 @@ def _reference(written: Source | File, *at: str) -> Iterator[_Error]:
         yield "uri-path", (*at, "uri"), f"{str(uri)[:60]}... {_TOO_LONG}"
     if uri.scheme == "http" and not written.sha256:
         yield "uri-plain-http", (*at, "uri"), f"{uri}: {PLAIN_HTTP_RULE}"
+    if uri.is_oci and written.sha256:
+        yield "uri-sha256", (*at, "sha256"), f"{uri} is verified by its digests; remove sha256, or pin it with @sha256:"
     if uri.scheme == "pvc" and written.secret_ref:
         yield "uri-secret", (*at, "secretRef"), f"{uri} is on a PVC, which needs no secretRef; remove it"
 
