@@ -15,7 +15,7 @@ from triton_operator.api.base import SIZE, Json, Record, digest, seconds, size_i
 from triton_operator.api.resource import Spec
 from triton_operator.api.server import LIVE_SETTINGS, ServerSpec
 from triton_operator.protocol.agent_status import READY_PATH
-from triton_operator.protocol.locations import locations_of
+from triton_operator.protocol.locations import locations_of, uses_registry
 from triton_operator.protocol.manifest import AGENT_KEY, ASSIGNMENT_KEY, CONTROL_KEY, POD_UID_KEY, QUERIES_KEY
 from triton_operator.workloads import flags, gpus, resources
 from triton_operator.workloads.defaults import PodDefaults
@@ -76,6 +76,7 @@ class PodTemplate(Record):
     flags: list[str]  # those that the models' configs need
     body: Json
     has_watchdog: bool | None = None  # An agent without one does not load models in order at a start either.
+    reads_registries: bool | None = None  # An agent without this does not know oci://.
 
     @property
     def agent_image(self) -> str:
@@ -83,7 +84,10 @@ class PodTemplate(Record):
 
     def can_read(self, spec: Spec) -> bool:
         """Whether its pods can read the spec's sources."""
-        return set(map(str, mounts_of(spec))) <= set(self.mounts)
+        return set(map(str, mounts_of(spec))) <= set(self.mounts) and self.knows_schemes_of(spec)
+
+    def knows_schemes_of(self, spec: Spec) -> bool:
+        return bool(self.reads_registries) or not uses_registry(spec.models.values())
 
 
 def pod_settings(spec: Spec) -> Json:
@@ -125,6 +129,7 @@ def build(name: str, spec: Spec, defaults: PodDefaults, needed_flags: Sequence[s
         flags=list(needed_flags),
         body=body,
         has_watchdog=True,
+        reads_registries=True,
     )
 
 
