@@ -76,41 +76,50 @@ def blob_path(folder: Path, info: FileInfo) -> Path:
 
 
 def unpack(archive: Path, what: str, folder: Path, budget: UnpackBudget, counter: ByteCounter) -> FileMap:
-    limit = max(ALWAYS_ALLOWED, MAX_EXPANSION * archive.stat().st_size)
+    limit = size_limit(archive.stat().st_size)
     files: FileMap = {}
     links: dict[str, str] = {}
     listing = normalize.ListingBudget(what)
+    fix = "Upload it again, or if it is not an archive, name it in `files` instead of `source`"
+    with archive_errors(what, "tar, tar.gz or zip", fix), archive.open("rb") as file:
+        for member in _members(file, what):
+            listing.spend(member.name)
+            check_size(what, counter.done + member.size, limit)
+            budget.spend(what, folder, member.size)
+            if (path := member_path(what, member.name)) and member.link is not None:
+                links[path] = _link_target(what, path, member.link)
+                listing.spend(links[path], entries=0)
+            elif path and member.open:
+                files[path] = write_blob(member.open, member.size, folder, counter)
+            elif path:
+                files[f"{path}/"] = normalize.FOLDER
+    files = normalize.normalize(what, resolve_links(what, files, links).items())
+    check_size(what, sum(info.size for info in files.values()), limit)
+    return normalize.strip_wrapper(files)
+
+
+@contextmanager
+def archive_errors(what: str, formats: str, fix: str) -> Iterator[None]:
     try:
-        with archive.open("rb") as file:
-            for member in _members(file, what):
-                listing.spend(member.name)
-                _check_size(what, counter.done + member.size, limit)
-                budget.spend(what, folder, member.size)
-                if (path := _member_path(what, member.name)) and member.link is not None:
-                    links[path] = _link_target(what, path, member.link)
-                    listing.spend(links[path], entries=0)
-                elif path and member.open:
-                    files[path] = _write_blob(member.open, member.size, folder, counter)
-                elif path:
-                    files[f"{path}/"] = normalize.FOLDER
+        yield
     except (*_CORRUPTION_ERRORS, *_UNSUPPORTED_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise  # This is an error of the disk, not of the archive.
         cause = str(error).partition("\n")[0][:200]
-        fix = "Upload it again, or if it is not an archive, name it in `files` instead of `source`"
-        raise SourceUnreadableError(f"{what} is not a complete tar, tar.gz or zip ({cause}). {fix}.") from None
-    files = normalize.normalize(what, _resolve_links(what, files, links).items())
-    _check_size(what, sum(info.size for info in files.values()), limit)
-    return normalize.strip_wrapper(files)
+        raise SourceUnreadableError(f"{what} is not a complete {formats} ({cause}). {fix}.") from None
 
 
-def _check_size(what: str, size: int, limit: int) -> None:
+def size_limit(packed_size: int) -> int:
+    return max(ALWAYS_ALLOWED, MAX_EXPANSION * packed_size)
+
+
+def check_size(what: str, size: int, limit: int) -> None:
     if size > limit:
         cause = f"unpacks to more than 1 GiB and more than {MAX_EXPANSION} times its own size"
         raise errors.SourceTooLargeError(f"{what} {cause}. Store the model's folder unpacked.")
 
 
-def _member_path(what: str, name: str) -> str:
+def member_path(what: str, name: str) -> str:
     path = "/".join(each for each in name.split("/") if each not in ("", "."))
     if path:
         normalize.check_path(what, name if name.startswith("/") else path)
@@ -124,7 +133,7 @@ def _link_target(what: str, path: str, link: str) -> str:
     return target
 
 
-def _write_blob(opener: Callable[[], IO[bytes]], expected: int, folder: Path, counter: ByteCounter) -> FileInfo:
+def write_blob(opener: Callable[[], IO[bytes]], expected: int, folder: Path, counter: ByteCounter) -> FileInfo:
     draft, hasher, size = folder / "draft", hashlib.sha256(), 0
     with opener() as reader, draft.open("wb") as writer:
         if expected:
@@ -141,7 +150,7 @@ def _write_blob(opener: Callable[[], IO[bytes]], expected: int, folder: Path, co
     return info
 
 
-def _resolve_links(what: str, files: FileMap, links: Mapping[str, str]) -> FileMap:
+def resolve_links(what: str, files: FileMap, links: Mapping[str, str]) -> FileMap:
     """Replace each link with its target's entries. A link to a folder is resolved after the links inside it."""
     files, pending, budget = dict(files), dict(links), normalize.ListingBudget(what)
     for path in files:
@@ -150,7 +159,7 @@ def _resolve_links(what: str, files: FileMap, links: Mapping[str, str]) -> FileM
         paths, unresolved = sorted(files), sorted(pending)
         for path, target in list(pending.items()):
             found = (
-                [target] if target in files else [] if _paths_under(target, unresolved) else _paths_under(target, paths)
+                [target] if target in files else [] if paths_under(target, unresolved) else paths_under(target, paths)
             )
             for each in found:
                 budget.spend(copy := path + each.removeprefix(target))
@@ -162,7 +171,7 @@ def _resolve_links(what: str, files: FileMap, links: Mapping[str, str]) -> FileM
     return files
 
 
-def _paths_under(folder: str, paths: list[str]) -> list[str]:
+def paths_under(folder: str, paths: list[str]) -> list[str]:
     return paths[bisect_left(paths, f"{folder}/") : bisect_left(paths, f"{folder}0")]  # "0" follows "/".
 
 
@@ -208,10 +217,16 @@ class _BoundedFile:
         return data
 
 
-def _tar_infos(archive: Any, file: _BoundedFile) -> Iterator[tarfile.TarInfo]:
+def open_tar(plain: Any) -> Any:
+    file: Any = _BoundedFile(plain)
+    with file.reading_headers(MAX_HEADER_SIZE):
+        return tarfile.TarFile(fileobj=file, encoding="utf-8")
+
+
+def tar_infos(archive: Any) -> Iterator[tarfile.TarInfo]:
     """tarfile would keep every member's headers, and every global one."""
     while True:
-        with file.reading_headers(MAX_HEADER_SIZE):
+        with archive.fileobj.reading_headers(MAX_HEADER_SIZE):
             info = archive.next()
         if info is None:
             return
@@ -223,11 +238,8 @@ def _tar_infos(archive: Any, file: _BoundedFile) -> Iterator[tarfile.TarInfo]:
 
 
 def _tar_members(plain: Any, what: str) -> Iterator[_ArchiveMember]:
-    file: Any = _BoundedFile(plain)
-    with file.reading_headers(MAX_HEADER_SIZE):
-        archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
-    with archive:
-        for info in _tar_infos(archive, file):
+    with open_tar(plain) as archive:
+        for info in tar_infos(archive):
             if info.isfile():
                 yield _ArchiveMember(info.name, info.size, partial(archive.extractfile, info))
             elif info.issym():
@@ -241,7 +253,7 @@ def _tar_members(plain: Any, what: str) -> Iterator[_ArchiveMember]:
             else:
                 raise SourceUnreadableError(f"{what}: {info.name[:200]!r} is not a file, folder or link. Remove it.")
         # tarfile does not notice an archive that was cut off between two members.
-        if file.tell() != archive.offset + tarfile.BLOCKSIZE:
+        if plain.tell() != archive.offset + tarfile.BLOCKSIZE:
             raise tarfile.ReadError("its end is missing")
 
 
