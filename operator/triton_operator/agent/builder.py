@@ -1,54 +1,45 @@
 """Fetch an artifact's files into a staging folder, and add it to the store once it is complete.
 
+The files come from the first place that has them: another artifact, a mirror, or the source.
 A file that another artifact has is copied, not linked: a hard link would change its ctime and make Triton reload.
 """
 
 import shutil
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from triton_operator.agent import external_data
+from triton_operator.agent.artifact_request import ArtifactRequest
+from triton_operator.agent.checksums import Checksummer, low_priority_thread, unhashed_list
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceNotFoundError, source_changed
+from triton_operator.agent.mirrors import Mirror, StagedFiles, checked_list, verified_paths
 from triton_operator.agent.normalize import ListingBudget
 from triton_operator.agent.pvc import file_info
 from triton_operator.agent.sources import FetchTask, SourceReader
 from triton_operator.agent.store import TRIAL_COPY, ArtifactIndex, ArtifactStore
 from triton_operator.protocol import contents
 from triton_operator.protocol.contents import SHARED, ArtifactSpec, FileTree, Listing, SourceFile
+from triton_operator.protocol.siblings import ChecksumList
 
 COPY_CHUNK = 4 * 2**20
-MAX_LABELS_SIZE = 4 * 2**20
-
-
-@dataclass(frozen=True)
-class ArtifactRequest:
-    """An artifact to fetch, with its specs, each of which should give the same files."""
-
-    id: str
-    model: str
-    folder: str
-    specs: Sequence[ArtifactSpec]
-    texts: Mapping[str, str]
-
-    @property
-    def name(self) -> str:
-        return f"{'the shared files' if self.folder == SHARED else f'version {self.folder}'} of {self.model}"
-
-    def id_of(self, tree: FileTree) -> str:
-        return contents.artifact_id(self.model, self.folder, tree)
-
-    def must_copy_from_pvc(self, path: str, size: int) -> bool:
-        """Triton refuses labels and libraries that are symlinks, and a rollback needs the old code."""
-        return path.endswith((".py", ".so")) or (self.folder == SHARED and size <= MAX_LABELS_SIZE)
 
 
 class ArtifactBuilder:
     """A builder of artifacts from downloads, files on PVCs, inline texts, and files that the pod already has."""
 
-    def __init__(self, store: ArtifactStore, sources: SourceReader, staging: Path, disk: DiskBudget) -> None:
+    def __init__(
+        self,
+        store: ArtifactStore,
+        sources: SourceReader,
+        staging: Path,
+        disk: DiskBudget,
+        mirrors: Sequence[Mirror] = (),
+    ) -> None:
         self._store, self._sources, self._staging, self._disk = store, sources, staging, disk
+        self.mirrors, self._mirror_thread = mirrors, low_priority_thread()
+        self.checksummer = Checksummer(store)
 
     def prune(self, keep: Collection[str]) -> None:
         """Remove the staging folders of failed tries, except those that a retry can resume from."""
@@ -62,26 +53,8 @@ class ArtifactBuilder:
         The controller fails a candidate that has drifted. For the last good revision, serving changed files is
         better than serving nothing, and the pinned files replace them in the store if they come back.
         """
-        spec, tree = self._choose_spec(request, task)
-        actual_id = request.id_of(tree)
-        if actual_id != request.id and self._store.has(request.id):
-            return
-        staging = self._staging / f"{request.id}.{actual_id}"
-        for earlier in set(self._staging.glob(f"{request.id}.*")) - {staging}:
-            shutil.rmtree(earlier)
-        try:
-            index, data_files = self._stage(request, tree, staging, task)
-            unverified = any(file.location and not file.checksum for file in tree.values())
-            if unverified and request.id_of(self._list(request, spec, task)) != actual_id:
-                raise source_changed(request.name)
-        except SourceError as error:
-            if not error.resumable:
-                shutil.rmtree(staging, ignore_errors=True)
-            raise
-        task.raise_if_cancelled()
-        (staging / "journal").unlink(missing_ok=True)
-        self._store.add(request.id, staging / "files", index, data_files, drifted=actual_id != request.id)
-        shutil.rmtree(staging)
+        if not (request.is_shared and self._mirror_thread.submit(self._build_from_mirrors, request, task).result()):
+            self._build_from_source(request, task)
 
     def copy_for_trial(self, request: ArtifactRequest, task: FetchTask) -> None:
         """Add a copy of the artifact's ONNX external data to the store, for a hidden model beside the serving one."""
@@ -94,6 +67,84 @@ class ArtifactBuilder:
             self._store.add(copy, staging, ArtifactIndex(), paths, drifted=False)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+
+    def _build_from_mirrors(self, request: ArtifactRequest, task: FetchTask) -> bool:
+        """Return False if the source is needed. The files that were verified then stay in the staging folder."""
+        texts = (text for mirror in self.mirrors for text in mirror.lists(request, task))
+        checksums = next(filter(None, (checked_list(text, request) for text in texts)), None)
+        if checksums is None or (tree := self._local_files(request, checksums, task)) is None:
+            return False
+        with self._staging_folder(request, request.id) as staging:
+            files = StagedFiles(request, checksums, staging, task)
+            self._disk.reserve(request.name, {files.target(path): file.size for path, file in files.missing.items()})
+            stored = self._store.files({file.identity for file in files.missing.values()})
+            for path, file in list(files.missing.items()):
+                if file.identity in stored:
+                    with suppress(FileNotFoundError), stored[file.identity].open("rb") as reader:
+                        files.write(path, reader)
+            for mirror in self.mirrors:
+                if files.missing:
+                    mirror.fill(files, task)
+            if files.missing:
+                return False
+            staged = {path: file.identity for path, file in checksums.files.items()}
+            index, data_files = self._stage(request, tree, staged, staging, task)
+        self._add(request, staging, index, data_files, checksums)
+        return True
+
+    def _local_files(self, request: ArtifactRequest, checksums: ChecksumList, task: FetchTask) -> FileTree | None:
+        """Return the list's folders and the files that no mirror has, or None if one of them has changed."""
+        folders = dict.fromkeys(checksums.folders, SourceFile(None, "", 0, ""))
+        for spec in request.specs:
+            with suppress(SourceError):
+                tree = self._list(request, spec.local_part(), task) if checksums.local else {}
+                if all(path in tree and tree[path].identity == identity for path, identity in checksums.local.items()):
+                    return folders | {path: tree[path] for path in checksums.local}
+        return None
+
+    def _build_from_source(self, request: ArtifactRequest, task: FetchTask) -> None:
+        spec, tree = self._choose_spec(request, task)
+        drifted = (actual_id := request.id_of(tree)) != request.id
+        if drifted and self._store.has(request.id):
+            return
+        with self._staging_folder(request, actual_id) as staging:
+            staged = {path: tree[path].identity for path in verified_paths(staging) if path in tree}
+            index, data_files = self._stage(request, tree, staged, staging, task)
+            unverified = any(file.location and not file.checksum for file in tree.values())
+            if unverified and request.id_of(self._list(request, spec, task)) != actual_id:
+                raise source_changed(request.name)
+        task.raise_if_cancelled()
+        checksums = unhashed_list(request.id, tree) if request.is_shared and not drifted else None
+        self._add(request, staging, index, data_files, checksums, drifted=drifted)
+
+    @contextmanager
+    def _staging_folder(self, request: ArtifactRequest, actual_id: str) -> Iterator[Path]:
+        staging = self._staging / f"{request.id}.{actual_id}"
+        for earlier in set(self._staging.glob(f"{request.id}.*")) - {staging}:
+            shutil.rmtree(earlier)
+        try:
+            yield staging
+        except SourceError as error:
+            if not error.resumable:
+                shutil.rmtree(staging, ignore_errors=True)
+            raise
+
+    def _add(
+        self,
+        request: ArtifactRequest,
+        staging: Path,
+        index: ArtifactIndex,
+        data_files: Sequence[str],
+        checksums: ChecksumList | None,
+        *,
+        drifted: bool = False,
+    ) -> None:
+        for record in filter(Path.is_file, list(staging.iterdir())):  # They must not outlive the files.
+            record.unlink()
+        with self._store.lock:
+            self._store.add(request.id, staging / "files", index, data_files, drifted=drifted)
+            self.checksummer.add(request.id, checksums)
+        shutil.rmtree(staging)
 
     def _choose_spec(self, request: ArtifactRequest, task: FetchTask) -> tuple[ArtifactSpec, FileTree]:
         """Revisions that share an artifact may name different Secrets or PVCs, and this pod may mount only some."""
@@ -126,9 +177,9 @@ class ArtifactBuilder:
         return contents.artifact_files(contents.assemble(spec, listings, request.texts), request.folder)
 
     def _stage(
-        self, request: ArtifactRequest, tree: FileTree, staging: Path, task: FetchTask
+        self, request: ArtifactRequest, tree: FileTree, staged: Mapping[str, str], staging: Path, task: FetchTask
     ) -> tuple[ArtifactIndex, list[str]]:
-        """Return the index, and the paths of the ONNX external data."""
+        """Return the index, and the paths of the ONNX external data. `staged` has the identities of finished files."""
         root, sources = staging / "files", self._sources
         files = {path: file for path, file in tree.items() if path and not path.endswith("/")}
         for folder in {root, *(root / p for p in tree.keys() - files.keys()), *((root / p).parent for p in files)}:
@@ -140,18 +191,19 @@ class ArtifactBuilder:
             (root / path).unlink(missing_ok=True)
             (root / path).symlink_to(target)
 
-        written = {path: file for path, file in files.items() if path not in links}
+        written = {path: file for path, file in files.items() if path not in links and path not in staged}
         self._write(
             request.name, request, {root / path: file for path, file in written.items()}, staging / "journal", task
         )
-        data_files = external_data.find(root, files, task.raise_if_cancelled)
+        data_files = external_data.find(root, files.keys() | staged.keys(), task.raise_if_cancelled)
         from_pvc = {path: files[path] for path in data_files if links.pop(path, None)}
         for path in from_pvc:
             (root / path).unlink()
         what = f"the ONNX external data of {request.name}"
         self._write(what, request, {root / path: file for path, file in from_pvc.items()}, staging / "journal", task)
         index = ArtifactIndex(
-            files={file.identity: path for path, file in (written | from_pvc).items() if file.location},
+            files={identity: path for path, identity in staged.items()}
+            | {file.identity: path for path, file in (written | from_pvc).items() if file.location},
             links={str(target): file_info(target) for target in links.values()},
         )
         return index, data_files

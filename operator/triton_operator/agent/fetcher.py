@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from triton_operator.agent.builder import ArtifactBuilder, ArtifactRequest
+from triton_operator.agent.artifact_request import ArtifactRequest
+from triton_operator.agent.builder import ArtifactBuilder
 from triton_operator.agent.config import AgentConfig
 from triton_operator.agent.errors import SourceError, SourceForbiddenError, disk_errors
 from triton_operator.agent.lister import SourceLister
@@ -97,6 +98,8 @@ class Fetcher:
 
     def sync(self, config: AgentConfig, needed: Sequence[str], prefetch: Sequence[str]) -> None:
         """Collect a finished job and start the next: a needed artifact, the listing, a prefetch, or else a repair."""
+        for mirror in self._builder.mirrors:
+            mirror.sync(config)
         request = config.manifest.listing_request
         self._request_id = request.id if request and request.id == config.assignment.listing_request else ""
         if self._job and self._job.future.done():
@@ -150,10 +153,8 @@ class Fetcher:
         manifest = config.manifest
         if manifest.listing_request and manifest.listing_request.id == key:
             return self._lister.run(manifest.listing_request, task)
-        artifact = manifest.artifacts[artifact_id := key.removesuffix(TRIAL_COPY)]
-        specs = [manifest.artifact_specs[spec] for spec in artifact.artifact_specs]
-        build = self._builder.build if key == artifact_id else self._builder.copy_for_trial
-        build(ArtifactRequest(artifact_id, artifact.model, artifact.folder, specs, config.texts), task)
+        request = ArtifactRequest.of(config, key.removesuffix(TRIAL_COPY))
+        (self._builder.build if key == request.id else self._builder.copy_for_trial)(request, task)
         return None
 
     def _collect(self, job: _FetchJob) -> None:

@@ -12,6 +12,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from pydantic import Field
@@ -47,13 +48,32 @@ class ArtifactStore:
     def has(self, artifact: str) -> bool:
         return self.path(artifact).is_dir()
 
+    def open(self, artifact: str, path: str) -> FileIO:
+        """Open a file of an artifact, on any thread. ONNX external data may move while its symlink is followed."""
+        try:
+            return FileIO(f"{self._root}/{artifact}/{path}")
+        except FileNotFoundError:
+            with self.lock:
+                return FileIO(self.path(artifact) / path)
+
+    def artifacts(self) -> list[str]:
+        return sorted(path.name for path in self._root.iterdir())
+
+    def checksums_file(self, artifact: str) -> Path:
+        """Return where the artifact's ChecksumList is, once it has one."""
+        return self._index_root / f"{artifact}.checksums"
+
+    def unhashed_file(self, artifact: str) -> Path:
+        """Return where that list is for as long as it lacks checksums."""
+        return self._index_root / f"{artifact}.unhashed"
+
     def add(
         self, artifact: str, folder: Path, index: ArtifactIndex, external_data: Sequence[str], *, drifted: bool
     ) -> None:
         with self.lock:
             for earlier in filter(self.has, (artifact + TRIAL_COPY, artifact)):
                 remove_atomically(self.path(earlier), self._index_root.parent)
-            for suffix in ("drifted", "external"):
+            for suffix in ("drifted", "external", "checksums", "unhashed"):
                 (self._index_root / f"{artifact}.{suffix}").unlink(missing_ok=True)
             (self._index_root / f"{artifact}.json").write_text(index.model_dump_json(by_alias=True))
             if external_data:
@@ -112,7 +132,7 @@ class ArtifactStore:
         return sorted(path.stem for path in self._index_root.glob("*.drifted") if self.has(path.stem))
 
     def indexes(self) -> Iterator[tuple[str, ArtifactIndex]]:
-        for artifact in sorted(path.name for path in self._root.iterdir()):
+        for artifact in self.artifacts():
             with suppress(OSError, ValueError):  # It may have been pruned meanwhile.
                 yield artifact, ArtifactIndex.model_validate_json((self._index_root / f"{artifact}.json").read_bytes())
 

@@ -61,6 +61,11 @@ class ArtifactSpec(Record):
     def locations(self) -> list[SourceLocation]:
         return [*([self.source] if self.source else []), *self.files.values()]
 
+    def local_part(self) -> "ArtifactSpec":
+        """Leave out the locations whose bytes must be downloaded or unpacked."""
+        files = {path: location for path, location in self.files.items() if location.is_local}
+        return self.replace(source=self.source if self.source and self.source.is_local else None, files=files)
+
     def pinned(self, listings: Mapping[str, Listing]) -> "ArtifactSpec":
         def pin(location: SourceLocation) -> SourceLocation:
             return location.replace(commit=listings[location.key].commit)
@@ -162,8 +167,11 @@ def artifact_id(model: str, folder: str, tree: FileTree) -> str:
 
     A second hard link changes a file's ctime, which makes Triton reload whatever already serves it.
     """
-    files = {path: file.identity for path, file in tree.items() if path and path[-1] != "/"}
-    return digest([model, folder, files], 16)
+    return id_of_files(model, folder, {path: file.identity for path, file in tree.items() if path and path[-1] != "/"})
+
+
+def id_of_files(model: str, folder: str, identities: Mapping[str, str]) -> str:
+    return digest([model, folder, identities], 16)
 
 
 def artifact_ids(model: str, tree: FileTree | None, versions: Iterable[int]) -> dict[str, str]:

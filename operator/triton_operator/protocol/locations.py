@@ -36,6 +36,11 @@ class SourceLocation(Record):
     def pvc(self) -> str | None:
         return self.parsed.top if self.parsed.scheme == "pvc" else None
 
+    @property
+    def is_local(self) -> bool:
+        """Whether its files can be used where they are, so that pods have no reason to share them."""
+        return bool(self.pvc) and not self.unpack
+
 
 def location_of(written: Source | File) -> SourceLocation:
     assert written.uri is not None

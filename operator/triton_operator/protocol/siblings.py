@@ -7,17 +7,19 @@ against the digest, and each file against the list.
 
 import hashlib
 from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import Field
 
 from triton_operator.api.base import Record
 from triton_operator.protocol import FORMAT
 
+MAX_LIST_BYTES = 32 * 2**20  # An artifact with a longer list is not shared.
 SIBLINGS_KEY = "siblings.json"  # in the ConfigMap. It changes with the pods, so the manifest's digest leaves it out.
 
 
-class FileChecksum(Record):
-    """One file in a ChecksumList."""
+class FileChecksum(NamedTuple):
+    """One file in a ChecksumList. It is a tuple, because a list may have 100,000."""
 
     size: int
     sha256: str
@@ -30,7 +32,8 @@ class ChecksumList(Record):
     format: int = FORMAT
     artifact: str
     files: dict[str, FileChecksum]  # by path in the artifact, in sorted order
-    folders: list[str] = Field(default_factory=list)  # those that no file's path implies
+    local: dict[str, str] = Field(default_factory=dict)  # path -> identity, of inline texts and files on PVCs
+    folders: list[str] = Field(default_factory=list)  # those that the source lists, which may be empty
 
     @cached_property
     def text(self) -> bytes:
