@@ -11,7 +11,18 @@ from random import Random
 from typing import NamedTuple
 
 from tests.fakes.cluster import FakeCluster
-from tests.fakes.specs import BAD_IMAGES, CALLEE, IMAGES, MODEL, UNLOADABLE, Model, behavior_of, callee_of
+from tests.fakes.specs import (
+    ARCHIVE_URI,
+    BAD_IMAGES,
+    BUCKET_URI,
+    CALLEE,
+    IMAGES,
+    MODEL,
+    UNLOADABLE,
+    Model,
+    behavior_of,
+    callee_of,
+)
 from triton_operator.api import names
 
 STEPS_PER_RUN = 2
@@ -29,6 +40,7 @@ STEPS = [
 ]
 PACES = [{"maxSurge": surge, "maxUnavailable": missing} for surge, missing in [(1, 0), (2, 0), (1, 1), (0, 1), (1, 4)]]
 DOWNTIMES = [0, 0, 3, 60]
+REMOTE_SOURCES = {1: BUCKET_URI, 6: ARCHIVE_URI}  # by seed, modulo 8. Their pods get files from each other.
 
 # After each step, the cluster runs for some seconds, or up to a delicate moment at which the next step then happens.
 MOMENTS = {
@@ -101,6 +113,9 @@ class RandomRun:
             trait: choose([False, False, True]) for trait in ("checked", "warmed", "decoupled", "latest", "calls")
         }
         traits |= {"inline": choose(["works 0", "works 0", None]), "instances": choose([1, 2]), **self.theme.traits}
+        if uri := REMOTE_SOURCES.get(seed % 8):
+            traits |= {"uri": uri, "inline": None, **self.theme.traits}
+            env.store.download_time = choose([0, 3])
         models = {MODEL: Model(**traits)} | ({CALLEE: Model()} if traits["calls"] else {})
         self.web = env.create(
             models=models, replicas=choose([1, 1, 1, 2, 2, 3]), ensemble=choose(ENSEMBLES), rollout=self.policy()

@@ -50,8 +50,9 @@ class FakeAgent:
 
     outage = None  # A test sets this to a FetchFailure, to make the sources unavailable to one agent, or to all.
 
-    def __init__(self, pod_name, template_id, pvcs, store):
+    def __init__(self, pod_name, template_id, pvcs, store, sharing):
         self._pod_name, self._template_id, self._pvcs, self._source = pod_name, template_id, pvcs, store
+        self.sharing = sharing
         self.to_load, self.restarts, self.fault = [], [], None
         self.downloaded = None  # A test sets this to a number of bytes, and no fetch ends until it is None again.
         self.has_space_for_trials = True  # for their copy of the external data that is serving
@@ -72,6 +73,7 @@ class FakeAgent:
         except (KeyError, ValueError):
             return
         self.volume = volume
+        self.sharing.read(volume.files)
 
     def prepare_start(self, boot):
         """Lays out the last good revision for a new run of Triton, if its files are there."""
@@ -100,9 +102,15 @@ class FakeAgent:
         if triton and (assignment.boot != self.boot or assignment.layout == self.layout.id):
             self.serial = assignment.serial
         self._publish_status()
-        if self.failures or self.downloaded is not None or (self._listing and self._listing.failure):
+        is_fetching = self.downloaded is not None or self.sharing.missing
+        if self.failures or is_fetching or (self._listing and self._listing.failure):
             return RETRY_TIME
         return FETCH_TIME if len(self._store) > stored else None
+
+    def report_checksums(self, checksum):
+        """From now on it says this of all that it has."""
+        self.sharing.checksums = dict.fromkeys(self.sharing.checksums, checksum)
+        self._publish_status()
 
     @property
     def has_listing(self):
@@ -157,31 +165,36 @@ class FakeAgent:
             self._required = None if layout.unready else [model for model in self._required if layout.folder(model)]
 
     def _failure_of(self, locations):
-        if any(location.pvc not in self._pvcs for location in locations):
+        if any(location.pvc not in (None, *self._pvcs) for location in locations):
             return NOT_MOUNTED
         return self.outage if locations else None
 
     def _fetch(self, layouts):
-        self.failures = {}
-        for key in (
-            key
-            for layout in layouts
-            if layout and self.downloaded is None
-            for key in layout.artifacts()
-            if key not in self._store
-        ):
-            artifact = self._manifest.artifacts[key]
-            specs = [self._manifest.artifact_specs[each] for each in artifact.artifact_specs]
-            if spec := next((each for each in specs if not self._failure_of(each.locations())), None):
-                file = artifact_files(
-                    assemble(
-                        spec, self._source.listings_at(spec.locations()) or self._source.listings, self.volume.files
-                    ),
-                    artifact.folder,
-                ).get("model.py")
-                self._store[key] = (file.file_version or self.volume.files[file.path]) if file else "nothing"
+        self.failures, self.sharing.missing, self.sharing.progress = {}, [], None
+        wanted = [key for layout in layouts if layout for key in layout.artifacts()] + self.sharing.is_first_for
+        for key in dict.fromkeys(wanted if self.downloaded is None else ()):
+            if key not in self._store:
+                self._fetch_artifact(key, self._manifest.artifacts[key])
+
+    def _fetch_artifact(self, key, artifact):
+        specs = [self._manifest.artifact_specs[each] for each in artifact.artifact_specs]
+        spec = next((each for each in specs if not self._failure_of(each.locations())), specs[0])
+        locations, failure = spec.locations(), self._failure_of(spec.locations())
+        tree = assemble(spec, self._source.listings_at(locations) or self._source.listings, self.volume.files)
+        file = artifact_files(tree, artifact.folder).get("model.py")
+        code = file and (file.file_version or self.volume.files[file.path])
+        is_done = not failure
+        if any(not location.pvc for location in locations):
+            if (is_done := self.sharing.copy(key)) or self.sharing.waits(key):
+                failure = None
             else:
-                self.failures[key] = self.outage or NOT_MOUNTED
+                failure = failure or self._source.outage
+                is_done = not failure and self.sharing.download(key, code, locations)
+            self.sharing.missing += [] if is_done else [key]
+        if is_done:
+            self._store[key] = code or "nothing"
+        elif failure:
+            self.failures[key] = failure
 
     def _list_sources(self):
         request = self._manifest.listing_request
@@ -191,6 +204,7 @@ class FakeAgent:
             self._listing = ListingResult(id=request.id, failure=failure)
         elif listings := self._source.listings_at(request.locations):
             self._listed += self._listing is None
+            self.sharing.unpack(request.locations)
             self._listing = ListingResult(id=request.id, listings=listings)
         else:
             self._listing = ListingResult(id=request.id, failure=NO_COMMIT)
@@ -202,7 +216,9 @@ class FakeAgent:
             boot=self.boot,
             layout=self.layout,
             listed_request=self._listing.id if self._listing else "",
-            fetched=self.downloaded or len(self._store) + self._listed,
+            fetched=self.downloaded or len(self._store) + self._listed + self.sharing.fetched,
+            progress=self.sharing.progress,
+            sharing=self.sharing.status,
             failures=self.failures,
             secret=self._secret_digest,
         )

@@ -114,7 +114,10 @@ class FakeDeploymentController:
         }
         body = self._api.create(POD, replica_set.template | {"metadata": metadata, "status": {"phase": "Pending"}})
         address = f"10.0.{self._created // 256}.{self._created % 256}"
-        self.pods.append(FakePod(self._api, self._clock, body, replica_set, address, self._store))
+        self.pods.append(FakePod(self._api, self._clock, body, replica_set, address, self._store, self._find_agent))
+
+    def _find_agent(self, address):
+        return next((pod.agent for pod in self.pods if pod.address == address), None)
 
     def _reference_to(self, replica_set, deployment):
         name, namespace = (

@@ -12,6 +12,7 @@ from triton_operator.api import names
 from triton_operator.api.base import pod_count
 from triton_operator.kube.kinds import CONFIG_MAP, CONTROLLER_REVISION
 from triton_operator.protocol.manifest import MANIFEST_KEY
+from triton_operator.protocol.siblings import SIBLINGS_KEY, Siblings
 
 MAX_STATUS_AGE = 15  # How long the status may lag behind the pods, while nothing hinders the operator.
 
@@ -241,6 +242,23 @@ class Invariants:
             readable = [resource.body, pod.body, pod.agent.volume.files, resource.events]
             assert pod.triton.key.encode() not in to_json(readable), "the control key has leaked"
 
+    def _check_siblings(self):
+        """A pod that starts with no operator can find what the others have."""
+        resource, sharing = (
+            self._resource,
+            [pod for pod in self._resource.pods if pod.agent and pod.agent.sharing.checksums],
+        )
+        config_map = self._cluster.api.get(CONFIG_MAP, names.config_map(resource.name), resource.namespace)
+        if not (config_map and sharing) or resource.spec.suspend:
+            return
+        siblings = Siblings.model_validate_json(config_map["data"].get(SIBLINGS_KEY, "{}"))
+        assert set(siblings.addresses) <= {pod.address for pod in resource.pods}, "a pod that is gone is published"
+        for pod in (pod for pod in sharing if pod.agent.sharing.is_enabled):
+            for artifact in pod.agent.sharing.checksums.keys() & set(pod.agent.layout.artifacts()):
+                assert (pod.address in siblings.addresses, artifact in siblings.checksums) == (True, True), (
+                    f"{pod} is hidden"
+                )
+
     # Every run ends in an idle state.
 
     def check_idle(self):
@@ -248,6 +266,7 @@ class Invariants:
         assert resource.is_observed, "the operator has not seen the latest spec"
         self._check_stored_status(self._recent())
         self._check_ownership()
+        self._check_siblings()
         attempt, lacks_gpus = resource.attempt, not all(pod.is_scheduled for pod in resource.pods)
         if attempt and attempt.failure and status.current_revision and not (resource.spec.suspend or lacks_gpus):
             pods, good = self._history[-1][1].pods.values(), self._specs[status.current_revision]

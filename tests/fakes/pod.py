@@ -3,6 +3,7 @@
 import base64
 
 from tests.fakes.agent import FakeAgent, Volume
+from tests.fakes.sharing import FakeSharing
 from tests.fakes.triton import FakeTriton
 from triton_operator.agent.watchdog import UNREADY_AFTER
 from triton_operator.api import names
@@ -23,6 +24,7 @@ NODE_MONITOR_GRACE = 50
 UNREADY_DELAY = 4  # Several probes must fail.
 
 OLD_VERSIONS = {"old": "2.48.0", "oldest": "2.49.0"}  # by image
+OLDER_AGENT = "agent:0"  # the image whose agent does not share
 WITHOUT_A_GPU = "newer-cuda"  # the image whose Triton finds none
 SLOW_PULLS = {"large": 200, "endless": 10**6}  # by image
 
@@ -35,8 +37,8 @@ NO_GPU = (
 class FakePod:
     """One pod of a Deployment. `agent` and `triton` are None while those containers do not run."""
 
-    def __init__(self, api, clock, body, replica_set, address, store):
-        self._api, self._clock, self._store = api, clock, store
+    def __init__(self, api, clock, body, replica_set, address, store, find_agent):
+        self._api, self._clock, self._store, self._find_agent = api, clock, store, find_agent
         self.is_frozen = self.hangs_at_start = self.was_damaged = False
         self._gates, self._ready_changed_at = body["spec"].get("readinessGates"), clock.wall_time()
         self.body, self.replica_set, self.address = body, replica_set, address
@@ -223,7 +225,9 @@ class FakePod:
     def _start_agent(self):
         volumes = self.body["spec"]["volumes"]
         pvcs = {each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each}
-        self.agent = FakeAgent(self.name, self.template_id, pvcs, self._store)
+        shares = self.body["spec"]["initContainers"][0]["image"] != OLDER_AGENT
+        sharing = FakeSharing(self._clock, self._store, self.address, self._find_agent, is_enabled=shares)
+        self.agent = FakeAgent(self.name, self.template_id, pvcs, self._store, sharing)
         self._agent_started_at = timestamp(self._clock.wall_time(), "seconds")
         self._after("triton", self._clock.choose(START_DELAYS), self._start_triton)
 

@@ -22,7 +22,9 @@ A BLS model's code also quotes the name of the model that it calls, and its answ
 from dataclasses import dataclass, field, replace
 
 from tests.fakes.patches import merge_patch
+from triton_operator.api.models import Source
 from triton_operator.protocol.contents import ListedFile, Listing
+from triton_operator.protocol.locations import location_of
 
 UNLOADABLE = ("fails", "misconfigured", "hangs", "exits", "crashes", "hogs", "chokes")
 IMAGES = ("triton:1", "triton:2")
@@ -33,6 +35,7 @@ ENSEMBLE = "chain"  # It has one step, which calls MODEL.
 PVC = "store"
 URI = f"pvc://{PVC}/model"
 ON_PVC = {1: "works 91", 2: "works 92", 3: "fails 93", 4: "wrong 94"}  # the code of each version
+BUCKET_URI, ARCHIVE_URI = "s3://store/model", "https://store/model.tgz"  # These have the same files.
 LATEST_URI = f"pvc://{PVC}/latest"  # Tests upload to this one.
 CALLEE = "b"
 
@@ -58,10 +61,15 @@ def callee_of(code):
 
 
 class FakeStore:
-    """The files on the PVC. A file's version is its code."""
+    """The files on the PVC, and in the remote sources. A file's version is its code."""
 
     def __init__(self):
-        self.uploads, self.listings = {}, {URI: _listing(ON_PVC)}
+        keys = [location_of(Source(uri=uri)).key for uri in (URI, BUCKET_URI, ARCHIVE_URI)]
+        self.uploads, self.listings = {}, {key: _listing(ON_PVC) for key in keys}
+        self.downloads = []  # the code of each version, or the URI of each archive, that a pod has begun to download
+        self.download_time = 0
+        self.outage = None  # A test sets this to a FetchFailure, which a remote source then gives for its files.
+        self.is_stuck = False  # Downloads get no further, and do not fail.
         self.commits = {}
         self.upload(1)
 
@@ -89,7 +97,8 @@ class Model:
     """One entry of `spec.models`."""
 
     version: int = 1
-    inline: str | None = "works 0"  # With None, the version comes from the PVC.
+    inline: str | None = "works 0"  # With None, the version comes from `uri`.
+    uri: str = URI
     instances: int = 1
     checked: bool = False
     warmed: bool = False
@@ -111,7 +120,7 @@ class Model:
         if self.warmed or behavior_of(self.code) == "chokes":
             config["model_warmup"] = [_WARMUP]
         files = {"files": {f"{self.version}/model.py": {"inline": self.code}}}
-        origin = (files if self.inline else {"source": {"uri": URI}}) | {"version": self.version}
+        origin = (files if self.inline else {"source": {"uri": self.uri}}) | {"version": self.version}
         if self.decoupled:
             config["model_transaction_policy"] = {"decoupled": True}
         config = merge_patch(config, self.config)

@@ -20,4 +20,4 @@ def test_progress_is_that_of_the_slowest_pod(figures, words):
     agents = [
         AgentStatus(progress=FetchProgress(activity="fetching it", done=done, total=total)) for done, total in figures
     ]
-    assert progress_of(Pod(f"p{n}", "t", agent=agent) for n, agent in enumerate([*agents, AgentStatus()])) == words
+    assert progress_of([Pod(f"p{n}", "t", agent=agent) for n, agent in enumerate([*agents, AgentStatus()])]) == words

@@ -123,6 +123,7 @@ class PodControl:
             name=metadata["name"],
             template=metadata["labels"].get(names.TEMPLATE, ""),
             revision=metadata["labels"].get(names.REVISION, ""),
+            address=body.get("status", {}).get("podIP", ""),
             ready=pod_status.is_ready(body),
             was_ready=pod_status.was_ready(body),
             unready_cause=pod_status.unready_cause(body),

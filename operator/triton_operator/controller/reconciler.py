@@ -24,7 +24,8 @@ from triton_operator.controller.service_control import ServiceControl
 from triton_operator.kube import kinds
 from triton_operator.kube.cache import Owner
 from triton_operator.kube.client import ApiError
-from triton_operator.rollout import pod_status
+from triton_operator.protocol.siblings import Siblings
+from triton_operator.rollout import pod_status, siblings
 from triton_operator.rollout.decide import POLL_IDLE, Plan, decide
 from triton_operator.rollout.observed import Blocks, ObservedService, ObservedState, WriteError
 from triton_operator.rollout.state import Event
@@ -50,6 +51,7 @@ class ModelReconciler:
         self._secret = ControlSecret(context, owner)
         self._pods = PodControl(context, owner, requeue)
         self._keys, self._meter = Keys(), Meter()
+        self._siblings: Siblings | None = None  # as in the ConfigMap, which only the first reconcile reads
         self._write_errors: dict[int, list[WriteError]] = {}  # of the last reconcile, by the resource's generation
 
     async def close(self) -> None:
@@ -97,6 +99,9 @@ class ModelReconciler:
             self._keys = Keys() if awaits_restore else await self._seeds.keys_of(self._owner, resource)
             service = await self._service.observe(resource)
             await self._owned.check_name(kinds.CONFIG_MAP, names.config_map(name))
+            if self._siblings is None:
+                config_map = await self._owned.get(kinds.CONFIG_MAP, names.config_map(name))
+                self._siblings = siblings.stored_in((config_map or {}).get("data", {}))
             await self._owned.check_name(kinds.DISRUPTION_BUDGET, name)
         except (NameTakenError, ApiError) as error:
             errors = [_as_write_error(error, Blocks.EVERYTHING)]
@@ -114,6 +119,7 @@ class ModelReconciler:
             replica_failure=pod_status.replica_failure_of(deployment or {}),
             service=service,
             meter=self._meter,
+            siblings=self._siblings or Siblings(),
         )
 
     def _is_being_restored(self, resource: InferenceModel) -> bool:
@@ -134,8 +140,9 @@ class ModelReconciler:
         resource, apply, errors = observed.resource, self._owned.apply, []
         has_served = bool(plan.status.current_revision)
 
-        def config_map() -> Awaitable[None]:
-            return self._owned.apply_config_map(objects.config_map(resource, plan.config_map, self._secret.digest))
+        async def config_map() -> None:
+            await self._owned.apply_config_map(objects.config_map(resource, plan.config_map, self._secret.digest))
+            self._siblings = siblings.stored_in(plan.config_map)
 
         independent: list[_Write] = [
             partial(self._secret.apply, resource, self._keys, plan.queries, observed.pods),

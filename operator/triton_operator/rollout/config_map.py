@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from triton_operator.api.resource import Spec
 from triton_operator.protocol.locations import location_of, locations_of
-from triton_operator.protocol.manifest import ListingRequest, WatchdogSettings
+from triton_operator.protocol.manifest import ListingRequest, Manifest, WatchdogSettings
 from triton_operator.revisions.calls import loaded_in_order
 from triton_operator.revisions.layouts import RenderedLayout, build_manifest, config_map_data
 from triton_operator.revisions.revision import Revision
@@ -14,7 +14,10 @@ MAX_BYTES = 900 * 1024  # The API server allows 1 MiB, and single pods' layouts 
 MAX_KEPT_REVISIONS = 10
 
 
-def data_of(desired: DesiredState, next_layouts: Iterable[RenderedLayout | None] = ()) -> dict[str, str]:
+def manifest_of(
+    desired: DesiredState, next_layouts: Iterable[RenderedLayout | None] = ()
+) -> tuple[Manifest, dict[str, str]]:
+    """The manifest, and the texts that it refers to."""
     rollout, trial = desired.rollout, desired.trial.rendered if desired.trial else None
     last_good, candidate = rollout.last_good, rollout.candidate if desired.candidate else None
     layouts = [desired.startup, desired.last_good, desired.candidate, trial, *next_layouts]
@@ -30,7 +33,7 @@ def data_of(desired: DesiredState, next_layouts: Iterable[RenderedLayout | None]
     if desired.listing_request:
         commits = None if rollout.idle else rollout.pinned_commits
         fields["listing_request"] = listing_request_of(rollout.spec, desired.listing_request, last_good, commits)
-    return config_map_data(manifest.replace(**fields), texts)
+    return manifest.replace(**fields), texts
 
 
 def listing_request_of(
@@ -53,7 +56,7 @@ def listing_request_of(
 def without_excess_versions(desired: DesiredState) -> DesiredState:
     """Give up the oldest versions that keepOldVersion keeps, while they would stand in the way of a change."""
     while (keeping := desired.rollout.status.rollout.keeping) and not desired.observed.read_only:
-        size = sum(len(text.encode()) for text in data_of(desired).values())
+        size = sum(len(text.encode()) for text in config_map_data(*manifest_of(desired)).values())
         if size <= MAX_BYTES and len(keeping) <= MAX_KEPT_REVISIONS:
             break
         limit = (

@@ -8,8 +8,9 @@ from triton_operator.api.status import Status
 from triton_operator.autoscaling.meter import INTERVAL, Meter
 from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import MANIFEST_KEY
+from triton_operator.revisions.layouts import config_map_data
 from triton_operator.revisions.revision import StoredRevision
-from triton_operator.rollout import actions, config_map, history, progress, replacement
+from triton_operator.rollout import actions, config_map, history, progress, replacement, siblings
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
@@ -48,9 +49,11 @@ def decide(observed: ObservedState) -> Plan:
     desired = autoscale(config_map.without_excess_versions(advance(recover(Rollout.resume(observed)))))
     rollout = desired.rollout
     layouts = {pod.name: actions.next_layout(desired, pod) for pod in observed.pods}
-    data = config_map.data_of(desired, layouts.values())
+    for_agents, texts = config_map.manifest_of(desired, layouts.values())
+    data = siblings.with_siblings(config_map_data(for_agents, texts), siblings.siblings_of(desired, for_agents))
     manifest = digest(data[MANIFEST_KEY])
     pods = () if observed.read_only else observed.pods
+    stale = {pod.name: siblings.digest_to_send(pod, data) for pod in pods}
     status = build_status(desired, manifest)
     return Plan(
         revisions=history.updated(rollout),
@@ -59,7 +62,11 @@ def decide(observed: ObservedState) -> Plan:
         deployment=_deployment(desired),
         advancing=rollout.advancing,
         pods_are_ready=_can_take_traffic(rollout, status.ready_replicas),
-        actions=[action for pod in pods for action in actions.for_pod(desired, pod, layouts[pod.name], manifest)],
+        actions=[
+            action
+            for pod in pods
+            for action in actions.for_pod(desired, pod, layouts[pod.name], manifest, stale[pod.name])
+        ],
         status=status,
         events=[
             *rollout.events,
@@ -116,7 +123,9 @@ def _requeue_after(desired: DesiredState, status: Status, manifest: str) -> floa
     if observed.spec.autoscaling and observed.pods and rollout.last_good and not observed.read_only:
         waits.append(max(rollout.meter.at + INTERVAL - now, INTERVAL / 10))
     for pod in () if observed.read_only else observed.pods:
-        if pod.agent and (not pod.acknowledged or pod.agent.manifest != manifest):
+        if pod.agent and (
+            not pod.acknowledged or pod.agent.manifest != manifest or (pod.sharing and pod.sharing.missing)
+        ):
             waits.append(max(POLL_ACTIVE, (now - pod.assignment.at) / 5))
         if pod.failure is None and not pod.responsive:
             waits.append(POLL_ACTIVE / 2)

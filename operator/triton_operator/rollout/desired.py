@@ -190,7 +190,10 @@ class DesiredState:
 
     @cached_property
     def listing_pod(self) -> Pod | None:
-        """The last pod lists the sources, since the first is annotated next and a kubelet syncs a pod once a second."""
+        """The first pod lists the sources, so that its trial needs no sibling's download.
+
+        With older agents the last one does, since the first is annotated next and a kubelet syncs a pod once a second.
+        """
         pods, asked, is_refresh = self.listing_pods, self.asked_pod, self.rollout.idle
         if asked:
             return None if is_refresh and self.refresh_result(asked) else asked
@@ -200,7 +203,8 @@ class DesiredState:
             )
             # An agent lists again only after it has seen that the request was taken from it.
             pods = [pod for pod in pods if is_due and pod.agent and pod.agent.listed_request != self.listing_request]
-        return next(reversed([pod for pod in pods if pod.ready] or pods), None)
+        pods = [pod for pod in pods if pod.ready] or pods
+        return next((pod for pod in pods if pod.sharing), pods[-1] if pods else None)
 
     @property
     def _is_starting(self) -> bool:

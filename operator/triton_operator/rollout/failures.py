@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from triton_operator import modelconfig
+from triton_operator.api import names
 from triton_operator.api.base import shorten
 from triton_operator.api.status import Attempt, FailedRollout, Failure, Phase
 from triton_operator.modelconfig.server import release_of
@@ -78,7 +79,13 @@ def _unexplained(desired: DesiredState) -> Failure:
     if pulling := [pod.name for pod in desired.new_pods if pod.pulling_since is not None]:
         fix = "See `kubectl describe pods`, or raise rollout.imagePullTimeout."
         return Failure(reason=NOT_STARTED, message=f"pod {pulling[0]} is still pulling an image. {fix}")
-    if slow := [pod.name for pod in desired.new_pods if not pod.responsive]:
+    slow = [pod.name for pod in desired.new_pods if not pod.responsive]
+    first = desired.observed.siblings.first.values()
+    if fetching := [pod.name for pod in desired.observed.pods if pod.address and pod.address in first]:
+        cause = f"pod {fetching[0]} has not finished fetching the files that the other pods wait for"
+        fix = f"See `kubectl logs {fetching[0]} -c {names.AGENT}`, or raise rollout.progressDeadline."
+        return Failure(reason=NOT_STARTED if slow else DEADLINE, message=f"{cause}. {fix}")
+    if slow:
         return Failure(reason=NOT_STARTED, message=f"pod {slow[0]} is still starting. {fix}")
     return Failure(reason=DEADLINE, message=f"Kubernetes reports no cause. {fix}")
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Failure
 from triton_operator.autoscaling.meter import Meter
+from triton_operator.protocol.siblings import Siblings
 from triton_operator.revisions.review import Review, review
 from triton_operator.revisions.revision import Revision, SpecIds, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.pods import Pod
@@ -55,6 +56,7 @@ class ObservedState:
     replica_failure: Failure | None = None  # the Deployment cannot create pods
     service: ObservedService = ObservedService()
     meter: Meter = field(default_factory=Meter)
+    siblings: Siblings = field(default_factory=Siblings)  # as they were last written to the ConfigMap
 
     @property
     def spec(self) -> Spec:

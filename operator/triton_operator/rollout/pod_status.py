@@ -1,6 +1,6 @@
 """Turns what Kubernetes and the agent report about a pod into failures and messages, each with its fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from triton_operator.api import names
 from triton_operator.api.base import Json, epoch, readable_size, seconds, true_conditions
@@ -187,7 +187,7 @@ def too_old(pod: str, what: str) -> PodFailure:
     return PodFailure(reason=TOO_OLD, message=f"pod {pod} runs {what}. {fix}.", timeout=0)
 
 
-def progress_of(pods: Iterable[Pod]) -> str | None:
+def progress_of(pods: Sequence[Pod]) -> str | None:
     """A message about the pod that has the most left to fetch."""
     busy = [(pod.name, pod.agent.progress) for pod in pods if pod.agent and pod.agent.progress]
     if not busy:
@@ -197,6 +197,8 @@ def progress_of(pods: Iterable[Pod]) -> str | None:
     if progress.total:
         amount += f" of {readable_size(progress.total)} ({progress.done * 100 // progress.total}%)"
     others = f" {len(busy)} pods are working on it." if len(busy) > 1 else ""
+    if waiting := sum(pod.awaits_a_sibling for pod in pods):
+        others += f" {waiting} more {'pods wait' if waiting > 1 else 'pod waits'} to copy the files from a sibling."
     return f"pod {name} is {progress.activity}: {amount}.{others}"
 
 

@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 
 from triton_operator.api import names
 from triton_operator.api.status import Failure
-from triton_operator.protocol.agent_status import PYTHON_PROCESS_DIED, AgentStatus, ListingResult, ServerFault
+from triton_operator.protocol.agent_status import (
+    PYTHON_PROCESS_DIED,
+    AgentStatus,
+    ListingResult,
+    ServerFault,
+    SharingStatus,
+)
 from triton_operator.protocol.manifest import Assignment, Layout, ModelFolder
 from triton_operator.protocol.server_state import ServerState, difference
 
@@ -50,6 +56,7 @@ class Pod:
     name: str
     template: str
     revision: str = ""  # as its label says
+    address: str = ""
     ready: bool = False
     was_ready: bool = False  # earlier in this run of Triton's container
     unready_cause: str = ""  # in the kubelet's words
@@ -91,6 +98,16 @@ class Pod:
     @property
     def stuck_for(self) -> Mapping[str, int]:
         return self.agent.health.stuck_for if self.agent else {}
+
+    @property
+    def sharing(self) -> SharingStatus | None:
+        return self.agent.sharing if self.agent else None
+
+    @property
+    def awaits_a_sibling(self) -> bool:
+        """Whether it lacks an artifact, and is not fetching one."""
+        agent, sharing = self.agent, self.sharing
+        return bool(agent and sharing and sharing.missing and not (agent.progress or agent.failures))
 
     @property
     def run(self) -> str:
