@@ -184,7 +184,7 @@ class FakeAgent:
         file = artifact_files(tree, artifact.folder).get("model.py")
         code = file and (file.file_version or self.volume.files[file.path])
         is_done = not failure
-        if any(not location.pvc for location in locations):
+        if any(not location.is_local for location in locations):
             if (is_done := self.sharing.copy(key)) or self.sharing.waits(key):
                 failure = None
             else:

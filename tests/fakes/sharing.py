@@ -4,7 +4,7 @@ from triton_operator.api.base import digest
 from triton_operator.protocol.agent_status import FetchProgress, SharingStatus
 from triton_operator.protocol.siblings import SIBLINGS_KEY, Siblings
 
-WAIT_FOR_A_CHOICE = 5
+WAIT_FOR_A_CHOICE = 10
 WAIT_FOR_PROGRESS = 30
 
 

@@ -68,10 +68,10 @@ class _SharingPods:
 
     @cached_property
     def artifacts(self) -> dict[str, list[SourceLocation]]:
-        """Those with files from outside the cluster, and the locations of these files."""
+        """Those with files that a pod must download or unpack, and the locations of these files."""
         specs = self._manifest.artifact_specs
         remote = {
-            key: [each for spec in artifact.artifact_specs for each in specs[spec].locations() if not each.pvc]
+            key: [each for spec in artifact.artifact_specs for each in specs[spec].locations() if not each.is_local]
             for key, artifact in self._manifest.artifacts.items()
         }
         return {key: locations for key, locations in remote.items() if locations}
