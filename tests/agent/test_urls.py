@@ -49,10 +49,11 @@ def test_a_manifest_waits_for_its_queries(pod):
 
 @pytest.mark.parametrize("headers", [TAGGED, {}, {"Content-Length": None}], ids=["tagged", "bare", "chunked"])
 @pytest.mark.usefixtures("worker_thread")
-def test_a_changed_file_is_noticed_whatever_headers_the_server_sends(pod, authority, headers):
-    answers = [(200, headers, b"old")]
+def test_a_changed_file_is_noticed_whatever_headers_the_server_sends(pod, new_pod, authority, headers):
+    answers, first = [(200, headers, b"old")], new_pod()
+    pod.mount_secret(authority.secret)
     with FakeWeb(lambda _: answers[-1], authority) as web:
-        good = pod.resolve(with_weights(f"{web.url}/weights", **pod.mount_secret(authority.secret)))
+        good = first.resolve(with_weights(f"{web.url}/weights", **first.mount_secret(authority.secret)))
         answers.append((200, headers | ({"ETag": '"2"'} if "ETag" in headers else {}), b"new"))
         pod.publish(good)
         pod.start_triton()

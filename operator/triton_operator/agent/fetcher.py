@@ -123,9 +123,10 @@ class Fetcher:
         elif not wanted and self.repair_is_due:
             del self._repair_at[key := min(self._repair_at, key=self._repair_at.__getitem__)]
             self._start(key, config)
-        else:
+        elif wanted or not self._request_id:  # After a listing, the worker waits for the fetch that follows.
             self._sources.worker.stop()
-            if not (wanted or self._request_id):
+            if not wanted:
+                self._sources.listed.clear()
                 self._sources.archives.prune({location.key for location in config.manifest.locations()})
 
     def _current_failures(self) -> dict[str, FetchFailure]:

@@ -40,6 +40,7 @@ class SourceLister:
         self._sources, self._scratch, self._disk = sources, scratch, disk
 
     def run(self, request: ListingRequest, task: FetchTask) -> ListingResult:
+        self._sources.listed.clear()
         try:
             budget = _budget_of_all_sources()
             listings = {location.key: self._list(location, request, task, budget) for location in request.locations}
@@ -111,13 +112,14 @@ class SourceLister:
         local, downloads = {}, {}
         for number, path in enumerate(paths):
             file = SourceFile(location, path, listing.entries[path].size, listing.entries[path].file_version)
-            if (target := self._sources.local_path(file, task)) is None:
-                downloads[target := self._scratch / str(number)] = file
-            local[path] = target
+            if target := self._sources.local_path(file, task):
+                local[path] = target
+            else:
+                downloads[self._scratch / str(number)] = file
         if downloads:
             self._disk.reserve(location.uri, {target: file.size for target, file in downloads.items()})
             self._sources.download(f"the config of {location.uri}", downloads, self._scratch / "journal", task)
-        return local
+        return local | {file.path: self._sources.listed.add(file, target) for target, file in downloads.items()}
 
 
 def _budget_of_all_sources() -> ListingBudget:

@@ -13,12 +13,13 @@ from pathlib import Path
 from triton_operator.agent.config import read_credentials
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceUnreadableError, source_changed
+from triton_operator.agent.listed_files import ListedFiles
 from triton_operator.agent.normalize import FileInfo, FileMap, ListingBudget
 from triton_operator.agent.pvc import PvcSource, file_info, pvc_errors
 from triton_operator.agent.rate_limits import RateLimits
 from triton_operator.agent.remote import tasks
 from triton_operator.agent.remote.archives import blob_path, unpack
-from triton_operator.agent.remote.base import RawListing, SourceAccess
+from triton_operator.agent.remote.base import BodyFile, RawListing, SourceAccess
 from triton_operator.agent.remote.worker import WorkerClient
 from triton_operator.agent.store import write_durably
 from triton_operator.api.base import readable_size
@@ -70,6 +71,16 @@ def _batches(files: Mapping[Path, SourceFile]) -> Iterator[list[tuple[Path, Sour
         yield batch
 
 
+def _with_sha256(location: SourceLocation, found: RawListing) -> RawListing:
+    if not location.sha256:
+        return found
+    if "" not in found.files:
+        raise SourceUnreadableError(f"{location.uri} is a folder, but sha256 is for one file. Remove sha256.")
+    # This file version does not identify the content on purpose. If somebody changes the URI and forgets the
+    # checksum, the new file must be fetched and refused, not mistaken for the one that the pod already has.
+    return RawListing({"": FileInfo(found.files[""].size, f"pinned to {location.sha256}")}, found.commit)
+
+
 def _is_read_for_listing(path: str, size: int) -> bool:
     is_text = (path == CONFIG or path.endswith(".py")) and size <= LARGEST_TEXT
     return is_text or is_settings(path, size) or size in pointers.SIZES
@@ -119,7 +130,7 @@ class SourceReader:
     def __init__(self, pvcs: Path, secrets: Path, unpacked: Path, disk: DiskBudget) -> None:
         self._pvcs, self._secrets, self._disk = PvcSource(pvcs), secrets, disk
         self.archives, self.worker = ArchiveCache(unpacked), WorkerClient()
-        self._rate_limits = RateLimits()
+        self.listed, self._rate_limits = ListedFiles(unpacked.with_name("listed")), RateLimits()
 
     def listing(
         self, location: SourceLocation, task: FetchTask, budget: ListingBudget, only: str | None = None
@@ -144,7 +155,7 @@ class SourceReader:
             if not path.exists():
                 self._unpack(archive, task)
             return path
-        return self._pvcs.path(file.location.parsed.below(file.path)) if file.location.pvc else None
+        return self._pvcs.path(file.location.parsed.below(file.path)) if file.location.pvc else self.listed.path(file)
 
     def is_on_pvc(self, file: SourceFile) -> bool:
         return bool(file.location and file.location.pvc and file.location.key not in self.archives.by_location)
@@ -196,6 +207,8 @@ class SourceReader:
     def _list_files(self, location: SourceLocation, task: FetchTask, only: str | None) -> RawListing:
         if location.pvc:
             found = RawListing(self._pvcs.list_files(location.parsed, only))
+        elif location.parsed.is_url:
+            return self.listed.by_url.get(location.key) or self._list_url(location, task)
         elif (key := (location.key, location.commit)) in task.hub_listings:
             found = task.hub_listings[key]
         else:
@@ -203,13 +216,17 @@ class SourceReader:
                 found = self.worker.run(task.raise_if_cancelled, tasks.list_files, self._access(location, task), only)
             if found.commit and len(found.files) <= MAX_KEPT_LISTING:
                 task.hub_listings[key] = found
-        if not location.sha256:
-            return found
-        if "" not in found.files:
-            raise SourceUnreadableError(f"{location.uri} is a folder, but sha256 is for one file. Remove sha256.")
-        # This file version does not identify the content on purpose. If somebody changes the URI and forgets the
-        # checksum, the new file must be fetched and refused, not mistaken for the one that the pod already has.
-        return RawListing({"": FileInfo(found.files[""].size, f"pinned to {location.sha256}")}, found.commit)
+        return _with_sha256(location, found)
+
+    def _list_url(self, location: SourceLocation, task: FetchTask) -> RawListing:
+        body = BodyFile(self.listed.draft(), self._disk.available() // 2)  # The fetch will make a copy.
+        access = replace(self._access(location, task), body_file=body)
+        with self._rate_limits.respected([location]):
+            found = _with_sha256(location, self.worker.run(task.raise_if_cancelled, tasks.list_files, access, None))
+        if body.path.exists():
+            self.listed.add(SourceFile(location, "", *found.files[""]), body.path)
+            self.listed.by_url[location.key] = found
+        return found
 
     def _unpack(self, archive: SourceFile, task: FetchTask) -> FileMap:
         assert archive.location is not None
@@ -218,14 +235,15 @@ class SourceReader:
         try:
             if location.pvc:
                 path = self.verified_pvc_path(archive, task)
-            else:
-                self._disk.reserve(location.uri, {(path := folder / "archive"): archive.size})
+            elif not self.listed.take(archive, path := folder / "archive"):
+                self._disk.reserve(location.uri, {path: archive.size})
                 self.download(location.uri, {path: archive}, folder / "journal", task)
             report = partial(task.report, f"unpacking {location.uri}", 0)
             files = self.worker.run(report, unpack, path, location.uri, folder, self._disk.for_unpacking())
             if location.pvc and not archive.checksum and file_info(path) != (archive.size, archive.file_version):
                 raise source_changed(location.uri)
         except SourceError as error:
+            self.listed.by_url.pop(location.key, None)
             if not error.resumable:
                 shutil.rmtree(folder, ignore_errors=True)
             raise

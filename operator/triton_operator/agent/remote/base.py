@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from triton_operator.agent import errors
@@ -16,6 +17,13 @@ CHUNK = 2**18  # Larger chunks cost memory, and time in page faults.
 ByteRange = tuple[int, int]  # The end is exclusive.
 
 
+class BodyFile(NamedTuple):
+    """Where the listing of a URL leaves its body, if it had to read it and it has at most `space` bytes."""
+
+    path: Path
+    space: int
+
+
 @dataclass(frozen=True)
 class SourceAccess:
     """A URI with the credentials, checksum and commit that it is read with."""
@@ -25,6 +33,7 @@ class SourceAccess:
     secret: Mapping[str, str] = field(default_factory=dict, repr=False)
     sha256: str = ""
     commit: str = ""
+    body_file: BodyFile | None = None
 
 
 class RawListing(NamedTuple):

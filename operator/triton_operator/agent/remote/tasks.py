@@ -38,7 +38,7 @@ class FileDownload:
 
 def _client(access: SourceAccess) -> RemoteSource:
     """Return a client that is reused, with its connections and tokens, for as long as its Secret stays the same."""
-    key = (access.uri, access.sha256, access.commit, *sorted(access.secret.items()))
+    key = (access.uri, access.sha256, access.commit, access.body_file, *sorted(access.secret.items()))
     if key not in _clients:
         try:
             _clients[key] = _new_client(access)

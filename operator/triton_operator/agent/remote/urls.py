@@ -2,13 +2,19 @@
 
 import hashlib
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 
 import httpx2
 
-from triton_operator.agent.errors import RateLimitedError, SourceTooLargeError, SourceUnreadableError, source_changed
+from triton_operator.agent.errors import (
+    RateLimitedError,
+    SourceError,
+    SourceTooLargeError,
+    SourceUnreadableError,
+    source_changed,
+)
 from triton_operator.agent.normalize import FileInfo
 from triton_operator.agent.remote import base, settings
 from triton_operator.agent.remote.base import ByteRange, RawListing, SourceAccess
@@ -17,11 +23,13 @@ from triton_operator.api.uris import Uri
 from triton_operator.protocol.file_versions import SHA256
 
 MAX_SIZE_WITHOUT_HEADERS = 2**30
+MAX_SIZE_TO_FINISH = 64 * 2**20  # Hanging up wastes what is in the sockets' buffers, which is much of a smaller body.
 
 
-def _file_version(response: httpx2.Response) -> str:
-    header = response.headers.get("ETag", "").removeprefix("W/") or response.headers.get("Last-Modified")
-    return f"url {header}" if header else ""
+def _file_versions(response: httpx2.Response) -> Iterator[str]:
+    """A listing takes the first. A download may match either, since an answer to HEAD may leave out the ETag."""
+    headers = response.headers.get("ETag", "").removeprefix("W/"), response.headers.get("Last-Modified")
+    return (f"url {header}" for header in headers if header)
 
 
 class _TryLaterError(Exception):
@@ -64,12 +72,20 @@ class HttpDownloader:
     def __init__(self, access: SourceAccess, headers: Mapping[str, str]) -> None:
         self._access, self._headers = access, {**headers, "Accept-Encoding": "identity"}
         self.client = new_client(access)
+        self._begun: dict[str, AbstractContextManager[httpx2.Response]] = {}
 
     @contextmanager
-    def get(self, url: str, what: Uri, byte_range: ByteRange | None = None) -> Iterator[httpx2.Response]:
+    def get(
+        self,
+        url: str,
+        what: Uri,
+        byte_range: ByteRange | None = None,
+        method: str = "GET",
+        accepted: Collection[int] = (200, 206),
+    ) -> Iterator[httpx2.Response]:
         headers = self._headers | ({"Range": f"bytes={byte_range[0]}-{byte_range[1] - 1}"} if byte_range else {})
-        with request_errors(self._access, what), self.client.stream("GET", url, headers=headers) as response:
-            if response.status_code not in (200, 206):
+        with request_errors(self._access, what), self.client.stream(method, url, headers=headers) as response:
+            if response.status_code not in accepted:
                 raise base.http_error(self._access, what, response.status_code)
             yield response
 
@@ -92,14 +108,24 @@ class HttpDownloader:
             raise httpx2.TooManyRedirects("", request=request)
 
     def supports_ranges(self, url: str, what: Uri) -> bool:
-        with self.get(url, what, (0, 1)) as response:
+        """A server that does not has begun to send the whole file, so the next `read` goes on with that answer."""
+        with ExitStack() as stack:
+            response = stack.enter_context(self.get(url, what, (0, 1)))
+            if response.status_code != 206:
+                self._begun[url] = _closing(stack.pop_all(), response)
             return response.status_code == 206
 
     def read(self, url: str, what: Uri, byte_range: ByteRange | None, file_version: str | None) -> Iterator[bytes]:
-        with self.get(url, what, byte_range) as response:
-            if file_version not in (None, _file_version(response)):
+        with self._begun.pop(url, None) or self.get(url, what, byte_range) as response:
+            if file_version not in (None, *_file_versions(response)):
                 raise source_changed(what)
             yield from response.iter_raw()
+
+
+@contextmanager
+def _closing(stack: ExitStack, response: httpx2.Response) -> Iterator[httpx2.Response]:
+    with stack:
+        yield response
 
 
 @contextmanager
@@ -123,28 +149,62 @@ class UrlSource:
     """The RemoteSource for a URL."""
 
     def __init__(self, access: SourceAccess) -> None:
-        self._uri, self._sha256 = access.uri, access.sha256
+        self._uri, self._sha256, self._body_file = access.uri, access.sha256, access.body_file
         self._url = f"{access.uri}?{access.uri.query}" if access.uri.query else str(access.uri)
         self._http = HttpDownloader(access, settings.http_headers(access.secret))
 
     def list_files(self, only: str | None) -> RawListing:
-        """This starts a GET instead of sending a HEAD, because a URL is signed for one method."""
-        with self._http.get(self._url, self._uri) as response:
-            if not self._sha256 and any(each.url.scheme != "https" for each in (*response.history, response)):
-                raise SourceUnreadableError(f"{self._uri} redirects to plain http://. Give its sha256.")
-            length, version = response.headers.get("Content-Length", ""), _file_version(response)
-            has_headers = length.isdecimal() and (self._sha256 or version)
-            return RawListing({"": FileInfo(int(length), version) if has_headers else self._measure(response)})
+        """Find the file's size and version with as little of its body as the server allows."""
+        return RawListing({"": self._from_head() or self._from_first_byte() or self._from_whole_file()})
 
-    def _measure(self, response: httpx2.Response) -> FileInfo:
-        """Read the whole body, as the only way left to check for disk space and to notice when the file changes."""
+    def _from_head(self) -> FileInfo | None:
+        """A URL is signed for one method, and not every server has HEAD. So errors are left for a GET to report."""
+        if self._uri.is_signed:
+            return None
+        try:
+            with self._http.get(self._url, self._uri, method="HEAD") as response:
+                info = self._from_headers(response)
+                return info if info and info.size else None  # Some servers give the length of the empty answer.
+        except RateLimitedError:
+            raise
+        except SourceError:
+            return None
+
+    def _from_first_byte(self) -> FileInfo | None:
+        with self._http.get(self._url, self._uri, (0, 1), accepted=(200, 206, 416)) as response:
+            if response.status_code == 416:  # The file is empty.
+                return None
+            return self._from_headers(response) if response.status_code == 206 else self._from_body(response)
+
+    def _from_whole_file(self) -> FileInfo:
+        with self._http.get(self._url, self._uri) as response:
+            return self._from_body(response)
+
+    def _from_headers(self, response: httpx2.Response) -> FileInfo | None:
+        if not self._sha256 and any(each.url.scheme != "https" for each in (*response.history, response)):
+            raise SourceUnreadableError(f"{self._uri} redirects to plain http://. Give its sha256.")
+        header = "Content-Range" if response.status_code == 206 else "Content-Length"
+        size, version = response.headers.get(header, "").rpartition("/")[2], next(_file_versions(response), "")
+        return FileInfo(int(size), version) if size.isdecimal() and (self._sha256 or version) else None
+
+    def _from_body(self, response: httpx2.Response) -> FileInfo:
+        """Without headers, only the body says how much disk the file needs and whether it has changed."""
+        assert self._body_file is not None
+        (body, space), info = self._body_file, self._from_headers(response)
+        if info and info.size > min(space, MAX_SIZE_TO_FINISH):
+            return info
         size, hasher = 0, hashlib.sha256()
-        for chunk in response.iter_raw():
-            hasher.update(chunk)
-            if (size := size + len(chunk)) > MAX_SIZE_WITHOUT_HEADERS:
-                needed = "a Content-Length, and an ETag or a Last-Modified unless you give sha256"
-                raise SourceTooLargeError(f"{self._uri} is over 1 GiB, so its server must send {needed}.")
-        return FileInfo(size, SHA256 + hasher.hexdigest())
+        with body.open("wb") as writer:
+            for chunk in response.iter_raw():
+                hasher.update(chunk)
+                if (size := size + len(chunk)) > MAX_SIZE_WITHOUT_HEADERS:
+                    needed = "a Content-Length, and an ETag or a Last-Modified unless you give sha256"
+                    raise SourceTooLargeError(f"{self._uri} is over 1 GiB, so its server must send {needed}.")
+                if size <= space:
+                    writer.write(chunk)
+        if size > space or self._sha256 not in ("", hasher.hexdigest()):
+            body.unlink()
+        return info or FileInfo(size, SHA256 + hasher.hexdigest())
 
     def supports_ranges(self, path: str) -> bool:
         return self._http.supports_ranges(self._url, self._uri)

@@ -16,6 +16,12 @@ from triton_operator.agent.remote.base import ByteCounter
 T = TypeVar("T")
 
 PROGRESS_INTERVAL = 0.1
+_MALLOC_SETTINGS = {
+    "MALLOC_ARENA_MAX": "1",  # Otherwise each thread keeps buffers of its own.
+    # Otherwise the memory of a chunk goes back to the kernel, and the next chunk costs page faults.
+    "MALLOC_MMAP_THRESHOLD_": str(2 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(16 * 2**20),
+}
 
 
 class WorkerClient:
@@ -49,7 +55,7 @@ def start_worker() -> tuple[Popen[bytes], Connection]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         command = [sys.executable, "-m", __name__, str(theirs.fileno())]
-        env = os.environ | {"MALLOC_ARENA_MAX": "1"}  # Otherwise each thread keeps buffers of its own.
+        env = os.environ | _MALLOC_SETTINGS
         process = Popen(command, env=env, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, pass_fds=[theirs.fileno()])
         return process, Connection(ours.detach())
 
