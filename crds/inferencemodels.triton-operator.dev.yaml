@@ -1367,6 +1367,18 @@ spec:
                     pattern: ^[0-9]{1,18}(\.[0-9]+)?([kMGT]|[KMGT]i)?$
                     type: string
                     description: The most disk that a pod's model files may take. Leave room for two revisions.
+                  cacheClaim:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A PVC that keeps fetched files across pods. For pods on several nodes it must be
+                      ReadWriteMany.
+                  cacheSize:
+                    maxLength: 32
+                    pattern: ^[0-9]{1,18}(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                    type: string
+                    description: The most that the cache may take of that PVC. Without it, the file system's free
+                      space is the bound.
                   writablePaths:
                     description: Folders of the image in which a backend must write, besides /tmp and its home.
                       Each starts empty.

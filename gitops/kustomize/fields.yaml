@@ -35,6 +35,7 @@ nameReference:
   - kind: PersistentVolumeClaim
     version: v1
     fieldSpecs:
+      - {kind: InferenceModel, path: spec/server/cacheClaim}
       - {kind: InferenceModel, path: spec/server/podTemplate/spec/volumes/persistentVolumeClaim/claimName}
   - kind: ServiceAccount
     version: v1

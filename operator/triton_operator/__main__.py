@@ -34,6 +34,8 @@ def _parser() -> argparse.ArgumentParser:
     agent.add_argument("--template", required=True, help="the pod template that this pod was made from")
     agent.add_argument("--drain", type=float, default=0, help="seconds for clients to leave before Triton is ended")
     agent.add_argument("--storage-bytes", type=int, help="the most that model files may take")
+    agent.add_argument("--cache", action="store_true", help="keep fetched files on the PVC of server.cacheClaim")
+    agent.add_argument("--cache-bytes", type=int, help="the most that they may take there")
     agent.add_argument(
         "--keep-free-percent",
         type=float,
@@ -50,7 +52,8 @@ def main() -> None:
     if options.command == "agent":
         from triton_operator.agent.main import supervise, work
 
-        supervise(lambda: work(options.template, options.drain, options.storage_bytes, options.keep_free_percent / 100))
+        disk, cache = (options.storage_bytes, options.keep_free_percent / 100), (options.cache, options.cache_bytes)
+        supervise(lambda: work(options.template, options.drain, *disk, *cache))
     if options.command == "profile":
         from triton_operator.profiler import job
 

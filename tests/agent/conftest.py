@@ -32,8 +32,8 @@ def new_pod(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))  # where gcloud keeps a login
     pods = []
 
-    def make(storage_bytes=None):
-        pods.append(AgentPod(tmp_path_factory.mktemp("pod"), storage_bytes))
+    def make(storage_bytes=None, **settings):
+        pods.append(AgentPod(tmp_path_factory.mktemp("pod"), storage_bytes, **settings))
         return pods[-1]
 
     yield make

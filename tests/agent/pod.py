@@ -5,6 +5,7 @@ import uuid
 
 from tests.cluster.harness import eventually
 from tests.revisions.building import resource, revision
+from triton_operator.agent.cache_folder import CacheFolder
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.loop import Agent, AgentVolumes
 from triton_operator.protocol.locations import queries_of
@@ -31,17 +32,19 @@ def swap_in(volume, texts):
 class AgentPod:
     """The agent of one pod. A test takes the parts of the controller, the kubelet and the start script."""
 
-    def __init__(self, root, storage_bytes=None):
+    def __init__(self, root, storage_bytes=None, cache=None, cache_bytes=None):
         self.volumes = AgentVolumes(*(root / name for name in ("data", "manifest", "pvcs", "start", "secrets")))
         for folder in vars(self.volumes).values():
             folder.mkdir()
         self.models, self.pvc = self.volumes.data / "models", self.volumes.pvcs / "models"
         self.assignment, self.data, self._storage_bytes = Assignment(), {}, storage_bytes
-        self.queries = {}
+        self.queries, self._cache, self._cache_bytes = {}, cache, cache_bytes
         self.restart_agent()
 
     def restart_agent(self):
-        self.agent = Agent(TEMPLATE, self.volumes, DiskBudget(self.volumes.data, self._storage_bytes))
+        disk = DiskBudget(self.volumes.data, self._storage_bytes)
+        cache = self._cache and CacheFolder(self._cache, self._cache_bytes, disk)
+        self.agent = Agent(TEMPLATE, self.volumes, disk, cache)
 
     def until(self, test):
         return eventually(lambda: self.agent.tick() or test(self.agent.status), "the agent", every=0.005)

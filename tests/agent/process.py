@@ -18,9 +18,9 @@ from triton_operator.protocol.agent_status import LISTING_PATH, STATUS_PATH, Age
 MAIN = f"""
 import sys
 from triton_operator.api import names
-names.DATA, names.MANIFEST, names.PVCS, names.START, names.SECRETS = sys.argv[1:6]
-names.AGENT_PORT, names.GRPC_PORT = map(int, sys.argv[6:])
-sys.argv[1:] = ["agent", "--template={TEMPLATE}", "--keep-free-percent=0"]
+names.DATA, names.MANIFEST, names.PVCS, names.START, names.SECRETS, names.CACHE = sys.argv[1:7]
+names.AGENT_PORT, names.GRPC_PORT = map(int, sys.argv[7:])
+sys.argv[1:] = ["agent", "--template={TEMPLATE}", "--keep-free-percent=0", *(["--cache"] if names.CACHE else [])]
 from triton_operator.__main__ import main
 main()
 """
@@ -29,15 +29,15 @@ main()
 class AgentProcess(AgentPod):
     """An AgentPod whose agent is a process that is started by `prefix`, and is read through its status endpoint."""
 
-    def __init__(self, root, prefix=(), **popen):
+    def __init__(self, root, prefix=(), cache=None, **popen):
         self._prefix, self._popen, self.host = prefix, popen, "127.0.0.1"
-        super().__init__(root)
+        super().__init__(root, cache=cache)
 
     def restart_agent(self):
         self._no_triton = loopback()
         with loopback() as free:
             self.port = free.getsockname()[1]
-        arguments = [*vars(self.volumes).values(), self.port, self._no_triton.getsockname()[1]]
+        arguments = [*vars(self.volumes).values(), self._cache or "", self.port, self._no_triton.getsockname()[1]]
         command = [*self._prefix, sys.executable, "-c", MAIN, *map(str, arguments)]
         self.process = subprocess.Popen(command, start_new_session=True, **self._popen)
         self.agent = self

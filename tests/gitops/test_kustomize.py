@@ -63,7 +63,7 @@ def server(image, secret, settings, claim, account):
         "initContainers": [container("prepare")],
         "volumes": [{"name": f"v{number}", **each} for number, each in enumerate(volumes)],
     }
-    return {"image": image, "env": env(), "podTemplate": {"spec": pod}}
+    return {"image": image, "env": env(), "cacheClaim": claim, "podTemplate": {"spec": pod}}
 
 
 def test_every_image_and_reference_follows(tmp_path):

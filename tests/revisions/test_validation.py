@@ -45,6 +45,8 @@ def pod(**spec):
             for path in ("/", "cache", "/a/../models", "/a/", "/models", "/models/m", "/run", "/claims/x")
         ),
         ({"server": {"writablePaths": ["/opt/tritonserver/cache", "/models-cache", "/tmp"]}}, None),
+        ({"server": {"cacheSize": "1Gi"}}, "cache-size"),
+        ({"server": {"cacheClaim": "cache", "cacheSize": "1Gi"}}, None),
         ({"models": with_file("/etc/x", inline="")}, "file-path"),
         ({"models": with_file("1", inline="")}, "file-path"),
         ({"models": with_file("config.pbtxt/x", inline="")}, "file-path"),

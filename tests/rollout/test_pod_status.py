@@ -10,12 +10,16 @@ INITIALIZING = {"waiting": {"reason": "PodInitializing"}}
 NO_CPU = "0/1 nodes are available: 1 Insufficient cpu. preemption: not eligible due to preemptionPolicy=Never."
 NO_MIG = "0/1 nodes are available: 1 Insufficient nvidia.com/mig-1g.10gb."
 LOG = "I0101 starting\nE0101 main.cc:12] unrecognized option\nUsage: tritonserver [options]\n"
+NO_PVC = '0/1 nodes are available: persistentvolumeclaim "cache" not found.'
+PVC_ELSEWHERE = "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) didn't match PersistentVolume's node affinity."
 AGENT_UNPULLED = {"waiting": {"reason": "ErrImagePull", "message": "denied"}}
 
 FAILURES = {
     "no GPU": (unscheduled("p", statuses.NO_GPU), "NoSpareGpu", None, "nvidia.com/gpu. Free or add a GPU"),
     "no MIG slice": (unscheduled("p", NO_MIG), "NoSpareGpu", None, "rollout.maxUnavailable"),
     "no CPU": (unscheduled("p", NO_CPU), "Unschedulable", None, "Insufficient cpu. Change server.resources"),
+    "no PVC": (unscheduled("p", NO_PVC), "Unschedulable", None, "pvc:// URI or server.cacheClaim"),
+    "PVC on a full node": (unscheduled("p", PVC_ELSEWHERE), "Unschedulable", None, "Use a ReadWriteMany PVC"),
     "first pull": (waiting("p", "ErrImagePull", "not found"), "ImagePullFailed", 30, "triton:1: not found"),
     "later pulls": (waiting("p", "ImagePullBackOff"), "ImagePullFailed", 30, "imagePullSecrets"),
     "no such name": (waiting("p", "InvalidImageName"), "ImagePullFailed", 0, "Check the image's name"),

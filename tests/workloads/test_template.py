@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cluster.models import config, model
-from tests.revisions.building import revision
+from tests.revisions.building import AGENT, resource, revision
 from triton_operator.revisions import llms
 from triton_operator.workloads import flags, gpus, template
 from triton_operator.workloads.defaults import PodDefaults
@@ -109,6 +109,41 @@ def test_the_operators_local_volumes_are_safe_to_evict_and_a_users_only_if_they_
     body = revision({"m": model(2)}, server={"podTemplate": patch, "writablePaths": ["/cache"]}).template.body
     local = {volume["name"] for volume in body["spec"]["volumes"] if "emptyDir" in volume}
     assert local - set(body["metadata"]["annotations"][template.SAFE_TO_EVICT].split(",")) == {"precious"}
+
+
+def test_only_the_agent_mounts_the_cache():
+    plain, cached = pod(), pod(server={"cacheClaim": "cache", "cacheSize": "2k"})
+    (volume,) = (each for each in cached["volumes"] if each not in plain["volumes"])
+    (agent,) = cached["initContainers"]
+    assert volume["persistentVolumeClaim"] == {"claimName": "cache", "readOnly": False}
+    assert agent["volumeMounts"][-1] == {"name": volume["name"], "mountPath": "/cache-claim"}
+    assert agent["command"][-2:] == ["--cache", "--cache-bytes=2000"]
+    assert cached["containers"] == plain["containers"]
+
+
+def test_a_cache_gets_a_group_unless_openshift_or_the_pod_template_decides():
+    def group(server=None, **more):
+        return pod(server={"cacheClaim": "cache"} | (server or {}), **more)["securityContext"].get("fsGroup")
+
+    without = {"podTemplate": {"spec": {"securityContext": {"fsGroup": None}}}}
+    assert (group(), group(without), group(agent=PodDefaults("agent", openshift=True))) == (1000, None, None)
+    assert "fsGroup" not in str(pod())
+
+
+def test_a_cache_that_is_also_a_source_is_one_volume_that_triton_cannot_write():
+    spec = resource({"m": {"source": {"uri": "pvc://both/m"}}}, server={"cacheClaim": "both"}).spec
+    built = template.build("web", spec, AGENT, [], "").body["spec"]
+    (volume,) = (each for each in built["volumes"] if "persistentVolumeClaim" in each)
+    mounts = [
+        {
+            each["mountPath"]: each.get("readOnly")
+            for each in container["volumeMounts"]
+            if each["name"] == volume["name"]
+        }
+        for container in (*built["initContainers"], *built["containers"])
+    ]
+    assert not volume["persistentVolumeClaim"]["readOnly"]
+    assert mounts == [{"/claims/both": True, "/cache-claim": None}, {"/claims/both": True}]
 
 
 def test_a_writable_path_is_mounted_once():

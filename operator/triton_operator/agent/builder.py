@@ -11,6 +11,7 @@ from pathlib import Path
 
 from triton_operator.agent import external_data
 from triton_operator.agent.artifact_request import ArtifactRequest
+from triton_operator.agent.cache import Cache
 from triton_operator.agent.checksums import Checksummer, low_priority_thread, unhashed_list
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceNotFoundError, source_changed
@@ -36,9 +37,11 @@ class ArtifactBuilder:
         staging: Path,
         disk: DiskBudget,
         mirrors: Sequence[Mirror] = (),
+        cache: Cache | None = None,
     ) -> None:
         self._store, self._sources, self._staging, self._disk = store, sources, staging, disk
-        self.mirrors, self._mirror_thread = mirrors, low_priority_thread()
+        self.mirrors, self._cache = [cache, *mirrors] if cache else mirrors, cache
+        self._mirror_thread = low_priority_thread()
         self.checksummer = Checksummer(store)
 
     def prune(self, keep: Collection[str]) -> None:
@@ -108,6 +111,8 @@ class ArtifactBuilder:
         if drifted and self._store.has(request.id):
             return
         with self._staging_folder(request, actual_id) as staging:
+            if self._cache and request.is_shared:
+                self._copy_cached_files(self._cache, request, tree, staging, task)
             staged = {path: tree[path].identity for path in verified_paths(staging) if path in tree}
             index, data_files = self._stage(request, tree, staged, staging, task)
             unverified = any(file.location and not file.checksum for file in tree.values())
@@ -116,6 +121,18 @@ class ArtifactBuilder:
         task.raise_if_cancelled()
         checksums = unhashed_list(request.id, tree) if request.is_shared and not drifted else None
         self._add(request, staging, index, data_files, checksums, drifted=drifted)
+
+    def _copy_cached_files(
+        self, cache: Cache, request: ArtifactRequest, tree: FileTree, staging: Path, task: FetchTask
+    ) -> None:
+        """Stage the files that the artifact shares with one that is in the cache, and not on the pod."""
+        wanted = unhashed_list(request.id, tree).files
+        identities = {file.identity for file in wanted.values()}
+        sha256 = cache.checksums_of(request, identities - self._store.files(identities).keys(), task)
+        known = {path: f._replace(sha256=sha256[f.identity]) for path, f in wanted.items() if f.identity in sha256}
+        files = StagedFiles(request, ChecksumList(artifact=request.id, files=known), staging, task)
+        self._disk.reserve(request.name, {files.target(path): file.size for path, file in files.missing.items()})
+        cache.fill(files, task)
 
     @contextmanager
     def _staging_folder(self, request: ArtifactRequest, actual_id: str) -> Iterator[Path]:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +14,18 @@ from triton_operator.api.base import readable_size
 SMALL_WRITE = 16 * 2**20  # This much is allowed despite `keep_free`, so that a full node still takes a config change.
 
 
-@dataclass(frozen=True)
+@dataclass
 class DiskBudget:
     """The space that the agent may use: at most `limit` bytes in `folder`, leaving a share of the disk free."""
 
     folder: Path
     limit: int | None = None
     keep_free: float = 0.0
+    reclaim: Callable[[int], None] | None = None  # This asks a cache that may be on the same disk for so many bytes.
+
+    def make_room(self, size: int) -> None:
+        if self.reclaim and size > self.available() and (lacking := size - self._headroom()) > 0:
+            self.reclaim(lacking)
 
     def available(self) -> int:
         free = shutil.disk_usage(self.folder).free
@@ -34,8 +39,8 @@ class DiskBudget:
     def reserve(self, what: str, sizes: Mapping[Path, int]) -> None:
         """Create the files at their full size, so that other pods on the node see at once how much is left."""
         missing = {path: size for path, size in sizes.items() if not path.is_file() or path.stat().st_size != size}
-        needed, left = sum(map(size_on_disk, missing.values())), self.available()
-        if needed <= left:
+        self.make_room(needed := sum(map(size_on_disk, missing.values())))
+        if needed <= (left := self.available()):
             for path, size in missing.items():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as file:

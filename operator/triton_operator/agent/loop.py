@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_operator.agent.builder import ArtifactBuilder
+from triton_operator.agent.cache import Cache
+from triton_operator.agent.cache_folder import CacheFolder
 from triton_operator.agent.config import AgentConfig, ConfigReader
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.fetcher import Fetcher
@@ -42,7 +44,9 @@ class AgentVolumes:
 class Agent:
     """The loop that compares the disk with the config at every tick, takes the next steps, and updates `status`."""
 
-    def __init__(self, template: str, volumes: AgentVolumes, disk: DiskBudget) -> None:
+    def __init__(
+        self, template: str, volumes: AgentVolumes, disk: DiskBudget, cache_folder: CacheFolder | None = None
+    ) -> None:
         self._template, data = template, volumes.data
         self.reader, self.config = ConfigReader(volumes.manifest), AgentConfig()
         self.script = StartScriptChannel(volumes.start)
@@ -55,7 +59,9 @@ class Agent:
         self.state_file = StateFile(data / "state.json")
         self.models = ModelsDirectory(data / names.MODELS, data / "placing", store, self.state_file)
         sources = SourceReader(volumes.pvcs, volumes.secrets, data / "unpacked", disk)
-        builder = ArtifactBuilder(store, sources, data / "fetching", disk)
+        if cache := Cache(cache_folder, store, sources.archives) if cache_folder else None:
+            disk.reclaim, sources.cached_listing = cache.free_pod_disk, cache.archive_listing
+        builder = ArtifactBuilder(store, sources, data / "fetching", disk, cache=cache)
         self.fetcher = Fetcher(store, sources, builder, SourceLister(sources, data / "surveying", disk), self._wake)
         self._status, self.health = AgentStatus(), ServerHealth()  # The watchdog sets the health.
         self.tick()

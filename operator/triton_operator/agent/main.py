@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 log = logging.getLogger(__name__)
@@ -34,8 +35,11 @@ def supervise(work: Callable[[], None]) -> NoReturn:
         time.sleep(max(0, started + MIN_RESTART_INTERVAL - time.monotonic()))
 
 
-def work(template: str, drain: float, storage_bytes: int | None, keep_free: float) -> None:
+def work(
+    template: str, drain: float, storage_bytes: int | None, keep_free: float, has_cache: bool, cache_bytes: int | None
+) -> None:
     # These are imported here to keep the supervisor small, and because gRPC does not survive a fork.
+    from triton_operator.agent.cache_folder import CacheFolder
     from triton_operator.agent.disk import DiskBudget
     from triton_operator.agent.loop import Agent, AgentVolumes
     from triton_operator.agent.ordered_start import OrderedStart
@@ -45,7 +49,9 @@ def work(template: str, drain: float, storage_bytes: int | None, keep_free: floa
     from triton_operator.triton.health import HealthClient
 
     os.umask(0o022)  # Triton may run as another user, and the container runtime decides the default.
-    agent = Agent(template, AgentVolumes(), DiskBudget(AgentVolumes.data, storage_bytes, keep_free))
+    disk = DiskBudget(AgentVolumes.data, storage_bytes, keep_free)
+    cache = CacheFolder(Path(names.CACHE), cache_bytes, disk) if has_cache else None
+    agent = Agent(template, AgentVolumes(), disk, cache)
     triton = HealthClient(f"127.0.0.1:{names.GRPC_PORT}", lambda: agent.reader.control_key)
     server, start = StatusServer(names.AGENT_PORT, agent, triton), OrderedStart(agent.state_file, agent.script, triton)
     for loop in (server.serve_forever, start.run, Watchdog(agent, triton, drain).run):

@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -81,7 +81,7 @@ def _with_sha256(location: SourceLocation, found: RawListing) -> RawListing:
     return RawListing({"": FileInfo(found.files[""].size, f"pinned to {location.sha256}")}, found.commit)
 
 
-def _is_read_for_listing(path: str, size: int) -> bool:
+def is_read_for_listing(path: str, size: int) -> bool:
     is_text = (path == CONFIG or path.endswith(".py")) and size <= LARGEST_TEXT
     return is_text or is_settings(path, size) or size in pointers.SIZES
 
@@ -118,7 +118,7 @@ class ArchiveCache:
             if folder not in in_use or (files := self.files(in_use[folder])) is None:
                 shutil.rmtree(folder)
                 continue
-            texts = (info for path, info in files.items() if _is_read_for_listing(path, info.size))
+            texts = (info for path, info in files.items() if is_read_for_listing(path, info.size))
             keep = {folder / INDEX, *(blob_path(folder, info) for info in texts)}
             for file in set(folder.iterdir()) - keep:
                 file.unlink()
@@ -131,6 +131,7 @@ class SourceReader:
         self._pvcs, self._secrets, self._disk = PvcSource(pvcs), secrets, disk
         self.archives, self.worker = ArchiveCache(unpacked), WorkerClient()
         self.listed, self._rate_limits = ListedFiles(unpacked.with_name("listed")), RateLimits()
+        self.cached_listing: Callable[[SourceFile, FetchTask], FileMap | None] = lambda _archive, _task: None
 
     def listing(
         self, location: SourceLocation, task: FetchTask, budget: ListingBudget, only: str | None = None
@@ -140,7 +141,7 @@ class SourceReader:
         self.archives.by_location.pop(location.key, None)
         if location.unpack and "" in files:
             archive = SourceFile(location.replace(commit=commit), "", *files[""])
-            files = self.archives.files(archive) or self._unpack(archive, task)
+            files = self.archives.files(archive) or self.cached_listing(archive, task) or self._unpack(archive, task)
             self.archives.by_location[location.key] = archive
         for path in files:
             budget.spend(path)
@@ -238,6 +239,7 @@ class SourceReader:
             elif not self.listed.take(archive, path := folder / "archive"):
                 self._disk.reserve(location.uri, {path: archive.size})
                 self.download(location.uri, {path: archive}, folder / "journal", task)
+            self._disk.make_room(2 * archive.size)  # Weights hardly compress.
             report = partial(task.report, f"unpacking {location.uri}", 0)
             files = self.worker.run(report, unpack, path, location.uri, folder, self._disk.for_unpacking())
             if location.pvc and not archive.checksum and file_info(path) != (archive.size, archive.file_version):

@@ -77,7 +77,11 @@ STORE = "model-store"
 MANIFEST = "/etc/triton-operator"
 PVCS = "/claims"
 SECRETS = "/secrets"
+CACHE = "/cache-claim"
 START = "/run/triton-operator"
+
+# The only folder that is written on the PVC at CACHE. Every agent skips such a name in a pvc:// source.
+CACHE_FOLDER = "._triton-operator-cache"
 
 # Suffixes of files in START, after the boot id of a run of Triton.
 PROCESSES = ".processes"

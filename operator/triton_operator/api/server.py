@@ -78,6 +78,10 @@ class ServerSpec(SpecRecord):
     """The size of /dev/shm, through which the Python backend passes tensors."""
     storage_size: Size | None = None
     """The most disk that a pod's model files may take. Leave room for two revisions."""
+    cache_claim: str | None = Field(None, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)
+    """A PVC that keeps fetched files across pods. For pods on several nodes it must be ReadWriteMany."""
+    cache_size: Size | None = None
+    """The most that the cache may take of that PVC. Without it, the file system's free space is the bound."""
     writable_paths: list[Annotated[str, Field(max_length=1024)]] = Field(default_factory=list, max_length=16)
     """Folders of the image in which a backend must write, besides /tmp and its home. Each starts empty."""
     args: list[str] = Field(default_factory=list, max_length=128)

@@ -139,6 +139,12 @@ def _server(spec: Spec) -> Iterator[_Error]:
     for index, variable in enumerate(spec.server.env):
         if variable.name in _OWN_VARIABLES:
             yield "server-env", ("server", "env", index), f"the operator reserves {variable.name}; use another name"
+    if spec.server.cache_size and not spec.server.cache_claim:
+        yield (
+            "cache-size",
+            ("server", "cacheSize"),
+            "server.cacheSize has no cache; set server.cacheClaim, or remove it",
+        )
     for index, path in enumerate(spec.server.writable_paths):
         if why := _not_writable(path):
             yield "writable-path", ("server", "writablePaths", index), f"server.writablePaths has {path!r}, {why}"

@@ -38,6 +38,7 @@ WITHOUT_A_SPARE = ". If this pod replaces another, setting rollout.maxUnavailabl
 
 _PULL_TIMEOUTS = {"ErrImagePull": PULL_TIMEOUT, "ImagePullBackOff": PULL_TIMEOUT}
 _PULL_TIMEOUTS |= {"InvalidImageName": 0.0, "ErrImageNeverPull": 0.0}
+_PVC_IS_TIED = ("ReadWriteOncePod access", "volume node affinity conflict", "PersistentVolume's node affinity")
 _BEFORE_FIRST_START = ("PodInitializing", "ContainerCreating")
 _MEMORY_FIXES = {
     names.TRITON: "Raise server.resources.limits.memory. A change in place needs room for the old and the new model",
@@ -138,8 +139,10 @@ def _unschedulable(pod: str, cause: str) -> PodFailure:
         fix = f"Free or add a GPU{WITHOUT_A_SPARE}"
         return PodFailure(reason=NO_GPU, message=f"no node has a free GPU for pod {pod}: {cause}. {fix}.")
     fix = "Change server.resources or server.podTemplate, or add a node"
-    if "persistentvolumeclaim" in cause.lower():
-        fix = "Create the PVC, or correct its name in the pvc:// URI"
+    if any(words in cause for words in _PVC_IS_TIED):
+        fix = "Use a ReadWriteMany PVC in server.cacheClaim and pvc:// URIs, or make room on the PVC's node"
+    elif "persistentvolumeclaim" in cause.lower():
+        fix = "Create the PVC, or correct its name in the pvc:// URI or server.cacheClaim"
     return PodFailure(reason=UNSCHEDULABLE, message=f"pod {pod} cannot be scheduled: {cause}. {fix}.")
 
 

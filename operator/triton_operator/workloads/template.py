@@ -44,17 +44,17 @@ class Mount:
     @property
     def volume(self) -> Json:
         if self.kind == PVC:
-            return {"name": self._volume_name, "persistentVolumeClaim": {"claimName": self.name, "readOnly": True}}
+            return {"name": self.volume_name, "persistentVolumeClaim": {"claimName": self.name, "readOnly": True}}
         # Optional, so that the agent can say that it is missing.
-        return {"name": self._volume_name, "secret": {"secretName": self.name, "optional": True}}
+        return {"name": self.volume_name, "secret": {"secretName": self.name, "optional": True}}
 
     @property
     def in_container(self) -> Json:
         folder = names.PVCS if self.kind == PVC else names.SECRETS
-        return {"name": self._volume_name, "mountPath": f"{folder}/{self.name}", "readOnly": True}
+        return {"name": self.volume_name, "mountPath": f"{folder}/{self.name}", "readOnly": True}
 
     @property
-    def _volume_name(self) -> str:
+    def volume_name(self) -> str:
         return f"{self.kind}-{digest(self.name)}"  # its name may be longer than a volume's, and have dots
 
     def __str__(self) -> str:
@@ -120,6 +120,7 @@ def build(name: str, spec: Spec, defaults: PodDefaults, needed_flags: Sequence[s
         },
     }
     labels = {"metadata": {"labels": {names.NAME: name, names.TEMPLATE: template_id}}}
+    pod = _with_cache(pod, server, defaults)
     body = with_evictable_volumes(merge(merge(pod, server.pod_template), labels), volumes)
     body = _with_default_env(with_agent_resources(body, defaults), defaults)
     return PodTemplate(
@@ -143,6 +144,27 @@ def with_evictable_volumes(template: Json, volumes: Sequence[Json]) -> Json:
 def with_agent_resources(template: Json, defaults: PodDefaults) -> Json:
     complete = partial(resources.with_defaults, defaults=defaults.agent_resources, limit_ranges=defaults.limit_ranges)
     return _with_container(template, "initContainers", names.AGENT, complete)
+
+
+def _with_cache(template: Json, server: ServerSpec, defaults: PodDefaults) -> Json:
+    """Only the agent mounts it. A PVC that is also a source stays one volume, as a kubelet may not mount it twice."""
+    if not server.cache_claim:
+        return template
+    volume = Mount(PVC, server.cache_claim).volume_name
+    limit = [f"--cache-bytes={size_in_bytes(server.cache_size)}"] if server.cache_size else []
+    # Only root can write to a new disk. With this policy, the kubelet does not visit every file at every start.
+    group = {"fsGroupChangePolicy": "OnRootMismatch"} | ({} if defaults.openshift else {"fsGroup": TRITON_UID})
+    pod = {
+        "securityContext": group,
+        "initContainers": [{"name": names.AGENT, "volumeMounts": [{"name": volume, "mountPath": names.CACHE}]}],
+        "volumes": [{"name": volume, "persistentVolumeClaim": {"claimName": server.cache_claim, "readOnly": False}}],
+    }
+    return _with_container(
+        merge(template, {"spec": pod}),
+        "initContainers",
+        names.AGENT,
+        lambda agent: agent | {"command": [*agent["command"], "--cache", *limit]},
+    )
 
 
 def _with_default_env(template: Json, defaults: PodDefaults) -> Json:
