@@ -111,7 +111,7 @@ class ArtifactBuilder:
         if drifted and self._store.has(request.id):
             return
         with self._staging_folder(request, actual_id) as staging:
-            if self._cache and request.is_shared:
+            if self._cache and request.is_shared and not request.list_digest:  # Only that list may name the files.
                 self._copy_cached_files(self._cache, request, tree, staging, task)
             staged = {path: tree[path].identity for path in verified_paths(staging) if path in tree}
             index, data_files = self._stage(request, tree, staged, staging, task)
