@@ -3,7 +3,7 @@
 import pytest
 
 from tests.fakes.pod import OLDER_AGENT
-from tests.fakes.specs import ARCHIVE_URI, BUCKET_URI, IMAGES, ON_PVC, Model
+from tests.fakes.specs import ARCHIVE_URI, BUCKET_URI, FILE_URI, IMAGES, ON_PVC, Model
 from triton_operator.api import names
 from triton_operator.kube.kinds import CONFIG_MAP
 from triton_operator.protocol.agent_status import FetchFailure
@@ -59,6 +59,13 @@ def test_the_pod_that_listed_an_archive_passes_it_on(env, image, replicas):
     web = env.serve(replicas=replicas, rollout=ALL_AT_ONCE)
     web.update(web.spec.with_model("a", inline=None, uri=ARCHIVE_URI, version=2), image=image)
     assert (web.settle(), env.store.downloads) == ("Serving", [ARCHIVE_URI])
+
+
+def test_an_old_pod_that_listed_a_url_passes_it_on(env):
+    web = env.serve(replicas=3)
+    files = {"1/weights": {"uri": FILE_URI}}
+    web.update(image=IMAGES[1], patch={"models": {"a": {"files": files}}})
+    assert (web.settle(), env.store.downloads) == ("Serving", [FILE_URI])
 
 
 def test_the_pod_that_has_the_trial_waits_for_no_sibling(env):

@@ -204,7 +204,7 @@ class FakeAgent:
             self._listing = ListingResult(id=request.id, failure=failure)
         elif listings := self._source.listings_at(request.locations):
             self._listed += self._listing is None
-            self.sharing.unpack(request.locations)
+            self.sharing.list(request.locations)
             self._listing = ListingResult(id=request.id, listings=listings)
         else:
             self._listing = ListingResult(id=request.id, failure=NO_COMMIT)

@@ -254,7 +254,8 @@ class Invariants:
         siblings = Siblings.model_validate_json(config_map["data"].get(SIBLINGS_KEY, "{}"))
         assert set(siblings.addresses) <= {pod.address for pod in resource.pods}, "a pod that is gone is published"
         for pod in (pod for pod in sharing if pod.agent.sharing.is_enabled):
-            for artifact in pod.agent.sharing.checksums.keys() & set(pod.agent.layout.artifacts()):
+            versions = {folder.artifacts[str(each)] for folder in pod.agent.layout.folders for each in folder.versions}
+            for artifact in versions & pod.agent.sharing.checksums.keys():
                 assert (pod.address in siblings.addresses, artifact in siblings.checksums) == (True, True), (
                     f"{pod} is hidden"
                 )

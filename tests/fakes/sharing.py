@@ -17,7 +17,7 @@ class FakeSharing:
         self.checksums, self.missing = {}, []
         self.fetched, self.progress = 0, None  # These count the seconds for which it has downloaded.
         self._siblings, self._digest = Siblings(), ""
-        self._downloads, self._waits, self._archives = {}, {}, set()
+        self._downloads, self._waits, self._urls = {}, {}, set()
 
     def read(self, files):
         if self.is_enabled:
@@ -33,10 +33,10 @@ class FakeSharing:
     def is_first_for(self):
         return [key for key, address in self._siblings.first.items() if address == self._address]
 
-    def unpack(self, locations):
-        """Listing an archive downloads it."""
-        for uri in {each.uri for each in locations if each.unpack} - self._archives:
-            self._archives.add(uri)
+    def list(self, locations):
+        """Listing a URL downloads it."""
+        for uri in {each.uri for each in locations if each.parsed.is_url} - self._urls:
+            self._urls.add(uri)
             self._source.downloads.append(uri)
 
     def copy(self, key):
@@ -59,8 +59,8 @@ class FakeSharing:
 
     def download(self, key, code, locations):
         """Goes on with a download, and returns whether it has ended."""
-        if any(each.unpack for each in locations):
-            self.unpack(locations)
+        if any(each.parsed.is_url for each in locations):
+            self.list(locations)
         elif code:
             if key not in self._downloads:
                 self._downloads[key] = self._clock.now

@@ -36,6 +36,7 @@ PVC = "store"
 URI = f"pvc://{PVC}/model"
 ON_PVC = {1: "works 91", 2: "works 92", 3: "fails 93", 4: "wrong 94"}  # the code of each version
 BUCKET_URI, ARCHIVE_URI = "s3://store/model", "https://store/model.tgz"  # These have the same files.
+FILE_URI = "https://store/weights"  # Its listing downloads it, as that of a URL without a Content-Length does.
 LATEST_URI = f"pvc://{PVC}/latest"  # Tests upload to this one.
 CALLEE = "b"
 
@@ -66,7 +67,8 @@ class FakeStore:
     def __init__(self):
         keys = [location_of(Source(uri=uri)).key for uri in (URI, BUCKET_URI, ARCHIVE_URI)]
         self.uploads, self.listings = {}, {key: _listing(ON_PVC) for key in keys}
-        self.downloads = []  # the code of each version, or the URI of each archive, that a pod has begun to download
+        self.listings[FILE_URI] = Listing(entries={"": ListedFile(size=1, file_version="weights")})
+        self.downloads = []  # the code of each version, or each URL, that a pod has begun to download
         self.download_time = 0
         self.outage = None  # A test sets this to a FetchFailure, which a remote source then gives for its files.
         self.is_stuck = False  # Downloads get no further, and do not fail.

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from triton_operator.api.base import digest
+from triton_operator.api.base import digest, pod_count
 from triton_operator.protocol.agent_status import SharingStatus
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.manifest import Manifest
@@ -131,13 +131,19 @@ class _SharingPods:
         return NOT_CHOSEN if self._expects_siblings else None
 
     def _can_fetch(self, pod: Pod, artifact: str) -> bool:
-        """To list an archive, a pod has downloaded it. So even a pod that is being replaced passes its files on."""
+        """Even a pod that is being replaced passes on what it has downloaded for the listing."""
         if pod.sharing is None or artifact in pod.sharing.checksums:
             return False
         if (pod.template, artifact) in self._needed:
             return self._desired.rollout.replicas > 1
         is_candidates = any((template, artifact) in self._needed for template in self._manifest.prefetch)
-        return is_candidates and self._has_listed(pod) and any(each.unpack for each in self.artifacts[artifact])
+        return is_candidates and self._has_listed(pod) and any(map(self._is_read_to_list, self.artifacts[artifact]))
+
+    def _is_read_to_list(self, location: SourceLocation) -> bool:
+        """A URL is read only if its server sends too few headers. That is assumed where a mistake costs no bytes."""
+        rollout = self._desired.rollout
+        old_pods_stay = rollout.replicas > 1 and not pod_count(rollout.spec.rollout.max_unavailable, rollout.replicas)
+        return location.unpack or (location.parsed.is_url and old_pods_stay)
 
     def _has_failed(self, pod: Pod, artifact: str) -> bool:
         failure = pod.agent.failures.get(artifact) if pod.agent else None
