@@ -79,6 +79,11 @@ def _unexplained(desired: DesiredState) -> Failure:
     if pulling := [pod.name for pod in desired.new_pods if pod.pulling_since is not None]:
         fix = "See `kubectl describe pods`, or raise rollout.imagePullTimeout."
         return Failure(reason=NOT_STARTED, message=f"pod {pulling[0]} is still pulling an image. {fix}")
+    unmounted = [pod.name for pod in desired.new_pods if pod.agent_started_at is None]
+    if unmounted and (claim := desired.observed.spec.server.cache_claim):
+        cause = f"pod {unmounted[0]} may be unable to mount server.cacheClaim"
+        fix = f"See `kubectl describe pods`. For pods on several nodes, the PVC {claim} must be ReadWriteMany."
+        return Failure(reason=NOT_STARTED, message=f"{cause}. {fix}")
     slow = [pod.name for pod in desired.new_pods if not pod.responsive]
     first = desired.observed.siblings.first.values()
     if fetching := [pod.name for pod in desired.observed.pods if pod.address and pod.address in first]:
