@@ -32,6 +32,8 @@ def swap_in(volume, texts):
 class AgentPod:
     """The agent of one pod. A test takes the parts of the controller, the kubelet and the start script."""
 
+    address = ""
+
     def __init__(self, root, storage_bytes=None, cache=None, cache_bytes=None):
         self.volumes = AgentVolumes(*(root / name for name in ("data", "manifest", "pvcs", "start", "secrets")))
         for folder in vars(self.volumes).values():
@@ -44,7 +46,7 @@ class AgentPod:
     def restart_agent(self):
         disk = DiskBudget(self.volumes.data, self._storage_bytes)
         cache = self._cache and CacheFolder(self._cache, self._cache_bytes, disk)
-        self.agent = Agent(TEMPLATE, self.volumes, disk, cache)
+        self.agent = Agent(TEMPLATE, self.volumes, disk, cache, self.address)
 
     def until(self, test):
         return eventually(lambda: self.agent.tick() or test(self.agent.status), "the agent", every=0.005)

@@ -56,7 +56,10 @@ class Checksummer:
     @property
     def digests(self) -> dict[str, str]:
         """The digest of each complete list, by artifact."""
-        return {artifact: digest for artifact, digest in self._digests.items() if self._store.has(artifact)}
+        return {artifact: digest for artifact in self._digests if (digest := self.digest(artifact))}
+
+    def digest(self, artifact: str) -> str:
+        return self._digests.get(artifact, "") if artifact in self._digests and self._store.has(artifact) else ""
 
     def add(self, artifact: str, checksums: ChecksumList | None) -> None:
         """Take the list, if there is one, of an artifact that has just been added under the store's lock."""

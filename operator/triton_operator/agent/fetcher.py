@@ -5,23 +5,28 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.builder import ArtifactBuilder
 from triton_operator.agent.config import AgentConfig
 from triton_operator.agent.errors import SourceError, SourceForbiddenError, disk_errors
 from triton_operator.agent.lister import SourceLister
+from triton_operator.agent.mirrors import NotYetError
 from triton_operator.agent.remote.base import RawListing
 from triton_operator.agent.sources import FetchCancelledError, FetchTask, SourceReader
 from triton_operator.agent.store import TRIAL_COPY, ArtifactStore
-from triton_operator.protocol.agent_status import FetchFailure, FetchProgress, ListingResult
+from triton_operator.protocol.agent_status import FetchFailure, FetchProgress, ListingResult, SharingStatus
 
 log = logging.getLogger(__name__)
 
 MIN_BACKOFF = 1.0
 MAX_BACKOFF = 30.0
 REPAIR_INTERVAL = 30.0  # The source of a drifted artifact is checked this often for the pinned files.
+POLL_INTERVAL = (
+    0.02  # Each artifact that waits for a sibling adds this much, for each sibling, to the time between tries.
+)
+MAX_POLL_INTERVAL = 2.0
 REPORT_PROGRESS_AFTER = 0.5  # A quicker job reports no progress, which saves a write of the resource's status.
 
 
@@ -60,10 +65,12 @@ class Fetcher:
         self._request_id, self._result = "", ListingResult(id="")
         self._finished_bytes = 0
         self._repair_at: dict[str, float] = {}
+        self._waiting: dict[str, float] = {}  # This has the time of the next try, by artifact.
+        self._config, self._missing, self.checksummer = AgentConfig(), list[str](), builder.checksummer
 
     @property
     def idle(self) -> bool:
-        return not (self._job or self._backoffs)
+        return not (self._job or self._backoffs or self._waiting)
 
     @property
     def repair_is_due(self) -> bool:
@@ -96,6 +103,13 @@ class Fetcher:
         jobs |= {self._job.key: self._job.task.max_done} if self._job else {}
         return self._finished_bytes + sum(sum(max_done.values()) for max_done in jobs.values())
 
+    @property
+    def sharing(self) -> SharingStatus:
+        """An artifact is missing until it has its checksums, so that no other pod is told to read its source."""
+        missing, checksums = {*self._missing, *self.checksummer.hashing.copy()}, self.checksummer.digests
+        siblings = self._config.siblings_digest
+        return SharingStatus(siblings=siblings, checksums=checksums, missing=sorted(missing - checksums.keys()))
+
     def sync(self, config: AgentConfig, needed: Sequence[str], prefetch: Sequence[str]) -> None:
         """Collect a finished job and start the next: a needed artifact, the listing, a prefetch, or else a repair."""
         for mirror in self._builder.mirrors:
@@ -110,6 +124,7 @@ class Fetcher:
         listings = [self._request_id] if self._result.id != self._request_id else []
         wanted = [key for key in (*needed, *listings, *prefetch) if key in listings or not self._store.has(key)]
         self._backoffs = {key: backoff for key, backoff in self._backoffs.items() if key in wanted}
+        self._update_sharing(config, wanted)
 
         drifted = set(self._store.drifted()).intersection(needed)
         self._repair_at = {key: self._repair_at.get(key, time.monotonic() + REPAIR_INTERVAL) for key in drifted}
@@ -118,7 +133,8 @@ class Fetcher:
             self._job.task.cancelled |= self._job.key not in (wanted or drifted)
             return
         self._builder.prune(wanted)
-        if key := next(filter(self._is_due, wanted), None):
+        in_turn = sorted(wanted, key=lambda key: self._waiting.get(key, 0.0))
+        if key := next(filter(self._is_due, in_turn), None):
             self._start(key, config)
         elif not wanted and self.repair_is_due:
             del self._repair_at[key := min(self._repair_at, key=self._repair_at.__getitem__)]
@@ -128,6 +144,16 @@ class Fetcher:
             if not wanted:
                 self._sources.listed.clear()
                 self._sources.archives.prune({location.key for location in config.manifest.locations()})
+
+    def _update_sharing(self, config: AgentConfig, wanted: Sequence[str]) -> None:
+        """News of the siblings ends each wait for them, and the backoff of each artifact that one of them has."""
+        self._waiting = {key: moment for key, moment in self._waiting.items() if key in wanted}
+        if (siblings := config.siblings) != self._config.siblings:
+            self._waiting = dict.fromkeys(self._waiting, 0.0)
+            for key in self._backoffs.keys() & siblings.checksums.keys() - siblings.first.keys():
+                self._backoffs[key] = replace(self._backoffs[key], retry_at=0.0)
+        keys = {*wanted, *([self._job.key] if self._job else [])} & config.manifest.artifacts.keys()
+        self._config, self._missing = config, [key for key in keys if ArtifactRequest.of(config, key).is_shared]
 
     def _current_failures(self) -> dict[str, FetchFailure]:
         """Return each job's last failure, unless its retry has already got further."""
@@ -142,7 +168,7 @@ class Fetcher:
         backoff = self._backoffs.get(key)
         if backoff and key == self._request_id and backoff.failure.permanent:
             return False  # The controller fails the attempt, so a retry is pointless.
-        return backoff is None or time.monotonic() >= backoff.retry_at
+        return time.monotonic() >= max(backoff.retry_at if backoff else 0.0, self._waiting.get(key, 0.0))
 
     def _start(self, key: str, config: AgentConfig) -> None:
         backoff = self._backoffs.get(key)
@@ -159,11 +185,15 @@ class Fetcher:
         return None
 
     def _collect(self, job: _FetchJob) -> None:
+        self._waiting.pop(job.key, None)
         try:
             with disk_errors():
                 self._result = job.future.result() or self._result
         except SourceError as error:
             self._backoffs[job.key] = _next_backoff(job, error, self._backoffs.get(job.key))
+        except NotYetError:
+            requests = (len(self._waiting) + 1) * max(len(self._config.siblings.addresses), 1)
+            self._waiting[job.key] = time.monotonic() + min(POLL_INTERVAL * requests, MAX_POLL_INTERVAL)
         except FetchCancelledError:
             pass
         else:

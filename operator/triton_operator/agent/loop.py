@@ -14,6 +14,7 @@ from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.fetcher import Fetcher
 from triton_operator.agent.lister import SourceLister
 from triton_operator.agent.repository import ModelsDirectory, StateFile
+from triton_operator.agent.siblings import SiblingMirror
 from triton_operator.agent.sources import SourceReader
 from triton_operator.agent.start_script import StartScriptChannel
 from triton_operator.agent.store import ArtifactStore, DriftDetector
@@ -45,23 +46,28 @@ class Agent:
     """The loop that compares the disk with the config at every tick, takes the next steps, and updates `status`."""
 
     def __init__(
-        self, template: str, volumes: AgentVolumes, disk: DiskBudget, cache_folder: CacheFolder | None = None
+        self,
+        template: str,
+        volumes: AgentVolumes,
+        disk: DiskBudget,
+        cache_folder: CacheFolder | None = None,
+        address: str = "",
     ) -> None:
-        self._template, data = template, volumes.data
+        self._template, self._address, data = template, address, volumes.data
         self.reader, self.config = ConfigReader(volumes.manifest), AgentConfig()
         self.script = StartScriptChannel(volumes.start)
         self._wake = threading.Event()
         self._layout_failures: dict[str, FetchFailure] = {}
         self._synced: tuple[AgentConfig, str] | None = None  # Nothing is left to do for this config and boot id.
         self._last_active = 0.0
-        self._store = store = ArtifactStore(data / names.STORE, data / "ledgers")
+        self.store = store = ArtifactStore(data / names.STORE, data / "ledgers")
         self._drift = DriftDetector(store)
         self.state_file = StateFile(data / "state.json")
         self.models = ModelsDirectory(data / names.MODELS, data / "placing", store, self.state_file)
         sources = SourceReader(volumes.pvcs, volumes.secrets, data / "unpacked", disk)
         if cache := Cache(cache_folder, store, sources.archives) if cache_folder else None:
             disk.reclaim, sources.cached_listing = cache.free_pod_disk, cache.archive_listing
-        builder = ArtifactBuilder(store, sources, data / "fetching", disk, cache=cache)
+        builder = ArtifactBuilder(store, sources, data / "fetching", disk, [SiblingMirror(address)], cache)
         self.fetcher = Fetcher(store, sources, builder, SourceLister(sources, data / "surveying", disk), self._wake)
         self._status, self.health = AgentStatus(), ServerHealth()  # The watchdog sets the health.
         self.tick()
@@ -71,6 +77,8 @@ class Agent:
         """What the last tick found, with what the other threads have found since."""
         status, state, health = self._status, self.state_file.state, self.health
         return status.replace(
+            fetched=status.fetched + self.fetcher.checksummer.hashed_bytes,
+            sharing=self.fetcher.sharing,
             starting=bool(state.to_load),
             health=health if health.boot == status.boot else ServerHealth(),
             restarts=state.restarts,
@@ -104,7 +112,7 @@ class Agent:
             fetched=self.fetcher.fetched_bytes,
             progress=self.fetcher.progress,
             failures=self.fetcher.failures | self._layout_failures,
-            drifted=sorted(filter(self._store.has, {*self._store.drifted(), *state.drifted, *self._drift.drifted})),
+            drifted=sorted(filter(self.store.has, {*self.store.drifted(), *state.drifted, *self._drift.drifted})),
             secret=self.reader.secret_digest,
         )
 
@@ -126,15 +134,17 @@ class Agent:
         target = self._target(config, boot)
         needed = manifest.artifacts_of(target, manifest.layouts.get(manifest.start.get(self._template, "")))
         prefetch = manifest.artifacts_of(manifest.layouts.get(manifest.prefetch.get(self._template, "")))
+        first = config.siblings.first  # The pod that is named reads the source for the others, needed or not.
+        prefetch += [key for key in first if first[key] == self._address != "" and key in manifest.artifacts]
 
-        with self._store.lock:
+        with self.store.lock:
             copies = self.models.trial_copies(target) if target else []
-            if target and all(map(self._store.has, [*target.artifacts(), *copies])):
+            if target and all(map(self.store.has, [*target.artifacts(), *copies])):
                 self._lay_out(target, config, boot)
                 target = None
         in_use = [self.state_file.state.layout, *manifest.layouts.values()]
         self.models.prune(in_use)
-        self._store.prune({key for each in in_use for key in (*each.artifacts(), *self.models.trial_copies(each))})
+        self.store.prune({key for each in in_use for key in (*each.artifacts(), *self.models.trial_copies(each))})
         self.fetcher.sync(config, [*needed, *copies], prefetch)
         state = self.state_file.state
         if boot and state.boot == boot:

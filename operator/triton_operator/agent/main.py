@@ -47,11 +47,12 @@ def work(
     from triton_operator.agent.web import StatusServer
     from triton_operator.api import names
     from triton_operator.triton.health import HealthClient
+    from triton_operator.workloads.start_script import POD_IP_VARIABLE
 
     os.umask(0o022)  # Triton may run as another user, and the container runtime decides the default.
     disk = DiskBudget(AgentVolumes.data, storage_bytes, keep_free)
     cache = CacheFolder(Path(names.CACHE), cache_bytes, disk) if has_cache else None
-    agent = Agent(template, AgentVolumes(), disk, cache)
+    agent = Agent(template, AgentVolumes(), disk, cache, os.environ.get(POD_IP_VARIABLE, ""))
     triton = HealthClient(f"127.0.0.1:{names.GRPC_PORT}", lambda: agent.reader.control_key)
     server, start = StatusServer(names.AGENT_PORT, agent, triton), OrderedStart(agent.state_file, agent.script, triton)
     for loop in (server.serve_forever, start.run, Watchdog(agent, triton, drain).run):

@@ -24,6 +24,10 @@ CHUNK = 2**18  # This fits in the CPU's cache between being read, hashed and wri
 VERIFIED = "verified"  # In a staging folder, this has a line for each file that has matched its checksum.
 
 
+class NotYetError(Exception):
+    """A mirror will soon have the artifact. The job ends, so that others can run, and is started again shortly."""
+
+
 class Mirror(Protocol):
     """What the builder asks of a mirror. A mirror handles its own errors, and every wait in it ends."""
 

@@ -15,9 +15,11 @@ from urllib.parse import unquote
 from triton_operator.agent.loop import Agent
 from triton_operator.agent.model_files import open_within
 from triton_operator.agent.repository import StateFile
+from triton_operator.agent.sibling_server import SiblingServer
 from triton_operator.api import names
 from triton_operator.protocol import agent_status, model_files
 from triton_operator.protocol.agent_status import ListingResult
+from triton_operator.protocol.transfers import ARTIFACTS_PATH
 from triton_operator.triton.health import HealthClient
 
 
@@ -28,7 +30,7 @@ class StatusServer(ThreadingHTTPServer):
     request_queue_size = 64
 
     def __init__(self, port: int, agent: Agent, health: HealthClient, pvcs: Path = Path(names.PVCS)) -> None:
-        self.agent, self.health = agent, health
+        self.agent, self.health, self.siblings = agent, health, SiblingServer(agent)
         self.model_volumes = agent.models.root.parent, pvcs  # The files in /models are links into these.
         self._listing: tuple[weakref.ref[ListingResult], bytes] | None = None
         self._listing_lock = threading.Lock()
@@ -72,6 +74,12 @@ class _StatusHandler(BaseHTTPRequestHandler):
             self._send_file(_model_file(self.server, *wanted), model_files.MAX_BYTES)
         else:
             self._send_headers(HTTPStatus.FORBIDDEN, 0)
+
+    def do_POST(self) -> None:
+        if self.path.startswith(ARTIFACTS_PATH):
+            self.server.siblings.handle(self)
+            return
+        self._send_headers(HTTPStatus.NOT_IMPLEMENTED, 0)
 
     def _send_file(self, file: BinaryIO | None, max_bytes: int = sys.maxsize) -> None:
         if file is None:

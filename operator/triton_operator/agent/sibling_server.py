@@ -1,0 +1,131 @@
+"""Serve the store's artifacts to the pod's siblings, without taking much CPU time from Triton."""
+
+import hashlib
+import json
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+
+from triton_operator.agent.checksums import lower_priority
+from triton_operator.agent.errors import SourceError
+from triton_operator.agent.loop import Agent
+from triton_operator.agent.normalize import check_path
+from triton_operator.protocol import transfers
+from triton_operator.protocol.siblings import MAX_LIST_BYTES
+from triton_operator.protocol.transfers import ArtifactState, Authorization
+
+MAX_TRANSFERS = 2  # The other siblings wait, and then get the files from those that have finished.
+CPU_SHARE = 0.05  # A pod that has become ready serves with this share of the CPUs at most.
+MAX_NONCES = 4096
+PIECE_SIZE = 4 * 2**20
+SMALL_FILE = 2**16  # Such files are sent together, as a system call and a packet for each would cost more than a copy.
+
+
+class SiblingServer:
+    """The routes below ARTIFACTS_PATH. The status server gives each request a thread, which ends with it."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._lock = agent, threading.Lock()
+        self._challenge, self._nonces = secrets.token_hex(16), set[str]()
+        self._transfers = self._served = 0
+
+    def handle(self, request: BaseHTTPRequestHandler) -> None:
+        with suppress(OSError, ValueError, SourceError):  # The sibling sees the connection end, and asks another.
+            if (body := self._authorized_body(request)) is None:
+                _answer(request, HTTPStatus.UNAUTHORIZED, 0, {transfers.CHALLENGE_HEADER: self._challenge})
+                return
+            artifact, _, route = request.path.removeprefix(f"{transfers.ARTIFACTS_PATH}/").partition("/")
+            state = self._state(artifact)
+            if route == transfers.STATE:
+                _answer(request, HTTPStatus.OK, len(text := state.model_dump_json(by_alias=True).encode()))
+                request.wfile.write(text)
+            elif route == transfers.LIST and state.list_digest:
+                with self._agent.store.checksums_file(artifact).open("rb") as file:
+                    _answer(request, HTTPStatus.OK, os.fstat(file.fileno()).st_size)
+                    request.connection.sendfile(file)
+            elif route == transfers.FILES and state.list_digest:
+                self._transfer(request, artifact, body)
+            else:
+                _answer(request, HTTPStatus.NOT_FOUND, 0)
+
+    def _authorized_body(self, request: BaseHTTPRequestHandler) -> bytes | None:
+        given = Authorization.parse(request.headers.get("Authorization", ""))
+        length = int(request.headers.get("Content-Length", 0))
+        if not (given and given.is_signed(self._agent.config.agent_key, request.path, length)):
+            return None
+        with self._lock:
+            if given.challenge != self._challenge or given.nonce in self._nonces or not 0 <= length <= MAX_LIST_BYTES:
+                return None
+            self._nonces.add(given.nonce)
+            if len(self._nonces) >= MAX_NONCES:
+                self._challenge, self._nonces = secrets.token_hex(16), set()
+        body = request.rfile.read(length)
+        return body if hashlib.sha256(body).hexdigest() == given.body_sha256 else None
+
+    def _state(self, artifact: str) -> ArtifactState:
+        fetcher = self._agent.fetcher
+        return ArtifactState(
+            list_digest=fetcher.checksummer.digest(artifact),
+            busy=self._transfers >= MAX_TRANSFERS,
+            progress=self._agent.status.fetched + self._served,
+        )
+
+    def _transfer(self, request: BaseHTTPRequestHandler, artifact: str, body: bytes) -> None:
+        with self._lock:
+            if self._transfers >= MAX_TRANSFERS:
+                _answer(request, HTTPStatus.SERVICE_UNAVAILABLE, 0)
+                return
+            self._transfers += 1
+        try:
+            lower_priority()
+            sizes: dict[str, int] = json.loads(body)
+            _answer(request, HTTPStatus.OK, sum(sizes.values()))
+            self._send_files(request.connection, artifact, sizes)
+        finally:
+            with self._lock:
+                self._transfers -= 1
+
+    def _send_files(self, connection: socket.socket, artifact: str, sizes: Mapping[str, int]) -> None:
+        batch, cost, cpu_time = list[bytes](), 0, time.thread_time()
+
+        def send_batch() -> None:
+            nonlocal cost, cpu_time
+            connection.sendall(b"".join(batch))
+            batch.clear()
+            self._served += cost
+            self._pause(time.thread_time() - cpu_time)
+            cost, cpu_time = 0, time.thread_time()
+
+        for path, size in sizes.items():
+            check_path(artifact, path)
+            with self._agent.store.open(artifact, path) as file:
+                if size <= SMALL_FILE:
+                    batch.append(file.read(size))
+                    cost += size + transfers.FILE_COST
+                for start in range(0, size if size > SMALL_FILE else 0, PIECE_SIZE):
+                    send_batch()
+                    cost = connection.sendfile(file, start, min(PIECE_SIZE, size - start))
+            if cost >= PIECE_SIZE:
+                send_batch()
+        connection.sendall(b"".join(batch))
+
+    def _pause(self, cpu_time: float) -> None:
+        """A thread's priority counts only inside its container, so it is this pause that leaves the CPUs to Triton."""
+        if self._agent.state_file.state.required is not None:
+            cpus = CPU_SHARE * len(os.sched_getaffinity(0)) / self._transfers
+            time.sleep(max(0, cpu_time / cpus - cpu_time))
+
+
+def _answer(
+    request: BaseHTTPRequestHandler, status: HTTPStatus, length: int, headers: Mapping[str, str] | None = None
+) -> None:
+    request.send_response(status)
+    for name, value in {"Content-Length": str(length), **(headers or {})}.items():
+        request.send_header(name, value)
+    request.end_headers()
