@@ -8,6 +8,7 @@ import pytest
 
 import triton_sandbox
 from tests.cluster.harness import running_shape
+from tests.stores.registry import Registry
 from tests.stores.servers import Minio
 
 pytest.register_assert_rewrite("tests.fakes")
@@ -24,6 +25,12 @@ def minio(tmp_path_factory):
 @pytest.fixture
 def bucket(minio):
     return minio.new_bucket()
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with Registry(tmp_path_factory.mktemp("registry")) as server:
+        yield server
 
 
 def pytest_sessionstart(session):
@@ -49,7 +56,7 @@ def pytest_sessionfinish(session):
 @pytest.hookimpl(tryfirst=True)  # Before -m selects by marker.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "minio" in item.fixturenames:
+        if {"minio", "registry"} & set(item.fixturenames):
             item.add_marker(pytest.mark.download)
     # The long cluster tests go first, but those that keep all others waiting go last.
     items.sort(key=lambda item: (item.get_closest_marker("alone") is not None, "ns" not in item.fixturenames))

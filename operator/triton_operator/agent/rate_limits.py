@@ -10,7 +10,7 @@ from triton_operator.protocol.locations import SourceLocation
 
 def server_of(location: SourceLocation) -> tuple[str, str]:
     """A limit is for one account at one server. The hub's address is in the Secret or the environment."""
-    return "hf" if location.parsed.scheme == "hf" else location.parsed.top, location.secret
+    return "hf" if location.parsed.scheme == "hf" else location.parsed.top.partition("/")[0], location.secret
 
 
 class RateLimits:

@@ -13,6 +13,7 @@ from pathlib import Path
 from triton_operator.agent.config import read_credentials
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceUnreadableError, source_changed
+from triton_operator.agent.layer_cache import LayerCache
 from triton_operator.agent.listed_files import ListedFiles
 from triton_operator.agent.normalize import FileInfo, FileMap, ListingBudget
 from triton_operator.agent.pvc import PvcSource, file_info, pvc_errors
@@ -23,10 +24,8 @@ from triton_operator.agent.remote.base import BodyFile, RawListing, SourceAccess
 from triton_operator.agent.remote.worker import WorkerClient
 from triton_operator.agent.store import write_durably
 from triton_operator.api.base import readable_size
-from triton_operator.protocol import pointers
 from triton_operator.protocol.agent_status import FetchProgress
-from triton_operator.protocol.code_scan import is_settings
-from triton_operator.protocol.contents import CONFIG, LARGEST_TEXT, ListedFile, Listing, SourceFile
+from triton_operator.protocol.contents import ListedFile, Listing, SourceFile, is_read_for_listing
 from triton_operator.protocol.locations import SourceLocation
 
 log = logging.getLogger(__name__)
@@ -81,11 +80,6 @@ def _with_sha256(location: SourceLocation, found: RawListing) -> RawListing:
     return RawListing({"": FileInfo(found.files[""].size, f"pinned to {location.sha256}")}, found.commit)
 
 
-def is_read_for_listing(path: str, size: int) -> bool:
-    is_text = (path == CONFIG or path.endswith(".py")) and size <= LARGEST_TEXT
-    return is_text or is_settings(path, size) or size in pointers.SIZES
-
-
 class ArchiveCache:
     """The unpacked archives. It keeps enough of each to list it for a later revision without downloading it again."""
 
@@ -132,12 +126,20 @@ class SourceReader:
         self.archives, self.worker = ArchiveCache(unpacked), WorkerClient()
         self.listed, self._rate_limits = ListedFiles(unpacked.with_name("listed")), RateLimits()
         self.cached_listing: Callable[[SourceFile, FetchTask], FileMap | None] = lambda _archive, _task: None
+        self._layers = LayerCache(unpacked.with_name("layers"), disk, self.worker, self.download)
+
+    def prune(self, locations: Collection[SourceLocation]) -> None:
+        self.listed.clear()
+        self.archives.prune({location.key for location in locations})
+        self._layers.prune(locations)
 
     def listing(
         self, location: SourceLocation, task: FetchTask, budget: ListingBudget, only: str | None = None
     ) -> Listing:
         """List a location. With `only` (a version or SHARED), other artifacts may be skipped, and so cannot fail it."""
-        files, commit = self._list_files(location, task, None if location.unpack or location.sha256 else only)
+        found = self._list_files(location, task, None if location.unpack or location.sha256 else only)
+        files = self._layers.list_files(location, found, only, task) if location.parsed.is_oci else found.files
+        commit = found.commit
         self.archives.by_location.pop(location.key, None)
         if location.unpack and "" in files:
             archive = SourceFile(location.replace(commit=commit), "", *files[""])
@@ -156,7 +158,9 @@ class SourceReader:
             if not path.exists():
                 self._unpack(archive, task)
             return path
-        return self._pvcs.path(file.location.parsed.below(file.path)) if file.location.pvc else self.listed.path(file)
+        if file.location.pvc:
+            return self._pvcs.path(file.location.parsed.below(file.path))
+        return self._layers.local_path(file, task) or self.listed.path(file)
 
     def is_on_pvc(self, file: SourceFile) -> bool:
         return bool(file.location and file.location.pvc and file.location.key not in self.archives.by_location)
@@ -178,7 +182,9 @@ class SourceReader:
         began, size, done = time.monotonic(), sum(file.size for file in files.values()), 0
         for batch in _batches(files):
             downloads = [
-                tasks.FileDownload(access[f.location.key], f.path, f.size, None if f.checksum else f.file_version, path)
+                tasks.FileDownload(
+                    access[f.location.key], f.address, f.size, None if f.checksum else f.file_version, path
+                )
                 for path, f in batch
                 if f.location
             ]
@@ -189,6 +195,7 @@ class SourceReader:
             done += sum(file.size for _, file in batch)
         log.info("Downloaded %s: %s in %.1f s", what, readable_size(size), time.monotonic() - began)
         self._verify(what, files, task)
+        self._layers.keep_small_files(files)
 
     def _verify(self, what: str, files: Mapping[Path, SourceFile], task: FetchTask) -> None:
         size, done = sum(file.size for file in files.values() if file.checksum), 0
@@ -236,6 +243,8 @@ class SourceReader:
         try:
             if location.pvc:
                 path = self.verified_pvc_path(archive, task)
+            elif in_layer := self._layers.local_path(archive, task):
+                path = in_layer
             elif not self.listed.take(archive, path := folder / "archive"):
                 self._disk.reserve(location.uri, {path: archive.size})
                 self.download(location.uri, {path: archive}, folder / "journal", task)

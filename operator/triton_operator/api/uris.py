@@ -71,7 +71,7 @@ class Uri:
     def is_archive(self) -> bool:
         """This goes by the name, since model files such as model.pt are zips too. A URL is never a folder."""
         nameless = self.is_url and (bool(self.query) or "." not in self.name)
-        return not self.is_oci and (self.name.lower().endswith(ARCHIVES) or nameless)
+        return self.name.lower().endswith(ARCHIVES) or nameless
 
 
 def parse(text: str) -> Uri:

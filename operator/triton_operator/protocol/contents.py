@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from triton_operator.api.base import Record, digest
-from triton_operator.protocol import file_versions
-from triton_operator.protocol.code_scan import CodeScan
+from triton_operator.protocol import file_versions, pointers
+from triton_operator.protocol.code_scan import CodeScan, is_settings
 from triton_operator.protocol.locations import SourceLocation
 
 CONFIG = "config.pbtxt"
@@ -121,6 +121,11 @@ def version_of(path: str) -> int | None:
 def folder_of(path: str) -> str:
     """The artifact that a path belongs to: a version's number, or SHARED."""
     return match[1] if (match := _VERSION.match(path)) else SHARED
+
+
+def is_read_for_listing(path: str, size: int) -> bool:
+    is_text = (path == CONFIG or path.endswith(".py")) and size <= LARGEST_TEXT
+    return is_text or is_settings(path, size) or size in pointers.SIZES
 
 
 def text_key(text: str, name: str = "file") -> str:

@@ -19,7 +19,7 @@ class SourceLocation(Record):
     signed: bool = False
     secret: str = ""
     sha256: str = ""
-    unpack: bool = False
+    unpack: bool = False  # if it is one file. A registry's artifact is, when all that it has is an archive.
     commit: str = ""  # of a Hugging Face repository, or a registry's manifest digest, once a revision has pinned it
 
     @cached_property
@@ -51,7 +51,7 @@ def location_of(written: Source | File) -> SourceLocation:
         signed=uri.is_signed,
         secret=written.secret_ref.name if written.secret_ref else "",
         sha256=(written.sha256 or "").lower(),
-        unpack=isinstance(written, Source) and uri.is_archive,
+        unpack=isinstance(written, Source) and (uri.is_archive or (uri.is_oci and not uri.path)),
     )
 
 

@@ -58,7 +58,9 @@ def same_interface(one: ResolvedModel, other: ResolvedModel) -> bool:
 
 
 def _requires_new_pods(spec: Spec, flags: Sequence[str], last_good: Revision, serving: bool) -> Iterator[str]:
-    if not last_good.template.can_read(spec):
+    if not last_good.template.knows_schemes_of(spec):
+        yield "the pods' agents are from a release that cannot read oci://"
+    elif not last_good.template.can_read(spec):
         missing = (mount for mount in map(str, mounts_of(spec)) if mount not in last_good.template.mounts)
         yield f"the pods must mount another PVC or Secret ({_listed(map(_describe_mount, missing))})"
     if shape_of(spec) != last_good.template.shape:

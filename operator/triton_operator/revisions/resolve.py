@@ -14,6 +14,7 @@ from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.protocol import engines
 from triton_operator.protocol.contents import SHARED, Listing, artifact_ids
+from triton_operator.protocol.locations import uses_registry
 from triton_operator.revisions import calls, llms, method, source_changes
 from triton_operator.revisions.cancellation import with_cancellation
 from triton_operator.revisions.review import Draft, Review, needed_flags
@@ -29,6 +30,8 @@ def new_template(
     """The template for new pods. Until a rollout succeeds, candidates with equal pod settings reuse the same pods."""
     spec = resource.spec
     salt = f"{last_good.template.id}/{revision_id(spec)}" if last_good else resource.status.current_revision
+    if last_good is None and uses_registry(spec.models.values()):
+        salt += "/oci"  # An earlier release may have made pods for an earlier spec, and their agents cannot read it.
     return template.build(resource.metadata.name, spec, defaults, needed_flags(spec, reviewed), salt)
 
 

@@ -36,14 +36,19 @@ def search_path() -> str:
     missing = [package for name, package in PACKAGE_OF.items() if not shutil.which(name, path=SYSTEM_PATH)]
     if not missing:
         return SYSTEM_PATH
+    folder = unpacked(*missing)
+    return f"{folder}/launchers:{folder}/usr/bin:{SYSTEM_PATH}"
+
+
+def unpacked(*packages: str) -> Path:
+    """A folder in the cache with the files of these packages."""
     if not shutil.which("apt-get"):
         raise PrerequisiteError(
-            f"The sandbox needs {', '.join(missing)}, and there is no apt-get here to fetch packages with. "
+            f"The sandbox needs {', '.join(packages)}, and there is no apt-get here to fetch packages with. "
             "Install them with this system's package manager."
         )
     release = Path("/etc/os-release").read_text()
-    folder = cache.entry("debian", [release, *missing], lambda folder: _unpack(missing, folder))
-    return f"{folder}/launchers:{folder}/usr/bin:{SYSTEM_PATH}"
+    return cache.entry("debian", [release, *packages], lambda folder: _unpack(list(packages), folder))
 
 
 def new_packages(simulation: str) -> list[str]:
@@ -72,10 +77,10 @@ def _unpack(packages: list[str], folder: Path) -> None:
 def _write_launchers(folder: Path) -> None:
     """Write scripts that run nft and ip with their unpacked libraries, which no other program should load."""
     libraries = shlex.quote(f"{folder}/usr/lib/x86_64-linux-gnu:{folder}/lib/x86_64-linux-gnu")
-    unpacked = ":".join(f"{folder}/{part}" for part in ("usr/bin", "bin", "usr/sbin", "sbin"))
+    folders = ":".join(f"{folder}/{part}" for part in ("usr/bin", "bin", "usr/sbin", "sbin"))
     (folder / "launchers").mkdir()
     for name in ("nft", "ip"):
-        if program := shutil.which(name, path=unpacked):
+        if program := shutil.which(name, path=folders):
             launcher = folder / "launchers" / name
             launcher.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {shlex.quote(program)} "$@"\n')
             launcher.chmod(0o755)

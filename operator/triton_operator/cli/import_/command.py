@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _DEPLOYMENT = re.compile(rf"(?:(?:deploy|deployments?)(?:\.apps)?/)?({_OBJECT_NAME})")
-STORES_WITH_SECRETS = ("s3", "gs", "az", "hf", "https", "http")
+STORES_WITH_SECRETS = ("s3", "gs", "az", "hf", "oci", "https", "http")
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,9 @@ def _check_uri(uri: str | None) -> Iterator[Diagnostic]:
     if uri and uris.parse(uri).is_url:
         message = "a URL names one file, not a folder. Change each model's uri to that of an archive of the model."
         yield Diagnostic.warning("--uri", None, "uri", message)
+    elif uri and uris.parse(uri).is_oci and not uris.parse(f"{uri.rstrip('/')}/model").path:
+        message = "it has no tag, so it names no artifact. Write the URI that `tritonctl push` prints for this folder."
+        yield Diagnostic.warning("--uri", None, "uri", message)
 
 
 def _group_by_calls(calls: Mapping[str, set[str]]) -> list[list[str]]:

@@ -129,7 +129,7 @@ def _named(resource: Snapshot, history: Sequence[HistoryEntry], number_or_id: st
 
 
 def _with_pinned_commits(revision: Revision) -> Json:
-    """Returns its spec, with each Hugging Face branch replaced by the commit that was served."""
+    """Returns its spec, with each Hugging Face branch and each registry's tag replaced by what was served."""
     spec = copy.deepcopy(revision.spec)
     for model in revision.models:
         written, resolved = spec["models"][model.name], model.artifact_spec
