@@ -1,0 +1,46 @@
+"""Real pods get a model in a real MinIO from each other."""
+
+import pytest
+
+from tests.cluster.harness import eventually
+from tests.cluster.models import NEXT_IMAGE, code, random_bytes
+from tests.cluster.test_faults import serve_from_bucket, wait_for_pods
+from tests.stores.packing import sha256
+
+SIZE = 2**23
+
+
+def versions(*numbers):
+    weights = {f"{number}/weights": random_bytes(SIZE + number) for number in numbers}
+    return weights | {f"{number}/model.py": code(number) for number in numbers}
+
+
+def test_three_pods_read_each_version_from_the_source_once(ns, minio, bucket, minio_proxy):
+    def assert_read_once(version):
+        assert web.answers() == [version] * 3
+        assert SIZE < minio_proxy.sent < 1.2 * SIZE
+        minio_proxy.sent = 0
+
+    web = serve_from_bucket(ns, minio, bucket, minio_proxy, versions(1, 2, 3), 3)
+    assert_read_once(1)
+    web.patch(models={"m": {"version": 2}}).wait_ready()
+    assert_read_once(2)
+    web.patch(models={"m": {"version": 3}}, server={"image": NEXT_IMAGE}, rollout={"maxSurge": 3}).wait_ready()
+    assert_read_once(3)
+
+
+@pytest.mark.alone
+def test_new_pods_start_from_a_sibling_while_the_source_and_the_operator_are_down(
+    ns, operator, minio, bucket, minio_proxy
+):
+    web = serve_from_bucket(ns, minio, bucket, minio_proxy, files := versions(1), 1)
+    (oldest,) = web.pods()
+    minio_proxy.die()
+    web.patch(replicas=2).wait_ready()
+    with operator.stopped():
+        ns.kubectl("delete", "pod", oldest["metadata"]["name"], "--grace-period=1")
+        eventually(lambda: len(web.pods()) == 2, "its replacement")
+        wait_for_pods(ns, web)
+        assert web.answers() == [1, 1]
+    copies = [web.shell(pod, "sha256sum </models/m/1/weights").split()[0] for pod in web.pods()]
+    assert copies == [sha256(files["1/weights"])] * 2
