@@ -72,7 +72,7 @@ def test_a_new_leader_gives_the_agents_what_they_have(stored, tmp_path):
         ObservedState(resource, resource.status.rollout.attempt.progressed_at, PodDefaults("newer"), revisions, ())
     )
     swap_in(tmp_path, stored["volume"])
-    config = ConfigReader(tmp_path).read()
+    config = ConfigReader(tmp_path, tmp_path / "order.json").read()
 
     assert config.digest == stored["page"]["manifest"] == digest(stored["volume"]["manifest.json"])
     assert covers(json.loads(plan.config_map["manifest.json"]), json.loads(stored["volume"]["manifest.json"]))

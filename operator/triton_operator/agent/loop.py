@@ -20,7 +20,8 @@ from triton_operator.agent.start_script import StartScriptChannel
 from triton_operator.agent.store import ArtifactStore, DriftDetector
 from triton_operator.api import names
 from triton_operator.protocol.agent_status import AgentStatus, FetchFailure, ServerHealth
-from triton_operator.protocol.manifest import Layout
+from triton_operator.protocol.manifest import Assignment, Layout
+from triton_operator.protocol.orders import ANSWER_WITHIN
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +55,9 @@ class Agent:
         address: str = "",
     ) -> None:
         self._template, self._address, data = template, address, volumes.data
-        self.reader, self.config = ConfigReader(volumes.manifest), AgentConfig()
+        self.reader, self.config = ConfigReader(volumes.manifest, data / "order.json"), AgentConfig()
         self.script = StartScriptChannel(volumes.start)
-        self._wake = threading.Event()
+        self._wake, self._status_changed = threading.Event(), threading.Condition()
         self._layout_failures: dict[str, FetchFailure] = {}
         self._synced: tuple[AgentConfig, str] | None = None  # Nothing is left to do for this config and boot id.
         self._last_active = 0.0
@@ -92,6 +93,19 @@ class Agent:
             self._wake.clear()
             self.tick()
 
+    def carry_out(self, assignment: Assignment) -> None:
+        """Wake the loop for an order that the reader has taken, and wait a while for it to be done or superseded."""
+
+        def is_done() -> bool:
+            status = self._status
+            if status.order == assignment.number:
+                return status.has_carried_out(assignment)
+            return (status.order or 0) > assignment.number
+
+        self._wake.set()
+        with self._status_changed:
+            self._status_changed.wait_for(is_done, ANSWER_WITHIN)
+
     def tick(self) -> None:
         config = self.config = self.reader.read()
         boot = self.script.boot_id()
@@ -114,7 +128,10 @@ class Agent:
             failures=self.fetcher.failures | self._layout_failures,
             drifted=sorted(filter(self.store.has, {*self.store.drifted(), *state.drifted, *self._drift.drifted})),
             secret=self.reader.secret_digest,
+            order=config.order,
         )
+        with self._status_changed:
+            self._status_changed.notify_all()
 
     def _try_sync(self, config: AgentConfig, boot: str) -> bool:
         """Report a disk error instead of exiting, because Triton still serves and the agent answers its probe."""

@@ -1,5 +1,6 @@
-"""The agent's HTTP endpoints, which are all read-only: its status, listing and files, and the readiness probe."""
+"""The agent's HTTP endpoints: its status, listing and files, the readiness probe, and the controller's orders."""
 
+import logging
 import os
 import socket
 import sys
@@ -14,13 +15,17 @@ from urllib.parse import unquote
 
 from triton_operator.agent.loop import Agent
 from triton_operator.agent.model_files import open_within
+from triton_operator.agent.orders import OrderRefusedError
 from triton_operator.agent.repository import StateFile
 from triton_operator.agent.sibling_server import SiblingServer
 from triton_operator.api import names
 from triton_operator.protocol import agent_status, model_files
 from triton_operator.protocol.agent_status import ListingResult
+from triton_operator.protocol.orders import ORDER_PATH
 from triton_operator.protocol.transfers import ARTIFACTS_PATH
 from triton_operator.triton.health import HealthClient
+
+log = logging.getLogger(__name__)
 
 
 class StatusServer(ThreadingHTTPServer):
@@ -79,7 +84,19 @@ class _StatusHandler(BaseHTTPRequestHandler):
         if self.path.startswith(ARTIFACTS_PATH):
             self.server.siblings.handle(self)
             return
-        self._send_headers(HTTPStatus.NOT_IMPLEMENTED, 0)
+        status = self._take_order() if self.path.startswith(ORDER_PATH) else HTTPStatus.NOT_IMPLEMENTED
+        with suppress(ConnectionError):  # The controller hangs up when it has a newer order.
+            self._send_headers(status, 0)
+
+    def _take_order(self) -> HTTPStatus:
+        agent = self.server.agent
+        try:
+            agent.carry_out(agent.reader.take_order(self.path, self.rfile.read))
+        except OrderRefusedError as error:
+            if error.status > HTTPStatus.CONFLICT:  # Anybody could fill the log with the other refusals.
+                log.info("Leaving an order to the volume: %s", error)
+            return error.status
+        return HTTPStatus.OK
 
     def _send_file(self, file: BinaryIO | None, max_bytes: int = sys.maxsize) -> None:
         if file is None:

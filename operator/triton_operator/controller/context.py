@@ -27,6 +27,12 @@ class HttpGet(Protocol):
     async def __call__(self, url: str, seconds: float, max_bytes: int) -> bytes: ...
 
 
+class HttpPost(Protocol):
+    """Raises UnreachableError for anything but 200."""
+
+    async def __call__(self, url: str, body: bytes, seconds: float) -> None: ...
+
+
 class Compute(Protocol):
     """Runs a pure function off the event loop, so that a large resource delays neither the others nor the Lease."""
 
@@ -43,6 +49,7 @@ class ControllerContext:
     fence: Callable[[], Awaitable[None]]  # returns only while this process holds the Lease
     clock: Callable[[], float]  # seconds since the epoch; intervals are measured on the event loop's clock
     http_get: HttpGet
+    http_post: HttpPost
     dial: Dial
     compute: Compute
     leading_since: float

@@ -137,5 +137,6 @@ class ControlSecret:
 def _lacks_secret(pod: Pod, name: str, keys: Keys, queries: Mapping[str, str]) -> bool:
     if pod.failure and pod.failure.reason == CANNOT_START and name in pod.failure.message:
         return True
-    wanted = (secret_digest(keys.control, queries, agent_key) for agent_key in ("", keys.agent))
+    agent_keys = [keys.agent] if pod.takes_orders else [keys.agent, ""]
+    wanted = (secret_digest(keys.control, queries, agent_key) for agent_key in agent_keys)
     return pod.agent is not None and pod.agent.secret not in (None, *wanted)

@@ -61,9 +61,10 @@ async def _run(options: Namespace) -> None:
     async def lead() -> None:
         defaults = await _pod_defaults(options, client)
         async with pod_http.session() as http:
-            get, compute = partial(pod_http.get, http), partial(asyncio.get_running_loop().run_in_executor, threads)
+            get, post = partial(pod_http.get, http), partial(pod_http.post, http)
+            compute = partial(asyncio.get_running_loop().run_in_executor, threads)
             context = ControllerContext(
-                client, cache, defaults, election.fence, time.time, get, dial_grpc, compute, time.time()
+                client, cache, defaults, election.fence, time.time, get, post, dial_grpc, compute, time.time()
             )
             with metrics.of_resources(cache):
                 await Manager(context).run()

@@ -10,6 +10,7 @@ from triton_operator.api import names
 from triton_operator.api.base import readable_size
 from triton_operator.api.checks import MAX_ANSWER_BYTES
 from triton_operator.controller.context import ControllerContext, NotFoundError
+from triton_operator.controller.control_keys import Keys
 from triton_operator.kube.cache import Key
 from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import POD
@@ -23,6 +24,7 @@ from triton_operator.protocol.agent_status import (
 )
 from triton_operator.protocol.manifest import Layout
 from triton_operator.protocol.model_files import FILES_PATH, signed_url
+from triton_operator.protocol.orders import ANSWER_WITHIN, Order, signed_request
 from triton_operator.protocol.server_metrics import QueueCounters, queues_in, waiting_by_model
 from triton_operator.protocol.server_state import ServerState
 from triton_operator.triton.client import TritonClient, TritonError, UnreachableError
@@ -43,14 +45,14 @@ MAX_LISTING_BYTES = 64 * 2**20
 class PodClient:
     """The controller's connections to one pod. A read returns None if the pod does not answer."""
 
-    def __init__(self, context: ControllerContext, pod: Key, address: str, control_key: str) -> None:
+    def __init__(self, context: ControllerContext, pod: Key, uid: str, address: str, keys: Keys) -> None:
         self._context, self._pod, self._host = context, pod, f"[{address}]" if ":" in address else address
         self._skip_metrics_until = 0.0
         self._models: set[str] | None = None  # those that Triton had in its memory when it was last asked
-        self.name, self.compute, self._control_key = pod.name, context.compute, control_key
+        self.name, self.compute, self._uid, self._keys = pod.name, context.compute, uid, keys
         self.triton = TritonClient(
             f"{self._host}:{names.GRPC_PORT}",
-            control_key,
+            keys.control,
             context.fence,
             users_keys=flags.grpc_keys(context.cache.get(POD, pod) or {}),
             pings=True,
@@ -67,6 +69,17 @@ class PodClient:
         except (UnreachableError, ValueError):
             return None
 
+    async def send_order(self, order: Order) -> bool:
+        """Return whether the agent has taken it. It answers when it has carried it out, or else after a while."""
+        path, body = await self.compute(partial(signed_request, self._keys.agent, self._uid, order))
+        await self._context.fence()
+        try:
+            await self._context.http_post(f"http://{self._host}:{names.AGENT_PORT}{path}", body, ANSWER_WITHIN + 1)
+        except UnreachableError as error:
+            log.debug("Pod %s gets its order through its volume: %s", self.name, error)
+            return False
+        return True
+
     async def listing_result(self, request: str) -> ListingResult | None:
         try:
             if len(text := await self._get(LISTING_PATH, FILE_TIMEOUT, MAX_LISTING_BYTES)) < MAX_LISTING_BYTES:
@@ -81,7 +94,7 @@ class PodClient:
         return await self._get(f"{WARMUP_PATH}/{model}/{quote(name, safe='')}", FILE_TIMEOUT, max_bytes)
 
     async def model_file(self, model: str, path: str, max_bytes: int) -> bytes:
-        return await self._get(signed_url(self._control_key, model, path), FILE_TIMEOUT, max_bytes)
+        return await self._get(signed_url(self._keys.control, model, path), FILE_TIMEOUT, max_bytes)
 
     async def provides_model_files(self) -> bool:
         try:

@@ -13,7 +13,9 @@ from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Failure, Phase
 from triton_operator.controller import settings
 from triton_operator.controller.context import ControllerContext
+from triton_operator.controller.control_keys import Keys
 from triton_operator.controller.loader import ModelLoader
+from triton_operator.controller.orders import Orders
 from triton_operator.controller.pod_client import PodClient
 from triton_operator.kube.cache import Owner, key_of
 from triton_operator.kube.client import ApiError
@@ -30,20 +32,18 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-ACKNOWLEDGEMENT_POLLS = [0.015] * 20 + [0.05] * 30  # an agent mostly answers in a tenth of a second, or else in one
-
 
 @dataclass
 class _Connection:
-    target: tuple[str, ...]  # the pod's uid and address, and the control key
+    target: tuple[str, str, Keys]  # with the pod's uid and address
     client: PodClient
     loader: ModelLoader
     settings: str = ""  # a digest of the log and trace settings that were applied, and of that run of Triton
-    polling: asyncio.Task[None] | None = None
+    delivery: asyncio.Task[None] | None = None
 
     async def close(self) -> None:
-        if self.polling:
-            self.polling.cancel()
+        if self.delivery:
+            self.delivery.cancel()
         await self.loader.cancel()
         await self.client.triton.close()
 
@@ -51,8 +51,8 @@ class _Connection:
 class PodControl:
     """One resource's pods, with a connection to each."""
 
-    def __init__(self, context: ControllerContext, owner: Owner, requeue: Callable[[], None]) -> None:
-        self._context, self._owner, self._requeue = context, owner, requeue
+    def __init__(self, context: ControllerContext, owner: Owner, orders: Orders, requeue: Callable[[], None]) -> None:
+        self._context, self._owner, self._orders, self._requeue = context, owner, orders, requeue
         self._failing_since: dict[tuple[str, str], float] = {}  # by pod and reason
         self._replica_sets: set[str] = set()  # the uids of those that were found to be the Deployment's
         self._bodies: dict[str, Json] = {}
@@ -63,7 +63,7 @@ class PodControl:
         self._connections = {}
 
     async def observe(
-        self, resource: InferenceModel, deployment: Json | None, control_key: str
+        self, resource: InferenceModel, deployment: Json | None, keys: Keys
     ) -> tuple[list[Pod], dict[str, Failure]]:
         """Returns the pods that have not ended, and the evictions by the attempt that had selected the pod."""
         labelled = self._context.cache.owned_by(POD, self._owner)
@@ -71,7 +71,7 @@ class PodControl:
         ours = await self._of_deployment(labelled, deployment)
         self._bodies = {b["metadata"]["name"]: b for b in ours if not pod_status.has_ended(b, self._context.clock())}
         evictions = {_assignment(body).attempt: why for body in ours if (why := pod_status.eviction_of(body))}
-        await self._connect(control_key)
+        await self._connect(keys)
         pods = await self._gather(self._observe_pod(body, resource) for body in self._bodies.values())
         return self._with_failure_times(pods), evictions
 
@@ -100,9 +100,9 @@ class PodControl:
         async with self._context.slot_released():
             return await asyncio.gather(*begun)
 
-    async def _connect(self, control_key: str) -> None:
+    async def _connect(self, keys: Keys) -> None:
         wanted = {
-            name: (body["metadata"]["uid"], address, control_key)
+            name: (body["metadata"]["uid"], address, keys)
             for name, body in self._bodies.items()
             if (address := body.get("status", {}).get("podIP"))
             and "deletionTimestamp" not in body["metadata"]
@@ -112,7 +112,7 @@ class PodControl:
             await self._connections.pop(name).close()
         for name, target in wanted.items():
             if name not in self._connections:
-                client = PodClient(self._context, key_of(self._bodies[name]), target[1], control_key)
+                client = PodClient(self._context, key_of(self._bodies[name]), *target)
                 loader = ModelLoader(client, self._context.clock, self._requeue)
                 self._connections[name] = _Connection(target, client, loader)
 
@@ -193,20 +193,14 @@ class PodControl:
         if action is None:
             return []
         connection = self._connections[name]
-        if connection.polling:
-            connection.polling.cancel()
-        connection.polling = asyncio.create_task(self._await_acknowledgement(connection.client, action.assignment))
+        if connection.delivery:
+            connection.delivery.cancel()
+        connection.delivery = asyncio.create_task(self._deliver(connection.client, action))
         return list(action.events)
 
-    async def _await_acknowledgement(self, client: PodClient, assignment: Assignment) -> None:
-        """Reconcile as soon as the agent has carried out the assignment. Polling it costs far less than reconciling."""
-        for delay in ACKNOWLEDGEMENT_POLLS:
-            await asyncio.sleep(delay)
-            if (agent := await client.agent_status()) is None:
-                return
-            if (agent.serial, agent.manifest, agent.is_listing) == (assignment.serial, assignment.manifest, False):
-                self._requeue()
-                return
+    async def _deliver(self, client: PodClient, action: AssignLayout) -> None:
+        if await self._orders.deliver(client, action):
+            self._requeue()
 
     async def apply_settings(self, pods: Iterable[Pod], spec: Spec) -> list[Event]:
         """Give the log and trace settings to each run of Triton that does not have them yet."""

@@ -1,6 +1,7 @@
 """HTTP requests to server pods. Model code runs in them, so a response is bounded, and decides nothing else."""
 
 import asyncio
+import io
 from http import HTTPStatus
 
 import aiohttp
@@ -20,10 +21,22 @@ def session() -> aiohttp.ClientSession:
 
 
 async def get(http: aiohttp.ClientSession, url: str, seconds: float, max_bytes: int) -> bytes:
-    """The real `HttpGet`. A redirect is not followed, since it could lead to anything that the operator can reach."""
+    """The real `HttpGet`."""
+    return await _request(http, url, None, seconds, max_bytes)
+
+
+async def post(http: aiohttp.ClientSession, url: str, body: bytes, seconds: float) -> None:
+    """The real `HttpPost`."""
+    await _request(http, url, body, seconds, 0)
+
+
+async def _request(http: aiohttp.ClientSession, url: str, body: bytes | None, seconds: float, max_bytes: int) -> bytes:
+    """A redirect is not followed, since it could lead to anything that the operator can reach."""
     where = url.partition("?")[0]  # An error is logged, and a query may have a signature.
+    method, data = ("GET", None) if body is None else ("POST", io.BytesIO(body))
+    timeout = aiohttp.ClientTimeout(total=seconds)
     try:
-        async with http.get(url, timeout=aiohttp.ClientTimeout(total=seconds), allow_redirects=False) as response:
+        async with http.request(method, url, data=data, timeout=timeout, allow_redirects=False) as response:
             if response.status == HTTPStatus.NOT_FOUND:
                 raise NotFoundError(where)
             if response.status != HTTPStatus.OK:

@@ -16,6 +16,7 @@ from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import ControlSecret, Keys, Seeds
 from triton_operator.controller.failure_logs import with_failure_logs
+from triton_operator.controller.orders import Orders
 from triton_operator.controller.owned import RESTORE_WAIT, NameTakenError, OwnedObjects
 from triton_operator.controller.pod_control import PodControl
 from triton_operator.controller.reporter import Reporter
@@ -49,7 +50,8 @@ class ModelReconciler:
         self._revisions = RevisionStore(self._owned)
         self._service = ServiceControl(context, owner, self._owned)
         self._secret = ControlSecret(context, owner)
-        self._pods = PodControl(context, owner, requeue)
+        self._orders = Orders(context, owner.key)
+        self._pods = PodControl(context, owner, self._orders, requeue)
         self._keys, self._meter = Keys(), Meter()
         self._siblings: Siblings | None = None  # as in the ConfigMap, which only the first reconcile reads
         self._write_errors: dict[int, list[WriteError]] = {}  # of the last reconcile, by the resource's generation
@@ -105,7 +107,7 @@ class ModelReconciler:
             await self._owned.check_name(kinds.DISRUPTION_BUDGET, name)
         except (NameTakenError, ApiError) as error:
             errors = [_as_write_error(error, Blocks.EVERYTHING)]
-        pods, evictions = await self._pods.observe(resource, deployment, self._keys.control)
+        pods, evictions = await self._pods.observe(resource, deployment, self._keys)
         return ObservedState(
             resource=resource,
             now=self._context.clock(),
@@ -141,7 +143,8 @@ class ModelReconciler:
         has_served = bool(plan.status.current_revision)
 
         async def config_map() -> None:
-            await self._owned.apply_config_map(objects.config_map(resource, plan.config_map, self._secret.digest))
+            data = self._orders.numbered(plan.config_map)
+            await self._owned.apply_config_map(objects.config_map(resource, data, self._secret.digest))
             self._siblings = siblings.stored_in(plan.config_map)
 
         independent: list[_Write] = [

@@ -1,11 +1,11 @@
-"""From an agent to the controller: the read-only status endpoint, which lists what is on the pod's disk."""
+"""From an agent to the controller: the status endpoint, which lists what is on the pod's disk."""
 
 from pydantic import Field
 
 from triton_operator.api.base import Record
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.contents import Listing
-from triton_operator.protocol.manifest import Layout
+from triton_operator.protocol.manifest import Assignment, Layout
 
 STATUS_PATH = "/v1/status"
 LISTING_PATH = "/v1/survey"
@@ -82,6 +82,10 @@ class AgentStatus(Record):
     restart_count: int = 0
     secret: str | None = None  # a digest of what the pod gets from the resource's Secret
     sharing: SharingStatus | None = None  # An older agent neither serves files nor asks siblings for them.
+    order: int | None = None  # the highest number of an assignment that it has; None if it takes no direct orders
+
+    def has_carried_out(self, assignment: Assignment) -> bool:
+        return (self.serial, self.manifest, self.is_listing) == (assignment.serial, assignment.manifest, False)
 
 
 class ListingResult(Record):

@@ -2,7 +2,7 @@
 
 Both reach the agent in one projected volume. The manifest lists every layout that a pod may be asked for;
 the assignment, an annotation, selects one. Changing the annotation also makes the kubelet refresh the volume
-at once, and not within a minute.
+at once, and not within a minute. Newer agents also get both in a direct order.
 """
 
 from collections.abc import Mapping
@@ -23,6 +23,8 @@ QUERIES_KEY = "queries.json"  # in the Secret: the queries of URLs, by their dig
 CONTROL_KEY = "key"  # in the Secret
 AGENT_KEY = "agent-key"  # in the Secret: it signs requests to agents, and Triton's container does not get it
 POD_UID_KEY = "pod-uid"
+SECRET_KEYS = (CONTROL_KEY, AGENT_KEY, QUERIES_KEY)
+POD_KEYS = (ASSIGNMENT_KEY, POD_UID_KEY)
 
 
 def secret_digest(key: str, queries: Mapping[str, str], agent_key: str = "") -> str:
@@ -132,6 +134,7 @@ class Assignment(Record):
     """The layout that one pod should have now. It is stored in an annotation of the pod."""
 
     format: int = FORMAT
+    number: int = 0  # rises with each write
     serial: int = 0  # rises with each new layout, for the agent to confirm
     layout: str = ""
     boot: str = ""  # `layout` is only for this run of Triton: a restart goes back to the last good revision

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
+from triton_operator.protocol.orders import next_number
 from triton_operator.revisions.layouts import RenderedLayout, with_pinned_versions, with_streams_kept
 from triton_operator.revisions.trial import TrialTarget, target_of
 from triton_operator.rollout import replacement
@@ -21,7 +22,7 @@ RETRY_AFTER = 30.0  # the last good revision, when it failed to load
 
 @dataclass(frozen=True)
 class AssignLayout:
-    """Annotate the pod, so that its agent changes /models."""
+    """Annotate the pod and send it the order, so that its agent changes /models."""
 
     pod: Pod
     assignment: Assignment
@@ -123,12 +124,24 @@ def _for_agent(
     elif old.listing_request.startswith(REFRESH_PREFIX):
         new = new.replace(listing_request="")
     new = new.replace(siblings=siblings) if siblings else new
-    if new != old or manifest not in (agent.manifest, old.manifest):
-        return AssignLayout(pod, new.replace(manifest=manifest, resends=0, at=now), _restart_events(pod, agent))
-    # The kubelet may have refreshed the volume before it had the new ConfigMap.
-    if (agent.manifest != manifest or siblings) and now > old.at + FIRST_RESEND * 2 ** min(old.resends, 10):
-        return AssignLayout(pod, old.replace(resends=old.resends + 1, at=now))
+    written = new.replace(number=next_number(now, old.number, agent.order or 0), manifest=manifest, at=now)
+    was_edited = old.number < (agent.order or 0)  # or removed, so that the agent keeps to its last order
+    if new != old or was_edited or manifest not in (agent.manifest, old.manifest):
+        return AssignLayout(pod, written.replace(resends=0), _restart_events(pod, agent))
+    # An order may be lost, and the kubelet may miss the annotation, or refresh the volume before it has the ConfigMap.
+    is_behind = agent.manifest != manifest or siblings or _lacks_assignment(desired, pod, agent)
+    if is_behind and now > old.at + FIRST_RESEND * 2 ** min(old.resends, 10):
+        return AssignLayout(pod, written.replace(resends=old.resends + 1))
     return None
+
+
+def _lacks_assignment(desired: DesiredState, pod: Pod, agent: AgentStatus) -> bool:
+    """An older agent does not say which assignment it has, but it shows by doing nothing about it."""
+    if agent.order is not None:
+        return agent.order < pod.assignment.number
+    awaits_listing = pod is desired.listing_pod and agent.listed_request != desired.listing_request
+    is_working = agent.is_listing or agent.progress or agent.failures
+    return not is_working and (awaits_listing or (pod.responsive and not pod.acknowledged))
 
 
 def _restart_events(pod: Pod, agent: AgentStatus) -> tuple[Event, ...]:

@@ -124,6 +124,11 @@ class Pod:
         return self.agent is not None and self.agent.serial == self.assignment.serial
 
     @property
+    def takes_orders(self) -> bool:
+        """Whether its agent takes direct orders. An older one gets them only through its volume."""
+        return self.agent is not None and self.agent.order is not None
+
+    @property
     def restarted(self) -> bool:
         """Whether Triton has started again since the pod was given a layout."""
         return bool(self.agent and self.agent.boot and self.assignment.boot not in ("", self.agent.boot))
