@@ -11,6 +11,7 @@ from random import Random
 from typing import NamedTuple
 
 from tests.fakes.cluster import FakeCluster
+from tests.fakes.pod import OLDER_AGENT
 from tests.fakes.specs import (
     ARCHIVE_URI,
     BAD_IMAGES,
@@ -109,6 +110,11 @@ class RandomRun:
         choose, self.theme = self.choose, self.choose(THEMES)
         self.has_retried = "refreshInterval" in self.theme.policy  # or has otherwise had its sources listed again
         env.deployments.set_gpus(choose([9, 4, 3]))
+        if seed % 4 == 3:  # The pods get an older agent, until the operator's next start upgrades it.
+            newer, env.operator.agent_image = env.operator.agent_image, OLDER_AGENT
+            env.operator.restart()
+            env.run(0)
+            env.operator.agent_image = newer
         traits = {
             trait: choose([False, False, True]) for trait in ("checked", "warmed", "decoupled", "latest", "calls")
         }

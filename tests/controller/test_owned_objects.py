@@ -41,7 +41,7 @@ def test_a_rollout_is_saved_before_a_pod_is_given_the_candidate(env):
     web.release("works 1")
     env.run_until(lambda: web.is_loading)
     written = list(dict.fromkeys(write.kind for write in env.writes if write.kind != "Event"))
-    assert written == ["ControllerRevision", "ConfigMap", "InferenceModel", "Pod", "Triton"]
+    assert written == ["ControllerRevision", "ConfigMap", "InferenceModel", "Pod", "Agent", "Triton"]
 
 
 @pytest.mark.parametrize("code", ["works 1", "fails 1"])

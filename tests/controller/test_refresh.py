@@ -65,7 +65,9 @@ def test_an_interval_that_finds_nothing_only_annotates_one_pod(env, code):
     after_an_interval(env, web)
     env.writes.clear()
     env.run(600)
-    assert {(write.kind, write.name) for write in env.writes} == {("Pod", env.writes[0].name)}
+    assert {(write.kind, write.name) for write in env.writes} == {
+        (kind, env.writes[0].name) for kind in ("Pod", "Agent")
+    }
     assert 18 <= len(env.writes) <= 20
 
 

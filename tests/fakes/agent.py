@@ -15,6 +15,7 @@ from triton_operator.protocol.agent_status import (
 )
 from triton_operator.protocol.contents import artifact_files, assemble
 from triton_operator.protocol.manifest import (
+    AGENT_KEY,
     CONTROL_KEY,
     MANIFEST_KEY,
     QUERIES_KEY,
@@ -48,6 +49,7 @@ def _parse_manifest(text):
 class FakeAgent:
     """One pod's sidecar, which lays out /models, lists sources and answers the readiness probe."""
 
+    order = None  # FakeInputs sets this, unless the agent is an older one.
     outage = None  # A test sets this to a FetchFailure, to make the sources unavailable to one agent, or to all.
 
     def __init__(self, pod_name, template_id, pvcs, store, sharing):
@@ -67,7 +69,8 @@ class FakeAgent:
     def read(self, volume):
         """A ConfigMap that someone has damaged is ignored."""
         key, queries = volume.secret.get(CONTROL_KEY), json.loads(volume.secret.get(QUERIES_KEY, "{}"))
-        self._secret_digest = secret_digest(key, queries) if key else ""
+        agent_key = "" if self.order is None else volume.secret.get(AGENT_KEY, "")
+        self._secret_digest = secret_digest(key, queries, agent_key) if key else ""
         try:
             self._manifest, self._manifest_digest = _parse_manifest(volume.files[MANIFEST_KEY])
         except (KeyError, ValueError):
@@ -111,6 +114,9 @@ class FakeAgent:
         """From now on it says this of all that it has."""
         self.sharing.checksums = dict.fromkeys(self.sharing.checksums, checksum)
         self._publish_status()
+
+    def has_carried_out(self, assignment):
+        return self._status.has_carried_out(assignment)
 
     @property
     def has_listing(self):
@@ -212,6 +218,7 @@ class FakeAgent:
     def _publish_status(self):
         self._status = AgentStatus(
             manifest=self._manifest_digest,
+            order=self.order,
             serial=self.serial,
             boot=self.boot,
             layout=self.layout,

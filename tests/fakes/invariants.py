@@ -123,6 +123,9 @@ class Invariants:
                 self._start_revisions = {self._last_good, *([attempt.revision] if attempt else ())}
             case "Deployment", _ if write.name == resource.name:
                 self._min_ready = min(_min_ready(snapshot.spec) if snapshot.ready else 0 for snapshot in self._recent())
+            case "Agent", _:
+                saved = [pod.assignment.number for pod in resource.all_pods if pod.name == write.name]
+                assert all(number >= write.body.number for number in saved), "an order was sent before it was saved"
             case "Pod" | "Triton", _:
                 for pod in resource.all_pods:
                     if pod.name == write.name:

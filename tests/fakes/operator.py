@@ -16,15 +16,17 @@ from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import WATCHED
+from triton_operator.protocol.orders import ANSWER_WITHIN
 from triton_operator.triton.client import UnreachableError
 from triton_operator.workloads.defaults import PodDefaults
 
 PING_TIMEOUT = 25
+ANSWER_DELAYS = [0.025] * 4 + [1] * int(ANSWER_WITHIN - 1)  # between looks at whether an order has been carried out
 _MODEL_VERBS = {"RepositoryModelLoad": "load", "RepositoryModelUnload": "unload"}
 
 
 class Write(NamedTuple):
-    """Something that the operator changed: an object, or with the kind "Triton", the models on the pod `name`."""
+    """Something that the operator changed: an object, or with the kind "Triton" or "Agent", that on the pod `name`."""
 
     verb: str
     kind: str
@@ -149,6 +151,7 @@ class _Process:
             clock=self._clock.wall_time,
             leading_since=self._clock.wall_time(),
             http_get=self._http_get,
+            http_post=self._http_post,
             compute=self._compute,
             dial=lambda address, _options: _Channel(self, address),
         )
@@ -248,6 +251,19 @@ class _Process:
         if body is None:
             raise UnreachableError(f"{url} does not answer")
         return body[:max_bytes]
+
+    async def _http_post(self, url, body, seconds):
+        parts = urlsplit(url)
+        pod, seconds = await self._connect(parts.hostname, parts.port, seconds)
+        with self._reporting_errors():
+            if assignment := pod and seconds > 0 and pod.post(url, body):
+                self._operator.record("order", "Agent", pod.namespace, pod.name, assignment)
+        if not assignment:
+            raise UnreachableError(f"{url} does not answer")
+        for delay in ANSWER_DELAYS:
+            await asyncio.sleep(delay)
+            if pod.agent is None or pod.agent.has_carried_out(assignment):
+                return
 
     async def call_triton(self, address, method, request, metadata, seconds):
         pod, seconds = await self._connect(address.partition(":")[0], names.GRPC_PORT, seconds)

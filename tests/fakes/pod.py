@@ -2,7 +2,8 @@
 
 import base64
 
-from tests.fakes.agent import FakeAgent, Volume
+from tests.fakes.agent import FakeAgent
+from tests.fakes.orders import FakeInputs
 from tests.fakes.sharing import FakeSharing
 from tests.fakes.triton import FakeTriton
 from triton_operator.agent.watchdog import UNREADY_AFTER
@@ -15,16 +16,17 @@ from triton_operator.protocol.manifest import CONTROL_KEY, Assignment
 # Delays in seconds. Where there are several, a cluster with a seed chooses among them.
 MOUNT_DELAYS = (0, 0, 0.5, 2)  # from scheduling to the start of the agent
 START_DELAYS = (0.5, 1, 2)  # of Triton's container
-SYNC_DELAYS = (*[0.01] * 10, 1, 3)  # from a change of the pod's annotations to its volume
+SYNC_DELAYS = (*[0.01] * 10, 1, 3, 60)  # from a change of the pod's annotations to its volume
 SYNC_PERIOD = 20
 STALE_SYNCS = (*[False] * 9, True)  # whether a sync still finds the ConfigMap of the last one
 MAX_STALE_SYNCS = 2  # in a row
+LOST_ORDERS = (*[False] * 5, True)
 READY_DELAYS = (0, 0.2, 1)
 NODE_MONITOR_GRACE = 50
 UNREADY_DELAY = 4  # Several probes must fail.
 
 OLD_VERSIONS = {"old": "2.48.0", "oldest": "2.49.0"}  # by image
-OLDER_AGENT = "agent:0"  # the image whose agent does not share
+OLDER_AGENT = "agent:0"  # the image whose agent neither shares nor takes direct orders
 WITHOUT_A_GPU = "newer-cuda"  # the image whose Triton finds none
 SLOW_PULLS = {"large": 200, "endless": 10**6}  # by image
 
@@ -51,7 +53,7 @@ class FakePod:
         self.ready = False  # whether the pod takes traffic
         self.silent_until = {}  # by port
         self._timers, self._annotations, self._volume_held_until = {}, metadata.get("annotations"), 0
-        self._stale_syncs = 0
+        self._stale_syncs, self._inputs, self._orders_lost_until = 0, None, 0
         self.pull_errors = []  # A test sets these: the reasons for which Triton's container waits, and for how long.
         self.pull_time = SLOW_PULLS.get(self.image, 0)
         self._start_time, self.is_lost = timestamp(clock.wall_time(), "seconds"), False
@@ -135,9 +137,26 @@ class FakePod:
         """The operator's calls to these ports wait for so long, or time out. The kubelet's probes still pass."""
         self.silent_until |= dict.fromkeys(ports, self._clock.now + duration)
 
-    def hold_volume(self, duration):
+    def hold_volume(self, duration, *, gets_orders=False):
         """The kubelet refreshes the volume only after so many seconds."""
         self._volume_held_until = self._clock.now + duration
+        self.lose_orders(0 if gets_orders else duration)
+
+    def miss_refresh(self):
+        """The kubelet does nothing about the change of the annotation that has just been made."""
+        self._cancel("volume")
+        self._after("volume", SYNC_PERIOD, self._sync_volume)
+
+    def lose_orders(self, duration):
+        self._orders_lost_until = self._clock.now + duration
+
+    def post(self, url, body):
+        """Returns the assignment of the order that the agent has taken, or None."""
+        if self.agent is None or self._clock.now < self._orders_lost_until or self._clock.choose(LOST_ORDERS):
+            return None
+        if assignment := self._inputs.post(url, body):
+            self._after("agent", 0, self._follow)
+        return assignment
 
     # The scheduler and the kubelet.
 
@@ -218,16 +237,17 @@ class FakePod:
         self._stale_syncs = self._stale_syncs + 1 if is_stale else 0
         if self.agent is None:
             self._start_agent()
-        files = self.agent.volume.files if is_stale else config_map["data"]
-        self.agent.read(Volume(files, self._read_secret(), self.assignment))
+        files = self._inputs.files if is_stale else config_map["data"]
+        self._inputs.refresh(files, self._read_secret(), (self._annotations or {}).get(names.ASSIGNMENT, ""))
         self._follow()
 
     def _start_agent(self):
         volumes = self.body["spec"]["volumes"]
         pvcs = {each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each}
-        shares = self.body["spec"]["initContainers"][0]["image"] != OLDER_AGENT
-        sharing = FakeSharing(self._clock, self._store, self.address, self._find_agent, is_enabled=shares)
+        is_newer = self.body["spec"]["initContainers"][0]["image"] != OLDER_AGENT
+        sharing = FakeSharing(self._clock, self._store, self.address, self._find_agent, is_enabled=is_newer)
         self.agent = FakeAgent(self.name, self.template_id, pvcs, self._store, sharing)
+        self._inputs = FakeInputs(self.agent, self.body["metadata"]["uid"], takes_orders=is_newer)
         self._agent_started_at = timestamp(self._clock.wall_time(), "seconds")
         self._after("triton", self._clock.choose(START_DELAYS), self._start_triton)
 

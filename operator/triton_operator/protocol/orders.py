@@ -20,7 +20,7 @@ from triton_operator.protocol.manifest import ASSIGNMENT_KEY, POD_KEYS, SECRET_K
 ORDER_PATH = "/v1/order"
 NUMBER_KEY = "number"  # in the ConfigMap: it rises with each change of the other keys
 MAX_BYTES = 8 * 2**20  # A ConfigMap has up to 1 MiB, and JSON writes some characters as six.
-ANSWER_WITHIN = 4.0  # An agent answers when it has carried out the order, or after these seconds.
+ANSWER_WITHIN = 30.0  # An agent answers when it has carried out the order, or after these seconds.
 
 
 def next_number(now: float, *earlier: int) -> int:
