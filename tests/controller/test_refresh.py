@@ -68,7 +68,7 @@ def test_an_interval_that_finds_nothing_only_annotates_one_pod(env, code):
     assert {(write.kind, write.name) for write in env.writes} == {
         (kind, env.writes[0].name) for kind in ("Pod", "Agent")
     }
-    assert 18 <= len(env.writes) <= 20
+    assert 18 <= sum(write.kind == "Pod" for write in env.writes) <= 20
 
 
 def test_a_refresh_goes_through_the_steps_and_waits_for_a_rollout_that_is_under_way(env):
