@@ -1,8 +1,9 @@
 """The functions that the agent runs in the worker process, apart from unpacking: list, download and verify."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -73,41 +74,44 @@ def download(files: Sequence[FileDownload], journal: Path, counter: ByteCounter)
     At the first error this raises with threads still running, and the agent then kills the process. Only at a rate
     limit does it finish the pieces that it has begun, since their requests have been counted.
     """
-    with disk_errors():
-        finished = set(journal.read_text().splitlines(keepends=True) if journal.exists() else ())
+    with disk_errors(), journal.open("ab", buffering=0) as log:
+        finished = set(journal.read_text().splitlines(keepends=True))
 
-        def fetch(file: FileDownload, piece: ByteRange) -> None:
+        def fetch(file: FileDownload, piece: ByteRange, line: str) -> None:
             _download_piece(file, *piece, counter)
-            with journal.open("a") as log:
-                log.write(_journal_line(file, piece))
+            log.write(line.encode())
 
         def jobs() -> Iterator[Callable[[], None]]:
             for file in files:
                 for start, end in _pieces(file, finished):
-                    if _journal_line(file, (start, end)) in finished:
+                    if (line := _journal_line(file, (start, end))) in finished:
                         counter.add(end - start)
                     else:
-                        yield partial(fetch, file, (start, end))
+                        yield partial(fetch, file, (start, end), line)
 
         _run_jobs(jobs(), DOWNLOAD_THREADS)
 
 
-def _run_jobs(jobs: Iterable[Callable[[], None]], count: int) -> None:
-    """Take a job only when a thread is free, so that waiting jobs cost no memory and none starts after an error."""
+def _run_jobs(jobs: Iterator[Callable[[], None]], count: int) -> None:
+    """Each thread takes a job when it is free, so that waiting jobs cost no memory and none starts after an error."""
+    taking, failed = threading.Lock(), threading.Event()
+
+    def take() -> Callable[[], None] | None:
+        with taking:
+            return None if failed.is_set() else next(jobs, None)
+
+    def work() -> None:
+        try:
+            for job in iter(take, None):
+                job()
+        except BaseException:
+            failed.set()
+            raise
+
     threads = ThreadPoolExecutor(count)
-    running: set[Future[None]] = set()
-
-    def wait_until_at_most(limit: int) -> None:
-        while len(running) > limit:
-            for job in wait(running, return_when=FIRST_COMPLETED).done:
-                running.remove(job)
-                job.result()
-
     try:
-        for job in jobs:
-            running.add(threads.submit(job))
-            wait_until_at_most(count - 1)
-        wait_until_at_most(0)
+        for thread in as_completed([threads.submit(work) for _ in range(count)]):
+            thread.result()
     except RateLimitedError:
         threads.shutdown()
         raise
@@ -120,12 +124,12 @@ def _journal_line(file: FileDownload, piece: ByteRange) -> str:
 
 def _pieces(file: FileDownload, finished: Collection[str]) -> list[ByteRange]:
     """A file that an earlier try has begun costs no request to find out how it is split."""
-    client = _client(file.access)
     pieces = [(start, min(start + PIECE_SIZE, file.size)) for start in range(0, file.size, PIECE_SIZE)]
     if len(pieces) <= 1 or any(_journal_line(file, piece) in finished for piece in pieces):
         return pieces
     whole = (0, file.size)
-    return pieces if _journal_line(file, whole) not in finished and client.supports_ranges(file.path) else [whole]
+    is_split = _journal_line(file, whole) not in finished and _client(file.access).supports_ranges(file.path)
+    return pieces if is_split else [whole]
 
 
 def _download_piece(file: FileDownload, start: int, end: int, counter: ByteCounter) -> None:
