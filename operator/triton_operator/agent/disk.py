@@ -14,6 +14,13 @@ from triton_operator.api.base import readable_size
 SMALL_WRITE = 16 * 2**20  # This much is allowed despite `keep_free`, so that a full node still takes a config change.
 
 
+def _size_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return None
+
+
 @dataclass
 class DiskBudget:
     """The space that the agent may use: at most `limit` bytes in `folder`, leaving a share of the disk free."""
@@ -38,12 +45,13 @@ class DiskBudget:
 
     def reserve(self, what: str, sizes: Mapping[Path, int]) -> None:
         """Create the files at their full size, so that other pods on the node see at once how much is left."""
-        missing = {path: size for path, size in sizes.items() if not path.is_file() or path.stat().st_size != size}
+        missing = {path: size for path, size in sizes.items() if _size_of(path) != size}
         self.make_room(needed := sum(map(size_on_disk, missing.values())))
         if needed <= (left := self.available()):
+            for folder in set(map(os.path.dirname, missing)):
+                Path(folder).mkdir(parents=True, exist_ok=True)
             for path, size in missing.items():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("wb") as file:
+                with path.open("wb", buffering=0) as file:
                     if size:
                         os.posix_fallocate(file.fileno(), 0, size)
             if needed <= SMALL_WRITE or (headroom := self._headroom()) >= 0:

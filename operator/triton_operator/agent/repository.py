@@ -123,20 +123,19 @@ class ModelsDirectory:
                 self._remove(model, version)
         shutil.rmtree(self._scratch, ignore_errors=True)  # A crash may have left a hard link there.
         (fresh := self._scratch / "fresh").mkdir(parents=True)
-        for path in _walk(source):
-            relative = path.relative_to(source)
-            if str(relative) in external_data:
+        for relative, entry in _walk(source):
+            if relative in external_data:
                 (fresh / relative).hardlink_to(self._store.path(data_from) / relative)
-            elif path.is_symlink():  # It points to a file on a PVC.
-                (fresh / relative).symlink_to(path.readlink())
-            elif path.is_dir():
+            elif entry.is_symlink():  # It points to a file on a PVC.
+                (fresh / relative).symlink_to(Path(entry).readlink())
+            elif entry.is_dir():
                 (fresh / relative).mkdir()
-            elif folder.hidden and path.suffix == ".py" and "site-packages" not in relative.parts:
-                shutil.copy(path, fresh / relative)
+            elif folder.hidden and relative.endswith(".py") and "site-packages" not in relative.split("/"):
+                shutil.copy(entry, fresh / relative)
             elif folder.hidden:
-                (fresh / relative).symlink_to(os.path.relpath(path, (target / relative).parent))
+                (fresh / relative).symlink_to(os.path.relpath(entry, (target / relative).parent))
             else:
-                (fresh / relative).hardlink_to(path)
+                os.link(entry, f"{fresh}/{relative}")  # A Path would take longer to make than the link.
         for path in list(fresh.iterdir()) if version == SHARED else [fresh]:
             path.rename(target / path.relative_to(fresh))
         for name in external_data:
@@ -164,11 +163,12 @@ def _is_same(file: Path, other: Path) -> bool:
     return file.exists() and file.samefile(other)
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    """Yield each folder before its contents. Unlike `rglob`, this does not remember every path, or skip any."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    for parent, folders, files in os.walk(root, onerror=fail):
-        yield from (Path(parent, name) for name in (*folders, *files))
+def _walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield each folder before its contents, with its path below `root`. Unlike `rglob`, this skips no error."""
+    folders = [""]
+    while folders:
+        with os.scandir(root / (folder := folders.pop())) as entries:
+            for entry in entries:
+                yield folder + entry.name, entry
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{folder}{entry.name}/")

@@ -193,7 +193,7 @@ class SourceReader:
                     partial(task.report_after, f"fetching {what}", size, done), tasks.download, downloads, journal
                 )
             done += sum(file.size for _, file in batch)
-        log.info("Downloaded %s: %s in %.1f s", what, readable_size(size), time.monotonic() - began)
+        log.info("Downloaded %s: %s in %.2f s", what, readable_size(size), time.monotonic() - began)
         self._verify(what, files, task)
         self._layers.keep_small_files(files)
 

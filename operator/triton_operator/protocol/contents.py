@@ -7,6 +7,7 @@ a digest of its files' paths, sizes and file versions, so a source can be pinned
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from pydantic import Field
 
@@ -89,7 +90,7 @@ class SourceFile:
     size: int
     file_version: str
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """Equal for two files only if their bytes are."""
         if file_versions.names_content(self.file_version):
