@@ -1,11 +1,12 @@
 """Fetching 2 GiB from MinIO, as one file and as 2,000: a server pod's agent against rclone, taking turns.
 
-The agent is timed from `kubectl patch` until the files are in /models, which includes the controller's and the
-kubelet's part. Run it on a quiet machine with 10 GiB of free disk: `make bench`.
+The agent is timed from `kubectl patch` until the files are in /models, which includes the controller's part. It is
+compared with the faster of two tunings of rclone. Run it on a quiet machine with 10 GiB of free disk: `make bench`.
 """
 
 import os
 import random
+import re
 import secrets
 import shutil
 import statistics
@@ -13,9 +14,12 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
+
+import psutil
 
 import triton_sandbox
 from tests.cluster.harness import Cluster, Namespace, eventually
@@ -26,10 +30,13 @@ from triton_sandbox.node.network import NODE_ADDRESS
 RCLONE = "rclone==1.73.3"
 SIZE = 2 * 2**30
 FILE_COUNTS = {2: 1, 3: 2000}  # version -> files
-ROUNDS = 5
-TARGET_RATIO = 1.25
+ROUNDS = 7
+TUNED = ("--ignore-checksum", "--transfers=8")
+LEAN = (*TUNED, "--inplace", "--no-check-dest", "--use-server-modtime", "--local-no-set-modtime", "--s3-no-head-object")
+TARGET_RATIO = 1.1
 TARGET_PEAK_MB = 150
 TARGET_IDLE_MB = 80
+OURS, DOWNLOAD = "ours", "  the download"
 
 
 class Store:
@@ -112,6 +119,7 @@ class MeasuredAgent:
         return total * 1024 / 1e6
 
     def time_fetch(self, version):
+        """Return the seconds in all, and those of each stage."""
         done = threading.Event()
 
         def watch():
@@ -122,13 +130,36 @@ class MeasuredAgent:
         os.sync()
         began = time.time()
         try:
-            self._model.patch(models={"m": {"version": version}}).wait_ready()
+            self._model.patch(models={"m": {"version": version}})
+            patched = time.time()
+            self._model.wait_ready()
         finally:
             done.set()
-        log = self._ns.kubectl("logs", self._pod["metadata"]["name"], "-c", "agent", "--timestamps", "--tail=1")
-        assert f"Laid out m [{version}]" in log, log
+        log = self._ns.kubectl("logs", self._pod["metadata"]["name"], "-c", "agent", "--timestamps", "--tail=9")
         self._model.patch(models={"m": {"version": 1}}).wait_ready()
-        return datetime.fromisoformat(log.split()[0]).timestamp() - began
+        self._wait_until_idle()
+        listed, _ = _last_line(log, "Downloaded the config of")
+        downloaded, match = _last_line(log, f"Downloaded version {version} of m: 2.0 GiB in (.*) s")
+        laid_out, _ = _last_line(log, re.escape(f"Laid out m [{version}]"))
+        assert began < listed < downloaded < laid_out, log
+        return {
+            OURS: laid_out - began,
+            "  kubectl patch": patched - began,
+            "  until it has listed": listed - patched,
+            "  until it downloads": downloaded - float(match[1]) - listed,
+            DOWNLOAD: float(match[1]),
+            "  until it has laid out": laid_out - downloaded,
+        }
+
+    def _wait_until_idle(self):
+        """Hashing and deleting the files must not slow down rclone's turn."""
+        (agent,) = psutil.Process(self._top).children()
+        eventually(lambda: agent.cpu_percent(0.3) < 10, "the agent to be idle")
+
+
+def _last_line(log, pattern):
+    *_, match = re.finditer(f"(?m)^.*{pattern}", log)
+    return datetime.fromisoformat(match[0].split()[0]).timestamp(), match
 
 
 def _read(path):
@@ -142,21 +173,20 @@ def verdict(figure, most):
 
 
 def measure(store, agent, version):
-    methods = {
-        "ours": lambda: agent.time_fetch(version),
-        "rclone": lambda: store.time_rclone(version),
-        "rclone, no checksums": lambda: store.time_rclone(version, "--ignore-checksum", "--transfers=8"),
-    }
-    seconds = {title: [] for title in methods}
+    tunings, seconds = {"rclone, tuned": TUNED, "rclone, tuned and lean": LEAN}, defaultdict(list)
     for _ in range(ROUNDS):
-        for title, run in methods.items():
-            seconds[title].append(run())
+        for title, took in agent.time_fetch(version).items():
+            seconds[title].append(took)
+        for title, flags in tunings.items():
+            seconds[title].append(store.time_rclone(version, *flags))
     print(f"\n2 GiB in {FILE_COUNTS[version]} file(s), {ROUNDS} times, {os.cpu_count()} cores")
     print(f"{'':24}{'median':>8}{'least':>8}{'most':>8}")
     for title, each in seconds.items():
         print(f"{title:24}" + "".join(f"{figure:7.2f}s" for figure in (statistics.median(each), min(each), max(each))))
-    ratio = statistics.median(seconds["ours"]) / statistics.median(seconds["rclone"])
-    print(f"ours takes {ratio:.2f}x rclone's time ({verdict(ratio, TARGET_RATIO)})", flush=True)
+    best = min(statistics.median(seconds[title]) for title in tunings)
+    ratio, download = (statistics.median(seconds[title]) / best for title in (OURS, DOWNLOAD))
+    print(f"ours takes {ratio:.2f}x the faster rclone's time ({verdict(ratio, TARGET_RATIO)})")
+    print(f"the download alone takes {download:.2f}x", flush=True)
 
 
 def main():
