@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from triton_operator.agent import errors
 from triton_operator.agent.normalize import FileMap
 from triton_operator.api.uris import Uri
+from triton_operator.registry.manifests import Layer
 
 CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 20
@@ -41,6 +42,7 @@ class RawListing(NamedTuple):
 
     files: FileMap
     commit: str = ""
+    layers: tuple[Layer, ...] = ()  # A registry gives these instead of files.
 
 
 class RemoteSource(Protocol):
@@ -75,10 +77,14 @@ _NETWORK_CAUSES = {
 }
 
 
-def network_error(what: Uri, message: str) -> errors.SourceError:
+def network_cause(message: str) -> str:
     """Classify a library's message without passing it on, because it may quote a signed URL or a header."""
     causes = (cause for keyword, cause in _NETWORK_CAUSES.items() if keyword in message.lower())
-    return errors.SourceUnreachableError(f"{what}: {next(causes, 'the connection broke')}. Trying again.")
+    return next(causes, "the connection broke")
+
+
+def network_error(what: Uri, message: str) -> errors.SourceError:
+    return errors.SourceUnreachableError(f"{what}: {network_cause(message)}. Trying again.")
 
 
 def http_error(access: SourceAccess, what: Uri, status: int, code: str = "") -> errors.SourceError:

@@ -55,6 +55,10 @@ def _new_client(access: SourceAccess) -> RemoteSource:
         from triton_operator.agent.remote.urls import UrlSource
 
         return UrlSource(access)
+    if access.uri.is_oci:
+        from triton_operator.agent.remote.oci import RegistrySource
+
+        return RegistrySource(access)
     if access.uri.scheme == "hf":
         from triton_operator.agent.remote.hub import HubSource
 
