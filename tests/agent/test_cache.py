@@ -1,11 +1,13 @@
 """Real agents that share one cache folder, and a real MinIO."""
 
+import errno
 import fcntl
 import json
 import os
 import shutil
 import signal
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -14,8 +16,11 @@ from tests.agent.test_s3 import from_bucket, noise
 from tests.cluster.harness import eventually
 from tests.stores.fakes import FakeWire
 from tests.stores.packing import sha256, tgz
-from triton_operator.agent import cache, cache_writer
+from triton_operator.agent import cache, cache_listings, cache_writer
+from triton_operator.agent.cache_folder import CacheFolder
+from triton_operator.agent.cache_listings import PackedFile
 from triton_operator.api import names
+from triton_operator.protocol.contents import SourceFile
 from triton_operator.protocol.siblings import SIBLINGS_KEY, Siblings, list_digest
 from triton_operator.revisions.layouts import layout_of
 
@@ -100,6 +105,15 @@ def test_a_cached_archive_is_listed_and_served_without_a_download(model):
         flip_a_bit(entry)
     (pod := model.pod()).serve(model.models("m.tgz"))
     assert (pod.files(), model.wire.downloads()) == (FILES, {"m.tgz"})
+
+
+@pytest.mark.parametrize("entry", [{"../1/weights": [1, f"sha256:{'0' * 64}"]}, {"1/weights": [1, "../../key"]}])
+def test_a_listing_that_leads_out_of_its_folder_is_ignored(tmp_path, entry):
+    packed = PackedFile(SourceFile(None, "", 0, ""), tmp_path / "index.json", tmp_path)
+    cache_listings.restore(packed, json.dumps({"index": entry}).encode())
+    assert not packed.index_file.exists()
+    cache_listings.restore(packed, json.dumps({"index": {"1/weights": [1, f"sha256:{'0' * 64}"]}}).encode())
+    assert packed.index_file.exists()
 
 
 def test_a_new_version_downloads_only_the_files_that_differ(model):
@@ -197,18 +211,56 @@ def test_the_controllers_checksum_overrules_a_forged_list(model):
     assert pod.files() == FILES
 
 
+@contextmanager
+def hanging(paths):
+    """The kernel makes others wait in open(), for up to 45 s, while a file has a write lease."""
+    with ExitStack() as stack:
+        for file in (stack.enter_context(path.open("rb")) for path in paths):
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield
+
+
 @pytest.mark.parametrize("suffix", [".file", ".list"])
 def test_a_cache_that_hangs_is_given_up(model, monkeypatch, caplog, suffix):
     revision = model.warm()
     monkeypatch.setattr(cache, "PATIENCE", 0.3)
-    with ExitStack() as stack:
-        held = [stack.enter_context(path.open("rb")) for path in model.entries(suffix)]
-        for file in held:  # The kernel makes others wait in open(), for 45 s, while a file has this lease.
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    with hanging(model.entries(suffix)):
         pod = model.start(revision)
         assert (pod.files(), "m/1/weights" in model.wire.downloads()) == (FILES, True)
     assert ["hangs" in message for message in warnings(caplog)] == [True]
+
+
+@pytest.mark.parametrize("fault", ["trickles", "evicted", "fails"])
+def test_a_fault_in_the_middle_of_a_file_sends_the_pod_to_the_source(model, monkeypatch, caplog, fault):
+    revision, read = model.warm(), CacheFolder.read
+
+    def fake_read(folder, file, offset, size):
+        if offset and fault == "trickles":
+            time.sleep(0.9)  # No single read takes too long.
+        elif offset == 2**20 and fault == "evicted":
+            model.entry(WEIGHTS).unlink()
+        elif offset == 2**20:
+            raise OSError(errno.EIO, "Input/output error")
+        return read(folder, file, offset, size)
+
+    monkeypatch.setattr(CacheFolder, "read", fake_read)
+    monkeypatch.setattr(cache, "PIECE_SIZE", 2**14)
+    monkeypatch.setattr(cache, "PATIENCE", 1.0 if fault == "trickles" else cache.PATIENCE)
+    assert (model.start(revision).files(), "m/1/weights" in model.wire.downloads()) == (FILES, True)
+    assert len(warnings(caplog)) == (fault != "evicted")
+
+
+def test_a_pod_whose_source_is_down_uses_the_cache_again_after_it_hung(model, monkeypatch, caplog):
+    revision = model.warm()
+    model.wire.die()
+    monkeypatch.setattr(cache, "PATIENCE", 0.3)
+    monkeypatch.setattr(cache, "PAUSE", 0)
+    with hanging([model.entry(WEIGHTS)]):
+        (pod := model.pod()).publish(revision)
+        pod.until(lambda _: warnings(caplog))
+    pod.start_triton()
+    assert pod.files() == FILES
 
 
 def test_a_cache_that_cannot_be_written_is_logged_once_and_filled_when_it_can(model, monkeypatch, caplog):

@@ -17,16 +17,15 @@ from io import BufferedReader, RawIOBase
 from itertools import islice
 from typing import Any, TypeVar
 
-from triton_operator.agent import archive_listings
+from triton_operator.agent import cache_listings
 from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.cache_folder import CacheFolder, DamagedEntryError, TooLargeError
+from triton_operator.agent.cache_listings import PackedFile
 from triton_operator.agent.cache_writer import CacheWriter, list_names, listing_name, scopes_of
 from triton_operator.agent.config import AgentConfig
 from triton_operator.agent.mirrors import StagedFiles
-from triton_operator.agent.normalize import FileMap
-from triton_operator.agent.sources import ArchiveCache, FetchTask
+from triton_operator.agent.sources import FetchTask
 from triton_operator.agent.store import ArtifactStore
-from triton_operator.protocol.contents import SourceFile
 from triton_operator.protocol.siblings import ChecksumList
 
 log = logging.getLogger(__name__)
@@ -45,11 +44,11 @@ EARLIER_LISTS = 8  # This many of a model's artifacts are searched for files tha
 class Cache:
     """The mirror on the PVC. It never raises an error of the PVC, and logs each kind once."""
 
-    def __init__(self, folder: CacheFolder, store: ArtifactStore, archives: ArchiveCache) -> None:
-        self._folder, self._archives, self._threads = folder, archives, ThreadPoolExecutor(READERS)
+    def __init__(self, folder: CacheFolder, store: ArtifactStore) -> None:
+        self._folder, self._threads = folder, ThreadPoolExecutor(READERS)
         self._warned: set[str] = set()
         self._overdue: tuple[Future[Any], float] | None = None  # a call that took too long, and when the pause ends
-        self._writer = CacheWriter(folder, store, archives, self._warn)
+        self._writer = CacheWriter(folder, store, self._warn)
 
     def sync(self, config: AgentConfig) -> None:
         self._writer.config = config
@@ -68,8 +67,10 @@ class Cache:
                 found |= {file.identity: file.sha256 for file in files if file.identity in identities}
         return found
 
-    def archive_listing(self, archive: SourceFile, task: FetchTask) -> FileMap | None:
-        return archive_listings.restore(self._archives, archive, self._read_list(listing_name(archive), task))
+    def restore_listing(self, packed: PackedFile, task: FetchTask) -> None:
+        """Give the pod the file's index if the cache has it. Otherwise the cache gets it once the pod has made it."""
+        self._writer.packed_files[name := listing_name(packed.file)] = packed
+        cache_listings.restore(packed, self._read_list(name, task))
 
     def fill(self, files: StagedFiles, task: FetchTask) -> None:
         answers = self._results((partial(self._folder.has, file) for file in files.missing.values()), task)

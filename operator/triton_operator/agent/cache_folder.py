@@ -25,7 +25,7 @@ from triton_operator.protocol.siblings import MAX_LIST_BYTES, FileChecksum
 
 CHUNK = 2**20
 MAX_ENTRIES = 100_000  # This bounds the time and the memory that a scan takes.
-ABANDONED_AFTER = 300.0  # A draft that has not grown for this long is from a pod that is gone.
+ABANDONED_AFTER = 120.0  # A draft that has not grown for this long is from a pod that is gone.
 FILE, LIST, DRAFT = ".file", ".list", ".draft"
 _OWN_NAME = re.compile(r"([0-9a-f]{64}\.file|[0-9a-f]{32}\.[0-9a-f]+\.list)(\.draft)?")
 

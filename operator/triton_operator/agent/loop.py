@@ -65,9 +65,10 @@ class Agent:
         self._drift = DriftDetector(store)
         self.state_file = StateFile(data / "state.json")
         self.models = ModelsDirectory(data / names.MODELS, data / "placing", store, self.state_file)
-        sources = SourceReader(volumes.pvcs, volumes.secrets, data / "unpacked", disk)
-        if cache := Cache(cache_folder, store, sources.archives) if cache_folder else None:
-            disk.reclaim, sources.cached_listing = cache.free_pod_disk, cache.archive_listing
+        cache = Cache(cache_folder, store) if cache_folder else None
+        disk.reclaim = cache.free_pod_disk if cache else None
+        restore_listing = cache.restore_listing if cache else lambda _packed, _task: None
+        sources = SourceReader(volumes.pvcs, volumes.secrets, data / "unpacked", disk, restore_listing)
         builder = ArtifactBuilder(store, sources, data / "fetching", disk, [SiblingMirror(address)], cache)
         self.fetcher = Fetcher(store, sources, builder, SourceLister(sources, data / "surveying", disk), self._wake)
         self._status, self.health = AgentStatus(), ServerHealth()  # The watchdog sets the health.

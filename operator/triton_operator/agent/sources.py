@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from triton_operator.agent.cache_listings import PackedFile
 from triton_operator.agent.config import read_credentials
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceUnreadableError, source_changed
@@ -121,11 +122,18 @@ class ArchiveCache:
 class SourceReader:
     """The agent's access to all sources. It reads PVCs itself, and hands all slow work to the worker process."""
 
-    def __init__(self, pvcs: Path, secrets: Path, unpacked: Path, disk: DiskBudget) -> None:
+    def __init__(
+        self,
+        pvcs: Path,
+        secrets: Path,
+        unpacked: Path,
+        disk: DiskBudget,
+        restore_listing: Callable[[PackedFile, FetchTask], None],
+    ) -> None:
         self._pvcs, self._secrets, self._disk = PvcSource(pvcs), secrets, disk
         self.archives, self.worker = ArchiveCache(unpacked), WorkerClient()
         self.listed, self._rate_limits = ListedFiles(unpacked.with_name("listed")), RateLimits()
-        self.cached_listing: Callable[[SourceFile, FetchTask], FileMap | None] = lambda _archive, _task: None
+        self._restore_listing = restore_listing
         self._layers = LayerCache(unpacked.with_name("layers"), disk, self.worker, self.download)
 
     def prune(self, locations: Collection[SourceLocation]) -> None:
@@ -143,7 +151,9 @@ class SourceReader:
         self.archives.by_location.pop(location.key, None)
         if location.unpack and "" in files:
             archive = SourceFile(location.replace(commit=commit), "", *files[""])
-            files = self.archives.files(archive) or self.cached_listing(archive, task) or self._unpack(archive, task)
+            if not (index := self.archives.folder(archive) / INDEX).exists():
+                self._restore_listing(PackedFile(archive, index, index.parent), task)
+            files = self.archives.files(archive) or self._unpack(archive, task)
             self.archives.by_location[location.key] = archive
         for path in files:
             budget.spend(path)
