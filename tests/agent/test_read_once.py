@@ -103,6 +103,20 @@ def test_a_body_is_read_again_if_the_disk_has_no_room_for_two(new_pod, authority
     assert pod.files()["1/weights"] == weights
 
 
+def test_a_kept_body_does_not_hide_a_newer_file(pod, new_pod, authority):
+    credentials = pod.mount_secret(authority.secret)
+    (other := new_pod()).mount_secret(authority.secret)
+    with FakeFileServer(authority, b"old", {}) as web:
+        models = with_weights(f"{web.url}/w", **credentials)
+        old = pod.resolve(models)
+        other.resolve(models)
+        web.data = b"new"
+        other.publish(new := pod.resolve(models))
+        other.start_triton()
+    assert old.models[0].artifacts != new.models[0].artifacts
+    assert (other.files()["1/weights"], other.agent.status.drifted) == (b"new", [])
+
+
 @pytest.mark.parametrize(
     "head", [{"Last-Modified": DATE}, {"ETag": '"1"', "Content-Length": 0}], ids=["no ETag", "no length"]
 )
@@ -145,6 +159,15 @@ def test_a_bucket_that_two_models_use(pod, minio, bucket, path):
     whole = [each for each in wire.asked if "?" not in each and not each.endswith(("weights", ".tar"))]
     assert (pod.files("m"), pod.files("n")) == (FILES, FILES)
     assert (wire.sent < 1.5 * len(WEIGHTS), len(whole)) == (True, len(set(whole)))
+
+
+def test_one_uri_at_two_paths(pod, authority):
+    with FakeFileServer(authority, WEIGHTS, HEADERS["ETag"], ["HEAD", "ranges"]) as web:
+        file = {"uri": f"{web.url}/w", **pod.mount_secret(authority.secret)}
+        models = with_weights(**file)
+        models["m"]["files"] |= {"1/again": file, "shared": file}
+        pod.serve(models)
+    assert ([pod.files()[path] for path in ("1/weights", "1/again", "shared")], web.times_read()) == ([WEIGHTS] * 3, 1)
 
 
 @pytest.mark.parametrize("headers", ["ETag", "bare"])

@@ -174,6 +174,7 @@ class ArtifactBuilder:
                 continue
             if request.id_of(tree) == request.id:
                 return spec, tree
+            self._sources.listed.clear()  # The revision may be newer than a listing that was kept.
             if any(tree) or request.folder == SHARED:
                 drifted.append(spec)
         if drifted:
@@ -232,10 +233,12 @@ class ArtifactBuilder:
             return
         identities = {file.identity for file in files.values() if file.location}
         stored = self._store.files(identities) if identities else {}
-        copies, downloads = {}, {}
+        copies, downloads, first_targets = {}, {}, dict[str, Path]()
         for target, file in files.items():
             if file.location and (source := stored.get(file.identity) or self._sources.local_path(file, task)):
                 copies[target] = source
+            elif file.location and (first := first_targets.setdefault(file.identity, target)) is not target:
+                copies[target] = first
             elif file.location:
                 downloads[target] = file
         self._disk.reserve(what, {target: file.size for target, file in files.items()})
