@@ -142,8 +142,7 @@ class Fetcher:
         elif wanted or not self._request_id:  # After a listing, the worker waits for the fetch that follows.
             self._sources.worker.stop()
             if not wanted:
-                self._sources.listed.clear()
-                self._sources.archives.prune({location.key for location in config.manifest.locations()})
+                self._sources.prune(config.manifest.locations())
 
     def _update_sharing(self, config: AgentConfig, wanted: Sequence[str]) -> None:
         """News of the siblings ends each wait for them, and the backoff of each artifact that one of them has."""
