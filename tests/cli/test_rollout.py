@@ -200,13 +200,20 @@ def test_undo_serves_the_old_versions_though_the_source_has_grown(model, version
     assert any("m is pinned" in warning for warning in plan.warnings) == pinned
 
 
-def test_undo_goes_to_the_commit_that_was_served():
-    written = spec(version=1, source={"uri": "hf://org/repo@main/m"})
-    sources = {"hf://org/repo@main/m": Listing(entries={"1/model.onnx": {"size": 1, "stamp": "a"}}, commit="c0ffee")}
+@pytest.mark.parametrize(
+    ("uri", "commit", "pinned"),
+    [
+        ("hf://org/repo@main/m", "c0ffee", "hf://org/repo@c0ffee/m"),
+        ("oci://r.io/repo:7/m", f"sha256:{'0' * 64}", f"oci://r.io/repo@sha256:{'0' * 64}/m"),
+    ],
+)
+def test_undo_goes_to_the_commit_that_was_served(uri, commit, pinned):
+    written = spec(version=1, source={"uri": uri})
+    sources = {uri: Listing(entries={"1/model.onnx": {"size": 1, "stamp": "a"}}, commit=commit)}
     parsed = InferenceModel.model_validate({"metadata": {"name": "web"}, "spec": written})
     old = resolve(parsed, review(parsed.spec, sources), sources, PodDefaults("agent"))
     plan = undo(resource("Ready"), "1", [stored(1, old)])
-    assert plan.spec["models"]["m"]["source"] == {"uri": "hf://org/repo@c0ffee/m"}
+    assert plan.spec["models"]["m"]["source"] == {"uri": pinned}
 
 
 def test_undo_to_the_last_good_revision_makes_no_new_revision():

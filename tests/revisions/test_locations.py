@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import pytest
+from pydantic import ValidationError
 
 from tests.revisions.building import resource
 from triton_operator.api import uris
@@ -8,6 +11,8 @@ from triton_operator.protocol.locations import location_of
 from triton_operator.revisions.validation import level_error
 from triton_operator.workloads.defaults import PodDefaults
 from triton_operator.workloads.template import build
+
+DIGEST = f"sha256:{'0' * 64}"
 
 
 @pytest.mark.parametrize(
@@ -20,6 +25,20 @@ from triton_operator.workloads.template import build
         ("hf://o/r", ("o/r", "", "", ""), "hf://o/r", False),
         ("hf://o/r@v1.0/a@b/", ("o/r", "a@b", "v1.0", ""), "hf://o/r@v1.0/a@b", False),
         ("hf://o/r@refs/pr/1/a", ("o/r", "a", "refs/pr/1", ""), "hf://o/r@refs/pr/1/a", False),
+        (
+            "oci://ranker",
+            ("docker.io/library/ranker", "", "latest", ""),
+            "oci://docker.io/library/ranker:latest",
+            False,
+        ),
+        ("oci://ranker:7", ("docker.io/library/ranker", "", "7", ""), "oci://docker.io/library/ranker:7", False),
+        ("oci://o/m:7/a:b", ("docker.io/o/m", "a:b", "7", ""), "oci://docker.io/o/m:7/a:b", False),
+        ("oci://index.docker.io/m:7", ("docker.io/library/m", "", "7", ""), "oci://docker.io/library/m:7", False),
+        ("oci://localhost/m", ("localhost/m", "", "latest", ""), "oci://localhost/m:latest", False),
+        ("oci://Host:5000/a/m.tgz:v1", ("host:5000/a/m.tgz", "", "v1", ""), "oci://host:5000/a/m.tgz:v1", False),
+        ("oci://[::1]:5000/m:7/m.tgz", ("[::1]:5000/m", "m.tgz", "7", ""), "oci://[::1]:5000/m:7/m.tgz", True),
+        (f"oci://r.io/m@{DIGEST}/a/", ("r.io/m", "a", DIGEST, ""), f"oci://r.io/m@{DIGEST}/a", False),
+        (f"oci://r.io/m:7@{DIGEST}", ("r.io/m", "", f"7@{DIGEST}", ""), f"oci://r.io/m:7@{DIGEST}", False),
         ("https://h:1/a%20b.zip?sig=x/y?z", ("h:1", "a%20b.zip", "", "sig=x/y?z"), "https://h:1/a%20b.zip", True),
         ("https://h?id=1", ("h", "", "", "id=1"), "https://h", True),
         ("https://h/download", ("h", "download", "", ""), "https://h/download", True),
@@ -29,6 +48,16 @@ from triton_operator.workloads.template import build
 def test_uris(text, fields, shown, is_archive):
     uri = uris.parse(Source(uri=text).uri)
     assert ((uri.top, uri.path, uri.revision, uri.query), str(uri), uri.is_archive) == (fields, shown, is_archive)
+    assert uris.parse(shown) == replace(uri, query="")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["", "r.io/M", "r.io:5000/M", "r.io:5000/../m", "me:secret@r.io/m", "r.io/m@sha256:0", "r.io/m:", "r.io/m?a"],
+)
+def test_what_is_no_name_in_a_registry_is_refused(name):
+    with pytest.raises(ValidationError):
+        Source(uri=f"oci://{name}")
 
 
 @pytest.mark.parametrize(

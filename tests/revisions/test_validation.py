@@ -59,6 +59,8 @@ def pod(**spec):
         ({"models": with_file("x", uri="http://host/x")}, "uri-plain-http"),
         ({"models": with_file("x", uri="http://host/x", sha256="0" * 64)}, None),
         ({"models": with_file("x", uri="pvc://claim/x", secretRef={"name": "keys"})}, "uri-secret"),
+        ({"models": with_file("x", uri="oci://r.io/m:7/x", sha256="0" * 64)}, "uri-sha256"),
+        ({"models": with_file("x", uri="oci://r.io/m:7/../x")}, "uri-path"),
         ({"models": with_file("x", inline="", sha256="0" * 64)}, "file-origin"),
         ({"models": with_file("x", inline="é" * 140_000)}, "inline-size"),
         ({"models": with_input(shape=[1, 5])}, "check-data"),

@@ -8,6 +8,7 @@ import subprocess
 import time
 from urllib.parse import parse_qs, urlsplit
 
+import urllib3
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 
@@ -90,7 +91,7 @@ class FakeTokenServer(FakeWeb):
     def __init__(self, authority):
         super().__init__(self._answer, authority)
         self._authority, self._signer = authority, authority.issue_cert("tokens.test")
-        self.is_public, self.tokens, self.lifetimes = False, [], iter(())
+        self.is_public, self.tokens = False, []
 
     def settings(self, folder):
         self._authority.cert_pem.write_to_path(bundle := folder / "tokens.crt")
@@ -101,11 +102,15 @@ class FakeTokenServer(FakeWeb):
         is_known = request.headers["Authorization"] == f"Basic {AUTH}" or query.get("refresh_token") == [IDENTITY_TOKEN]
         if not (is_known or self.is_public):
             return 400 if request.body else 401, {}, b"{}"
-        scopes = (scope.split(":") for scope in " ".join(query.get("scope", ())).split())
-        access = [{"type": kind, "name": name, "actions": actions.split(",")} for kind, name, actions in scopes]
-        claims = {"iss": "i", "aud": query["service"][0], "exp": int(time.time()) + next(self.lifetimes, 3600)}
-        self.tokens.append(token := self._signed(claims | {"access": access}))
+        token = self.issue(" ".join(query.get("scope", ())), *query["service"])
         return 200, {}, json.dumps({"access_token" if request.body else "token": token}).encode()
+
+    def issue(self, scopes, service="s"):
+        fields = (scope.split(":") for scope in scopes.split())
+        access = [{"type": kind, "name": name, "actions": actions.split(",")} for kind, name, actions in fields]
+        token = self._signed({"iss": "i", "aud": service, "exp": int(time.time()) + 3600, "access": access})
+        self.tokens.append(token)
+        return token
 
     def _signed(self, claims):
         def encoded(data):
@@ -117,3 +122,19 @@ class FakeTokenServer(FakeWeb):
         key = serialization.load_pem_private_key(self._signer.private_key_pem.bytes(), None)
         numbers = utils.decode_dss_signature(key.sign(text, ec.ECDSA(hashes.SHA256())))
         return (text + b"." + encoded(b"".join(number.to_bytes(32) for number in numbers))).decode()
+
+
+class FakeFront(FakeWeb):
+    """In front of a real registry, for the answers that it will not give. `intercept` may return one instead."""
+
+    def __init__(self, registry, authority=None):
+        super().__init__(lambda request: self.intercept(request) or self.relay(request), authority)
+        self._registry, self.intercept = registry, lambda _: None
+
+    def relay(self, request):
+        headers = {name: request.headers[name] for name in ("Accept", "Content-Type", "Range") if request.headers[name]}
+        reply = urllib3.request(request.command, self._registry.url + request.path, body=request.body, headers=headers)
+        return reply.status, dict(reply.headers), reply.data
+
+    def uploads(self):
+        return [request.body for request in self.requests if request.command == "PUT" and "/blobs/" in request.path]

@@ -15,12 +15,12 @@ _PORT = r"(:[0-9]{1,5})?"
 _REGISTRY = rf"([-A-Za-z0-9.]+|\[[0-9A-Fa-f:.]+\]){_PORT}"
 _NAME = r"[a-z0-9]+(([.]|__?|-+)[a-z0-9]+)*"
 _TAG = r":[A-Za-z0-9_][-A-Za-z0-9._]{0,127}"
-_DIGEST = r"@sha256:[0-9a-f]{64}"
+_REFERENCE = rf"{_TAG}|({_TAG})?@sha256:[0-9a-f]{{64}}"
 _FORMS = (
     r"pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?",
     r"(s3|gs|az)://[A-Za-z0-9$][-A-Za-z0-9._]*(/.*)?",
     r"hf://[-A-Za-z0-9._]+/[-A-Za-z0-9._]+(@[^/]+)?(/.*)?",
-    rf"oci://({_REGISTRY}/)?{_NAME}(/{_NAME})*(({_TAG}|({_TAG})?{_DIGEST})(/.*)?)?",
+    rf"oci://({_NAME}({_REFERENCE})?|({_REGISTRY}|{_NAME})(/{_NAME})+(({_REFERENCE})(/.*)?)?)",
     rf"https?://([-A-Za-z0-9._]+|\[[0-9A-Fa-f:.]+\]){_PORT}([/?][^#]*)?",
 )
 PATTERN = f"^({'|'.join(_FORMS)})$"

@@ -15,6 +15,7 @@ from triton_operator.cli.infer.command import infer
 from triton_operator.cli.lint.command import lint
 from triton_operator.cli.logs.command import logs
 from triton_operator.cli.profile.command import profile
+from triton_operator.cli.push.command import push
 from triton_operator.cli.render import render
 from triton_operator.cli.rollout.command import app as rollout
 from triton_operator.cli.status.command import status
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 app.command("lint")(lint)
 app.command("import")(import_repository)
+app.command("push")(push)
 app.command("render")(render)
 app.command("diff")(diff)
 app.command("profile")(profile)

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import httpx2
 
@@ -36,6 +36,7 @@ class RegistrySource:
         is_plain = self._registry in map(canonical_registry, plain)
         self._repository = Repository(new_client(access), self._uri.top, found, plain_http=is_plain)
         self._pinned: RawListing | None = None
+        self._begun: dict[str, tuple[ExitStack, httpx2.Response]] = {}
 
     def list_files(self, only: str | None) -> RawListing:
         """Each artifact lists its source, and a registry may count every request for a manifest as a pull."""
@@ -49,12 +50,17 @@ class RegistrySource:
         return listing
 
     def supports_ranges(self, path: str) -> bool:
-        with self._errors(), self._repository.blob(path, (0, 1)) as response:
+        """A registry that does not has begun to send the whole blob, so the next `read` goes on with that answer."""
+        with self._errors(), ExitStack() as stack:
+            response = stack.enter_context(self._repository.blob(path, (0, 1)))
+            if response.status_code != httpx2.codes.PARTIAL_CONTENT:
+                self._begun[path] = stack.pop_all(), response
             return response.status_code == httpx2.codes.PARTIAL_CONTENT
 
     def read(self, path: str, byte_range: ByteRange | None, file_version: str | None) -> Iterator[bytes]:
-        with self._errors(), self._repository.blob(path, byte_range) as response:
-            yield from response.iter_raw()
+        stack, begun = self._begun.pop(path, (ExitStack(), None))
+        with self._errors(), stack:
+            yield from (begun or stack.enter_context(self._repository.blob(path, byte_range))).iter_raw()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
