@@ -26,9 +26,9 @@ DIGEST = f"sha256:{'0' * 64}"
         ("hf://o/r@v1.0/a@b/", ("o/r", "a@b", "v1.0", ""), "hf://o/r@v1.0/a@b", False),
         ("hf://o/r@refs/pr/1/a", ("o/r", "a", "refs/pr/1", ""), "hf://o/r@refs/pr/1/a", False),
         (
-            "oci://ranker",
-            ("docker.io/library/ranker", "", "latest", ""),
-            "oci://docker.io/library/ranker:latest",
+            "oci://m",
+            ("docker.io/library/m", "", "latest", ""),
+            "oci://docker.io/library/m:latest",
             False,
         ),
         ("oci://ranker:7", ("docker.io/library/ranker", "", "7", ""), "oci://docker.io/library/ranker:7", False),
@@ -53,7 +53,7 @@ def test_uris(text, fields, shown, is_archive):
 
 @pytest.mark.parametrize(
     "name",
-    ["", "r.io/M", "r.io:5000/M", "r.io:5000/../m", "me:secret@r.io/m", "r.io/m@sha256:0", "r.io/m:", "r.io/m?a"],
+    ["", "r.io/M", "r.io:5000/M", "r.io:5000/../m", "me:pw@r.io/m", "r.io/m@sha256:0", "r.io/m:", "r.io/m?a"],
 )
 def test_what_is_no_name_in_a_registry_is_refused(name):
     with pytest.raises(ValidationError):
