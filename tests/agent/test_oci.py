@@ -9,6 +9,7 @@ import zstandard
 
 from tests.agent.test_s3 import from_bucket, noise
 from tests.cli.commands import write
+from tests.cluster.harness import eventually
 from tests.cluster.models import CONFIG_PBTXT
 from tests.revisions.building import resource
 from tests.stores.fakes import FakeWire
@@ -417,3 +418,12 @@ def test_a_broken_download_resumes(pod, remote, monkeypatch, as_image):
     remote.wire.revive()
     pod.serve(models) if as_image else pod.start_triton()
     assert (pod.files(), remote.wire.sent < size * 1.5) == (files, True)
+
+
+def test_a_pod_with_a_warm_cache_lists_and_serves_an_image_without_its_layers(new_pod, remote, tmp_path):
+    remote.crane_append("1", BASE, below("models", FILES))
+    (first := new_pod(cache=tmp_path)).serve(remote.models(first))
+    eventually(lambda: len(list(tmp_path.glob("*/*.list"))) == 4, "two layers and two artifacts", every=0.02)
+    assert remote.downloads()
+    (second := new_pod(cache=tmp_path)).serve(remote.models(second))
+    assert (second.files(), remote.downloads()) == (FILES, [])

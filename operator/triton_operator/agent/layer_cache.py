@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from triton_operator.agent.cache_listings import PackedFile
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError
 from triton_operator.agent.normalize import FOLDER, FileInfo, FileMap, is_version
@@ -29,14 +30,17 @@ if TYPE_CHECKING:
     from triton_operator.agent.sources import FetchTask
 
 Download = Callable[[str, Mapping[Path, SourceFile], Path, "FetchTask"], None]
+Restore = Callable[[PackedFile, "FetchTask"], None]
 
 
 class LayerCache:
     """The manifests that were listed, the indexes of their layers, and files by their checksums."""
 
-    def __init__(self, root: Path, disk: DiskBudget, worker: WorkerClient, download: Download) -> None:
+    def __init__(
+        self, root: Path, disk: DiskBudget, worker: WorkerClient, download: Download, restore: Restore
+    ) -> None:
         self._root, self._disk, self._worker, self._download = root, disk, worker, download
-        self._files, self._staging = root / "files", root / "staging"
+        self._files, self._staging, self._restore = root / "files", root / "staging", restore
         self._listed: dict[str, RawListing] = {}  # This has the last listing of each location, by its key.
         self._pruned_to: object = None
 
@@ -120,6 +124,9 @@ class LayerCache:
         def index(layer: Layer) -> LayerIndex | None:
             return index_of_file(location.parsed, layer) if layer.kind is LayerKind.FILE else self._index(layer)
 
+        for layer in (layer for layer in layers if index(layer) is None):
+            file = SourceFile(location, layer.title, layer.size, f"{layer.digest}.{layer.kind}")
+            self._restore(PackedFile(file, self._index_path(layer), self._files), task)
         self._unpack(location, [layer for layer in dict.fromkeys(layers) if index(layer) is None], task)
         return {layer: found for layer in layers if (found := index(layer))}
 

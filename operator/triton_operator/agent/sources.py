@@ -134,7 +134,7 @@ class SourceReader:
         self.archives, self.worker = ArchiveCache(unpacked), WorkerClient()
         self.listed, self._rate_limits = ListedFiles(unpacked.with_name("listed")), RateLimits()
         self._restore_listing = restore_listing
-        self._layers = LayerCache(unpacked.with_name("layers"), disk, self.worker, self.download)
+        self._layers = LayerCache(unpacked.with_name("layers"), disk, self.worker, self.download, restore_listing)
 
     def prune(self, locations: Collection[SourceLocation]) -> None:
         self.listed.clear()
