@@ -67,6 +67,8 @@ networkPolicy:
   clients: []
   # Who may read metrics, in the same form. Empty means anybody.
   scrapers: []
+  # Let the server pods of a namespace reach each other's agents. Without it, each pod downloads its models itself.
+  siblings: false
 
 podAnnotations: {}
 podLabels: {}

@@ -264,3 +264,7 @@ def test_network_policies_open_the_agents_port_to_the_operator_alone() -> None:
     assert (policies["ops"]["podSelector"], peers("ops")) == (selector, {8080: scrapers})
     to_servers = {8000: clients, 8001: [*clients, operator], 8002: [*scrapers, operator], 8010: [operator]}
     assert peers("a") == peers("123") == to_servers
+
+    manifests = render(watchNamespaces=["a"], networkPolicy=wanted | {"siblings": True})
+    policies = {each["metadata"]["namespace"]: each["spec"] for each in of_kind(manifests, "NetworkPolicy")}
+    assert peers("a") == to_servers | {8010: [operator, {"podSelector": policies["a"]["podSelector"]}]}

@@ -36,5 +36,11 @@ spec:
           podSelector:
             matchLabels: {{- include "triton-operator.selector" $ | nindent 14 }}
       ports: [{port: 8001}, {port: 8002}, {port: 8010}]
+    {{- if $policy.siblings }}
+    - from:
+        - podSelector:
+            matchExpressions: [{key: triton-operator.dev/name, operator: Exists}]
+      ports: [{port: 8010}]
+    {{- end }}
 {{- end }}
 {{- end }}
