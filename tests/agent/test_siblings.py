@@ -1,6 +1,7 @@
 """Real agents that get artifacts from each other, with a real MinIO as the source."""
 
 import hashlib
+import io
 import json
 import socket
 import threading
@@ -17,9 +18,10 @@ from tests.cluster.models import model
 from tests.stores.fakes import FakeWeb, FakeWire
 from tests.stores.packing import tgz
 from tests.stores.servers import loopback
-from triton_operator.agent import checksums, sibling_client, sibling_server, siblings
+from triton_operator.agent import checksums, fetcher, sibling_client, sibling_server, siblings
 from triton_operator.agent.artifact_request import ArtifactRequest
-from triton_operator.agent.mirrors import checked_list
+from triton_operator.agent.mirrors import StagedFiles, checked_list, verified_files
+from triton_operator.agent.sources import FetchTask
 from triton_operator.api import names
 from triton_operator.protocol.contents import id_of_files
 from triton_operator.protocol.siblings import ChecksumList, FileChecksum, list_digest
@@ -102,7 +104,8 @@ def test_a_restarted_agent_still_serves_and_finishes_its_hashing(pods, old, mode
     assert started(pods.new(), old.revision, other).files() == FILES
 
 
-def test_a_sibling_has_the_pinned_files_of_a_source_that_has_changed(pods, old, bucket):
+def test_a_sibling_has_the_pinned_files_of_a_source_that_has_changed(pods, old, bucket, monkeypatch):
+    monkeypatch.setattr(fetcher, "REPAIR_INTERVAL", 0.1)
     bucket.put({"1/a": b"changed"})
     drifted = pods.new()
     drifted.publish(old.revision)
@@ -110,6 +113,11 @@ def test_a_sibling_has_the_pinned_files_of_a_source_that_has_changed(pods, old, 
     sharing = drifted.until(lambda status: not status.sharing.missing and status.sharing)
     assert (drifted.agent.status.drifted, old.version in sharing.checksums) == ([old.version], False)
     assert started(pods.new(), old.revision, drifted, old).files() == FILES
+
+    drifted.tell(old)
+    drifted.until(lambda _: drifted.shares(old.revision))
+    drifted.start_triton()
+    assert drifted.files() == FILES
 
 
 def test_files_that_the_pod_has_are_not_sent_again(pods, old, bucket, models, source):
@@ -152,6 +160,17 @@ def test_onnx_external_data_is_served_from_where_it_was_moved(pods, bucket, sour
     source.die()
     new = started(pods.new(), revision, old)
     assert (new.files(), [(pod.models / "m/1" / DATA).stat().st_nlink for pod in (old, new)]) == (files, [1, 1])
+
+
+def test_many_small_files_among_large_ones(pods, bucket, source, caplog):
+    files = {f"1/{n // 100}/{n}": noise(n) for n in range(600)} | {"1/3/large": noise(9 * 2**20), "1/model.py": b""}
+    bucket.put({"model.tgz": tgz(files)})
+    old = pods.new()
+    revision = old.serve(from_bucket(f"{bucket.uri}/m/model.tgz", SECRET))
+    old.agent.state_file.save(required=["m"])  # The pod is ready, so it pauses between pieces.
+    old.until(lambda _: old.shares(revision))
+    source.die()
+    assert (started(pods.new(), revision, old).files(), "Cannot copy" in caplog.text) == (files, False)
 
 
 def test_a_copy_that_does_not_fit_is_refused_before_it_begins(pods, old):
@@ -299,6 +318,19 @@ def test_a_list_with_unsafe_paths_is_refused_even_with_the_right_digest_and_id(p
 
     assert checked(["safe"])
     assert not checked(paths)
+
+
+def test_a_file_that_matched_another_list_is_not_kept(tmp_path):
+    def staged(data):
+        files = {"a": FileChecksum(len(data), hashlib.sha256(data).hexdigest(), "x")}
+        request = ArtifactRequest("id", "m", "1", [], {})
+        return StagedFiles(request, ChecksumList(artifact="id", files=files), tmp_path, FetchTask({}, {}))
+
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/a").touch()
+    assert staged(b"old").write("a", io.BytesIO(b"old"))
+    assert ([*staged(b"old").missing], [*staged(b"new").missing]) == ([], ["a"])
+    assert (staged(b"new").write("a", io.BytesIO(b"bad")), verified_files(tmp_path)) == (False, {})
 
 
 # Who may ask

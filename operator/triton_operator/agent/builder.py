@@ -15,7 +15,7 @@ from triton_operator.agent.cache import Cache
 from triton_operator.agent.checksums import Checksummer, low_priority_thread, unhashed_list
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError, SourceNotFoundError, source_changed
-from triton_operator.agent.mirrors import Mirror, StagedFiles, checked_list, verified_paths
+from triton_operator.agent.mirrors import Mirror, StagedFiles, checked_list, verified_files
 from triton_operator.agent.normalize import ListingBudget
 from triton_operator.agent.pvc import file_info
 from triton_operator.agent.sources import FetchTask, SourceReader
@@ -113,7 +113,7 @@ class ArtifactBuilder:
         with self._staging_folder(request, actual_id) as staging:
             if self._cache and request.is_shared and not request.list_digest:  # Only that list may name the files.
                 self._copy_cached_files(self._cache, request, tree, staging, task)
-            staged = {path: tree[path].identity for path in verified_paths(staging) if path in tree}
+            staged = {path: tree[path].identity for path in verified_files(staging) if path in tree}
             index, data_files = self._stage(request, tree, staged, staging, task)
             unverified = any(file.location and not file.checksum for file in tree.values())
             if unverified and request.id_of(self._list(request, spec, task)) != actual_id:

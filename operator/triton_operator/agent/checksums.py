@@ -59,7 +59,7 @@ class Checksummer:
         return {artifact: digest for artifact in self._digests if (digest := self.digest(artifact))}
 
     def digest(self, artifact: str) -> str:
-        return self._digests.get(artifact, "") if artifact in self._digests and self._store.has(artifact) else ""
+        return digest if (digest := self._digests.get(artifact)) and self._store.has(artifact) else ""
 
     def add(self, artifact: str, checksums: ChecksumList | None) -> None:
         """Take the list, if there is one, of an artifact that has just been added under the store's lock."""

@@ -5,6 +5,7 @@ against the list. A mirror that fails gives less, and the next mirror or the sou
 """
 
 import hashlib
+import os
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
@@ -21,7 +22,7 @@ from triton_operator.protocol.paths import implied_folders
 from triton_operator.protocol.siblings import ChecksumList, list_digest
 
 CHUNK = 2**18  # This fits in the CPU's cache between being read, hashed and written.
-VERIFIED = "verified"  # In a staging folder, this has a line for each file that has matched its checksum.
+VERIFIED = "verified"  # In a staging folder, this has a line with the checksum and path of each finished file.
 
 
 class NotYetError(Exception):
@@ -46,10 +47,11 @@ class StagedFiles:
 
     def __init__(self, request: ArtifactRequest, checksums: ChecksumList, staging: Path, task: FetchTask) -> None:
         self.request, self.checksums, self._staging, self._task = request, checksums, staging, task
-        verified = verified_paths(staging)
-        self.missing = {path: file for path, file in checksums.files.items() if path not in verified}
+        verified = verified_files(staging)
+        self.missing = {path: file for path, file in checksums.files.items() if verified.get(path) != file.sha256}
         self._total = sum(file.size for file in checksums.files.values())
         self._done = self._total - sum(file.size for file in self.missing.values())
+        self._activity, self._record = f"copying {request.name}", staging / VERIFIED
         self._root, self._buffer, self._has_written = staging / "files", memoryview(bytearray(CHUNK)), False
 
     def target(self, path: str) -> Path:
@@ -61,31 +63,41 @@ class StagedFiles:
         The reader's errors pass through. An error of the pod's own disk is raised as a SourceError.
         """
         file, hasher, done = self.missing[path], hashlib.sha256(), 0
+        if not self._has_written:
+            self._forget_missing_files()
         with disk_errors():
-            if not self._has_written:  # The source's pieces may be overwritten, so it must not resume from them.
-                (self._staging / "journal").unlink(missing_ok=True)
-                self._has_written = True
-            (target := self.target(path)).chmod(0o755)
-            writer = target.open("r+b")
-        with writer:
+            target = os.open(f"{self._root}/{path}", os.O_WRONLY)
+        try:
             while done < file.size and (count := reader.readinto(self._buffer[: file.size - done])):
                 hasher.update(chunk := self._buffer[:count])
                 with disk_errors():
-                    done += writer.write(chunk)
-                    writer.flush()
-                self._task.report(f"copying {self.request.name}", self._total, self._done + done)
-        if done < file.size or hasher.hexdigest() != file.sha256:
-            return False
-        with disk_errors(), (self._staging / VERIFIED).open("ab") as record:
-            record.write(f"{path}\n".encode())
+                    if os.write(target, chunk) < count:
+                        return False
+                done += count
+                self._task.report(self._activity, self._total, self._done + done)
+            if done < file.size or hasher.hexdigest() != file.sha256:
+                return False
+            with disk_errors(), self._record.open("ab", buffering=0) as record:
+                os.fchmod(target, 0o755)
+                record.write(f"{file.sha256} {path}\n".encode())
+        finally:
+            os.close(target)
         self._done += self.missing.pop(path).size
         return True
 
+    def _forget_missing_files(self) -> None:
+        """They are about to be overwritten, so no later try may count on what an earlier one put in them."""
+        with disk_errors():
+            (self._staging / "journal").unlink(missing_ok=True)
+            kept = {path: sha256 for path, sha256 in verified_files(self._staging).items() if path not in self.missing}
+            self._record.write_bytes("".join(f"{sha256} {path}\n" for path, sha256 in kept.items()).encode())
+        self._has_written = True
 
-def verified_paths(staging: Path) -> set[str]:
-    """Return the files that mirrors have written in earlier tries. A last line that was cut short is left out."""
+
+def verified_files(staging: Path) -> dict[str, str]:
+    """Return the checksums of the files that mirrors have written, by path. A line that was cut short is left out."""
     lines = (staging / VERIFIED).read_bytes().split(b"\n")[:-1] if (staging / VERIFIED).exists() else []
-    return {line.decode(errors="replace") for line in lines}
+    return {path: sha256 for sha256, _, path in (line.decode(errors="replace").partition(" ") for line in lines)}
 
 
 def checked_list(text: bytes, request: ArtifactRequest) -> ChecksumList | None:

@@ -7,7 +7,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -69,9 +69,8 @@ class SiblingServer:
         return body if hashlib.sha256(body).hexdigest() == given.body_sha256 else None
 
     def _state(self, artifact: str) -> ArtifactState:
-        fetcher = self._agent.fetcher
         return ArtifactState(
-            list_digest=fetcher.checksummer.digest(artifact),
+            list_digest=self._agent.fetcher.checksummer.digest(artifact),
             busy=self._transfers >= MAX_TRANSFERS,
             progress=self._agent.status.fetched + self._served,
         )
@@ -86,34 +85,31 @@ class SiblingServer:
             lower_priority()
             sizes: dict[str, int] = json.loads(body)
             _answer(request, HTTPStatus.OK, sum(sizes.values()))
-            self._send_files(request.connection, artifact, sizes)
+            cpu_time = time.thread_time()
+            for cost in self._send_files(request.connection, artifact, sizes):
+                self._served += cost
+                self._pause(time.thread_time() - cpu_time)
+                cpu_time = time.thread_time()
         finally:
             with self._lock:
                 self._transfers -= 1
 
-    def _send_files(self, connection: socket.socket, artifact: str, sizes: Mapping[str, int]) -> None:
-        batch, cost, cpu_time = list[bytes](), 0, time.thread_time()
-
-        def send_batch() -> None:
-            nonlocal cost, cpu_time
-            connection.sendall(b"".join(batch))
-            batch.clear()
-            self._served += cost
-            self._pause(time.thread_time() - cpu_time)
-            cost, cpu_time = 0, time.thread_time()
-
+    def _send_files(self, connection: socket.socket, artifact: str, sizes: Mapping[str, int]) -> Iterator[int]:
+        """Send the files in pieces, and yield the cost of each, in bytes."""
+        batch, cost = bytearray(), 0
         for path, size in sizes.items():
             check_path(artifact, path)
             with self._agent.store.open(artifact, path) as file:
-                if size <= SMALL_FILE:
-                    batch.append(file.read(size))
+                if is_small := size <= SMALL_FILE:
+                    batch += file.read(size)
                     cost += size + transfers.FILE_COST
-                for start in range(0, size if size > SMALL_FILE else 0, PIECE_SIZE):
-                    send_batch()
-                    cost = connection.sendfile(file, start, min(PIECE_SIZE, size - start))
-            if cost >= PIECE_SIZE:
-                send_batch()
-        connection.sendall(b"".join(batch))
+                if not is_small or cost >= PIECE_SIZE:
+                    connection.sendall(batch)
+                    yield cost
+                    batch, cost = bytearray(), 0
+                for start in range(0, 0 if is_small else size, PIECE_SIZE):
+                    yield connection.sendfile(file, start, min(PIECE_SIZE, size - start))
+        connection.sendall(batch)
 
     def _pause(self, cpu_time: float) -> None:
         """A thread's priority counts only inside its container, so it is this pause that leaves the CPUs to Triton."""

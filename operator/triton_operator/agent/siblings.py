@@ -98,7 +98,8 @@ class SiblingMirror:
             if (digest or address == first) and address not in search.failed
             if address in search.progress or not self._is_silent(address)
         ]
-        timeout = CONTROLLER_TIMEOUT if first == "" else STALL_TIMEOUT if first in search.progress else 0.0
+        awaited = search.progress.keys() - search.failed  # One that has never answered may be behind a NetworkPolicy.
+        timeout = CONTROLLER_TIMEOUT if first == "" else STALL_TIMEOUT if first in awaited else 0.0
         for sibling, state in self._states(siblings, request.id):
             has_it = digest and state.list_digest == digest
             if has_it and not state.busy:
