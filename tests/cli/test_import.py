@@ -73,7 +73,14 @@ def test_with_a_uri_the_manifest_is_the_whole_config(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize(
-    ("prefix", "warning"), [("s3://bucket", ""), ("ftp://host", "will refuse"), ("https://host", "names one file")]
+    ("prefix", "warning"),
+    [
+        ("s3://bucket", ""),
+        ("ftp://host", "will refuse"),
+        ("https://host", "names one file"),
+        ("oci://host.test/models:7", ""),
+        ("oci://host.test:5000/models", "has no tag"),
+    ],
 )
 def test_a_prefix_that_cannot_work_is_printed_with_a_warning(tmp_path, prefix, warning):
     result = tritonctl("import", write(tmp_path, model("m")), "--image", "triton", "--uri", prefix)
