@@ -150,9 +150,10 @@ def test_files_that_were_overwritten_are_not_cached_as_the_pinned_ones(model):
 
 
 def flip_a_bit(path):
-    if data := bytearray(path.read_bytes()):
-        data[len(data) * 3 // 4] ^= 1
-        path.write_bytes(data)
+    with path.open("r+b") as file:
+        if data := bytearray(file.read()):
+            data[len(data) * 3 // 4] ^= 1
+            os.pwrite(file.fileno(), data, 0)
 
 
 def replaced_by(make):

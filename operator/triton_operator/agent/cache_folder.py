@@ -97,7 +97,7 @@ class CacheFolder:
         missing |= {name + LIST: _seal(name, text) + text for name in unlisted}
         sizes = {_name_of(file): file.size for file in files.values()} | {name + LIST: len(text) for name in lists}
         for name in sizes:
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, PermissionError):
                 os.utime(self._root / name, follow_symlinks=False)
         self._quota = None
         try:
