@@ -163,7 +163,7 @@ def replaced_by(make):
 DAMAGE = {
     "flipped": flip_a_bit,
     "truncated": lambda path: os.truncate(path, path.stat().st_size // 2),
-    "extended": lambda path: os.truncate(path, 2**36),
+    "extended": lambda path: os.truncate(path, 2**26),
     "folder": replaced_by(lambda path: (path / "precious").mkdir(parents=True)),
     "symlink": replaced_by(lambda path: path.symlink_to("/dev/zero")),
     "fifo": replaced_by(os.mkfifo),

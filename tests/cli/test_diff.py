@@ -109,6 +109,8 @@ A, B = {"name": "A", "value": "1"}, {"name": "B", "value": "2"}
     [
         ({"env": [A, B]}, {"env": [B, A]}),
         ({"env": [A]}, {"env": [A, A]}),
+        ({}, {"cacheClaim": "cache"}),
+        ({"cacheClaim": "cache", "cacheSize": "1Gi"}, {"cacheClaim": "cache"}),
         ({}, {"podTemplate": {"spec": {"affinity": None}}}),
         ({}, {"podTemplate": {"spec": {"affinity": {}}}}),
         ({"podTemplate": {"spec": {}}}, {"podTemplate": {"spec": {"tolerations": []}}}),
