@@ -20,7 +20,7 @@ from tests.stores.packing import tgz
 from tests.stores.servers import loopback
 from triton_operator.agent import checksums, fetcher, sibling_client, sibling_server, siblings
 from triton_operator.agent.artifact_request import ArtifactRequest
-from triton_operator.agent.mirrors import StagedFiles, checked_list, verified_files
+from triton_operator.agent.mirrors import NotYetError, StagedFiles, checked_list, verified_files
 from triton_operator.agent.sources import FetchTask
 from triton_operator.api import names
 from triton_operator.protocol.contents import id_of_files
@@ -438,6 +438,16 @@ def test_a_pod_waits_for_a_busy_sibling_until_another_has_the_files(pods, old, s
         sent = old.wire.sent
         new.until(lambda _: old.wire.sent > sent + 2000)  # It has asked several times.
         assert (started(new, old.revision, old, other).files(), source.asked) == (FILES, [])
+
+
+def test_checksums_that_arrive_during_a_try_do_not_send_the_pod_to_the_source(pods, old):
+    pod = wait_for(pods.new(), old, old.revision)
+    pod.agent.tick()
+    request, mirror = ArtifactRequest.of(pod.agent.config, old.version), siblings.SiblingMirror(pod.address)
+    pod.tell(old)
+    mirror.sync(pod.agent.reader.read())
+    with pytest.raises(NotYetError):
+        next(mirror.lists(request, FetchTask({}, {})), None)
 
 
 def test_a_waiting_pod_does_its_other_jobs(pods, listed, models):

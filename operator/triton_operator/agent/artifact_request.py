@@ -21,13 +21,14 @@ class ArtifactRequest:
     specs: Sequence[ArtifactSpec]
     texts: Mapping[str, str]
     list_digest: str = ""  # This is the digest of its ChecksumList, if the controller has passed one on.
+    first: str | None = None  # If no pod has it, this is the address of the one that reads its source, or is empty.
 
     @classmethod
     def of(cls, config: AgentConfig, artifact_id: str) -> Self:
         artifact = config.manifest.artifacts[artifact_id]
         specs = [config.manifest.artifact_specs[spec] for spec in artifact.artifact_specs]
-        list_digest = config.siblings.checksums.get(artifact_id, "")
-        return cls(artifact_id, artifact.model, artifact.folder, specs, config.texts, list_digest)
+        list_digest, first = config.siblings.checksums.get(artifact_id, ""), config.siblings.first.get(artifact_id)
+        return cls(artifact_id, artifact.model, artifact.folder, specs, config.texts, list_digest, first)
 
     @property
     def is_shared(self) -> bool:

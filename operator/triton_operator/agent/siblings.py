@@ -3,7 +3,7 @@
 import logging
 import random
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -87,10 +87,10 @@ class SiblingMirror:
     def _choose(self, request: ArtifactRequest, digest: str, task: FetchTask) -> SiblingClient | None:
         """Return a sibling that can serve the artifact now, or None for the source, or else raise NotYetError."""
         task.raise_if_cancelled()
-        config, search = self._config, self._searches.setdefault(request.id, _Search())
-        if not config.agent_key:
+        if not self._config.agent_key:
             return None
-        if (first := config.siblings.first.get(request.id)) != search.first:
+        first, search = request.first, self._searches.setdefault(request.id, _Search())
+        if first != search.first:
             search.first, search.progressed_at = first, time.monotonic()
         siblings = [
             client
@@ -118,9 +118,7 @@ class SiblingMirror:
     def _is_silent(self, address: str) -> bool:
         return time.monotonic() < self._timed_out_at.get(address, -SKIP_SILENT_FOR) + SKIP_SILENT_FOR
 
-    def _states(
-        self, siblings: Collection[SiblingClient], artifact: str
-    ) -> Iterator[tuple[SiblingClient, ArtifactState]]:
+    def _states(self, siblings: list[SiblingClient], artifact: str) -> Iterator[tuple[SiblingClient, ArtifactState]]:
         """Ask all at once, and yield the answers as they come, so that a pod that is gone delays nothing."""
 
         def ask(sibling: SiblingClient) -> tuple[SiblingClient, ArtifactState]:
@@ -132,9 +130,8 @@ class SiblingMirror:
 
         threads = ThreadPoolExecutor(MAX_PARALLEL_REQUESTS)
         try:
-            for answer in as_completed(
-                [threads.submit(ask, each) for each in random.sample([*siblings], len(siblings))]
-            ):
+            answers = [threads.submit(ask, sibling) for sibling in random.sample(siblings, len(siblings))]
+            for answer in as_completed(answers):
                 with suppress(SiblingError):
                     yield answer.result()
         finally:

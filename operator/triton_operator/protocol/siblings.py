@@ -51,4 +51,4 @@ class Siblings(Record):
     format: int = FORMAT
     addresses: list[str] = Field(default_factory=list)  # of the pods whose agents serve files
     checksums: dict[str, str] = Field(default_factory=dict)  # artifact id -> the digest of its ChecksumList
-    first: dict[str, str] = Field(default_factory=dict)  # id of an artifact with no checksum -> who reads its source
+    first: dict[str, str] = Field(default_factory=dict)  # artifact that no pod has -> who reads its source, or ""
