@@ -139,7 +139,7 @@ def test_a_registry_that_cannot_be_used_is_explained(registry, folder):
 
 
 @pytest.mark.parametrize("failures", [2, 3])
-def test_an_upload_is_tried_three_times_and_the_tag_moves_last(registry, folder, failures):
+def test_an_upload_is_tried_again_and_the_tag_moves_last(registry, folder, failures):
     name = registry.new_repository()
     before = push(folder, name).stdout
     write(folder, {"1/model.py": "# changed"})

@@ -21,6 +21,7 @@ from triton_operator.registry.manifests import Layer, digest_of
 MAX_REDIRECTS = 10
 MAX_INDEX_DEPTH = 3
 MAX_ANSWER_SIZE = 2**18  # of a token or an error
+PUT_TIMEOUT = httpx2.Timeout(600, connect=30)  # A registry may copy and hash a large blob before it answers.
 CLIENT_ID = "triton-operator"
 
 Body = Callable[[], bytes | Iterable[bytes]]  # It is called again when a request must be repeated.
@@ -104,6 +105,8 @@ class Repository:
         for _ in range(MAX_REDIRECTS + 2):
             is_own, authorization = _origin(url) == _origin(self._url), self._authorization
             request = _new_request(method, url, authorization if is_own else "", headers=headers, content=body())
+            if method == "PUT":
+                request.extensions["timeout"] = PUT_TIMEOUT.as_dict()
             with closing(self._http.send(request, stream=True, follow_redirects=False)) as response:
                 if response.status_code == httpx2.codes.UNAUTHORIZED and is_own and not has_renewed:
                     self._authorize(response, refused=authorization)

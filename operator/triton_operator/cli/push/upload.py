@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import httpx2
 
-from triton_operator.agent.remote.base import CHUNK, CONNECT_TIMEOUT, network_cause
+from triton_operator.agent.remote.base import CHUNK, CONNECT_TIMEOUT, READ_TIMEOUT, network_cause
 from triton_operator.api import uris
 from triton_operator.api.base import readable_size
 from triton_operator.cli import output
@@ -28,7 +28,6 @@ from triton_operator.registry.manifests import EMPTY_CONFIG, Layer, digest_of
 T = TypeVar("T")
 
 THREADS = 5
-TIMEOUT = 600  # A registry may copy and hash a large blob before it answers.
 RETRY_DELAYS = (1, 4, 16)
 PROGRESS_SIZE = 2**20  # Smaller layers get no line of their own.
 
@@ -51,7 +50,7 @@ class Target:
                 tls.load_verify_locations(ca_file)
         except ssl.SSLError:
             raise CommandError(f"{ca_file} has no certificate. Give --ca-file a PEM file.") from None
-        http = httpx2.Client(verify=tls, timeout=httpx2.Timeout(TIMEOUT, connect=CONNECT_TIMEOUT))
+        http = httpx2.Client(verify=tls, timeout=httpx2.Timeout(READ_TIMEOUT, connect=CONNECT_TIMEOUT))
         with _errors(uri):
             found = find_credentials(uri.top, config_file)
             return cls(uri, Repository(http, uri.top, found, plain_http=plain_http, push=True))
