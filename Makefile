@@ -40,6 +40,7 @@ soak: install ## Mix changes and faults under load for 20 minutes; SOAK="--seed=
 bench: install ## Measure rollouts, downloads, memory, scaling, fail-over, 1,000 resources, lint and tuning
 	$(BIN)/python -m benchmarks.capacity
 	$(BIN)/python -m benchmarks.rollout
+	$(BIN)/python -m benchmarks.slowest_change
 	$(BIN)/python -m benchmarks.fetch
 	$(BIN)/python -m benchmarks.agent_memory
 	$(BIN)/python -m benchmarks.scaling

@@ -19,10 +19,10 @@ from triton_operator import modelconfig
 from triton_sandbox.traffic import ClientPod, Traffic, client_pod
 
 PODS = 3
-ROUNDS = 6
+ROUNDS = 10
 FACTORS = {1: 2, 2: 3}
 TARGET_SPEEDUP = 2.5
-TARGET_OVERHEAD = 2.0
+TARGET_OVERHEAD = 0.4
 
 # One pod and then the other two, as the operator's default steps go.
 BARE_CALLS = """
@@ -54,10 +54,11 @@ class OperatorRollout:
     def __init__(self, ns, name, spec):
         self.ns, self.name = ns, name
         self._model = ns.serve(manifest({"m": spec}, PODS, name))
+        self.patch_seconds = []  # Most of this is the start of kubectl, which the bare calls do not have.
 
     def change(self, version):
         return timed(
-            lambda: self._model.patch(models={"m": {"version": version}}),
+            lambda: self.patch_seconds.append(timed(lambda: self._model.patch(models={"m": {"version": version}}))),
             lambda: self.ns.kubectl("wait", f"im/{self.name}", "--for=condition=Ready", "--timeout=180s"),
         )
 
@@ -153,7 +154,7 @@ def measure(methods, client):
     return results
 
 
-def show(results):
+def show(results, methods):
     print(f"\n{PODS} pods, {ROUNDS} changes each, {os.cpu_count()} cores")
     print(f"{'':24}{'median':>8}{'least':>8}{'most':>8}   failed requests")
     median = {title: statistics.median(result["seconds"]) for title, result in results.items()}
@@ -167,7 +168,8 @@ def show(results):
             f"\n{title}: {speedup:.2f}x as fast as the rolling update"
             f" (target {TARGET_SPEEDUP}x: {'met' if speedup >= TARGET_SPEEDUP else 'MISSED'}),"
             f"\n  and {overhead:.2f} s behind the bare calls"
-            f" (target {TARGET_OVERHEAD:g} s: {'met' if overhead <= TARGET_OVERHEAD else 'MISSED'})"
+            f" (target {TARGET_OVERHEAD:g} s: {'met' if overhead <= TARGET_OVERHEAD else 'MISSED'}),"
+            f"\n  of which `kubectl patch` itself takes {statistics.median(methods[title].patch_seconds):.2f} s"
         )
 
 
@@ -189,7 +191,7 @@ def main():
             "rolling update": DeploymentRollout(ns, "stock"),
             "bare load calls": BareLoadCalls(ns, "bare"),
         }
-        show(measure(methods, client))
+        show(measure(methods, client), methods)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+PROMPT_ANSWER = 0.05
+
 
 @dataclass
 class _Connection:
@@ -201,6 +203,12 @@ class PodControl:
     async def _deliver(self, client: PodClient, action: AssignLayout) -> None:
         if await self._orders.deliver(client, action):
             self._requeue()
+
+    async def await_prompt_agents(self, actions: Iterable[Action]) -> None:
+        """Most agents carry out an order at once. One reconcile can then start the loads of them all."""
+        assigned = [self._connections[each.pod.name] for each in actions if isinstance(each, AssignLayout)]
+        if deliveries := [connection.delivery for connection in assigned if connection.delivery]:
+            await self._gather([asyncio.wait(deliveries, timeout=PROMPT_ANSWER)])
 
     async def apply_settings(self, pods: Iterable[Pod], spec: Spec) -> list[Event]:
         """Give the log and trace settings to each run of Triton that does not have them yet."""

@@ -88,6 +88,7 @@ class ModelReconciler:
 
         repairs = [Event("Mended", message, warning=True) for message in self._owned.take_repairs()]
         await self.reporter.post_events(body, [*plan.events, *self._service.take_events(), *repairs, *applied])
+        await self._pods.await_prompt_agents(plan.actions)
         return plan.requeue_after
 
     async def _observe(self, resource: InferenceModel) -> ObservedState:

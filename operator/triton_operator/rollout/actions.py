@@ -28,6 +28,12 @@ class AssignLayout:
     assignment: Assignment
     events: tuple[Event, ...] = ()  # to post once the annotation records that they were
 
+    @property
+    def is_new_work(self) -> bool:
+        """Whether the agent gets another layout, or sources to list."""
+        new, old = self.assignment, self.pod.assignment
+        return new.serial != old.serial or new.listed_at != old.listed_at
+
 
 @dataclass(frozen=True)
 class LoadModels:
@@ -94,6 +100,14 @@ def for_pod(
     is_changing = assign and assign.assignment.serial != pod.assignment.serial
     for_server = None if is_changing else _for_server(desired, pod, rendered)
     return [action for action in (assign, _label(desired, pod), for_server) if action]
+
+
+def most_urgent(desired: DesiredState, actions: list[Action]) -> list[Action]:
+    """A rollout waits for the agents that get new work. Writes to other pods would slow theirs, so they come next."""
+    urgent = {each.pod.name for each in actions if isinstance(each, AssignLayout) and each.is_new_work}
+    if not (urgent and desired.rollout.advancing):
+        return actions
+    return [each for each in actions if each.pod.name in urgent or not isinstance(each, AssignLayout | LabelPod)]
 
 
 def _label(desired: DesiredState, pod: Pod) -> LabelPod | None:

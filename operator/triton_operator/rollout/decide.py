@@ -55,6 +55,7 @@ def decide(observed: ObservedState) -> Plan:
     pods = () if observed.read_only else observed.pods
     stale = {pod.name: siblings.digest_to_send(pod, data) for pod in pods}
     status = build_status(desired, manifest)
+    by_pod = [actions.for_pod(desired, pod, layouts[pod.name], manifest, stale[pod.name]) for pod in pods]
     return Plan(
         revisions=history.updated(rollout),
         config_map=data,
@@ -62,11 +63,7 @@ def decide(observed: ObservedState) -> Plan:
         deployment=_deployment(desired),
         advancing=rollout.advancing,
         pods_are_ready=_can_take_traffic(rollout, status.ready_replicas),
-        actions=[
-            action
-            for pod in pods
-            for action in actions.for_pod(desired, pod, layouts[pod.name], manifest, stale[pod.name])
-        ],
+        actions=actions.most_urgent(desired, [action for each in by_pod for action in each]),
         status=status,
         events=[
             *rollout.events,
