@@ -7,6 +7,7 @@ import pytest
 
 from tests.fakes import pod as fake_pod
 from tests.fakes.pod import OLDER_AGENT
+from tests.fakes.specs import Model
 from triton_operator.api import names
 from triton_operator.kube import kinds
 from triton_operator.protocol.manifest import AGENT_KEY, CONTROL_KEY, secret_digest
@@ -41,6 +42,16 @@ def test_a_change_needs_no_kubelet_and_a_restart_without_the_operator_keeps_it(e
     web.pods[1].delete()
     env.run(30)
     assert len(web.pods_serving("works 1")) == web.spec.replicas
+
+
+def test_the_pod_that_lists_and_the_first_to_load_are_written_before_the_others(env):
+    web = env.serve(Model(inline=None), replicas=3)
+    web.settle()
+    writes = len(env.writes)
+    web.update_model(version=2)
+    assert web.settle() == "Serving"
+    to_pods = [(write.kind, write.name) for write in env.writes[writes:] if write.kind in ("Pod", "Agent", "Triton")]
+    assert to_pods[:4] == [(kind, web.pods[0].name) for kind in ("Pod", "Agent")] * 2
 
 
 def test_lost_orders_leave_the_change_to_the_volume(env):

@@ -24,6 +24,7 @@ from triton_operator.profiler.status import finished
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.contents import SourceFile, artifact_id
 from triton_operator.protocol.locations import SourceLocation
+from triton_operator.protocol.orders import Order, OrderHead, number_of
 from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.decide import decide
 from triton_operator.rollout.observed import ObservedState
@@ -81,6 +82,18 @@ def test_a_new_leader_gives_the_agents_what_they_have(stored, tmp_path):
         AgentStatus.model_validate(stored["page"]).layout.id,
     )
     assert plan.deployment.template.body == stored["revisions"][-1]["template"]["body"]
+
+
+def test_an_order_opens_whole_and_is_signed_as_its_agent_expects(stored):
+    order = Order.model_validate(stored["order"])
+    assert covers(order.dump(), stored["order"])
+    assert 0 not in (order.number, number_of(order.config_map))
+    assert OrderHead.of(7, b"body").signed("key", "uid").dump() == {
+        "number": 7,
+        "size": 4,
+        "sha256": "230d8358dc8e8890b4c58deeb62912ee2f20357ae92a5cc861b98e68fe31acb5",
+        "signature": "1e7ab77ae7d6851588ed64c254e76fb7e2334d68f36635e52bec19cf67fb7f15",
+    }
 
 
 def test_the_controller_and_an_older_agent_give_an_artifact_the_same_id():

@@ -15,12 +15,13 @@ from triton_operator.controller import settings
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import Keys
 from triton_operator.controller.loader import ModelLoader
-from triton_operator.controller.orders import Orders
+from triton_operator.controller.orders import deliver
 from triton_operator.controller.pod_client import PodClient
 from triton_operator.kube.cache import Owner, key_of
 from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import POD, REPLICA_SET
 from triton_operator.protocol.manifest import Assignment
+from triton_operator.protocol.orders import Order
 from triton_operator.rollout import pod_status
 from triton_operator.rollout.actions import Action, AssignLayout, LabelPod, LoadModels, ReplacePod, RunChecks
 from triton_operator.rollout.pods import Pod
@@ -32,7 +33,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# Pods mostly finish at nearly the same time, and a reconcile for the first would delay the one for the last.
 PROMPT_ANSWER = 0.05
+PROMPT_LOAD = 0.25
 
 
 @dataclass
@@ -53,8 +56,8 @@ class _Connection:
 class PodControl:
     """One resource's pods, with a connection to each."""
 
-    def __init__(self, context: ControllerContext, owner: Owner, orders: Orders, requeue: Callable[[], None]) -> None:
-        self._context, self._owner, self._orders, self._requeue = context, owner, orders, requeue
+    def __init__(self, context: ControllerContext, owner: Owner, requeue: Callable[[], None]) -> None:
+        self._context, self._owner, self._requeue = context, owner, requeue
         self._failing_since: dict[tuple[str, str], float] = {}  # by pod and reason
         self._replica_sets: set[str] = set()  # the uids of those that were found to be the Deployment's
         self._bodies: dict[str, Json] = {}
@@ -115,7 +118,7 @@ class PodControl:
         for name, target in wanted.items():
             if name not in self._connections:
                 client = PodClient(self._context, key_of(self._bodies[name]), *target)
-                loader = ModelLoader(client, self._context.clock, self._requeue)
+                loader = ModelLoader(client, self._context.clock, self._call_ended)
                 self._connections[name] = _Connection(target, client, loader)
 
     async def _observe_pod(self, body: Json, resource: InferenceModel) -> Pod:
@@ -165,11 +168,19 @@ class PodControl:
             elif isinstance(action, RunChecks):
                 self._connections[action.pod.name].loader.start_checks(action)
 
-    async def apply(self, actions: Sequence[Action]) -> list[Event]:
+    def _call_ended(self) -> None:
+        if any(connection.loader.state.loading for connection in self._connections.values()):
+            asyncio.get_running_loop().call_later(PROMPT_LOAD, self._requeue)
+        else:
+            self._requeue()
+
+    async def apply(self, actions: Sequence[Action], config_map: dict[str, str]) -> list[Event]:
         """Carry out the actions that write to the API server. One that fails is decided again next time."""
         assignments = {action.pod.name: action for action in actions if isinstance(action, AssignLayout)}
         labels = {action.pod.name: action.revision for action in actions if isinstance(action, LabelPod)}
-        writes = [self._patch(name, assignments.get(name), labels.get(name)) for name in assignments | labels]
+        writes = [
+            self._patch(name, assignments.get(name), labels.get(name), config_map) for name in assignments | labels
+        ]
         writes += [self._delete(action) for action in actions if isinstance(action, ReplacePod)]
         results = await asyncio.gather(*writes, return_exceptions=True)
         for result in results:
@@ -184,7 +195,9 @@ class PodControl:
             self._context.cache.put(POD, terminating)
         return [Event("PodReplaced", f"Deleted pod {action.pod.name}, because {action.reason}.", warning=True)]
 
-    async def _patch(self, name: str, action: AssignLayout | None, revision: str | None) -> list[Event]:
+    async def _patch(
+        self, name: str, action: AssignLayout | None, revision: str | None, config_map: dict[str, str]
+    ) -> list[Event]:
         """Both go in one write, since a kubelet takes a second to get to the next change of a pod."""
         metadata = {field: self._bodies[name]["metadata"][field] for field in ("namespace", "name", "uid")}
         if revision:
@@ -197,11 +210,12 @@ class PodControl:
         connection = self._connections[name]
         if connection.delivery:
             connection.delivery.cancel()
-        connection.delivery = asyncio.create_task(self._deliver(connection.client, action))
+        order = Order(assignment=action.assignment, config_map=config_map)
+        connection.delivery = asyncio.create_task(self._deliver(connection.client, order, action.pod))
         return list(action.events)
 
-    async def _deliver(self, client: PodClient, action: AssignLayout) -> None:
-        if await self._orders.deliver(client, action):
+    async def _deliver(self, client: PodClient, order: Order, pod: Pod) -> None:
+        if await deliver(client, order, takes_orders=pod.takes_orders):
             self._requeue()
 
     async def await_prompt_agents(self, actions: Iterable[Action]) -> None:

@@ -16,7 +16,7 @@ from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import ControlSecret, Keys, Seeds
 from triton_operator.controller.failure_logs import with_failure_logs
-from triton_operator.controller.orders import Orders
+from triton_operator.controller.orders import NumberedConfigMap
 from triton_operator.controller.owned import RESTORE_WAIT, NameTakenError, OwnedObjects
 from triton_operator.controller.pod_control import PodControl
 from triton_operator.controller.reporter import Reporter
@@ -50,8 +50,8 @@ class ModelReconciler:
         self._revisions = RevisionStore(self._owned)
         self._service = ServiceControl(context, owner, self._owned)
         self._secret = ControlSecret(context, owner)
-        self._orders = Orders(context, owner.key)
-        self._pods = PodControl(context, owner, self._orders, requeue)
+        self._config_map = NumberedConfigMap(context, owner.key)
+        self._pods = PodControl(context, owner, requeue)
         self._keys, self._meter = Keys(), Meter()
         self._siblings: Siblings | None = None  # as in the ConfigMap, which only the first reconcile reads
         self._write_errors: dict[int, list[WriteError]] = {}  # of the last reconcile, by the resource's generation
@@ -83,7 +83,7 @@ class ModelReconciler:
         await self.reporter.save_status(body, plan.status)
         self._meter, self._write_errors = plan.meter, {generation: errors}
         self._revisions.release(plan.status, idle=plan.requeue_after >= POLL_IDLE)
-        applied = await self._pods.apply(plan.actions)
+        applied = await self._pods.apply(plan.actions, self._config_map.saved() if plan.actions else {})
         applied += [] if observed.read_only else await self._pods.apply_settings(observed.pods, observed.spec)
 
         repairs = [Event("Mended", message, warning=True) for message in self._owned.take_repairs()]
@@ -144,7 +144,7 @@ class ModelReconciler:
         has_served = bool(plan.status.current_revision)
 
         async def config_map() -> None:
-            data = self._orders.numbered(plan.config_map)
+            data = self._config_map.numbered(plan.config_map)
             await self._owned.apply_config_map(objects.config_map(resource, data, self._secret.digest))
             self._siblings = siblings.stored_in(plan.config_map)
 
