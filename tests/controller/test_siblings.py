@@ -68,10 +68,16 @@ def test_an_old_pod_that_listed_a_url_passes_it_on(env):
     assert (web.settle(), env.store.downloads) == ("Serving", [FILE_URI])
 
 
-def test_the_pod_that_has_the_trial_waits_for_no_sibling(env):
-    web = env.serve(REMOTE, replicas=3)
+def test_the_same_pod_lists_again_fetches_and_is_selected_first(env):
+    web = env.serve(REMOTE, replicas=2)
+    web.pods[0].delete()
     web.release(None)
-    assert [first_pod(env, web)] == web.selected_pods
+    oldest = [first_pod(env, web)]
+    web.update(replicas=12)
+    web.settle()
+    assert min(pod.name for pod in web.pods) != oldest[0].name
+    web.release(None)
+    assert [first_pod(env, web)] == web.selected_pods == oldest
 
 
 def test_a_scale_up_and_a_new_pod_read_nothing_and_annotate_no_other_pod(env):

@@ -123,6 +123,7 @@ class DesiredState:
             return []
         pods = [pod for pod in self.observed.pods_of(rollout.candidate) if pod.started or assigned(pod)]
         pods = [pod for pod in pods if not pod.hung or rollout.answers_for(pod)]  # the others are being replaced
+        pods.sort(key=lambda pod: not (pod.sharing and rollout.was_listed_by(pod)))  # It gets the files first.
         pods.sort(key=lambda pod: (not assigned(pod), not pod.responsive, not pod.ready, pod.busy))
         if rollout.phase is Phase.TRYING:
             return pods[:1]
@@ -190,7 +191,7 @@ class DesiredState:
 
     @cached_property
     def listing_pod(self) -> Pod | None:
-        """The first pod lists the sources, so that its trial needs no sibling's download.
+        """The pod that listed the sources last time does so again, since it has kept what it found in archives.
 
         With older agents the last one does, since the first is annotated next and a kubelet syncs a pod once a second.
         """
@@ -204,7 +205,8 @@ class DesiredState:
             # An agent lists again only after it has seen that the request was taken from it.
             pods = [pod for pod in pods if is_due and pod.agent and pod.agent.listed_request != self.listing_request]
         pods = [pod for pod in pods if pod.ready] or pods
-        return next((pod for pod in pods if pod.sharing), pods[-1] if pods else None)
+        sharing = (pod for pod in pods if pod.sharing)
+        return max(sharing, key=lambda pod: pod.assignment.listed_at or 0, default=pods[-1] if pods else None)
 
     @property
     def _is_starting(self) -> bool:

@@ -64,7 +64,7 @@ class _SharingPods:
 
     def __init__(self, desired: DesiredState, manifest: Manifest) -> None:
         self._desired, self._observed, self._manifest = desired, desired.observed, manifest
-        self._stored = desired.observed.siblings
+        self._rollout, self._stored = desired.rollout, desired.observed.siblings
 
     @cached_property
     def artifacts(self) -> dict[str, list[SourceLocation]]:
@@ -79,7 +79,9 @@ class _SharingPods:
     @cached_property
     def _pods(self) -> dict[str, Pod]:
         """By address. The pod that listed the sources comes first, and the others by name."""
-        pods = sorted(self._observed.pods, key=lambda pod: not self._has_listed(pod)) if self.artifacts else []
+        pods = (
+            sorted(self._observed.pods, key=lambda pod: not self._rollout.was_listed_by(pod)) if self.artifacts else []
+        )
         return {pod.address: pod for pod in pods if (pod.sharing if pod.agent else self._is_published(pod))}
 
     @cached_property
@@ -135,15 +137,19 @@ class _SharingPods:
         if pod.sharing is None or artifact in pod.sharing.checksums:
             return False
         if (pod.template, artifact) in self._needed:
-            return self._desired.rollout.replicas > 1
+            return self._rollout.replicas > 1
         is_candidates = any((template, artifact) in self._needed for template in self._manifest.prefetch)
-        return is_candidates and self._has_listed(pod) and any(map(self._is_read_to_list, self.artifacts[artifact]))
+        return (
+            is_candidates
+            and self._rollout.was_listed_by(pod)
+            and any(map(self._is_read_to_list, self.artifacts[artifact]))
+        )
 
     def _is_read_to_list(self, location: SourceLocation) -> bool:
         """A URL is read only if its server sends too few headers. That is assumed where a mistake costs no bytes."""
-        rollout = self._desired.rollout
+        rollout = self._rollout
         old_pods_stay = rollout.replicas > 1 and not pod_count(rollout.spec.rollout.max_unavailable, rollout.replicas)
-        return location.unpack or (location.parsed.is_url and old_pods_stay)
+        return location.unpack or location.parsed.is_oci or (location.parsed.is_url and old_pods_stay)
 
     def _has_failed(self, pod: Pod, artifact: str) -> bool:
         failure = pod.agent.failures.get(artifact) if pod.agent else None
@@ -157,11 +163,7 @@ class _SharingPods:
         """Whether several pods may start at the same time, with agents that share."""
         template = self._desired.template
         is_current = template is not None and template.agent_image == self._observed.pod_defaults.agent_image
-        return self._desired.rollout.replicas > 1 and bool(is_current or self._stored.checksums)
-
-    def _has_listed(self, pod: Pod) -> bool:
-        attempt = self._desired.rollout.attempt
-        return attempt is not None and pod.assignment.listing_request == attempt.id
+        return self._rollout.replicas > 1 and bool(is_current or self._stored.checksums)
 
     def _is_published(self, pod: Pod) -> bool:
         return pod.address in self._stored.addresses

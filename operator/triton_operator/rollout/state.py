@@ -140,6 +140,10 @@ class Rollout:
         """Whether the present attempt has given the pod a layout."""
         return self.attempt is not None and pod.assignment.attempt == self.attempt.id
 
+    def was_listed_by(self, pod: Pod) -> bool:
+        """Whether the pod was asked to list the sources for the present attempt."""
+        return self.attempt is not None and pod.assignment.listing_request == self.attempt.id
+
     def answers_for(self, pod: Pod) -> bool:
         """Whether a failure of the pod is held against the candidate."""
         attempt = self.attempt if self.advancing else None
