@@ -156,6 +156,23 @@ def test_a_request_that_ends_during_the_drain_calls_the_restart_off(pod):
     assert watched.run(30) == HEALTHY
 
 
+@pytest.mark.parametrize(
+    ("counters", "is_idle"),
+    [({"2": QueueCounters(0, 0)}, True), ({"1": QueueCounters(0, 51)}, False), ({"1": QueueCounters(1, 50)}, False)],
+    ids=["a version is loaded", "a request has ended", "a request waits"],
+)
+def test_a_server_is_idle_while_its_counters_show_no_request(pod, counters, is_idle):
+    watched = WatchedPod(pod)
+    watched.run(10)
+    assert not pod.agent.health.is_idle  # It has no metrics.
+    watched.triton.counters = {("m", "1"): QueueCounters(0, 50)}
+    watched.run(10)
+    assert pod.agent.health.is_idle
+    watched.triton.counters |= {("m", version): each for version, each in counters.items()}
+    watched.run(1)
+    assert pod.agent.health.is_idle == is_idle
+
+
 @pytest.mark.parametrize("state", ["without stuckAfter", "busy", "idle", "streaming", "loading", "unloading"])
 def test_a_server_that_only_looks_stuck_is_never_restarted(pod, state):
     watched = WatchedPod(pod, stuck_after="0s" if state == "without stuckAfter" else "1m")

@@ -21,7 +21,7 @@ from triton_operator.protocol.siblings import MAX_LIST_BYTES
 from triton_operator.protocol.transfers import ArtifactState, Authorization
 
 MAX_TRANSFERS = 2  # The other siblings wait, and then get the files from those that have finished.
-CPU_SHARE = 0.05  # A pod that has become ready serves with this share of the CPUs at most.
+CPU_SHARE = 0.04  # A pod that gets requests serves with this share of the CPUs at most.
 MAX_NONCES = 4096
 PIECE_SIZE = 4 * 2**20
 SMALL_FILE = 2**16  # Such files are sent together, as a system call and a packet for each would cost more than a copy.
@@ -34,6 +34,15 @@ class SiblingServer:
         self._agent, self._lock = agent, threading.Lock()
         self._challenge, self._nonces = secrets.token_hex(16), set[str]()
         self._transfers = self._served = 0
+
+    @property
+    def _gets_requests(self) -> bool:
+        return self._agent.state_file.state.required is not None and not self._agent.health.is_idle
+
+    @property
+    def _is_full(self) -> bool:
+        """Two transfers that divide CPU_SHARE would both end late, where one could have begun to serve others."""
+        return self._transfers >= (1 if self._gets_requests else MAX_TRANSFERS)
 
     def handle(self, request: BaseHTTPRequestHandler) -> None:
         with suppress(OSError, ValueError, SourceError):  # The sibling sees the connection end, and asks another.
@@ -71,13 +80,13 @@ class SiblingServer:
     def _state(self, artifact: str) -> ArtifactState:
         return ArtifactState(
             list_digest=self._agent.fetcher.checksummer.digest(artifact),
-            busy=self._transfers >= MAX_TRANSFERS,
+            busy=self._is_full,
             progress=self._agent.status.fetched + self._served,
         )
 
     def _transfer(self, request: BaseHTTPRequestHandler, artifact: str, body: bytes) -> None:
         with self._lock:
-            if self._transfers >= MAX_TRANSFERS:
+            if self._is_full:
                 _answer(request, HTTPStatus.SERVICE_UNAVAILABLE, 0)
                 return
             self._transfers += 1
@@ -113,7 +122,7 @@ class SiblingServer:
 
     def _pause(self, cpu_time: float) -> None:
         """A thread's priority counts only inside its container, so it is this pause that leaves the CPUs to Triton."""
-        if self._agent.state_file.state.required is not None:
+        if self._gets_requests:
             cpus = CPU_SHARE * len(os.sched_getaffinity(0)) / self._transfers
             time.sleep(max(0, cpu_time / cpus - cpu_time))
 

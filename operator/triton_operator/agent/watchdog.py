@@ -5,7 +5,7 @@ A reload would not help in any of these cases, because a model that is stuck in 
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Generic, TypeVar
 
@@ -19,6 +19,7 @@ from triton_operator.protocol.agent_status import (
     ServerHealth,
 )
 from triton_operator.protocol.manifest import Layout, ModelFolder, WatchdogSettings
+from triton_operator.protocol.server_metrics import QueueCounters
 from triton_operator.protocol.server_state import difference
 from triton_operator.triton.health import HealthClient
 
@@ -30,6 +31,7 @@ INTERVAL = 1.0
 LIVE_TIMEOUT = 10.0  # A server that is short of CPU answers late, and is not frozen.
 DEAD_AFTER = 3.0  # A process that exits normally, or fails to load, is also a zombie for a moment.
 UNREADY_AFTER = 6.0  # After this many seconds of failed probes, the pod has left its Service.
+IDLE_AFTER = 5.0
 KEPT_RESTARTS = 10
 
 
@@ -57,7 +59,7 @@ class Watchdog:
     def _start_afresh(self, boot: str) -> None:
         self._boot, self._has_answered = boot, False
         self._silence, self._deaths, self._faults = _Ages[str](), _Ages[str](), _Ages[str]()
-        self._queues = _Ages[tuple[str, str, int]]()
+        self._queues, self._idleness = _Ages[tuple[str, str, int]](), _Ages[int]()
         self._started_for: dict[str, Layout] = {}  # by process id: the layout when the process appeared
 
     def run(self) -> None:
@@ -76,11 +78,14 @@ class Watchdog:
         is_live = self._triton.live(min(max(seconds(settings.unresponsive_after), INTERVAL), LIVE_TIMEOUT))
         self._has_answered |= is_live or state.required is not None
         dead, load_died = self._dead_processes(state.layout, is_running=is_live and not state.to_load)
-        stuck = self._stuck_versions() if is_live else {}
+        queues = self._triton.queues() if is_live else {}
+        stuck = self._stuck_versions(queues) if is_live else {}
         unresponsive = self._unresponsive(settings, is_live=is_live)
         fault = dead or unresponsive or self._stuck(settings, stuck, state.layout)
         stuck_for = {model: int(age) for (model, _), age in sorted(stuck.items(), key=lambda each: each[1])}
-        agent.health = ServerHealth(boot=self._boot, fault=fault, load_died=load_died, stuck_for=stuck_for)
+        agent.health = ServerHealth(
+            boot=self._boot, fault=fault, load_died=load_died, stuck_for=stuck_for, is_idle=self._is_idle(queues)
+        )
 
         faulty_for = self._faults.update([fault.reason] if fault else [], self._clock())
         if fault and faulty_for[fault.reason] >= UNREADY_AFTER + (0 if fault is unresponsive else self._drain):
@@ -125,9 +130,15 @@ class Watchdog:
             for folder in folders
         )
 
-    def _stuck_versions(self) -> dict[tuple[str, str], float]:
+    def _is_idle(self, queues: Mapping[tuple[str, str], QueueCounters]) -> bool:
+        """Without metrics, Triton is taken to be busy."""
+        finished = sum(counters.finished for counters in queues.values())
+        is_empty = queues and not any(counters.waiting for counters in queues.values())
+        return self._idleness.update([finished] if is_empty else [], self._clock()).get(finished, 0) >= IDLE_AFTER
+
+    def _stuck_versions(self, queues: Mapping[tuple[str, str], QueueCounters]) -> dict[tuple[str, str], float]:
         """Return for how long requests have waited while no execution ended, by model and version."""
-        waiting = [(*key, counters.finished) for key, counters in self._triton.queues().items() if counters.waiting]
+        waiting = [(*key, counters.finished) for key, counters in queues.items() if counters.waiting]
         ages = self._queues.update(waiting, self._clock())
         return {(model, version): age for (model, version, _), age in ages.items() if age}
 

@@ -51,6 +51,7 @@ class ServerHealth(Record):
     fault: ServerFault | None = None  # the pod is leaving its Service, and then Triton is restarted
     load_died: bool = False  # a candidate's Python process has died, so its load or unload never ends
     stuck_for: dict[str, int] = Field(default_factory=dict)  # by model: seconds with requests waiting, none finished
+    is_idle: bool = False  # its counters have shown no request for a while
 
 
 class SharingStatus(Record):
