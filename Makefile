@@ -42,6 +42,7 @@ bench: install ## Measure rollouts, downloads, memory, scaling, fail-over, 1,000
 	$(BIN)/python -m benchmarks.rollout
 	$(BIN)/python -m benchmarks.slowest_change
 	$(BIN)/python -m benchmarks.fetch
+	$(BIN)/python -m benchmarks.sharing
 	$(BIN)/python -m benchmarks.agent_memory
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.failover
