@@ -3,8 +3,10 @@
 import asyncio
 import heapq
 import itertools
+import math
 import random
 from collections import Counter, deque
+from dataclasses import dataclass
 
 import yaml
 
@@ -18,68 +20,98 @@ from triton_operator.profiler.variants import LoadedVariant, VariantError
 from triton_operator.profiler.windows import PHASES, Window, bucket, with_duration
 
 OVERHEAD = 0.001  # the server's seconds for each batch
-TURNAROUND = 0.0002  # the client's seconds for each request
+TURNAROUND = 0.0003  # the client's seconds for each request
+LOAD_SECONDS = 0.35
 
 
-def simulate(curve, settings, load, requests, tail=1):
-    """Returns the window in which `requests` are answered, after every client has been answered twice.
+@dataclass(frozen=True)
+class Machine:
+    """What the machine adds to a model's own time."""
 
-    One request in twenty takes `tail` times as long.
-    """
+    drift: float = 0  # Each measurement is slower by about this share.
+    jitter: float = 0  # Each batch is slower by about this share.
+    stalls: float = 0  # So many times a second, everything stops for about 5 ms.
+    contention: float = 0  # Each other batch that is running makes a batch slower by this share.
+
+
+IDEAL, NOISY = Machine(), Machine(drift=0.01, jitter=0.02, stalls=0.5)
+
+
+def batches(curve, settings, load, machine, rng):
+    """Yields the time at which each batch ends, and its requests' latencies."""
     batcher, batching = settings.dynamic_batching, settings.HasField("dynamic_batching")
-    max_requests = (
-        max(max(batcher.preferred_batch_size, default=settings.max_batch_size) // load.items, 1) if batching else 1
-    )
-    delay, idle = batcher.max_queue_delay_microseconds / 1e6, settings.instance_group[0].count
-    clients = 1 if load.by_rate else int(load.level)
+    size = max(max(batcher.preferred_batch_size, default=settings.max_batch_size) // load.items, 1) if batching else 1
+    delay, count = batcher.max_queue_delay_microseconds / 1e6, settings.instance_group[0].count
     order, events, queue = itertools.count(), [], deque()
-    device = client = began = 0.0
-    latencies, executions, skipped = [], 0, 0
+    device = client = resumed = running = 0
+    drift = 1 + abs(rng.gauss(0, machine.drift))
 
     def at(time, event):
         heapq.heappush(events, (time, next(order), event))
 
-    for number in range(clients):
+    for number in range(1 if load.by_rate else int(load.level)):
         at(number * TURNAROUND, "arrival")
-    while len(latencies) < requests:
-        now, _, event = heapq.heappop(events)
-        if event == "arrival":
+    at(rng.expovariate(machine.stalls) if machine.stalls else math.inf, "stall")
+    while True:
+        due, _, event = heapq.heappop(events)
+        now = max(due, resumed)
+        if event == "stall":
+            resumed = now + rng.expovariate(200)
+            at(resumed + rng.expovariate(machine.stalls), "stall")
+        elif event == "arrival":
             queue.append(now)
-            at(now + delay, "delay over")
+            if delay:
+                at(now + delay, "delay over")
             if load.by_rate:
-                at(now + 1 / load.level, "arrival")
+                at(due + 1 / load.level, "arrival")
         elif event != "delay over":
-            idle += 1
-            if skipped < 2 * clients:
-                skipped, began = skipped + len(event), now
-            else:
-                latencies += [now - sent + TURNAROUND for sent in event]
-                executions += 1
-            for _ in () if load.by_rate else event:
-                at(client := max(client, now) + TURNAROUND, "arrival")
-        while idle and queue and (len(queue) >= max_requests or now >= queue[0] + delay):
-            batch = [queue.popleft() for _ in range(min(max_requests, len(queue)))]
-            start = max(now, device) if curve.one_device else now
-            device, idle = start + curve.milliseconds(len(batch) * load.items) / 1000, idle - 1
+            running -= 1
+            returns = [client := max(client, now) + TURNAROUND for _ in event]
+            for time in () if load.by_rate else returns:
+                at(time, "arrival")
+            yield now, [time - sent for time, sent in zip(returns, event, strict=True)]
+        while running < count and queue and (len(queue) >= size or now >= queue[0] + delay):
+            batch = [queue.popleft() for _ in range(min(size, len(queue)))]
+            own = curve.milliseconds(len(batch) * load.items) + curve.slow_by * (rng.random() < curve.slow_share)
+            slower = drift * (1 + machine.jitter * rng.expovariate(1)) * (1 + machine.contention * running)
+            device, running = (max(now, device) if curve.one_device else now) + own * slower / 1000, running + 1
             at(device + OVERHEAD, batch)
-    server = {"requests": len(latencies), "items": len(latencies) * load.items, "executions": executions}
-    window = Window(
-        latencies=Counter(bucket(each if n % 20 else each * tail) for n, each in enumerate(latencies)),
-        client={"latency": sum(latencies), "cycle": sum(latencies), "handling": 0},
-        due=round(load.level * (now - began)) if load.by_rate else 0,
-        server=server | dict.fromkeys(PHASES, 0),
-    )
-    return with_duration(window, load, now - began)
+
+
+def simulate(curve, settings, load, policy, machine=IDEAL, rng=None):
+    """Returns the windows of one measurement, which begin after a warm-up as the real ones do, and its seconds."""
+    stream, now = batches(curve, settings, load, machine, rng or random.Random(0)), 0.0
+
+    def window(seconds, requests):
+        nonlocal now
+        began, latencies, executions = now, [], 0
+        while now < began + seconds or len(latencies) < requests:
+            now, batch = next(stream)
+            latencies += batch
+            executions += 1
+        server = {"requests": len(latencies), "items": len(latencies) * load.items, "executions": executions}
+        counted = Window(
+            latencies=Counter(map(bucket, latencies)),
+            client={"latency": sum(latencies), "cycle": sum(latencies), "handling": 0},
+            due=round(load.level * (now - began)) if load.by_rate else 0,
+            server=server | dict.fromkeys(PHASES, 0),
+        )
+        return with_duration(counted, load, now - began)
+
+    clients = 1 if load.by_rate else int(load.level)
+    window(policy.seconds / 5, 2 * clients)
+    return [window(policy.seconds, max(policy.requests, 3 * clients)) for _ in range(policy.windows)], now
 
 
 class FakeMeasurer:
     """A Measurer for the model "m" on a simulated server. Variants for which `fits` is false fail to load."""
 
-    def __init__(self, curve, *, noise=0.0, tail=1, seed=0, fits=lambda settings: True, **more):
+    def __init__(self, curve, machine=IDEAL, *, seed=0, fits=lambda settings: True, **more):
         base = config(**{"instance_group": [{"kind": "KIND_CPU", "count": 1}], **more})
         self.bases = self.completed = {"m": modelconfig.overlay(modelconfig.ModelConfig(), base)}
-        self.loads, self.measurements, self._tail = [], 0, tail
-        self._curve, self._noise, self._fits, self._random = curve, noise, fits, random.Random(seed)
+        self.curve, self.loads, self.measurements = curve, [], 0
+        self.seconds = 0  # of simulated time
+        self._machine, self._fits, self._random = machine, fits, random.Random(seed)
 
     def is_loaded(self, patches):
         return self.loads[-1:] == [patches]
@@ -90,18 +122,14 @@ class FakeMeasurer:
             raise VariantError("out of memory.")
         self._settings = settings
         self.loads.append(patches)
+        self.seconds += LOAD_SECONDS
         return LoadedVariant.of("m", {"m": settings}, {"m": [1]})
 
     async def measure(self, load, policy):
+        windows, seconds = simulate(self.curve, self._settings, load, policy, self._machine, self._random)
         self.measurements += 1
-        requests = max(policy.requests, 100 if load.by_rate else 3 * int(load.level))
-        return [
-            simulate(self._noisy_curve(), self._settings, load, requests, self._tail) for _ in range(policy.windows)
-        ]
-
-    def _noisy_curve(self):
-        curve, slower = self._curve, 1 + abs(self._random.gauss(0, self._noise))
-        return type(curve)(curve.fixed * slower, curve.per_item * slower, curve.one_device)
+        self.seconds += seconds
+        return windows
 
 
 def tune(measurer, checkpoint=None, **job):

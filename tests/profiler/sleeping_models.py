@@ -1,5 +1,6 @@
 """Python models that sleep for as long as a real one would compute, and a `tritonserver` to run them."""
 
+import math
 import os
 import shlex
 import signal
@@ -16,7 +17,7 @@ from triton_operator import modelconfig
 from triton_sandbox import tritonserver_command
 
 CODE = """\
-import contextlib, fcntl, json, os, signal, time
+import contextlib, fcntl, json, math, os, random, signal, time
 import numpy as np
 import triton_python_backend_utils as pb
 
@@ -32,7 +33,8 @@ class TritonPythonModel:
         {on_batch}
         if {one_device}:
             fcntl.flock(self.device, fcntl.LOCK_EX)
-        time.sleep(({fixed} + {per_item} * sum(map(len, batches))) / 1000)
+        items = math.ceil(sum(map(len, batches)) / {step}) * {step}
+        time.sleep(({fixed} + {per_item} * items + {slow_by} * (random.random() < {slow_share})) / 1000)
         fcntl.flock(self.device, fcntl.LOCK_UN)
         return [pb.InferenceResponse([pb.Tensor("audio", batch[..., 0, :1].copy())]) for batch in batches]
 """
@@ -45,9 +47,15 @@ class Curve:
     fixed: float = 10
     per_item: float = 1
     one_device: bool = False
+    step: int = 1  # A batch is padded to a multiple of this many items.
+    slow_share: float = 0  # This share of the batches takes `slow_by` milliseconds longer.
+    slow_by: float = 0
 
     def milliseconds(self, items):
-        return self.fixed + self.per_item * items
+        return self.fixed + self.per_item * math.ceil(items / self.step) * self.step
+
+    def p99(self, items):
+        return self.milliseconds(items) + self.slow_by * (self.slow_share > 0.01)
 
     def code(self, on_load="pass", on_batch="pass"):
         return CODE.format(on_load=on_load, on_batch=on_batch, **vars(self))

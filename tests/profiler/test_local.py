@@ -148,6 +148,21 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(workdir, number):
         assert "earlier run" not in workdir.profile()
 
 
+def test_a_member_keeps_the_config_with_which_an_earlier_ensemble_was_confirmed(workdir):
+    workdir.model("slow", SLOW.code(), config(max_batch_size=0))
+    for name in ("first", "second"):
+        workdir.model(name, None, ensemble("slow", max_batch_size=0))
+    models = {"first": {"parameters": {"concurrency": 4}}, "second": {}, "slow": {}}
+    workdir.job(profile_models=models, run_config_search_max_instance_count=2, concurrency=1)
+
+    output = workdir.profile()
+
+    best = workdir.best()
+    configs = [best["first"]["members"]["slow"], best["second"]["members"]["slow"], best["slow"]["config"]]
+    assert [each["instance_group"][0].get("count") for each in configs] == [2, 2, 2]
+    assert output.count("The config of slow was not tuned again") == 2
+
+
 def test_a_model_is_tuned_together_with_the_one_that_it_calls(workdir):
     workdir.model("slow", SLOW.code(), config(max_batch_size=0))
     workdir.model("caller", Curve(0, 0).code(on_batch=CALL), config(max_batch_size=0))

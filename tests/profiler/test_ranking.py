@@ -18,14 +18,14 @@ def window(rate, milliseconds=10, errors=0):
     return Window(seconds=1, latencies={bucket(milliseconds / 1000): rate}, client=client, errors=errors)
 
 
-def point(name, *rates, instances=1, milliseconds=10, errors=0, confirmed=True):
+def point(name, *rates, instances=1, milliseconds=10, errors=0, confirmed=True, goal=FASTEST):
     loaded = LoadedVariant(
         identity=name, instances=instances, instance_group="", max_batch_size=8, largest_batch=1, delay=0
     )
     variant = Variant(name, {} if name == "default" else {"m": {}}, loaded)
-    return ranking.MeasuredPoint(
-        variant, ClientLoad(1), [window(rate, milliseconds, errors) for rate in rates], confirmed=confirmed
-    )
+    windows = [window(rate, milliseconds, errors) for rate in rates]
+    measured = ranking.MeasuredPoint(variant, ClientLoad(1), windows, rounds=2 if confirmed else 0)
+    return ranking.judged(measured, goal, max_rounds=2) if confirmed else measured
 
 
 def order(points, goal=FASTEST):
@@ -42,7 +42,6 @@ def order(points, goal=FASTEST):
         ([point("one", 90, 100, 110), point("two", 96, 106, 116, instances=2)], "one two"),
         ([point("default", 100), point("other", 101)], "default other"),
         ([point("default", 300, 600, 900, instances=2), point("noisy", 200, 400, 600)], "default noisy"),
-        ([point("default", 600, confirmed=False), point("later", 400)], "default later"),
         ([point("default", 90, 105, 120, instances=2), point("fewer", 100)], "fewer default"),
         ([point("sure", 100), point("lucky", 120, confirmed=False)], "sure lucky"),
         ([point("sound", 100), point("failing", 900, errors=1)], "sound failing"),
@@ -54,8 +53,8 @@ def test_a_tie_goes_to_the_cheaper(points, expected):
 
 def test_a_point_that_violates_a_constraint_never_wins_and_the_nearest_comes_first():
     goal = FASTEST.replace(constraints=[Constraint(tag=P99, side="max", value=20)])
-    slow = [point("default", 900, milliseconds=90), point("near", 500, milliseconds=21)]
-    assert order([*slow, point("good", 50)], goal) == "good near default"
+    slow = [point("default", 900, milliseconds=90, goal=goal), point("near", 500, milliseconds=21, goal=goal)]
+    assert order([*slow, point("good", 50, goal=goal)], goal) == "good near default"
     assert (order(slow, goal), ranking.winner(slow, goal)) == ("near default", None)
 
 

@@ -1,68 +1,41 @@
 """The searches on a simulated server, compared with the best result of an exhaustive search."""
 
-import functools
 import itertools
+import math
 
 import pytest
 
-from tests.profiler.fake_measurer import FakeMeasurer, simulate, tune
+from tests.profiler.fake_measurer import NOISY, FakeMeasurer, Machine, tune
+from tests.profiler.random_models import BOUNDS, outcome, random_case
 from tests.profiler.sleeping_models import Curve
-from triton_operator.modelconfig import ModelConfig
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.metrics import P99, THROUGHPUT
-from triton_operator.profiler.windows import ClientLoad
+from triton_operator.profiler.ranking import MIN_ROUNDS
 
-BOUNDS = {
-    "run_config_search_max_instance_count": 4,
-    "run_config_search_max_model_batch_size": 8,
-    "run_config_search_max_concurrency": 32,
-}
 CURVES = [
     Curve(10, 1), Curve(0, 12), Curve(10, 1, one_device=True), Curve(40, 0.2), Curve(40, 4, one_device=True),
-    Curve(2, 0.2, one_device=True), Curve(2, 4),
+    Curve(2, 0.2, one_device=True), Curve(2, 4), Curve(4, 3.5, step=3), Curve(10, 2, slow_share=0.05, slow_by=8),
 ]  # fmt: skip
-
-
-def noiseless(curve, settings, clients):
-    return simulate(curve, settings, ClientLoad(clients), 6 * clients + 60).values(ClientLoad(clients))
-
-
-@functools.cache
-def exhaustive(curve):
-    results = []
-    for count, size, delay in itertools.product(range(1, 5), range(1, 9), (0, 2000, 10000)):
-        batcher = {"max_queue_delay_microseconds": delay}
-        settings = ModelConfig(max_batch_size=size, instance_group=[{"count": count}], dynamic_batching=batcher)
-        results += [noiseless(curve, settings, clients) for clients in (count * size, min(count * size + size, 32))]
-    return results
-
-
-def true_best(curve, budget):
-    return max(values[THROUGHPUT] for values in exhaustive(curve) if values[P99] <= budget)
+ENOUGH_CLIENTS = {"run_config_search_max_concurrency": 64}  # to fill every batch without a queue delay
 
 
 def instances(result):
     return result.variants[result.winner.variant].loaded.instances
 
 
-@pytest.mark.parametrize("slack", [None, pytest.param(2.7, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("slack", [math.inf, pytest.param(2.7, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("curve", CURVES, ids=str)
 def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack):
-    budget = slack and slack * curve.milliseconds(1) + 2
-    best = true_best(curve, budget or 10**6)
-    for seed in range(3):
-        measurer = FakeMeasurer(curve, noise=0.01, seed=seed)
-        result = tune(measurer, latency_budget=budget, **BOUNDS)
-        real = noiseless(curve, result.configs(result.winner.variant)["m"], int(result.winner.level))
-        assert real[THROUGHPUT] >= 0.95 * best
-        assert real[P99] <= (budget or 10**6)
-        assert (measurer.measurements < 35, len(measurer.loads) < 15) == (True, True)
+    found = outcome(curve, Machine(drift=0.01), slack * curve.milliseconds(1) + 2)
+    assert (found.share_with_room >= 0.95, found.is_over_budget) == (True, False)
+    assert found.seconds < 15 + 0.4 * curve.milliseconds(1)  # of simulated time
 
 
-@pytest.mark.parametrize("tail", [1.3, 1.6, 2])
-def test_a_heavy_tail_leads_to_smaller_batches_and_not_to_giving_up(tail):
-    result = tune(FakeMeasurer(Curve(10, 1), tail=tail), latency_budget=30, min_throughput=200, **BOUNDS)
-    assert result.winner.values[THROUGHPUT] >= 0.85 * true_best(Curve(10, 1), 30 / tail)
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 100), marks=pytest.mark.slow)], ids=str)
+def test_on_a_noisy_machine_no_winner_of_a_random_model_is_over_its_budget(seeds):
+    outcomes = {seed: outcome(*random_case(seed), seed) for seed in seeds}
+    assert [seed for seed, found in outcomes.items() if found.is_over_budget or found.share < 0.5] == []
+    assert sum(found.share_with_room >= 0.95 for found in outcomes.values()) >= 0.95 * len(seeds)
 
 
 def test_instances_that_gain_nothing_are_not_kept():
@@ -101,7 +74,7 @@ def test_a_request_rate_that_overloads_the_server_does_not_pass():
 
 
 def test_brute_tries_the_whole_grid():
-    result = tune(FakeMeasurer(Curve(10, 1)), run_config_search_mode="brute", **BOUNDS)
+    result = tune(FakeMeasurer(Curve(10, 1)), run_config_search_mode="brute", **BOUNDS | ENOUGH_CLIENTS)
     grid = [(each.loaded.instances, each.loaded.max_batch_size) for each in list(result.variants.values())[1:]]
     assert sorted(grid) == list(itertools.product((1, 2, 3, 4), (1, 2, 4, 8)))
     assert result.overlays["m"] == {"instance_group": [{"kind": "KIND_CPU", "count": 4}], "dynamic_batching": {}}
@@ -109,7 +82,7 @@ def test_brute_tries_the_whole_grid():
 
 def test_only_the_listed_loads_are_reported_and_equal_variants_are_measured_once():
     sweep = {"model_config_parameters": {"version_policy": {"specific": {"versions": [[1]]}}}}
-    result = tune(FakeMeasurer(Curve(), noise=0.1), concurrency=[1, 3], profile_models={"m": sweep})
+    result = tune(FakeMeasurer(Curve(), NOISY), concurrency=[1, 3], profile_models={"m": sweep})
     default, pinned = ({row.level: row.values for row in result.rows if row.variant == n} for n in result.variants)
     assert (default, result.is_unchanged, result.ties) == (pinned, True, ["m_config_0"])
     assert {row.level for row in tune(FakeMeasurer(Curve()), concurrency=[3, 5]).rows} == {3, 5}
@@ -124,4 +97,4 @@ def test_a_run_resumes_from_any_byte_of_its_checkpoint(tmp_path):
         measurer = FakeMeasurer(Curve())
         assert tune(measurer, Checkpoint(file), **BOUNDS) == whole
         needed.append(measurer.measurements)
-    assert first.measurements == needed[0] > needed[1] > needed[2] > needed[3] == 0
+    assert first.measurements == needed[0] > needed[1] > needed[2] > needed[3] == MIN_ROUNDS + 1  # and a warm-up

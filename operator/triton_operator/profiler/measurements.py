@@ -94,7 +94,7 @@ class MeasurementCache:
             return None
         point = MeasuredPoint(variant, load, windows, stable=policy.windows == 1 or policy.is_stable(windows))
         old = self._points.get(key := self._requested[variant, load])
-        if old is None or (not old.confirmed and (repeat == 0 or point.values[THROUGHPUT] > old.values[THROUGHPUT])):
+        if old is None or (not old.rounds and (repeat == 0 or point.values[THROUGHPUT] > old.values[THROUGHPUT])):
             self._points[key] = point
         if missing := self.goal.tags() - point.values.keys() if not point.total.errors else None:
             fix = "Remove it from the objectives and constraints, or measure on a server whose metrics have it"
@@ -108,22 +108,31 @@ class MeasurementCache:
         self._requested, variant.failure = requested, variant.failure if variant.loaded is None else failure
         return pooled(windows) if windows and not pooled(windows).errors else None
 
-    async def confirm(self, point: MeasuredPoint, repeat: int) -> MeasuredPoint | None:
-        """Measures the point at length. Repeat 1 replaces its short measurement, and later ones add to that."""
-        if (windows := await self._windows(point.variant, point.load, self.stable_policy, repeat)) is None:
+    async def confirm(self, point: MeasuredPoint) -> MeasuredPoint | None:
+        """Measures one more round of the point. The first one replaces its short measurement.
+
+        No window is dropped for being unstable, since that would hide the slow requests. No round comes from the
+        checkpoint, since the machine may have become slower.
+        """
+        variant, load = point.variant, point.load
+        if not self.measurer.is_loaded(variant.patches):  # A new instance is slow on its first batch.
+            await self._windows(variant, load, PROBE, repeat=None)
+        policy = replace(self.stable_policy, max_windows=self.stable_policy.windows)
+        if (windows := await self._windows(variant, load, policy, repeat=None)) is None:
             return None
-        old = self._points[key := self._requested[point.variant, point.load]]
-        kept = old.windows if repeat > 1 else []
-        stable = self.stable_policy.is_stable(windows) or (repeat > 1 and old.stable)
-        self._points[key] = MeasuredPoint(point.variant, point.load, [*kept, *windows], stable, confirmed=True)
+        old = self._points[key := self._requested[variant, load]]
+        kept, was_stable = (old.windows, old.stable) if old.rounds else ([], False)
+        point = MeasuredPoint(variant, load, [*kept, *windows], was_stable or policy.is_stable(windows), old.rounds + 1)
+        self._points[key] = ranking.judged(point, self.goal, self.stable_policy.max_windows)
         # A latency tail that every long measurement shows is real, and not noise.
-        tails = (each.values[P99] / each.values[P90] for each in self._points.values() if each.confirmed)
+        tails = (each.typical[P99] / each.typical[P90] for each in self._points.values() if each.rounds)
         self._tail_ratio = max(min(tails), MIN_TAIL_RATIO)
         return self._points[key]
 
     async def _windows(
-        self, variant: Variant, load: ClientLoad, policy: WindowPolicy, repeat: int
+        self, variant: Variant, load: ClientLoad, policy: WindowPolicy, repeat: int | None
     ) -> list[Window] | None:
+        """`repeat` tells equal measurements apart in the checkpoint. With None, the checkpoint is not used."""
         if variant.failure:
             return None
         self._done += 1
@@ -138,7 +147,7 @@ class MeasurementCache:
                 if not self.measurer.is_loaded(variant.patches):
                     await self.measurer.load_variant(variant.patches)
                 entry = CheckpointEntry(key=key, windows=await self.measurer.measure(load, policy))
-                if not pooled(entry.windows).errors:  # Errors may not happen again in the next run.
+                if repeat is not None and not pooled(entry.windows).errors:  # Errors may not happen in the next run.
                     self._checkpoint.add(entry)
         except VariantError as error:
             variant.failure = str(error)

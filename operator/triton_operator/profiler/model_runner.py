@@ -34,6 +34,7 @@ async def base_configs(task: ProfileTask, host: Host) -> dict[str, ModelConfig]:
                 await add(other, (*callers, model))
         if config.backend == "python" and " " in model:
             raise ProfileError(f"Triton's Python backend hangs on the space in the name {model!r}. Rename its folder.")
+        config = modelconfig.overlay(config, task.pinned.get(model, {}))
         config.name = model
         models[model] = config_on_cpu(config) if task.on_cpu is None or model in task.on_cpu else config
 

@@ -7,21 +7,24 @@ order as Model Analyzer. With unequal weights, Model Analyzer's pairwise compari
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
 
 from triton_operator.api.base import Record
-from triton_operator.profiler.metrics import ERRORS, METRICS, P90, P95, P99, SHORTFALL, Values
+from triton_operator.profiler import margins
+from triton_operator.profiler.metrics import ERRORS, LATENCIES, METRICS, P90, P95, P99, SHORTFALL, Values
 from triton_operator.profiler.variants import Variant
 from triton_operator.profiler.windows import ClientLoad, Window, pooled
 
 TIE_MARGIN = 0.02  # A smaller gain is not worth a change, however certain it is.
 SCREENING_NOISE = 0.05  # Short measurements of one point differ by about this much.
-MAX_LOSS = 0.1  # However noisy the measurements, no change wins that scores this far below the current config.
+MAX_TIE = 0.1  # However noisy the measurements, scores that are further apart do not tie.
 MIN_TAIL_RATIO = 1.03
+MIN_ROUNDS = 2
 _MIN_VALUE = 1e-3  # A queue time can be 0, which has no logarithm.
 
 
@@ -32,12 +35,19 @@ class Constraint(Record):
     side: Literal["min", "max"]
     value: float
 
-    def excess(self, values: Values) -> float:
-        """The fraction by which the values violate it. A metric that was not measured always violates it."""
+    @property
+    def sign(self) -> int:
+        """The direction in which the metric gets closer to violating it."""
+        return 1 if self.side == "max" else -1
+
+    def headroom(self, values: Values) -> float:
+        """The fraction by which the values meet it. A metric that was not measured always violates it."""
         if self.tag not in values:
-            return math.inf
-        beyond = self.value - values[self.tag] if self.side == "min" else values[self.tag] - self.value
-        return max(beyond, 0) / max(self.value, _MIN_VALUE)
+            return -math.inf
+        return self.sign * (self.value - values[self.tag]) / max(self.value, _MIN_VALUE)
+
+    def excess(self, values: Values) -> float:
+        return max(-self.headroom(values), 0)
 
     def __str__(self) -> str:
         metric = METRICS[self.tag]
@@ -52,6 +62,11 @@ class Goal(Record):
 
     def tags(self) -> set[str]:
         return {*self.weights, *(constraint.tag for constraint in self.constraints)}
+
+    @property
+    def latency_budget(self) -> float:
+        """The lowest limit on any latency, in milliseconds."""
+        return min((each.value for each in self.constraints if each.tag in LATENCIES), default=math.inf)
 
     def score(self, values: Values) -> float:
         def term(tag: str) -> float:
@@ -69,6 +84,9 @@ class Goal(Record):
     def excess(self, values: Values) -> float:
         return sum(constraint.excess(values) for constraint in self.violated(values))
 
+    def headroom(self, values: Values) -> float:
+        return min((constraint.headroom(values) for constraint in self.constraints), default=0)
+
     def __str__(self) -> str:
         def objective(tag: str, weight: float) -> str:
             weighted = f" (weight {weight:g})" if len(set(self.weights.values())) > 1 else ""
@@ -76,6 +94,14 @@ class Goal(Record):
 
         objectives = " and ".join(objective(*each) for each in self.weights.items())
         return f"{objectives}, with {' and '.join(map(str, self.constraints))}" if self.constraints else objectives
+
+
+class Confirmation(Enum):
+    """What the rounds in which a point was measured again have shown so far."""
+
+    UNDECIDED = auto()
+    CONFIRMED = auto()  # It meets every constraint with a margin for noise.
+    REJECTED = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +112,9 @@ class MeasuredPoint:
     load: ClientLoad
     windows: Sequence[Window]
     stable: bool = True
-    confirmed: bool = False  # It was measured again at length, alternating with the other best points.
+    rounds: int = 0  # how often it was measured again; the windows are then those of all these rounds
+    confirmation: Confirmation = Confirmation.UNDECIDED
+    bounds: Values = field(default_factory=dict)  # after a round: the constrained metrics, with their margins
     tail_ratio: float = MIN_TAIL_RATIO  # The lowest plausible ratio of p99 to p90 latency.
 
     @cached_property
@@ -98,15 +126,35 @@ class MeasuredPoint:
         return self.total.values(self.load)
 
     @cached_property
+    def typical(self) -> dict[str, float]:
+        """The values without one slow moment, which may be the machine's. They guide the search, and are not reported.
+
+        One slow request decides the tail latencies of a short measurement, so those are capped.
+        """
+        if not self.rounds:
+            return self.values | {tag: min(self.values[tag], self.values[P90] * self.tail_ratio) for tag in (P95, P99)}
+        by_tail = sorted((window for window in self.windows if window.requests), key=lambda each: each.percentile(99))
+        return pooled(by_tail[:-1] or by_tail).values(self.load)
+
+    @property
     def optimistic(self) -> dict[str, float]:
-        """The values with the tail latencies capped, since one slow request decides those of a short measurement."""
-        if self.confirmed:
-            return self.values
-        return self.values | {tag: min(self.values[tag], self.values[P90] * self.tail_ratio) for tag in (P95, P99)}
+        """The values by which the search ranks it. They violate a constraint only if the point cannot win."""
+        if self.confirmation is Confirmation.REJECTED:
+            return self.cautious
+        return self.values if self.confirmation is Confirmation.CONFIRMED else self.typical
+
+    @property
+    def cautious(self) -> dict[str, float]:
+        return {**self.values, **self.bounds}
 
     @property
     def cost(self) -> tuple[float, ...]:
         return (*self.variant.cost, self.load.level * self.load.items)
+
+    def evidence(self, goal: Goal) -> float:
+        """The latencies that were measured, as a share of those that the constraints on percentiles need."""
+        needed = max((margins.samples_needed(constraint.tag) for constraint in goal.constraints), default=0)
+        return margins.samples(self.total) / needed if needed else math.inf
 
     def uncertainty(self, goal: Goal) -> float:
         """The score's standard error, from the median deviation of the windows."""
@@ -115,27 +163,55 @@ class MeasuredPoint:
         return 1.48 * statistics.median(abs(score - middle) for score in scores) / math.sqrt(len(scores))
 
 
+def judged(point: MeasuredPoint, goal: Goal, max_rounds: int) -> MeasuredPoint:
+    """Decides after a round whether the point meets the constraints with a margin, or needs another round."""
+    limits = [each for each in goal.constraints if each.tag in point.values]
+    bounds = {c.tag: margins.with_margin(c.tag, point.windows, point.load, c.sign) for c in limits}
+    if point.load.by_rate and (shortfall := margins.hidden_shortfall(point.windows, point.rounds)):
+        bounds[SHORTFALL] = max(shortfall, point.values[SHORTFALL])
+    passes = not goal.violated(point.values) and not goal.violated(point.values | bounds)
+    evidence = point.evidence(goal)
+    is_last = point.rounds >= max(max_rounds, MIN_ROUNDS) or (point.rounds >= 2 * MIN_ROUNDS and evidence >= 2)
+    confirmation = Confirmation.UNDECIDED
+    if passes and (is_last or (point.rounds >= MIN_ROUNDS and evidence >= 1 and point.stable)):
+        confirmation = Confirmation.CONFIRMED
+    elif not passes and (is_last or _is_hopeless(point, goal)):
+        confirmation = Confirmation.REJECTED
+    return replace(point, bounds=bounds, confirmation=confirmation)
+
+
+def _is_hopeless(point: MeasuredPoint, goal: Goal) -> bool:
+    """One slow moment earns a point more rounds to outweigh it. It still counts in the result."""
+    limits = (each for each in goal.constraints if each.tag in point.typical)
+    bounds = {c.tag: margins.with_min_margin(c.tag, point.typical[c.tag], c.sign) for c in limits}
+    return bool(point.total.errors or goal.violated(point.typical | bounds))
+
+
 def ties(a: MeasuredPoint, b: MeasuredPoint, goal: Goal) -> bool:
     noise = 2 * math.hypot(a.uncertainty(goal), b.uncertainty(goal))
-    return abs(goal.score(a.values) - goal.score(b.values)) <= max(TIE_MARGIN, noise)
+    return abs(goal.score(a.values) - goal.score(b.values)) <= min(max(TIE_MARGIN, noise), MAX_TIE)
 
 
 def winner(points: Sequence[MeasuredPoint], goal: Goal) -> MeasuredPoint | None:
-    """Confirmed points are preferred, since the best of many short measurements is likely to be a lucky one."""
-    passing = [point for point in points if not goal.violated(point.values)]
-    current = max((goal.score(point.values) for point in passing if not point.variant.patches), default=-math.inf)
-    passing = [p for p in passing if not p.variant.patches or goal.score(p.values) >= current - MAX_LOSS]
-    passing = [point for point in passing if point.confirmed] or passing
-    if not passing:
+    return _cheapest_of_best([point for point in points if point.confirmation is Confirmation.CONFIRMED], goal)
+
+
+def leader(points: Sequence[MeasuredPoint], goal: Goal) -> MeasuredPoint | None:
+    """The point that wins if no further round rejects it."""
+    return _cheapest_of_best([p for p in points if p.rounds and p.confirmation is not Confirmation.REJECTED], goal)
+
+
+def _cheapest_of_best(points: Sequence[MeasuredPoint], goal: Goal) -> MeasuredPoint | None:
+    if not points:
         return None
-    best = max(passing, key=lambda point: goal.score(point.values))
-    return min((point for point in passing if ties(point, best, goal)), key=lambda point: point.cost)
+    best = max(points, key=lambda point: goal.score(point.values))
+    return min((point for point in points if ties(point, best, goal)), key=lambda point: point.cost)
 
 
 def ranked(points: Sequence[MeasuredPoint], goal: Goal) -> list[MeasuredPoint]:
     """The winner comes first, then the passing points by score, then the others by how close they are to passing."""
     best = winner(points, goal)
-    return sorted(points, key=lambda p: (p is not best, goal.excess(p.values), -goal.score(p.values), p.cost))
+    return sorted(points, key=lambda p: (p is not best, goal.excess(p.cautious), -goal.score(p.values), p.cost))
 
 
 def best_points(points: Sequence[MeasuredPoint], goal: Goal, margin: float = TIE_MARGIN) -> list[MeasuredPoint]:

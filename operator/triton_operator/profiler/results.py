@@ -8,7 +8,7 @@ from pydantic import Field
 from triton_operator import modelconfig
 from triton_operator.api.base import Json, Record
 from triton_operator.modelconfig import ModelConfig
-from triton_operator.profiler.metrics import P99, THROUGHPUT
+from triton_operator.profiler.metrics import METRICS, P99, THROUGHPUT
 from triton_operator.profiler.ranking import Goal
 from triton_operator.profiler.variants import LoadedVariant, describe
 from triton_operator.profiler.windows import ClientLoad
@@ -26,8 +26,9 @@ class ResultRow(Record):
     items: int
     by_rate: bool
     values: dict[str, float]
-    passes: bool
+    passes: bool  # If no row could be confirmed, none passes.
     confirmed: bool = Field(alias="final")
+    bounds: dict[str, float] = Field(default_factory=dict)  # the constrained metrics, with their margins for noise
 
     @property
     def load(self) -> ClientLoad:
@@ -35,6 +36,11 @@ class ResultRow(Record):
 
     def __str__(self) -> str:
         return f"{self.values[THROUGHPUT]:.1f} infer/sec with a p99 of {self.values[P99]:.1f} ms, at {self.load}"
+
+    def margin(self) -> list[str]:
+        """A sentence with the figures that were compared with the constraints, if there are any."""
+        figures = [f"{METRICS[tag].name} is {value:.1f} {METRICS[tag].unit}" for tag, value in self.bounds.items()]
+        return [f"With a margin for noise, its {' and its '.join(figures)}."] if figures else []
 
 
 class VariantResult(Record):
@@ -87,15 +93,19 @@ class ModelResult(Record):
             return [self.error]
         first, default = self.rows[0], self.best_rows().get(next(iter(self.variants)))
         named = f"{first.variant} ({self.settings(first.variant)})"
-        if not first.passes:
-            violated = " and ".join(map(str, self.goal.violated(first.values)))
+        if violated := " and ".join(map(str, self.goal.violated(first.values))):
             return [f"No variant meets the constraints. The nearest is {named}: {first}. It does not meet: {violated}."]
-        sentences = [f"The best is {'the current config' if self.is_unchanged else named}: {first}."]
+        if not first.passes:
+            nearest = f"No variant could be confirmed to meet the constraints. The nearest is {named}: {first}."
+            return [" ".join([nearest, *first.margin(), "Loosen the constraints, or measure on a quieter machine."])]
+        best = "the current config" if self.is_unchanged else named
+        sentences = [f"The best is {best}: {first}.", *first.margin()]
         if self.ties:
             sentences.append(f"It ties with {', '.join(self.ties[:5])}, and is the cheapest of them.")
         if default and not self.is_unchanged:
-            violation = "" if default.passes else ", and violates the constraints"
-            sentences.append(f"The current config gives {default}{violation}.")
+            violation = "violates" if self.goal.violated(default.values) else "is too close to"
+            remark = "" if default.passes else f", and {violation} the constraints"
+            sentences.append(f"The current config gives {default}{remark}.")
         return sentences
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triton_operator import modelconfig
@@ -15,11 +15,12 @@ from triton_operator.profiler.hosts.base import Host, members_of
 from triton_operator.profiler.load.inputs import Example
 from triton_operator.profiler.load.workers import WorkerPool
 from triton_operator.profiler.measurements import MeasurementCache, OnProgress, ProfileProgress
+from triton_operator.profiler.metrics import MEDIAN, Values
 from triton_operator.profiler.model_runner import ModelRunner, base_configs
-from triton_operator.profiler.ranking import MeasuredPoint
+from triton_operator.profiler.ranking import Confirmation, MeasuredPoint
 from triton_operator.profiler.results import ModelResult, ResultRow, VariantResult
 from triton_operator.profiler.search import guided, members, sweep
-from triton_operator.profiler.variants import Variant
+from triton_operator.profiler.variants import Patches, Variant
 from triton_operator.profiler.windows import SATURATED
 from triton_operator.triton.client import TritonError
 
@@ -40,12 +41,14 @@ class ProfileRun:
         models = list(self.plan.config.profile_models) or self.host.top_level_models()
         if not models:
             raise ProfileError("the repository has no models. Set model_repository to a folder of model folders.")
-        pool = WorkerPool()
+        pool, pinned = WorkerPool(), Patches()
         try:
             await pool.grow(1)  # The worker starts while the server does.
             for model in models:
                 began = time.monotonic()
-                result = await self._profile_or_error(self.plan.task(model), pool)
+                result = await self._profile_or_error(replace(self.plan.task(model), pinned=pinned), pool)
+                if result.winner:  # It was confirmed with these configs, so no later search may change them.
+                    pinned = {name: result.overlays.get(name, {}) for name in result.bases} | pinned
                 yield result.replace(seconds=time.monotonic() - began)
         finally:
             await pool.kill()
@@ -86,7 +89,8 @@ async def search(cache: MeasurementCache) -> None:
     variants = task.variants(list(models))
     named = {task.model, *task.callees, *(member for config in models.values() for member in members_of(config))}
     tunable = [model for model, config in models.items() if model in named and config.instance_group]
-    if variants or task.search is SearchMode.LISTED:
+    tunable = [model for model in tunable if model not in task.pinned]
+    if variants or not tunable or task.search is SearchMode.LISTED:
         await sweep.search_listed(cache, variants)
     elif tunable != [task.model]:
         await members.search(cache, tunable)
@@ -100,7 +104,7 @@ def summarize(cache: MeasurementCache) -> ModelResult:
     goal, points = cache.goal, ranking.ranked(cache.points, cache.goal)
     best = ranking.winner(points, goal)
     ranks = {variant: rank for rank, variant in enumerate(dict.fromkeys(point.variant for point in points))}
-    others = (p for p in points if best and p.variant is not best.variant and not goal.violated(p.values))
+    others = (p for p in points if best and p.variant is not best.variant and not goal.violated(p.cautious))
     return ModelResult(
         model=cache.task.model,
         goal=goal,
@@ -110,7 +114,7 @@ def summarize(cache: MeasurementCache) -> ModelResult:
             each.name: VariantResult(patches=each.patches, loaded=each.loaded, failure=each.failure)
             for each in cache.variants
         },
-        rows=[_row(point, cache) for point in sorted(points, key=lambda point: ranks[point.variant])],
+        rows=[_row(point, cache, best) for point in sorted(points, key=lambda point: ranks[point.variant])],
         ties=list(
             dict.fromkeys(
                 p.variant.name for p in others if best and p.cost >= best.cost and ranking.ties(p, best, goal)
@@ -121,14 +125,19 @@ def summarize(cache: MeasurementCache) -> ModelResult:
     )
 
 
-def _row(point: MeasuredPoint, cache: MeasurementCache) -> ResultRow:
+def _row(point: MeasuredPoint, cache: MeasurementCache, best: MeasuredPoint | None) -> ResultRow:
     return ResultRow(
         variant=point.variant.name,
         **point.load._asdict(),
-        values={tag: float(f"{value:.6g}") for tag, value in point.values.items()},
-        passes=not cache.goal.violated(point.values),
-        confirmed=point.confirmed,
+        values=_rounded(point.values),
+        passes=best is not None and not cache.goal.violated(point.cautious),
+        confirmed=point.confirmation is Confirmation.CONFIRMED,
+        bounds=_rounded(point.bounds),
     )
+
+
+def _rounded(values: Values) -> dict[str, float]:
+    return {tag: float(f"{value:.6g}") for tag, value in values.items()}
 
 
 def _why_nothing_was_measured(cache: MeasurementCache) -> str:
@@ -141,8 +150,8 @@ def _why_nothing_was_measured(cache: MeasurementCache) -> str:
 def _overlays(cache: MeasurementCache, variant: Variant) -> dict[str, Json]:
     """The change to commit. It never sets a version, and it states the instances even if they are unchanged."""
     model = cache.task.model
-    overlays: dict[str, Json] = {model: {}}
-    if cache.measurer.completed[model].instance_group and not variant.patches:
+    overlays: dict[str, Json] = {model: cache.task.pinned.get(model, {})}
+    if cache.measurer.completed[model].instance_group and not variant.patches and not overlays[model]:
         space = cache.search_space(model)
         overlays[model] = {"instance_group": space.instance_group(space.current.instances)}
     for name, patch in variant.patches.items():
@@ -152,6 +161,8 @@ def _overlays(cache: MeasurementCache, variant: Variant) -> dict[str, Json]:
 
 def _notes(cache: MeasurementCache, points: Sequence[MeasuredPoint], best: MeasuredPoint | None) -> Iterator[str]:
     completed = cache.measurer.completed
+    if pinned := ", ".join(model for model in completed if model in cache.task.pinned):
+        yield f"The config of {pinned} was not tuned again, since an earlier model's winner was confirmed with it."
     if any(config.response_cache.enable for config in completed.values()):
         yield "The response cache is on and the same requests are repeated, so this measures the cache."
     if limited := [point for point in points if point.total.busy >= SATURATED]:
@@ -174,6 +185,14 @@ def _notes_on_winner(cache: MeasurementCache, best: MeasuredPoint) -> Iterator[s
     if not best.stable:
         tolerance = cache.task.flags.stability_percentage
         yield f"The winner's measurements never agreed within {tolerance:g}%. Use a quieter machine, or longer windows."
+    if best.evidence(cache.goal) < 1:
+        yield "The winner was measured too briefly to show rare slow requests. Raise max-trials in perf_analyzer_flags."
+    fastest = min(point.values[MEDIAN] for point in cache.points)
+    if loaded and loaded.delay and loaded.delay / 1000 + fastest > cache.goal.latency_budget:
+        yield (
+            f"The winner meets the latency limit at {best.load}. A request that arrives alone may not, since it waits"
+            f" {loaded.delay / 1000:g} ms for others. To tune for such traffic, give a low request_rate."
+        )
     for model, patch in best.variant.patches.items():
         if (most := patch.get("max_batch_size")) is not None and most < completed[model].max_batch_size:
             yield f"The winner lowers max_batch_size of {model} to {most}: requests with more items will be refused."

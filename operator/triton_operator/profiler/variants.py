@@ -1,6 +1,5 @@
 """Variants of a model's config: how they are built, named, described and moved to the CPU."""
 
-import math
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -139,9 +138,9 @@ class ModelSettings(NamedTuple):
 
 
 def round_delay(microseconds: float) -> int:
-    """The nearest of 100, 200, 500, 1000 and so on, up to 100 ms."""
-    delays = [digit * 10**power for power in (2, 3, 4) for digit in (1, 2, 5)] + [10**5]
-    return min(delays, key=lambda delay: abs(math.log(delay / max(microseconds, 1))))
+    """Rounds up to 100, 150, 200, 300, 500, 700, 1000 and so on, but to no more than 100 ms."""
+    delays = (digits * 10**power for power in (1, 2, 3) for digits in (10, 15, 20, 30, 50, 70))
+    return next((delay for delay in delays if delay >= microseconds), 10**5)
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,9 @@ class SearchRange(NamedTuple):
         first = min(max(start, self.low), self.high)
         return sorted({min(first << step, self.high) for step in range(self.high.bit_length() + 1)})
 
-    def steps(self) -> list[int]:
-        """Every number up to 8, and from there two numbers for each doubling."""
-        steps = {*range(1, 8), *(base << step for base in (8, 12) for step in range(14))}
+    def steps(self, per_doubling: int = 2) -> list[int]:
+        """Every number up to 8, and from there a few numbers for each doubling."""
+        steps = {*range(1, 8), *(base << step for base in range(8, 16, 8 // per_doubling) for step in range(14))}
         return sorted({self.clip(step) for step in steps})
 
     def clip(self, number: int) -> int:
@@ -69,6 +69,7 @@ class ProfileTask:
     server_flags: list[str]
     environment: dict[str, str]
     config: AnalyzerConfig = field(compare=False)  # for the keys that are the same for every model
+    pinned: Patches = field(default_factory=dict)  # by model: its patch in the winner of a model profiled earlier
 
     def triton_flags(self, configs: Iterable[ModelConfig]) -> list[str]:
         """The config's flags for Triton, and those without which Triton would ignore a part of a model's config."""
@@ -82,7 +83,9 @@ class ProfileTask:
         return within and items in self.batch_sizes and by_rate == self.by_rate
 
     def variants(self, models: list[str]) -> list[Patches]:
-        swept = {model: patches for model, patches in self.swept.items() if model in models}
+        swept = {
+            model: patches for model, patches in self.swept.items() if model in models and model not in self.pinned
+        }
         unique = {repr(each): dict(zip(swept, each, strict=True)) for each in sweeps.product(list(swept.values()))}
         return list(unique.values()) if swept else []
 

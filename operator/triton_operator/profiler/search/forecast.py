@@ -6,18 +6,21 @@ The default search uses it only to pick what to measure next. No reported figure
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from triton_operator.profiler.config.tasks import SearchRange
 from triton_operator.profiler.measurements import MeasurementCache
 from triton_operator.profiler.metrics import ERRORS, LATENCIES, MEAN, MEDIAN, QUEUE, SHORTFALL, THROUGHPUT, Values
-from triton_operator.profiler.ranking import TIE_MARGIN
+from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN
 from triton_operator.profiler.variants import ModelSettings, SearchSpace, Variant
 from triton_operator.profiler.windows import ClientLoad
 
 FORECAST_METRICS = (THROUGHPUT, *LATENCIES)
 
-_BACKLOG_GAIN = 1.04  # With a backlog, no instance waits for its clients' next requests.
+_MIN_BACKLOG_GAIN = 0.04
+_MAX_UTILIZATION = 0.98
 _OVERLOAD_LATENCY = 20  # the latency of an overloaded server, in batch times
 
 
@@ -66,9 +69,7 @@ class Forecast:
     def values(self, run: RunConfig) -> dict[str, float]:
         """The ideal values, corrected by their error at the nearest measured points."""
         ideal = self._ideal(run)
-        weighted = [
-            (1 / (_distance(run, other) + 0.01) ** 2, self._ideal(other), real) for other, real in self.measured
-        ]
+        weighted = [(1 / (_distance(run, other) + 0.01) ** 2, each, real) for other, each, real in self._compared]
         values = ideal | {ERRORS: 0}
         if run.load.by_rate:
             values[SHORTFALL] = max(100 - 100 * ideal[THROUGHPUT] / (run.load.level * run.load.items), 0)
@@ -81,6 +82,10 @@ class Forecast:
             else:
                 values[tag] = sum(weight * real for weight, _, real in known) / total
         return values
+
+    @cached_property
+    def _compared(self) -> list[tuple[RunConfig, Values, Values]]:
+        return [(run, self._ideal(run), real) for run, real in self.measured]
 
     def _ideal(self, run: RunConfig) -> dict[str, float]:
         rate, mean, tail = self._at_request_rate(*run) if run.load.by_rate else self._at_concurrency(*run)
@@ -96,15 +101,23 @@ class Forecast:
             size = min(max_size, max(clients / (settings.instances + 1), 1))
         busy = min(settings.instances, max(clients / size, 1))
         service = self._service_time(busy, size, load.items) + wait
-        backlog = clients >= (busy + 1) * size and (size == max_size or settings.delay)
-        rate = 1000 * busy * size / service * (_BACKLOG_GAIN if backlog else 1)
+        # Queued requests spare an instance the wait for its clients. `per_request` may be that wait or the model's own
+        # work, which only a measurement can tell.
+        backlog = min(clients / size - busy, 1) if size == max_size or settings.delay else 0
+        spared = max(_MIN_BACKLOG_GAIN, self.per_request * (size - 1) / self.batch_time(size, load.items))
+        rate = 1000 * busy * size / service * (1 + spared * backlog)
         return rate, 1000 * clients / rate, service * math.ceil(clients / (busy * size) - 1e-9)
 
     def _at_request_rate(self, settings: ModelSettings, load: ClientLoad) -> tuple[float, float, float]:
         max_size = max(settings.batch // load.items, 1)
+        gathered = min(1 + int(load.level * settings.delay / 1e6), max_size)  # within the queue delay
+        service = self._service_time(settings.instances, gathered, load.items)
+        if gathered > 1 and load.level * service < _MAX_UTILIZATION * 1000 * settings.instances * gathered:
+            wait = 1000 * (gathered - 1) / load.level if gathered == max_size else settings.delay / 1000
+            return load.level, service + wait / 2, service + wait  # An instance is idle whenever a batch is ready.
         for size in range(1, max_size + 1):
             service = self._service_time(settings.instances, size, load.items)
-            if (utilization := load.level * service / (1000 * settings.instances * size)) < 0.98:
+            if (utilization := load.level * service / (1000 * settings.instances * size)) < _MAX_UTILIZATION:
                 wait = settings.delay / 1000 + service * (utilization**4 if size == 1 else 1) / settings.instances
                 return load.level, service + wait / 2, service + wait
         return self.capacity(settings, load.items), service * _OVERLOAD_LATENCY, service * _OVERLOAD_LATENCY
@@ -125,21 +138,38 @@ async def measure_batch_times(cache: MeasurementCache, space: SearchSpace) -> di
     The client sends whole batches, so that no reload is needed between sizes.
     """
     task, own = cache.task, max(space.completed.max_batch_size, 1)
-    budget = min((c.value for c in cache.goal.constraints if c.tag in LATENCIES and c.side == "max"), default=math.inf)
+    budget = cache.goal.latency_budget
     needed = max(task.batch_range.low, *task.batch_sizes)
     max_size = max(task.batch_range.high, needed) if space.can_batch else 1
     variant, curve = cache.default, dict[int, float]()
+
+    async def time_batch(size: int) -> bool:
+        if window := await cache.probe(variant, ClientLoad(1, size)):
+            fastest = window.percentile(25)  # Noise only makes a request slower.
+            curve[size] = max(fastest - window.values(ClientLoad(1, size)).get(QUEUE, 0), fastest / 10)
+        return window is not None
+
+    async def bisect(low: int, high: int) -> None:
+        """A model that pads its batches gets slower in steps, which a straight line between two sizes misses."""
+        between = [size for size in SearchRange(low, high).steps() if low < size < high]
+        if between and curve[low] <= budget:
+            middle = between[len(between) // 2]
+            expected = _interpolate(curve, middle)
+            if await time_batch(middle) and abs(curve[middle] / expected - 1) > SCREENING_NOISE:
+                await bisect(low, middle)
+                await bisect(middle, high)
+
     for size in sorted({*SearchRange(1, max_size).doublings(), min(own, max_size)}):
         if size > own and variant is cache.default:
             variant = await _variant_with_largest_batch(cache, space, max_size)
-        if (window := await cache.probe(variant, ClientLoad(1, size))) is None:
+        if not await time_batch(size):
             break
-        values = window.values(ClientLoad(1, size))
-        curve[size] = max(values[MEDIAN] - values.get(QUEUE, 0), values[MEDIAN] / 10)
         earlier = max((each for each in curve if each * 4 <= size), default=0)
         is_flat = earlier and curve[size] / size > curve[earlier] / earlier * (1 - TIE_MARGIN)
         if size >= needed and (is_flat or curve[size] > budget):
             break
+    for low, high in list(pairwise(curve))[-2:]:
+        await bisect(low, high)
     return curve
 
 

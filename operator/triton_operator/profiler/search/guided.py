@@ -4,22 +4,26 @@ It times batches without reloading, and adds instances in place. It then measure
 beat the best point so far, or match it with fewer instances.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 
 from triton_operator.profiler.config.tasks import SearchRange
 from triton_operator.profiler.measurements import MeasurementCache
-from triton_operator.profiler.metrics import BATCH, THROUGHPUT, Values
-from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Goal, MeasuredPoint, best_points, winner
+from triton_operator.profiler.metrics import BATCH, LATENCIES, THROUGHPUT, Values
+from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Goal, MeasuredPoint, winner
+from triton_operator.profiler.search.confirmation import confirm_best
 from triton_operator.profiler.search.forecast import FORECAST_METRICS, Forecast, RunConfig, measure_batch_times
-from triton_operator.profiler.search.sweep import binary_search, confirm_best, sweep_loads
+from triton_operator.profiler.search.sweep import binary_search, sweep_loads
 from triton_operator.profiler.variants import ModelSettings, SearchSpace, Variant, round_delay
 from triton_operator.profiler.windows import ClientLoad
 
 MAX_RUNS_PER_ROUND = 12
 EXPECTED_MEASUREMENTS = 22
 CURVE_POINTS = 3  # The report's chart needs this many loads of the winner.
+GOOD_SCALING = 0.7  # Instances scale well if throughput grows with at least this power of their number.
+FORECAST_ERROR = 0.04  # A run is measured although the forecast has it this far beyond a latency constraint.
 
 
 async def search(cache: MeasurementCache) -> None:
@@ -61,10 +65,11 @@ class _GuidedSearch:
         speedups = {fewest: float(fewest)}
         counts = [count for count in self._counts[1:] if count <= target.settings.instances]
         for before, count in zip([fewest, *counts], counts, strict=False):
-            for repeat in (0, 1):  # A poor result may be noise, so it is measured once more.
+            has_scaled = speedups[before] >= fewest * (before / fewest) ** GOOD_SCALING
+            for repeat in (0, 1) if has_scaled else (0,):  # The first poor result may be noise, so it is repeated.
                 if point := await self._measure(_scaled(target, count), repeat):
                     speedups[count] = min(fewest * point.values[THROUGHPUT] / first.values[THROUGHPUT], count)
-                if speedups.get(count, 0) >= speedups[before] * (count / before) ** 0.7:
+                if speedups.get(count, 0) >= speedups[before] * (count / before) ** GOOD_SCALING:
                     break
             if count not in speedups or speedups[count] < speedups[before] * (1 + TIE_MARGIN):
                 self._counts = [each for each in self._counts if each <= max(speedups)]
@@ -94,7 +99,7 @@ class _GuidedSearch:
         settings, load = run
         could_fill = settings.delay and not load.by_rate and load.level * load.items >= settings.batch
         if could_fill and point.values.get(BATCH, settings.batch) < 0.9 * settings.batch:
-            longer = RunConfig(settings._replace(delay=round_delay(settings.delay * 2.3)), load)
+            longer = RunConfig(settings._replace(delay=round_delay(settings.delay * 2)), load)
             again = None if longer in self._tried else await self._measure(longer)
             if again and again.values[THROUGHPUT] > point.values[THROUGHPUT] * (1 + SCREENING_NOISE):
                 self._arrival_gap = longer.settings.delay / (settings.batch // load.items)
@@ -104,41 +109,52 @@ class _GuidedSearch:
 
     async def explore(self) -> None:
         for _ in range(MAX_RUNS_PER_ROUND):
-            if (run := self._next_run()) is None:
+            forecast = self._corrected_forecast()
+            if (run := self._next_run(forecast)) is None:
                 break
-            await self._measure(run)
+            expected, point = forecast.values(run), await self._measure(run)
+            if point and not _is_as_good(point.optimistic, expected, _forecastable(self._cache.goal), SCREENING_NOISE):
+                await self._measure(run, repeat=1)  # A poor result may be noise, and the variant is still loaded.
         for current in self._cache.best_points()[:1]:
-            if not current.confirmed:
+            if not current.rounds:
                 await self._refine(current)
 
     async def _refine(self, current: MeasuredPoint) -> None:
         """Measures what the forecast cannot predict: the gain from a higher load, and the time to fill a batch."""
         cache, goal, load, allowed = self._cache, self._cache.goal, current.load, self._task.load_range
-        while not self._task.loads and load.level < allowed.high and not goal.violated(current.optimistic):
-            higher = int(load.level * 1.1) + 1 if load.by_rate else int(load.level * 2)
-            load = load._replace(level=allowed.clip(higher))
-            point = await cache.measure(current.variant, load)
-            if not point or goal.score(point.optimistic) < goal.score(current.optimistic) + TIE_MARGIN:
-                break
-            current = point
-        await binary_search(cache, current.variant)
-        if settings := next((each for each, variant in self._variants.items() if variant is current.variant), None):
+        settings = self._settings().get(current.variant)
+        # A load between those of the forecast leaves some clients waiting out the queue delay or a whole batch.
+        if load.by_rate or not (settings and settings.delay and goal.latency_budget < math.inf):
+            while not self._task.loads and load.level < allowed.high and not goal.violated(current.optimistic):
+                higher = int(load.level * 1.1) + 1 if load.by_rate else int(load.level * 2)
+                load = load._replace(level=allowed.clip(higher))
+                point = await cache.measure(current.variant, load)
+                if not point or goal.score(point.optimistic) < goal.score(current.optimistic) + TIE_MARGIN:
+                    break
+                current = point
+            await binary_search(cache, current.variant)
+        if settings:
             await self._tune_delay(RunConfig(settings, current.load), current)
 
-    def _next_run(self) -> RunConfig | None:
-        goal, known = self._cache.goal, {variant: settings for settings, variant in self._variants.items()}
-        points = self._cache.points
-        measured = [(RunConfig(known[p.variant], p.load), p.optimistic) for p in points if p.variant in known]
-        forecast = replace(self._forecast, measured=measured)
+    def _settings(self) -> dict[Variant, ModelSettings]:
+        return {variant: settings for settings, variant in self._variants.items()}
+
+    def _corrected_forecast(self) -> Forecast:
+        known = self._settings()
+        points = (point for point in self._cache.points if point.variant in known)
+        return replace(self._forecast, measured=[(RunConfig(known[p.variant], p.load), p.typical) for p in points])
+
+    def _next_run(self, forecast: Forecast) -> RunConfig | None:
+        goal, points = _loosened(self._cache.goal), self._cache.points
         forecasts = {run: forecast.values(run) for run in self._run_configs() if run not in self._tried}
-        goal = goal if measured else _forecastable(goal)
+        goal = goal if forecast.measured else _forecastable(goal)
         best = _most_promising(forecasts, goal)
         if best is None or not points:
             return best
-        current, top = best_points(points, goal)[0], best_points(points, goal, 0)[0]
+        current, top = self._cache.best_points()[0], self._cache.best_points(0)[0]
         if not _is_as_good(top.optimistic, forecasts[best], goal):
             return best
-        count = known.get(current.variant, self._space.current).instances
+        count = self._settings().get(current.variant, self._space.current).instances
         cheaper = {run: values for run, values in forecasts.items() if run.settings.instances < count}
         matching = [run for run, values in cheaper.items() if _is_as_good(values, top.optimistic, goal)]
         return min(matching, key=_cost, default=None)
@@ -146,17 +162,30 @@ class _GuidedSearch:
     def _run_configs(self) -> Iterator[RunConfig]:
         """Every run config that is worth a forecast, except those at least as large as a variant that failed."""
         allowed, largest = self._task.batch_range, max(self._forecast.curve)
-        sizes = SearchRange(min(allowed.low, largest), min(allowed.high, largest)).steps()
+        sizes = SearchRange(min(allowed.low, largest), min(allowed.high, largest)).steps(per_doubling=4)
+        by_rate = self._task.by_rate
         failed = [settings for settings, variant in self._variants.items() if variant.failure]
         for items, size in product(self._task.batch_sizes, sizes if self._space.can_batch else [1]):
             if not (requests := size // items):
                 continue
-            wait = max(self._forecast.batch_time(requests, items) * 1000 / 4, self._arrival_gap * requests)
-            for count, delay in product(self._counts, {0, round_delay(wait) if requests > 1 else 0}):
+            for count in self._counts:
                 if not any(count >= bad.instances and size >= bad.batch for bad in failed):
-                    settings = ModelSettings(count, size, delay)
-                    for level in self._levels(settings, items):
-                        yield RunConfig(settings, ClientLoad(level, items, self._task.by_rate))
+                    for delay in {0, self._delay(count, requests, items)}:
+                        settings = ModelSettings(count, size, delay)
+                        loads = (ClientLoad(level, items, by_rate) for level in self._levels(settings, items))
+                        yield from (RunConfig(settings, load) for load in loads)
+
+    def _delay(self, count: int, requests: int, items: int) -> int:
+        """The queue delay with which `count` instances fill batches of this many requests.
+
+        At a request rate, it is the time between two batches. At a concurrency, one late request can split a batch's
+        clients into two groups that take turns for good, at nearly twice the latency. They join again only if one
+        group waits for as long as the other one runs.
+        """
+        if requests == 1:
+            return 0
+        half, whole = (1000 * self._forecast.batch_time(size, items) for size in (requests / 2, requests))
+        return round_delay(max(whole / count if self._task.by_rate else 1.1 * half, self._arrival_gap * requests))
 
     def _levels(self, settings: ModelSettings, items: int) -> list[float]:
         task, count, each = self._task, settings.instances, settings.batch // items
@@ -183,6 +212,11 @@ def _forecastable(goal: Goal) -> Goal:
     weights = {tag: weight for tag, weight in goal.weights.items() if tag in FORECAST_METRICS}
     constraints = [each for each in goal.constraints if each.tag in FORECAST_METRICS]
     return Goal(weights=weights or {THROUGHPUT: 1}, constraints=constraints)
+
+
+def _loosened(goal: Goal) -> Goal:
+    limits = (c.replace(value=c.value * (1 + FORECAST_ERROR)) if c.tag in LATENCIES else c for c in goal.constraints)
+    return goal.replace(constraints=list(limits))
 
 
 def _cost(run: RunConfig) -> tuple[float, ...]:

@@ -3,7 +3,8 @@
 from triton_operator.profiler.config.tasks import ProfileTask
 from triton_operator.profiler.measurements import MeasurementCache
 from triton_operator.profiler.ranking import TIE_MARGIN, Goal, MeasuredPoint, best_points
-from triton_operator.profiler.search.sweep import binary_search, confirm_best, sweep_loads
+from triton_operator.profiler.search.confirmation import confirm_best
+from triton_operator.profiler.search.sweep import binary_search, sweep_loads
 from triton_operator.profiler.variants import ModelSettings, SearchSpace
 
 MAX_VARIANTS = 40

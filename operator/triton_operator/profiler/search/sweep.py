@@ -1,21 +1,19 @@
 """The search over listed variants, and the steps that every search shares.
 
-Those steps are a sweep of loads, a binary search for the load at a constraint, and confirming the best points.
+Those steps are a sweep of loads, and a binary search for the load at a constraint.
 """
 
-from collections.abc import Awaitable, Callable
 from itertools import pairwise
 
 from triton_operator.profiler.measurements import MeasurementCache
 from triton_operator.profiler.metrics import MEAN, SHORTFALL, THROUGHPUT
-from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Goal, MeasuredPoint, points_to_confirm
+from triton_operator.profiler.ranking import TIE_MARGIN, Goal, MeasuredPoint
+from triton_operator.profiler.search.confirmation import confirm_best
 from triton_operator.profiler.variants import ModelSettings, Patches, Variant
 from triton_operator.profiler.windows import SCREENING, ClientLoad, WindowPolicy
 
 BINARY_SEARCH_MARGIN = 0.5  # Between two doublings of the load, a variant may score this much better than at either.
 PLATEAU = 1.05
-MAX_ROUNDS = 6
-MAX_EXCESS = 0.25  # A point that violates the constraints by more than this is not confirmed.
 
 
 def brute_grid(cache: MeasurementCache) -> list[Patches]:
@@ -92,21 +90,3 @@ def _gain_past_constraint(a: MeasuredPoint, b: MeasuredPoint, goal: Goal) -> flo
     if not apart or goal.violated(inside.optimistic) or not goal.violated(outside.optimistic):
         return 0
     return goal.score(outside.optimistic) - goal.score(inside.optimistic)
-
-
-async def confirm_best(cache: MeasurementCache, explore: Callable[[], Awaitable[None]]) -> None:
-    """Measures the best points again at length, in the order A B B A, so that a busy machine affects them alike.
-
-    A point may then turn out to violate a constraint, so `explore` looks for other points before each round.
-    """
-    for _ in range(MAX_ROUNDS):
-        await explore()
-        candidates = points_to_confirm(cache.points, cache.goal)
-        pending = [p for p in candidates if not p.confirmed and cache.goal.excess(p.optimistic) < MAX_EXCESS]
-        if not pending:
-            return
-        pending.sort(key=lambda point: not cache.measurer.is_loaded(point.variant.patches))
-        cache.expect_more(2 * len(pending) + 2)
-        for point in reversed([await cache.confirm(point, 1) for point in pending]):
-            if point and cache.goal.excess(point.values) < SCREENING_NOISE:
-                await cache.confirm(point, 2)

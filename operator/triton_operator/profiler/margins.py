@@ -1,0 +1,55 @@
+"""How much worse a metric may be when it is measured again. A winner must meet its constraints with that margin."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from triton_operator.profiler.metrics import LATENCIES, PERCENTILES, THROUGHPUT
+from triton_operator.profiler.windows import ClientLoad, Window, pooled
+
+MIN_MARGIN = 0.03  # Throughput and latency drift by this much between runs, however well one run's windows agree.
+STANDARD_ERRORS = 2
+TAIL_SAMPLES = 2  # A percentile needs so many samples that this number of them is expected to be slower than it.
+
+
+def samples(total: Window) -> float:
+    """The number of independent latencies. Requests that are in flight together are often slow together."""
+    return total.requests / max(total.client["latency"] / total.seconds, 1)
+
+
+def samples_needed(tag: str) -> float:
+    return TAIL_SAMPLES * 100 / (100 - PERCENTILES[tag]) if tag in PERCENTILES else 0
+
+
+def hidden_shortfall(windows: Sequence[Window], rounds: int) -> float:
+    """The percentage of a request rate that the server falls behind by, judged by how fast its latency grows.
+
+    A rate just above the server's capacity has a low latency for a short while, and each round starts with an empty
+    queue. So a latency that grows in every round counts as a shortfall.
+    """
+    size, growth = len(windows) // rounds, []
+    for each in (windows[start : start + size] for start in range(0, len(windows), size)):
+        first, last = each[0].percentile(50), each[-1].percentile(50)
+        seconds = sum(window.seconds for window in each[1:])
+        growth.append(100 * (last - first) / 1000 / seconds if last > first * (1 + MIN_MARGIN) else 0)
+    return min(growth)
+
+
+def with_min_margin(tag: str, value: float, sign: int) -> float:
+    return value * (1 + sign * MIN_MARGIN) if tag in (THROUGHPUT, *LATENCIES) else value
+
+
+def with_margin(tag: str, windows: Sequence[Window], load: ClientLoad, sign: int) -> float:
+    """The highest plausible value of a metric if `sign` is 1, and the lowest if it is -1.
+
+    A percentile is replaced by the one that is a standard error of its rank higher, which assumes nothing about the
+    shape of the tail. Any other metric moves by the standard errors of its windows.
+    """
+    total = pooled(windows)
+    value = total.values(load)[tag]
+    if percent := PERCENTILES.get(tag):
+        bound = total.percentile(min(percent + math.sqrt(percent * (100 - percent) / samples(total)), 100))
+    else:
+        each = [window.values(load).get(tag, value) for window in windows if window.requests]
+        bound = value + sign * STANDARD_ERRORS * (statistics.stdev(each) / math.sqrt(len(each)) if each[1:] else 0)
+    return max(bound, with_min_margin(tag, value, sign), key=lambda each: sign * each)
