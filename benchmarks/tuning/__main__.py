@@ -1,11 +1,13 @@
 """Compares the default search with Model Analyzer's quick search. perf_analyzer measures what each one chose.
 
-Run it on a quiet machine: `make bench`, or `python -m benchmarks.tuning [MODEL...]`.
+Run it on a quiet machine: `make bench`, or `python -m benchmarks.tuning [--no-analyzer] [CASE...]`.
 """
 
+import argparse
 import csv
 import json
 import math
+import signal
 import statistics
 import subprocess
 import sys
@@ -21,8 +23,14 @@ from tests.cluster.harness import TRITONCTL
 from tests.profiler.sleeping_models import Curve, config, running, write_model, write_tritonserver
 from triton_operator import modelconfig
 
-CURVES = {"hifigan": Curve(10, 1), "linear": Curve(0, 12), "shared": Curve(10, 1, one_device=True)}
-BUDGET = 30
+CURVES = {
+    "hifigan": Curve(10, 1),
+    "linear": Curve(0, 12),
+    "shared": Curve(10, 1, one_device=True),
+    "padded": Curve(4, 3.5, step=3),
+    "spiky": Curve(6, 2, slow_share=0.04, slow_by=12),
+}
+CASES = ["hifigan", "hifigan:30", "linear", "linear:30", "shared", "shared:30", "padded:35", "spiky:35", "generator"]
 TARGET_SPEEDUP = 10
 TARGET_SHARE = 0.95
 TARGET_AGREEMENT = 0.05
@@ -48,11 +56,12 @@ def run_tritonctl(scratch, job):
     (work / "job.yaml").write_text(yaml.safe_dump(job))
     began = time.monotonic()
     done = subprocess.run([TRITONCTL, "profile", "-f", "job.yaml"], cwd=work, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert (work / "results/best.json").exists(), done.stdout + done.stderr
     return time.monotonic() - began, work / "results"
 
 
-def compare_searches(scratch, reference, model, budget):
+def compare_searches(scratch, reference, model, budget, with_analyzer):
+    """Prints one case, and returns whether it met each target."""
     job = job_for(
         scratch,
         model,
@@ -62,23 +71,38 @@ def compare_searches(scratch, reference, model, budget):
         **({"latency_budget": budget} if budget < math.inf else {}),
     )
     seconds, results = run_tritonctl(scratch, job)
-    best = json.loads((results / "best.json").read_text())[model]
-    choices = {"ours": Choice(json.dumps(best["config"]), best["concurrency"])}
-    their_seconds, text, load = peers.model_analyzer(scratch, Path(tempfile.mkdtemp(dir=scratch)), job)
-    choices["Model Analyzer"] = Choice(json.dumps(modelconfig.to_dict(modelconfig.parse(text))), load)
+    best = json.loads((results / "best.json").read_text()).get(model)
+    choices = {"ours": Choice(json.dumps(best["config"]), best["concurrency"])} if best else {}
+    print(f"{model}, {f'p99 within {budget:g} ms' if budget < math.inf else 'no budget'}\n  ours took {seconds:.1f} s")
+    targets = {}
+    if with_analyzer:
+        their_seconds, choice = peers.model_analyzer(scratch, Path(tempfile.mkdtemp(dir=scratch)), job)
+        if choice:
+            choices["Model Analyzer"] = Choice(json.dumps(modelconfig.to_dict(modelconfig.parse(choice[0]))), choice[1])
+        print(f"  Model Analyzer took {their_seconds:.0f} s, {their_seconds / seconds:.1f}x as long")
+        targets[f"{TARGET_SPEEDUP}x faster"] = their_seconds / seconds >= TARGET_SPEEDUP
 
-    measured = reference.interleaved([*choices.values(), *reference.candidates(budget)])
-    choices["true best"] = max((a for a in measured if measured[a].p99 <= budget), key=lambda a: measured[a].throughput)
-    shares = {name: measured[a].throughput / measured[choices["true best"]].throughput for name, a in choices.items()}
-    speedup = their_seconds / seconds
-    print(f"{model}, {f'p99 within {budget} ms' if budget < math.inf else 'no budget'}")
-    times = f"ours {seconds:.1f} s, Model Analyzer {their_seconds:.0f} s"
-    print(f"  {times}: {speedup:.1f}x, {verdict(speedup >= TARGET_SPEEDUP)}")
+    rounds = reference.interleaved([*choices.values(), *reference.candidates(budget)])
+    measured = {choice: truth.median(each) for choice, each in rounds.items()}
+    best_first = sorted(measured, key=lambda choice: -measured[choice].throughput)
+    passing = [choice for choice in best_first if measured[choice].p99 <= budget]
+    steady = [choice for choice in passing if all(each.p99 <= budget for each in rounds[choice])]
+    choices |= dict(zip(["the best"], passing, strict=False))
+    if steady and steady[0] != passing[0]:
+        choices["best in every round"] = steady[0]
+    top = measured[passing[0]].throughput if passing else math.nan
+    for name in ("ours", "Model Analyzer")[: 1 + with_analyzer]:
+        if name not in choices:
+            print(f"  {name:20}no answer")
     for name, choice in choices.items():
-        found = measured[choice]
-        print(f"  {name:15}{choice!s:22}{found.throughput:6.0f}/s  p99 {found.p99:6.1f} ms  {shares[name]:4.0%}")
-    is_met = shares["ours"] >= TARGET_SHARE and measured[choices["ours"]].p99 <= budget
-    print(f"  within 5% of the true best, and within the budget: {verdict(is_met)}", flush=True)
+        rate, _, p99 = measured[choice]
+        each = ", ".join(f"{one.p99:.1f}" for one in rounds[choice])
+        print(f"  {name:20}{choice!s:22}{rate:6.0f}/s {rate / top:5.0%}  p99 {p99:5.1f} ms ({each})")
+    ours = measured.get(choices.get("ours"))
+    targets["within 5% of the best"] = bool(ours) and ours.throughput >= TARGET_SHARE * top
+    targets["not over the budget"] = not ours or ours.p99 <= budget
+    print("  " + "; ".join(f"{target}: {verdict(is_met)}" for target, is_met in targets.items()))
+    return targets
 
 
 def compare_generators(scratch, address):
@@ -97,12 +121,19 @@ def compare_generators(scratch, address):
         apart = max(abs(rate / their_rate - 1), abs(mean / their_mean - 1))
         print(
             f"concurrency {load:2}: ours {rate:.1f}/s and {mean:.2f} ms, perf_analyzer {their_rate:.1f}/s and"
-            f" {their_mean:.2f} ms: {apart:.1%} apart, {verdict(apart <= TARGET_AGREEMENT)}",
-            flush=True,
+            f" {their_mean:.2f} ms: {apart:.1%} apart, {verdict(apart <= TARGET_AGREEMENT)}"
         )
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help="MODEL, MODEL:BUDGET_MS or generator")
+    parser.add_argument("--no-analyzer", action="store_true", help="leave out Model Analyzer, which takes the longest")
+    options, outcomes = parser.parse_args(), []
+    if unknown := {case.partition(":")[0] for case in options.cases} - {*CURVES, "generator"}:
+        parser.error(f"there is no model {min(unknown)}. Use one of {', '.join(CURVES)}.")
+    sys.stdout.reconfigure(line_buffering=True)  # An interrupted run keeps the cases that it has finished.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # It also stops its Triton.
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         server = write_tritonserver(scratch)
@@ -113,11 +144,16 @@ def main():
         four = config(instance_group=[{"kind": "KIND_CPU", "count": 4}])
         write_model(scratch / "reference", "steady", Curve(10, 0).code(), four)
         with running(server, scratch / "reference", "--disable-auto-complete-config", "--load-model=steady") as address:
-            compare_generators(scratch, address)
-            for model in sys.argv[1:] or CURVES:
-                reference = Reference(scratch, address, model, CURVES[model])
-                for budget in (math.inf, BUDGET):
-                    compare_searches(scratch, reference, model, budget)
+            references = {model: Reference(scratch, address, model, curve) for model, curve in CURVES.items()}
+            for model, _, budget in (case.partition(":") for case in options.cases):
+                if model == "generator":
+                    compare_generators(scratch, address)
+                else:
+                    case = references[model], model, float(budget or math.inf), not options.no_analyzer
+                    outcomes.append(compare_searches(scratch, *case))
+    for target in outcomes[0] if outcomes else ():
+        met = sum(outcome[target] for outcome in outcomes)
+        print(f"{target} in {met} of {len(outcomes)} cases: {verdict(met == len(outcomes))}")
 
 
 if __name__ == "__main__":

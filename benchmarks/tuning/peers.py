@@ -59,7 +59,7 @@ def perf_analyzer(folder, address, model, concurrency, window):
 
 
 def model_analyzer(tools, work, job):
-    """Runs the quick search. Returns its seconds, and the config and concurrency of its best passing variant."""
+    """Runs the quick search. Returns its seconds, and the config and concurrency of any best passing variant."""
     program = virtualenv("model-analyzer", HERE / "analyzer-requirements.txt") / "bin/model-analyzer"
     http, grpc, metrics = free_ports(3)
     job = job | {
@@ -82,6 +82,8 @@ def model_analyzer(tools, work, job):
     assert done.returncode == 0, (work / "log").read_text()[-3000:]
     with (work / "results/metrics-model-inference.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["Satisfies Constraints"] == "Yes"]
+    if not rows:
+        return seconds, None
     best = max(rows, key=lambda row: float(row["Throughput (infer/sec)"]))
     config = work / "output_model_repository" / best["Model Config Path"] / "config.pbtxt"
-    return seconds, config.read_text(), int(best["Concurrency"])
+    return seconds, (config.read_text(), int(best["Concurrency"]))

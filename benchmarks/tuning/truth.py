@@ -11,9 +11,9 @@ from benchmarks.tuning.peers import Measurement, perf_analyzer
 from tests.profiler.sleeping_models import config
 
 INSTANCES, BATCH, CONCURRENCY = 4, 8, 32
-DELAYS = (0, 5000)
-SCAN_WINDOW, FINAL_WINDOW = 300, 1000
-CANDIDATES, ROUNDS = 3, 3
+DELAYS = (5000, 20000)
+SCAN_WINDOW, FINAL_WINDOW = 250, 700
+ROUNDS = 3
 NEAR = 1.1  # a scan is short, so a p99 this far over the budget may still turn out to meet it
 
 
@@ -48,6 +48,16 @@ class Reference:
     def _max_throughput(self, count, size):
         return 1000 * size * (1 if self._curve.one_device else count) / self._curve.milliseconds(size)
 
+    def _choices(self, count, size, budget):
+        """A backlog fills batches at once. Without one, they need a queue delay."""
+        for load in sorted({min(batches * size, CONCURRENCY) for batches in (count, count + 1, 2 * count)}):
+            if 1000 * load / self._max_throughput(count, size) > budget:  # the lowest mean latency, by Little's law
+                continue
+            for delay in DELAYS if size > 1 and load < (count + 1) * size else (0,):
+                groups, batcher = [{"kind": "KIND_CPU", "count": count}], {"max_queue_delay_microseconds": delay}
+                settings = config(max_batch_size=size, instance_group=groups, dynamic_batching=batcher)
+                yield Choice(json.dumps(settings), load)
+
     def candidates(self, budget):
         """Scans every config that the model's sleep time does not rule out, and returns the best few."""
 
@@ -58,25 +68,19 @@ class Reference:
         shapes = itertools.product(range(1, INSTANCES + 1), range(1, BATCH + 1))
         for count, size in sorted(shapes, key=lambda shape: -self._max_throughput(*shape)):
             best = max((self._scanned[choice].throughput for choice in passing(budget)), default=0)
-            if self._max_throughput(count, size) <= best or self._curve.milliseconds(size) > budget:
-                continue
-            loads = sorted({min(batches * size, CONCURRENCY) for batches in (count, count + 1, 2 * count)})
-            for delay, load in itertools.product(DELAYS if size > 1 else DELAYS[:1], loads):
-                groups, batcher = [{"kind": "KIND_CPU", "count": count}], {"max_queue_delay_microseconds": delay}
-                settings = config(max_batch_size=size, instance_group=groups, dynamic_batching=batcher)
-                if (choice := Choice(json.dumps(settings), load)) not in self._scanned:
-                    self._scanned[choice] = self.measure(choice, SCAN_WINDOW)
-        return list(
-            dict.fromkeys(
-                [*passing(budget * NEAR)[:CANDIDATES], *passing(budget)[:CANDIDATES], *passing(budget / NEAR)[:1]]
-            )
-        )
+            if self._max_throughput(count, size) > best and self._curve.p99(size) <= budget:
+                for choice in self._choices(count, size, budget):
+                    if choice not in self._scanned:
+                        self._scanned[choice] = self.measure(choice, SCAN_WINDOW)
+        return list(dict.fromkeys([*passing(budget * NEAR)[:1], *passing(budget)[:2], *passing(budget / NEAR)[:1]]))
 
     def interleaved(self, choices):
-        rounds = [
-            {choice: self.measure(choice, FINAL_WINDOW) for choice in dict.fromkeys(choices)} for _ in range(ROUNDS)
-        ]
-        return {
-            choice: Measurement(*map(statistics.median, zip(*(each[choice] for each in rounds), strict=True)))
-            for choice in choices
-        }
+        """Measures the choices in turns, and returns each one's rounds."""
+        rounds = {choice: [] for choice in choices}
+        for _, choice in itertools.product(range(ROUNDS), rounds):
+            rounds[choice].append(self.measure(choice, FINAL_WINDOW))
+        return rounds
+
+
+def median(rounds):
+    return Measurement(*map(statistics.median, zip(*rounds, strict=True)))
