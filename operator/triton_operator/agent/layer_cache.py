@@ -74,12 +74,9 @@ class LayerCache:
                 return path
         return None
 
-    def keep_small_files(self, downloaded: Mapping[Path, SourceFile]) -> None:
-        """Keep those that listings read, so that neither the fetch nor a later listing downloads them again."""
-        for path, file in downloaded.items():
-            if file.location and file.location.key in self._listed and is_read_for_listing(file.path, file.size):
-                shutil.copyfile(path, draft := self._files / "draft")
-                draft.rename(blob_path(self._files, FileInfo(file.size, file.file_version)))
+    def add(self, file: SourceFile, verified: Path) -> Path:
+        """Take a small file that a listing has read, so that neither the fetch nor a later listing downloads it."""
+        return verified.rename(blob_path(self._files, FileInfo(file.size, file.file_version)))
 
     def prune(self, locations: Collection[SourceLocation]) -> None:
         """Keep what is needed to list these locations. Call this when nothing is left to fetch.

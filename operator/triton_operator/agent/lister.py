@@ -119,7 +119,7 @@ class SourceLister:
         if downloads:
             self._disk.reserve(location.uri, {target: file.size for target, file in downloads.items()})
             self._sources.download(f"the config of {location.uri}", downloads, self._scratch / "journal", task)
-        return local | {file.path: self._sources.listed.add(file, target) for target, file in downloads.items()}
+        return local | {file.path: self._sources.keep(file, target) for target, file in downloads.items()}
 
 
 def _budget_of_all_sources() -> ListingBudget:

@@ -172,6 +172,10 @@ class SourceReader:
             return self._pvcs.path(file.location.parsed.below(file.path))
         return self._layers.local_path(file, task) or self.listed.path(file)
 
+    def keep(self, file: SourceFile, verified: Path) -> Path:
+        """Move a file that a listing has downloaded to where `local_path` finds it."""
+        return (self._layers if file.location and file.location.parsed.is_oci else self.listed).add(file, verified)
+
     def is_on_pvc(self, file: SourceFile) -> bool:
         return bool(file.location and file.location.pvc and file.location.key not in self.archives.by_location)
 
@@ -205,7 +209,6 @@ class SourceReader:
             done += sum(file.size for _, file in batch)
         log.info("Downloaded %s: %s in %.2f s", what, readable_size(size), time.monotonic() - began)
         self._verify(what, files, task)
-        self._layers.keep_small_files(files)
 
     def _verify(self, what: str, files: Mapping[Path, SourceFile], task: FetchTask) -> None:
         size, done = sum(file.size for file in files.values() if file.checksum), 0
