@@ -133,6 +133,19 @@ def test_a_download_that_outlasts_the_deadline_and_the_operator_is_waited_for(en
     assert (web.settle(), env.store.downloads) == ("Serving", [ON_PVC[1], ON_PVC[2]])
 
 
+def test_checksums_are_passed_on_without_waiting_for_the_next_usual_poll(env):
+    web = env.serve(REMOTE, replicas=3)
+    web.release(None)
+    pod = first_pod(env, web)
+    (artifact,) = pod.agent.sharing.hashing = pod.agent.sharing.missing
+    env.run_until(lambda: pod in web.pods_serving(ON_PVC[2]) and not web.is_loading)
+    env.run(0.05)
+    assert artifact not in published(web).checksums
+    pod.agent.sharing.hashing = []
+    pod.agent.follow(pod.triton)
+    env.run_until(lambda: artifact in published(web).checksums, 0.5)
+
+
 def test_a_stuck_download_misses_the_deadline(env):
     web = env.serve(REMOTE, replicas=3)
     web.release(None)

@@ -15,6 +15,7 @@ class FakeSharing:
         self._clock, self._source, self._address, self._find_agent = clock, source, address, find_agent
         self.is_enabled = is_enabled  # An older agent always reads the source.
         self.checksums, self.missing = {}, []
+        self.hashing = []  # A test sets these: artifacts that it has, and does not report yet.
         self.fetched, self.progress = 0, None  # These count the seconds for which it has downloaded.
         self._siblings, self._digest = Siblings(), ""
         self._downloads, self._waits, self._urls = {}, {}, set()
@@ -26,7 +27,8 @@ class FakeSharing:
 
     @property
     def status(self):
-        status = SharingStatus(siblings=self._digest, checksums=self.checksums, missing=self.missing)
+        checksums = {key: checksum for key, checksum in self.checksums.items() if key not in self.hashing}
+        status = SharingStatus(siblings=self._digest, checksums=checksums, missing=[*self.missing, *self.hashing])
         return status if self.is_enabled else None
 
     @property

@@ -22,6 +22,7 @@ from triton_operator.rollout.status import build_status, condition_events
 from triton_operator.workloads.objects import DeploymentParams
 
 # Agents and servers cannot be watched, so they are polled. These are the intervals, in seconds.
+POLL_CHECKSUMS = 0.2  # from a pod that is about to have the files which its siblings wait for
 POLL_ACTIVE = 1.0
 POLL_BLOCKED = 5.0  # an object that has taken a name, and a user's own pods, are not watched either
 POLL_IDLE = 30.0
@@ -124,6 +125,8 @@ def _requeue_after(desired: DesiredState, status: Status, manifest: str) -> floa
             not pod.acknowledged or pod.agent.manifest != manifest or (pod.sharing and pod.sharing.missing)
         ):
             waits.append(max(POLL_ACTIVE, (now - pod.assignment.at) / 5))
+        if pod.is_waiting_for_files and pod.address in observed.siblings.first.values():
+            waits.append(max(POLL_CHECKSUMS, (now - max(pod.assignment.at, pod.calls.progressed_at)) / 5))
         if pod.failure is None and not pod.responsive:
             waits.append(POLL_ACTIVE / 2)
         if (

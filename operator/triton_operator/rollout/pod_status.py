@@ -200,7 +200,7 @@ def progress_of(pods: Sequence[Pod]) -> str | None:
     if progress.total:
         amount += f" of {readable_size(progress.total)} ({progress.done * 100 // progress.total}%)"
     others = f" {len(busy)} pods are working on it." if len(busy) > 1 else ""
-    if waiting := sum(pod.awaits_a_sibling for pod in pods):
+    if waiting := sum(pod.is_waiting_for_files for pod in pods):
         others += f" {waiting} more {'pods wait' if waiting > 1 else 'pod waits'} to copy the files from a sibling."
     return f"pod {name} is {progress.activity}: {amount}.{others}"
 

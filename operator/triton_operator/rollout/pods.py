@@ -104,8 +104,8 @@ class Pod:
         return self.agent.sharing if self.agent else None
 
     @property
-    def awaits_a_sibling(self) -> bool:
-        """Whether it lacks an artifact, and is not fetching one."""
+    def is_waiting_for_files(self) -> bool:
+        """Whether it lacks an artifact, or has yet to hash one, and reports neither a download nor a failure."""
         agent, sharing = self.agent, self.sharing
         return bool(agent and sharing and sharing.missing and not (agent.progress or agent.failures))
 

@@ -28,6 +28,8 @@ _CHECKSUM = re.compile("[0-9a-f]{64}")
 
 def siblings_of(desired: DesiredState, manifest: Manifest) -> Siblings:
     pods = _SharingPods(desired, manifest)
+    if not pods.artifacts:
+        return Siblings()
     checksums, first = {}, {}
     for artifact in pods.artifacts:
         if checksum := pods.checksum_of(artifact):
@@ -79,9 +81,7 @@ class _SharingPods:
     @cached_property
     def _pods(self) -> dict[str, Pod]:
         """By address. The pod that listed the sources comes first, and the others by name."""
-        pods = (
-            sorted(self._observed.pods, key=lambda pod: not self._rollout.was_listed_by(pod)) if self.artifacts else []
-        )
+        pods = sorted(self._observed.pods, key=lambda pod: not self._rollout.was_listed_by(pod))
         return {pod.address: pod for pod in pods if (pod.sharing if pod.agent else self._is_published(pod))}
 
     @cached_property
@@ -138,12 +138,9 @@ class _SharingPods:
             return False
         if (pod.template, artifact) in self._needed:
             return self._rollout.replicas > 1
-        is_candidates = any((template, artifact) in self._needed for template in self._manifest.prefetch)
-        return (
-            is_candidates
-            and self._rollout.was_listed_by(pod)
-            and any(map(self._is_read_to_list, self.artifacts[artifact]))
-        )
+        is_for_new_pods = any((template, artifact) in self._needed for template in self._manifest.prefetch)
+        has_read_it = self._rollout.was_listed_by(pod) and any(map(self._is_read_to_list, self.artifacts[artifact]))
+        return is_for_new_pods and has_read_it
 
     def _is_read_to_list(self, location: SourceLocation) -> bool:
         """A URL is read only if its server sends too few headers. That is assumed where a mistake costs no bytes."""
