@@ -33,6 +33,7 @@ class Registry(Server):
 
     def __init__(self, folder, authority=None, **settings):
         self.folder, self._authority = folder, authority
+        self._clients = triton_sandbox.programs("registry-clients", *CLIENTS) / "bin"  # Tests change HOME later.
         http = {"addr": "127.0.0.1:0", "relativeurls": True}
         if authority:
             authority.cert_pem.write_to_path(folder / "ca.crt")
@@ -70,7 +71,7 @@ class Registry(Server):
         return self._run("crane", *arguments)
 
     def _run(self, name, *arguments, cwd=None):
-        program = triton_sandbox.programs("registry-clients", *CLIENTS) / "bin" / name
+        program = self._clients / name
         done = subprocess.run([program, *arguments], cwd=cwd, env=self.env, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
