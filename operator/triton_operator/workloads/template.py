@@ -228,6 +228,7 @@ def _agent(defaults: PodDefaults, template_id: str, mounts: list[Mount], storage
         "env": [
             {"name": names.MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}},
             {"name": POD_IP_VARIABLE, "valueFrom": _own_field("status.podIP")},
+            {"name": "MALLOC_ARENA_MAX", "value": "1"},  # Otherwise each thread keeps the memory that it has freed.
         ],
         "securityContext": RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
