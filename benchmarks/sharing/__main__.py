@@ -26,7 +26,7 @@ from triton_operator.protocol.manifest import AGENT_KEY, MANIFEST_KEY, Manifest
 from triton_operator.protocol.siblings import SIBLINGS_KEY, Siblings
 from triton_sandbox.traffic import ClientPod, client_pod
 
-SMALL, LARGE = 2**26, 2**30
+SMALL, LARGE = 2**24, 2**30
 PODS, LARGE_PODS = 3, 4
 RATE = 50e6
 TARGET_READS, TARGET_SPEEDUP, TARGET_SLOWDOWN = 1.2, 2.5, 0.1
@@ -59,13 +59,15 @@ def is_warm(ns, web):
 
 def bytes_read(sandbox, ns, folder):
     with Sources(sandbox, ns, folder) as sources, closing(Pvc(ns, "cache")) as cache:
-        rows, counted = {}, {}
+        print(f"\nBytes read from each source, as a multiple of its model of {SMALL >> 20} MiB, for {PODS} pods")
 
         def count(title, target):
             web.wait_ready()
-            sent = {name: wire.sent for name, wire in sources.wires.items()}
-            rows[title] = target, {name: (sent[name] - counted.get(name, 0)) / SMALL for name in sent}
-            counted.update(sent)
+            reads = {name: wire.sent / SMALL for name, wire in sources.wires.items()}
+            print(f"{title} (target {target:g}): {verdict(max(reads.values()) <= target)}")
+            print("  " + ", ".join(f"{name} {read:.3f}" for name, read in reads.items()), flush=True)
+            for wire in sources.wires.values():
+                wire.sent = 0
 
         web = ns.model(manifest(sources.models(1, SMALL), PODS))
         count("first deployment", TARGET_READS)
@@ -75,22 +77,15 @@ def bytes_read(sandbox, ns, folder):
         count("scale-up", NO_MODEL_BYTES)
 
         cache.python("import os; os.chmod('/claim', 0o777)")
-        models = sources.models(3, SMALL)
-        web.apply(manifest(models, PODS, server={"image": NEXT_IMAGE, "cacheClaim": cache.name}))
-        count("on new pods", TARGET_READS)
+        server = {"image": NEXT_IMAGE, "cacheClaim": cache.name}
+        web.apply(manifest(sources.models(3, SMALL), PODS, server=server, rollout={"maxSurge": PODS}))
+        count("on new pods that start together", TARGET_READS)
         eventually(lambda: is_warm(ns, web), "a warm cache")
         web.patch(replicas=0).wait_ready()
         eventually(lambda: not ns.get("pods", "-l", names.NAME)["items"], "the pods to go")
         web.patch(replicas=1)
         count("from the cache", NO_MODEL_BYTES)
     ns.kubectl("delete", "im", web.name, "--cascade=foreground")
-
-    print(f"\nBytes read from the source, in models of {SMALL >> 20} MiB, for {PODS} pods")
-    print(f"{'':20}" + "".join(f"{title:>18}" for title in rows))
-    for name in counted:
-        print(f"{name:20}" + "".join(f"{reads[name]:18.3f}" for _, reads in rows.values()))
-    for title, (target, reads) in rows.items():
-        print(f"{title}: at most {target:g}: {verdict(max(reads.values()) <= target)}")
 
 
 def large_model(sandbox, ns, folder):
