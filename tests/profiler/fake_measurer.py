@@ -42,6 +42,7 @@ def batches(curve, settings, load, machine, rng):
     batcher, batching = settings.dynamic_batching, settings.HasField("dynamic_batching")
     size = max(max(batcher.preferred_batch_size, default=settings.max_batch_size) // load.items, 1) if batching else 1
     delay, count = batcher.max_queue_delay_microseconds / 1e6, settings.instance_group[0].count
+    most = settings.max_batch_size // load.items if delay else size  # As in Triton, a waiting batch keeps growing.
     order, events, queue = itertools.count(), [], deque()
     device = client = resumed = running = 0
     drift = 1 + abs(rng.gauss(0, machine.drift))
@@ -71,7 +72,7 @@ def batches(curve, settings, load, machine, rng):
                 at(time, "arrival")
             yield now, [time - sent for time, sent in zip(returns, event, strict=True)]
         while running < count and queue and (len(queue) >= size or now >= queue[0] + delay):
-            batch = [queue.popleft() for _ in range(min(size, len(queue)))]
+            batch = [queue.popleft() for _ in range(min(most, len(queue)))]
             own = curve.milliseconds(len(batch) * load.items) + curve.slow_by * (rng.random() < curve.slow_share)
             slower = drift * (1 + machine.jitter * rng.expovariate(1)) * (1 + machine.contention * running)
             device, running = (max(now, device) if curve.one_device else now) + own * slower / 1000, running + 1

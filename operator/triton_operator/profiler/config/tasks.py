@@ -78,6 +78,13 @@ class ProfileTask:
         needed = modelconfig.server_flags([*configs, *listed])
         return [*self.server_flags, *(flag for flag in needed if server_flags.flag_name(flag) not in given)]
 
+    @property
+    def may_lower_max_batch_size(self) -> bool:
+        """A lower one refuses larger requests, so it is searched only if the config gives a bound for it."""
+        return any(
+            f"run_config_search_{side}_model_batch_size" in self.config.model_fields_set for side in ("min", "max")
+        )
+
     def allows(self, level: float, items: int, by_rate: bool) -> bool:
         within = level in self.loads if self.loads else self.load_range.low <= level <= self.load_range.high
         return within and items in self.batch_sizes and by_rate == self.by_rate

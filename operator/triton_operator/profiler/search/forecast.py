@@ -46,7 +46,7 @@ class Forecast:
     speedups: Mapping[int, float] | None = None  # instances -> throughput relative to one; None assumes linear
     measured: Sequence[tuple[RunConfig, Values]] = ()
 
-    def batch_time(self, requests: float, items: int) -> float:
+    def batch_time(self, requests: float, items: float) -> float:
         return _interpolate(self.curve, requests * items) + self.per_request * (requests - 1)
 
     def calibrated(self, run: RunConfig, executed: float, throughput: float) -> "Forecast":

@@ -51,7 +51,11 @@ class _GuidedSearch:
         self._arrival_gap = 0.0  # microseconds between the requests of a batch, once batches are seen not to fill
 
     async def _measure(self, run: RunConfig, repeat: int = 0) -> MeasuredPoint | None:
-        patch = self._space.patch(run.settings, self._task.batch_range.high)
+        # With a queue delay, Triton lets a batch grow past its preferred size until an instance takes it.
+        is_capped = run.settings.delay and self._task.may_lower_max_batch_size
+        patch = self._space.patch(
+            run.settings, max(self._task.batch_sizes) if is_capped else self._task.batch_range.high
+        )
         variant = self._variants[run.settings] = self._cache.variant({self._task.model: patch})
         self._tried.add(run)
         return await self._cache.measure(variant, run.load, repeat=repeat)
@@ -184,8 +188,12 @@ class _GuidedSearch:
         """
         if requests == 1:
             return 0
-        half, whole = (1000 * self._forecast.batch_time(size, items) for size in (requests / 2, requests))
-        return round_delay(max(whole / count if self._task.by_rate else 1.1 * half, self._arrival_gap * requests))
+        if self._task.by_rate:
+            wanted = self._forecast.batch_time(requests, items) / count
+        else:
+            half = requests / 2
+            wanted = max(self._forecast.batch_time(half, items), 1.1 * self._forecast.batch_time(1, half * items))
+        return round_delay(max(1000 * wanted, self._arrival_gap * requests))
 
     def _levels(self, settings: ModelSettings, items: int) -> list[float]:
         task, count, each = self._task, settings.instances, settings.batch // items
