@@ -74,6 +74,12 @@ def test_a_throughput_that_only_lucky_measurements_reach_has_no_winner(search):
     assert not any(row.passes for row in result.rows)
 
 
+def test_the_search_goes_on_when_its_only_candidate_misses_the_margin():
+    best = tune(FakeMeasurer(Curve(10, 1)), **BOUNDS).winner
+    result = tune(FakeMeasurer(Curve(10, 1)), latency_budget=best.values[P99] * 1.01, min_throughput=1200, **BOUNDS)
+    assert 1200 < result.winner.values[THROUGHPUT] < best.values[THROUGHPUT]
+
+
 def test_a_point_without_a_margin_is_recommended_nowhere(tmp_path):
     p99 = tune(FakeMeasurer(Curve()), **ONLY_CURRENT).winner.values[P99]
     assert tune(FakeMeasurer(Curve()), latency_budget=p99 * 1.04, **ONLY_CURRENT).winner

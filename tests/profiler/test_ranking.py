@@ -58,6 +58,16 @@ def test_a_point_that_violates_a_constraint_never_wins_and_the_nearest_comes_fir
     assert (order(slow, goal), ranking.winner(slow, goal)) == ("near default", None)
 
 
+def test_a_metric_with_a_minimum_and_a_maximum_needs_a_margin_on_both_sides():
+    def confirmation(low, high):
+        limits = [Constraint(tag="gpu_utilization", side=side, value=v) for side, v in (("min", low), ("max", high))]
+        windows = [window(100).replace(gauges={"gpu_utilization": percent}) for percent in (49, 51)]
+        measured = ranking.MeasuredPoint(Variant("v", {}), ClientLoad(1), windows, rounds=2)
+        return ranking.judged(measured, FASTEST.replace(constraints=limits), max_rounds=2).confirmation.name
+
+    assert [confirmation(*each) for each in ((47, 53), (49, 90), (10, 51))] == ["CONFIRMED", "REJECTED", "REJECTED"]
+
+
 def test_equality_passes_and_what_was_not_measured_does_not():
     goal = FASTEST.replace(constraints=[Constraint(tag="gpu_used_memory", side="max", value=2.5)])
     assert [bool(goal.violated({"gpu_used_memory": used})) for used in (2.5, 2.6)] == [False, True]

@@ -165,8 +165,10 @@ class MeasuredPoint:
 
 def judged(point: MeasuredPoint, goal: Goal, max_rounds: int) -> MeasuredPoint:
     """Decides after a round whether the point meets the constraints with a margin, or needs another round."""
-    limits = [each for each in goal.constraints if each.tag in point.values]
-    bounds = {c.tag: margins.with_margin(c.tag, point.windows, point.load, c.sign) for c in limits}
+    limits = (each for each in goal.constraints if each.tag in point.values)
+    each_bound = [(c, {c.tag: margins.with_margin(c.tag, point.windows, point.load, c.sign)}) for c in limits]
+    each_bound.sort(key=lambda pair: -pair[0].headroom(pair[1]))  # Of a minimum and a maximum, the closer one is kept.
+    bounds = {limit.tag: bound[limit.tag] for limit, bound in each_bound}
     if point.load.by_rate and (shortfall := margins.hidden_shortfall(point.windows, point.rounds)):
         bounds[SHORTFALL] = max(shortfall, point.values[SHORTFALL])
     passes = not goal.violated(point.values) and not goal.violated(point.values | bounds)

@@ -156,7 +156,8 @@ class _GuidedSearch:
         if best is None or not points:
             return best
         current, top = self._cache.best_points()[0], self._cache.best_points(0)[0]
-        if not _is_as_good(top.optimistic, forecasts[best], goal):
+        could_pass = self._cache.goal.violated(top.optimistic) and not goal.violated(forecasts[best])
+        if could_pass or not _is_as_good(top.optimistic, forecasts[best], goal):
             return best
         count = self._settings().get(current.variant, self._space.current).instances
         cheaper = {run: values for run, values in forecasts.items() if run.settings.instances < count}
