@@ -128,12 +128,12 @@ def _journal_line(file: FileDownload, piece: ByteRange) -> str:
 
 def _pieces(file: FileDownload, finished: Collection[str]) -> list[ByteRange]:
     """A file that an earlier try has begun costs no request to find out how it is split."""
+    client = _client(file.access)  # One thread at a time is here, so the threads do not each make a client.
     pieces = [(start, min(start + PIECE_SIZE, file.size)) for start in range(0, file.size, PIECE_SIZE)]
     if len(pieces) <= 1 or any(_journal_line(file, piece) in finished for piece in pieces):
         return pieces
     whole = (0, file.size)
-    is_split = _journal_line(file, whole) not in finished and _client(file.access).supports_ranges(file.path)
-    return pieces if is_split else [whole]
+    return pieces if _journal_line(file, whole) not in finished and client.supports_ranges(file.path) else [whole]
 
 
 def _download_piece(file: FileDownload, start: int, end: int, counter: ByteCounter) -> None:
