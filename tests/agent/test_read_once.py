@@ -96,11 +96,14 @@ def test_a_large_file_is_not_downloaded_to_list_it(pod, authority, monkeypatch):
     assert [listing.entries[""].size for listing in result.listings.values()] == [len(WEIGHTS)]
 
 
-def test_a_body_is_read_again_if_the_disk_has_no_room_for_two(new_pod, authority):
+def test_a_body_needs_room_for_only_one_copy(new_pod, authority):
     pod, weights = new_pod(storage_bytes=3 * 2**20), noise(2**21)
     with FakeFileServer(authority, weights, {}) as web:
-        pod.serve(with_weights(f"{web.url}/w", **pod.mount_secret(authority.secret)))
-    assert pod.files()["1/weights"] == weights
+        models = with_weights(f"{web.url}/w", **pod.mount_secret(authority.secret))
+        good = pod.serve(models)
+        assert (pod.files()["1/weights"], web.times_read()) == (weights, 1)
+        assert pod.resolve(models, good).models[0].artifacts == good.models[0].artifacts
+    assert not list((pod.volumes.data / "listed").iterdir())
 
 
 def test_a_kept_body_does_not_hide_a_newer_file(pod, new_pod, authority):

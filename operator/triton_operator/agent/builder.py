@@ -142,6 +142,7 @@ class ArtifactBuilder:
         try:
             yield staging
         except SourceError as error:
+            self._sources.listed.by_url.clear()  # Their bodies may be gone, and the files may change before a retry.
             if not error.resumable:
                 shutil.rmtree(staging, ignore_errors=True)
             raise
@@ -235,7 +236,9 @@ class ArtifactBuilder:
         stored = self._store.files(identities) if identities else {}
         copies, downloads, first_targets = {}, {}, dict[str, Path]()
         for target, file in files.items():
-            if file.location and (source := stored.get(file.identity) or self._sources.local_path(file, task)):
+            if self._sources.listed.take(file, target):
+                first_targets[file.identity] = target
+            elif file.location and (source := stored.get(file.identity) or self._sources.local_path(file, task)):
                 copies[target] = source
             elif file.location and (first := first_targets.setdefault(file.identity, target)) is not target:
                 copies[target] = first

@@ -240,7 +240,7 @@ class SourceReader:
         return _with_sha256(location, found)
 
     def _list_url(self, location: SourceLocation, task: FetchTask) -> RawListing:
-        body = BodyFile(self.listed.draft(), self._disk.available() // 2)  # The fetch will make a copy.
+        body = BodyFile(self.listed.draft(), self._disk.available())
         access = replace(self._access(location, task), body_file=body)
         with self._rate_limits.respected([location]):
             found = _with_sha256(location, self.worker.run(task.raise_if_cancelled, tasks.list_files, access, None))
