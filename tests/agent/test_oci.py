@@ -361,6 +361,14 @@ def test_a_layer_that_expands_too_much_is_refused_before_it_is_read(pod, remote,
     assert pod.first_failure(remote.models(pod)).reason == "SourceTooLarge"
 
 
+@pytest.mark.parametrize(("count", "words"), [(400, "in all its layers together"), (501, "more than 500 layers")])
+def test_layers_cannot_multiply_past_the_limits(pod, remote, count, words):
+    remote.crane_append("once", {f"models/1/{number}/": b"" for number in range(300)}, flags=["--oci-empty-base"])
+    manifest = remote.manifest("once")
+    remote.push_manifest("1", manifest | {"layers": manifest["layers"] * count})
+    assert words in pod.first_failure(remote.models(pod)).message
+
+
 def test_layers_that_do_not_fit_are_refused_and_leave_nothing(new_pod, remote):
     remote.crane_append("1", {"models/1/weights": bytes(2**22)})
     pod = new_pod(storage_bytes=2**20)

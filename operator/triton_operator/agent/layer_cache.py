@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from triton_operator.agent.cache_listings import PackedFile
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.errors import SourceError
-from triton_operator.agent.normalize import FOLDER, FileInfo, FileMap, is_version
+from triton_operator.agent.normalize import FOLDER, FileInfo, FileMap, ListingBudget, is_version
 from triton_operator.agent.remote.archives import blob_path
 from triton_operator.agent.remote.base import RawListing
 from triton_operator.agent.remote.oci_layers import LayerIndex, index_of_file, path_of, stack, unpack_layer
@@ -24,6 +24,7 @@ from triton_operator.agent.store import write_durably
 from triton_operator.api.uris import ARCHIVES, Uri
 from triton_operator.protocol.contents import SourceFile, is_read_for_listing
 from triton_operator.protocol.locations import SourceLocation
+from triton_operator.protocol.paths import implied_folders
 from triton_operator.registry.manifests import Layer, LayerKind
 
 if TYPE_CHECKING:
@@ -53,8 +54,8 @@ class LayerCache:
             write_durably(self._root / f"{found.commit}.json", json.dumps(layers))
         skipped = _other_folders(uri, layers, only)
         indexes = self._indexes(location, [layer for layer in layers if layer not in skipped], task)
-        targets = (target for index in indexes.values() for target in index.links.values())
-        if any(_overlap(target, folder) for target in targets for folder in skipped.values()):
+        targets, folders = {path for index in indexes.values() for path in index.links.values()}, {*skipped.values()}
+        if _with_parents(targets) & folders or _with_parents(folders) & targets:  # A link needs a skipped folder.
             indexes = self._indexes(location, layers, task)
         in_order = (indexes.get(layer) or LayerIndex({f"{skipped[layer]}/": FOLDER}, {}, []) for layer in layers)
         files = stack(uri, in_order, is_image=any(layer.kind is LayerKind.IMAGE for layer in layers))
@@ -125,7 +126,13 @@ class LayerCache:
             file = SourceFile(location, layer.title, layer.size, f"{layer.digest}.{layer.kind}")
             self._restore(PackedFile(file, self._index_path(layer), self._files), task)
         self._unpack(location, [layer for layer in dict.fromkeys(layers) if index(layer) is None], task)
-        return {layer: found for layer in layers if (found := index(layer))}
+        indexes, budget = {}, ListingBudget(f"{location.uri}, in all its layers together,", sources=2)
+        for layer in layers:
+            if found := index(layer):
+                indexes[layer] = found
+                for path in (*found.files, *found.links, *found.removed):
+                    budget.spend(path + found.links.get(path, ""))
+        return indexes
 
     def _unpack(self, location: SourceLocation, layers: Sequence[Layer], task: "FetchTask") -> None:
         if not layers:
@@ -149,6 +156,10 @@ class LayerCache:
             if not error.resumable:
                 shutil.rmtree(self._staging, ignore_errors=True)
             raise
+
+
+def _with_parents(paths: set[str]) -> set[str]:
+    return paths | {folder.removesuffix("/") for folder in implied_folders(paths)}
 
 
 def _overlap(one: str, other: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from triton_operator.registry import RegistryError
 
 MAX_SIZE = 4 * 2**20  # of a manifest. Registries refuse larger ones.
+MAX_IMAGE_LAYERS = 500  # Linux stacks no more for a container.
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 ACCEPTED_TYPES = (
@@ -96,6 +97,8 @@ def layers_of(data: bytes, config: bytes | None) -> tuple[Layer, ...]:
     with _malformed():
         manifest = json.loads(data)
         if _has_image_config(manifest) and (config is None or b'"sha256:' in config.partition(b'"diff_ids"')[2]):
+            if len(manifest["layers"]) > MAX_IMAGE_LAYERS:
+                raise RegistryError(f"it is an image with more than {MAX_IMAGE_LAYERS} layers. Build it with fewer")
             return tuple(_blob(layer)._replace(kind=LayerKind.IMAGE) for layer in manifest["layers"])
         layers = []
         for layer in manifest["layers"]:
