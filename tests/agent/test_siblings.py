@@ -3,6 +3,8 @@
 import hashlib
 import io
 import json
+import os
+import signal
 import socket
 import threading
 import time
@@ -11,6 +13,7 @@ from contextlib import suppress
 import pytest
 import urllib3
 
+from tests.agent.process import AgentProcess
 from tests.agent.sibling_pods import KEY, SiblingPods, artifacts, listener
 from tests.agent.test_onnx import DATA, STAND_IN
 from tests.agent.test_s3 import from_bucket, noise
@@ -23,7 +26,9 @@ from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.mirrors import NotYetError, StagedFiles, checked_list, verified_files
 from triton_operator.agent.sources import FetchTask
 from triton_operator.api import names
+from triton_operator.protocol.agent_status import READY_PATH
 from triton_operator.protocol.contents import id_of_files
+from triton_operator.protocol.manifest import AGENT_KEY
 from triton_operator.protocol.siblings import ChecksumList, FileChecksum, list_digest
 from triton_operator.protocol.transfers import CHALLENGE_HEADER, ArtifactState, Authorization
 from triton_operator.revisions.layouts import layout_of
@@ -210,6 +215,30 @@ def test_a_sibling_dies_in_mid_transfer_and_another_gives_the_rest(pods, old, so
     old.wire.die()
     assert started(new, old.revision, old, other).files() == FILES
     assert (source.asked, SIZE < other.wire.sent < 2 * SIZE) == ([], True)
+
+
+@pytest.mark.slow
+def test_the_process_of_a_sibling_is_killed_in_mid_transfer(pods, bucket, minio, source, tmp_path, caplog):
+    bucket.put(files := FILES | {"1/b": noise(32 * SIZE)})  # This is more than the sockets' buffers hold.
+    new, address = pods.new(), pods.new_address()
+    revision = new.resolve(from_bucket(f"{bucket.uri}/m", SECRET))
+    with AgentProcess(tmp_path) as old, FakeWire(old.port, listener(address)) as wire:
+        old.mount_secret(minio.keys(source.url))
+        old.publish(revision)
+        old.project(old.data | {AGENT_KEY: KEY})
+        old.until(lambda status: len(status.sharing.checksums) == len(artifacts(revision)) if status.sharing else False)
+        source.asked.clear()
+        wire.hold_after(2 * SIZE)
+        new.tell(address, checksums=old.status.sharing.checksums)
+        new.publish(revision)
+        new.until(lambda _: wire.sent >= wire.allowance)
+        assert urllib3.request("GET", f"http://{old.host}:{old.port}{READY_PATH}", retries=False).status == 503
+        os.killpg(old.process.pid, signal.SIGKILL)
+        old.process.wait()
+        wire.revive()  # The connection now ends as the kernel ends it.
+        new.start_triton()
+    assert (new.files(), {"m/1/a", "m/1/b"} & source.downloads()) == (files, {"m/1/b"})
+    assert f"Cannot copy version 1 of m from {address}" in caplog.text
 
 
 def test_a_sibling_that_stops_sending_is_left(pods, old, monkeypatch):
@@ -456,15 +485,37 @@ def test_a_waiting_pod_does_its_other_jobs(pods, listed, models):
     assert pod.agent.status.sharing.missing == sorted(artifacts(listed.revision))
 
 
-def test_a_pod_waits_for_as_long_as_the_first_makes_progress(pods, listed, source, monkeypatch):
+@pytest.mark.parametrize(
+    "progress",
+    [lambda n: min(n, 60), lambda n: 10**9 if n < 5 else min(n, 60), lambda n: n if n <= 60 else n % 10],
+    ids=["steady", "restarted once", "then crashing"],
+)
+def test_a_pod_waits_for_as_long_as_the_first_makes_progress(pods, listed, source, monkeypatch, progress):
     monkeypatch.setattr(siblings, "STALL_TIMEOUT", 0.5)
 
     def answer(_):
-        return 200, {}, json.dumps(ArtifactState(progress=min(len(first.requests), 60)).dump()).encode()
+        return 200, {}, json.dumps(ArtifactState(progress=progress(len(first.requests))).dump()).encode()
 
     with FakeWeb(answer, listener=listener(address := pods.new_address())) as first:
         wait_for(pods.new(), address, listed.revision).until(lambda _: source.asked)
     assert len(first.requests) > 60
+
+
+def test_a_slow_listing_counts_as_progress_but_not_when_it_is_tried_again(listed, source):
+    def progress():
+        return sibling_client.SiblingClient(listed.address, KEY).state("any").progress
+
+    source.hold_after(0)
+    wait_for(listed, listed, listed.revision).until(lambda _: source.asked)
+    before = progress()
+    listed.until(lambda _: progress() > before + 2)
+
+    source.die()
+    listed.until(lambda status: len(status.failures) == len(artifacts(listed.revision)))
+    before, asked = progress(), len(source.asked)
+    source.dead = False  # It accepts requests again, and still holds its answers.
+    listed.until(lambda _: len(source.asked) > asked and listed.agent.fetcher._job.task.listing_reports > 2)
+    assert progress() == before
 
 
 def test_fetching_and_hashing_count_as_progress(old):

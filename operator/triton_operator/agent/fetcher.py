@@ -23,9 +23,7 @@ log = logging.getLogger(__name__)
 MIN_BACKOFF = 1.0
 MAX_BACKOFF = 30.0
 REPAIR_INTERVAL = 30.0  # The source of a drifted artifact is checked this often for the pinned files.
-POLL_INTERVAL = (
-    0.02  # Each artifact that waits for a sibling adds this much, for each sibling, to the time between tries.
-)
+POLL_INTERVAL = 0.02  # The time between tries is this, times the artifacts that wait, times the siblings.
 MAX_POLL_INTERVAL = 2.0
 REPORT_PROGRESS_AFTER = 0.5  # A quicker job reports no progress, which saves a write of the resource's status.
 
@@ -63,7 +61,7 @@ class Fetcher:
         self._job: _FetchJob | None = None
         self._backoffs: dict[str, _Backoff] = {}
         self._request_id, self._result = "", ListingResult(id="")
-        self._finished_bytes = 0
+        self._finished_bytes = self._finished_reports = 0
         self._repair_at: dict[str, float] = {}
         self._waiting: dict[str, float] = {}  # This has the time of the next try, by artifact.
         self._config, self._missing, self.checksummer = AgentConfig(), list[str](), builder.checksummer
@@ -102,6 +100,13 @@ class Fetcher:
         jobs = {key: backoff.max_done for key, backoff in self._backoffs.items()}
         jobs |= {self._job.key: self._job.task.max_done} if self._job else {}
         return self._finished_bytes + sum(sum(max_done.values()) for max_done in jobs.values())
+
+    @property
+    def listing_reports(self) -> int:
+        """A count that rises while a job lists a remote source, unless that job has failed before."""
+        job = self._job
+        is_first_try = job and job.key not in self._backoffs
+        return self._finished_reports + (job.task.listing_reports if job and is_first_try else 0)
 
     @property
     def sharing(self) -> SharingStatus:
@@ -185,6 +190,7 @@ class Fetcher:
 
     def _collect(self, job: _FetchJob) -> None:
         self._waiting.pop(job.key, None)
+        self._finished_reports, job.task.listing_reports = self.listing_reports, 0
         try:
             with disk_errors():
                 self._result = job.future.result() or self._result

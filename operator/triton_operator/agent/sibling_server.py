@@ -81,7 +81,7 @@ class SiblingServer:
         return ArtifactState(
             list_digest=self._agent.fetcher.checksummer.digest(artifact),
             busy=self._is_full,
-            progress=self._agent.status.fetched + self._served,
+            progress=self._agent.status.fetched + self._agent.fetcher.listing_reports + self._served,
         )
 
     def _transfer(self, request: BaseHTTPRequestHandler, artifact: str, body: bytes) -> None:

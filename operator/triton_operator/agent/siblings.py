@@ -32,7 +32,16 @@ class _Search:
     first: str | None = None
     progressed_at: float = field(default_factory=time.monotonic)
     progress: dict[str, int] = field(default_factory=dict)  # by the address of a sibling that has been waited for
+    restarted: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
+
+    def note_progress(self, address: str, progress: int) -> None:
+        """A restarted agent counts from 0 again. That is accepted once, so that a wait for one that crashes ends."""
+        if progress < self.progress.get(address, 0) and address not in self.restarted:
+            self.restarted.add(address)
+            del self.progress[address]
+        if progress > self.progress.get(address, -1):
+            self.progress[address], self.progressed_at = progress, time.monotonic()
 
 
 class SiblingMirror:
@@ -106,8 +115,7 @@ class SiblingMirror:
                 return sibling
             if has_it or sibling.address == first:
                 timeout = STALL_TIMEOUT if has_it or not state.list_digest else CONTROLLER_TIMEOUT
-                if state.progress > search.progress.get(sibling.address, -1):
-                    search.progress[sibling.address], search.progressed_at = state.progress, time.monotonic()
+                search.note_progress(sibling.address, state.progress)
         if time.monotonic() < search.progressed_at + timeout:
             raise NotYetError
         if siblings or first == "":

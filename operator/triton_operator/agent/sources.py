@@ -50,6 +50,7 @@ class FetchTask:
     hub_listings: dict[tuple[str, str], RawListing] = field(default_factory=dict)
     cancelled: bool = False
     progress: FetchProgress | None = None
+    listing_reports: int = 0
 
     def raise_if_cancelled(self, _done: int = 0) -> None:
         if self.cancelled:
@@ -60,6 +61,11 @@ class FetchTask:
         self.progress = FetchProgress(activity=activity, done=done, total=total)
         if done > self.max_done.get(activity, 0):
             self.max_done = self.max_done | {activity: done}
+
+    def report_listing(self, _done: int) -> None:
+        """A listing counts no bytes. It fails when its source is silent, so one that still runs is getting further."""
+        self.raise_if_cancelled()
+        self.listing_reports += 1
 
     def report_after(self, activity: str, total: int, earlier: int, done: int) -> None:
         self.report(activity, total, earlier + done)
@@ -234,7 +240,7 @@ class SourceReader:
             found = task.hub_listings[key]
         else:
             with self._rate_limits.respected([location]):
-                found = self.worker.run(task.raise_if_cancelled, tasks.list_files, self._access(location, task), only)
+                found = self.worker.run(task.report_listing, tasks.list_files, self._access(location, task), only)
             if found.commit and len(found.files) <= MAX_KEPT_LISTING:
                 task.hub_listings[key] = found
         return _with_sha256(location, found)
@@ -243,7 +249,7 @@ class SourceReader:
         body = BodyFile(self.listed.draft(), self._disk.available())
         access = replace(self._access(location, task), body_file=body)
         with self._rate_limits.respected([location]):
-            found = _with_sha256(location, self.worker.run(task.raise_if_cancelled, tasks.list_files, access, None))
+            found = _with_sha256(location, self.worker.run(task.report_listing, tasks.list_files, access, None))
         if body.path.exists():
             self.listed.add(SourceFile(location, "", *found.files[""]), body.path)
             self.listed.by_url[location.key] = found

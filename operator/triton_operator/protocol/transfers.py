@@ -25,7 +25,7 @@ class ArtifactState(Record):
 
     list_digest: str = ""  # empty unless it can serve the artifact
     busy: bool = False  # it is serving as many transfers as it will
-    progress: int = 0  # rises while it fetches, hashes or serves anything
+    progress: int = 0  # rises while it lists, fetches, hashes or serves anything, and starts again with its agent
 
 
 class Authorization(NamedTuple):
