@@ -8,10 +8,12 @@ import shutil
 import signal
 import time
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from tests.agent.process import AgentProcess
+from tests.agent.test_oci import below, remote  # noqa: F401
 from tests.agent.test_s3 import from_bucket, noise
 from tests.cluster.harness import eventually
 from tests.stores.fakes import FakeWire
@@ -19,6 +21,7 @@ from tests.stores.packing import sha256, tgz
 from triton_operator.agent import cache, cache_listings, cache_writer
 from triton_operator.agent.cache_folder import CacheFolder
 from triton_operator.agent.cache_listings import PackedFile
+from triton_operator.agent.disk import DiskBudget
 from triton_operator.api import names
 from triton_operator.protocol.contents import SourceFile
 from triton_operator.protocol.siblings import SIBLINGS_KEY, Siblings, list_digest
@@ -279,6 +282,38 @@ def test_a_model_that_is_larger_than_the_cache_is_served(model, caplog):
     (message,) = eventually(lambda: warnings(caplog), "a warning", every=0.01)
     assert (pod.files(), model.entry(WEIGHTS).exists()) == (FILES, False)
     assert "needs 5.0 MiB, and the cache may take 1.0 MiB" in message
+
+
+def test_a_damaged_cache_does_not_fail_a_pod_that_has_just_enough_space_for_an_archive(model):
+    model.bucket.put({"m.tgz": tgz(FILES)}, prefix="")
+    revision = (first := model.pod(storage_bytes=13 * 2**20)).serve(model.models("m.tgz"))
+    model.wait_for_lists(3)
+    first.close()
+    flip_a_bit(model.entry(WEIGHTS))
+    (pod := model.pod(storage_bytes=13 * 2**20)).publish(revision)
+    answer = pod.request_start()
+    pod.until(lambda status: answer.exists() or status.failures)
+    assert (pod.agent.status.failures, pod.files()) == ({}, FILES)
+
+
+@pytest.mark.parametrize("kind", ["archive", "layer"])
+def test_a_cache_on_the_pods_disk_gives_its_space_to_unpacking(model, remote, monkeypatch, kind):  # noqa: F811
+    model.warm()
+    pod, files = model.pod(), {"1/model.py": b"", "1/zeros": bytes(4 * 2**20)}
+
+    def fake_usage(_):
+        used = sum(DiskBudget(top)._used() for top in (model.mount, pod.volumes.data))
+        return SimpleNamespace(total=9 * 2**20, free=9 * 2**20 - used)
+
+    if kind == "archive":
+        model.bucket.put({"m.tgz": tgz(files)}, prefix="")
+        models = model.models("m.tgz")
+    else:
+        remote.crane_append("1", below("models", files))
+        models = remote.models(pod)
+    monkeypatch.setattr(shutil, "disk_usage", fake_usage)
+    pod.serve(models)
+    assert (pod.files(), model.entry(WEIGHTS).exists()) == (files, False)
 
 
 def test_files_count_as_used_while_a_pod_has_them_also_after_a_restart_of_the_agent(model, monkeypatch):

@@ -14,7 +14,7 @@ from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.cache import Cache
 from triton_operator.agent.checksums import Checksummer, low_priority_thread, unhashed_list
 from triton_operator.agent.disk import DiskBudget
-from triton_operator.agent.errors import SourceError, SourceNotFoundError, source_changed
+from triton_operator.agent.errors import NoSpaceError, SourceError, SourceNotFoundError, source_changed
 from triton_operator.agent.mirrors import Mirror, StagedFiles, checked_list, verified_files
 from triton_operator.agent.normalize import ListingBudget
 from triton_operator.agent.pvc import file_info
@@ -40,7 +40,7 @@ class ArtifactBuilder:
         cache: Cache | None = None,
     ) -> None:
         self._store, self._sources, self._staging, self._disk = store, sources, staging, disk
-        self.mirrors, self._cache = [cache, *mirrors] if cache else mirrors, cache
+        self.mirrors, self.cache = [cache, *mirrors] if cache else mirrors, cache
         self._mirror_thread = low_priority_thread()
         self.checksummer = Checksummer(store)
 
@@ -56,8 +56,18 @@ class ArtifactBuilder:
         The controller fails a candidate that has drifted. For the last good revision, serving changed files is
         better than serving nothing, and the pinned files replace them in the store if they come back.
         """
-        if not (request.is_shared and self._mirror_thread.submit(self._build_from_mirrors, request, task).result()):
-            self._build_from_source(request, task)
+        if request.is_shared and self._mirror_thread.submit(self._build_from_mirrors, request, task).result():
+            return
+        earlier = list(self._staging.glob(f"{request.id}.*"))
+        cache = self.cache if request.is_shared and not request.list_digest else None  # Only that list is trusted.
+        try:
+            self._build_from_source(request, task, cache)
+        except NoSpaceError:
+            if not (earlier or cache):
+                raise
+            for folder in earlier:  # What the mirrors left may have taken the space that an archive needs.
+                shutil.rmtree(folder, ignore_errors=True)
+            self._build_from_source(request, task, None)
 
     def copy_for_trial(self, request: ArtifactRequest, task: FetchTask) -> None:
         """Add a copy of the artifact's ONNX external data to the store, for a hidden model beside the serving one."""
@@ -78,8 +88,7 @@ class ArtifactBuilder:
         if checksums is None or (tree := self._local_files(request, checksums, task)) is None:
             return False
         with self._staging_folder(request, request.id) as staging:
-            files = StagedFiles(request, checksums, staging, task)
-            self._disk.reserve(request.name, {files.target(path): file.size for path, file in files.missing.items()})
+            files = self._reserve(StagedFiles(request, checksums, staging, task))
             stored = self._store.files({file.identity for file in files.missing.values()})
             for path, file in list(files.missing.items()):
                 if file.identity in stored:
@@ -105,14 +114,14 @@ class ArtifactBuilder:
                     return folders | {path: tree[path] for path in checksums.local}
         return None
 
-    def _build_from_source(self, request: ArtifactRequest, task: FetchTask) -> None:
+    def _build_from_source(self, request: ArtifactRequest, task: FetchTask, cache: Cache | None) -> None:
         spec, tree = self._choose_spec(request, task)
         drifted = (actual_id := request.id_of(tree)) != request.id
         if drifted and self._store.has(request.id):
             return
         with self._staging_folder(request, actual_id) as staging:
-            if self._cache and request.is_shared and not request.list_digest:  # Only that list may name the files.
-                self._copy_cached_files(self._cache, request, tree, staging, task)
+            if cache:
+                self._copy_cached_files(cache, request, tree, staging, task)
             staged = {path: tree[path].identity for path in verified_files(staging) if path in tree}
             index, data_files = self._stage(request, tree, staged, staging, task)
             unverified = any(file.location and not file.checksum for file in tree.values())
@@ -130,9 +139,12 @@ class ArtifactBuilder:
         identities = {file.identity for file in wanted.values()}
         sha256 = cache.checksums_of(request, identities - self._store.files(identities).keys(), task)
         known = {path: f._replace(sha256=sha256[f.identity]) for path, f in wanted.items() if f.identity in sha256}
-        files = StagedFiles(request, ChecksumList(artifact=request.id, files=known), staging, task)
-        self._disk.reserve(request.name, {files.target(path): file.size for path, file in files.missing.items()})
-        cache.fill(files, task)
+        checksums = ChecksumList(artifact=request.id, files=known)
+        cache.fill(self._reserve(StagedFiles(request, checksums, staging, task)), task)
+
+    def _reserve(self, files: StagedFiles) -> StagedFiles:
+        self._disk.reserve(files.request.name, {files.target(path): file.size for path, file in files.missing.items()})
+        return files
 
     @contextmanager
     def _staging_folder(self, request: ArtifactRequest, actual_id: str) -> Iterator[Path]:

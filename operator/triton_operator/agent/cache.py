@@ -90,6 +90,9 @@ class Cache:
     def free_pod_disk(self, size: int) -> None:
         self._call(partial(self._folder.free_pod_disk, size), FetchTask({}, {}))
 
+    def empty_if_on_pod_disk(self, task: FetchTask) -> bool:
+        return bool(self._call(self._folder.empty_if_on_pod_disk, task))
+
     def _read_list(self, name: str, task: FetchTask) -> bytes:
         return self._call(partial(self._folder.read_list, name), task) or b""
 

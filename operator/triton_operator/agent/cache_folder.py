@@ -118,6 +118,11 @@ class CacheFolder:
         if self._is_on_pod_disk() and size <= (used := _total(entries := self._scan())):
             self._evict(entries, used - size)
 
+    def empty_if_on_pod_disk(self) -> bool:
+        """Return whether there was anything to remove."""
+        self._evict(entries := self._scan() if self._is_on_pod_disk() else [], 0)
+        return bool(entries)
+
     def _has_list(self, name: str, text: bytes) -> bool:
         with suppress(DamagedEntryError):
             return self.read_list(name) == text

@@ -19,7 +19,6 @@ from triton_operator.protocol.siblings import ChecksumList
 TICK = 0.25
 RETRY_INTERVAL = 30.0
 REFRESH_INTERVAL = 3600.0  # An artifact counts as used for as long as a pod has it.
-WARN_AFTER = 1800.0
 
 
 def _scope(model: str, locations: Iterable[SourceLocation]) -> str:
@@ -79,9 +78,6 @@ class CacheWriter:
 
     def _try(self, write: Callable[[], bool | None]) -> bool:
         """Return false if it should be tried again soon."""
-        alarm = threading.Timer(WARN_AFTER, self._warn, [TimeoutError()])
-        alarm.daemon = True
-        alarm.start()
         try:
             return bool(write())
         except (FileNotFoundError, ValueError):  # The pod's own copy is gone or damaged, or the cache is being emptied.
@@ -89,5 +85,3 @@ class CacheWriter:
         except OSError as error:
             self._warn(error)
             return isinstance(error, TooLargeError)
-        finally:
-            alarm.cancel()

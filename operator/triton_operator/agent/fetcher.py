@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.builder import ArtifactBuilder
 from triton_operator.agent.config import AgentConfig
-from triton_operator.agent.errors import SourceError, SourceForbiddenError, disk_errors
+from triton_operator.agent.errors import NoSpaceError, SourceError, SourceForbiddenError, disk_errors
 from triton_operator.agent.lister import SourceLister
 from triton_operator.agent.mirrors import NotYetError
 from triton_operator.agent.remote.base import RawListing
@@ -181,6 +181,16 @@ class Fetcher:
         self._job.future.add_done_callback(lambda _: self._wake.set())
 
     def _run(self, key: str, config: AgentConfig, task: FetchTask) -> ListingResult | None:
+        """Nobody knows the size of an archive's files in advance, so the cache may not have made enough room."""
+        try:
+            with disk_errors():
+                return self._list_or_build(key, config, task)
+        except NoSpaceError:
+            if not (self._builder.cache and self._builder.cache.empty_if_on_pod_disk(task)):
+                raise
+        return self._list_or_build(key, config, task)
+
+    def _list_or_build(self, key: str, config: AgentConfig, task: FetchTask) -> ListingResult | None:
         manifest = config.manifest
         if manifest.listing_request and manifest.listing_request.id == key:
             return self._lister.run(manifest.listing_request, task)
