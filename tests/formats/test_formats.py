@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.agent.pod import swap_in
+from tests.agent.pod import AgentPod, swap_in
+from triton_operator.agent import cache_listings
+from triton_operator.agent.cache_writer import listing_name
 from triton_operator.agent.config import ConfigReader
 from triton_operator.agent.repository import AgentState
 from triton_operator.agent.store import ArtifactIndex
+from triton_operator.api import names
 from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import digest
 from triton_operator.api.profile import InferenceProfile
@@ -25,6 +28,8 @@ from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.contents import SourceFile, artifact_id
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.orders import Order, OrderHead, number_of
+from triton_operator.protocol.siblings import list_digest
+from triton_operator.protocol.transfers import Authorization
 from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.decide import decide
 from triton_operator.rollout.observed import ObservedState
@@ -94,6 +99,33 @@ def test_an_order_opens_whole_and_is_signed_as_its_agent_expects(stored):
         "sha256": "230d8358dc8e8890b4c58deeb62912ee2f20357ae92a5cc861b98e68fe31acb5",
         "signature": "1e7ab77ae7d6851588ed64c254e76fb7e2334d68f36635e52bec19cf67fb7f15",
     }
+
+
+def test_a_pod_starts_from_a_cache_and_shares_its_lists_of_checksums(stored, tmp_path):
+    """The source's Secret is not mounted, so the files can come from nowhere else."""
+    entries = stored["cache"]["entries"]
+    (folder := tmp_path / "cache" / names.CACHE_FOLDER).mkdir(parents=True)
+    for name, text in entries.items():
+        (folder / name).write_text(text)
+    (pod := AgentPod(tmp_path, cache=folder.parent)).project(stored["cache"]["volume"])
+    pod.start_triton()
+    assert pod.files() == {"1/model.py": b"code", "1/weights": b"weights", "labels.txt": b"cat"}
+    digests = {name.split(".")[1]: list_digest(text.partition("\n")[2].encode()) for name, text in entries.items()}
+    assert len(digests.items() & pod.agent.status.sharing.checksums.items()) == 2
+    pod.close()
+
+
+def test_an_archives_listing_is_found_in_a_cache(stored, tmp_path):
+    sample = stored["cache"]["archive"]
+    archive = SourceFile(SourceLocation.model_validate(sample["location"]), "", sample["size"], sample["fileVersion"])
+    text = stored["cache"]["entries"][f"{listing_name(archive)}.list"].partition("\n")[2].encode()
+    cache_listings.restore(packed := cache_listings.PackedFile(archive, tmp_path / "index", tmp_path), text)
+    assert covers(json.loads(cache_listings.dump(packed)), json.loads(text))
+
+
+def test_a_request_is_signed_as_an_older_sibling_expects():
+    header = str(Authorization("challenge", "nonce", "sha256").signed("key", "/v1/artifacts/id/list", 0))
+    assert header == "challenge nonce sha256 46defdef41fc92e7631d56aec67476fd3d6671ac541ffbec9b4482ff51ef42ea"
 
 
 def test_the_controller_and_an_older_agent_give_an_artifact_the_same_id():
