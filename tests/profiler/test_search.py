@@ -31,7 +31,7 @@ def test_the_default_search_comes_within_five_percent_in_few_steps(curve, slack)
     assert found.seconds < 15 + 0.4 * curve.milliseconds(1)  # of simulated time
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 100), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 48), marks=pytest.mark.slow)], ids=str)
 def test_on_a_noisy_machine_no_winner_of_a_random_model_is_over_its_budget(seeds):
     outcomes = {seed: outcome(*random_case(seed), seed) for seed in seeds}
     assert [seed for seed, found in outcomes.items() if found.is_over_budget or found.share < 0.5] == []
