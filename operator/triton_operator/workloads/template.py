@@ -16,7 +16,7 @@ from triton_operator.api.resource import Spec
 from triton_operator.api.server import LIVE_SETTINGS, ServerSpec
 from triton_operator.protocol.agent_status import READY_PATH
 from triton_operator.protocol.locations import locations_of, uses_registry
-from triton_operator.protocol.manifest import AGENT_KEY, ASSIGNMENT_KEY, CONTROL_KEY, POD_UID_KEY, QUERIES_KEY
+from triton_operator.protocol.manifest import ASSIGNMENT_KEY, CONTROL_KEY, POD_UID_KEY, SECRET_KEYS
 from triton_operator.workloads import flags, gpus, resources
 from triton_operator.workloads.defaults import PodDefaults
 from triton_operator.workloads.merge import merge
@@ -284,7 +284,7 @@ def _triton(name: str, spec: Spec, needed_flags: Sequence[str], mounts: list[Mou
 def _volumes(name: str, spec: Spec, mounts: list[Mount]) -> list[Json]:
     storage = spec.server.storage_size
     fields = {ASSIGNMENT_KEY: f"metadata.annotations['{names.ASSIGNMENT}']", POD_UID_KEY: "metadata.uid"}
-    secrets = [{"key": key, "path": key} for key in (CONTROL_KEY, AGENT_KEY, QUERIES_KEY)]
+    secrets = [{"key": key, "path": key} for key in SECRET_KEYS]
     sources = [
         {"configMap": {"name": names.config_map(name)}},
         {"secret": {"name": names.control_secret(name), "items": secrets, "optional": True}},
