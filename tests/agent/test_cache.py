@@ -297,9 +297,10 @@ def test_a_damaged_cache_does_not_fail_a_pod_that_has_just_enough_space_for_an_a
 
 
 @pytest.mark.parametrize("kind", ["archive", "layer"])
-def test_a_cache_on_the_pods_disk_gives_its_space_to_unpacking(model, remote, monkeypatch, kind):  # noqa: F811
+@pytest.mark.parametrize(("data", "tries"), [(noise(5 * 2**19), 1), (bytes(2**22), 2)], ids=["weights", "zeros"])
+def test_a_cache_on_the_pods_disk_gives_way_to_unpacking(model, remote, monkeypatch, kind, data, tries):  # noqa: F811
     model.warm()
-    pod, files = model.pod(), {"1/model.py": b"", "1/zeros": bytes(4 * 2**20)}
+    pod, files = model.pod(), {"1/model.py": b"", "1/data": data}
 
     def fake_usage(_):
         used = sum(DiskBudget(top)._used() for top in (model.mount, pod.volumes.data))
@@ -314,6 +315,8 @@ def test_a_cache_on_the_pods_disk_gives_its_space_to_unpacking(model, remote, mo
     monkeypatch.setattr(shutil, "disk_usage", fake_usage)
     pod.serve(models)
     assert (pod.files(), model.entry(WEIGHTS).exists()) == (files, False)
+    asked = [*remote.downloads(), *(path for path in model.wire.asked if path.endswith("m.tgz"))]
+    assert max(map(asked.count, asked)) == tries
 
 
 def test_files_count_as_used_while_a_pod_has_them_also_after_a_restart_of_the_agent(model, monkeypatch):

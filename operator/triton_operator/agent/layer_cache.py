@@ -146,6 +146,7 @@ class LayerCache:
             folder.mkdir(exist_ok=True)
             for blob, layer in blobs.items():
                 what = f"layer {layer.digest[:19]} of {location.uri}"
+                self._disk.make_room(2 * layer.size)
                 report, budget = partial(task.report, f"unpacking {what}", 0), self._disk.for_unpacking()
                 index = self._worker.run(report, unpack_layer, blob, layer, what, folder, budget)
                 for file in folder.iterdir():
