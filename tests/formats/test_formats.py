@@ -24,11 +24,11 @@ from triton_operator.controller.owned import covers
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.results import Results
 from triton_operator.profiler.status import finished
-from triton_operator.protocol.agent_status import AgentStatus
+from triton_operator.protocol.agent_status import AgentStatus, SharingStatus
 from triton_operator.protocol.contents import SourceFile, artifact_id
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.orders import Order, OrderHead, number_of
-from triton_operator.protocol.siblings import list_digest
+from triton_operator.protocol.siblings import ChecksumList, Siblings, list_digest
 from triton_operator.protocol.transfers import Authorization
 from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.decide import decide
@@ -126,6 +126,15 @@ def test_an_archives_listing_is_found_in_a_cache(stored, tmp_path):
 def test_a_request_is_signed_as_an_older_sibling_expects():
     header = str(Authorization("challenge", "nonce", "sha256").signed("key", "/v1/artifacts/id/list", 0))
     assert header == "challenge nonce sha256 46defdef41fc92e7631d56aec67476fd3d6671ac541ffbec9b4482ff51ef42ea"
+
+
+def test_what_siblings_exchange_opens_whole_and_keeps_its_digests(stored):
+    sample = stored["sharing"]
+    siblings = Siblings.model_validate_json(sample["siblings"])
+    assert covers(siblings.dump(), json.loads(sample["siblings"]))
+    assert covers(SharingStatus.model_validate(sample["status"]).dump(), sample["status"])
+    lists = {artifact: ChecksumList.model_validate_json(text) for artifact, text in sample["lists"].items()}
+    assert {artifact: list_digest(each.text) for artifact, each in lists.items()} == siblings.checksums
 
 
 def test_the_controller_and_an_older_agent_give_an_artifact_the_same_id():
