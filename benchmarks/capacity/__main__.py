@@ -13,6 +13,7 @@ COUNTS = (100, 1000)
 MAX_MEGABYTES, MAX_IDLE_CPU, MAX_EDIT_SECONDS = 200, 0.03, 0.1
 MAX_GROWTH = 1.2  # of the cost of one more resource, from the first hundred to the next nine hundred
 PROJECTED_PODS = 5000
+MAX_AUTOSCALED = 10  # times the CPU of a plain resource, when both are idle
 
 
 harness.TIMEOUT = 900  # a thousand resources take minutes on two cores
@@ -78,8 +79,27 @@ def measure_pods():
     print(f"{PROJECTED_PODS} pods of {COUNTS[1]} resources: {cores:.0%} of a core, and {memory:.0f} MB more")
 
 
+def measure_autoscaled():
+    def cost():
+        operator.wait_until_idle()
+        return operator.idle()[0]
+
+    with fresh_cluster() as (api, operator):
+        none, served = cost(), pods.serve(api, Namespace(operator.cluster, "bench", None))
+        plain = (cost() - none) / len(served)
+        for web in served:
+            web.patch(autoscaling={"targetQueueTime": "100ms", "maxInstances": {"m": 2}, "maxReplicas": 2})
+            web.wait_ready()
+        autoscaled = (cost() - none) / len(served)
+    print(f"An idle resource with one pod: {plain:.4%} of a core, and {autoscaled:.4%} if it is autoscaled")
+    ratio = autoscaled / plain
+    verdict(f"{ratio:.1f} times as much, of at most {MAX_AUTOSCALED}", ratio <= MAX_AUTOSCALED)
+
+
+PARTS = {"resources": measure_resources, "pods": measure_pods, "autoscaled": measure_autoscaled}
+
 if __name__ == "__main__":
     if triton_sandbox.is_up():
         sys.exit("This needs a sandbox of its own, and deletes it. Run `triton-sandbox down` first.")
-    for part in sys.argv[1:] or ("resources", "pods"):
-        {"resources": measure_resources, "pods": measure_pods}[part]()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

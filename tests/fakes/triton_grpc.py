@@ -33,10 +33,14 @@ async def call(triton, method, request, metadata, seconds):
 
 def metrics_text(triton):
     triton.count_requests()
-    waiting = {(name, number): int(loaded.statistics.backlog) for name, number, loaded in _versions(triton)}
+    versions = {(name, number): loaded.statistics for name, number, loaded in _versions(triton)}
     return "".join(
-        f'nv_inference_pending_request_count{{model="{name}",version="{number}"}} {count}\n'
-        for (name, number), count in (dict.fromkeys(triton.unloading, 0) | waiting).items()
+        f'nv_inference_{metric}{{model="{name}",version="{number}"}} {int(value)}\n'
+        for (name, number), counters in (dict.fromkeys(triton.unloading) | versions).items()
+        for metric, value in (
+            ("pending_request_count", counters.backlog if counters else 0),
+            ("queue_duration_us", counters.queue_seconds * 1e6 if counters else 0),
+        )
     )
 
 

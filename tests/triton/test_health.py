@@ -41,11 +41,12 @@ def test_only_an_execution_counts_as_finished():
     metrics = """
 nv_inference_pending_request_count{model="m",version="1"} 4
 nv_inference_exec_count{model="m",version="1"} 10
+nv_inference_queue_duration_us{model="m",version="1"} 2500000
 nv_inference_request_success{model="m",version="1"} 500
 nv_inference_request_failure{model="m",reason="BACKEND",version="1"} 2
 nv_inference_request_failure{model="m",reason="REJECTED",version="1"} 70
 """
-    assert queues_in(metrics) == {("m", "1"): (4, 12)}
+    assert queues_in(metrics) == {("m", "1"): (4, 12, 2.5)}
 
 
 @pytest.mark.parametrize(("address", "family"), [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)])
@@ -57,7 +58,7 @@ def test_queues_are_read_on_either_loopback_address(address, family):
 
     with socket.create_server((address, 0), family=family) as server:
         Thread(target=fake_metrics_endpoint, daemon=True).start()
-        assert HealthClient("127.0.0.1:1", metrics_port=server.getsockname()[1]).queues() == {("m", "1"): (4, 0)}
+        assert HealthClient("127.0.0.1:1", metrics_port=server.getsockname()[1]).queues() == {("m", "1"): (4, 0, 0)}
 
 
 @pytest.mark.parametrize(

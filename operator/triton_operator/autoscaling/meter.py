@@ -98,6 +98,7 @@ class Meter:
     ticks: Sequence[_Tick] = ()
     started: frozenset[str] = frozenset()
     idle_windows: Mapping[str, IdleWindow] = field(default_factory=dict)  # by model, and under "" for the pods
+    paused: bool = False  # It needs no readings until requests queue, and then it starts afresh.
 
     def with_readings(
         self, now: float, readings: Mapping[_PodModel, Reading], started: frozenset[str] = frozenset()
@@ -118,6 +119,14 @@ class Meter:
         still_waiting = min(old.waiting, new.waiting)
         return _Delta(
             usage, new.waiting, still_waiting, so_far + seconds if still_waiting and not usage.requests else 0
+        )
+
+    def has_no_queues(self, target: float) -> bool:
+        """Whether all the requests of each tick together waited less than one request may."""
+        return bool(self.ticks) and all(
+            not any(delta.waiting for delta in tick.deltas.values())
+            and sum(delta.usage.queued for delta in tick.deltas.values()) <= target
+            for tick in self.ticks
         )
 
     @cached_property

@@ -18,7 +18,16 @@ def decide(inputs: ScalingInput, state: ScalingState, meter: Meter) -> ScalingDe
         held = replace(decision.with_state(growth=None), meter=replace(decision.meter, idle_windows={}))
         return scale_up.add_pods(held) if inputs.rollout == "in place" else _free_a_node(held.with_state(limited=""))
     step = scale_up.revert_failed(decision) or scale_up.continue_scale_up(decision) or scale_up.add_instances(decision)
-    return step or scale_down.step_down(scale_up.add_pods(decision))
+    return step or _paused_if_idle(scale_down.step_down(scale_up.add_pods(decision)))
+
+
+def _paused_if_idle(decision: ScalingDecision) -> ScalingDecision:
+    """With nothing to take back, only a queue can lead to a step, and watching for one costs less than deciding."""
+    inputs, state = decision.inputs, decision.state
+    is_smallest = not (state.replicas or state.counts() or state.limited)
+    if is_smallest and all(pod.readings for pod in inputs.pods) and decision.meter.has_no_queues(inputs.target):
+        return replace(decision, meter=Meter(paused=True))
+    return decision
 
 
 def _free_a_node(decision: ScalingDecision) -> ScalingDecision:

@@ -112,14 +112,14 @@ class PodClient:
             return None
         may_be_unloading = was_changed if self._models is None else bool(self._models - state.models.keys())
         if with_queues or may_be_unloading:
-            if (queues := await self._queues()) is None:
+            if (queues := await self.queues()) is None:
                 return state
             removed = {(name, version) for name, version in queues if not (name in state.models or disk.folder(name))}
             state = replace(state, unloading=state.unloading | removed, waiting=waiting_by_model(queues))
         self._models = {*state.models, *(name for name, _ in state.unloading)}
         return state
 
-    async def _queues(self) -> dict[tuple[str, str], QueueCounters] | None:
+    async def queues(self) -> dict[tuple[str, str], QueueCounters] | None:
         """None where the metrics are turned off or blocked. Finding that out must not slow every reconcile."""
         now = asyncio.get_running_loop().time
         if now() < self._skip_metrics_until:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from triton_operator.api import names
-from triton_operator.api.base import Json, digest, epoch
+from triton_operator.api.autoscaling import Autoscaling
+from triton_operator.api.base import Json, digest, epoch, seconds
 from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Failure, Phase
 from triton_operator.controller import settings
@@ -17,6 +18,7 @@ from triton_operator.controller.control_keys import Keys
 from triton_operator.controller.loader import ModelLoader
 from triton_operator.controller.orders import deliver
 from triton_operator.controller.pod_client import PodClient
+from triton_operator.controller.queue_watch import watch_queues
 from triton_operator.kube.cache import Owner, key_of
 from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import POD, REPLICA_SET
@@ -45,10 +47,11 @@ class _Connection:
     loader: ModelLoader
     settings: str = ""  # a digest of the log and trace settings that were applied, and of that run of Triton
     delivery: asyncio.Task[None] | None = None
+    queue_watch: asyncio.Task[None] | None = None
 
     async def close(self) -> None:
-        if self.delivery:
-            self.delivery.cancel()
+        for task in filter(None, (self.delivery, self.queue_watch)):
+            task.cancel()
         await self.loader.cancel()
         await self.client.triton.close()
 
@@ -223,6 +226,15 @@ class PodControl:
         assigned = [self._connections[each.pod.name] for each in actions if isinstance(each, AssignLayout)]
         if deliveries := [connection.delivery for connection in assigned if connection.delivery]:
             await self._gather([asyncio.wait(deliveries, timeout=PROMPT_ANSWER)])
+
+    def watch_queues(self, autoscaling: Autoscaling | None) -> None:
+        """Reconcile as soon as a queue time may be over its target. None ends the watch."""
+        for connection in self._connections.values():
+            if connection.queue_watch:
+                connection.queue_watch.cancel()
+            if autoscaling:
+                watch = watch_queues(connection.client, seconds(autoscaling.target_queue_time), self._requeue)
+                connection.queue_watch = asyncio.create_task(watch)
 
     async def apply_settings(self, pods: Iterable[Pod], spec: Spec) -> list[Event]:
         """Give the log and trace settings to each run of Triton that does not have them yet."""

@@ -82,6 +82,7 @@ class ModelReconciler:
         # The status is saved before a pod is annotated or deleted, so that the next leader knows why.
         await self.reporter.save_status(body, plan.status)
         self._meter, self._write_errors = plan.meter, {generation: errors}
+        self._pods.watch_queues(observed.spec.autoscaling if plan.meter.paused else None)
         self._revisions.release(plan.status, idle=plan.requeue_after >= POLL_IDLE)
         applied = await self._pods.apply(plan.actions, self._config_map.saved() if plan.actions else {})
         applied += [] if observed.read_only else await self._pods.apply_settings(observed.pods, observed.spec)

@@ -118,7 +118,8 @@ def _requeue_after(desired: DesiredState, status: Status, manifest: str) -> floa
         waits.append(POLL_ACTIVE if desired.listing_pod else max(desired.next_refresh - now, POLL_ACTIVE))
     if observed.service.to_give_back:
         waits.append(POLL_BLOCKED)
-    if observed.spec.autoscaling and observed.pods and rollout.last_good and not observed.read_only:
+    is_autoscaled = observed.spec.autoscaling and observed.pods and rollout.last_good and not observed.read_only
+    if is_autoscaled and not rollout.meter.paused:
         waits.append(max(rollout.meter.at + INTERVAL - now, INTERVAL / 10))
     for pod in () if observed.read_only else observed.pods:
         if pod.agent and (
