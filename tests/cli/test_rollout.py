@@ -205,6 +205,7 @@ def test_undo_serves_the_old_versions_though_the_source_has_grown(model, version
     [
         ("hf://org/repo@main/m", "c0ffee", "hf://org/repo@c0ffee/m"),
         ("oci://r.io/repo:7/m", f"sha256:{'0' * 64}", f"oci://r.io/repo@sha256:{'0' * 64}/m"),
+        (as_pushed := f"oci://r.io/repo:7@sha256:{'0' * 64}/m", f"sha256:{'0' * 64}", as_pushed),
     ],
 )
 def test_undo_goes_to_the_commit_that_was_served(uri, commit, pinned):

@@ -136,7 +136,7 @@ def _with_pinned_commits(revision: Revision) -> Json:
         sources = [(written["files"][path], location) for path, location in resolved.files.items()]
         sources += [(written["source"], resolved.source)] if resolved.source else []
         for source, location in sources:
-            if location.commit:
+            if location.commit not in location.parsed.revision:  # A URI that is pinned stays as it was written.
                 source["uri"] = str(replace(location.parsed, revision=location.commit))
     return spec
 
