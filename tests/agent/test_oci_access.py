@@ -108,6 +108,15 @@ def test_a_private_registry_is_read(pod, private, entry):
 
 
 @with_tokens
+@pytest.mark.parametrize("key", [".dockercfg", "config.json"])
+def test_other_keys_of_a_pull_secret(pod, private, authority, key):
+    config = json.loads(docker_config(private.host))
+    secret = authority.secret | {key: json.dumps(config["auths"] if key == ".dockercfg" else config)}
+    pod.serve(models(pod, private.host, secret))
+    assert pod.files() == FILES
+
+
+@with_tokens
 @pytest.mark.parametrize("kind", ["identitytoken", "registrytoken", "anonymous"])
 def test_other_ways_to_get_a_token(pod, private, tokens, authority, monkeypatch, kind):
     monkeypatch.setattr(tokens, "is_public", kind == "anonymous")

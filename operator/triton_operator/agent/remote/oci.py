@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 import httpx2
@@ -15,7 +15,6 @@ from triton_operator.api.uris import canonical_registry
 from triton_operator.registry import CredentialsError, RegistryError, StatusError, WrongDigestError, credentials
 from triton_operator.registry.client import Repository, is_plain_http_answer
 
-DOCKER_CONFIG_KEYS = (".dockerconfigjson", "config.json")
 PLAIN_HTTP_KEY = "PLAIN_HTTP_REGISTRIES"
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -26,9 +25,8 @@ class RegistrySource:
 
     def __init__(self, access: SourceAccess) -> None:
         self._access, self._uri, self._registry = access, access.uri, access.uri.top.partition("/")[0]
-        text = next((access.secret[key] for key in DOCKER_CONFIG_KEYS if key in access.secret), "")
         try:
-            found = credentials.from_config(credentials.parse_config(text), self._uri.top)
+            found = credentials.from_config(credentials.parse_config(_docker_config(access.secret)), self._uri.top)
         except CredentialsError as error:
             raise StoreSettingsError(str(error)) from None
         self._is_anonymous = found == credentials.ANONYMOUS
@@ -81,3 +79,9 @@ class RegistrySource:
                     raise
                 fix = f"To read it over plain HTTP, set {PLAIN_HTTP_KEY} to {self._registry} in the source's Secret"
                 raise SourceForbiddenError(f"{uri}: the registry does not answer with TLS. {fix}.") from None
+
+
+def _docker_config(secret: Mapping[str, str]) -> str:
+    if auths := secret.get(".dockercfg"):  # The older type of pull Secret, which OpenShift makes, has only these.
+        return f'{{"auths": {auths}}}'
+    return secret.get(".dockerconfigjson") or secret.get("config.json", "")
