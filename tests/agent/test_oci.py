@@ -109,11 +109,14 @@ def layer_bytes(pod):
         (below("ranker", CONFIG | FILES), ()),
         (below("ranker", CONFIG | FILES), ("./ranker/",)),
         (below("ranker", CONFIG | FILES), ("ranker/config.pbtxt", "ranker/labels.txt", "ranker/1")),
+        (below("out/models/ranker", CONFIG | FILES), ("out/models/ranker",)),
+        (below("models/ranker", FILES), ()),
         ({"ranker.tar.gz": tgz(CONFIG | FILES)}, ()),
+        ({"out/ranker.tar.gz": tgz(CONFIG | FILES)}, ("out",)),
         (CONFIG | FILES | {"c": "{}"}, (*CONFIG, *FILES, "--config=c:application/vnd.oci.image.config.v1+json")),
         (CONFIG | FILES, (*CONFIG, *FILES, "--image-spec=v1.0")),
     ],
-    ids=["files", "folder", "dot", "wrapped-files", "wrapper", "wrapped-folder", "archive", "image-config", "v1.0"],
+    ids=lambda each: " ".join(each)[-30:] if isinstance(each, tuple) else next(iter(each)),
 )
 def test_an_artifact_from_oras_is_served_and_no_layer_is_downloaded_twice(pod, remote, files, arguments):
     digest = remote.oras_push("1", files, *arguments)
@@ -238,6 +241,20 @@ def test_a_path_names_a_folder_or_a_file_inside(pod, remote):
     models = remote.models(pod)
     (error,) = review(resource(models).spec, pod.list_sources(models).listings).errors
     assert f"Use {remote.uri}:1/other or {remote.uri}:1/ranker." in error.message
+
+
+def test_a_folder_for_files_keeps_its_layout_though_it_looks_like_a_model(pod, remote):
+    shards = {"shards/0/part": b"zero", "shards/1/part": b"one"}
+    remote.oras_push("1", FILES)
+    remote.oras_push("data", shards)
+    pod.serve(remote.models(pod, files={"1/data": {"uri": f"{remote.uri}:data", "secretRef": {"name": "keys"}}}))
+    assert pod.files() == FILES | below("1/data", shards)
+
+
+def test_a_link_in_an_ignored_folder_may_lead_anywhere(pod, remote):
+    remote.crane_append("1", below("models", FILES | {".git/hooks/pre-commit": Link("/usr/bin/hook")}))
+    pod.serve(remote.models(pod))
+    assert pod.files() == FILES
 
 
 def test_an_archive_inside_an_image_is_unpacked(pod, remote):
@@ -379,8 +396,8 @@ def test_layers_that_do_not_fit_are_refused_and_leave_nothing(new_pod, remote):
 @pytest.mark.parametrize(
     ("title", "words"),
     [
-        ("../escape", "leads out of the folder"),
-        ("/etc/passwd", "leads out of the folder"),
+        ("../escape", "leads out of the folder. Push it again"),
+        ("/etc/passwd", "leads out of the folder. Push it again"),
         (".", "leads out of the folder"),
         ("1/a\nb", "unprintable"),
         ("x" * 300, "too long"),

@@ -18,10 +18,10 @@ from triton_operator.agent.errors import SourceError
 from triton_operator.agent.normalize import FOLDER, FileInfo, FileMap, ListingBudget, is_version
 from triton_operator.agent.remote.archives import blob_path
 from triton_operator.agent.remote.base import RawListing
-from triton_operator.agent.remote.oci_layers import LayerIndex, index_of_file, path_of, stack, unpack_layer
+from triton_operator.agent.remote.oci_layers import LayerIndex, as_model, index_of_file, path_of, stack, unpack_layer
 from triton_operator.agent.remote.worker import WorkerClient
 from triton_operator.agent.store import write_durably
-from triton_operator.api.uris import ARCHIVES, Uri
+from triton_operator.api.uris import Uri
 from triton_operator.protocol.contents import SourceFile, is_read_for_listing
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.paths import implied_folders
@@ -59,9 +59,7 @@ class LayerCache:
             indexes = self._indexes(location, layers, task)
         in_order = (indexes.get(layer) or LayerIndex({f"{skipped[layer]}/": FOLDER}, {}, []) for layer in layers)
         files = stack(uri, in_order, is_image=any(layer.kind is LayerKind.IMAGE for layer in layers))
-        if location.unpack and len(files) == 1 and (name := next(iter(files))).lower().endswith(ARCHIVES):
-            return {"": files[name]}
-        return files
+        return as_model(files) if location.unpack else files
 
     def local_path(self, file: SourceFile, task: "FetchTask") -> Path | None:
         """Return where a listed file is, after unpacking its layer again, or None if it is a blob of its own."""

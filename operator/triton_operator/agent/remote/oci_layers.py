@@ -6,6 +6,7 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from triton_operator.agent.errors import SourceNotFoundError, SourceUnreadableEr
 from triton_operator.agent.normalize import FOLDER, FileInfo, FileMap
 from triton_operator.agent.remote import archives
 from triton_operator.agent.remote.base import ByteCounter
-from triton_operator.api.uris import Uri
+from triton_operator.api.uris import ARCHIVES, Uri
 from triton_operator.protocol.paths import implied_folders
 from triton_operator.registry.manifests import Layer, LayerKind
 
@@ -108,6 +109,9 @@ def _add_without_data(index: LayerIndex, what: str, path: str, info: tarfile.Tar
 
 def path_of(uri: Uri, layer: Layer) -> str:
     """The path of an artifact's file or folder. It is empty for the folder of `oras push REFERENCE .`."""
+    if layer.title.startswith(("/", "../")):
+        fix = "Push it again from a folder that has the model in it, with relative paths"
+        raise SourceUnreadableError(f"{uri}: the path {layer.title[:200]!r} leads out of the folder. {fix}.")
     return archives.member_path(str(uri), layer.title)
 
 
@@ -127,7 +131,7 @@ def stack(uri: Uri, indexes: Iterable[LayerIndex], *, is_image: bool) -> FileMap
             if path not in files:
                 budget.spend(path + index.links.get(path, ""))
         files |= index.files
-        links |= index.links
+        links |= {path: to for path, to in index.links.items() if not any(map(normalize.is_ignored, path.split("/")))}
     root = f"{MODELS}/" if is_image else ""
     for path, target in links.items():
         if target.startswith(("/", "../")) or target == ".." or not f"{target}/".startswith(root):
@@ -136,10 +140,21 @@ def stack(uri: Uri, indexes: Iterable[LayerIndex], *, is_image: bool) -> FileMap
     if is_image and not (files := _inside(files, root)):
         raise SourceUnreadableError(f"{what} is an image with nothing in /{MODELS}. Copy the model's folder there.")
     if not uri.path:
-        return normalize.strip_wrapper(files)
+        return files
     if found := {"": files[uri.path]} if uri.path in files else _inside(files, f"{uri.path}/"):
         return found
     raise SourceNotFoundError(f"{what} does not exist: there is no {uri.path} in it. Fix the URI.")
+
+
+def as_model(files: FileMap) -> FileMap:
+    """Remove the folders around a model, which `oras push REFERENCE models/ranker` records. A lone archive is kept."""
+    leaves = files.keys() - implied_folders(path.removesuffix("/") for path in files)
+    if len(leaves) == 1 and (name := min(leaves)).lower().endswith(ARCHIVES):
+        return {"": files[name]}
+    common = posixpath.commonpath(leaves or [""]).split("/")
+    *outer, _ = [*takewhile(lambda name: not normalize.is_version(name), common)] or [""]
+    wrapped = _inside(files, "".join(f"{name}/" for name in outer))
+    return files if (model := normalize.strip_wrapper(wrapped)) is wrapped else model
 
 
 def _inside(files: FileMap, folder: str) -> FileMap:
