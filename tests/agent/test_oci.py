@@ -243,6 +243,12 @@ def test_a_path_names_a_folder_or_a_file_inside(pod, remote):
     assert f"Use {remote.uri}:1/other or {remote.uri}:1/ranker." in error.message
 
 
+def test_a_source_with_only_a_config_is_unwrapped(pod, remote):
+    remote.oras_push("1", below("models/ranker", CONFIG), "models/ranker")
+    (listing,) = pod.list_sources(remote.models(pod)).listings.values()
+    assert list(listing.entries) == ["config.pbtxt"]
+
+
 def test_a_folder_for_files_keeps_its_layout_though_it_looks_like_a_model(pod, remote):
     shards = {"shards/0/part": b"zero", "shards/1/part": b"one"}
     remote.oras_push("1", FILES)

@@ -151,9 +151,9 @@ def as_model(files: FileMap) -> FileMap:
     leaves = files.keys() - implied_folders(path.removesuffix("/") for path in files)
     if len(leaves) == 1 and (name := min(leaves)).lower().endswith(ARCHIVES):
         return {"": files[name]}
-    common = posixpath.commonpath(leaves or [""]).split("/")
-    *outer, _ = [*takewhile(lambda name: not normalize.is_version(name), common)] or [""]
-    wrapped = _inside(files, "".join(f"{name}/" for name in outer))
+    common = posixpath.commonpath([posixpath.dirname(path) for path in leaves] or [""])
+    wrappers = [f"{name}/" for name in takewhile(lambda name: not normalize.is_version(name), common.split("/"))]
+    wrapped = _inside(files, "".join(wrappers[:-1]))
     return files if (model := normalize.strip_wrapper(wrapped)) is wrapped else model
 
 
