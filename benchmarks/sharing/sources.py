@@ -5,13 +5,13 @@ import time
 from contextlib import ExitStack
 
 from azure.storage.blob import BlobServiceClient
-from tests.stores.registry import Registry
 
 from tests.agent.test_clouds import fake_gcs, service_account
 from tests.cluster.models import code, config
 from tests.stores.fake_hub import FakeHub
 from tests.stores.fakes import FakeWeb, FakeWire
 from tests.stores.packing import sha256, tar
+from tests.stores.registry import Registry
 from tests.stores.servers import Azurite, Minio
 
 
