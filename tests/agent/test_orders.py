@@ -187,6 +187,18 @@ def test_an_older_operator_takes_over_through_the_volume(ordered):
     assert ordered.versions == (2, 2)
 
 
+def test_an_order_is_not_reported_while_an_older_operators_volume_overrides_it(ordered, pod):
+    """The controller writes the annotation again only while the agent reports a lower number."""
+    older = ordered.order(1)
+    ordered.project(older.replace(assignment=older.assignment.replace(number=0)))
+    path, body = signed_request(KEY, UID, ordered.order(2))
+    pod.agent.reader.take_order(path, lambda _size: body)
+    pod.agent.tick()
+    assert (pod.agent.status.serial, pod.agent.status.order) == (1, 0)
+    ordered.project(older)
+    assert (ordered.versions, pod.agent.status.order) == ((2, 2), 2)
+
+
 def test_an_order_waits_for_a_query_that_only_the_secret_may_carry(ordered):
     spec = resource({"m": model(files={"1/w": {"uri": "https://127.0.0.1:1/w?token=hush"}})}).spec
     order = ordered.order(2, listing_request=listing_request_of(spec, "request"))

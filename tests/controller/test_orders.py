@@ -93,7 +93,11 @@ def test_an_older_agent_gets_an_annotation_that_its_kubelet_missed(env, monkeypa
     assert assignments[missed + 1].resends == 1
 
 
-@pytest.mark.parametrize("text", ["", '{"number": 1}', json.dumps({"number": 10**15})], ids=["gone", "low", "high"])
+def set_clock_back(env, monkeypatch):
+    monkeypatch.setattr("tests.fakes.clock.EPOCH", env.clock.wall_time() - env.now - 3600)
+
+
+@pytest.mark.parametrize("text", ["", '{"number": 1}', json.dumps({"number": 10**30})], ids=["gone", "low", "high"])
 def test_numbers_go_on_rising_after_an_edit_of_the_annotation_and_a_clock_that_is_set_back(env, monkeypatch, text):
     web = env.serve(replicas=1)
     web.release("works 1")
@@ -102,12 +106,50 @@ def test_numbers_go_on_rising_after_an_edit_of_the_annotation_and_a_clock_that_i
     before = pod.assignment.number
     pod.hold_volume(A_DAY, gets_orders=True)
     edit_assignment(env, pod, text)
-    monkeypatch.setattr("tests.fakes.clock.EPOCH", env.clock.wall_time() - env.now - 3600)
+    set_clock_back(env, monkeypatch)
     env.operator.restart()
     assert web.settle() == "Serving"
     web.release("works 2")
     assert (web.settle(), web.pods_serving("works 2")) == ("Serving", [pod])
     assert orders_since(env, writes)[0].body.number > before
+
+
+def edit_number(env, number):
+    config_map = env.api.get(kinds.CONFIG_MAP, "web-config")
+    env.api.update(kinds.CONFIG_MAP, config_map | {"data": config_map["data"] | {NUMBER_KEY: str(number)}})
+
+
+@pytest.mark.parametrize("fault", ["lose_orders", "hold_volume"])
+@pytest.mark.parametrize("number", [None, 10**15, 10**19 - 1], ids=["a slow clock", "high", "nines"])
+def test_a_config_map_made_anew_is_numbered_above_every_copy(env, monkeypatch, number, fault):
+    web = env.serve(replicas=1)
+    (pod,) = web.pods
+    if number:
+        env.operator.restart(downtime=5)
+        edit_number(env, number)
+        env.run(100)
+    web.release("works 1")
+    assert web.settle() == "Serving"
+    env.run(100)
+    pod.lose_orders(A_DAY) if fault == "lose_orders" else pod.hold_volume(A_DAY, gets_orders=True)
+    env.operator.restart(downtime=1)
+    env.api.delete(kinds.CONFIG_MAP, "web-config")
+    set_clock_back(env, monkeypatch)
+    web.settle()
+    web.release("works 2")
+    assert (web.settle(), web.pods_serving("works 2")) == ("Serving", [pod])
+
+
+def test_orders_reach_the_pods_that_a_new_seed_brings(env):
+    web = env.serve()
+    old, seed = web.pods, env.api.get(kinds.SECRET, names.SEED)
+    env.api.update(kinds.SECRET, seed | {"data": {CONTROL_KEY: base64.b64encode(b"0" * 64).decode()}})
+    env.run(200)
+    assert (web.settle(), set(old) & set(web.pods)) == ("Serving", set())
+    for pod in web.pods:
+        pod.hold_volume(A_DAY, gets_orders=True)
+    web.release("works 1")
+    assert (web.settle(), web.pods_serving("works 1")) == ("Serving", web.pods)
 
 
 def test_the_config_maps_number_changes_only_with_its_data_and_outlasts_its_deletion(env):

@@ -35,5 +35,5 @@ class FakeInputs:
         assert not 0 < number_of(files) < number_of(self._agent.volume.files), (
             "the agent went back to an older manifest"
         )
-        self._agent.order = max(self._order.number, assignment.number) if self._takes_orders else None
+        self._agent.order = assignment.number if self._takes_orders else None
         self._agent.read(Volume(files, self._secret, assignment))

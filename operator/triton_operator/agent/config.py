@@ -123,7 +123,7 @@ def _parse(volume: Mapping[str, str], order: Order, agent_key: str) -> AgentConf
         siblings=_parse_siblings(siblings),
         siblings_digest=siblings and digest(siblings),
         agent_key=agent_key,
-        order=max(order.number, assignment.number) if protocol.POD_UID_KEY in volume else None,
+        order=assignment.number if protocol.POD_UID_KEY in volume else None,
     )
 
 

@@ -206,14 +206,14 @@ class PodControl:
         if revision:
             metadata["labels"] = {names.REVISION: revision}
         if action:
-            metadata["annotations"] = {names.ASSIGNMENT: json.dumps(action.assignment.dump())}
+            order = Order.of(action.assignment, config_map)
+            metadata["annotations"] = {names.ASSIGNMENT: json.dumps(order.assignment.dump())}
         self._context.cache.put(POD, await self._context.client.patch(POD, {"metadata": metadata}), notify=False)
         if action is None:
             return []
         connection = self._connections[name]
         if connection.delivery:
             connection.delivery.cancel()
-        order = Order(assignment=action.assignment, config_map=config_map)
         connection.delivery = asyncio.create_task(self._deliver(connection.client, order, action.pod))
         return list(action.events)
 

@@ -145,7 +145,7 @@ class ModelReconciler:
         has_served = bool(plan.status.current_revision)
 
         async def config_map() -> None:
-            data = self._config_map.numbered(plan.config_map)
+            data = self._config_map.numbered(plan.config_map, observed.pods)
             await self._owned.apply_config_map(objects.config_map(resource, data, self._secret.digest))
             self._siblings = siblings.stored_in(plan.config_map)
 

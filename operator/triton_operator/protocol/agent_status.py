@@ -83,7 +83,7 @@ class AgentStatus(Record):
     restart_count: int = 0
     secret: str | None = None  # a digest of what the pod gets from the resource's Secret
     sharing: SharingStatus | None = None  # An older agent neither serves files nor asks siblings for them.
-    order: int | None = None  # the highest number of an assignment that it has; None if it takes no direct orders
+    order: int | None = None  # the number of the assignment that it follows; None if it takes no direct orders
 
     def has_carried_out(self, assignment: Assignment) -> bool:
         return (self.serial, self.manifest, self.is_listing) == (assignment.serial, assignment.manifest, False)

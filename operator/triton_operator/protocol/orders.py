@@ -29,8 +29,10 @@ def next_number(now: float, *earlier: int) -> int:
 
 
 def number_of(config_map: Mapping[str, str]) -> int:
-    text = config_map.get(NUMBER_KEY, "")
-    return int(text) if text.isdecimal() and len(text) < 20 else 0
+    try:
+        return int(config_map.get(NUMBER_KEY, ""))
+    except ValueError:
+        return 0
 
 
 class Order(Record):
@@ -39,6 +41,12 @@ class Order(Record):
     format: int = FORMAT
     assignment: Assignment = Assignment()
     config_map: dict[str, str] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, assignment: Assignment, config_map: dict[str, str]) -> Self:
+        """Its number is at least the ConfigMap's, so the pods' annotations still have that if the ConfigMap is lost."""
+        number = max(assignment.number, number_of(config_map))
+        return cls(assignment=assignment.replace(number=number), config_map=config_map)
 
     @property
     def number(self) -> int:
