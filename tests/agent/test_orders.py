@@ -179,12 +179,18 @@ def test_a_removed_annotation_leaves_the_order_in_force(ordered, pod, annotation
     assert (ordered.versions, pod.agent.status.order) == ((2, 2), 2)
 
 
-def test_an_older_operator_takes_over_through_the_volume(ordered):
+@pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
+def test_an_older_operator_takes_over_through_the_volume_and_ends_the_order(ordered, restarts):
+    """It has removed the numbers, so the operator that follows it may begin with lower ones."""
     older = ordered.order(2)
     del older.config_map[NUMBER_KEY]
     assert ordered.send(ordered.order(3)) == HTTPStatus.OK
     ordered.project(older.replace(assignment=older.assignment.replace(number=0)))
     assert ordered.versions == (2, 2)
+    ordered.project(ordered.order(1))
+    if restarts:
+        ordered.restart_agent()
+    assert ordered.versions == (1, 1)
 
 
 def test_an_order_is_not_reported_while_an_older_operators_volume_overrides_it(ordered, pod):

@@ -18,7 +18,7 @@ from triton_operator.protocol import FORMAT
 from triton_operator.protocol import manifest as protocol
 from triton_operator.protocol.contents import is_text_of
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, MANIFEST_KEY, QUERIES_KEY, Assignment, Manifest
-from triton_operator.protocol.orders import Order
+from triton_operator.protocol.orders import Order, is_from_older_operator
 from triton_operator.protocol.siblings import SIBLINGS_KEY, Siblings
 
 log = logging.getLogger(__name__)
@@ -69,6 +69,8 @@ class ConfigReader:
             self._files, self.secret_digest = files, _secret_digest(files)
             self.control_key = _key(files, protocol.CONTROL_KEY) or self.control_key
             self.agent_key = _key(files, protocol.AGENT_KEY) or self.agent_key
+            if is_from_older_operator(files):  # The operator after it may begin with lower numbers.
+                self._order_file.clear()
             config = _parse(files, self._order_file.order, self.agent_key)
             self._config = self._config if config == self._config else config  # The volume mostly repeats an order.
 

@@ -56,3 +56,7 @@ class OrderFile:
         except OSError as error:
             raise OrderRefusedError(HTTPStatus.INSUFFICIENT_STORAGE, f"it cannot be saved: {error}") from error
         self.order = order
+
+    def clear(self) -> None:
+        self._file.unlink(missing_ok=True)
+        self.order = Order()

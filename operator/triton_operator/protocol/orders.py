@@ -65,6 +65,11 @@ class Order(Record):
         return files
 
 
+def is_from_older_operator(volume: Mapping[str, str]) -> bool:
+    written = _assignment_in(volume)
+    return written is not None and not written.number and not number_of(volume)
+
+
 def _assignment_in(volume: Mapping[str, str]) -> Assignment | None:
     try:
         return Assignment.model_validate_json(volume.get(ASSIGNMENT_KEY, ""))
