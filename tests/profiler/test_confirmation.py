@@ -53,6 +53,11 @@ class WithOneStall(FakeMeasurer):
         return [first, *rest]
 
 
+def status_of(result):
+    profile = InferenceProfile.model_validate({"metadata": {"name": "p"}, "spec": {"modelRef": {"name": "web"}}})
+    return finished(profile, Results.unpacked(Results(outcomes=[result]).packed()), 0)
+
+
 def winner_remeasured(result, curve):
     return remeasured(curve, Machine(), result.configs(result.winner.variant)["m"], int(result.winner.level), 200)
 
@@ -93,9 +98,13 @@ def test_a_point_without_a_margin_is_recommended_nowhere(tmp_path):
     assert (json.loads(files["best.json"]), ",Yes," in files["metrics-model-inference.csv"]) == ({}, False)
     (file := tmp_path / "web.json").write_text(json.dumps(manifest({"m": {"config": {"max_batch_size": 2}}})))
     assert not ManifestEditor(file, None).write([result])
-    profile = InferenceProfile.model_validate({"metadata": {"name": "p"}, "spec": {"modelRef": {"name": "web"}}})
-    status = finished(profile, Results.unpacked(Results(outcomes=[result]).packed()), 0)
+    status = status_of(result)
     assert (status.models, status.conditions[-1].reason, status.message) == ({}, "ConstraintsNotMet", f"m: {verdict}")
+
+
+def test_the_status_says_under_which_terms_the_winner_meets_the_budget():
+    status = status_of(tune(FakeMeasurer(Curve(10, 1)), latency_budget=28, **BOUNDS))
+    assert "A request that arrives alone may not" in status.message
 
 
 def test_a_resumed_run_confirms_its_winner_again(tmp_path):

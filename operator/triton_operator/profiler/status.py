@@ -19,7 +19,7 @@ def in_state(profile: InferenceProfile, state: ProfileState, reason: str, messag
 
 
 def finished(profile: InferenceProfile, results: Results, now: float) -> ProfileStatus:
-    """Every model that has a winner gets its overlay, even if another model has none."""
+    """Every winner gets its overlay, even if another model has none. Its notes say under which terms it won."""
     models = {
         model: TunedModel(
             config=overlay,
@@ -35,7 +35,8 @@ def finished(profile: InferenceProfile, results: Results, now: float) -> Profile
     }
     without_winner = [result for result in results.outcomes if not result.winner]
     verdicts = (f"{result.model}: {result.verdict()[0]}" for result in without_winner or results.outcomes)
-    message = " ".join([results.error, *verdicts]).strip()
+    notes = (f"{result.model}: {note}" for result in results.outcomes if result.winner for note in result.notes)
+    message = " ".join([results.error, *verdicts, *notes]).strip()
     if results.error or any(result.error for result in without_winner):
         status = in_state(profile, "Stalled", "ProfileFailed", message, now)
     elif without_winner:
