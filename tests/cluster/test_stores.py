@@ -13,6 +13,7 @@ from tests.cluster.models import CONFIG_PBTXT, code, manifest, random_bytes
 from tests.stores import hub
 from tests.stores.fakes import FakeWeb, relayed
 from tests.stores.packing import sha256, tgz
+from triton_operator.api import names
 
 WRONG = {"AWS_SECRET_ACCESS_KEY": "a-wrong-password"}
 
@@ -70,7 +71,7 @@ def test_an_s3_source_with_a_new_version_wrong_credentials_a_wrong_checksum_and_
     assert [key for key in (minio.user, minio.password, *WRONG.values()) if key in everything] == []
 
 
-def test_a_pod_that_downloads_changed_files_is_reported(ns, minio, bucket, minio_proxy):
+def test_changed_files_are_served_and_reported_only_if_no_sibling_has_the_pinned_ones(ns, minio, bucket, minio_proxy):
     bucket.put({"config.pbtxt": CONFIG_PBTXT, "1/model.py": code(2)})
     web = ns.model(manifest({"m": {"source": {"uri": f"{bucket.uri}/m", "secretRef": {"name": "late"}}}}))
     assert "Secret late does not exist" in web.wait_for_reason("NoCredentials")["message"]
@@ -80,14 +81,15 @@ def test_a_pod_that_downloads_changed_files_is_reported(ns, minio, bucket, minio
     web.wait_ready()
 
     bucket.put({"1/model.py": code(3)})
-    state = web.patch(replicas=2).wait_until(
+    state = web.patch(replicas=2).wait_until(lambda each: is_true(each, "Ready"), "Ready")
+    assert (web.answers(), is_true(state, "SourceChanged")) == ([2, 2], False)
+
+    web.patch(replicas=0).wait_ready()
+    eventually(lambda: not ns.get("pods", "-l", names.NAME)["items"], "the pods that have the pinned files to go")
+    state = web.patch(replicas=1).wait_until(
         lambda each: is_true(each, "SourceChanged") and is_true(each, "Ready"), "drift"
     )
-    named = [
-        pod["metadata"]["name"] in condition(state, "SourceChanged")["message"]
-        for pod in (first, web.pod_that_answers(3))
-    ]
-    assert named == [False, True]
+    assert web.pod_that_answers(3)["metadata"]["name"] in condition(state, "SourceChanged")["message"]
     eventually(lambda: "SourceChanged" in dict(web.events()), "its Event")
 
 
