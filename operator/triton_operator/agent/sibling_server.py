@@ -21,7 +21,7 @@ from triton_operator.protocol.siblings import MAX_LIST_BYTES
 from triton_operator.protocol.transfers import ArtifactState, Authorization
 
 MAX_TRANSFERS = 2  # The other siblings wait, and then get the files from those that have finished.
-CPU_SHARE = 0.04  # A pod that gets requests serves with this share of the CPUs at most.
+CPU_SHARE = 0.025  # A pod that gets requests serves with this share of the CPUs at most.
 MAX_NONCES = 4096
 PIECE_SIZE = 4 * 2**20
 SMALL_FILE = 2**16  # Such files are sent together, as a system call and a packet for each would cost more than a copy.
