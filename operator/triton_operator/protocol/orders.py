@@ -6,7 +6,6 @@ a number that only rises, so the agent can always tell which of its two copies i
 
 import hashlib
 import hmac
-import json
 from collections.abc import Mapping
 from typing import Self
 from urllib.parse import urlencode
@@ -16,6 +15,7 @@ from pydantic import Field
 from triton_operator.api.base import Record
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.manifest import ASSIGNMENT_KEY, POD_KEYS, SECRET_KEYS, Assignment
+from triton_operator.protocol.signatures import signature_of
 
 ORDER_PATH = "/v1/order"
 NUMBER_KEY = "number"  # in the ConfigMap: it rises with each change of the other keys
@@ -90,8 +90,7 @@ class OrderHead(Record):
         return cls(number=number, size=len(body), sha256=hashlib.sha256(body).hexdigest())
 
     def signed(self, key: str, pod_uid: str) -> Self:
-        subject = json.dumps([ORDER_PATH, pod_uid, self.number, self.size, self.sha256])
-        return self.replace(signature=hmac.digest(key.encode(), subject.encode(), "sha256").hex())
+        return self.replace(signature=signature_of(key, ORDER_PATH, pod_uid, self.number, self.size, self.sha256))
 
     def is_signed(self, key: str, pod_uid: str) -> bool:
         return bool(key) and hmac.compare_digest(self.signature.encode(), self.signed(key, pod_uid).signature.encode())

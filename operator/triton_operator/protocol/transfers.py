@@ -4,12 +4,11 @@ A request is signed with the agent key. The signature covers the serving agent's
 401, and a nonce that this agent accepts once. So a copy of a request is refused by every pod, and no clocks must agree.
 """
 
-import hashlib
 import hmac
-import json
 from typing import NamedTuple, Self
 
 from triton_operator.api.base import Record
+from triton_operator.protocol.signatures import signature_of
 
 ARTIFACTS_PATH = "/v1/artifacts"
 STATE = "state"  # answers an ArtifactState
@@ -42,8 +41,7 @@ class Authorization(NamedTuple):
         return cls(*fields) if len(fields) == len(cls._fields) else None
 
     def signed(self, key: str, path: str, length: int) -> Self:
-        message = json.dumps([path, length, self.challenge, self.nonce, self.body_sha256])
-        return self._replace(signature=hmac.new(key.encode(), message.encode(), hashlib.sha256).hexdigest())
+        return self._replace(signature=signature_of(key, path, length, self.challenge, self.nonce, self.body_sha256))
 
     def is_signed(self, key: str, path: str, length: int) -> bool:
         expected = self.signed(key, path, length).signature
