@@ -14,7 +14,7 @@ from tests.stores.fake_hub import COMMIT, FakeHub, ranged
 from tests.stores.fakes import FakeWeb
 from tests.stores.packing import sha256
 from triton_operator.agent import fetcher, rate_limits
-from triton_operator.agent.remote import tasks
+from triton_operator.agent.remote import journal, tasks
 
 pytestmark = pytest.mark.usefixtures("worker_thread")
 
@@ -25,7 +25,7 @@ LIMITED = (429, {"RateLimit": '"resolvers";r=0;t=120'}, b"")
 
 @pytest.fixture
 def hub(monkeypatch):
-    monkeypatch.setattr(tasks, "PIECE_SIZE", PIECE)
+    monkeypatch.setattr(journal, "PIECE_SIZE", PIECE)
     with FakeHub(dict(FILES)) as hub:
         yield hub
 

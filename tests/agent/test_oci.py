@@ -15,7 +15,7 @@ from tests.revisions.building import resource
 from tests.stores.fakes import FakeWire
 from tests.stores.packing import Link, sha256, tar, tgz
 from tests.stores.registry import blobs_asked
-from triton_operator.agent.remote import tasks
+from triton_operator.agent.remote import journal
 from triton_operator.revisions.review import review
 
 pytestmark = pytest.mark.usefixtures("worker_thread")
@@ -437,7 +437,7 @@ def test_a_missing_tag_is_not_found(pod, remote):
 
 @pytest.mark.parametrize("as_image", [False, True])
 def test_a_broken_download_resumes(pod, remote, monkeypatch, as_image):
-    monkeypatch.setattr(tasks, "PIECE_SIZE", 2**16)
+    monkeypatch.setattr(journal, "PIECE_SIZE", 2**16)
     files = {"1/model.py": b"", "1/weights": noise(size := 2**23)}
     remote.crane_append("1", below("models", files)) if as_image else remote.oras_push("1", files)
     remote.wire.hold_after(size * 3 // 4)

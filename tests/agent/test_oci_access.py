@@ -18,7 +18,7 @@ from tests.stores.registry import (
     Registry,
     docker_config,
 )
-from triton_operator.agent.remote import tasks
+from triton_operator.agent.remote import journal
 from triton_operator.registry import credentials
 
 FILES = {"1/model.py": b"code", "1/weights": noise(40_000)}
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("worker_thread")
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(tasks, "PIECE_SIZE", 1000)
+    monkeypatch.setattr(journal, "PIECE_SIZE", 1000)
 
 
 def with_model(server, folders):

@@ -11,7 +11,7 @@ from tests.revisions.building import resource
 from tests.stores.fake_hub import FakeHub
 from tests.stores.fakes import FakeWeb, FakeWire
 from tests.stores.packing import sha256, tar
-from triton_operator.agent.remote import tasks, urls
+from triton_operator.agent.remote import journal, urls
 from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import layout_of
 
@@ -25,7 +25,7 @@ HEADERS = {"ETag": {"ETag": '"1"'}, "date": {"Last-Modified": DATE}, "bare": {},
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(tasks, "PIECE_SIZE", 30_000)
+    monkeypatch.setattr(journal, "PIECE_SIZE", 30_000)
 
 
 class FakeFileServer(FakeWeb):

@@ -14,7 +14,8 @@ from tests.revisions.building import resource
 from tests.stores.fakes import FakeWeb, FakeWire, relayed
 from tests.stores.packing import sha256, tgz
 from triton_operator.agent import fetcher
-from triton_operator.agent.remote.tasks import DOWNLOAD_THREADS, PIECE_SIZE
+from triton_operator.agent.remote.journal import PIECE_SIZE
+from triton_operator.agent.remote.tasks import DOWNLOAD_THREADS
 from triton_operator.revisions.layouts import layout_of
 from triton_operator.revisions.review import describe, review
 

@@ -12,7 +12,7 @@ from tests.stores.packing import sha256, tgz
 from tests.stores.servers import loopback
 from triton_operator.agent import fetcher
 from triton_operator.agent.errors import SourceUnreachableError
-from triton_operator.agent.remote import base, tasks
+from triton_operator.agent.remote import base, journal
 from triton_operator.agent.remote.base import SourceAccess
 from triton_operator.agent.remote.hub import HubSource
 from triton_operator.api import uris
@@ -62,8 +62,8 @@ def test_a_changed_file_is_noticed_whatever_headers_the_server_sends(pod, new_po
 
 @pytest.mark.usefixtures("worker_thread")
 def test_a_large_file_from_a_server_without_range_requests(pod, monkeypatch):
-    monkeypatch.setattr(tasks, "PIECE_SIZE", 2**20)
-    weights = noise(tasks.PIECE_SIZE + 1)
+    monkeypatch.setattr(journal, "PIECE_SIZE", 2**20)
+    weights = noise(journal.PIECE_SIZE + 1)
     with FakeWeb(lambda _: (200, {}, weights)) as web:
         pod.serve(with_weights(f"{web.url}/weights", sha256=sha256(weights)))
     assert sha256(pod.files()["1/weights"]) == sha256(weights)

@@ -14,8 +14,16 @@ from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.cache import Cache
 from triton_operator.agent.checksums import Checksummer, low_priority_thread, unhashed_list
 from triton_operator.agent.disk import DiskBudget
+from triton_operator.agent.early_copies import PartialDownload
 from triton_operator.agent.errors import NoSpaceError, SourceError, SourceNotFoundError, source_changed
-from triton_operator.agent.mirrors import Mirror, StagedFiles, checked_list, verified_files
+from triton_operator.agent.mirrors import (
+    EARLY_COPIES,
+    Mirror,
+    StagedFiles,
+    checked_list,
+    staging_folder,
+    verified_files,
+)
 from triton_operator.agent.normalize import ListingBudget
 from triton_operator.agent.pvc import file_info
 from triton_operator.agent.sources import FetchTask, SourceReader
@@ -43,6 +51,7 @@ class ArtifactBuilder:
         self.mirrors, self.cache = [cache, *mirrors] if cache else mirrors, cache
         self._mirror_thread = low_priority_thread()
         self.checksummer = Checksummer(store)
+        self.download: PartialDownload | None = None
 
     def prune(self, keep: Collection[str]) -> None:
         """Remove the staging folders of failed tries, except those that a retry can resume from."""
@@ -88,7 +97,8 @@ class ArtifactBuilder:
         if checksums is None or (tree := self._local_files(request, checksums, task)) is None:
             return False
         with self._staging_folder(request, request.id) as staging:
-            files = self._reserve(StagedFiles(request, checksums, staging, task))
+            (files := StagedFiles(request, checksums, staging, task)).take_early_copies()
+            self._reserve(files)
             stored = self._store.files({file.identity for file in files.missing.values()})
             for path, file in list(files.missing.items()):
                 if file.identity in stored:
@@ -120,6 +130,9 @@ class ArtifactBuilder:
         if drifted and self._store.has(request.id):
             return
         with self._staging_folder(request, actual_id) as staging:
+            shutil.rmtree(staging / EARLY_COPIES, ignore_errors=True)
+            download = PartialDownload(self._store, request.id, staging, tree)
+            self.download = None if drifted else download
             if cache:
                 self._copy_cached_files(cache, request, tree, staging, task)
             staged = {path: tree[path].identity for path in verified_files(staging) if path in tree}
@@ -128,6 +141,7 @@ class ArtifactBuilder:
             if unverified and request.id_of(self._list(request, spec, task)) != actual_id:
                 raise source_changed(request.name)
         task.raise_if_cancelled()
+        download.finish()
         checksums = unhashed_list(request.id, tree) if request.is_shared and not drifted else None
         self._add(request, staging, index, data_files, checksums, drifted=drifted)
 
@@ -148,7 +162,7 @@ class ArtifactBuilder:
 
     @contextmanager
     def _staging_folder(self, request: ArtifactRequest, actual_id: str) -> Iterator[Path]:
-        staging = self._staging / f"{request.id}.{actual_id}"
+        staging = staging_folder(self._staging, request.id, actual_id)
         for earlier in set(self._staging.glob(f"{request.id}.*")) - {staging}:
             shutil.rmtree(earlier)
         try:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.builder import ArtifactBuilder
 from triton_operator.agent.config import AgentConfig
+from triton_operator.agent.early_copies import PartialDownload
 from triton_operator.agent.errors import NoSpaceError, SourceError, SourceForbiddenError, disk_errors
 from triton_operator.agent.lister import SourceLister
 from triton_operator.agent.mirrors import NotYetError
@@ -114,6 +115,10 @@ class Fetcher:
         missing, checksums = {*self._missing, *self.checksummer.hashing.copy()}, self.checksummer.digests
         siblings = self._config.siblings_digest
         return SharingStatus(siblings=siblings, checksums=checksums, missing=sorted(missing - checksums.keys()))
+
+    def partial_download(self, artifact: str) -> PartialDownload | None:
+        download = self._builder.download
+        return download if download and download.artifact == artifact else None
 
     def sync(self, config: AgentConfig, needed: Sequence[str], prefetch: Sequence[str]) -> None:
         """Collect a finished job and start the next: a needed artifact, the listing, a prefetch, or else a repair."""

@@ -69,7 +69,8 @@ class Agent:
         disk.reclaim = cache.free_pod_disk if cache else None
         restore_listing = cache.restore_listing if cache else lambda _packed, _task: None
         sources = SourceReader(volumes.pvcs, volumes.secrets, data / "unpacked", disk, restore_listing)
-        builder = ArtifactBuilder(store, sources, data / "fetching", disk, [SiblingMirror(address)], cache)
+        staging = data / "fetching"
+        builder = ArtifactBuilder(store, sources, staging, disk, [SiblingMirror(address, staging, disk)], cache)
         self.fetcher = Fetcher(store, sources, builder, SourceLister(sources, data / "surveying", disk), self._wake)
         self._status, self.health = AgentStatus(), ServerHealth()  # The watchdog sets the health.
         self.tick()

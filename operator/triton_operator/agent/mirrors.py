@@ -6,6 +6,7 @@ against the list. A mirror that fails gives less, and the next mirror or the sou
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
@@ -23,6 +24,7 @@ from triton_operator.protocol.siblings import ChecksumList, list_digest
 
 CHUNK = 2**18  # This fits in the CPU's cache between being read, hashed and written.
 VERIFIED = "verified"  # In a staging folder, this has a line with the checksum and path of each finished file.
+EARLY_COPIES = "early"  # In a staging folder, this has files that are named by their SHA-256, and drafts.
 
 
 class NotYetError(Exception):
@@ -57,14 +59,25 @@ class StagedFiles:
     def target(self, path: str) -> Path:
         return self._root / path
 
+    def take_early_copies(self) -> None:
+        """Move the early copies that have the right checksums to their targets, and remove the others."""
+        folder = self._staging / EARLY_COPIES
+        copies = {copy.name: copy for copy in folder.glob("*") if not copy.suffix}
+        for path, file in list(self.missing.items()):
+            if copy := copies.pop(file.sha256, None):
+                self._forget_missing_files()
+                self.target(path).parent.mkdir(parents=True, exist_ok=True)
+                copy.rename(self.target(path))
+                self._keep(path)
+        shutil.rmtree(folder, ignore_errors=True)
+
     def write(self, path: str, reader: BufferedIOBase) -> bool:
         """Read a missing file's bytes and no more, and return whether they were right.
 
         The reader's errors pass through. An error of the pod's own disk is raised as a SourceError.
         """
         file, hasher, done = self.missing[path], hashlib.sha256(), 0
-        if not self._has_written:
-            self._forget_missing_files()
+        self._forget_missing_files()
         with disk_errors():
             target = os.open(f"{self._root}/{path}", os.O_WRONLY)
         try:
@@ -75,23 +88,32 @@ class StagedFiles:
                         return False
                 done += count
                 self._task.report(self._activity, self._total, self._done + done)
-            if done < file.size or hasher.hexdigest() != file.sha256:
-                return False
-            with disk_errors(), self._record.open("ab", buffering=0) as record:
-                os.fchmod(target, 0o755)
-                record.write(f"{file.sha256} {path}\n".encode())
         finally:
             os.close(target)
+        if is_right := done == file.size and hasher.hexdigest() == file.sha256:
+            self._keep(path)
+        return is_right
+
+    def _keep(self, path: str) -> None:
+        with disk_errors(), self._record.open("ab", buffering=0) as record:
+            self.target(path).chmod(0o755)
+            record.write(f"{self.missing[path].sha256} {path}\n".encode())
         self._done += self.missing.pop(path).size
-        return True
 
     def _forget_missing_files(self) -> None:
         """They are about to be overwritten, so no later try may count on what an earlier one put in them."""
+        if self._has_written:
+            return
         with disk_errors():
             (self._staging / "journal").unlink(missing_ok=True)
             kept = {path: sha256 for path, sha256 in verified_files(self._staging).items() if path not in self.missing}
             self._record.write_bytes("".join(f"{sha256} {path}\n" for path, sha256 in kept.items()).encode())
         self._has_written = True
+
+
+def staging_folder(root: Path, artifact: str, actual: str) -> Path:
+    """`actual` is the id of the files that are fetched, which is another one if the source has changed."""
+    return root / f"{artifact}.{actual}"
 
 
 def verified_files(staging: Path) -> dict[str, str]:

@@ -20,7 +20,7 @@ from triton_operator.protocol.transfers import ArtifactState, Authorization
 CONNECT_TIMEOUT = 2.0  # This is long enough for one lost packet.
 READ_TIMEOUT = 5.0
 MIN_RATE = 2**20  # A sibling may fall READ_TIMEOUT behind this many bytes a second.
-MAX_STATE_BYTES = 2**12
+MAX_STATE_BYTES = 2**20
 
 
 class SiblingError(Exception):
@@ -74,6 +74,11 @@ class SiblingClient:
                 if not files.write(path, response):
                     raise SiblingError(f"{path} is cut short or has a wrong checksum")
                 peer.credit(transfers.FILE_COST)
+
+    @contextmanager
+    def part(self, artifact: str, path: str, start: int, end: int) -> Iterator[HTTPResponse]:
+        with self._post(artifact, transfers.PART, json.dumps([path, start, end]).encode()) as (response, _):
+            yield response
 
     @contextmanager
     def _post(self, artifact: str, route: str, body: bytes = b"") -> Iterator[tuple[HTTPResponse, _MinRateSocket]]:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from typing import BinaryIO
 
 from triton_operator.agent.checksums import lower_priority
 from triton_operator.agent.errors import SourceError
@@ -59,7 +60,11 @@ class SiblingServer:
                     _answer(request, HTTPStatus.OK, os.fstat(file.fileno()).st_size)
                     request.connection.sendfile(file)
             elif route == transfers.FILES and state.list_digest:
-                self._transfer(request, artifact, body)
+                sizes = json.loads(body)
+                self._transfer(request, sum(sizes.values()), self._send_files(request.connection, artifact, sizes))
+            elif route == transfers.PART and (state.list_digest or state.partial):
+                path, start, end = json.loads(body)
+                self._transfer(request, end - start, self._send_part(request.connection, artifact, path, start, end))
             else:
                 _answer(request, HTTPStatus.NOT_FOUND, 0)
 
@@ -78,13 +83,17 @@ class SiblingServer:
         return body if hashlib.sha256(body).hexdigest() == given.body_sha256 else None
 
     def _state(self, artifact: str) -> ArtifactState:
+        list_digest = self._agent.fetcher.checksummer.digest(artifact)
+        download = self._agent.fetcher.partial_download(artifact)
         return ArtifactState(
-            list_digest=self._agent.fetcher.checksummer.digest(artifact),
+            list_digest=list_digest,
+            partial=download.files() if download and not list_digest else {},
             busy=self._is_full,
             progress=self._agent.status.fetched + self._agent.fetcher.listing_reports + self._served,
         )
 
-    def _transfer(self, request: BaseHTTPRequestHandler, artifact: str, body: bytes) -> None:
+    def _transfer(self, request: BaseHTTPRequestHandler, length: int, pieces: Iterator[int]) -> None:
+        """`pieces` sends the body, and yields the cost of each piece, in bytes."""
         with self._lock:
             if self._is_full:
                 _answer(request, HTTPStatus.SERVICE_UNAVAILABLE, 0)
@@ -92,10 +101,9 @@ class SiblingServer:
             self._transfers += 1
         try:
             lower_priority()
-            sizes: dict[str, int] = json.loads(body)
-            _answer(request, HTTPStatus.OK, sum(sizes.values()))
+            _answer(request, HTTPStatus.OK, length)
             cpu_time = time.thread_time()
-            for cost in self._send_files(request.connection, artifact, sizes):
+            for cost in pieces:
                 self._served += cost
                 self._pause(time.thread_time() - cpu_time)
                 cpu_time = time.thread_time()
@@ -104,7 +112,6 @@ class SiblingServer:
                 self._transfers -= 1
 
     def _send_files(self, connection: socket.socket, artifact: str, sizes: Mapping[str, int]) -> Iterator[int]:
-        """Send the files in pieces, and yield the cost of each, in bytes."""
         batch, cost = bytearray(), 0
         for path, size in sizes.items():
             check_path(artifact, path)
@@ -116,15 +123,26 @@ class SiblingServer:
                     connection.sendall(batch)
                     yield cost
                     batch, cost = bytearray(), 0
-                for start in range(0, 0 if is_small else size, PIECE_SIZE):
-                    yield connection.sendfile(file, start, min(PIECE_SIZE, size - start))
+                if not is_small:
+                    yield from _send_range(connection, file, 0, size)
         connection.sendall(batch)
+
+    def _send_part(self, connection: socket.socket, artifact: str, path: str, start: int, end: int) -> Iterator[int]:
+        check_path(artifact, path)
+        download = self._agent.fetcher.partial_download(artifact)
+        with download.open(path) if download else self._agent.store.open(artifact, path) as file:
+            yield from _send_range(connection, file, start, end)
 
     def _pause(self, cpu_time: float) -> None:
         """A thread's priority counts only inside its container, so it is this pause that leaves the CPUs to Triton."""
         if self._gets_requests:
             cpus = CPU_SHARE * len(os.sched_getaffinity(0)) / self._transfers
             time.sleep(max(0, cpu_time / cpus - cpu_time))
+
+
+def _send_range(connection: socket.socket, file: BinaryIO, start: int, end: int) -> Iterator[int]:
+    for offset in range(start, end, PIECE_SIZE):
+        yield connection.sendfile(file, offset, min(PIECE_SIZE, end - offset))
 
 
 def _answer(

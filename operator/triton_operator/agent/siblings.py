@@ -5,12 +5,16 @@ import random
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.config import AgentConfig
-from triton_operator.agent.mirrors import NotYetError, StagedFiles
+from triton_operator.agent.disk import DiskBudget
+from triton_operator.agent.early_copies import EarlyCopies
+from triton_operator.agent.errors import SourceError
+from triton_operator.agent.mirrors import NotYetError, StagedFiles, staging_folder
 from triton_operator.agent.sibling_client import SiblingBusyError, SiblingClient, SiblingError, SiblingTimeoutError
 from triton_operator.agent.sources import FetchTask
 from triton_operator.api.base import readable_size
@@ -29,6 +33,7 @@ MAX_PARALLEL_REQUESTS = 64
 class _Search:
     """What is known about one artifact, from one try to the next."""
 
+    early: EarlyCopies | None  # None after a failure
     first: str | None = None
     progressed_at: float = field(default_factory=time.monotonic)
     progress: dict[str, int] = field(default_factory=dict)  # by the address of a sibling that has been waited for
@@ -47,8 +52,8 @@ class _Search:
 class SiblingMirror:
     """The Mirror for the other pods of the resource. `address` is this pod's own."""
 
-    def __init__(self, address: str) -> None:
-        self.address, self._config = address, AgentConfig()
+    def __init__(self, address: str, staging: Path, disk: DiskBudget) -> None:
+        self.address, self._staging, self._disk, self._config = address, staging, disk, AgentConfig()
         self._clients: dict[str, SiblingClient] = {}
         self._searches: dict[str, _Search] = {}
         self._timed_out_at: dict[str, float] = {}
@@ -67,6 +72,9 @@ class SiblingMirror:
 
     def lists(self, request: ArtifactRequest, task: FetchTask) -> Iterator[bytes]:
         while sibling := self._choose(request, request.list_digest, task):
+            with self._copying_early(request, sibling) as early:
+                if early:
+                    early.finish(sibling, task)
             try:
                 yield sibling.checksum_list(request.id)
                 raise SiblingError("its list of checksums is wrong")
@@ -89,16 +97,32 @@ class SiblingMirror:
                 )
                 self._searches.pop(request.id, None)
 
+    def _search(self, request: ArtifactRequest) -> _Search:
+        staging = staging_folder(self._staging, request.id, request.id)
+        return self._searches.setdefault(request.id, _Search(EarlyCopies(request, staging, self._disk)))
+
+    @contextmanager
+    def _copying_early(self, request: ArtifactRequest, sibling: SiblingClient) -> Iterator[EarlyCopies | None]:
+        """A failure only ends the early copies. If it lasts, the copy that follows meets it too."""
+        search = self._search(request)
+        try:
+            yield search.early
+        except SiblingBusyError:
+            raise NotYetError from None
+        except (SiblingError, SourceError, OSError) as error:
+            log.info("Cannot copy %s from %s during its download: %s", request.name, sibling.address, error)
+            search.early = None
+
     def _give_up_on(self, sibling: SiblingClient, request: ArtifactRequest, error: SiblingError) -> None:
         log.warning("Cannot copy %s from %s: %s", request.name, sibling.address, error)
-        self._searches.setdefault(request.id, _Search()).failed.add(sibling.address)
+        self._search(request).failed.add(sibling.address)
 
     def _choose(self, request: ArtifactRequest, digest: str, task: FetchTask) -> SiblingClient | None:
         """Return a sibling that can serve the artifact now, or None for the source, or else raise NotYetError."""
         task.raise_if_cancelled()
         if not self._config.agent_key:
             return None
-        first, search = request.first, self._searches.setdefault(request.id, _Search())
+        first, search = request.first, self._search(request)
         if first != search.first:
             search.first, search.progressed_at = first, time.monotonic()
         siblings = [
@@ -116,6 +140,10 @@ class SiblingMirror:
             if has_it or sibling.address == first:
                 timeout = STALL_TIMEOUT if has_it or not state.list_digest else CONTROLLER_TIMEOUT
                 search.note_progress(sibling.address, state.progress)
+            if sibling.address == first and state.partial:
+                with self._copying_early(request, sibling) as early:
+                    if early:
+                        early.follow(sibling, state.partial, task)
         if time.monotonic() < search.progressed_at + timeout:
             raise NotYetError
         if siblings or first == "":

@@ -7,6 +7,8 @@ A request is signed with the agent key. The signature covers the serving agent's
 import hmac
 from typing import NamedTuple, Self
 
+from pydantic import Field, NonNegativeInt
+
 from triton_operator.api.base import Record
 from triton_operator.protocol.signatures import signature_of
 
@@ -14,9 +16,18 @@ ARTIFACTS_PATH = "/v1/artifacts"
 STATE = "state"  # answers an ArtifactState
 LIST = "list"  # answers the ChecksumList
 FILES = "files"  # takes a JSON object of sizes by path, and answers those files' bytes, one after another
+PART = "part"  # takes a JSON array of a path, a start and an end, and answers those bytes of the file
 
 CHALLENGE_HEADER = "WWW-Authenticate"
 FILE_COST = 2**14  # Where a transfer's speed is judged, each file counts as this many more bytes.
+MAX_PARTIAL_FILES = 256
+
+
+class PartialFile(NamedTuple):
+    """A file that is being downloaded. Its first `length` bytes can be copied."""
+
+    size: NonNegativeInt
+    length: NonNegativeInt
 
 
 class ArtifactState(Record):
@@ -25,6 +36,7 @@ class ArtifactState(Record):
     list_digest: str = ""  # empty unless it can serve the artifact
     busy: bool = False  # it is serving as many transfers as it will
     progress: int = 0  # rises while it lists, fetches, hashes or serves anything, and starts again with its agent
+    partial: dict[str, PartialFile] = Field(default_factory=dict, max_length=MAX_PARTIAL_FILES)  # until it can serve
 
 
 class Authorization(NamedTuple):

@@ -16,12 +16,12 @@ from triton_operator.agent.errors import (
     source_changed,
 )
 from triton_operator.agent.remote.base import CHUNK, ByteCounter, ByteRange, RawListing, RemoteSource, SourceAccess
+from triton_operator.agent.remote.journal import line_for, lines_in, pieces_of
 from triton_operator.agent.remote.settings import StoreSettingsError
 from triton_operator.protocol.file_versions import GIT
 
 DOWNLOAD_THREADS = 8
 VERIFY_THREADS = 4
-PIECE_SIZE = 64 * 2**20
 
 _clients: dict[tuple[object, ...], RemoteSource] = {}
 
@@ -79,7 +79,7 @@ def download(files: Sequence[FileDownload], journal: Path, counter: ByteCounter)
     limit does it finish the pieces that it has begun, since their requests have been counted.
     """
     with disk_errors(), journal.open("ab", buffering=0) as log:
-        finished = set(journal.read_text().splitlines(keepends=True))
+        finished = lines_in(journal)
 
         def fetch(file: FileDownload, piece: ByteRange, line: str) -> None:
             _download_piece(file, *piece, counter)
@@ -88,7 +88,7 @@ def download(files: Sequence[FileDownload], journal: Path, counter: ByteCounter)
         def jobs() -> Iterator[Callable[[], None]]:
             for file in files:
                 for start, end in _pieces(file, finished):
-                    if (line := _journal_line(file, (start, end))) in finished:
+                    if (line := line_for(file.target, (start, end))) in finished:
                         counter.add(end - start)
                     else:
                         yield partial(fetch, file, (start, end), line)
@@ -122,18 +122,14 @@ def _run_jobs(jobs: Iterator[Callable[[], None]], count: int) -> None:
     threads.shutdown()
 
 
-def _journal_line(file: FileDownload, piece: ByteRange) -> str:
-    return f"{piece} {hashlib.sha256(bytes(file.target)).hexdigest()[:32]}\n"
-
-
 def _pieces(file: FileDownload, finished: Collection[str]) -> list[ByteRange]:
     """A file that an earlier try has begun costs no request to find out how it is split."""
     client = _client(file.access)  # One thread at a time is here, so the threads do not each make a client.
-    pieces = [(start, min(start + PIECE_SIZE, file.size)) for start in range(0, file.size, PIECE_SIZE)]
-    if len(pieces) <= 1 or any(_journal_line(file, piece) in finished for piece in pieces):
+    pieces = pieces_of(file.size)
+    if len(pieces) <= 1 or any(line_for(file.target, piece) in finished for piece in pieces):
         return pieces
     whole = (0, file.size)
-    return pieces if _journal_line(file, whole) not in finished and client.supports_ranges(file.path) else [whole]
+    return pieces if line_for(file.target, whole) not in finished and client.supports_ranges(file.path) else [whole]
 
 
 def _download_piece(file: FileDownload, start: int, end: int, counter: ByteCounter) -> None:

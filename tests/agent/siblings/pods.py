@@ -6,6 +6,7 @@ import threading
 from contextlib import ExitStack
 
 from tests.agent.pod import AgentPod
+from tests.agent.test_s3 import noise
 from tests.cluster.harness import eventually
 from tests.stores.fakes import FakeWire
 from triton_operator.agent.web import StatusServer
@@ -15,6 +16,9 @@ from triton_operator.protocol.siblings import SIBLINGS_KEY, Siblings
 from triton_operator.revisions.layouts import layout_of
 
 KEY = "0123456789abcdef"
+SECRET = {"secretRef": {"name": "keys"}}
+SIZE = 2**21
+FILES = {"1/a": noise(SIZE), "1/b": noise(SIZE + 1), "1/model.py": b"code", "1/sub dir/模型": b"", "labels.txt": b"cat"}
 
 
 def listener(address):
@@ -67,6 +71,20 @@ class SiblingPod(AgentPod):
 
 def artifacts(revision):
     return layout_of(revision).layout.artifacts()
+
+
+def started(pod, revision, *others, **told):
+    pod.tell(*others, **told)
+    pod.publish(revision)
+    pod.start_triton()
+    assert (pod.agent.status.failures, pod.agent.status.drifted) == ({}, [])
+    return pod
+
+
+def wait_for(pod, first, revision):
+    pod.tell(checksums={}, first=dict.fromkeys(artifacts(revision), getattr(first, "address", first)))
+    pod.publish(revision)
+    return pod
 
 
 class SiblingPods(ExitStack):

@@ -14,15 +14,15 @@ import pytest
 import urllib3
 
 from tests.agent.process import AgentProcess
-from tests.agent.sibling_pods import KEY, SiblingPods, artifacts, listener
+from tests.agent.siblings.pods import FILES, KEY, SECRET, SIZE, artifacts, listener, started, wait_for
 from tests.agent.test_onnx import DATA, STAND_IN
 from tests.agent.test_s3 import from_bucket, noise
 from tests.cluster.models import model
 from tests.stores.fakes import FakeWeb, FakeWire
 from tests.stores.packing import tgz
-from tests.stores.servers import loopback
 from triton_operator.agent import checksums, fetcher, sibling_client, sibling_server, siblings
 from triton_operator.agent.artifact_request import ArtifactRequest
+from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.mirrors import NotYetError, StagedFiles, checked_list, verified_files
 from triton_operator.agent.sources import FetchTask
 from triton_operator.api import names
@@ -35,29 +35,6 @@ from triton_operator.revisions.layouts import layout_of
 
 pytestmark = pytest.mark.usefixtures("worker_thread")
 
-SECRET = {"secretRef": {"name": "keys"}}
-SIZE = 2**21
-FILES = {"1/a": noise(SIZE), "1/b": noise(SIZE + 1), "1/model.py": b"code", "1/sub dir/模型": b"", "labels.txt": b"cat"}
-
-
-@pytest.fixture
-def source(minio):
-    with FakeWire(minio.port) as wire:
-        yield wire
-
-
-@pytest.fixture
-def pods(tmp_path_factory, monkeypatch, minio, source):
-    with loopback() as reserved, SiblingPods(tmp_path_factory, minio.keys(source.url)) as pods:
-        monkeypatch.setattr(names, "AGENT_PORT", reserved.getsockname()[1])
-        yield pods
-
-
-@pytest.fixture
-def models(bucket):
-    bucket.put(FILES)
-    return from_bucket(f"{bucket.uri}/m", SECRET)
-
 
 @pytest.fixture
 def old(pods, models, source):
@@ -67,14 +44,6 @@ def old(pods, models, source):
     pod.until(lambda _: pod.shares(pod.revision))
     pod.version = layout_of(pod.revision).layout.folder("m").artifacts["1"]
     source.asked.clear()
-    return pod
-
-
-def started(pod, revision, *others, **told):
-    pod.tell(*others, **told)
-    pod.publish(revision)
-    pod.start_triton()
-    assert (pod.agent.status.failures, pod.agent.status.drifted) == ({}, [])
     return pod
 
 
@@ -416,21 +385,6 @@ def test_a_signed_request_gets_no_file_outside_the_artifact(old):
 # Waiting
 
 
-@pytest.fixture
-def listed(pods, models, source):
-    """A pod that has listed the source for `listed.revision`, and has fetched nothing."""
-    pod = pods.new()
-    pod.revision = pod.resolve(models)
-    source.asked.clear()
-    return pod
-
-
-def wait_for(pod, first, revision):
-    pod.tell(checksums={}, first=dict.fromkeys(artifacts(revision), getattr(first, "address", first)))
-    pod.publish(revision)
-    return pod
-
-
 def test_four_pods_read_the_source_once_and_serve_each_other(pods, listed, source, monkeypatch):
     monkeypatch.setattr(sibling_server, "MAX_TRANSFERS", 1)
     revision, others, before = listed.revision, [pods.new() for _ in range(3)], source.sent
@@ -472,7 +426,8 @@ def test_a_pod_waits_for_a_busy_sibling_until_another_has_the_files(pods, old, s
 def test_checksums_that_arrive_during_a_try_do_not_send_the_pod_to_the_source(pods, old):
     pod = wait_for(pods.new(), old, old.revision)
     pod.agent.tick()
-    request, mirror = ArtifactRequest.of(pod.agent.config, old.version), siblings.SiblingMirror(pod.address)
+    request = ArtifactRequest.of(pod.agent.config, old.version)
+    mirror = siblings.SiblingMirror(pod.address, pod.volumes.data / "fetching", DiskBudget(pod.volumes.data))
     pod.tell(old)
     mirror.sync(pod.agent.reader.read())
     with pytest.raises(NotYetError):
