@@ -71,7 +71,7 @@ def test_a_lost_order_is_sent_again_while_the_volume_is_stale(env):
     assert web.settle() == "Serving"
 
 
-@pytest.mark.parametrize("missed", [1, 2], ids=["its step, with a manifest that it has", "the last good revision"])
+@pytest.mark.parametrize("missed", [0, 1], ids=["its step", "the last good revision"])
 def test_an_older_agent_gets_an_annotation_that_its_kubelet_missed(env, monkeypatch, missed):
     """The fake fails the test if such an agent is sent an order."""
     run_as(env, OLDER_AGENT)

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -33,6 +34,34 @@ def test_events_older_than_our_own_write_are_ignored():
     assert (cache.owned_by(POD, WEB), changed) == ([pod(10)], [])
     cache.drop(POD, pod(11))
     assert (cache.owned_by(POD, WEB), changed) == ([], [WEB])
+
+
+@pytest.mark.parametrize(
+    ("events", "response", "is_change"),
+    [
+        ([], 10, False),
+        ([10], 10, False),
+        ([9, 10], 10, True),
+        ([10, 11], 10, True),
+        ([9], None, True),
+        ([], None, False),
+    ],
+)
+def test_the_event_of_our_own_write_is_no_change_even_if_it_comes_before_the_response(events, response, is_change):
+    async def write():
+        for version in events:
+            cache.put(POD, pod(version))
+        assert changed == []
+        if response is None:
+            raise TimeoutError
+        return pod(response)
+
+    cache, changed = watched()
+    with suppress(TimeoutError):
+        asyncio.run(cache.put_response(POD, Key("ns", "pod"), write()))
+    assert (changed, cache.version(POD, Key("ns", "pod"))) == ([WEB] * is_change, max([*events, response or 0]))
+    cache.put(POD, pod(20))
+    assert changed == [WEB] * (is_change + 1)
 
 
 @pytest.mark.parametrize(

@@ -99,13 +99,13 @@ class OwnedObjects:
             self._applied[kind, name] = _Applied(sent, quick, _content_digest(live), version_of(live))
             return
         if live is None:
-            applied = await self._client.apply(kind, wanted)
+            write = self._client.apply(kind, wanted)
         elif adopts:
-            applied = await self._adopt(kind, live, wanted)
+            write = self._adopt(kind, live, wanted)
         else:
             fields = _exclusive_fields(kind, wanted) if _was_edited(live, last) else {}
-            applied = await self._update(kind, live, wanted, fields)
-        self._cache.put(kind, applied, notify=False)
+            write = self._update(kind, live, wanted, fields)
+        applied = await self._cache.put_response(kind, key_of(wanted), write)
         self._applied[kind, name] = _Applied(sent, quick, _content_digest(applied), version_of(applied))
         if last and last.sent == sent and (live is None or _content_digest(live) != _content_digest(applied)):
             self._repairs.append(f"{kind.name} {name} was {'edited' if live else 'deleted'}, and has been restored.")

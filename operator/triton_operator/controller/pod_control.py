@@ -65,6 +65,7 @@ class PodControl:
         self._replica_sets: set[str] = set()  # the uids of those that were found to be the Deployment's
         self._bodies: dict[str, Json] = {}
         self._connections: dict[str, _Connection] = {}
+        self._delayed_requeue: asyncio.TimerHandle | None = None  # for a call that has ended since the last observation
 
     async def close(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))
@@ -74,6 +75,9 @@ class PodControl:
         self, resource: InferenceModel, deployment: Json | None, keys: Keys
     ) -> tuple[list[Pod], dict[str, Failure]]:
         """Returns the pods that have not ended, and the evictions by the attempt that had selected the pod."""
+        if self._delayed_requeue:
+            self._delayed_requeue.cancel()
+        self._delayed_requeue = None
         labelled = self._context.cache.owned_by(POD, self._owner)
         labelled = [body for body in labelled if body["metadata"]["labels"].get(names.OWNER) == resource.original_uid]
         ours = await self._of_deployment(labelled, deployment)
@@ -172,10 +176,10 @@ class PodControl:
                 self._connections[action.pod.name].loader.start_checks(action)
 
     def _call_ended(self) -> None:
-        if any(connection.loader.state.loading for connection in self._connections.values()):
-            asyncio.get_running_loop().call_later(PROMPT_LOAD, self._requeue)
-        else:
+        if not any(connection.loader.state.loading for connection in self._connections.values()):
             self._requeue()
+        elif self._delayed_requeue is None:
+            self._delayed_requeue = asyncio.get_running_loop().call_later(PROMPT_LOAD, self._requeue)
 
     async def apply(self, actions: Sequence[Action], config_map: dict[str, str]) -> list[Event]:
         """Carry out the actions that write to the API server. One that fails is decided again next time."""
@@ -208,7 +212,8 @@ class PodControl:
         if action:
             order = Order.of(action.assignment, config_map)
             metadata["annotations"] = {names.ASSIGNMENT: json.dumps(order.assignment.dump())}
-        self._context.cache.put(POD, await self._context.client.patch(POD, {"metadata": metadata}), notify=False)
+        write = self._context.client.patch(POD, {"metadata": metadata})
+        await self._context.cache.put_response(POD, key_of(self._bodies[name]), write)
         if action is None:
             return []
         connection = self._connections[name]

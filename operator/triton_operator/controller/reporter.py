@@ -9,6 +9,7 @@ from triton_operator.api.base import Json, timestamp
 from triton_operator.api.status import StatusWithConditions
 from triton_operator.controller import metrics
 from triton_operator.controller.context import ControllerContext
+from triton_operator.kube.cache import key_of
 from triton_operator.kube.client import ApiError
 from triton_operator.kube.kinds import EVENT, Kind
 from triton_operator.rollout.state import Event
@@ -28,8 +29,8 @@ class Reporter:
     async def save_status(self, body: Json, status: StatusWithConditions) -> None:
         """Fails with a conflict if the resource has changed since `body` was read."""
         if status.dump() != body.get("status"):
-            saved = await self._context.client.set_status(self._kind, body, status.dump())
-            self._context.cache.put(self._kind, saved, notify=False)
+            write = self._context.client.set_status(self._kind, body, status.dump())
+            await self._context.cache.put_response(self._kind, key_of(body), write)
 
     async def report_status(self, body: Json, status: StatusWithConditions) -> None:
         """Save a status that does not come from a plan, and post the Events for its conditions."""

@@ -7,7 +7,7 @@ kopf's indexes are not used: their start-up cost grows with the square of the nu
 
 import zlib
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -84,6 +84,7 @@ class Cache:
         self._objects: dict[Kind, dict[Key, _CachedObject]] = defaultdict(dict)
         self._by_owner: dict[tuple[Kind, Owner], set[Key]] = {}
         self._tombstones: OrderedDict[tuple[Kind, Key], _Tombstone] = OrderedDict()
+        self._seen_while_writing: dict[tuple[Kind, Key], set[int]] = {}  # resource versions
         self.on_change: Callable[[Owner], None] = lambda _: None
 
     def get(self, kind: Kind, key: Key) -> Json | None:
@@ -118,8 +119,22 @@ class Cache:
             version, owner, zlib.compress(to_json({**body, "metadata": metadata}), 1)
         )
         self._by_owner.setdefault((kind, owner), set()).add(key)
-        if notify:
+        if notify and (kind, key) in self._seen_while_writing:
+            self._seen_while_writing[kind, key].add(version)
+        elif notify:
             self.on_change(owner)
+
+    async def put_response(self, kind: Kind, key: Key, write: Awaitable[Json]) -> Json:
+        """Await our own write. A watch often reports it before the response does, and that is no change to act on."""
+        seen = self._seen_while_writing[kind, key] = set()
+        try:
+            self.put(kind, response := await write, notify=False)
+            seen.discard(version_of(response))
+            return response
+        finally:
+            del self._seen_while_writing[kind, key]
+            if seen and (entry := self._objects[kind].get(key)):
+                self.on_change(entry.owner)
 
     def drop(self, kind: Kind, body: Json, *, notify: bool = True) -> None:
         self.evict(kind, key_of(body), version_of(body), notify=notify)

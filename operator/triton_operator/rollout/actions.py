@@ -103,9 +103,10 @@ def for_pod(
 
 
 def most_urgent(desired: DesiredState, actions: list[Action]) -> list[Action]:
-    """A rollout waits for the agents that get new work. Writes to other pods would slow theirs, so they come next."""
+    """A rollout waits for new work of agents, and for loads. Any other write to a pod is left to the next reconcile,
+    since the API server and the kubelet would take CPU time from them."""
     urgent = {each.pod.name for each in actions if isinstance(each, AssignLayout) and each.is_new_work}
-    if not (urgent and desired.rollout.advancing):
+    if not (desired.rollout.advancing and (urgent or any(isinstance(each, LoadModels) for each in actions))):
         return actions
     return [each for each in actions if each.pod.name in urgent or not isinstance(each, AssignLayout | LabelPod)]
 

@@ -23,7 +23,7 @@ def record(desired: DesiredState) -> DesiredState:
     exempt = observed.read_only or observed.spec.replicas == 0 or desired.is_holding
     exempt = exempt or (rollout.advancing and is_partitioned(observed))
     pulling = [pod.name for pod in pulling_pods(desired)]
-    stage = digest([attempt.phase, attempt.step, attempt.holding_since, exempt, [pod.name for pod in pods], *pulling])
+    stage = digest([attempt.phase, attempt.step, attempt.holding_since, exempt, [pod.name for pod in pods], pulling])
     work = min(sum(map(_work, pods)), MAX_WORK)
     if stage == attempt.progress and work <= attempt.work:
         return desired
@@ -31,7 +31,7 @@ def record(desired: DesiredState) -> DesiredState:
 
 
 def _work(pod: Pod) -> int:
-    return 1 + pod.agent.serial + pod.responsive + pod.ready if pod.agent else 0
+    return 1 + pod.responsive + pod.ready if pod.agent else 0
 
 
 def seconds_without(rollout: Rollout) -> float:
