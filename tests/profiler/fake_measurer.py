@@ -6,7 +6,7 @@ import itertools
 import math
 import random
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import yaml
 
@@ -32,6 +32,7 @@ class Machine:
     jitter: float = 0  # Each batch is slower by about this share.
     stalls: float = 0  # So many times a second, everything stops for about 5 ms.
     contention: float = 0  # Each other batch that is running makes a batch slower by this share.
+    busy_spell: tuple[float, float] = (0, 0)  # A measurement that begins between these seconds is 60% slower.
 
 
 IDEAL, NOISY = Machine(), Machine(drift=0.01, jitter=0.02, stalls=0.5)
@@ -127,7 +128,10 @@ class FakeMeasurer:
         return LoadedVariant.of("m", {"m": settings}, {"m": [1]})
 
     async def measure(self, load, policy):
-        windows, seconds = simulate(self.curve, self._settings, load, policy, self._machine, self._random)
+        curve, (start, end) = self.curve, self._machine.busy_spell
+        if start <= self.seconds < end:
+            curve = replace(curve, fixed=1.6 * curve.fixed, per_item=1.6 * curve.per_item)
+        windows, seconds = simulate(curve, self._settings, load, policy, self._machine, self._random)
         self.measurements += 1
         self.seconds += seconds
         return windows

@@ -29,6 +29,13 @@ async def confirm_best(cache: MeasurementCache, explore: Callable[[], Awaitable[
         await _compare(cache, [max(pending, key=lambda point: cache.goal.headroom(point.optimistic))])
 
 
+async def confirm_again(cache: MeasurementCache, point: MeasuredPoint, expected_median: float) -> None:
+    """A rejection is forgotten only if a window's median was slow too, as in a busy spell. A slow tail alone stands."""
+    was_busy = max(window.percentile(50) for window in point.windows) > expected_median * (1 + SCREENING_NOISE)
+    if (was_busy or not point.rounds) and not point.total.errors:
+        await _compare(cache, [cache.forget_rounds(point)])
+
+
 def _is_worth_measuring(point: MeasuredPoint, cache: MeasurementCache) -> bool:
     return not point.rounds and cache.goal.excess(point.optimistic) < MAX_EXCESS
 

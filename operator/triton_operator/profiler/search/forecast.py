@@ -83,6 +83,11 @@ class Forecast:
                 values[tag] = sum(weight * real for weight, _, real in known) / total
         return values
 
+    def scaled(self, run: RunConfig, known: RunConfig, real: Values) -> dict[str, float]:
+        """The ideal values, corrected by their whole error at one known point."""
+        ideal = self._ideal(known)
+        return {tag: value * real[tag] / ideal[tag] for tag, value in self._ideal(run).items()}
+
     @cached_property
     def _compared(self) -> list[tuple[RunConfig, Values, Values]]:
         return [(run, self._ideal(run), real) for run, real in self.measured]

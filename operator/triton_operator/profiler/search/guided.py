@@ -11,9 +11,9 @@ from itertools import product
 
 from triton_operator.profiler.config.tasks import SearchRange
 from triton_operator.profiler.measurements import MeasurementCache
-from triton_operator.profiler.metrics import BATCH, LATENCIES, THROUGHPUT, Values
+from triton_operator.profiler.metrics import BATCH, LATENCIES, MEDIAN, THROUGHPUT, Values
 from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Goal, MeasuredPoint, winner
-from triton_operator.profiler.search.confirmation import confirm_best
+from triton_operator.profiler.search.confirmation import confirm_again, confirm_best
 from triton_operator.profiler.search.forecast import FORECAST_METRICS, Forecast, RunConfig, measure_batch_times
 from triton_operator.profiler.search.sweep import binary_search, sweep_loads
 from triton_operator.profiler.variants import ModelSettings, SearchSpace, Variant, round_delay
@@ -21,6 +21,7 @@ from triton_operator.profiler.windows import ClientLoad
 
 MAX_RUNS_PER_ROUND = 12
 EXPECTED_MEASUREMENTS = 22
+SECOND_CHANCES = 2
 CURVE_POINTS = 3  # The report's chart needs this many loads of the winner.
 GOOD_SCALING = 0.7  # Instances scale well if throughput grows with at least this power of their number.
 FORECAST_ERROR = 0.04  # A run is measured although the forecast has it this far beyond a latency constraint.
@@ -35,6 +36,7 @@ async def search(cache: MeasurementCache) -> None:
     guided = _GuidedSearch(cache, space, Forecast(curve))
     await guided.add_instances()
     await confirm_best(cache, guided.explore)
+    await guided.retry_after_busy_spell()
     if (best := winner(cache.points, cache.goal)) and not cache.task.config.concurrency_sweep_disable:
         levels = cache.task.loads or {cache.task.load_range.clip(int(best.load.level / part)) for part in (2, 4)}
         for level in sorted(levels):
@@ -122,6 +124,37 @@ class _GuidedSearch:
         for current in self._cache.best_points()[:1]:
             if not current.rounds:
                 await self._refine(current)
+
+    async def retry_after_busy_spell(self) -> None:
+        """A busy spell on the machine makes good runs look slow, and distorts the forecast of all others. So this
+        forecasts from the winner's own long measurement alone, and measures again what should beat it."""
+        goal, retried = self._cache.goal, set[RunConfig]()
+        if self._task.by_rate or THROUGHPUT not in goal.weights or not goal.tags() <= set(FORECAST_METRICS):
+            return
+        for _ in range(SECOND_CHANCES):
+            best = winner(self._cache.points, goal)
+            if best is None or (settings := self._settings().get(best.variant)) is None:
+                return
+            known = RunConfig(settings, best.load)
+            if not retried and await self._scales_further(known, best):
+                self._counts, self._forecast = self._task.instance_range.steps(), replace(self._forecast, speedups=None)
+            runs = (run for run in self._run_configs() if run not in retried)
+            forecasts = {run: self._forecast.scaled(run, known, best.cautious) for run in runs}
+            run = _most_promising(forecasts, goal)
+            if run is None or _is_as_good(best.cautious, forecasts[run], goal, SCREENING_NOISE):
+                return
+            retried.add(run)
+            if point := await self._measure(run):
+                await confirm_again(self._cache, point, forecasts[run][MEDIAN])
+
+    async def _scales_further(self, run: RunConfig, point: MeasuredPoint) -> bool:
+        before = run.settings.instances
+        count = next((count for count in self._task.instance_range.steps() if count > before), None)
+        has_failed = any(variant.failure for variant in self._variants.values())
+        if count is None or has_failed or not self._task.allows(*(larger := _scaled(run, count)).load):
+            return False
+        again = await self._measure(larger, repeat=2)
+        return bool(again and again.values[THROUGHPUT] >= point.values[THROUGHPUT] * (count / before) ** GOOD_SCALING)
 
     async def _refine(self, current: MeasuredPoint) -> None:
         """Measures what the forecast cannot predict: the gain from a higher load, and the time to fill a batch."""
