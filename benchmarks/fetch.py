@@ -39,6 +39,13 @@ TARGET_IDLE_MB = 80
 OURS, DOWNLOAD = "ours", "  the download"
 
 
+def settle():
+    """A virtual machine returns free memory to its host after two seconds, and getting it back costs more than the
+    download. Without the wait, whoever follows the deletion of another's files would be spared that."""
+    os.sync()
+    time.sleep(4)
+
+
 class Store:
     """MinIO and rclone, both on the sandbox's network and on the same disk as its pods."""
 
@@ -88,7 +95,7 @@ class Store:
         shutil.rmtree(draft)
 
     def time_rclone(self, version, *flags):
-        os.sync()
+        settle()
         began = time.monotonic()
         self.copy(f"store:models/m/{version}", self.folder / "copy", *flags)
         took = time.monotonic() - began
@@ -127,7 +134,7 @@ class MeasuredAgent:
                 self.peak = max(self.peak, self.megabytes("VmHWM"))
 
         threading.Thread(target=watch).start()
-        os.sync()
+        settle()
         began = time.time()
         try:
             self._model.patch(models={"m": {"version": version}})
