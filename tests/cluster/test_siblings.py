@@ -29,6 +29,24 @@ def test_three_pods_read_each_version_from_the_source_once(ns, minio, bucket, mi
     assert_read_once(3)
 
 
+def test_pods_copy_a_large_file_while_the_download_of_its_version_is_still_running(ns, minio, bucket, minio_proxy):
+    def copied_early():
+        logs = (ns.kubectl("logs", pod["metadata"]["name"], "-c", "agent") for pod in web.pods())
+        return sum("beginning during its download" in log for log in logs) == 2
+
+    large = {"2/a": random_bytes(65 * 2**20), "2/b": random_bytes(160 * 2**20)}
+    web = serve_from_bucket(ns, minio, bucket, minio_proxy, versions(1) | large | {"2/model.py": code(2)}, 3)
+    minio_proxy.sent, total = 0, sum(map(len, large.values()))
+    minio_proxy.hold_after(total - 2**20)
+    web.patch(models={"m": {"version": 2}})
+    eventually(copied_early, "two pods to copy the first file")
+    minio_proxy.revive()
+    web.wait_ready()
+    assert (web.answers(), minio_proxy.sent < 1.2 * total) == ([2] * 3, True)
+    copies = [web.shell(pod, "cat /models/m/2/a /models/m/2/b | sha256sum").split()[0] for pod in web.pods()]
+    assert copies == [sha256(large["2/a"] + large["2/b"])] * 3
+
+
 @pytest.mark.alone
 def test_new_pods_start_from_a_sibling_while_the_source_and_the_operator_are_down(
     ns, operator, minio, bucket, minio_proxy

@@ -54,6 +54,19 @@ def test_the_pod_that_lists_and_the_first_to_load_are_written_before_the_others(
     assert to_pods[:4] == [(kind, web.pods[0].name) for kind in ("Pod", "Agent")] * 2
 
 
+def test_nothing_is_written_at_the_moment_when_a_load_begins(env):
+    web = env.serve(replicas=3)
+    web.settle()
+    env.run(30)
+    before = len(env.writes)
+    web.release("works 1")
+    assert web.settle() == "Serving"
+    writes = env.writes[before:]
+    loads = [index for index, write in enumerate(writes) if write.kind == "Triton"]
+    following = [write for index in loads for write in writes[index:] if write.at == writes[index].at]
+    assert (len(loads), {write.kind for write in following}) == (3, {"Triton"})
+
+
 def test_lost_orders_leave_the_change_to_the_volume(env):
     web = env.serve()
     for pod in web.pods:
