@@ -39,7 +39,7 @@ IDEAL, NOISY = Machine(), Machine(drift=0.01, jitter=0.02, stalls=0.5)
 
 
 def batches(curve, settings, load, machine, rng):
-    """Yields the time at which each batch ends, and its requests' latencies."""
+    """Yields the time at which each batch ends, its requests' latencies, and the sum of their queue times."""
     batcher, batching = settings.dynamic_batching, settings.HasField("dynamic_batching")
     size = max(max(batcher.preferred_batch_size, default=settings.max_batch_size) // load.items, 1) if batching else 1
     delay, count = batcher.max_queue_delay_microseconds / 1e6, settings.instance_group[0].count
@@ -67,17 +67,21 @@ def batches(curve, settings, load, machine, rng):
             if load.by_rate:
                 at(due + 1 / load.level, "arrival")
         elif event != "delay over":
-            running -= 1
+            running, (event, started) = running - 1, event
             returns = [client := max(client, now) + TURNAROUND for _ in event]
             for time in () if load.by_rate else returns:
                 at(time, "arrival")
-            yield now, [time - sent for time, sent in zip(returns, event, strict=True)]
+            yield (
+                now,
+                [time - sent for time, sent in zip(returns, event, strict=True)],
+                sum(started - sent for sent in event),
+            )
         while running < count and queue and (len(queue) >= size or now >= queue[0] + delay):
             batch = [queue.popleft() for _ in range(min(most, len(queue)))]
             own = curve.milliseconds(len(batch) * load.items) + curve.slow_by * (rng.random() < curve.slow_share)
             slower = drift * (1 + machine.jitter * rng.expovariate(1)) * (1 + machine.contention * running)
             device, running = (max(now, device) if curve.one_device else now) + own * slower / 1000, running + 1
-            at(device + OVERHEAD, batch)
+            at(device + OVERHEAD, (batch, now))
 
 
 def simulate(curve, settings, load, policy, machine=IDEAL, rng=None):
@@ -86,9 +90,10 @@ def simulate(curve, settings, load, policy, machine=IDEAL, rng=None):
 
     def window(seconds, requests):
         nonlocal now
-        began, latencies, executions = now, [], 0
+        began, latencies, executions, queued = now, [], 0, 0
         while now < began + seconds or len(latencies) < requests:
-            now, batch = next(stream)
+            now, batch, waits = next(stream)
+            queued += waits
             latencies += batch
             executions += 1
         server = {"requests": len(latencies), "items": len(latencies) * load.items, "executions": executions}
@@ -97,6 +102,7 @@ def simulate(curve, settings, load, policy, machine=IDEAL, rng=None):
             client={"latency": sum(latencies), "cycle": sum(latencies), "handling": 0},
             due=round(load.level * (now - began)) if load.by_rate else 0,
             server=server | dict.fromkeys(PHASES, 0),
+            waits={"m": queued},
         )
         return with_duration(counted, load, now - began)
 

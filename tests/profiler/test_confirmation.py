@@ -129,34 +129,21 @@ def test_a_tail_that_a_short_measurement_misses_is_found(seed):
     assert not tune(FakeMeasurer(rare, seed=seed), latency_budget=30, **ONLY_CURRENT).winner
 
 
-@pytest.mark.parametrize("start", [1, 2, 3, 4, 5, 6])
-def test_a_busy_spell_during_the_search_does_not_leave_a_small_winner(start):
-    def throughput(machine):
-        result = tune(FakeMeasurer(Curve(10, 1), machine), latency_budget=25, **BOUNDS)
-        real = remeasured(Curve(10, 1), Machine(), result.configs(result.winner.variant)["m"], int(result.winner.level))
-        assert real[P99] <= 25
-        return real[THROUGHPUT]
-
-    assert throughput(Machine(busy_spell=(start, start + 3))) >= 0.95 * throughput(Machine())
+def winner_after_a_busy_spell(start, end):
+    """Returns its instances and its batch size. On a quiet machine, the largest variant wins."""
+    result = tune(FakeMeasurer(Curve(10, 1), Machine(busy_spell=(start, end))), latency_budget=25, **BOUNDS)
+    settings = result.configs(result.winner.variant)["m"]
+    return settings.instance_group[0].count, settings.max_batch_size
 
 
-class TailInLargeBatches(FakeMeasurer):
-    """One batch in five is slow with a max_batch_size of 8, until that has been seen in a long measurement."""
-
-    has_shown_it = False
-
-    async def measure(self, load, policy):
-        has_tail = self._settings.max_batch_size == 8 and policy.windows > 1 and not self.has_shown_it
-        self.curve, self.has_shown_it = (
-            Curve(10, 1, slow_share=0.2 * has_tail, slow_by=20),
-            self.has_shown_it or has_tail,
-        )
-        return await super().measure(load, policy)
+@pytest.mark.parametrize("spell", [(0, 0), (1, 2), (2.5, 3.5), (3, 4), (3.4, 4.4), (4, 5)], ids=str)
+def test_a_busy_spell_among_the_short_measurements_does_not_change_the_winner(spell):
+    assert winner_after_a_busy_spell(*spell) == (4, 8)
 
 
-def test_a_variant_that_was_rejected_for_its_tail_gets_no_second_chance():
-    result = tune(measurer := TailInLargeBatches(Curve(10, 1)), latency_budget=25, **BOUNDS)
-    assert (measurer.has_shown_it, result.configs(result.winner.variant)["m"].max_batch_size) == (True, 7)
+@pytest.mark.parametrize("spell", [(4.5, 5.5), (5, 6), (5, 8)], ids=str)
+def test_a_variant_that_a_busy_spell_has_put_over_the_budget_does_not_win(spell):
+    assert winner_after_a_busy_spell(*spell) == (4, 7)
 
 
 def test_a_request_rate_just_above_the_capacity_does_not_win():

@@ -17,6 +17,14 @@ def samples(total: Window) -> float:
     return total.requests / max(total.client["latency"] / total.seconds, 1)
 
 
+def chances(total: Window) -> float:
+    """How often a slow execution could have shown. It delays its own batch and the queued requests, but no others."""
+    if not (executions := total.server.get("executions")):
+        return samples(total)
+    delayed = max(total.requests / executions, 1) + sum(total.waits.values()) / total.seconds
+    return max(total.requests / delayed, samples(total))
+
+
 def samples_needed(tag: str) -> float:
     return TAIL_SAMPLES * 100 / (100 - PERCENTILES[tag]) if tag in PERCENTILES else 0
 

@@ -129,13 +129,6 @@ class MeasurementCache:
         self._tail_ratio = max(min(tails), MIN_TAIL_RATIO)
         return self._points[key]
 
-    def forget_rounds(self, point: MeasuredPoint) -> MeasuredPoint:
-        """The next round of the point is then its first."""
-        self._points[self._requested[point.variant, point.load]] = MeasuredPoint(
-            point.variant, point.load, point.windows
-        )
-        return self._point(point.variant, point.load)
-
     async def _windows(
         self, variant: Variant, load: ClientLoad, policy: WindowPolicy, repeat: int | None
     ) -> list[Window] | None:

@@ -6,7 +6,7 @@ order as Model Analyzer. With unequal weights, Model Analyzer's pairwise compari
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -151,10 +151,10 @@ class MeasuredPoint:
     def cost(self) -> tuple[float, ...]:
         return (*self.variant.cost, self.load.level * self.load.items)
 
-    def evidence(self, goal: Goal) -> float:
-        """The latencies that were measured, as a share of those that the constraints on percentiles need."""
+    def evidence(self, goal: Goal, count: Callable[[Window], float] = margins.chances) -> float:
+        """What was measured, as a share of what the constraints on percentiles need."""
         needed = max((margins.samples_needed(constraint.tag) for constraint in goal.constraints), default=0)
-        return margins.samples(self.total) / needed if needed else math.inf
+        return count(self.total) / needed if needed else math.inf
 
     def uncertainty(self, goal: Goal) -> float:
         """The score's standard error, from the median deviation of the windows."""
@@ -173,7 +173,8 @@ def judged(point: MeasuredPoint, goal: Goal, max_rounds: int) -> MeasuredPoint:
         bounds[SHORTFALL] = max(shortfall, point.values[SHORTFALL])
     passes = not goal.violated(point.values) and not goal.violated(point.values | bounds)
     evidence = point.evidence(goal)
-    is_last = point.rounds >= max(max_rounds, MIN_ROUNDS) or (point.rounds >= 2 * MIN_ROUNDS and evidence >= 2)
+    is_long = point.evidence(goal, margins.samples) >= 2  # One stall of the machine no longer decides its margin.
+    is_last = point.rounds >= max(max_rounds, MIN_ROUNDS) or (point.rounds >= 2 * MIN_ROUNDS and is_long)
     confirmation = Confirmation.UNDECIDED
     if passes and (is_last or (point.rounds >= MIN_ROUNDS and evidence >= 1 and point.stable)):
         confirmation = Confirmation.CONFIRMED

@@ -21,26 +21,19 @@ async def confirm_best(cache: MeasurementCache, explore: Callable[[], Awaitable[
         candidates = ranking.points_to_confirm(cache.points, cache.goal)
         if not (pending := [point for point in candidates if _is_worth_measuring(point, cache)]):
             break
-        await _compare(cache, pending)
+        await compare(cache, pending)
     for _ in range(LAST_RESORTS):
         pending = [point for point in cache.points if _is_worth_measuring(point, cache)]
         if ranking.winner(cache.points, cache.goal) or not pending:
             return
-        await _compare(cache, [max(pending, key=lambda point: cache.goal.headroom(point.optimistic))])
-
-
-async def confirm_again(cache: MeasurementCache, point: MeasuredPoint, expected_median: float) -> None:
-    """A rejection is forgotten only if a window's median was slow too, as in a busy spell. A slow tail alone stands."""
-    was_busy = max(window.percentile(50) for window in point.windows) > expected_median * (1 + SCREENING_NOISE)
-    if (was_busy or not point.rounds) and not point.total.errors:
-        await _compare(cache, [cache.forget_rounds(point)])
+        await compare(cache, [max(pending, key=lambda point: cache.goal.headroom(point.optimistic))])
 
 
 def _is_worth_measuring(point: MeasuredPoint, cache: MeasurementCache) -> bool:
     return not point.rounds and cache.goal.excess(point.optimistic) < MAX_EXCESS
 
 
-async def _compare(cache: MeasurementCache, points: list[MeasuredPoint]) -> None:
+async def compare(cache: MeasurementCache, points: list[MeasuredPoint]) -> None:
     """Measures in the order A B B A, so that a busy machine affects all alike, and then until the leader is decided."""
     points.sort(key=lambda point: not cache.measurer.is_loaded(point.variant.patches))
     cache.expect_more(2 * len(points) + 2)

@@ -7,13 +7,14 @@ beat the best point so far, or match it with fewer instances.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from triton_operator.profiler.config.tasks import SearchRange
 from triton_operator.profiler.measurements import MeasurementCache
-from triton_operator.profiler.metrics import BATCH, LATENCIES, MEDIAN, THROUGHPUT, Values
-from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Goal, MeasuredPoint, winner
-from triton_operator.profiler.search.confirmation import confirm_again, confirm_best
+from triton_operator.profiler.metrics import BATCH, LATENCIES, P99, THROUGHPUT, Values
+from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Confirmation, Goal, MeasuredPoint, winner
+from triton_operator.profiler.search.confirmation import compare, confirm_best
 from triton_operator.profiler.search.forecast import FORECAST_METRICS, Forecast, RunConfig, measure_batch_times
 from triton_operator.profiler.search.sweep import binary_search, sweep_loads
 from triton_operator.profiler.variants import ModelSettings, SearchSpace, Variant, round_delay
@@ -21,8 +22,8 @@ from triton_operator.profiler.windows import ClientLoad
 
 MAX_RUNS_PER_ROUND = 12
 EXPECTED_MEASUREMENTS = 22
-SECOND_CHANCES = 2
 CURVE_POINTS = 3  # The report's chart needs this many loads of the winner.
+CLOSE_TO_LIMIT = 0.15
 GOOD_SCALING = 0.7  # Instances scale well if throughput grows with at least this power of their number.
 FORECAST_ERROR = 0.04  # A run is measured although the forecast has it this far beyond a latency constraint.
 
@@ -126,26 +127,25 @@ class _GuidedSearch:
                 await self._refine(current)
 
     async def retry_after_busy_spell(self) -> None:
-        """A busy spell on the machine makes good runs look slow, and distorts the forecast of all others. So this
-        forecasts from the winner's own long measurement alone, and measures again what should beat it."""
-        goal, retried = self._cache.goal, set[RunConfig]()
+        """A busy spell on the machine spoils short measurements, and with them the forecast. So this forecasts from the
+        winner's long measurement alone. A rejection stands, also for every run that should be as slow."""
+        cache, goal, runs = self._cache, self._cache.goal, self._settings()
         if self._task.by_rate or THROUGHPUT not in goal.weights or not goal.tags() <= set(FORECAST_METRICS):
             return
-        for _ in range(SECOND_CHANCES):
-            best = winner(self._cache.points, goal)
-            if best is None or (settings := self._settings().get(best.variant)) is None:
-                return
-            known = RunConfig(settings, best.load)
-            if not retried and await self._scales_further(known, best):
-                self._counts, self._forecast = self._task.instance_range.steps(), replace(self._forecast, speedups=None)
-            runs = (run for run in self._run_configs() if run not in retried)
-            forecasts = {run: self._forecast.scaled(run, known, best.cautious) for run in runs}
-            run = _most_promising(forecasts, goal)
-            if run is None or _is_as_good(best.cautious, forecasts[run], goal, SCREENING_NOISE):
-                return
-            retried.add(run)
-            if point := await self._measure(run):
-                await confirm_again(self._cache, point, forecasts[run][MEDIAN])
+        if (best := winner(cache.points, goal)) is None or best.variant not in runs:
+            return
+        known = RunConfig(runs[best.variant], best.load)
+        rejected = [p for p in cache.points if p.confirmation is Confirmation.REJECTED and p.variant in runs]
+        if await self._scales_further(known, best):
+            self._counts, self._forecast = self._task.instance_range.steps(), replace(self._forecast, speedups=None)
+        expected = partial(self._forecast.scaled, known=known, real=best.cautious)
+        too_slow = min((expected(RunConfig(runs[p.variant], p.load))[P99] for p in rejected), default=math.inf)
+        forecasts = {run: values for run in self._run_configs() if (values := expected(run))[P99] < too_slow}
+        run = _most_promising(forecasts, goal)
+        is_better = run and not _is_as_good(best.cautious, forecasts[run], goal, SCREENING_NOISE)
+        point = await self._measure(run, repeat=2) if run and is_better else None
+        if point and not point.rounds and not goal.violated(point.optimistic):
+            await compare(cache, [point])
 
     async def _scales_further(self, run: RunConfig, point: MeasuredPoint) -> bool:
         before = run.settings.instances
@@ -170,8 +170,17 @@ class _GuidedSearch:
                     break
                 current = point
             await binary_search(cache, current.variant)
+            await self._ease_load(current.variant)
         if settings:
             await self._tune_delay(RunConfig(settings, current.load), current)
+
+    async def _ease_load(self, variant: Variant) -> None:
+        """The highest load within a latency limit is slow to confirm, and a little less often serves as much."""
+        cache, best = self._cache, self._cache.best_points()[0]
+        is_close = cache.goal.latency_budget < math.inf and cache.goal.headroom(best.optimistic) < CLOSE_TO_LIMIT
+        if best.variant is variant and is_close and not self._task.loads:
+            lower = self._task.load_range.clip(int(best.load.level * (1 - CLOSE_TO_LIMIT)))
+            await cache.measure(variant, best.load._replace(level=lower))
 
     def _settings(self) -> dict[Variant, ModelSettings]:
         return {variant: settings for settings, variant in self._variants.items()}
