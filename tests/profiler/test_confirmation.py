@@ -146,6 +146,17 @@ def test_a_variant_that_a_busy_spell_has_put_over_the_budget_does_not_win(spell)
     assert winner_after_a_busy_spell(*spell) == (4, 7)
 
 
+@pytest.mark.parametrize(
+    ("executions", "waits", "expected"),
+    [(40, {"m": 0}, 40), (40, {"m": 2}, 20), (40, {"m": 99}, 10), (360, {"pre": 0, "m": 0}, 10), (0, {}, 10)],
+    ids=["four instances", "with a queue", "a long queue", "an ensemble", "no statistics"],
+)
+def test_a_batch_and_the_requests_behind_it_are_one_chance_to_be_slow(executions, waits, expected):
+    server = {"executions": executions}
+    window = Window(seconds=0.25, latencies={bucket(0.025): 320}, client={"latency": 8}, server=server, waits=waits)
+    assert margins.chances(window) == expected
+
+
 def test_a_request_rate_just_above_the_capacity_does_not_win():
     result = tune(FakeMeasurer(Curve(9, 0)), run_config_search_disable=True, request_rate=[90, 101], latency_budget=99)
     assert [(row.level, row.passes) for row in result.rows] == [(90, True), (101, False)]

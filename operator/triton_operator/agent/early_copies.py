@@ -7,16 +7,20 @@ only if the ChecksumList turns out to have that checksum. Nothing that the sibli
 import hashlib
 import logging
 import secrets
+import shutil
+import threading
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from io import BufferedIOBase, FileIO
 from itertools import islice
 from pathlib import Path
 
 from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.disk import DiskBudget
+from triton_operator.agent.errors import SourceError
 from triton_operator.agent.mirrors import CHUNK, EARLY_COPIES
 from triton_operator.agent.remote import journal
-from triton_operator.agent.sibling_client import SiblingClient
+from triton_operator.agent.sibling_client import SiblingBusyError, SiblingClient, SiblingError
 from triton_operator.agent.sources import FetchTask
 from triton_operator.agent.store import ArtifactStore
 from triton_operator.api.base import readable_size
@@ -33,19 +37,22 @@ class PartialDownload:
         self._store, self.artifact, self._staging = store, artifact, staging
         large = ((path, file.size) for path, file in tree.items() if file.size > journal.PIECE_SIZE)
         self._sizes = dict(islice(large, MAX_PARTIAL_FILES))
-        self._final: dict[str, PartialFile] | None = None
+        self._files: dict[str, PartialFile] = {}
+        self._journal_size, self._lock = 0, threading.Lock()
 
     def files(self) -> dict[str, PartialFile]:
-        """This leaves out the files that the pod already had, since its siblings have them too."""
-        if self._final is not None:
-            return self._final
-        lines, root = journal.lines_in(self._staging / "journal") if self._sizes else (), self._staging / "files"
-        lengths = {path: journal.finished_length(root / path, size, lines) for path, size in self._sizes.items()}
-        return {path: PartialFile(self._sizes[path], length) for path, length in lengths.items() if length}
+        """This leaves out the files that the pod already had, since its siblings have them too.
 
-    def finish(self) -> None:
-        """Call this before the journal is removed."""
-        self._final = self.files()
+        Once the journal is gone, the last answer stays.
+        """
+        file, root = self._staging / "journal", self._staging / "files"
+        with self._lock, suppress(FileNotFoundError):
+            if self._sizes and (journal_size := file.stat().st_size) != self._journal_size:
+                lines = journal.lines_in(file)
+                lengths = {p: journal.finished_length(root / p, size, lines) for p, size in self._sizes.items()}
+                self._files = {p: PartialFile(self._sizes[p], length) for p, length in lengths.items() if length}
+                self._journal_size = journal_size
+        return self._files
 
     def open(self, path: str) -> FileIO:
         try:
@@ -77,24 +84,46 @@ class _EarlyCopy:
 
 
 class EarlyCopies:
-    """The early copies of one artifact's files, in its staging folder."""
+    """The early copies of one artifact's files, in its staging folder. Only a SiblingBusyError is raised.
+
+    Any other failure just ends the early copies. If its cause lasts, the copy that follows meets it too.
+    """
 
     def __init__(self, request: ArtifactRequest, staging: Path, disk: DiskBudget) -> None:
-        self._artifact, self._name, self._folder, self._disk = request.id, request.name, staging / EARLY_COPIES, disk
+        self._artifact, self._name, self._staging, self._disk = request.id, request.name, staging, disk
+        self._folder, self._has_failed = staging / EARLY_COPIES, False
         self._copies: dict[str, _EarlyCopy] = {}
 
     def follow(self, sibling: SiblingClient, offered: Mapping[str, PartialFile], task: FetchTask) -> None:
-        """Copy what the sibling has downloaded since the last call."""
-        for path, file in offered.items():
-            if path not in self._copies:
-                copy = self._copies[path] = _EarlyCopy(self._folder, file.size)
-                self._disk.reserve(self._name, {copy.draft: copy.size})
-            self._extend(sibling, path, min(file.length, self._copies[path].size), task)
+        """Copy what the sibling has downloaded since the last call, unless another try has taken the space."""
+        if self._has_failed or (self._staging / "files").exists():
+            return
+        if not self._copies:  # The agent may have restarted, and no longer knows which files these are.
+            shutil.rmtree(self._folder, ignore_errors=True)
+        with self._ending_on_failure(sibling):
+            for path, file in offered.items():
+                if path not in self._copies:
+                    copy = self._copies[path] = _EarlyCopy(self._folder, file.size)
+                    self._disk.reserve(self._name, {copy.draft: copy.size})
+                self._extend(sibling, path, min(file.length, self._copies[path].size), task)
 
     def finish(self, sibling: SiblingClient, task: FetchTask) -> None:
         """Copy the rest of the files that were begun, from a sibling that has the whole artifact."""
-        for path, copy in self._copies.items():
-            self._extend(sibling, path, copy.size, task)
+        with self._ending_on_failure(sibling):
+            for path, copy in self._copies.items():
+                self._extend(sibling, path, copy.size, task)
+
+    @contextmanager
+    def _ending_on_failure(self, sibling: SiblingClient) -> Iterator[None]:
+        try:
+            yield
+        except SiblingBusyError:
+            raise
+        except (SiblingError, SourceError, OSError) as error:
+            log.info("Cannot copy %s from %s during its download: %s", self._name, sibling.address, error)
+            for copy in self._copies.values():
+                copy.draft.unlink(missing_ok=True)
+            self._copies, self._has_failed = {}, True
 
     def _extend(self, sibling: SiblingClient, path: str, end: int, task: FetchTask) -> None:
         if (copy := self._copies[path]).length >= end:

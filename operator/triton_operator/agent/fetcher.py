@@ -212,6 +212,8 @@ class Fetcher:
         except SourceError as error:
             self._backoffs[job.key] = _next_backoff(job, error, self._backoffs.get(job.key))
         except NotYetError:
+            counted = self._backoffs[job.key].max_done if job.key in self._backoffs else {}
+            self._finished_bytes += sum(job.task.max_done.values()) - sum(counted.values())  # of early copies
             requests = (len(self._waiting) + 1) * max(len(self._config.siblings.addresses), 1)
             self._waiting[job.key] = time.monotonic() + min(POLL_INTERVAL * requests, MAX_POLL_INTERVAL)
         except FetchCancelledError:

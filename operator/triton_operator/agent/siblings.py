@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.config import AgentConfig
 from triton_operator.agent.disk import DiskBudget
 from triton_operator.agent.early_copies import EarlyCopies
-from triton_operator.agent.errors import SourceError
 from triton_operator.agent.mirrors import NotYetError, StagedFiles, staging_folder
 from triton_operator.agent.sibling_client import SiblingBusyError, SiblingClient, SiblingError, SiblingTimeoutError
 from triton_operator.agent.sources import FetchTask
@@ -33,7 +32,7 @@ MAX_PARALLEL_REQUESTS = 64
 class _Search:
     """What is known about one artifact, from one try to the next."""
 
-    early: EarlyCopies | None  # None after a failure
+    early: EarlyCopies
     first: str | None = None
     progressed_at: float = field(default_factory=time.monotonic)
     progress: dict[str, int] = field(default_factory=dict)  # by the address of a sibling that has been waited for
@@ -72,12 +71,12 @@ class SiblingMirror:
 
     def lists(self, request: ArtifactRequest, task: FetchTask) -> Iterator[bytes]:
         while sibling := self._choose(request, request.list_digest, task):
-            with self._copying_early(request, sibling) as early:
-                if early:
-                    early.finish(sibling, task)
             try:
+                self._search(request).early.finish(sibling, task)
                 yield sibling.checksum_list(request.id)
                 raise SiblingError("its list of checksums is wrong")
+            except SiblingBusyError:
+                raise NotYetError from None
             except SiblingError as error:
                 self._give_up_on(sibling, request, error)
 
@@ -98,20 +97,10 @@ class SiblingMirror:
                 self._searches.pop(request.id, None)
 
     def _search(self, request: ArtifactRequest) -> _Search:
-        staging = staging_folder(self._staging, request.id, request.id)
-        return self._searches.setdefault(request.id, _Search(EarlyCopies(request, staging, self._disk)))
-
-    @contextmanager
-    def _copying_early(self, request: ArtifactRequest, sibling: SiblingClient) -> Iterator[EarlyCopies | None]:
-        """A failure only ends the early copies. If it lasts, the copy that follows meets it too."""
-        search = self._search(request)
-        try:
-            yield search.early
-        except SiblingBusyError:
-            raise NotYetError from None
-        except (SiblingError, SourceError, OSError) as error:
-            log.info("Cannot copy %s from %s during its download: %s", request.name, sibling.address, error)
-            search.early = None
+        if (search := self._searches.get(request.id)) is None:
+            staging = staging_folder(self._staging, request.id, request.id)
+            search = self._searches[request.id] = _Search(EarlyCopies(request, staging, self._disk))
+        return search
 
     def _give_up_on(self, sibling: SiblingClient, request: ArtifactRequest, error: SiblingError) -> None:
         log.warning("Cannot copy %s from %s: %s", request.name, sibling.address, error)
@@ -133,6 +122,7 @@ class SiblingMirror:
         ]
         awaited = search.progress.keys() - search.failed  # One that has never answered may be behind a NetworkPolicy.
         timeout = CONTROLLER_TIMEOUT if first == "" else STALL_TIMEOUT if first in awaited else 0.0
+        asked_at = time.monotonic()  # The time that an early copy takes is no stall.
         for sibling, state in self._states(siblings, request.id):
             has_it = digest and state.list_digest == digest
             if has_it and not state.busy:
@@ -140,11 +130,10 @@ class SiblingMirror:
             if has_it or sibling.address == first:
                 timeout = STALL_TIMEOUT if has_it or not state.list_digest else CONTROLLER_TIMEOUT
                 search.note_progress(sibling.address, state.progress)
-            if sibling.address == first and state.partial:
-                with self._copying_early(request, sibling) as early:
-                    if early:
-                        early.follow(sibling, state.partial, task)
-        if time.monotonic() < search.progressed_at + timeout:
+            if sibling.address == first and state.partial and not state.busy:
+                with suppress(SiblingBusyError):
+                    search.early.follow(sibling, state.partial, task)
+        if asked_at < search.progressed_at + timeout:
             raise NotYetError
         if siblings or first == "":
             log.info("No sibling can give %s, so it is fetched from its source", request.name)

@@ -132,7 +132,7 @@ class Cache:
             seen.discard(version_of(response))
             return response
         finally:
-            del self._seen_while_writing[kind, key]
+            self._seen_while_writing.pop((kind, key), None)
             if seen and (entry := self._objects[kind].get(key)):
                 self.on_change(entry.owner)
 

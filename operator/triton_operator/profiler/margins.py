@@ -18,8 +18,11 @@ def samples(total: Window) -> float:
 
 
 def chances(total: Window) -> float:
-    """How often a slow execution could have shown. It delays its own batch and the queued requests, but no others."""
-    if not (executions := total.server.get("executions")):
+    """How often a slow execution could have shown. It delays its own batch and the queued requests, but no others.
+
+    The counts of an ensemble's members are added up, and so do not tell the size of its batches.
+    """
+    if len(total.waits) != 1 or not (executions := total.server.get("executions")):
         return samples(total)
     delayed = max(total.requests / executions, 1) + sum(total.waits.values()) / total.seconds
     return max(total.requests / delayed, samples(total))

@@ -106,7 +106,8 @@ def most_urgent(desired: DesiredState, actions: list[Action]) -> list[Action]:
     """A rollout waits for new work of agents, and for loads. Any other write to a pod is left to the next reconcile,
     since the API server and the kubelet would take CPU time from them."""
     urgent = {each.pod.name for each in actions if isinstance(each, AssignLayout) and each.is_new_work}
-    if not (desired.rollout.advancing and (urgent or any(isinstance(each, LoadModels) for each in actions))):
+    begins_a_load = any(isinstance(each, LoadModels) and not each.is_repeat for each in actions)
+    if not (desired.rollout.advancing and (urgent or begins_a_load)):
         return actions
     return [each for each in actions if each.pod.name in urgent or not isinstance(each, AssignLayout | LabelPod)]
 

@@ -8,7 +8,6 @@ from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Rollout
 
 AGENT_START = 30.0  # an agent that has run for so long has opened its port
-MAX_WORK = 2**62
 
 
 def record(desired: DesiredState) -> DesiredState:
@@ -24,7 +23,7 @@ def record(desired: DesiredState) -> DesiredState:
     exempt = exempt or (rollout.advancing and is_partitioned(observed))
     pulling = [pod.name for pod in pulling_pods(desired)]
     stage = digest([attempt.phase, attempt.step, attempt.holding_since, exempt, [pod.name for pod in pods], pulling])
-    work = min(sum(map(_work, pods)), MAX_WORK)
+    work = sum(map(_work, pods))
     if stage == attempt.progress and work <= attempt.work:
         return desired
     return DesiredState(rollout.with_attempt(progress=stage, work=work, progressed_at=observed.now))

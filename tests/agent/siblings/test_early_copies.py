@@ -1,12 +1,15 @@
 """Real agents that copy large files from the one that is still downloading them from a real MinIO."""
 
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.agent.siblings.pods import FILES, KEY, SECRET, SIZE, artifacts, listener, started, wait_for
 from tests.agent.test_s3 import from_bucket, noise
 from tests.stores.fakes import FakeWeb
+from triton_operator.agent import siblings
 from triton_operator.agent.remote import journal, tasks
 from triton_operator.agent.sibling_client import SiblingClient
 from triton_operator.protocol.transfers import ArtifactState
@@ -37,17 +40,20 @@ def first(listed, source):
     return listed
 
 
+def is_waiting(pod, first):
+    """Whether it is between two tries for the version."""
+    fetcher, version = pod.agent.fetcher, version_in(first.revision)
+    return version in fetcher._waiting and (fetcher._job is None or fetcher._job.key != version)
+
+
+def caught_up(pod, first):
+    pod.until(lambda status: status.fetched >= SIZE + SIZE // 2 and is_waiting(pod, first))
+    return pod
+
+
 def following(pods, first, **options):
     """Return a new pod that has copied all that the first one has."""
-    pod, sent = pods.new(**options), first.wire.sent
-    wait_for(pod, first, first.revision)
-    pod.until(
-        lambda _: (
-            first.wire.sent > sent + SIZE + SIZE // 2
-            and pod.agent.fetcher._waiting.keys() >= {version_in(first.revision)}
-        )
-    )
-    return pod
+    return caught_up(wait_for(pods.new(**options), first, first.revision), first)
 
 
 def finish(first, source):
@@ -110,6 +116,44 @@ def test_a_restarted_agent_keeps_its_finished_copies(pods, first, source):
     finish(first, source)
     sent = first.wire.sent
     assert (started(pod, first.revision, first).files(), first.wire.sent - sent < 1.5 * SIZE) == (FILES, True)
+
+
+def test_a_restart_during_the_download_does_not_take_the_space_twice(pods, first):
+    pod = following(pods, first)
+    pod.restart_agent()
+    caught_up(pod, first)
+    assert sum(file.stat().st_size for file in staged(pod)) == 2 * SIZE + 1
+
+
+def test_the_count_of_fetched_bytes_neither_falls_nor_rises_while_there_is_nothing_to_copy(pods, first):
+    pod = following(pods, first)
+    fetched, sent = pod.agent.status.fetched, first.wire.sent
+    pod.until(lambda _: first.wire.sent > sent + 2000)  # It has asked several times.
+    assert pod.agent.status.fetched == fetched
+
+
+def test_a_long_early_copy_is_not_taken_for_a_stall(pods, first, source, monkeypatch):
+    """The clock jumps while the copy is held."""
+    pod, skipped = pods.new(), []
+    monkeypatch.setattr(siblings, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped)))
+    first.wire.hold_after(SIZE // 2)
+    wait_for(pod, first, first.revision).until(lambda status: status.fetched)
+    skipped.append(2 * siblings.STALL_TIMEOUT)
+    source.asked.clear()
+    first.wire.revive()
+    caught_up(pod, first)
+    assert "m/1/a" not in source.downloads()
+
+
+def test_a_first_pod_that_refuses_every_part_and_makes_no_progress_is_left(pods, listed, monkeypatch):
+    def answer(request):
+        state = json.dumps(ArtifactState(partial={"a": [SIZE, SIZE]}).dump()).encode()
+        return (503, {}, b"") if request.path.endswith("/part") else (200, {}, state)
+
+    monkeypatch.setattr(siblings, "STALL_TIMEOUT", 0.3)
+    with FakeWeb(answer, listener=listener(address := pods.new_address())):
+        (pod := wait_for(pods.new(), address, listed.revision)).start_triton()
+    assert pod.files() == FILES
 
 
 def test_the_source_is_read_if_the_first_pod_dies_and_no_early_copy_is_trusted(pods, first, source):

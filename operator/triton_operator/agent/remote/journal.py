@@ -21,10 +21,7 @@ def line_for(target: Path, piece: ByteRange) -> str:
 
 
 def lines_in(journal: Path) -> set[str]:
-    try:
-        return set(journal.read_text().splitlines(keepends=True))
-    except FileNotFoundError:
-        return set()
+    return set(journal.read_text().splitlines(keepends=True))
 
 
 def finished_length(target: Path, size: int, lines: Collection[str]) -> int:

@@ -136,25 +136,29 @@ class _GuidedSearch:
             return
         known = RunConfig(runs[best.variant], best.load)
         rejected = [p for p in cache.points if p.confirmation is Confirmation.REJECTED and p.variant in runs]
-        if await self._scales_further(known, best):
+        if larger := await self._with_more_instances(known, best):
             self._counts, self._forecast = self._task.instance_range.steps(), replace(self._forecast, speedups=None)
         expected = partial(self._forecast.scaled, known=known, real=best.cautious)
         too_slow = min((expected(RunConfig(runs[p.variant], p.load))[P99] for p in rejected), default=math.inf)
-        forecasts = {run: values for run in self._run_configs() if (values := expected(run))[P99] < too_slow}
+        others = (run for run in self._run_configs() if run.settings != known.settings)
+        forecasts = {run: values for run in others if (values := expected(run))[P99] < too_slow}
         run = _most_promising(forecasts, goal)
         is_better = run and not _is_as_good(best.cautious, forecasts[run], goal, SCREENING_NOISE)
         point = await self._measure(run, repeat=2) if run and is_better else None
-        if point and not point.rounds and not goal.violated(point.optimistic):
-            await compare(cache, [point])
+        untested = (each for each in dict.fromkeys([larger, point]) if each and not each.rounds)
+        if passing := [each for each in untested if not goal.violated(each.optimistic)]:
+            await compare(cache, passing)
 
-    async def _scales_further(self, run: RunConfig, point: MeasuredPoint) -> bool:
+    async def _with_more_instances(self, run: RunConfig, point: MeasuredPoint) -> MeasuredPoint | None:
+        """The same run at the next instance count, if that scales well."""
         before = run.settings.instances
         count = next((count for count in self._task.instance_range.steps() if count > before), None)
         has_failed = any(variant.failure for variant in self._variants.values())
         if count is None or has_failed or not self._task.allows(*(larger := _scaled(run, count)).load):
-            return False
+            return None
         again = await self._measure(larger, repeat=2)
-        return bool(again and again.values[THROUGHPUT] >= point.values[THROUGHPUT] * (count / before) ** GOOD_SCALING)
+        enough = point.values[THROUGHPUT] * (count / before) ** GOOD_SCALING
+        return again if again and again.values[THROUGHPUT] >= enough else None
 
     async def _refine(self, current: MeasuredPoint) -> None:
         """Measures what the forecast cannot predict: the gain from a higher load, and the time to fill a batch."""
@@ -176,11 +180,11 @@ class _GuidedSearch:
 
     async def _ease_load(self, variant: Variant) -> None:
         """The highest load within a latency limit is slow to confirm, and a little less often serves as much."""
-        cache, best = self._cache, self._cache.best_points()[0]
-        is_close = cache.goal.latency_budget < math.inf and cache.goal.headroom(best.optimistic) < CLOSE_TO_LIMIT
-        if best.variant is variant and is_close and not self._task.loads:
-            lower = self._task.load_range.clip(int(best.load.level * (1 - CLOSE_TO_LIMIT)))
-            await cache.measure(variant, best.load._replace(level=lower))
+        cache, goal = self._cache, self._cache.goal
+        for best in cache.best_points()[:1] if goal.latency_budget < math.inf and not self._task.loads else ():
+            if best.variant is variant and goal.headroom(best.optimistic) < CLOSE_TO_LIMIT:
+                lower = self._task.load_range.clip(int(best.load.level * (1 - CLOSE_TO_LIMIT)))
+                await cache.measure(variant, best.load._replace(level=lower))
 
     def _settings(self) -> dict[Variant, ModelSettings]:
         return {variant: settings for settings, variant in self._variants.items()}
