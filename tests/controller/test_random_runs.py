@@ -35,7 +35,7 @@ def start_load_as_progress(loader, *args):
 
 # For each rule: what to replace so that the operator no longer has it, and the first seed that notices that.
 MUTANTS = {
-    "ordered start": (config_map, "loaded_in_order", lambda _: [], 7),
+    "ordered start": (config_map, "loaded_in_order", lambda _: [], 20),
     "ready pods": (
         phases,
         "_takes_traffic",
@@ -43,16 +43,16 @@ MUTANTS = {
         0,
     ),
     "caller's trial": (method, "_requires_trial_on_new_pod", lambda *_: (), 20),
-    "removed callee": (resolving, "_removes_a_callee", lambda *_: None, 114),
+    "removed callee": (resolving, "_removes_a_callee", lambda *_: None, 294),
     "no analysis of a return": (steps, "analysed_models", analyse_every_model, 343),
     "pinned files": (Rollout, "to_restore", None, 45),
     "recovered status": (decide, "recover", lambda rollout: rollout, 60),
-    "exit on import": (PodClient, "agent_status", agent_status_without_health, 34),
-    "abandoned load": (replacement, "has_abandoned_load", lambda *_: False, 7),
+    "exit on import": (PodClient, "agent_status", agent_status_without_health, 44),
+    "abandoned load": (replacement, "has_abandoned_load", lambda *_: False, 25),
     "silent pod": (replacement, "_is_silent", lambda *_: None, 45),
-    "endless unload": (replacement, "_never_unloads", lambda *_: None, 130),
-    "no progress in a retry": (ModelLoader, "start_load", start_load_as_progress, 83),
-    "kept streams": (actions, "with_streams_kept", lambda layout, *_: layout, 11),
+    "endless unload": (replacement, "_never_unloads", lambda *_: None, 286),
+    "no progress in a retry": (ModelLoader, "start_load", start_load_as_progress, 173),
+    "kept streams": (actions, "with_streams_kept", lambda layout, *_: layout, 94),
 }
 
 
