@@ -167,6 +167,16 @@ def test_the_source_is_read_if_the_first_pod_dies_and_no_early_copy_is_trusted(p
     assert {"m/1/a", "m/1/b"} <= source.downloads()
 
 
+def test_the_source_is_read_if_the_operator_is_down_and_passes_on_no_checksums(pods, first, source, monkeypatch):
+    pod = following(pods, first)
+    monkeypatch.setattr(siblings, "CONTROLLER_TIMEOUT", 0.3)
+    source.revive()
+    first.until(lambda _: first.shares(first.revision))
+    source.asked.clear()
+    pod.start_triton()
+    assert (pod.files(), staged(pod), {"m/1/a", "m/1/b"} <= source.downloads()) == (FILES, [], True)
+
+
 def test_a_rollback_removes_the_early_copies(pods, first):
     pod = following(pods, first)
     assert staged(pod)
