@@ -84,11 +84,11 @@ def test_a_lost_order_is_sent_again_while_the_volume_is_stale(env):
     assert web.settle() == "Serving"
 
 
-@pytest.mark.parametrize("missed", [0, 1], ids=["its step", "the last good revision"])
+@pytest.mark.parametrize("missed", [1, 2], ids=["its step, with a manifest that it has", "the last good revision"])
 def test_an_older_agent_gets_an_annotation_that_its_kubelet_missed(env, monkeypatch, missed):
     """The fake fails the test if such an agent is sent an order."""
     run_as(env, OLDER_AGENT)
-    web = env.serve(replicas=2)
+    web = env.serve(replicas=2, rollout={"steps": [{"pods": 1, "hold": "5s"}]})  # It gets the manifest in the hold.
     run_as(env, "agent:1")
     monkeypatch.setattr(fake_pod, "SYNC_PERIOD", A_DAY)
     env.run(30)
