@@ -79,8 +79,11 @@ def compare_searches(scratch, reference, model, budget, with_analyzer):
         their_seconds, choice = peers.model_analyzer(scratch, Path(tempfile.mkdtemp(dir=scratch)), job)
         if choice:
             choices["Model Analyzer"] = Choice(json.dumps(modelconfig.to_dict(modelconfig.parse(choice[0]))), choice[1])
-        print(f"  Model Analyzer took {their_seconds:.0f} s, {their_seconds / seconds:.1f}x as long")
-        targets[f"{TARGET_SPEEDUP}x faster"] = their_seconds / seconds >= TARGET_SPEEDUP
+        if their_seconds is None:
+            print(f"  Model Analyzer had not ended after {peers.ANALYZER_LIMIT} s, so the times are not compared")
+        else:
+            print(f"  Model Analyzer took {their_seconds:.0f} s, {their_seconds / seconds:.1f}x as long")
+            targets[f"{TARGET_SPEEDUP}x faster"] = their_seconds / seconds >= TARGET_SPEEDUP
 
     rounds = reference.interleaved([*choices.values(), *reference.candidates(budget)])
     measured = {choice: truth.median(each) for choice, each in rounds.items()}
@@ -151,9 +154,9 @@ def main():
                 else:
                     case = references[model], model, float(budget or math.inf), not options.no_analyzer
                     outcomes.append(compare_searches(scratch, *case))
-    for target in outcomes[0] if outcomes else ():
-        met = sum(outcome[target] for outcome in outcomes)
-        print(f"{target} in {met} of {len(outcomes)} cases: {verdict(met == len(outcomes))}")
+    for target in dict.fromkeys(target for outcome in outcomes for target in outcome):
+        judged = [outcome[target] for outcome in outcomes if target in outcome]
+        print(f"{target} in {sum(judged)} of {len(judged)} cases: {verdict(all(judged))}")
 
 
 if __name__ == "__main__":

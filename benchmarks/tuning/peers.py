@@ -17,6 +17,7 @@ from triton_sandbox.fetch.environments import SITE_PACKAGES, virtualenv
 
 HERE = Path(__file__).parent
 SHAPE = "spec:80,140"
+ANALYZER_LIMIT = 300
 
 
 class Measurement(NamedTuple):
@@ -59,7 +60,10 @@ def perf_analyzer(folder, address, model, concurrency, window):
 
 
 def model_analyzer(tools, work, job):
-    """Runs the quick search. Returns its seconds, and the config and concurrency of any best passing variant."""
+    """Runs the quick search. Returns its seconds, and the config and concurrency of any best passing variant.
+
+    That search can go back and forth between two variants for ever, so it is interrupted after ANALYZER_LIMIT.
+    """
     program = virtualenv("model-analyzer", HERE / "analyzer-requirements.txt") / "bin/model-analyzer"
     http, grpc, metrics = free_ports(3)
     job = job | {
@@ -75,10 +79,10 @@ def model_analyzer(tools, work, job):
     began = time.monotonic()
     with (work / "log").open("w") as log:
         env = os.environ | {"MPLBACKEND": "agg"}
-        done = subprocess.run(
-            [program, "profile", "-f", "job.yaml"], cwd=work, env=env, stdout=log, stderr=log, timeout=1800
-        )
-    seconds = time.monotonic() - began
+        limited = ["timeout", "--foreground", "--signal=INT", "--kill-after=60", str(ANALYZER_LIMIT), program]
+        done = subprocess.run([*limited, "profile", "-f", "job.yaml"], cwd=work, env=env, stdout=log, stderr=log)
+    if (seconds := time.monotonic() - began) > ANALYZER_LIMIT:
+        return None, None
     assert done.returncode == 0, (work / "log").read_text()[-3000:]
     with (work / "results/metrics-model-inference.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["Satisfies Constraints"] == "Yes"]
