@@ -141,7 +141,7 @@ class ArtifactBuilder:
             if unverified and request.id_of(self._list(request, spec, task)) != actual_id:
                 raise source_changed(request.name)
         task.raise_if_cancelled()
-        download.files()  # Its siblings may go on copying while it is hashed, when the journal is gone.
+        download.read_journal()  # Its siblings may go on copying while it is hashed, when the journal is gone.
         checksums = unhashed_list(request.id, tree) if request.is_shared and not drifted else None
         self._add(request, staging, index, data_files, checksums, drifted=drifted)
 

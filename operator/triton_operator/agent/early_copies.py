@@ -41,10 +41,12 @@ class PartialDownload:
         self._journal_size, self._lock = 0, threading.Lock()
 
     def files(self) -> dict[str, PartialFile]:
-        """This leaves out the files that the pod already had, since its siblings have them too.
+        """This leaves out the files that the pod already had, since its siblings have them too."""
+        self.read_journal()
+        return self._files
 
-        Once the journal is gone, the last answer stays.
-        """
+    def read_journal(self) -> None:
+        """Once the journal is gone, what was read last stays."""
         file, root = self._staging / "journal", self._staging / "files"
         with self._lock, suppress(FileNotFoundError):
             if self._sizes and (journal_size := file.stat().st_size) != self._journal_size:
@@ -52,7 +54,6 @@ class PartialDownload:
                 lengths = {p: journal.finished_length(root / p, size, lines) for p, size in self._sizes.items()}
                 self._files = {p: PartialFile(self._sizes[p], length) for p, length in lengths.items() if length}
                 self._journal_size = journal_size
-        return self._files
 
     def open(self, path: str) -> FileIO:
         try:

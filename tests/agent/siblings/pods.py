@@ -30,9 +30,9 @@ def listener(address):
 class SiblingPod(AgentPod):
     """A pod whose agent runs its web server, which its siblings reach through `wire`."""
 
-    def __init__(self, root, address, key=KEY, storage_bytes=None):
+    def __init__(self, root, address, key=KEY, **options):
         self.address, self.key, self.siblings, self.server = address, key, Siblings(), None
-        super().__init__(root, storage_bytes)
+        super().__init__(root, **options)
         self.wire = FakeWire(self.server.socket.getsockname()[1], listener(address))
 
     def restart_agent(self):

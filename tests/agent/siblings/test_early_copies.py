@@ -89,6 +89,15 @@ def test_no_byte_is_sent_twice_and_none_is_used_before_its_checksum_is_known(pod
     assert started(pods.new(), first.revision, pod).files() == FILES
 
 
+def test_early_copies_reach_the_cache(pods, first, source, tmp_path):
+    pod = following(pods, first, cache=tmp_path)
+    finish(first, source)
+    started(pod, first.revision, first)
+    pod.until(lambda _: len(list(tmp_path.rglob(f"*{version_in(first.revision)}*"))) == 1)
+    source.asked.clear()
+    assert (started(pods.new(cache=tmp_path), first.revision).files(), source.asked) == (FILES, [])
+
+
 def test_another_sibling_gives_the_rest(pods, first, source):
     pod = following(pods, first)
     finish(first, source)
