@@ -10,7 +10,10 @@ MAIN_PATH := $(addprefix tests/cluster/test_,$(addsuffix .py,in_place new_pods s
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
 
-install: $(INSTALLED) ## Fill .venv, and nothing else
+# pip compiles what it copies, but not an editable install. Where Python may write no bytecode, every command and
+# every subprocess of a test would compile it again.
+install: $(INSTALLED) ## Fill .venv, and compile the source
+	@$(BIN)/python -m compileall -q operator sandbox
 
 check: install ## Check style, types and the layering of imports
 	$(BIN)/ruff check

@@ -58,5 +58,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"minio", "registry"} & set(item.fixturenames):
             item.add_marker(pytest.mark.download)
-    # The long cluster tests go first, but those that keep all others waiting go last.
-    items.sort(key=lambda item: (item.get_closest_marker("alone") is not None, "ns" not in item.fixturenames))
+        if item.get_closest_marker("alone"):
+            item.add_marker(pytest.mark.xdist_group("alone"))
+    # The cluster tests go first. One worker then takes those that need the cluster alone, and the others all the rest.
+    items.sort(key=lambda item: ("cluster" not in item.fixturenames, item.get_closest_marker("alone") is not None))
