@@ -177,6 +177,18 @@ class _GuidedSearch:
             await self._ease_load(current.variant)
         if settings:
             await self._tune_delay(RunConfig(settings, current.load), current)
+            await self._leave_a_backlog(RunConfig(settings, current.load))
+
+    async def _leave_a_backlog(self, run: RunConfig) -> None:
+        """If the most clients that are allowed only just fill the batches, an instance idles while its clients send
+        their next requests. Smaller batches leave half a batch queued, and then need little delay."""
+        (count, batch, delay), load = run
+        if not delay or load.level != self._task.load_range.high or self._cache.goal.latency_budget < math.inf:
+            return
+        smaller = int(load.level / (count + 0.5)) * load.items
+        queued = RunConfig(ModelSettings(count, smaller, round_delay(delay / 4)), load)
+        if max(0.8 * batch, self._task.batch_range.low) <= smaller < batch and queued not in self._tried:
+            await self._measure(queued)
 
     async def _ease_load(self, variant: Variant) -> None:
         """The highest load within a latency limit is slow to confirm, and a little less often serves as much."""
