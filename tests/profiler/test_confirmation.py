@@ -80,7 +80,7 @@ def test_a_throughput_that_only_lucky_measurements_reach_has_no_winner(search):
 
 
 def test_the_search_goes_on_when_its_only_candidate_misses_the_margin():
-    best = tune(FakeMeasurer(Curve(10, 1)), **BOUNDS).winner
+    best = tune(FakeMeasurer(Curve(10, 1)), latency_budget=1000, **BOUNDS).winner
     result = tune(FakeMeasurer(Curve(10, 1)), latency_budget=best.values[P99] * 1.01, min_throughput=1200, **BOUNDS)
     assert 1200 < result.winner.values[THROUGHPUT] < best.values[THROUGHPUT]
 
@@ -105,6 +105,13 @@ def test_a_point_without_a_margin_is_recommended_nowhere(tmp_path):
 def test_the_status_says_under_which_terms_the_winner_meets_the_budget():
     status = status_of(tune(FakeMeasurer(Curve(10, 1)), latency_budget=28, **BOUNDS))
     assert "A request that arrives alone may not" in status.message
+
+
+@pytest.mark.parametrize(("spell", "budget", "warns"), [((0, 0), 28, False), ((0, 5), 28, True), ((0, 5), 900, False)])
+def test_the_results_say_when_the_machine_varied_by_more_than_the_winners_room(spell, budget, warns):
+    measurer = FakeMeasurer(Curve(), Machine(busy_spell=spell))
+    result = tune(measurer, latency_budget=budget, **ONLY_CURRENT)
+    assert (bool(result.winner), any("differed by up to" in note for note in result.notes)) == (True, warns)
 
 
 def test_a_resumed_run_confirms_its_winner_again(tmp_path):

@@ -46,6 +46,12 @@ def hidden_shortfall(windows: Sequence[Window], rounds: int) -> float:
     return min(growth)
 
 
+def drift(windows: Sequence[Window]) -> float:
+    """The share by which the mean latency of the slowest window is above that of the fastest."""
+    means = [window.client["latency"] / window.requests for window in windows if window.requests]
+    return max(means, default=1) / min(means, default=1) - 1
+
+
 def with_min_margin(tag: str, value: float, sign: int) -> float:
     return value * (1 + sign * MIN_MARGIN) if tag in (THROUGHPUT, *LATENCIES) else value
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from triton_operator import modelconfig
 from triton_operator.api.base import Json
-from triton_operator.profiler import ProfileError, ranking
+from triton_operator.profiler import ProfileError, margins, ranking
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.config.plan import ProfilePlan
 from triton_operator.profiler.config.tasks import ProfileTask, SearchMode
@@ -187,6 +187,12 @@ def _notes_on_winner(cache: MeasurementCache, best: MeasuredPoint) -> Iterator[s
         yield f"The winner's measurements never agreed within {tolerance:g}%. Use a quieter machine, or longer windows."
     if best.evidence(cache.goal) < 1:
         yield "The winner was measured too briefly to show rare slow requests. Raise max-trials in perf_analyzer_flags."
+    drift = max(margins.drift(point.windows) for point in cache.points if point.rounds)
+    if cache.goal.constraints and drift > max(cache.goal.headroom(best.values), 2 * ranking.SCREENING_NOISE):
+        yield (
+            f"Repeated measurements differed by up to {drift:.0%}, which is more than the winner has to spare. If the"
+            " machine's speed varies that much in production, tune with tighter constraints."
+        )
     fastest = min(point.values[MEDIAN] for point in cache.points)
     if loaded and loaded.delay and loaded.delay / 1000 + fastest > cache.goal.latency_budget:
         yield (
