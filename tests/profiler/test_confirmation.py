@@ -107,11 +107,23 @@ def test_the_status_says_under_which_terms_the_winner_meets_the_budget():
     assert "A request that arrives alone may not" in status.message
 
 
+def warns_of_drift(result):
+    assert result.winner
+    return any("differed by up to" in note for note in result.notes)
+
+
 @pytest.mark.parametrize(("spell", "budget", "warns"), [((0, 0), 28, False), ((0, 5), 28, True), ((0, 5), 900, False)])
 def test_the_results_say_when_the_machine_varied_by_more_than_the_winners_room(spell, budget, warns):
     measurer = FakeMeasurer(Curve(), Machine(busy_spell=spell))
-    result = tune(measurer, latency_budget=budget, **ONLY_CURRENT)
-    assert (bool(result.winner), any("differed by up to" in note for note in result.notes)) == (True, warns)
+    limits = {"perf_latency_p99": {"max": budget}, "perf_error_rate": {"max": 0}}
+    assert warns_of_drift(tune(measurer, constraints=limits, **ONLY_CURRENT)) == warns
+
+
+def test_neither_an_overloaded_rate_nor_a_models_own_tail_counts_as_the_machines_drift():
+    assert not warns_of_drift(tune(FakeMeasurer(Curve()), request_rate_search_enable=True, latency_budget=60, **BOUNDS))
+    assert not warns_of_drift(
+        tune(FakeMeasurer(Curve(10, 2, slow_share=0.02, slow_by=40)), latency_budget=70, **BOUNDS)
+    )
 
 
 def test_a_resumed_run_confirms_its_winner_again(tmp_path):

@@ -38,8 +38,9 @@ def test_on_a_noisy_machine_no_winner_of_a_random_model_is_over_its_budget(seeds
     assert sum(found.share_with_room >= 0.95 for found in outcomes.values()) >= 0.95 * len(seeds)
 
 
-def test_where_the_clients_only_just_fill_the_batches_smaller_ones_keep_the_instances_busy():
-    result = tune(FakeMeasurer(Curve(6, 2)), **BOUNDS)
+@pytest.mark.parametrize("loads", [{}, {"concurrency": [16, 32], "run_config_search_max_concurrency": 1024}])
+def test_where_the_clients_only_just_fill_the_batches_smaller_ones_keep_the_instances_busy(loads):
+    result = tune(FakeMeasurer(Curve(6, 2)), **BOUNDS | loads)
     full = max(row.values[THROUGHPUT] for row in result.rows if result.variants[row.variant].loaded.max_batch_size == 8)
     assert (result.overlays["m"]["max_batch_size"], result.winner.level) == (7, 32)
     assert result.winner.values[THROUGHPUT] > 1.02 * full

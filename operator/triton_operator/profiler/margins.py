@@ -47,9 +47,9 @@ def hidden_shortfall(windows: Sequence[Window], rounds: int) -> float:
 
 
 def drift(windows: Sequence[Window]) -> float:
-    """The share by which the mean latency of the slowest window is above that of the fastest."""
-    means = [window.client["latency"] / window.requests for window in windows if window.requests]
-    return max(means, default=1) / min(means, default=1) - 1
+    """How far the windows are apart, as a share. Their fastest requests show the machine, and not a latency tail."""
+    fastest = [window.percentile(10) for window in windows if window.requests]
+    return max(fastest, default=1) / min(fastest, default=1) - 1
 
 
 def with_min_margin(tag: str, value: float, sign: int) -> float:

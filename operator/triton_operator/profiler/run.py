@@ -15,7 +15,7 @@ from triton_operator.profiler.hosts.base import Host, members_of
 from triton_operator.profiler.load.inputs import Example
 from triton_operator.profiler.load.workers import WorkerPool
 from triton_operator.profiler.measurements import MeasurementCache, OnProgress, ProfileProgress
-from triton_operator.profiler.metrics import MEDIAN, Values
+from triton_operator.profiler.metrics import LATENCIES, MEDIAN, THROUGHPUT, Values
 from triton_operator.profiler.model_runner import ModelRunner, base_configs
 from triton_operator.profiler.ranking import Confirmation, MeasuredPoint
 from triton_operator.profiler.results import ModelResult, ResultRow, VariantResult
@@ -178,6 +178,14 @@ def _notes(cache: MeasurementCache, points: Sequence[MeasuredPoint], best: Measu
         yield from _notes_on_winner(cache, best)
 
 
+def _drift_beyond_headroom(cache: MeasurementCache, best: MeasuredPoint) -> float | None:
+    """At a request rate that the server cannot keep up with, the latency grows on a steady machine too."""
+    repeated = (point for point in cache.points if point is best or (point.rounds and not point.load.by_rate))
+    drift = max(margins.drift(point.windows) for point in repeated)
+    headrooms = [each.headroom(best.values) for each in cache.goal.constraints if each.tag in (THROUGHPUT, *LATENCIES)]
+    return drift if headrooms and drift > max(min(headrooms), 2 * ranking.SCREENING_NOISE) else None
+
+
 def _notes_on_winner(cache: MeasurementCache, best: MeasuredPoint) -> Iterator[str]:
     completed, own, loaded = cache.measurer.completed, cache.default.loaded, best.variant.loaded
     if own and loaded and own.versions[-1:] != loaded.versions[-1:]:
@@ -187,8 +195,7 @@ def _notes_on_winner(cache: MeasurementCache, best: MeasuredPoint) -> Iterator[s
         yield f"The winner's measurements never agreed within {tolerance:g}%. Use a quieter machine, or longer windows."
     if best.evidence(cache.goal) < 1:
         yield "The winner was measured too briefly to show rare slow requests. Raise max-trials in perf_analyzer_flags."
-    drift = max(margins.drift(point.windows) for point in cache.points if point.rounds)
-    if cache.goal.constraints and drift > max(cache.goal.headroom(best.values), 2 * ranking.SCREENING_NOISE):
+    if drift := _drift_beyond_headroom(cache, best):
         yield (
             f"Repeated measurements differed by up to {drift:.0%}, which is more than the winner has to spare. If the"
             " machine's speed varies that much in production, tune with tighter constraints."

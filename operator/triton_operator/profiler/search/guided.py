@@ -183,7 +183,8 @@ class _GuidedSearch:
         """If the most clients that are allowed only just fill the batches, an instance idles while its clients send
         their next requests. Smaller batches leave half a batch queued, and then need little delay."""
         (count, batch, delay), load = run
-        if not delay or load.level != self._task.load_range.high or self._cache.goal.latency_budget < math.inf:
+        has_most_clients = not load.by_rate and load.level == max(self._task.loads or [self._task.load_range.high])
+        if not (delay and has_most_clients) or self._cache.goal.latency_budget < math.inf:
             return
         smaller = int(load.level / (count + 0.5)) * load.items
         queued = RunConfig(ModelSettings(count, smaller, round_delay(delay / 4)), load)
