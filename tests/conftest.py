@@ -60,5 +60,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.download)
         if item.get_closest_marker("alone"):
             item.add_marker(pytest.mark.xdist_group("alone"))
-    # The cluster tests go first. One worker then takes those that need the cluster alone, and the others all the rest.
-    items.sort(key=lambda item: ("cluster" not in item.fixturenames, item.get_closest_marker("alone") is not None))
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """The image's build and the cluster tests go first. Then one worker runs the `alone` ones, beside all the rest."""
+    if item.get_closest_marker("alone"):
+        return 1
+    return 0 if {"cluster", "image_archive"} & set(item.fixturenames) else 2

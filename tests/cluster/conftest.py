@@ -80,6 +80,13 @@ def cluster_lock(request, shared_folder):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _locked_if_on_the_cluster(request):
+    """Even a dry run would fail while another test has stopped the API server."""
+    if "cluster" in request.fixturenames:
+        request.getfixturevalue("cluster_lock")
+
+
 @pytest.fixture
 def gpus(cluster, shared_folder):
     """Every GPU of the cluster, for this test alone. Request it before `ns`, so that its pods are deleted first."""
