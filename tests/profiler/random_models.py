@@ -22,7 +22,7 @@ BOUNDS = {
     "run_config_search_max_model_batch_size": 8,
     "run_config_search_max_concurrency": 32,
 }
-ROOM = 0.08  # A config that is closer to the budget than this may not be confirmed.
+ROOM = 0.12  # A config that is closer to the budget than this may not be confirmed.
 
 
 class Outcome(NamedTuple):

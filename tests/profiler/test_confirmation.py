@@ -87,13 +87,13 @@ def test_the_search_goes_on_when_its_only_candidate_misses_the_margin():
 
 def test_a_point_without_a_margin_is_recommended_nowhere(tmp_path):
     p99 = tune(FakeMeasurer(Curve()), **ONLY_CURRENT).winner.values[P99]
-    assert tune(FakeMeasurer(Curve()), latency_budget=p99 * 1.04, **ONLY_CURRENT).winner
+    assert tune(FakeMeasurer(Curve()), latency_budget=p99 * 1.09, **ONLY_CURRENT).winner
 
-    result = tune(FakeMeasurer(Curve()), latency_budget=p99 * 1.01, **ONLY_CURRENT)
+    result = tune(FakeMeasurer(Curve()), latency_budget=p99 * 1.07, **ONLY_CURRENT)
 
     (verdict,) = result.verdict()
     assert verdict.startswith("No variant could be confirmed to meet the constraints. The nearest is m_config_default")
-    assert f"With a margin for noise, its p99 Latency is {p99 * 1.03:.1f} ms." in verdict
+    assert f"With a margin for noise, its p99 Latency is {p99 * 1.08:.1f} ms." in verdict
     files = exported(tmp_path, result)
     assert (json.loads(files["best.json"]), ",Yes," in files["metrics-model-inference.csv"]) == ({}, False)
     (file := tmp_path / "web.json").write_text(json.dumps(manifest({"m": {"config": {"max_batch_size": 2}}})))
@@ -150,7 +150,7 @@ def test_a_tail_that_a_short_measurement_misses_is_found(seed):
 
 def winner_after_a_busy_spell(start, end):
     """Returns its instances and its batch size. On a quiet machine, the largest variant wins."""
-    result = tune(FakeMeasurer(Curve(10, 1), Machine(busy_spell=(start, end))), latency_budget=25, **BOUNDS)
+    result = tune(FakeMeasurer(Curve(10, 1), Machine(busy_spell=(start, end))), latency_budget=26.3, **BOUNDS)
     settings = result.configs(result.winner.variant)["m"]
     return settings.instance_group[0].count, settings.max_batch_size
 
@@ -198,7 +198,7 @@ def window(latencies, clients=1):
 @pytest.mark.parametrize(
     ("windows", "tag", "sign", "expected"),
     [
-        ([window({10: 995, 50: 5})], P99, 1, 10.3),
+        ([window({10: 995, 50: 5})], P99, 1, 10.8),
         ([window({10: 992, 50: 8})], P99, 1, 50),
         ([window({10: 995, 50: 5}, clients=8)], P99, 1, 50),  # Eight requests in flight are only one sample.
         ([window({10: 100})] * 2, THROUGHPUT, -1, 97),

@@ -65,9 +65,9 @@ def test_the_search_stays_below_what_does_not_load():
 def test_max_batch_size_grows_as_far_as_it_loads_and_is_lowered_only_within_given_bounds():
     grown = tune(FakeMeasurer(Curve(40, 0.2), fits=lambda settings: settings.max_batch_size <= 32))
     assert grown.overlays["m"]["max_batch_size"] == 32
-    small = tune(FakeMeasurer(Curve(10, 4)), latency_budget=25)
+    small = tune(FakeMeasurer(Curve(10, 4)), latency_budget=26.3)
     assert small.configs(small.winner.variant)["m"].max_batch_size == 8
-    bounded = tune(FakeMeasurer(Curve(10, 4)), latency_budget=25, **BOUNDS)
+    bounded = tune(FakeMeasurer(Curve(10, 4)), latency_budget=26.3, **BOUNDS)
     assert bounded.overlays["m"]["max_batch_size"] == 3
     assert "The winner lowers max_batch_size of m to 3: requests with more items will be refused." in bounded.notes
 

@@ -4,10 +4,12 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from triton_operator.profiler.metrics import LATENCIES, PERCENTILES, THROUGHPUT
+from triton_operator.profiler.metrics import LATENCIES, P95, P99, PERCENTILES, THROUGHPUT, Values
 from triton_operator.profiler.windows import ClientLoad, Window, pooled
 
 MIN_MARGIN = 0.03  # Throughput and latency drift by this much between runs, however well one run's windows agree.
+MIN_TAIL_MARGIN = 0.08  # The slowest requests drift by more, since they are those that the machine has delayed.
+TAILS = (P95, P99)
 STANDARD_ERRORS = 2
 TAIL_SAMPLES = 2  # A percentile needs so many samples that this number of them is expected to be slower than it.
 
@@ -53,7 +55,12 @@ def drift(windows: Sequence[Window]) -> float:
 
 
 def with_min_margin(tag: str, value: float, sign: int) -> float:
-    return value * (1 + sign * MIN_MARGIN) if tag in (THROUGHPUT, *LATENCIES) else value
+    margin = MIN_TAIL_MARGIN if tag in TAILS else MIN_MARGIN
+    return value * (1 + sign * margin) if tag in (THROUGHPUT, *LATENCIES) else value
+
+
+def with_tail_margin(values: Values) -> dict[str, float]:
+    return {**values, **{tag: with_min_margin(tag, values[tag], 1) for tag in TAILS}}
 
 
 def with_margin(tag: str, windows: Sequence[Window], load: ClientLoad, sign: int) -> float:

@@ -16,7 +16,7 @@ from pydantic import Field
 
 from triton_operator.api.base import Record
 from triton_operator.profiler import margins
-from triton_operator.profiler.metrics import ERRORS, LATENCIES, METRICS, P90, P95, P99, SHORTFALL, Values
+from triton_operator.profiler.metrics import ERRORS, LATENCIES, METRICS, P90, SHORTFALL, Values
 from triton_operator.profiler.variants import Variant
 from triton_operator.profiler.windows import ClientLoad, Window, pooled
 
@@ -132,7 +132,9 @@ class MeasuredPoint:
         One slow request decides the tail latencies of a short measurement, so those are capped.
         """
         if not self.rounds:
-            return self.values | {tag: min(self.values[tag], self.values[P90] * self.tail_ratio) for tag in (P95, P99)}
+            return self.values | {
+                tag: min(self.values[tag], self.values[P90] * self.tail_ratio) for tag in margins.TAILS
+            }
         by_tail = sorted((window for window in self.windows if window.requests), key=lambda each: each.percentile(99))
         return pooled(by_tail[:-1] or by_tail).values(self.load)
 
@@ -141,7 +143,7 @@ class MeasuredPoint:
         """The values by which the search ranks it. They violate a constraint only if the point cannot win."""
         if self.confirmation is Confirmation.REJECTED:
             return self.cautious
-        return self.values if self.confirmation is Confirmation.CONFIRMED else self.typical
+        return margins.with_tail_margin(self.values if self.confirmation is Confirmation.CONFIRMED else self.typical)
 
     @property
     def cautious(self) -> dict[str, float]:

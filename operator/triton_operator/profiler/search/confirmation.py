@@ -46,4 +46,4 @@ async def compare(cache: MeasurementCache, points: list[MeasuredPoint]) -> None:
 
 def _is_far_behind(point: MeasuredPoint, cache: MeasurementCache) -> bool:
     leader = ranking.leader(cache.points, cache.goal) or point
-    return cache.goal.score(point.optimistic) < cache.goal.score(leader.values) - 2 * SCREENING_NOISE
+    return cache.goal.score(point.optimistic) < cache.goal.score(leader.optimistic) - 2 * SCREENING_NOISE

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import product
 
 from triton_operator.profiler.config.tasks import SearchRange
+from triton_operator.profiler.margins import with_tail_margin
 from triton_operator.profiler.measurements import MeasurementCache
 from triton_operator.profiler.metrics import BATCH, LATENCIES, P99, THROUGHPUT, Values
 from triton_operator.profiler.ranking import SCREENING_NOISE, TIE_MARGIN, Confirmation, Goal, MeasuredPoint, winner
@@ -205,7 +206,8 @@ class _GuidedSearch:
     def _corrected_forecast(self) -> Forecast:
         known = self._settings()
         points = (point for point in self._cache.points if point.variant in known)
-        return replace(self._forecast, measured=[(RunConfig(known[p.variant], p.load), p.typical) for p in points])
+        measured = [(RunConfig(known[p.variant], p.load), with_tail_margin(p.typical)) for p in points]
+        return replace(self._forecast, measured=measured)
 
     def _next_run(self, forecast: Forecast) -> RunConfig | None:
         goal, points = _loosened(self._cache.goal), self._cache.points
