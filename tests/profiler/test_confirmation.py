@@ -126,6 +126,11 @@ def test_neither_an_overloaded_rate_nor_a_models_own_tail_counts_as_the_machines
     )
 
 
+def test_a_winner_at_a_request_rate_may_share_its_measurements_with_an_equal_variant():
+    same = {"m": {"model_config_parameters": {"max_batch_size": [8]}}}
+    assert not warns_of_drift(tune(FakeMeasurer(Curve()), profile_models=same, request_rate=[20], latency_budget=30))
+
+
 def test_a_resumed_run_confirms_its_winner_again(tmp_path):
     job = BOUNDS | {"latency_budget": 28}
     before = tune(FakeMeasurer(Curve(10, 1)), Checkpoint(tmp_path / "checkpoint"), **job)

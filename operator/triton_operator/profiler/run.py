@@ -180,7 +180,7 @@ def _notes(cache: MeasurementCache, points: Sequence[MeasuredPoint], best: Measu
 
 def _drift_beyond_headroom(cache: MeasurementCache, best: MeasuredPoint) -> float | None:
     """At a request rate that the server cannot keep up with, the latency grows on a steady machine too."""
-    repeated = (point for point in cache.points if point is best or (point.rounds and not point.load.by_rate))
+    repeated = [best, *(point for point in cache.points if point.rounds and not point.load.by_rate)]
     drift = max(margins.drift(point.windows) for point in repeated)
     headrooms = [each.headroom(best.values) for each in cache.goal.constraints if each.tag in (THROUGHPUT, *LATENCIES)]
     return drift if headrooms and drift > max(min(headrooms), 2 * ranking.SCREENING_NOISE) else None
