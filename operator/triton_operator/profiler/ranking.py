@@ -138,7 +138,7 @@ class MeasuredPoint:
         by_tail = sorted((window for window in self.windows if window.requests), key=lambda each: each.percentile(99))
         return pooled(by_tail[:-1] or by_tail).values(self.load)
 
-    @property
+    @cached_property
     def optimistic(self) -> dict[str, float]:
         """The values by which the search ranks it. They violate a constraint only if the point cannot win."""
         if self.confirmation is Confirmation.REJECTED:
