@@ -69,22 +69,18 @@ def client(cluster):
     cluster.kubectl("delete", "namespace", namespace, "--wait=false")
 
 
-@pytest.fixture
-def cluster_lock(request, shared_folder):
+@pytest.fixture(autouse=True)
+def _cluster_lock(request, shared_folder):
     """A lock that is shared, or exclusive for a test marked `alone`. Tests get it in order, so that none starves."""
+    if "cluster" not in request.fixturenames:
+        yield
+        return
     alone = request.node.get_closest_marker("alone")
     with (shared_folder / "tests-lock").open("w") as lock:
         with (shared_folder / "queue-lock").open("w") as queue:
             fcntl.flock(queue, fcntl.LOCK_EX)
             fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
-
-
-@pytest.fixture(autouse=True)
-def _locked_if_on_the_cluster(request):
-    """Even a dry run would fail while another test has stopped the API server."""
-    if "cluster" in request.fixturenames:
-        request.getfixturevalue("cluster_lock")
 
 
 @pytest.fixture
@@ -100,7 +96,7 @@ def gpus(cluster, shared_folder):
 
 
 @pytest.fixture
-def ns(cluster, client, cluster_lock):
+def ns(cluster, client):
     """A namespace of this test's own, which enforces the restricted Pod Security level."""
     namespace = Namespace(cluster, f"test-{secrets.token_hex(4)}", client)
     yield namespace
@@ -118,7 +114,7 @@ def pvc(ns):
 
 
 @pytest.fixture
-def operator(cluster, cluster_lock):
+def operator(cluster):
     operator = Operator(cluster)
     yield operator
     print(operator.diagnostics())
