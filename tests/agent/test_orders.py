@@ -11,6 +11,8 @@ import urllib3
 from tests.agent.pod import TEMPLATE, swap_in
 from tests.cluster.models import model
 from tests.revisions.building import resource, revision
+from tests.stores.fakes import FakeWeb
+from triton_operator.agent import fetcher
 from triton_operator.agent.web import StatusServer
 from triton_operator.api.base import digest
 from triton_operator.protocol import orders
@@ -225,3 +227,34 @@ def test_a_damaged_order_file_is_replaced_by_the_next_order(ordered, pod):
     (pod.volumes.data / "order.json").write_text("{")
     ordered.restart_agent()
     assert (ordered.send(ordered.order(2)), ordered.versions) == (HTTPStatus.OK, (2, 2))
+
+
+@pytest.mark.parametrize("is_fixed", [True, False], ids=["fixed", "still wrong"])
+@pytest.mark.parametrize("reason", ["SourceForbidden", "SourceNotFound"])
+def test_a_secret_is_not_blamed_before_the_kubelet_has_refreshed_it(
+    ordered, pod, minio, bucket, monkeypatch, reason, is_fixed
+):
+    tries = []
+    monkeypatch.setattr(fetcher, "MAX_BACKOFF", 0.01)
+    monkeypatch.setattr(fetcher, "_next_backoff", recording(fetcher._next_backoff, tries))
+    bucket.put({"1/model.py": "code"})
+    with FakeWeb(lambda _: (404, {}, b"")) as other_store:
+        old = {"AWS_SECRET_ACCESS_KEY": "revoked"} if reason == "SourceForbidden" else minio.keys(other_store.url)
+        source = {"uri": f"{bucket.uri}/m"} | pod.mount_secret(minio.keys() | old)
+        order = ordered.order(2, listing_request=listing_request_of(resource({"m": {"source": source}}).spec, "new"))
+        order = order.replace(assignment=order.assignment.replace(listing_request="new"))
+        assert ordered.send(order) == HTTPStatus.OK
+        pod.until(lambda _: len(tries) > 2 or any(each.failure.permanent for each in tries))
+        assert {(each.failure.reason, each.failure.permanent) for each in tries} == {(reason, False)}
+
+        if is_fixed:
+            pod.mount_secret(minio.keys())
+        ordered.project(order)
+        pod.until(
+            lambda _: (result := pod.agent.fetcher.listing_result) and (result.listings or result.failure.permanent)
+        )
+    assert bool(pod.agent.fetcher.listing_result.listings) == is_fixed
+
+
+def recording(function, results):
+    return lambda *args: results.append(function(*args)) or results[-1]

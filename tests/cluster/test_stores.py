@@ -28,6 +28,13 @@ def visible_text(ns, web):
     )
 
 
+def wait_for_mounted_secret(web, name, values):
+    paths = " ".join(f"{names.SECRETS}/{name}/{key}" for key in values)
+    for pod in web.pods():
+        web.ns.kubectl("annotate", "pod", pod["metadata"]["name"], "refresh=now")  # or the kubelet takes a minute
+        eventually(lambda pod=pod: web.shell(pod, f"cat {paths}", "agent") == "".join(values.values()), "the Secret")
+
+
 def test_an_s3_source_with_a_new_version_wrong_credentials_a_wrong_checksum_and_an_outage(
     ns, minio, bucket, minio_proxy
 ):
@@ -45,6 +52,7 @@ def test_an_s3_source_with_a_new_version_wrong_credentials_a_wrong_checksum_and_
         assert web.answers() == [3, 3]
 
         ns.set_secret("s3-keys", minio.keys(minio_proxy.url) | WRONG)
+        wait_for_mounted_secret(web, "s3-keys", WRONG)  # The old keys still work, and the agent may use them.
         stalled = web.patch(models={"m": {"version": 3}}).wait_stalled()
         assert (stalled["reason"], "Secret s3-keys" in stalled["message"]) == ("SourceForbidden", True)
         assert web.answers() == [3, 3]

@@ -37,6 +37,7 @@ class AgentConfig:
     siblings_digest: str = ""  # This is empty if the ConfigMap has no such key.
     agent_key: str = field(default="", repr=False)
     order: int | None = None  # This is AgentStatus.order.
+    secrets_may_be_old: bool = False  # The kubelet has not refreshed the sources' Secrets since the order.
 
 
 class ConfigReader:
@@ -116,6 +117,7 @@ def _parse(volume: Mapping[str, str], order: Order, agent_key: str) -> AgentConf
         raise ValueError("a URL's query has not arrived in the Secret")
     assignment = Assignment.model_validate_json(files.get(ASSIGNMENT_KEY) or "{}")
     siblings = files.get(SIBLINGS_KEY, "")
+    volume_is_behind = files.get(ASSIGNMENT_KEY) != volume.get(ASSIGNMENT_KEY)
     return AgentConfig(
         manifest=manifest,
         digest=digest(files[MANIFEST_KEY]),
@@ -126,6 +128,7 @@ def _parse(volume: Mapping[str, str], order: Order, agent_key: str) -> AgentConf
         siblings_digest=siblings and digest(siblings),
         agent_key=agent_key,
         order=assignment.number if protocol.POD_UID_KEY in volume else None,
+        secrets_may_be_old=volume_is_behind and any(location.secret for location in manifest.locations()),
     )
 
 

@@ -11,7 +11,13 @@ from triton_operator.agent.artifact_request import ArtifactRequest
 from triton_operator.agent.builder import ArtifactBuilder
 from triton_operator.agent.config import AgentConfig
 from triton_operator.agent.early_copies import PartialDownload
-from triton_operator.agent.errors import NoSpaceError, SourceError, SourceForbiddenError, disk_errors
+from triton_operator.agent.errors import (
+    NoSpaceError,
+    SourceError,
+    SourceForbiddenError,
+    SourceNotFoundError,
+    disk_errors,
+)
 from triton_operator.agent.lister import SourceLister
 from triton_operator.agent.mirrors import NotYetError
 from triton_operator.agent.remote.base import RawListing
@@ -35,6 +41,7 @@ class _FetchJob:
     task: FetchTask
     future: Future[ListingResult | None]
     began: float
+    secrets_may_be_old: bool
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class _Backoff:
     retry_at: float
     max_done: dict[str, int]
     hub_listings: dict[tuple[str, str], RawListing]
+    secrets_may_be_old: bool
 
 
 class Fetcher:
@@ -182,7 +190,8 @@ class Fetcher:
     def _start(self, key: str, config: AgentConfig) -> None:
         backoff = self._backoffs.get(key)
         task = FetchTask(config.queries, backoff.max_done if backoff else {}, backoff.hub_listings if backoff else {})
-        self._job = _FetchJob(key, task, self._thread.submit(self._run, key, config, task), time.monotonic())
+        future = self._thread.submit(self._run, key, config, task)
+        self._job = _FetchJob(key, task, future, time.monotonic(), config.secrets_may_be_old)
         self._job.future.add_done_callback(lambda _: self._wake.set())
 
     def _run(self, key: str, config: AgentConfig, task: FetchTask) -> ListingResult | None:
@@ -226,13 +235,21 @@ class Fetcher:
 def _next_backoff(job: _FetchJob, error: SourceError, last: _Backoff | None) -> _Backoff:
     now, max_done = time.monotonic(), job.task.max_done
     tries = last.tries_without_progress + 1 if last and last.max_done == max_done else 1
-    # A rotated Secret may reach the pod after the manifest or in mid-download, so "forbidden" must happen twice.
-    repeated = last is not None and tries > 1 and last.failure.reason == error.reason
-    permanent = error.permanent and (repeated or not isinstance(error, SourceForbiddenError))
+    permanent = _is_permanent(error, job, last if tries > 1 else None)
     failure = FetchFailure(reason=error.reason, message=str(error), permanent=permanent)
     delay = max(min(MIN_BACKOFF * 2 ** min(tries - 1, 10), MAX_BACKOFF), error.retry_after)
     if permanent:  # The job may have downloaded gigabytes only to find a wrong checksum.
         delay = max(delay, 10 * (now - job.began))
     if last is None or last.failure.message != failure.message:
         log.warning("%s", failure.message)
-    return _Backoff(failure, tries, now + delay, max_done, job.task.hub_listings if error.retry_after else {})
+    hub_listings = job.task.hub_listings if error.retry_after else {}
+    return _Backoff(failure, tries, now + delay, max_done, hub_listings, job.secrets_may_be_old)
+
+
+def _is_permanent(error: SourceError, job: _FetchJob, last: _Backoff | None) -> bool:
+    """A Secret that changed together with the spec can reach the pod later than the manifest, or in mid-download."""
+    if isinstance(error, SourceForbiddenError):
+        return last is not None and last.failure.reason == error.reason and not last.secrets_may_be_old
+    if isinstance(error, SourceNotFoundError):  # The Secret has the store's endpoint.
+        return not job.secrets_may_be_old
+    return error.permanent
