@@ -1658,8 +1658,8 @@ spec:
                   rule: '!has(self.maxSurge) || !(string(self.maxSurge) in [''0'', ''0%'']) || has(self.maxUnavailable)
                     && !(string(self.maxUnavailable) in [''0'', ''0%''])'
               autoscaling:
-                description: Add instances, and then pods, while requests wait too long. It never goes below the
-                  rest of the spec.
+                description: Add instances, and then pods, while requests wait too long. Only `scaleToZero` goes
+                  below the spec.
                 properties:
                   targetQueueTime:
                     description: 'How long a request may wait for an instance, on average, beyond its batcher''s
@@ -1687,6 +1687,23 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
+                  scaleToZero:
+                    description: Remove all pods while the models are idle, and start them again on a request. It
+                      needs no other field.
+                    properties:
+                      idleAfter:
+                        description: 'How long there must have been no inference, and no open stream or sequence.
+                          Default: "15m".'
+                        maxLength: 32
+                        pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                      wakeTimeout:
+                        description: 'How long a request is held while the pods start. After that it is refused,
+                          with the cause. Default: "5m".'
+                        maxLength: 32
+                        pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                    type: object
                 type: object
               suspend:
                 description: 'Change nothing until this is false again. The servers go on serving, and the status
@@ -1696,6 +1713,11 @@ spec:
             - models
             - server
             type: object
+            x-kubernetes-validations:
+            - message: 'scaleToZero needs a Service with an address: the clients of a headless one connect to the
+                pods'' own ports, and never reach the activator; remove service.headless'
+              rule: '!has(self.autoscaling) || !has(self.autoscaling.scaleToZero) || !has(self.service) || !has(self.service.headless)
+                || !self.service.headless'
           status:
             description: What is served.
             properties:
@@ -1903,6 +1925,68 @@ spec:
                   limited:
                     description: Why nothing is added, while a queue is too long all the same.
                     type: string
+                type: object
+              sleep:
+                description: Under `scaleToZero`, whether it is asleep, and what that has saved.
+                properties:
+                  format:
+                    description: The version of this record's format.
+                    type: integer
+                  phase:
+                    description: Awake, FallingAsleep, Asleep or Waking.
+                    enum:
+                    - Awake
+                    - FallingAsleep
+                    - Asleep
+                    - Waking
+                    type: string
+                  since:
+                    description: When that phase began.
+                    format: date-time
+                    type: string
+                  port:
+                    description: The activator's HTTP port for this resource. Its gRPC port is the next one.
+                    type: integer
+                  watchedSince:
+                    description: The activators report whether they have had a request since this time.
+                    format: date-time
+                    type: string
+                  divertedAt:
+                    format: date-time
+                    type: string
+                    description: Since when the Service has led only to the activator, although the pods still run.
+                  freedAt:
+                    format: date-time
+                    type: string
+                    description: When the last pod had gone.
+                  wasAsleep:
+                    description: Whether the pods are starting. If not, a request arrived before they were removed.
+                    type: boolean
+                  forChange:
+                    description: Whether one pod runs only to roll out a change.
+                    type: boolean
+                  blocked:
+                    description: Why it does not fall asleep.
+                    type: string
+                  failure:
+                    description: Why it has not woken within `wakeTimeout`.
+                    type: string
+                  wakes:
+                    description: How often it has woken.
+                    type: integer
+                  lastWakeSeconds:
+                    type: number
+                    description: How long the last wake took, until a pod was ready.
+                  gpus:
+                    description: The GPUs that its pods had when it last fell asleep.
+                    type: number
+                  gpuSeconds:
+                    description: The GPU time that the earlier sleeps have saved.
+                    type: number
+                required:
+                - since
+                - port
+                - watchedSince
                 type: object
               rollout:
                 description: The operator's own record, from which it resumes after a restart.

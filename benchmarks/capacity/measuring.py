@@ -56,9 +56,9 @@ class ProcessUsage:
 class MeasuredOperator(Operator):
     """The installed operator, with readings of its CPU time, memory and writes."""
 
-    def read(self):
+    def read(self, deployment=None):
         stat, *status = self.kubectl(
-            "exec", f"deployment/{self.name}", "--", "cat", "/proc/1/stat", "/proc/1/status"
+            "exec", f"deployment/{deployment or self.name}", "--", "cat", "/proc/1/stat", "/proc/1/status"
         ).splitlines()
         ticks = sum(map(int, stat.rpartition(")")[2].split()[11:13]))
         sizes = {line.split(":")[0]: int(line.split()[1]) * 1024 / 1e6 for line in status if line.startswith("Vm")}

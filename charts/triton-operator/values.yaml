@@ -55,6 +55,20 @@ agent:
 profiler:
   resources: {}  # requests: {cpu: 250m, memory: 256Mi}, limits: {cpu: 2, memory: 2Gi}
 
+# The proxy that holds requests for sleeping resources. The operator runs it only while some resource has scaleToZero.
+activator:
+  replicas: 2
+  # What one replica holds for one resource. For all resources together, it holds about twice that.
+  maxHeldRequests: 1000
+  maxHeldSize: 256Mi
+  resources:
+    requests:
+      cpu: 50m
+      memory: 192Mi
+    limits:
+      cpu: 2
+      memory: 2Gi
+
 # On OpenShift, server pods ask for no uid, and get one from their namespace's range. `auto` asks the API server.
 openshift: auto  # or true, or false
 

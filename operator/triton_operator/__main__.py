@@ -1,4 +1,5 @@
-"""`triton-operator` is the controller, `agent` the sidecar in each server pod, and `profile` a profile's Job.
+"""`triton-operator` is the controller, `agent` the sidecar in each server pod, `activator` the proxy for sleeping
+resources, and `profile` a profile's Job.
 
 This uses argparse and imports late, because every server pod's start waits for it.
 """
@@ -23,6 +24,8 @@ def _parser() -> argparse.ArgumentParser:
     option("--lease-namespace", default="default", help="where the Lease for leader election is")
     option("--lease-name", default="triton-operator")
     option("--lease-seconds", type=int, default=15, help="how long a silent leader is waited for")
+    option("--activator", help="the activator's Deployment, in the Lease's namespace; without one, nothing sleeps")
+    option("--activator-replicas", type=int, default=2, help="while any resource has scaleToZero; otherwise 0")
     option("--resync-seconds", type=int, default=60, help="how often the watches are checked against a list")
     option("--port", type=int, default=8080, help="for /healthz, /readyz and /metrics")
     option("--log-level", default="info", choices=["debug", "info", "warning", "error"])
@@ -30,6 +33,10 @@ def _parser() -> argparse.ArgumentParser:
 
     commands = parser.add_subparsers(dest="command")
     commands.add_parser("profile", help="run as an InferenceProfile's Job")
+    activator = commands.add_parser("activator", help="run as the proxy that holds requests for sleeping resources")
+    activator.add_argument("--max-held-requests", type=int, default=1000, help="for each resource")
+    activator.add_argument("--max-held-size", default="256Mi", help="of those requests together")
+    activator.add_argument("--drain", type=float, default=15, help="seconds for which it goes on after SIGTERM")
     agent = commands.add_parser("agent", help="run as a server pod's sidecar")
     agent.add_argument("--template", required=True, help="the pod template that this pod was made from")
     agent.add_argument("--drain", type=float, default=0, help="seconds for clients to leave before Triton is ended")
@@ -58,6 +65,11 @@ def main() -> None:
         from triton_operator.profiler import job
 
         job.main()
+        return
+    if options.command == "activator":
+        from triton_operator.activator import main as activator
+
+        activator.run(options)
         return
     if not options.agent_image:
         parser.error("--agent-image is required: give the operator's own image")

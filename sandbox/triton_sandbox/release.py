@@ -66,7 +66,7 @@ def _is_ready(pod: Pod) -> bool:
 
 
 def _await_pods(sandbox: Sandbox, image: str) -> None:
-    selector = f"--selector=app.kubernetes.io/instance={OPERATOR_RELEASE}"
+    selector = f"--selector=app.kubernetes.io/instance={OPERATOR_RELEASE},app.kubernetes.io/name=triton-operator"
     current: list[Pod] = []
 
     def is_rolled_out() -> bool:

@@ -40,8 +40,12 @@ def of_kind(manifests: list[Manifest], kind: str) -> list[Manifest]:
     return [manifest for manifest in manifests if manifest["kind"] == kind]
 
 
-def pod_of(manifests: list[Manifest]) -> Manifest:
-    (deployment,) = of_kind(manifests, "Deployment")
+def of_app(manifests: list[Manifest], app: str = "triton-operator") -> list[Manifest]:
+    return [each for each in manifests if each["metadata"].get("labels", {}).get("app.kubernetes.io/name") == app]
+
+
+def pod_of(manifests: list[Manifest], app: str = "triton-operator") -> Manifest:
+    (deployment,) = of_kind(of_app(manifests, app), "Deployment")
     return deployment["spec"]["template"]
 
 
@@ -77,9 +81,20 @@ CONTROLLER = {
     "pods/log": {"get"},
     "replicasets": {"get"},
     "limitranges": {"list", "watch"},
+    "endpointslices": OWNED,
+    "networkpolicies": {"list", "watch"},
     "events": {"create"},
 }
-LEASE = {"leases": {"create"}, "leases:triton-operator": {"get", "update"}}
+IN_OWN_NAMESPACE = {
+    "leases": {"create"},
+    "leases:triton-operator": {"get", "update"},
+    "deployments:triton-operator-activator": {"get", "patch"},
+    "pods": {"list"},
+    "secrets": {"create"},
+    "secrets:triton-operator-activator": {"get"},
+    "networkpolicies": {"list", "create", "patch", "delete"},
+}
+BOTH = {key: {*CONTROLLER.get(key, ()), *IN_OWN_NAMESPACE.get(key, ())} for key in CONTROLLER | IN_OWN_NAMESPACE}
 
 
 def test_lint() -> None:
@@ -124,9 +139,9 @@ def test_the_schema_refuses_bad_values(values: dict[str, object], named: str) ->
 @pytest.mark.parametrize(
     ("watched", "expected"),
     [
-        ([], {None: CONTROLLER, "ops": LEASE}),
-        (["a", "123"], {"a": CONTROLLER, "123": CONTROLLER, "ops": LEASE}),
-        (["ops"], {"ops": CONTROLLER | LEASE}),
+        ([], {None: CONTROLLER, "ops": IN_OWN_NAMESPACE}),
+        (["a", "123"], {"a": CONTROLLER, "123": CONTROLLER, "ops": IN_OWN_NAMESPACE}),
+        (["ops"], {"ops": BOTH}),
     ],
 )
 def test_the_operator_has_exactly_these_permissions(watched: list[str], expected: object) -> None:
@@ -177,6 +192,8 @@ def test_the_operators_command_line() -> None:
         "--lease-namespace=ops",
         "--lease-name=ml-triton-operator",
         "--lease-seconds=15",
+        "--activator=ml-triton-operator-activator",
+        "--activator-replicas=2",
         "--watch-namespace=a",
         "--watch-namespace=b",
         "--log-level=debug",
@@ -185,8 +202,19 @@ def test_the_operators_command_line() -> None:
     ]
 
 
-def test_the_pod_is_restricted_and_read_only() -> None:
-    spec = pod_of(render())["spec"]
+@pytest.mark.parametrize("values", [{}, {"activator": None}], ids=["defaults", "reused values"])
+def test_the_activator_has_no_credentials_and_leaves_its_replicas_to_the_operator(values: Manifest) -> None:
+    (deployment,) = of_kind(of_app(render(**values), "triton-activator"), "Deployment")
+    pod, defaults = deployment["spec"]["template"]["spec"], yaml.safe_load((CHART / "values.yaml").read_text())
+    assert ("replicas" in deployment["spec"], pod["automountServiceAccountToken"]) == (False, False)
+    assert pod["containers"][0]["resources"] == defaults["activator"]["resources"]
+    options = _parser().parse_args(pod["containers"][0]["args"])
+    assert (options.command, options.max_held_requests, options.max_held_size) == ("activator", 1000, "256Mi")
+
+
+@pytest.mark.parametrize("app", ["triton-operator", "triton-activator"])
+def test_the_pod_is_restricted_and_read_only(app: str) -> None:
+    spec = pod_of(render(), app)["spec"]
     assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     assert spec["containers"][0]["securityContext"] == {
         "allowPrivilegeEscalation": False,
@@ -203,10 +231,10 @@ def test_the_probes_use_the_operators_health_endpoints() -> None:
 
 
 def test_the_disruption_budget_allows_one_eviction_and_is_omitted_for_one_replica() -> None:
-    manifests = render()
+    manifests = of_app(render())
     (budget,), (deployment,) = of_kind(manifests, "PodDisruptionBudget"), of_kind(manifests, "Deployment")
     assert (budget["spec"]["maxUnavailable"], budget["spec"]["selector"]) == (1, deployment["spec"]["selector"])
-    assert of_kind(render(replicas=1), "PodDisruptionBudget") == []
+    assert of_kind(of_app(render(replicas=1)), "PodDisruptionBudget") == []
 
 
 def test_placement_reaches_the_pod() -> None:
@@ -251,8 +279,11 @@ def test_network_policies_open_the_agents_port_to_the_operator_alone() -> None:
     wanted = {"enabled": True, "clients": clients, "scrapers": scrapers}
     manifests = render(watchNamespaces=["a", "123"], networkPolicy=wanted)
     policies = {each["metadata"]["namespace"]: each["spec"] for each in of_kind(manifests, "NetworkPolicy")}
-    selector = of_kind(manifests, "Deployment")[0]["spec"]["selector"]
+    selector = of_kind(of_app(manifests), "Deployment")[0]["spec"]["selector"]
     operator = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "ops"}}, "podSelector": selector}
+    activator = operator | {
+        "podSelector": of_kind(of_app(manifests, "triton-activator"), "Deployment")[0]["spec"]["selector"]
+    }
 
     def peers(namespace: str) -> dict[int, list[Manifest]]:
         allowed: dict[int, list[Manifest]] = {}
@@ -262,7 +293,12 @@ def test_network_policies_open_the_agents_port_to_the_operator_alone() -> None:
         return allowed
 
     assert (policies["ops"]["podSelector"], peers("ops")) == (selector, {8080: scrapers})
-    to_servers = {8000: clients, 8001: [*clients, operator], 8002: [*scrapers, operator], 8010: [operator]}
+    to_servers = {
+        8000: [*clients, activator],
+        8001: [*clients, operator, activator],
+        8002: [*scrapers, operator],
+        8010: [operator],
+    }
     assert peers("a") == peers("123") == to_servers
 
     manifests = render(watchNamespaces=["a"], networkPolicy=wanted | {"siblings": True})

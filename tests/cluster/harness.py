@@ -173,7 +173,10 @@ class Namespace:
             assert is_true(resource, "Available") == (status["readyReplicas"] > 0), status
             assert {each["observedGeneration"] for each in status["conditions"]} == {status["observedGeneration"]}
             if states == ["Ready"] and status["observedGeneration"] == resource["metadata"]["generation"]:
-                if "autoscaling" in status:
+                sleep, reason = status.get("sleep", {}), condition(resource, "Ready")["reason"]
+                if sleep.get("phase", "Awake") != "Awake" or sleep.get("forChange") or reason == "Waking":
+                    assert status["currentRevision"] == status["updateRevision"], status
+                elif "autoscaling" in status:
                     assert min(status["updatedReplicas"], status["readyReplicas"]) >= resource["spec"]["replicas"], (
                         status
                     )

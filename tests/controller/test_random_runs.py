@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.controller import random_run
+from tests.controller import random_run, sleeping_run
 from triton_operator.controller.loader import ModelLoader
 from triton_operator.controller.pod_client import PodClient
 from triton_operator.protocol.agent_status import ServerHealth
@@ -61,6 +61,11 @@ def test_the_promises_hold_and_the_way_back_is_open(first):
     for seed in range(first, first + RUNS_PER_TEST):
         print(f"Seed {seed}")
         random_run.run(seed)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_same_holds_with_scale_to_zero_and_no_request_fails(seed):
+    sleeping_run.run(seed)
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from triton_operator.kube import kinds
 from triton_operator.kube.client import Response
 
 NAMESPACE = "default"
+OPERATOR_NAMESPACE = "operator"
 GARBAGE_COLLECTION_DELAY = 0.5
 
 _KINDS = {kind.plural: kind for kind in vars(kinds).values() if isinstance(kind, kinds.Kind)}
@@ -259,15 +260,15 @@ def _with_defaults(kind, body):
 
 
 @cache
-def _rbac_rules():
-    """The first list of rules in the chart's template, which is plain YAML."""
-    template = (Path(__file__).parents[2] / "charts/triton-operator/templates/rbac-controller.yaml").read_text()
-    return yaml.safe_load(template.partition("\nrules:\n")[2].partition("\n---")[0])
+def _rbac_rules(role):
+    """The first list of rules in the chart's template, which is plain YAML but for the activator's name."""
+    template = (Path(__file__).parents[2] / f"charts/triton-operator/templates/rbac-{role}.yaml").read_text()
+    return yaml.safe_load(template.replace("{{ $name }}", role).partition("\nrules:\n")[2].partition("\n---")[0])
 
 
 def _is_allowed(call):
     resource, verb = f"{call.kind.plural}/{call.subresource}".rstrip("/"), call.verb.replace("apply", "patch")
     return any(
         resource in rule["resources"] and verb in rule["verbs"] and call.name in rule.get("resourceNames", [call.name])
-        for rule in _rbac_rules()
+        for rule in _rbac_rules("activator" if call.namespace == OPERATOR_NAMESPACE else "controller")
     )

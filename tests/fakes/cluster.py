@@ -1,5 +1,6 @@
 """All the fakes and the real controller, wired together."""
 
+from tests.fakes.activators import FakeActivators
 from tests.fakes.api_server import NAMESPACE, FakeApiServer
 from tests.fakes.clock import FakeClock
 from tests.fakes.deployment_controller import FakeDeploymentController
@@ -15,11 +16,12 @@ TIMEOUT = 500
 class FakeCluster:
     """A cluster with the operator in it. With a seed, the fakes' delays vary. Close it, or use it in a `with`."""
 
-    def __init__(self, gpus=99, seed=None):
+    def __init__(self, gpus=99, seed=None, *, has_activator=False):
         self.clock = FakeClock(seed)
         self.api, self.store = FakeApiServer(self.clock), FakeStore()
         self.deployments = FakeDeploymentController(self.api, self.clock, self.store, gpus, self._on_rolling_update)
-        self.operator = InProcessOperator(self.clock, self.api, self._find_pod)
+        self.activators = FakeActivators(self) if has_activator else None
+        self.operator = InProcessOperator(self.clock, self.api, self.find_pod, self.activators)
         self.operator.write_listeners.append(self._on_write)
         self.resources = []
 
@@ -31,6 +33,8 @@ class FakeCluster:
 
     def close(self):
         self.operator.stop()
+        if self.activators:
+            self.activators.close()
 
     @property
     def now(self):
@@ -58,10 +62,11 @@ class FakeCluster:
 
     def run_until(self, condition, timeout=TIMEOUT, *, must=True):
         """Stops at the first moment at which the condition is true, which may be before the operator has reacted."""
-        deadline = self.now + timeout
+        deadline, processes = self.now + timeout, list(filter(None, [self.operator, self.activators]))
         self._check()
         while not condition():
-            self.operator.run_until_idle()
+            for process in processes:
+                process.run_until_idle()
             if condition():
                 return
             if self.now >= deadline:
@@ -69,7 +74,7 @@ class FakeCluster:
                     f"still waiting after {timeout} s: {[each.status.conditions for each in self.resources]}"
                 )
                 return
-            self.clock.advance(min(deadline, self.operator.next_wakeup))
+            self.clock.advance(min(deadline, *(process.next_wakeup for process in processes)))
             for callback in self.clock.due_callbacks():
                 callback()
                 self._check()
@@ -99,7 +104,7 @@ class FakeCluster:
             for pod in pods:
                 pod.triton.set_request_rate(resource.traffic / len(endpoints) if pod in endpoints else 0)
 
-    def _find_pod(self, address):
+    def find_pod(self, address):
         return next((pod for pod in self.deployments.pods if pod.address == address), None)
 
     def _on_write(self, write):

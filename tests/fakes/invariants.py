@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from pydantic_core import to_json
@@ -123,6 +124,8 @@ class Invariants:
                 self._start_revisions = {self._last_good, *([attempt.revision] if attempt else ())}
             case "Deployment", _ if write.name == resource.name:
                 self._min_ready = min(_min_ready(snapshot.spec) if snapshot.ready else 0 for snapshot in self._recent())
+                if resource.status.sleep:  # It may have woken on one pod, or have yet to get the others.
+                    self._min_ready = min(self._min_ready, _min_ready(replace(resource.spec, replicas=1)))
             case "Agent", _:
                 saved = [pod.assignment.number for pod in resource.all_pods if pod.name == write.name]
                 assert all(number >= write.body.number for number in saved), "an order was sent before it was saved"
@@ -274,12 +277,17 @@ class Invariants:
         attempt, lacks_gpus = resource.attempt, not all(pod.is_scheduled for pod in resource.pods)
         if attempt and attempt.failure and status.current_revision and not (resource.spec.suspend or lacks_gpus):
             pods, good = self._history[-1][1].pods.values(), self._specs[status.current_revision]
-            assert _is_enough(len(pods), resource.spec)
+            assert _is_enough(len(pods), resource.spec) or _has_fewer_pods(status)
             assert all(pod.ready and pod.serves(good) for pod in pods), "stalled, but not on the last good revision"
 
 
 def _min_ready(spec):
     return spec.replicas - pod_count(spec.rollout.get("maxUnavailable", 0), spec.replicas)
+
+
+def _has_fewer_pods(status):
+    is_waking = status.condition("Ready").reason == "Waking"
+    return status.sleep is not None and (status.sleep.phase != "Awake" or status.sleep.for_change or is_waking)
 
 
 def _is_enough(count, spec):
@@ -296,7 +304,9 @@ def _check_status(status, spec, snapshots):
         served = {number for pod in ready if name in pod.models for number in pod.models[name].versions}
         assert set(model.versions) <= served, f"the status has {name} {model.versions}, and ready pods serve {served}"
         assert not name.startswith("trial-")
-    if status.is_true("Ready"):
+    if status.is_true("Ready") and _has_fewer_pods(status):
+        assert status.current_revision == status.update_revision, "asleep and Ready, but not on the spec's revision"
+    elif status.is_true("Ready"):
         assert any(_is_served(spec, snapshot) for snapshot in snapshots), "Ready, but the pods do not serve the spec"
 
 

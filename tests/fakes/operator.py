@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tests.fakes import triton_grpc
+from tests.fakes.activators import SETTINGS
 from tests.fakes.api_server import Call
 from tests.fakes.clock import VirtualTimeLoop
 from triton_operator.api import names
@@ -16,6 +17,7 @@ from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import WATCHED
+from triton_operator.protocol.connections import CONNECTIONS_PATH, Connections
 from triton_operator.protocol.orders import ANSWER_WITHIN
 from triton_operator.triton.client import UnreachableError
 from triton_operator.workloads.defaults import PodDefaults
@@ -42,8 +44,8 @@ class Write(NamedTuple):
 class InProcessOperator:
     """The operator's successive processes. Each starts with nothing in memory, as a new leader does."""
 
-    def __init__(self, clock, api, find_pod):
-        self.clock, self.api, self.find_pod = clock, api, find_pod
+    def __init__(self, clock, api, find_pod, activators=None):
+        self.clock, self.api, self.find_pod, self.activators = clock, api, find_pod, activators
         self.agent_image = "agent:1"  # A change takes effect at the next start.
         self.compute_time = lambda _result: 0  # how long a thread takes for a pure function
         self.writes, self.write_listeners = [], []
@@ -154,6 +156,8 @@ class _Process:
             http_post=self._http_post,
             compute=self._compute,
             dial=lambda address, _options: _Channel(self, address),
+            connect=self._operator.activators and self._operator.activators.connect,
+            activator=self._operator.activators and SETTINGS,
         )
         await Manager(context).run()
 
@@ -242,7 +246,9 @@ class _Process:
         pod, seconds = await self._connect(parts.hostname, parts.port, seconds)
         body = None
         with self._reporting_errors():
-            if pod and seconds > 0 and parts.port == names.AGENT_PORT:
+            if pod and pod.agent and seconds > 0 and parts.path == CONNECTIONS_PATH:
+                body = Connections(open=pod.connections).model_dump_json().encode()
+            elif pod and seconds > 0 and parts.port == names.AGENT_PORT:
                 body = pod.agent and pod.agent.get(parts.path, pod.triton)
             elif pod and seconds > 0 and parts.port == names.METRICS_PORT:
                 body = pod.triton and triton_grpc.metrics_text(pod.triton).encode()

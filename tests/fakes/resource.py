@@ -55,6 +55,12 @@ class Resource:
     def refresh(self):
         self.annotate(names.REFRESH, str(next(self._requests)))
 
+    def infer(self):
+        """Sends one request through the Service. This needs a cluster with an activator."""
+        return self._cluster.activators.send(
+            self.namespace, self.spec.to_json().get("service", {}).get("name", self.name)
+        )
+
     def delete(self):
         self._api.delete(INFERENCE_MODEL, self.name, self.namespace)
         self._cluster.resources.remove(self)
@@ -82,6 +88,10 @@ class Resource:
     @property
     def attempt(self):
         return self.status.rollout.attempt
+
+    @property
+    def sleep_phase(self):
+        return self.status.sleep.phase if self.status.sleep else "Awake"
 
     @property
     def reason(self):

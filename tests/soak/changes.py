@@ -2,6 +2,7 @@
 
 from tests.cluster.harness import eventually
 from tests.cluster.models import IMAGE, NEXT_IMAGE, check, code, instances, manifest, model
+from tests.cluster.sleeping import Client, sleep_of
 
 
 def _set_version(state, version, *, checked):
@@ -55,6 +56,17 @@ def create_and_delete_another(state):
     eventually(lambda: "neighbour" not in ns.kubectl("get", "pods,secrets"), "what it owned to go")
 
 
+def sleep_and_wake_another(state):
+    """The resource under test always has traffic, so another one sleeps. It stays, and so meets every later fault."""
+    if state.sleeper is None:
+        policy = {"scaleToZero": {"idleAfter": "2s"}}
+        state.sleeper = state.web.ns.serve(manifest({"m": model(2)}, name="sleeper", autoscaling=policy))
+    asleep = state.sleeper.from_now_on().wait_until(lambda each: sleep_of(each).get("freedAt"), "sleep")
+    with Client(state.sleeper) as client:
+        assert [client(protocol) for protocol in state.random.sample(["http", "grpc"], 2)] == [2, 2]
+    state.sleeper.wait_until(lambda each: sleep_of(each)["wakes"] > sleep_of(asleep)["wakes"], "its wake")
+
+
 def change_replicas(state):
     state.replicas = 5 - state.replicas
     state.web.patch(replicas=state.replicas)
@@ -80,7 +92,7 @@ def fix_spec(state):
 
 IN_PLACE = (
     *(nothing, new_version, new_version, old_version, change_instances, change_streaming_instances),
-    *(version_that_fails_to_load, version_that_answers_wrongly, create_and_delete_another),
+    *(version_that_fails_to_load, version_that_answers_wrongly, create_and_delete_another, sleep_and_wake_another),
 )
 REPLACE_ANY_POD = (version_that_exits, change_callee, change_image)
 WITH_NEW_PODS = (change_replicas, *REPLACE_ANY_POD)

@@ -22,6 +22,7 @@ class SoakState:
     operator: Operator
     injector: Faults
     random: Random
+    sleeper: ModelHandle | None = None
     version: int = 1  # Each version answers with its own number.
     instances: int = 1
     streaming_instances: int = 1

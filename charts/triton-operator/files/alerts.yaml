@@ -27,6 +27,7 @@ groups:
         expr: |
           triton_operator_resource_condition{condition="Available"} == 0
             unless on (resource_namespace, resource) triton_operator_resource_condition{condition="Ready"} == 1
+            unless on (resource_namespace, resource) triton_operator_resource_asleep == 1
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -216,3 +216,44 @@ panels:
         legendFormat: "waiting"
         expr: >-
           sum(triton_operator_queue_length)
+  - {type: row, title: Scale to zero, gridPos: {x: 0, "y": 52, w: 24, h: 1}}
+  - title: Asleep
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 0, "y": 53, w: 6, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}"
+        expr: >-
+          max by (resource) (triton_operator_resource_asleep{resource_namespace=~"$namespace", resource=~"$resource"})
+  - title: Wakes in the last hour
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 6, "y": 53, w: 6, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}"
+        expr: >-
+          sum by (resource) (increase(triton_operator_resource_wakes_total{resource_namespace=~"$namespace", resource=~"$resource"}[1h]))
+  - title: Time to wake, p90 over an hour
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 12, "y": 53, w: 6, h: 8}
+    fieldConfig: {defaults: {unit: s, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "p90"
+        expr: >-
+          histogram_quantile(0.9, sum by (le) (rate(triton_operator_wake_seconds_bucket[1h])))
+  - title: GPU-hours saved
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 18, "y": 53, w: 6, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        legendFormat: "{{resource}}"
+        expr: >-
+          max by (resource) (triton_operator_resource_saved_gpu_seconds_total{resource_namespace=~"$namespace", resource=~"$resource"}) / 3600

@@ -21,6 +21,15 @@ app.kubernetes.io/name: triton-operator
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* The name of the activator's Deployment and Secret, which is also a label's value. */}}
+{{- define "triton-operator.activator" -}}
+{{ include "triton-operator.name" . | trunc 53 | trimSuffix "-" }}-activator
+{{- end }}
+
+{{- define "triton-operator.activatorSelector" -}}
+triton-operator.dev/activator: {{ include "triton-operator.activator" . }}
+{{- end }}
+
 {{- define "triton-operator.labels" -}}
 {{ include "triton-operator.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}

@@ -45,6 +45,8 @@ spec:
             - --lease-namespace={{ .Release.Namespace }}
             - --lease-name={{ include "triton-operator.name" . }}
             - --lease-seconds={{ .Values.leaseSeconds }}
+            - --activator={{ include "triton-operator.activator" . }}
+            - --activator-replicas={{ dig "activator" "replicas" 2 .Values.AsMap }}
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}

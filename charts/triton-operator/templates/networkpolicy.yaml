@@ -36,6 +36,13 @@ spec:
           podSelector:
             matchLabels: {{- include "triton-operator.selector" $ | nindent 14 }}
       ports: [{port: 8001}, {port: 8002}, {port: 8010}]
+    # The operator gives each resource's ports on the activator the rules of that resource's own pods.
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
+          podSelector:
+            matchLabels: {{- include "triton-operator.activatorSelector" $ | nindent 14 }}
+      ports: [{port: 8000}, {port: 8001}]
     {{- if $policy.siblings }}
     - from:
         - podSelector:

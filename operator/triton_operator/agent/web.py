@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
+from triton_operator.agent.connections import open_calls
 from triton_operator.agent.loop import Agent
 from triton_operator.agent.model_files import open_within
 from triton_operator.agent.orders import OrderRefusedError
@@ -21,6 +22,7 @@ from triton_operator.agent.sibling_server import SiblingServer
 from triton_operator.api import names
 from triton_operator.protocol import agent_status, model_files
 from triton_operator.protocol.agent_status import ListingResult
+from triton_operator.protocol.connections import CONNECTIONS_PATH
 from triton_operator.protocol.orders import ORDER_PATH
 from triton_operator.protocol.transfers import ARTIFACTS_PATH
 from triton_operator.triton.health import HealthClient
@@ -71,6 +73,8 @@ class _StatusHandler(BaseHTTPRequestHandler):
             self._send(agent.status.model_dump_json(by_alias=True).encode())
         elif self.path == agent_status.LISTING_PATH and (result := agent.fetcher.listing_result):
             self._send(self.server.json_of(result))
+        elif self.path == CONNECTIONS_PATH:
+            self._send_connections()
         elif self.path == model_files.FILES_PATH:
             self._send_headers(HTTPStatus.OK, 0)
         elif not self.path.startswith(model_files.FILES_PATH):
@@ -97,6 +101,15 @@ class _StatusHandler(BaseHTTPRequestHandler):
                 log.info("Leaving an order to the volume: %s", error)
             return error.status
         return HTTPStatus.OK
+
+    def _send_connections(self) -> None:
+        try:
+            connections = open_calls(self.client_address[0])
+        except OSError as error:
+            log.warning("Cannot list the open connections, which scaleToZero needs: %s", error)
+            self._send_headers(HTTPStatus.NOT_IMPLEMENTED, 0)
+        else:
+            self._send(connections.model_dump_json().encode())
 
     def _send_file(self, file: BinaryIO | None, max_bytes: int = sys.maxsize) -> None:
         if file is None:

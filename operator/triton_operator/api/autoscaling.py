@@ -6,6 +6,7 @@ from pydantic import Field
 
 from triton_operator.api.base import Duration, SchemaRecord, SpecRecord, Timestamp
 from triton_operator.api.models import MAX_MODELS
+from triton_operator.api.sleep import ScaleToZero
 
 
 class Autoscaling(SpecRecord):
@@ -19,6 +20,8 @@ class Autoscaling(SpecRecord):
     """The highest number of pods. Without it, no pods are added to `replicas`."""
     scale_down_after: Duration = "2m"
     """How long fewer pods or instances must have been enough, before each step down."""
+    scale_to_zero: ScaleToZero | None = None
+    """Remove all pods while the models are idle, and start them again on a request. It needs no other field."""
 
 
 class ScaledModel(SchemaRecord):

@@ -14,6 +14,8 @@ NAME = f"{GROUP}/name"  # on everything that a resource owns
 OWNER = f"{GROUP}/owner"  # on pods: the resource's uid, to tell them from those of a deleted one of the same name
 TEMPLATE = f"{GROUP}/template"  # on pods: the pod template that they were made from
 REVISION = f"{GROUP}/revision"  # on pods: what Triton serves; also an annotation of a profile's Job: what it measures
+ACTIVATOR = f"{GROUP}/activator"  # on the activator's objects: its name; on its EndpointSlices: the resource's port
+DIVERTED = f"{GROUP}/diverted"  # in a Service's selector, and on no pod, while the resource falls asleep
 MANAGED_BY = "app.kubernetes.io/managed-by"
 PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceModel's Service can select its pod
 
@@ -95,6 +97,11 @@ def config_map(name: str) -> str:
 
 def control_secret(name: str) -> str:
     return f"{name}-control"
+
+
+def activator(name: str) -> str:
+    """The ConfigMap with a sleeping resource's answers. An EndpointSlice has its Service's name, and its family."""
+    return f"{name}-activator"
 
 
 def controller_revision(name: str, revision: str) -> str:

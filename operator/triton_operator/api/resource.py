@@ -3,11 +3,12 @@
 from pydantic import Field
 
 from triton_operator.api.autoscaling import Autoscaling
-from triton_operator.api.base import Record, SpecRecord, cel
+from triton_operator.api.base import Record, SpecRecord, cel, rule
 from triton_operator.api.models import MAX_MODELS, MODEL_NAME, ModelSpec
 from triton_operator.api.rollout import RolloutSpec
 from triton_operator.api.server import ServerSpec
 from triton_operator.api.service import SERVICE_NAME, ServiceSpec
+from triton_operator.api.sleep import ScaleToZero
 from triton_operator.api.status import Status
 
 RESOURCE_NAME = SERVICE_NAME
@@ -15,10 +16,20 @@ RESOURCE_NAME_RULE = (
     "the name also names a Service: use at most 63 lower-case letters, digits and '-', starting with a letter"
 )
 MODEL_NAME_RULE = "a model's name has at most 128 letters, digits, '_', '.' and '-', and starts with no '.' or '-'"
+HEADLESS_RULE = (
+    "scaleToZero needs a Service with an address: the clients of a headless one connect to the pods' own ports, "
+    "and never reach the activator; remove service.headless"
+)
 
 
 class Spec(SpecRecord):
     """The `spec` of an InferenceModel."""
+
+    model_config = rule(
+        "!has(self.autoscaling) || !has(self.autoscaling.scaleToZero)"
+        " || !has(self.service) || !has(self.service.headless) || !self.service.headless",
+        HEADLESS_RULE,
+    )
 
     replicas: int = Field(1, ge=0, le=2**31 - 1)
     """How many pods serve the models. Leave it out of the manifest under a HorizontalPodAutoscaler."""
@@ -35,9 +46,19 @@ class Spec(SpecRecord):
     rollout: RolloutSpec = RolloutSpec()
     """How a change reaches the pods."""
     autoscaling: Autoscaling | None = None
-    """Add instances, and then pods, while requests wait too long. It never goes below the rest of the spec."""
+    """Add instances, and then pods, while requests wait too long. Only `scaleToZero` goes below the spec."""
     suspend: bool = False
     """Change nothing until this is false again. The servers go on serving, and the status stays current."""
+
+    @property
+    def autoscaler(self) -> Autoscaling | None:
+        """The policy for adding instances and pods. `scaleToZero` alone adds none."""
+        policy = self.autoscaling
+        return None if policy and policy.scale_to_zero and not (policy.max_instances or policy.max_replicas) else policy
+
+    @property
+    def scale_to_zero(self) -> ScaleToZero | None:
+        return self.autoscaling.scale_to_zero if self.autoscaling else None
 
     def uris(self) -> list[str]:
         return sorted({uri for model in self.models.values() for uri in model.uris()})

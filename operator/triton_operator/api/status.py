@@ -7,8 +7,9 @@ from pydantic import Field
 
 from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import SchemaRecord, Timestamp, timestamp
+from triton_operator.api.sleep import SleepState
 
-FORMAT = 1  # of `status.rollout` and `status.autoscaling`
+FORMAT = 1  # of `status.rollout`, `status.autoscaling` and `status.sleep`
 
 
 class Condition(SchemaRecord):
@@ -257,5 +258,7 @@ class Status(StatusWithConditions):
     """The columns of `kubectl get`."""
     autoscaling: ScalingState | None = None
     """What the autoscaler has added, and why."""
+    sleep: SleepState | None = None
+    """Under `scaleToZero`, whether it is asleep, and what that has saved."""
     rollout: RolloutState = RolloutState()
     """The operator's own record, from which it resumes after a restart."""

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
+from triton_operator.api.base import Json
 from triton_operator.kube.cache import Cache, Key, Owner
 from triton_operator.kube.client import KubeClient
-from triton_operator.kube.kinds import LIMIT_RANGE
+from triton_operator.kube.kinds import LIMIT_RANGE, Kind
 from triton_operator.triton.client import Dial, UnreachableError
 from triton_operator.workloads.defaults import PodDefaults
 
@@ -33,6 +34,28 @@ class HttpPost(Protocol):
     async def __call__(self, url: str, body: bytes, seconds: float) -> None: ...
 
 
+class Socket(Protocol):
+    """A WebSocket. Both methods raise UnreachableError once it is closed."""
+
+    async def send(self, text: str) -> None: ...
+
+    async def receive(self) -> str: ...
+
+
+class Connect(Protocol):
+    """Opens a WebSocket with a bearer token, or raises UnreachableError."""
+
+    def __call__(self, url: str, token: str, /) -> AbstractAsyncContextManager[Socket]: ...
+
+
+class ActivatorSettings(NamedTuple):
+    """The activator's Deployment, and how many replicas it has while any resource may sleep."""
+
+    namespace: str
+    name: str
+    replicas: int
+
+
 class Compute(Protocol):
     """Runs a pure function off the event loop, so that a large resource delays neither the others nor the Lease."""
 
@@ -53,11 +76,15 @@ class ControllerContext:
     dial: Dial
     compute: Compute
     leading_since: float
+    connect: Connect
+    activator: ActivatorSettings | None
     worker_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(WORKERS))
 
     def defaults_in(self, namespace: str) -> PodDefaults:
-        limit_ranges = self.cache.owned_by(LIMIT_RANGE, Owner(LIMIT_RANGE, Key(namespace, "")))
-        return replace(self.pod_defaults, limit_ranges=limit_ranges)
+        return replace(self.pod_defaults, limit_ranges=self.of_namespace(LIMIT_RANGE, namespace))
+
+    def of_namespace(self, kind: Kind, namespace: str) -> list[Json]:
+        return self.cache.owned_by(kind, Owner(kind, Key(namespace, "")))
 
     @asynccontextmanager
     async def slot_released(self) -> AsyncIterator[None]:

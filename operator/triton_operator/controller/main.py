@@ -18,7 +18,7 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 
 from triton_operator.api.base import Record
 from triton_operator.controller import metrics, pod_http
-from triton_operator.controller.context import WORKERS, ControllerContext
+from triton_operator.controller.context import WORKERS, ActivatorSettings, ControllerContext
 from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import HttpTransport, KubeClient, configuration
@@ -61,10 +61,20 @@ async def _run(options: Namespace) -> None:
     async def lead() -> None:
         defaults = await _pod_defaults(options, client)
         async with pod_http.session() as http:
-            get, post = partial(pod_http.get, http), partial(pod_http.post, http)
-            compute = partial(asyncio.get_running_loop().run_in_executor, threads)
+            activator = ActivatorSettings(options.lease_namespace, options.activator, options.activator_replicas)
             context = ControllerContext(
-                client, cache, defaults, election.fence, time.time, get, post, dial_grpc, compute, time.time()
+                client=client,
+                cache=cache,
+                pod_defaults=defaults,
+                fence=election.fence,
+                clock=time.time,
+                http_get=partial(pod_http.get, http),
+                http_post=partial(pod_http.post, http),
+                dial=dial_grpc,
+                compute=partial(asyncio.get_running_loop().run_in_executor, threads),
+                leading_since=time.time(),
+                connect=partial(pod_http.connect, http),
+                activator=activator if activator.name else None,
             )
             with metrics.of_resources(cache):
                 await Manager(context).run()

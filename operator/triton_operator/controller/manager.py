@@ -8,6 +8,7 @@ from typing import Protocol
 from triton_operator import logs
 from triton_operator.api.base import Json
 from triton_operator.controller import metrics
+from triton_operator.controller.activators import Activators
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import Seeds
 from triton_operator.controller.owned import NameTakenError
@@ -41,6 +42,7 @@ class Manager:
     def __init__(self, context: ControllerContext) -> None:
         self._context, self._seeds = context, Seeds(context.client, context.cache)
         self._queue: Queue[Owner] = Queue()
+        self._activators = Activators(context, self._queue.add)
         self._reconcilers: dict[Owner, Reconciler] = {}
 
     async def run(self) -> None:
@@ -52,6 +54,7 @@ class Manager:
                 self._queue.add_low_priority(owner_of(kind, body))
         try:
             async with asyncio.TaskGroup() as group:
+                group.create_task(self._activators.run())
                 while True:
                     await self._context.worker_slots.acquire()
                     group.create_task(self._work(await self._queue.take()))
@@ -64,7 +67,7 @@ class Manager:
         if owner.kind in (INFERENCE_MODEL, INFERENCE_PROFILE):
             self._queue.add(owner)
             return
-        for each in self._reconcilers:  # a seed or a LimitRange belongs to the whole namespace
+        for each in self._reconcilers:  # a seed, a LimitRange or a NetworkPolicy belongs to the whole namespace
             if each.key.namespace == owner.key.namespace:
                 self._queue.add_low_priority(each)
 
@@ -83,7 +86,7 @@ class Manager:
     def _new_reconciler(self, owner: Owner, uid: str) -> Reconciler:
         if owner.kind is INFERENCE_PROFILE:
             return ProfileReconciler(self._context, owner, uid)
-        return ModelReconciler(self._context, owner, uid, self._seeds, lambda: self._queue.add(owner))
+        return ModelReconciler(self._context, owner, uid, self._seeds, self._activators, lambda: self._queue.add(owner))
 
     async def _reconcile(self, owner: Owner) -> float | None:
         body = self._context.cache.get(*owner)
@@ -92,6 +95,9 @@ class Manager:
             body = None
         if owner in self._reconcilers and (body is None or self._reconcilers[owner].uid != body["metadata"]["uid"]):
             await self._reconcilers.pop(owner).close()
+            self._activators.remove(owner)
+        elif body is None:
+            self._activators.remove(owner)
         if body and owner not in self._reconcilers:
             self._reconcilers[owner] = self._new_reconciler(owner, body["metadata"]["uid"])
         try:

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import get_args
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from pydantic import ValidationError
 
 from triton_operator.api import names
 from triton_operator.api.base import true_conditions
+from triton_operator.api.sleep import SleepPhase, SleepState
 from triton_operator.autoscaling.decision import Reason
 from triton_operator.kube.cache import Cache, owner_of
 from triton_operator.kube.kinds import INFERENCE_MODEL, POD
@@ -32,6 +34,7 @@ ROLLOUTS = Histogram(
 LOADS = Histogram(
     "triton_operator_load_seconds", "The time that one model takes to load on one pod.", ["outcome"], buckets=_LONG
 )
+WAKES = Histogram("triton_operator_wake_seconds", "The time from the start of a wake to a ready pod.", buckets=_LONG)
 SCALINGS = Counter("triton_operator_scalings", "The autoscaler's decisions.", ["reason"])
 RESTARTS = Counter("triton_operator_server_restarts", "Restarts of Triton by a pod's watchdog.", ["reason"])
 
@@ -53,6 +56,8 @@ def count(event: Event) -> None:
     EVENTS.labels(event.reason).inc()
     if event.rollout_seconds is not None:
         ROLLOUTS.labels(_OUTCOMES.get(event.reason, "failed")).observe(event.rollout_seconds)
+    if event.wake_seconds is not None:
+        WAKES.observe(event.wake_seconds)
     if event.restart_reason in _FAULTS:
         RESTARTS.labels(event.restart_reason).inc()
     if event.reason in get_args(Reason):
@@ -73,7 +78,7 @@ class _Resources(Collector):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         def family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
             # Prometheus takes `namespace` for that of the operator's own pod.
             return GaugeMetricFamily(
@@ -85,6 +90,11 @@ class _Resources(Collector):
         instances = family("resource_instances", "A model's instances on each pod.", "model")
         limited = family("resource_scaling_limited", "Whether a queue is too long, and nothing can be added.")
         revisions = family("resource_pod_revision", "What a pod serves.", "resource_pod", "revision", "canary")
+        asleep = family("resource_asleep", "Whether scaleToZero has removed an InferenceModel's pods.")
+        wakes, saved = (
+            CounterMetricFamily(f"triton_operator_resource_{name}", meaning, labels=["resource_namespace", "resource"])
+            for name, meaning in (("wakes", "How often it has woken."), ("saved_gpu_seconds", "What sleep has saved."))
+        )
         for body in self._cache.all(INFERENCE_MODEL):
             about, status = [body["metadata"]["namespace"], body["metadata"]["name"]], body.get("status", {})
             true = true_conditions(body)
@@ -94,12 +104,17 @@ class _Resources(Collector):
                 instances.add_metric([*about, model], served.get("instances", 0))
             pods.add_metric(about, status.get("readyReplicas", 0))
             limited.add_metric(about, bool(status.get("autoscaling", {}).get("limited")))
+            with suppress(ValidationError):  # A newer operator may have written it.
+                sleep = SleepState.model_validate(status["sleep"]) if "sleep" in status else None
+                asleep.add_metric(about, sleep is not None and sleep.phase is SleepPhase.ASLEEP)
+                wakes.add_metric(about, sleep.wakes if sleep else 0)
+                saved.add_metric(about, sleep.gpu_seconds_saved(time.time()) if sleep else 0)
             tried = status.get("rollout", {}).get("attempt", {}).get("revision")
             for pod in self._cache.owned_by(POD, owner_of(INFERENCE_MODEL, body)):
                 if (revision := pod["metadata"]["labels"].get(names.REVISION)) and not has_ended(pod, time.time()):
                     is_canary = revision == tried != status.get("currentRevision")
                     revisions.add_metric([*about, pod["metadata"]["name"], revision, str(is_canary).lower()], 1)
-        yield from (conditions, pods, instances, limited, revisions)
+        yield from (conditions, pods, instances, limited, revisions, asleep, wakes, saved)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from triton_operator.workloads.merge import merge
 from triton_operator.workloads.ownership import is_orphan_of, is_owned_by
 
 RESTORE_WAIT = 60.0  # for the other objects of a backup, after one has been restored
+_CONTENT = ("spec", "data", "ports", "endpoints")  # An EndpointSlice has the last two in place of a spec.
 
 
 class NameTakenError(Exception):
@@ -177,7 +178,7 @@ def _is_current(live: Json, wanted: Json, last: _Applied | None) -> bool:
     if not all(covers(live["metadata"].get(kind), wanted["metadata"][kind]) for kind in ("labels", "annotations")):
         return False
     if last is None:
-        return all(covers(live.get(field), wanted.get(field)) for field in ("spec", "data"))
+        return all(covers(live.get(field), wanted.get(field)) for field in _CONTENT)
     return not _was_edited(live, last)
 
 
@@ -202,4 +203,4 @@ def _restored_fields(kind: Kind, wanted: Json) -> dict[str, object]:
 
 
 def _content_digest(body: Json) -> str:
-    return digest([body.get("spec"), body.get("data")])
+    return digest([body.get(field) for field in _CONTENT])

@@ -22,6 +22,7 @@ from triton_operator.protocol.agent_status import (
     FetchFailure,
     ListingResult,
 )
+from triton_operator.protocol.connections import CONNECTIONS_PATH, Connections
 from triton_operator.protocol.manifest import Layout
 from triton_operator.protocol.model_files import FILES_PATH, signed_url
 from triton_operator.protocol.orders import ANSWER_WITHIN, Order, signed_request
@@ -66,6 +67,12 @@ class PodClient:
     async def agent_status(self) -> AgentStatus | None:
         try:
             return AgentStatus.model_validate_json(await self._get(STATUS_PATH, STATUS_TIMEOUT))
+        except (UnreachableError, ValueError):
+            return None
+
+    async def connections(self) -> list[str] | None:
+        try:
+            return Connections.model_validate_json(await self._get(CONNECTIONS_PATH, STATUS_TIMEOUT, 2**16)).open
         except (UnreachableError, ValueError):
             return None
 

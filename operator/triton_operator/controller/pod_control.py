@@ -156,8 +156,10 @@ class PodControl:
         await loader.follow_restart(agent, pod.assignment, during_rollout=during_rollout)
         loader.follow_downloads(agent.fetched, attempt.id if attempt else "")
         calls, server = loader.state, None  # read first, so that a load which it calls finished shows in the server
+        # Before the counters, so that a call which ends in between shows in one of the two.
+        connections = await client.connections() if resource.spec.scale_to_zero and pod.ready else None
         if agent.boot:
-            with_queues = resource.spec.autoscaling is not None
+            with_queues = resource.spec.autoscaler is not None
             if not agent.starting:
                 was_changed = pod.assignment.boot == agent.boot
                 server = await client.server_state(agent.layout, with_queues=with_queues, was_changed=was_changed)
@@ -165,7 +167,9 @@ class PodControl:
             seen = loader.state
             calls = replace(calls, silent_since=seen.silent_since, unloading=seen.unloading, decoupled=seen.decoupled)
         listing_result = await client.listing_result(agent.listed_request) if agent.listed_request else None
-        return replace(pod, agent=agent, calls=calls, server=server, listing_result=listing_result)
+        return replace(
+            pod, agent=agent, calls=calls, server=server, listing_result=listing_result, connections=connections
+        )
 
     def start_calls(self, actions: Iterable[Action], spec: Spec) -> None:
         """Start the actions that call Triton. Each asks for a reconcile when it ends."""

@@ -11,8 +11,10 @@ from pydantic import ValidationError
 from triton_operator.api import names
 from triton_operator.api.base import Json, epoch
 from triton_operator.api.resource import InferenceModel, Metadata
+from triton_operator.api.sleep import SleepPhase
 from triton_operator.api.status import FORMAT, Failure
 from triton_operator.autoscaling.meter import Meter
+from triton_operator.controller.activators import Activators
 from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import ControlSecret, Keys, Seeds
 from triton_operator.controller.failure_logs import with_failure_logs
@@ -22,13 +24,15 @@ from triton_operator.controller.pod_control import PodControl
 from triton_operator.controller.reporter import Reporter
 from triton_operator.controller.revision_store import NewerFormatError, RevisionStore
 from triton_operator.controller.service_control import ServiceControl
+from triton_operator.controller.sleep_control import SleepControl
 from triton_operator.kube import kinds
 from triton_operator.kube.cache import Owner
 from triton_operator.kube.client import ApiError
 from triton_operator.protocol.siblings import Siblings
 from triton_operator.rollout import pod_status, siblings
+from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.decide import POLL_IDLE, Plan, decide
-from triton_operator.rollout.observed import Blocks, ObservedService, ObservedState, WriteError
+from triton_operator.rollout.observed import Blocks, ObservedService, ObservedSleep, ObservedState, WriteError
 from triton_operator.rollout.state import Event
 from triton_operator.rollout.status import PartlyReadStatus, unreadable_status
 from triton_operator.workloads import objects
@@ -41,7 +45,13 @@ class ModelReconciler:
     """Reconciles one InferenceModel."""
 
     def __init__(
-        self, context: ControllerContext, owner: Owner, uid: str, seeds: Seeds, requeue: Callable[[], None]
+        self,
+        context: ControllerContext,
+        owner: Owner,
+        uid: str,
+        seeds: Seeds,
+        activators: Activators,
+        requeue: Callable[[], None],
     ) -> None:
         """`requeue` asks for another reconcile at once."""
         self.uid, self.reporter = uid, Reporter(context, owner.kind)
@@ -49,10 +59,11 @@ class ModelReconciler:
         self._owned = OwnedObjects(context, owner, uid)
         self._revisions = RevisionStore(self._owned)
         self._service = ServiceControl(context, owner, self._owned)
+        self._sleep = SleepControl(context, owner, self._owned, activators)
         self._secret = ControlSecret(context, owner)
         self._config_map = NumberedConfigMap(context, owner.key)
         self._pods = PodControl(context, owner, requeue)
-        self._keys, self._meter = Keys(), Meter()
+        self._keys, self._meter, self._activity = Keys(), Meter(), Activity()
         self._siblings: Siblings | None = None  # as in the ConfigMap, which only the first reconcile reads
         self._write_errors: dict[int, list[WriteError]] = {}  # of the last reconcile, by the resource's generation
 
@@ -69,7 +80,8 @@ class ModelReconciler:
         plan = await self._context.compute(partial(decide, observed))
         plan = await with_failure_logs(self._context, observed, plan)
 
-        errors = [] if observed.read_only else await self._write_objects(observed, plan)
+        self._activity = plan.activity
+        errors = await (self._write_for_sleep if observed.read_only else self._write_objects)(observed, plan)
         generation = observed.resource.metadata.generation
         if not _were_expected(errors, observed):
             # The plan assumed other results, so its status is untrue. The next decision observes these.
@@ -82,7 +94,7 @@ class ModelReconciler:
         # The status is saved before a pod is annotated or deleted, so that the next leader knows why.
         await self.reporter.save_status(body, plan.status)
         self._meter, self._write_errors = plan.meter, {generation: errors}
-        self._pods.watch_queues(observed.spec.autoscaling if plan.meter.paused else None)
+        self._pods.watch_queues(observed.spec.autoscaler if plan.meter.paused else None)
         self._revisions.release(plan.status, idle=plan.requeue_after >= POLL_IDLE)
         applied = await self._pods.apply(plan.actions, self._config_map.saved() if plan.actions else {})
         applied += [] if observed.read_only else await self._pods.apply_settings(observed.pods, observed.spec)
@@ -110,6 +122,9 @@ class ModelReconciler:
         except (NameTakenError, ApiError) as error:
             errors = [_as_write_error(error, Blocks.EVERYTHING)]
         pods, evictions = await self._pods.observe(resource, deployment, self._keys)
+        sleep = ObservedSleep()
+        if not awaits_restore and (deployment or not any(error.blocks is Blocks.EVERYTHING for error in errors)):
+            sleep = await self._sleep.observe(resource, service, has_ready_pod=any(pod.ready for pod in pods))
         return ObservedState(
             resource=resource,
             now=self._context.clock(),
@@ -123,6 +138,8 @@ class ModelReconciler:
             replica_failure=pod_status.replica_failure_of(deployment or {}),
             service=service,
             meter=self._meter,
+            sleep=sleep,
+            activity=self._activity,
             siblings=self._siblings or Siblings(),
         )
 
@@ -139,6 +156,14 @@ class ModelReconciler:
         uid = deployment["spec"]["template"]["metadata"]["labels"].get(names.OWNER)
         return resource.replace(status=resource.status.replace(original_uid=None if uid == self.uid else uid))
 
+    async def _write_for_sleep(self, observed: ObservedState, plan: Plan) -> list[WriteError]:
+        """A resource that is suspended, or stalled by a name that is taken, goes on serving. So it must still wake."""
+        if observed.sleep.port:
+            if plan.status.sleep and plan.status.sleep.phase is SleepPhase.WAKING:
+                await self._sleep.start_pods(plan.sleep.min_replicas)
+            await self._sleep.apply(observed.resource, plan.sleep)
+        return []
+
     async def _write_objects(self, observed: ObservedState, plan: Plan) -> list[WriteError]:
         """Write the owned objects in order. A rollout stops at its first error, but a rollback writes all it can."""
         resource, apply, errors = observed.resource, self._owned.apply, []
@@ -151,7 +176,14 @@ class ModelReconciler:
 
         independent: list[_Write] = [
             partial(self._secret.apply, resource, self._keys, plan.queries, observed.pods),
-            partial(self._service.apply, resource, has_served=has_served, pods_are_ready=plan.pods_are_ready),
+            partial(
+                self._service.apply,
+                resource,
+                has_served=has_served,
+                pods_are_ready=plan.pods_are_ready,
+                is_diverted=plan.sleep.is_diverted,
+            ),
+            partial(self._sleep.apply, resource, plan.sleep),
             partial(apply, kinds.DISRUPTION_BUDGET, objects.disruption_budget(resource)),
         ]
         of_rollout: list[_Write] = [partial(self._revisions.write, resource, plan.revisions), config_map]
@@ -191,7 +223,7 @@ def _were_expected(errors: Iterable[WriteError], observed: ObservedState) -> boo
 
 
 def _read(body: Json) -> InferenceModel:
-    for field in ("rollout", "autoscaling"):
+    for field in ("rollout", "autoscaling", "sleep"):
         if (found := body.get("status", {}).get(field, {}).get("format", FORMAT)) != FORMAT:
             raise NewerFormatError(f"status.{field} has format {found}, which is from a newer operator")
     return InferenceModel.model_validate(body)

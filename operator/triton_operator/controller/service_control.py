@@ -17,7 +17,7 @@ from triton_operator.kube.kinds import DEPLOYMENT, POD, SERVICE, Selector, label
 from triton_operator.rollout import pod_status
 from triton_operator.rollout.observed import ObservedService
 from triton_operator.rollout.state import Event
-from triton_operator.workloads import adoption, objects
+from triton_operator.workloads import activation, adoption, objects
 from triton_operator.workloads.adoption import Adoption
 from triton_operator.workloads.ownership import is_orphan_of
 
@@ -67,7 +67,9 @@ class ServiceControl:
             raise NameTakenError(SERVICE, error.body, self._owner, fix) from None
         return None
 
-    async def apply(self, resource: InferenceModel, *, has_served: bool, pods_are_ready: bool) -> None:
+    async def apply(
+        self, resource: InferenceModel, *, has_served: bool, pods_are_ready: bool, is_diverted: bool
+    ) -> None:
         """Raises CannotAdoptError as soon as that is known, even if it is too early to adopt the Service."""
         if not has_served and self._to_adopt and (inherited := adoption.adoption_of(self._to_adopt)):
             # A deleted resource of the same name adopted it, and the operator did not see that one go.
@@ -81,22 +83,22 @@ class ServiceControl:
             else:
                 await self._write(service, adoption.leading_to_our_pods(service, record, resource))
         if self._to_adopt is None:
-            await self._owned.apply_service(objects.service(resource))
+            await self._owned.apply_service(activation.diverted(objects.service(resource), is_diverted))
             await self._delete_renamed(resource)
         elif resource.spec.service.adopt:
-            await self._adopt(self._to_adopt, resource, pods_are_ready=pods_are_ready)
+            await self._adopt(self._to_adopt, resource, pods_are_ready=pods_are_ready, is_diverted=is_diverted)
 
-    async def _adopt(self, service: Json, resource: InferenceModel, *, pods_are_ready: bool) -> None:
+    async def _adopt(self, service: Json, resource: InferenceModel, *, pods_are_ready: bool, is_diverted: bool) -> None:
         name, earlier = resource.service_name, adoption.adoption_of(service)
         record = earlier or adoption.plan(service, resource, await self._pods(service["spec"].get("selector")))
         wanted = adoption.adopted(service, record, resource)
         if earlier or pods_are_ready:
-            await self._write(service, wanted)
+            await self._write(service, activation.diverted(wanted, is_diverted))
             if not earlier:
                 old = label_selector(record.selector)
                 message = f"Service {name} now leads to this resource's pods, and not to {old}."
                 self._events.append(Event("ServiceAdopted", message))
-            elif service["spec"].get("selector") != wanted["spec"]["selector"]:
+            elif activation.diverted(service, False)["spec"].get("selector") != wanted["spec"]["selector"]:
                 fix = "Stop what changes it, such as Helm or Argo CD, or remove service.adopt to get it back"
                 self._events.append(Event("Mended", f"Service {name} has its selector again. {fix}.", warning=True))
         if earlier:

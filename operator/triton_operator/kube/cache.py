@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 from triton_operator.api import names
 from triton_operator.api.base import Json
-from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE, LIMIT_RANGE, SECRET, Kind
+from triton_operator.kube.kinds import INFERENCE_MODEL, INFERENCE_PROFILE, OF_NAMESPACE, SECRET, Kind
 
 MAX_TOMBSTONES = 10_000  # The oldest go first. Should an event be later still, the next resync removes its object.
 
@@ -47,10 +47,10 @@ def version_of(body: Json) -> int:
 def owner_of(kind: Kind, body: Json) -> Owner:
     """The resource to reconcile when this object changes. A resource, and a namespace's seed, stand for themselves.
 
-    A namespace's LimitRanges share one owner, which has no name.
+    A namespace's LimitRanges share one owner, which has no name, and so do its NetworkPolicies.
     """
     key, metadata = key_of(body), body["metadata"]
-    if kind is LIMIT_RANGE:
+    if kind in OF_NAMESPACE:
         return Owner(kind, Key(key.namespace, ""))
     if kind in (INFERENCE_MODEL, INFERENCE_PROFILE, SECRET):
         return Owner(kind, key)

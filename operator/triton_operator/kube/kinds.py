@@ -27,8 +27,10 @@ CONFIG_MAP = Kind("v1", "configmaps", "ConfigMap")
 CONTROLLER_REVISION = Kind("apps/v1", "controllerrevisions", "ControllerRevision")
 DEPLOYMENT = Kind("apps/v1", "deployments", "Deployment")
 DISRUPTION_BUDGET = Kind("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "endpointslices", "EndpointSlice")
 JOB = Kind("batch/v1", "jobs", "Job")
 LIMIT_RANGE = Kind("v1", "limitranges", "LimitRange")
+NETWORK_POLICY = Kind("networking.k8s.io/v1", "networkpolicies", "NetworkPolicy")
 POD = Kind("v1", "pods", "Pod")
 REPLICA_SET = Kind("apps/v1", "replicasets", "ReplicaSet")
 SECRET = Kind("v1", "secrets", "Secret")
@@ -49,12 +51,14 @@ def label_selector(labels: Mapping[str, str]) -> str:
 
 
 OWNED = (CONFIG_MAP, CONTROLLER_REVISION, DEPLOYMENT, DISRUPTION_BUDGET, JOB, POD, SERVICE)
+OF_NAMESPACE = (LIMIT_RANGE, NETWORK_POLICY)  # These apply to every resource in their namespace.
 
 # Watched kinds, with what the API server filters them by.
 WATCHED = {
     INFERENCE_MODEL: Selector(),
     INFERENCE_PROFILE: Selector(),
-    LIMIT_RANGE: Selector(),
+    **dict.fromkeys(OF_NAMESPACE, Selector()),
+    ENDPOINT_SLICE: Selector(labels=names.ACTIVATOR),
     SECRET: Selector(fields=f"metadata.name={names.SEED}"),
     **dict.fromkeys(OWNED, Selector(labels=names.NAME)),
 }

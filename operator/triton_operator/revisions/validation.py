@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from triton_operator.api import names, uris
 from triton_operator.api.base import Json, pod_count, seconds
 from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, PLAIN_HTTP_RULE, File, ModelSpec, Source
-from triton_operator.api.resource import MODEL_NAME_RULE, Spec
+from triton_operator.api.resource import HEADLESS_RULE, MODEL_NAME_RULE, Spec
 from triton_operator.api.uris import Uri
 from triton_operator.modelconfig import FieldPath, Finding, ModelConfig, Severity
 from triton_operator.protocol.contents import CONFIG, Listing
@@ -40,15 +40,19 @@ _MODEL_BELOW = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
 def spec_findings(spec: Spec) -> list[Finding]:
     """These name no model: their fields are paths into the spec."""
     errors = [*_size(spec), *_server(spec), *_pod_template(spec.server.pod_template), *_policy(spec)]
-    errors += [*service_errors(spec.service), *_autoscaling(spec), *_calls(spec)]
+    errors += [*service_errors(spec.service), *_autoscaling(spec), *sleep_errors(spec), *_calls(spec)]
     for name, model in spec.models.items():
         errors += [(rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)]
     return [Finding("", Severity.ERROR, rule, message, path) for rule, path, message in errors]
 
 
+def max_pods(spec: Spec) -> int:
+    return max(spec.replicas, (spec.autoscaling and spec.autoscaling.max_replicas) or 0)
+
+
 def sequence_findings(spec: Spec, configs: Mapping[str, ModelConfig]) -> list[Finding]:
     """A headless Service is left alone, since its clients choose their pods themselves."""
-    pods = max(spec.replicas, (spec.autoscaling and spec.autoscaling.max_replicas) or 0)
+    pods = max_pods(spec)
     if pods < 2 or spec.service.session_affinity != "None" or spec.service.headless:
         return []
     message = (
@@ -222,10 +226,10 @@ def _autoscaling(spec: Spec) -> Iterator[_Error]:
     def error(message: str, *path: str) -> _Error:
         return "autoscaling", ("autoscaling", *path), f"autoscaling{message}"
 
-    if (policy := spec.autoscaling) is None:
+    if (policy := spec.autoscaler) is None:
         return
     if not (policy.max_instances or policy.max_replicas):
-        yield error(" has no limit to scale up to; set maxInstances or maxReplicas")
+        yield error(" has no limit to scale up to; set maxInstances or maxReplicas, or scaleToZero")
     if not seconds(policy.target_queue_time):
         yield error(".targetQueueTime is 0, which no server can meet; raise it", "targetQueueTime")
     for name in policy.max_instances:
@@ -235,6 +239,26 @@ def _autoscaling(spec: Spec) -> Iterator[_Error]:
         elif "ensemble_scheduling" in spec.models[name].config:
             cause = "an ensemble has no instances; name its members"
             yield error(f".maxInstances has {name}, but {cause}", "maxInstances", name)
+
+
+def sleep_errors(spec: Spec) -> Iterator[_Error]:
+    if (policy := spec.scale_to_zero) is None:
+        return
+    path = ("autoscaling", "scaleToZero")
+    for field, value in (("idleAfter", policy.idle_after), ("wakeTimeout", policy.wake_timeout)):
+        if seconds(value) < 1:
+            yield "scale-to-zero", (*path, field), f"scaleToZero.{field} is under a second; raise it"
+    if spec.service.headless:
+        yield "scale-to-zero", path, HEADLESS_RULE
+    if seconds(spec.rollout.drain) < 1:
+        yield (
+            "scale-to-zero",
+            path,
+            "scaleToZero moves clients to the activator within rollout.drain; give it 1s or more",
+        )
+    if groups := flags.restricted_reads(spec.server.args):
+        cause = f"server.args puts {', '.join(groups)} behind a key, which the activator cannot check"
+        yield "scale-to-zero", path, f"scaleToZero cannot be used while {cause}; restrict only inference"
 
 
 def level_error(model: str, location: SourceLocation, listing: Listing, *, has_versions: bool) -> str | None:

@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from triton_operator.api.base import digest
+from triton_operator.api.base import digest, seconds
+from triton_operator.api.sleep import SleepPhase, SleepState
 from triton_operator.api.status import Status
 from triton_operator.autoscaling.meter import INTERVAL, Meter
+from triton_operator.protocol.activator import Route
 from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import MANIFEST_KEY
 from triton_operator.revisions.layouts import config_map_data
 from triton_operator.revisions.revision import StoredRevision
-from triton_operator.rollout import actions, config_map, history, progress, replacement, siblings
+from triton_operator.rollout import actions, config_map, history, progress, replacement, siblings, sleep
+from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
@@ -19,14 +22,28 @@ from triton_operator.rollout.resolving import affinity_events
 from triton_operator.rollout.scaling import autoscale
 from triton_operator.rollout.state import Event, Rollout
 from triton_operator.rollout.status import build_status, condition_events
+from triton_operator.workloads.activation import Endpoint, StoredAnswers
 from triton_operator.workloads.objects import DeploymentParams
 
 # Agents and servers cannot be watched, so they are polled. These are the intervals, in seconds.
 POLL_CHECKSUMS = 0.2  # from a pod that is about to have the files which its siblings wait for
+POLL_ENDPOINTS = 0.2  # while the activator joins or leaves a Service
 POLL_ACTIVE = 1.0
 POLL_BLOCKED = 5.0  # an object that has taken a name, and a user's own pods, are not watched either
 POLL_IDLE = 30.0
 POLL_WITHOUT_PODS = 600.0
+
+
+@dataclass(frozen=True)
+class SleepPlan:
+    """The activator's part in a resource."""
+
+    route: Route | None
+    labels: Mapping[str, str]  # of the pods, whose NetworkPolicies then apply to the route
+    answers: StoredAnswers
+    endpoints: Sequence[Endpoint] | None  # the activators in the Service; None leaves them as they are
+    is_diverted: bool  # whether the Service leaves out the pods
+    min_replicas: int
 
 
 @dataclass(frozen=True)
@@ -43,11 +60,14 @@ class Plan:
     status: Status
     events: Sequence[Event]
     meter: Meter  # the autoscaler's recent readings, for the next decision
+    sleep: SleepPlan
+    activity: Activity
     requeue_after: float
 
 
 def decide(observed: ObservedState) -> Plan:
-    desired = autoscale(config_map.without_excess_versions(advance(recover(Rollout.resume(observed)))))
+    resumed = sleep.resume(recover(Rollout.resume(observed)))
+    desired = autoscale(config_map.without_excess_versions(sleep.advance(advance(resumed))))
     rollout = desired.rollout
     layouts = {pod.name: actions.next_layout(desired, pod) for pod in observed.pods}
     for_agents, texts = config_map.manifest_of(desired, layouts.values())
@@ -72,6 +92,15 @@ def decide(observed: ObservedState) -> Plan:
             *condition_events(observed.resource.status, status),
         ],
         meter=rollout.meter,
+        sleep=SleepPlan(
+            route=sleep.route_of(desired),
+            labels=sleep.pod_labels(rollout),
+            answers=sleep.answers_of(rollout),
+            endpoints=sleep.endpoints_of(rollout),
+            is_diverted=sleep.is_diverted(rollout),
+            min_replicas=rollout.min_replicas,
+        ),
+        activity=rollout.activity,
         requeue_after=_requeue_after(desired, status, manifest),
     )
 
@@ -81,7 +110,7 @@ def _can_take_traffic(rollout: Rollout, ready: int) -> bool:
     resource = rollout.observed.resource
     if rollout.last_good and resource.status.endpoints and resource.status.service_name == resource.service_name:
         return ready > 0
-    return rollout.attempt is None and ready >= rollout.spec.replicas > 0
+    return rollout.attempt is None and ready >= rollout.min_replicas > 0
 
 
 def _queries(desired: DesiredState) -> dict[str, str]:
@@ -101,11 +130,27 @@ def _deployment(desired: DesiredState) -> DeploymentParams | None:
 def _poll_interval(rollout: Rollout, status: Status) -> float:
     pods = rollout.observed.all_pods
     if not status.is_true("Reconciling"):
-        return POLL_IDLE if pods or rollout.spec.replicas else POLL_WITHOUT_PODS
+        return POLL_IDLE if pods or rollout.replicas else POLL_WITHOUT_PODS
     if any(pod.failure is None or pod.agent for pod in pods):
         return POLL_ACTIVE
     # No pod can run, and a watch reports when one can. Only a deadline is left to wait for.
     return min(max(progress.seconds_without(rollout) / 5, POLL_ACTIVE), POLL_IDLE) if rollout.attempt else POLL_IDLE
+
+
+def _sleep_interval(rollout: Rollout, status: Status, state: SleepState) -> float:
+    """An activator's report brings a reconcile at once, so a sleeping resource is not polled."""
+    observed, policy, ready = rollout.observed, sleep.policy_of(rollout), status.condition("Ready")
+    if state != observed.resource.status.sleep:
+        return 0
+    if state.phase is SleepPhase.ASLEEP:
+        return POLL_WITHOUT_PODS
+    if state.phase is SleepPhase.FALLING_ASLEEP or (state.phase is SleepPhase.WAKING and status.ready_replicas):
+        left = (state.diverted_at or 0) + seconds(observed.spec.rollout.drain) - observed.now
+        return max(left, POLL_ENDPOINTS if observed.now < state.since + POLL_IDLE else POLL_ACTIVE)
+    if state.phase is SleepPhase.WAKING or (ready and ready.reason == "Waking"):
+        return POLL_BLOCKED if state.failure else POLL_ACTIVE
+    left = sleep.idle_until(rollout, state) - observed.now
+    return min(max(seconds(policy.idle_after) / 4, POLL_ACTIVE), left if left > 0 else POLL_IDLE)
 
 
 def _requeue_after(desired: DesiredState, status: Status, manifest: str) -> float:
@@ -116,9 +161,11 @@ def _requeue_after(desired: DesiredState, status: Status, manifest: str) -> floa
     waits = [_poll_interval(rollout, status), *(kept.until - now for kept in status.rollout.keeping)]
     if desired.listing_pods and not observed.read_only:
         waits.append(POLL_ACTIVE if desired.listing_pod else max(desired.next_refresh - now, POLL_ACTIVE))
+    if status.sleep:
+        waits.append(_sleep_interval(rollout, status, status.sleep))
     if observed.service.to_give_back:
         waits.append(POLL_BLOCKED)
-    is_autoscaled = observed.spec.autoscaling and observed.pods and rollout.last_good and not observed.read_only
+    is_autoscaled = observed.spec.autoscaler and observed.pods and rollout.last_good and not observed.read_only
     if is_autoscaled and not rollout.meter.paused:
         waits.append(max(rollout.meter.at + INTERVAL - now, INTERVAL / 10))
     for pod in () if observed.read_only else observed.pods:

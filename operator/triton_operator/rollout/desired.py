@@ -130,7 +130,7 @@ class DesiredState:
         if self.step is None:
             return pods
         # The autoscaler's pods count once they serve, or a share of the pods could be all of the traffic.
-        total = max(rollout.spec.replicas, min(rollout.replicas, sum(pod.ready for pod in self.observed.pods)))
+        total = max(rollout.min_replicas, min(rollout.replicas, sum(pod.ready for pod in self.observed.pods)))
         return pods[: max(1, pod_count(self.step.pods, total), sum(map(assigned, pods)))]
 
     @cached_property
@@ -242,7 +242,7 @@ class DesiredState:
             if failure and failure.reason == REJECTED:
                 return None
             return rollout.candidate.template if rollout.candidate else self.provisional_template
-        if rollout.phase is Phase.RESOLVING and spec.replicas > 0 and spec.uris():
+        if rollout.phase is Phase.RESOLVING and not rollout.is_on_hold and spec.uris():
             running = any(pod.agent or pod.ready for pod in self.observed.pods_of(last_good))
             if not (running and last_good.template.can_read(spec)):
                 return self.provisional_template

@@ -8,10 +8,13 @@ from functools import cached_property
 from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Failure
 from triton_operator.autoscaling.meter import Meter
+from triton_operator.protocol.activator import RouteState
 from triton_operator.protocol.siblings import Siblings
 from triton_operator.revisions.review import Review, review
 from triton_operator.revisions.revision import Revision, SpecIds, StoredRevision, checks_id, intent, revision_id
+from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.pods import Pod
+from triton_operator.workloads.activation import Endpoint, StoredAnswers
 from triton_operator.workloads.defaults import PodDefaults
 
 
@@ -41,6 +44,27 @@ class ObservedService:
 
 
 @dataclass(frozen=True)
+class Activator:
+    """An activator that the controller is connected to, and what it has reported about one resource."""
+
+    endpoint: Endpoint
+    state: RouteState | None
+    stopping: bool
+
+
+@dataclass(frozen=True)
+class ObservedSleep:
+    """What there is of a resource's scale to zero, outside its status."""
+
+    port: int = 0  # 0 if it does not use that
+    activators: Sequence[Activator] | None = None  # None while a new leader has yet to hear from them
+    answers: StoredAnswers = field(default_factory=StoredAnswers)
+    is_in_service: bool = False  # whether the Service leads to an activator
+    has_pod_in_service: bool = False  # read only during a wake
+    unsupported: str = ""  # why the Service rules out sleep
+
+
+@dataclass(frozen=True)
 class ObservedState:
     """Everything that one decision may depend on. The decision never changes it."""
 
@@ -56,6 +80,8 @@ class ObservedState:
     replica_failure: Failure | None = None  # the Deployment cannot create pods
     service: ObservedService = ObservedService()
     meter: Meter = field(default_factory=Meter)
+    sleep: ObservedSleep = ObservedSleep()
+    activity: Activity = field(default_factory=Activity)
     siblings: Siblings = field(default_factory=Siblings)  # as they were last written to the ConfigMap
 
     @property

@@ -54,7 +54,7 @@ def _drop_expired(rollout: Rollout) -> Rollout:
 
 
 def _transition(desired: DesiredState) -> Rollout | None:
-    rollout, attempt, spec = desired.rollout, desired.rollout.attempt, desired.observed.spec
+    rollout, attempt = desired.rollout, desired.rollout.attempt
     wanted = rollout.update_revision
     if attempt is None:
         return None if rollout.last_good and rollout.last_good.id == wanted else _begin(rollout)
@@ -70,7 +70,7 @@ def _transition(desired: DesiredState) -> Rollout | None:
         return _supersede(rollout, f"The rollout of revision {attempt.revision} starts over, since its checks changed.")
     if attempt.intent != desired.observed.intent:
         return rollout.with_attempt(intent=desired.observed.intent)
-    if spec.replicas == 0 and attempt.phase is not Phase.RESOLVING:
+    if rollout.is_on_hold and attempt.phase is not Phase.RESOLVING:
         return None  # pods that are about to be deleted neither pass nor fail anything
     if pod := failures.pod_to_excuse(desired, attempt):
         return rollout.with_attempt(excused=[*attempt.excused, pod.run])
@@ -80,7 +80,7 @@ def _transition(desired: DesiredState) -> Rollout | None:
         and failures.is_overdue(desired)
     ):
         return _supersede(rollout, f"The rollout of revision {wanted} starts over on new pods, since none is serving.")
-    if spec.replicas and (failure := next(failures.of_attempt(desired, attempt), None)):
+    if not rollout.is_on_hold and (failure := next(failures.of_attempt(desired, attempt), None)):
         return _fail(rollout, failure)
     in_phase = {Phase.RESOLVING: _resolving, Phase.TRYING: _trying, Phase.ROLLING: _rolling}[attempt.phase]
     return in_phase(desired, attempt)
@@ -244,9 +244,9 @@ def _rolling_back(desired: DesiredState, attempt: Attempt) -> Rollout | None:
 
 def _awaits_a_pod(desired: DesiredState, attempt: Attempt) -> bool:
     """After a lost status, the spec is rolled out only when the last good revision serves, or somebody changes it."""
-    observed = desired.observed
-    is_serving = any(pod.ready for pod in observed.pods_of(desired.rollout.last_good))
-    return attempt.recovers and attempt.intent == observed.intent and observed.spec.replicas > 0 and not is_serving
+    rollout, observed = desired.rollout, desired.observed
+    is_serving = any(pod.ready for pod in observed.pods_of(rollout.last_good))
+    return attempt.recovers and attempt.intent == observed.intent and rollout.replicas > 0 and not is_serving
 
 
 def _is_rolled_back(desired: DesiredState, attempt: Attempt) -> bool:

@@ -1,6 +1,6 @@
 """One pod, as Kubernetes, its agent and its server describe it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from triton_operator.api import names
@@ -72,6 +72,7 @@ class Pod:
     listing_result: ListingResult | None = None
     server: ServerState | None = None  # None if Triton did not answer, or is still starting
     calls: LoadState = field(default_factory=LoadState)
+    connections: Sequence[str] | None = None  # those that may have an open call; read only under scaleToZero
 
     @property
     def responsive(self) -> bool:

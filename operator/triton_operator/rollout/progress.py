@@ -19,7 +19,7 @@ def record(desired: DesiredState) -> DesiredState:
     if attempt is None or attempt.phase is Phase.FAILED:
         return desired
     pods = desired.new_pods or observed.pods
-    exempt = observed.read_only or observed.spec.replicas == 0 or desired.is_holding
+    exempt = observed.read_only or rollout.is_on_hold or desired.is_holding
     exempt = exempt or (rollout.advancing and is_partitioned(observed))
     pulling = [pod.name for pod in pulling_pods(desired)]
     stage = digest([attempt.phase, attempt.step, attempt.holding_since, exempt, [pod.name for pod in pods], pulling])

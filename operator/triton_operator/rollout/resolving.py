@@ -24,7 +24,7 @@ def resolve_candidate(desired: DesiredState, attempt: Attempt) -> Rollout | Fail
     reviewed, listings = observed.offline_review, {}
     if reviewed.errors:
         return invalid_spec(reviewed)
-    if observed.spec.replicas == 0:
+    if rollout.is_on_hold:
         return None
     if observed.spec.uris():
         result = desired.listing_pod.listing_result if desired.listing_pod else None

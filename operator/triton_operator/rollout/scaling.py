@@ -21,18 +21,18 @@ _WARNINGS = ("InstancesFailed", "InstancesDidNotHelp", "ScalingLimited")
 def autoscale(desired: DesiredState) -> DesiredState:
     rollout, observed, spec = desired.rollout, desired.observed, desired.observed.spec
     state, last_good = rollout.status.autoscaling, rollout.last_good
-    if not (spec.autoscaling or state):
+    if not (spec.autoscaler or state):
         return desired
     if observed.read_only:
         return DesiredState(replace(rollout, meter=Meter()))
-    if last_good is None or spec.replicas == 0 or (spec.autoscaling is None and rollout.idle):
+    if last_good is None or rollout.min_replicas == 0 or (spec.autoscaler is None and rollout.idle):
         return DesiredState(replace(rollout.with_status(autoscaling=None), meter=Meter())) if state else desired
-    if spec.autoscaling is None:
+    if spec.autoscaler is None:
         return desired
     inputs = ScalingInput(
         now=observed.now,
-        spec=spec.autoscaling,
-        min_replicas=spec.replicas,
+        spec=spec.autoscaler,
+        min_replicas=rollout.min_replicas,
         revision=last_good.id,
         configured={
             model.name: next((max(group.count, 0) for group in model.parsed.instance_group), 0)

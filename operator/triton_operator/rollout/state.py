@@ -6,10 +6,13 @@ from typing import Self
 
 from triton_operator.api import names
 from triton_operator.api.resource import Spec
+from triton_operator.api.sleep import SleepPhase
 from triton_operator.api.status import Attempt, Phase, Status, WantedRevision
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.revisions.revision import Revision, without_restarts
+from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.observed import ObservedState
+from triton_operator.rollout.pod_status import NOT_SCHEDULED
 from triton_operator.rollout.pods import Pod
 
 
@@ -22,6 +25,7 @@ class Event:
     warning: bool = False
     rollout_seconds: float | None = None  # set on the Event that ends an attempt
     restart_reason: str = ""  # set on the Event about a restart by a watchdog
+    wake_seconds: float | None = None  # set on the Event that ends a wake
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,13 @@ class Rollout:
     status: Status
     revisions: Mapping[str, Revision]  # the stored ones, and a candidate that has just been resolved
     meter: Meter
+    activity: Activity
     events: tuple[Event, ...] = ()
 
     @classmethod
     def resume(cls, observed: ObservedState) -> Self:
         revisions = {key: stored.revision for key, stored in observed.revisions.items()}
-        return cls(observed, observed.resource.status, revisions, observed.meter)
+        return cls(observed, observed.resource.status, revisions, observed.meter, Activity())
 
     @property
     def spec(self) -> Spec:
@@ -127,10 +132,31 @@ class Rollout:
         return "in place" if self.in_place else f"on new pods, since {self.candidate.why}"
 
     @property
+    def sleep_phase(self) -> SleepPhase:
+        return self.status.sleep.phase if self.status.sleep else SleepPhase.AWAKE
+
+    @property
+    def min_replicas(self) -> int:
+        """The spec's replicas, unless the resource is asleep, or has woken only for a change."""
+        if self.sleep_phase is SleepPhase.ASLEEP:
+            return 0
+        return min(self.spec.replicas, 1) if self.status.sleep and self.status.sleep.for_change else self.spec.replicas
+
+    @property
     def replicas(self) -> int:
-        """The spec's replicas, with those that the autoscaler has added."""
+        """The number of pods that there should be, with those that the autoscaler has added."""
         scaling = self.status.autoscaling
-        return self.spec.replicas and max(self.spec.replicas, scaling.replicas if scaling else 0)
+        return self.min_replicas and max(self.min_replicas, scaling.replicas if scaling else 0)
+
+    @property
+    def is_on_hold(self) -> bool:
+        """An attempt needs pods. A resource wakes on its last good revision first, unless that cannot start."""
+        if self.sleep_phase is not SleepPhase.WAKING or self.phase is not Phase.RESOLVING:
+            return self.min_replicas == 0
+        pods, is_late = self.observed.pods, self.status.sleep is not None and bool(self.status.sleep.failure)
+        is_failing = any(pod.failure and pod.failure.reason not in NOT_SCHEDULED for pod in pods)
+        lacks_files = any(each.permanent for pod in pods if pod.agent for each in pod.agent.failures.values())
+        return not (is_late or is_failing or lacks_files)
 
     def instance_counts(self, pod: str = "") -> dict[str, int]:
         """The counts that the autoscaler has raised, by model. One pod gets new instances before the others."""

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from triton_operator.api.base import epoch, seconds
+from triton_operator.api.sleep import SleepPhase, SleepState
 from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.revisions.validation import spec_findings
 from triton_operator.rollout import failures, pod_status, progress, steps
@@ -40,6 +41,7 @@ def summarize(desired: DesiredState, manifest: str) -> Summary:
     if observed.spec.replicas == 0 and not observed.pods:
         return Summary("Ready", "ScaledToZero", "There are no pods, because spec.replicas is 0.")
     summary = _during_attempt(desired, attempt) if attempt else _without_attempt(desired, manifest)
+    summary = _with_sleep(rollout, rollout.status.sleep, summary) if rollout.status.sleep else summary
     summary = summary._replace(message=summary.message + _notes(rollout))
     if summary.state == "Ready" and rollout.is_refresh_requested:
         summary = Summary("Reconciling", "Refreshing", "Listing the sources again.")
@@ -48,6 +50,28 @@ def summarize(desired: DesiredState, manifest: str) -> Summary:
     if observed.spec.suspend and summary.state != "Ready":
         return Summary("Suspended", "Suspended", "The pods do not match the spec, and spec.suspend is true.")
     return summary
+
+
+def _with_sleep(rollout: Rollout, sleep: SleepState, summary: Summary) -> Summary:
+    """Sleeping and waking are how the spec asks to be served, so a resource stays Ready through them."""
+    observed, revision = rollout.observed, f"revision {rollout.status.current_revision}"
+    if rollout.attempt or rollout.update_revision != rollout.status.current_revision:
+        first = Summary("Reconciling", "Waking", f"Starting {revision}, before the change is rolled out.")
+        return first if rollout.is_on_hold else summary
+    if sleep.phase is SleepPhase.ASLEEP:
+        return Summary("Ready", "Asleep", f"It has no pods while it is idle. A request wakes it, on {revision}.")
+    if sleep.failure:
+        return Summary("Reconciling", "WakeFailed", f"{sleep.failure} Now {summary.message}")
+    if sleep.phase is SleepPhase.FALLING_ASLEEP:
+        return Summary("Ready", "FallingAsleep", "It is idle. Its clients are moving to the activator.")
+    was, policy = observed.resource.status.condition("Ready"), observed.spec.scale_to_zero
+    has_just_woken = (
+        was and was.reason == "Waking" and policy and observed.now < sleep.since + seconds(policy.wake_timeout)
+    )
+    if (sleep.phase is SleepPhase.WAKING and sleep.was_asleep) or (has_just_woken and summary.state != "Ready"):
+        return Summary("Ready", "Waking", summary.message)
+    note = f" It stays awake, because {sleep.blocked}." if sleep.blocked else ""
+    return summary._replace(message=summary.message + note)
 
 
 def _with_adoption(observed: ObservedState, ready: Summary) -> Summary:
@@ -166,11 +190,11 @@ def _are_enough(rollout: Rollout, serving: list[Pod]) -> bool:
     """The spec counts as served while the autoscaler's own pods start and stop."""
     observed = rollout.observed
     if rollout.status.autoscaling is None:
-        return len(serving) == len(observed.pods) == observed.spec.replicas
+        return len(serving) == len(observed.pods) == rollout.min_replicas > 0
     one_template = len(observed.pods_of(rollout.last_good)) == len(observed.pods)
     # A new pod becomes ready a moment before the operator's connection to it does.
     ready = [pod for pod in observed.pods if pod.ready and (pod.server or not _is_only_scaling(rollout))]
-    return one_template and len(serving) == len(ready) >= observed.spec.replicas
+    return one_template and len(serving) == len(ready) >= rollout.min_replicas
 
 
 def _is_only_scaling(rollout: Rollout) -> bool:

@@ -1,4 +1,4 @@
-"""One Triton server over gRPC. No other package speaks gRPC."""
+"""One Triton server over gRPC. No other package speaks gRPC, apart from the proxy."""
 
 from triton_operator.api import names
 

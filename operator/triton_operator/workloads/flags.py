@@ -178,6 +178,12 @@ def _key_error(restriction: _Restriction, env: Sequence[EnvVar]) -> str | None:
     return None
 
 
+def restricted_reads(arguments: Sequence[str]) -> list[str]:
+    """The groups of calls other than inference that a user has put behind a key."""
+    groups = {group for each in _split(arguments)[0].values() for group in each.groups}
+    return [group for group in _CLIENT_GROUPS if group in groups and group != "inference"]
+
+
 def without_control_groups(argument: str) -> str | None:
     """A restriction of another Triton's, less the groups that the operator restricts itself. None if none is left."""
     flag, _, value = argument.partition("=")
@@ -222,6 +228,10 @@ def value_of(flag: str, arguments: Sequence[str]) -> str | None:
 def auto_completes(arguments: Sequence[str]) -> bool:
     strict = (value_of("strict-model-config", arguments) or "").lower() in ("true", "on", "1")
     return not strict and value_of("disable-auto-complete-config", arguments) is None
+
+
+def serves_http(arguments: Sequence[str]) -> bool:
+    return (value_of("allow-http", arguments) or "").lower() not in ("false", "off", "0")
 
 
 def limits_rate(arguments: Sequence[str]) -> bool:

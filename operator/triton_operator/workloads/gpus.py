@@ -10,11 +10,12 @@ from triton_operator.workloads.resources import amount_of, container_bounds
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 NO_DEVICES = "void"
 _ABOUT_GPUS = re.compile(r"nvidia|gpu|^cdi\.k8s\.io/")  # Schedulers that share GPUs have names of their own.
+_WHOLE_DEVICE = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)")
 
 
 def has_gpu(template: Json) -> bool:
     """Whether Triton should find a GPU."""
-    triton = _triton_of(template)
+    triton = triton_of(template)
     visible = _visible_devices(triton)
     return (
         any(name.startswith("nvidia.com/") for name in _resource_names(triton))
@@ -26,7 +27,7 @@ def has_gpu(template: Json) -> bool:
 
 def may_have_gpu(template: Json, limit_ranges: Iterable[Json]) -> bool:
     """If not, the node's GPUs are hidden from it: NVIDIA's image asks the container runtime for all of them."""
-    triton, annotations = _triton_of(template), template["metadata"].get("annotations", {})
+    triton, annotations = triton_of(template), template["metadata"].get("annotations", {})
     by_default = [name for bounds in container_bounds(limit_ranges) for name in bounds.get("default", {})]
     return (
         has_gpu(template)
@@ -36,7 +37,14 @@ def may_have_gpu(template: Json, limit_ranges: Iterable[Json]) -> bool:
     )
 
 
-def _triton_of(template: Json) -> Json:
+def count(template: Json) -> float:
+    """The GPUs that Triton asks for. A MIG instance or a time slice counts as one, as it does for the scheduler."""
+    resources = triton_of(template).get("resources") or {}
+    amounts = (resources.get("requests") or {}) | (resources.get("limits") or {})
+    return float(sum(amount_of(n) or 0 for name, n in amounts.items() if _WHOLE_DEVICE.fullmatch(name)))
+
+
+def triton_of(template: Json) -> Json:
     containers: list[Json] = template["spec"]["containers"]
     return next(each for each in containers if each.get("name") == names.TRITON)
 

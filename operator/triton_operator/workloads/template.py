@@ -77,6 +77,7 @@ class PodTemplate(Record):
     body: Json
     has_watchdog: bool | None = None  # An agent without one does not load models in order at a start either.
     reads_registries: bool | None = None  # An agent without this does not know oci://.
+    reports_connections: bool | None = None  # Without this, an open stream cannot be seen, so the pods never sleep.
 
     @property
     def agent_image(self) -> str:
@@ -131,6 +132,7 @@ def build(name: str, spec: Spec, defaults: PodDefaults, needed_flags: Sequence[s
         body=body,
         has_watchdog=True,
         reads_registries=True,
+        reports_connections=True,
     )
 
 

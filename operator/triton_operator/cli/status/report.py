@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import typer
 
-from triton_operator.api.base import Json, readable_size
+from triton_operator.api.base import Json, readable_size, timestamp
+from triton_operator.api.sleep import SleepState
 from triton_operator.cli import output
 from triton_operator.cli.connection import Connection, Snapshot
 from triton_operator.cli.pods import control_keys, forward_to_triton, list_pods, pod_state
@@ -89,6 +90,17 @@ def _resource_report(resource: Snapshot) -> Json:
             "updatedPods": status.updated_replicas,
         },
         "autoscaling": status.autoscaling and status.autoscaling.dump(),
+        "sleep": status.sleep and _sleep_report(status.sleep),
+    }
+
+
+def _sleep_report(sleep: SleepState) -> Json:
+    return {
+        "phase": sleep.phase.value,
+        "since": timestamp(sleep.since, "seconds"),
+        "wakes": sleep.wakes,
+        "lastWakeSeconds": sleep.last_wake_seconds,
+        "gpuHoursSaved": round(sleep.gpu_seconds_saved(time.time()) / 3600, 4),
     }
 
 
@@ -166,6 +178,10 @@ def _summary(report: Json) -> Iterator[str]:
         yield f"Rollout of revision {rollout['revision']}: {rollout['phase']}{step}"
     if (scaling := report["autoscaling"]) is not None:
         yield f"Autoscaling: {scaling['limited'] or scaling['message'] or 'no scaling has been needed yet.'}"
+    if sleep := report["sleep"]:
+        last = f" (the last took {sleep['lastWakeSeconds']:g} s)" if sleep["wakes"] else ""
+        totals = f"Wakes: {sleep['wakes']}{last}. GPU-hours saved: {sleep['gpuHoursSaved']:.2f}."
+        yield f"Scale to zero: {sleep['phase']} since {sleep['since']}. {totals}"
 
 
 def _rows(pod: Json) -> Iterator[tuple[str, ...]]:
