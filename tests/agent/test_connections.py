@@ -22,10 +22,11 @@ class Server(ExitStack):
         client = socket.create_connection(("127.0.0.1", listener.getsockname()[1]), source_address=(source, 0))
         return self.enter_context(client), self.enter_context(listener.accept()[0])
 
+    def ask(self, function):
+        return function(f"::ffff:{CONTROLLER}", *(each.getsockname()[1] for each in (self.http, self.grpc)))
+
     def calls(self):
-        return connections.open_calls(
-            f"::ffff:{CONTROLLER}", *(s.getsockname()[1] for s in (self.http, self.grpc))
-        ).open
+        return self.ask(connections.open_calls).open
 
 
 @pytest.fixture(params=[socket.AF_INET, socket.AF_INET6], ids=["IPv4", "dual stack"])
@@ -69,3 +70,12 @@ def test_a_streamed_answer_counts_as_the_same_request(server, monkeypatch):
     time.sleep(1.6)
     say(accepted, client)
     assert server.calls() == request != []
+
+
+def test_triton_may_be_ended_only_for_an_idle_http_connection(server):
+    seen = [server.ask(connections.has_only_idle_http)]
+    client, accepted = server.connect(server.http)
+    for step in (lambda: say(client, accepted), lambda: say(accepted, client), lambda: server.connect(server.grpc)):
+        step()
+        seen.append(server.ask(connections.has_only_idle_http))
+    assert seen == [False, False, True, False]

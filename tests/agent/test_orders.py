@@ -12,10 +12,10 @@ from tests.agent.pod import TEMPLATE, swap_in
 from tests.cluster.models import model
 from tests.revisions.building import resource, revision
 from tests.stores.fakes import FakeWeb
-from triton_operator.agent import fetcher
-from triton_operator.agent.web import StatusServer
+from triton_operator.agent import fetcher, web
 from triton_operator.api.base import digest
 from triton_operator.protocol import orders
+from triton_operator.protocol.connections import close_url
 from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import (
     AGENT_KEY,
@@ -37,8 +37,8 @@ KEY, TRITONS_KEY, UID = "a9e27", "c0ffee", "this-pod"
 class OrderedPod:
     """A pod that starts on version 1. Order N makes version N the last good revision, and assigns it."""
 
-    def __init__(self, pod, web):
-        self._pod, self._web, self.port = pod, web, web.socket.getsockname()[1]
+    def __init__(self, pod, server):
+        self._pod, self._web, self.port = pod, server, server.socket.getsockname()[1]
         self._revisions = {number: revision({"m": model(2, 3, 4, version=number)}) for number in (1, 2, 3)}
         self.project(self.order(1))
         pod.start_triton()
@@ -87,10 +87,10 @@ class OrderedPod:
 
 @pytest.fixture
 def ordered(pod):
-    with StatusServer(0, pod.agent, None) as web:
-        threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
-        yield OrderedPod(pod, web)
-        web.shutdown()
+    with web.StatusServer(0, pod.agent, None) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield OrderedPod(pod, server)
+        server.shutdown()
 
 
 def test_an_order_is_answered_when_it_has_been_carried_out(ordered, pod):
@@ -254,6 +254,24 @@ def test_a_secret_is_not_blamed_before_the_kubelet_has_refreshed_it(
             lambda _: (result := pod.agent.fetcher.listing_result) and (result.listings or result.failure.permanent)
         )
     assert bool(pod.agent.fetcher.listing_result.listings) == is_fixed
+
+
+@pytest.mark.parametrize(
+    ("key", "is_this_run", "is_idle", "status", "ends"),
+    [
+        (KEY, True, True, HTTPStatus.OK, True),
+        (KEY, True, False, HTTPStatus.OK, False),
+        (KEY, False, True, HTTPStatus.FORBIDDEN, False),
+        (TRITONS_KEY, True, True, HTTPStatus.FORBIDDEN, False),
+    ],
+)
+def test_only_the_controller_can_have_this_run_of_triton_ended(
+    ordered, pod, monkeypatch, key, is_this_run, is_idle, status, ends
+):
+    monkeypatch.setattr(web, "has_only_idle_http", lambda _: is_idle)  # Triton's real ports are not free here.
+    boot = pod.agent.status.boot
+    assert ordered.post(close_url(key, boot if is_this_run else "earlier"), b"") == status
+    assert pod.agent.script.is_ending(boot) == ends
 
 
 def recording(function, results):

@@ -5,7 +5,7 @@ import subprocess
 
 # It keeps one client of each kind, and acts on each line of its input.
 CLIENT = """
-import json, sys, numpy as np, tritonclient.grpc as grpc, tritonclient.http as http
+import json, sys, urllib3, numpy as np, tritonclient.grpc as grpc, tritonclient.http as http
 clients = {
     http: http.InferenceServerClient(f"{sys.argv[1]}:8000", network_timeout=300),
     grpc: grpc.InferenceServerClient(f"{sys.argv[1]}:8001"),
@@ -14,7 +14,13 @@ def infer(library):
     tensor = library.InferInput("IN", [1, 4], "FP32")
     tensor.set_data_from_numpy(np.ones((1, 4), np.float32))
     return float(clients[library].infer(sys.argv[2], [tensor]).as_numpy("OUT").flat[0])
+pool = urllib3.HTTPConnectionPool(sys.argv[1], 8000, retries=False)  # Triton's client would send a request again.
+def infer_once():
+    tensor = {"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}
+    answer = pool.request("POST", f"/v2/models/{sys.argv[2]}/infer", json={"inputs": [tensor]})
+    return answer.json()["outputs"][0]["data"][0]
 actions = {
+    "urllib3": infer_once,
     "http": lambda: infer(http),
     "grpc": lambda: infer(grpc),
     "open": lambda: clients[grpc].start_stream(print),

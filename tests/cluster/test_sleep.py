@@ -23,9 +23,9 @@ print(json.dumps([ready, scraped, over_http.get_model_config("m"), over_grpc.get
 """
 
 
-def sleepy(*versions, idle_after="3s", **spec):
+def sleepy(*versions, idle_after="3s", exit_timeout=5, **spec):
     policy = {"scaleToZero": {"idleAfter": idle_after}}
-    server = {"args": ["--exit-timeout-secs=5"]}
+    server = {"args": [f"--exit-timeout-secs={exit_timeout}"]}
     return manifest(
         {"m": model(*versions, version=1)}, server=server, autoscaling=policy, rollout={"drain": "4s"}, **spec
     )
@@ -43,7 +43,8 @@ def slices(web):
 
 
 def test_it_sleeps_answers_wakes_and_takes_changes(ns):
-    web = ns.serve(sleepy(2, code(3, on_load="1 / 0"), 4))
+    """Triton would wait for the clients' idle HTTP connections for longer than this test does."""
+    web = ns.serve(sleepy(2, code(3, on_load="1 / 0"), 4, exit_timeout=900))
     asleep = wait_asleep(web, 0)
     assert (condition(asleep, "Ready")["reason"], asleep["spec"]["replicas"], web.pods()) == ("Asleep", 1, [])
     ready, scraped, config, metadata = ns.python(READ, web.host)
@@ -56,7 +57,7 @@ def test_it_sleeps_answers_wakes_and_takes_changes(ns):
         web.wait_until(lambda state: sleep_of(state).get("wakes") == 1, "the wake")
         (pod,) = web.pods()
         web.patch(models={"m": {"version": 2}}).wait_stalled()
-        assert client("http") == 2
+        assert (client("http"), client("urllib3")) == (2, 2)
         assert [each["metadata"]["uid"] for each in web.pods()] == [pod["metadata"]["uid"]]
         client("close")
         web.patch(models={"m": {"version": 1}})
@@ -65,7 +66,7 @@ def test_it_sleeps_answers_wakes_and_takes_changes(ns):
         web.patch(models={"m": {"version": 3}}).wait_ready()
         wait_asleep(web, 2)
         assert ns.python(READ, web.host)[3]["versions"] == ["3"]
-        assert (client("http"), client("grpc")) == (4, 4)
+        assert (client("urllib3"), client("http"), client("grpc")) == (4, 4, 4)
     web.patch(autoscaling=None).wait_until(lambda state: not sleep_of(state), "the activator to leave")
     assert (slices(web), web.answers()) == ([], [4])
     assert {"FellAsleep", "Waking", "Woke"} <= {reason for reason, _ in web.events()}

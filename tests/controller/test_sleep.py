@@ -57,6 +57,16 @@ def test_it_sleeps_while_ready_and_a_request_wakes_it(env, web):
     assert web.event_reasons[-4:] == ["Ready", "FellAsleep", "Waking", "Woke"]
 
 
+def test_idle_connections_are_closed_once_and_only_after_the_scale_down(env):
+    web = env.serve(autoscaling=POLICY)
+    pods = [pod.name for pod in web.pods]
+    fall_asleep(env, web)
+    writes = [each for each in env.writes if each.verb == "close" or each[1:4:2] == ("Deployment", web.name)]
+    assert writes[-3].body["spec"]["replicas"] == 0
+    assert sorted(each.name for each in writes if each.verb == "close") == sorted(each.name for each in writes[-2:])
+    assert sorted(each.name for each in writes[-2:]) == sorted(pods)
+
+
 def test_many_requests_make_one_wake(env, web):
     requests = [web.infer() for _ in range(200)]
     env.run_until(lambda: web.reason == "Serving")

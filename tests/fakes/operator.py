@@ -17,7 +17,7 @@ from triton_operator.controller.manager import Manager
 from triton_operator.kube.cache import Cache
 from triton_operator.kube.client import ApiError, KubeClient
 from triton_operator.kube.kinds import WATCHED
-from triton_operator.protocol.connections import CONNECTIONS_PATH, Connections
+from triton_operator.protocol.connections import CLOSE_PATH, CONNECTIONS_PATH, Connections
 from triton_operator.protocol.orders import ANSWER_WITHIN
 from triton_operator.triton.client import UnreachableError
 from triton_operator.workloads.defaults import PodDefaults
@@ -261,6 +261,9 @@ class _Process:
     async def _http_post(self, url, body, seconds):
         parts = urlsplit(url)
         pod, seconds = await self._connect(parts.hostname, parts.port, seconds)
+        if pod and parts.path.startswith(CLOSE_PATH):
+            self._operator.record("close", "Agent", pod.namespace, pod.name, None)
+            return
         with self._reporting_errors():
             if assignment := pod and seconds > 0 and pod.post(url, body):
                 self._operator.record("order", "Agent", pod.namespace, pod.name, assignment)

@@ -39,12 +39,18 @@ def open_calls(controller: str, http_port: int = names.HTTP_PORT, grpc_port: int
     The connections of the controller and of the agent itself are left out.
     """
     found = []
-    for each in (each for family in (socket.AF_INET, socket.AF_INET6) for each in _sockets(family)):
+    for each in _established():
         if each.port == grpc_port and each.peer not in (_plain(ip_address(controller)), ip_address("127.0.0.1")):
             found.append(each.cookie.hex())
         elif each.port == http_port and _has_request(each):
             found.append(f"{each.cookie.hex()}-{each.bytes_received}")
     return Connections(open=found[:MAX_CONNECTIONS])
+
+
+def has_only_idle_http(controller: str, http_port: int = names.HTTP_PORT, grpc_port: int = names.GRPC_PORT) -> bool:
+    """Whether a client keeps an HTTP connection, and no call is open."""
+    is_kept = any(each.port == http_port for each in _established())
+    return is_kept and not open_calls(controller, http_port, grpc_port).open
 
 
 def _has_request(http: _Socket) -> bool:
@@ -55,6 +61,10 @@ def _has_request(http: _Socket) -> bool:
 
 def _plain(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
     return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
+
+
+def _established() -> list[_Socket]:
+    return [*_sockets(socket.AF_INET), *_sockets(socket.AF_INET6)]
 
 
 def _sockets(family: socket.AddressFamily) -> Iterator[_Socket]:

@@ -1,5 +1,6 @@
 """The agent's HTTP endpoints: its status, listing and files, the readiness probe, and the controller's orders."""
 
+import hmac
 import logging
 import os
 import socket
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
-from triton_operator.agent.connections import open_calls
+from triton_operator.agent.connections import has_only_idle_http, open_calls
 from triton_operator.agent.loop import Agent
 from triton_operator.agent.model_files import open_within
 from triton_operator.agent.orders import OrderRefusedError
@@ -22,7 +23,7 @@ from triton_operator.agent.sibling_server import SiblingServer
 from triton_operator.api import names
 from triton_operator.protocol import agent_status, model_files
 from triton_operator.protocol.agent_status import ListingResult
-from triton_operator.protocol.connections import CONNECTIONS_PATH
+from triton_operator.protocol.connections import CLOSE_PATH, CONNECTIONS_PATH, close_url
 from triton_operator.protocol.orders import ORDER_PATH
 from triton_operator.protocol.transfers import ARTIFACTS_PATH
 from triton_operator.triton.health import HealthClient
@@ -88,7 +89,10 @@ class _StatusHandler(BaseHTTPRequestHandler):
         if self.path.startswith(ARTIFACTS_PATH):
             self.server.siblings.handle(self)
             return
-        status = self._take_order() if self.path.startswith(ORDER_PATH) else HTTPStatus.NOT_IMPLEMENTED
+        if self.path.startswith(CLOSE_PATH):
+            status = self._close_idle_connections()
+        else:
+            status = self._take_order() if self.path.startswith(ORDER_PATH) else HTTPStatus.NOT_IMPLEMENTED
         with suppress(ConnectionError):  # The controller hangs up when it has a newer order.
             self._send_headers(status, 0)
 
@@ -100,6 +104,16 @@ class _StatusHandler(BaseHTTPRequestHandler):
             if error.status > HTTPStatus.CONFLICT:  # Anybody could fill the log with the other refusals.
                 log.info("Leaving an order to the volume: %s", error)
             return error.status
+        return HTTPStatus.OK
+
+    def _close_idle_connections(self) -> HTTPStatus:
+        """Triton would answer on them until its exit timeout, and then cut whatever request was open."""
+        agent = self.server.agent
+        key, boot = agent.reader.agent_key, agent.script.boot_id()
+        if not (key and boot and hmac.compare_digest(self.path.encode(), close_url(key, boot).encode())):
+            return HTTPStatus.FORBIDDEN
+        if has_only_idle_http(self.client_address[0]):
+            agent.script.end_triton(boot, "The agent ended Triton, because its resource fell asleep.")
         return HTTPStatus.OK
 
     def _send_connections(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from urllib.parse import quote
@@ -22,7 +23,7 @@ from triton_operator.protocol.agent_status import (
     FetchFailure,
     ListingResult,
 )
-from triton_operator.protocol.connections import CONNECTIONS_PATH, Connections
+from triton_operator.protocol.connections import CONNECTIONS_PATH, Connections, close_url
 from triton_operator.protocol.manifest import Layout
 from triton_operator.protocol.model_files import FILES_PATH, signed_url
 from triton_operator.protocol.orders import ANSWER_WITHIN, Order, signed_request
@@ -75,6 +76,13 @@ class PodClient:
             return Connections.model_validate_json(await self._get(CONNECTIONS_PATH, STATUS_TIMEOUT, 2**16)).open
         except (UnreachableError, ValueError):
             return None
+
+    async def close_idle_connections(self, boot: str) -> None:
+        """If this fails, they stay until the pod has stopped."""
+        url = f"http://{self._host}:{names.AGENT_PORT}{close_url(self._keys.agent, boot)}"
+        await self._context.fence()
+        with suppress(UnreachableError):
+            await self._context.http_post(url, b"", STATUS_TIMEOUT)
 
     async def send_order(self, order: Order) -> bool:
         """Return whether the agent has taken it. It answers when it has carried it out, or else after a while."""

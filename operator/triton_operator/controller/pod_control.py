@@ -236,6 +236,10 @@ class PodControl:
         if deliveries := [connection.delivery for connection in assigned if connection.delivery]:
             await self._gather([asyncio.wait(deliveries, timeout=PROMPT_ANSWER)])
 
+    async def close_idle_connections(self, pods: Iterable[Pod]) -> None:
+        boots = {pod.name: pod.agent.boot for pod in pods if pod.agent}
+        await self._gather(self._connections[name].client.close_idle_connections(boot) for name, boot in boots.items())
+
     def watch_queues(self, autoscaling: Autoscaling | None) -> None:
         """Reconcile as soon as a queue time may be over its target. None ends the watch."""
         for connection in self._connections.values():

@@ -93,6 +93,7 @@ class ModelReconciler:
         self._pods.start_calls(plan.actions, observed.spec)
         # The status is saved before a pod is annotated or deleted, so that the next leader knows why.
         await self.reporter.save_status(body, plan.status)
+        await self._pods.close_idle_connections(plan.sleep.stopping)
         self._meter, self._write_errors = plan.meter, {generation: errors}
         self._pods.watch_queues(observed.spec.autoscaler if plan.meter.paused else None)
         self._revisions.release(plan.status, idle=plan.requeue_after >= POLL_IDLE)

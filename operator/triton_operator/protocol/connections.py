@@ -1,14 +1,24 @@
-"""From an agent to the controller: the connections on which Triton may have a call that its counters do not show."""
+"""Between the controller and an agent: the connections of Triton's clients, which matter when it falls asleep."""
 
 from pydantic import Field
 
 from triton_operator.api.base import Record
+from triton_operator.protocol.signatures import signature_of
 
 CONNECTIONS_PATH = "/v1/connections"
+CLOSE_PATH = "/v1/close-idle/"
 MAX_CONNECTIONS = 256
 
 
 class Connections(Record):
-    """Each has an id that gives away no address, and that stays the same for as long as its call may be open."""
+    """Those that may have a call which Triton's counters do not show yet.
+
+    Each has an id that gives away no address, and that stays the same for as long as its call may be open.
+    """
 
     open: list[str] = Field(max_length=MAX_CONNECTIONS)
+
+
+def close_url(key: str, boot: str) -> str:
+    """A POST to this asks the agent to close the idle HTTP connections, which takes ending that run of Triton."""
+    return CLOSE_PATH + signature_of(key, CLOSE_PATH, boot)

@@ -17,6 +17,7 @@ from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
+from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.recovery import recover
 from triton_operator.rollout.resolving import affinity_events
 from triton_operator.rollout.scaling import autoscale
@@ -44,6 +45,7 @@ class SleepPlan:
     endpoints: Sequence[Endpoint] | None  # the activators in the Service; None leaves them as they are
     is_diverted: bool  # whether the Service leaves out the pods
     min_replicas: int
+    stopping: Sequence[Pod]  # those that this plan scales away
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ def decide(observed: ObservedState) -> Plan:
             endpoints=sleep.endpoints_of(rollout),
             is_diverted=sleep.is_diverted(rollout),
             min_replicas=rollout.min_replicas,
+            stopping=sleep.stopping_pods(rollout),
         ),
         activity=rollout.activity,
         requeue_after=_requeue_after(desired, status, manifest),

@@ -10,6 +10,7 @@ pods leave it, their clients get the drain to reconnect, and the activator stops
 then only ends the attempt.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from triton_operator.api import names
@@ -19,6 +20,7 @@ from triton_operator.protocol.activator import Route, RouteState
 from triton_operator.revisions.validation import max_pods, sleep_errors
 from triton_operator.rollout import failures, pod_status
 from triton_operator.rollout.desired import DesiredState
+from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.state import Event, Rollout
 from triton_operator.workloads import flags, gpus
 from triton_operator.workloads.activation import Endpoint, StoredAnswers
@@ -331,6 +333,12 @@ def is_diverted(rollout: Rollout) -> bool:
     state = rollout.status.sleep
     has_pods_left = state is not None and state.phase is SleepPhase.ASLEEP and bool(rollout.observed.pods)
     return has_pods_left or (state is not None and state.diverted_at is not None)
+
+
+def stopping_pods(rollout: Rollout) -> Sequence[Pod]:
+    """The pods, in the one decision in which the resource falls asleep."""
+    phases = [state and state.phase for state in (rollout.observed.resource.status.sleep, rollout.status.sleep)]
+    return rollout.observed.pods if phases == [SleepPhase.FALLING_ASLEEP, SleepPhase.ASLEEP] else ()
 
 
 def pod_labels(rollout: Rollout) -> dict[str, str]:
