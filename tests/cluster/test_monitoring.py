@@ -13,6 +13,7 @@ import triton_sandbox
 from tests.chart.test_chart import ROOT, of_kind, render
 from tests.cluster.harness import eventually
 from tests.cluster.models import code, manifest, model
+from tests.cluster.sleeping import Client
 from triton_sandbox.node.network import NODE_ADDRESS
 
 PROMETHEUS = "prometheus==2.34.0"
@@ -85,6 +86,7 @@ def prometheus(ns, chart, operator_pod, tmp_path):
 def test_prometheus_scrapes_both_and_every_query_finds_its_metrics(ns, chart, prometheus, operator_pod):
     web = ns.serve(manifest({"m": model(2, code(3, on_load="1 / 0"), version=1)}))
     web.patch(models={"m": {"version": 2}}).wait_stalled()
+    idle = ns.model(manifest({"m": model(2)}, name="idle", autoscaling={"scaleToZero": {"idleAfter": "1s"}}))
     (dashboard,) = map(json.loads, of_kind(chart, "ConfigMap")[0]["data"].values())
     panels = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])]
     keda = yaml.safe_load((ROOT / "examples/scaling/keda.yaml").read_text())["spec"]["triggers"][0]["metadata"]["query"]
@@ -117,6 +119,14 @@ def test_prometheus_scrapes_both_and_every_query_finds_its_metrics(ns, chart, pr
         ]
 
     assert eventually(stalled_alerts, "an alert") == [("InferenceModelStalled", "web")]
+    of_idle = f'{{resource_namespace="{ns.name}", resource="idle"}}'
+    eventually(lambda: results(f"min_over_time(triton_operator_resource_asleep{of_idle}[5s]) == 1"), "sleep")
+    assert results(f"ALERTS{of_idle}") == []
+    with Client(idle) as client:
+        assert client("http") == 2
+    eventually(lambda: results(f"triton_operator_resource_wakes_total{of_idle} == 1"), "a wake")
+    eventually(lambda: results("triton_operator_wake_seconds_sum > 0"), "its time")
+
     rules = [rule for group in prometheus("rules")["groups"] for rule in group["rules"]]
     assert (len(rules), {rule["health"] for rule in rules}) == (8, {"ok"})
     texts = [rule["query"] for rule in rules] + panels + [each["query"] for each in dashboard["templating"]["list"]]

@@ -9,6 +9,7 @@ import yaml
 from tests.cluster.harness import EXAMPLES, condition, eventually
 from tests.cluster.models import CONTROL_CALLS, IMAGE, code, manifest, model
 from tests.cluster.sleeping import Client, sleep_of
+from tests.gitops.argocd import health
 from triton_operator.api import names
 
 ACTIVATORS = f"--selector={names.ACTIVATOR}"
@@ -50,6 +51,8 @@ def test_it_sleeps_answers_wakes_and_takes_changes(ns):
     ready, scraped, config, metadata = ns.python(READ, web.host)
     assert (ready, scraped, config["max_batch_size"], metadata["versions"]) == ([True] * 4, 200, 8, ["1"])
     assert all("restricted" in answer for answer in ns.python(CONTROL_CALLS, web.host).values())
+    assert "Ready" in ns.tritonctl("wait", "web").stdout
+    assert "web is asleep" in ns.tritonctl_error("infer", "web", "m")
     assert web.status()["sleep"] == sleep_of(asleep)
 
     with Client(web) as client:
@@ -82,6 +85,8 @@ def test_no_request_fails_in_a_race_with_falling_asleep(ns):
                 assert client(protocol) == 2
         assert (client("http"), client("grpc")) == (2, 2)
     assert "Scale to zero: " in ns.tritonctl("status", "web").stdout
+    verdicts = [health(state)["status"] for state in web.ns.history]
+    assert set(verdicts[verdicts.index("Healthy") :]) == {"Healthy"}
 
 
 def test_two_resources_take_turns_on_one_gpu(gpus, ns):

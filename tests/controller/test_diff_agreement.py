@@ -8,7 +8,7 @@ import pytest
 
 from tests.controller.random_run import CHANGES, RandomRun
 from tests.fakes.cluster import FakeCluster
-from tests.fakes.specs import CALLEE, MODEL, PAUSE, URI, Model
+from tests.fakes.specs import CALLEE, IMAGES, MODEL, PAUSE, URI, Model
 from triton_operator.cli.connection import Connection
 from triton_operator.cli.diff.applying import LAST_APPLIED
 from triton_operator.cli.diff.compare import with_cluster
@@ -183,6 +183,28 @@ def test_a_suspended_resource_gets_the_forecast_for_when_it_is_resumed(env):
     web.update(suspended)
     env.run(5)
     assert change(env, web, replace(suspended, suspend=False), "InPlace").rollout == forecast.rollout
+
+
+@pytest.mark.parametrize(
+    ("edit", "method", "pods"),
+    [
+        (lambda spec: spec.with_model(MODEL, inline="works 1"), "InPlace", 1),
+        (lambda spec: replace(spec, image=IMAGES[1]), "NewPods", 1),
+        (lambda spec: replace(spec.with_model(MODEL, inline="works 1"), autoscaling=None), "InPlace", 2),
+    ],
+    ids=["model", "image", "model, and no more sleep"],
+)
+def test_a_sleeping_resource_gets_the_forecast_for_when_it_has_woken(edit, method, pods):
+    with FakeCluster(has_activator=True) as env:
+        web = env.serve(autoscaling={"scaleToZero": {"idleAfter": "20s"}})
+        env.run_until(lambda: web.sleep_phase == "Asleep" and not web.all_pods)
+        assert diff(env, web, web.spec).changed is False
+        forecast = diff(env, web, edit(web.spec))
+        web.update(edit(web.spec))
+        env.run_until(lambda: web.attempt and web.attempt.resolved)
+        assert (forecast.rollout.revision, forecast.rollout.method) == (web.attempt.revision, method)
+        assert (web.attempt.in_place, len(web.pods) - (method == "NewPods")) == (method == "InPlace", pods)
+    assert (forecast.rollout.replicas, "asleep" in " ".join(forecast.notes)) == (pods, pods == 1)
 
 
 def test_an_unchanged_source_has_the_files_that_were_stored(env):

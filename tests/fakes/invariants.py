@@ -128,7 +128,7 @@ class Invariants:
                     self._min_ready = min(self._min_ready, _min_ready(replace(resource.spec, replicas=1)))
             case "Agent", "close":
                 is_ours = any(pod.name == write.name for pod in resource.all_pods)
-                assert resource.sleep_phase == "Asleep" or not is_ours, "Triton was ended although the resource is awake"
+                assert resource.sleep_phase == "Asleep" or not is_ours, "an awake resource's Triton was ended"
             case "Agent", _:
                 saved = [pod.assignment.number for pod in resource.all_pods if pod.name == write.name]
                 assert all(number >= write.body.number for number in saved), "an order was sent before it was saved"

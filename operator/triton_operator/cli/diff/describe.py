@@ -135,6 +135,8 @@ def rollout_notes(result: Forecast, spec: Spec) -> Iterator[str]:
 def _candidate_notes(rollout: Rollout, candidate: Revision, spec: Spec) -> Iterator[str]:
     if spec.replicas == 0:
         yield "The rollout waits until replicas is above 0."
+    elif rollout.status.sleep and rollout.status.sleep.for_change:
+        yield "The resource is asleep. It wakes on one pod for this rollout, and then sleeps again."
     if 0 < rollout.goes_back_by <= spec.rollout.rollback_window and rollout.in_place:
         yield "This return is within rollout.rollbackWindow, so it skips holds and pauses."
     if spec.rollout.steps and rollout.last_good and not rollout.in_place:

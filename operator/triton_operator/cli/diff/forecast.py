@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from triton_operator.api.resource import InferenceModel
+from triton_operator.api.sleep import SleepPhase
 from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.cli.diff.sources import AssumedSources, assume
 from triton_operator.cli.diff.stored_listings import restated
@@ -39,6 +40,7 @@ def forecast(
     resource: InferenceModel, revisions: Mapping[str, StoredRevision], pods: Sequence[Pod], now: float
 ) -> Forecast:
     """`resource` has the new spec and the present status. A suspended one is taken to be resumed."""
+    resource, pods = _woken(resource, revisions, pods)
     # Without pods, a rollback ends at once. Without replicas, the next attempt waits before it lists the sources.
     waiting = ObservedState(_with_replicas(resource, 0), now, _DEFAULTS, revisions, [])
     rollout, before = advance(recover(Rollout.resume(waiting))).rollout, resource.status.rollout.attempt
@@ -48,6 +50,18 @@ def forecast(
         return _resolved(result)
     failure = rollout.attempt.failure if rollout.attempt else None
     return result if result.keeps_attempt else replace(result, refusal=failure)
+
+
+def _woken(
+    resource: InferenceModel, revisions: Mapping[str, StoredRevision], pods: Sequence[Pod]
+) -> tuple[InferenceModel, Sequence[Pod]]:
+    """A sleeping resource starts its last good revision before it takes a change."""
+    sleep, last_good = resource.status.sleep, revisions.get(resource.status.current_revision or "")
+    if sleep is None or last_good is None or sleep.phase not in (SleepPhase.ASLEEP, SleepPhase.WAKING):
+        return resource, pods
+    for_change = (sleep.phase is SleepPhase.ASLEEP or sleep.for_change) and resource.spec.scale_to_zero is not None
+    status = resource.status.replace(sleep=sleep.replace(phase=SleepPhase.AWAKE, for_change=for_change))
+    return resource.replace(status=status), [Pod("", last_good.revision.template.id, ready=True)]
 
 
 def _with_replicas(resource: InferenceModel, replicas: int) -> InferenceModel:

@@ -9,6 +9,7 @@ from typing import Any
 
 import typer
 
+from triton_operator.api.sleep import SleepPhase
 from triton_operator.cli import output
 from triton_operator.cli.connection import Connection
 from triton_operator.cli.infer.request import generate_request, read_request
@@ -67,7 +68,11 @@ async def send(connection: Connection, options: InferOptions, *, as_json: bool) 
 
 
 async def _choose_pod(connection: Connection, wanted: str | None) -> str:
-    states = {pod["metadata"]["name"]: pod_state(pod) for pod in await list_pods(connection, await connection.read())}
+    resource = await connection.read()
+    if resource.status.sleep and resource.status.sleep.phase is SleepPhase.ASLEEP:
+        service = f"Service {resource.status.service_name}"
+        raise CommandError(f"{resource.name} is asleep, and this command needs a pod. A request to {service} wakes it.")
+    states = {pod["metadata"]["name"]: pod_state(pod) for pod in await list_pods(connection, resource)}
     if wanted and wanted not in states:
         raise CommandError(f"{connection.name} has no pod {wanted}. It has: {', '.join(states) or 'none'}.")
     if chosen := wanted or next((name for name, state in states.items() if state == "Ready"), None):
