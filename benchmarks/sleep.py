@@ -91,6 +91,18 @@ def timed_requests(ns, name, count=1, before=None):
         return time.monotonic() - began, answered
 
 
+class PlainDeployment(DeploymentRollout):
+    """The quickest to start: its model is mounted from a ConfigMap, so it has no init container."""
+
+    def _spec(self):
+        spec = super()._spec()
+        pod = spec["template"]["spec"]
+        items = [{"key": "1.py", "path": "m/1/model.py"}, {"key": "1.pbtxt", "path": "m/config.pbtxt"}]
+        pod["volumes"][1] = {"name": "models", "configMap": {"name": self.name, "items": items}}
+        del pod["initContainers"]
+        return spec
+
+
 def measure_wake(ns, api, cleanup):
     sandbox = triton_sandbox.current()
     minio = cleanup.enter_context(Minio(Path(cleanup.enter_context(TemporaryDirectory()))))
@@ -105,7 +117,7 @@ def measure_wake(ns, api, cleanup):
         "64 MiB from S3": ns.serve(sleepy("bucket", source)),
         "64 MiB from a warm cacheClaim": ns.serve(sleepy("cached", source, "5s", cacheClaim=pvc.name)),
     }
-    plain, scale = DeploymentRollout(ns, "plain"), f"/apis/apps/v1/namespaces/{ns.name}/deployments/plain/scale"
+    plain, scale = PlainDeployment(ns, "plain"), f"/apis/apps/v1/namespaces/{ns.name}/deployments/plain/scale"
     times = {name: [] for name in ("plain", *ours)}
 
     def measure(name, *args, **options):

@@ -1,6 +1,6 @@
 """What a release stored must open whole in every later one.
 
-Each folder was taken from a real cluster (a paused rollout, a scaling and a profile), and is never edited.
+Each folder was taken from a real cluster (a paused rollout, a scaling, a sleep and a profile), and is never edited.
 A new format gets a new folder.
 """
 
@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.agent.pod import AgentPod, swap_in
+from triton_operator.activator.answers import unpack
 from triton_operator.agent import cache_listings
 from triton_operator.agent.cache_writer import listing_name
 from triton_operator.agent.config import ConfigReader
@@ -20,19 +21,25 @@ from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import digest
 from triton_operator.api.profile import InferenceProfile
 from triton_operator.api.resource import InferenceModel
+from triton_operator.api.sleep import SleepState
 from triton_operator.controller.owned import covers
 from triton_operator.profiler.checkpoint import Checkpoint
 from triton_operator.profiler.results import Results
 from triton_operator.profiler.status import finished
+from triton_operator.protocol.activator import Report, Update
 from triton_operator.protocol.agent_status import AgentStatus, SharingStatus
+from triton_operator.protocol.connections import close_url
 from triton_operator.protocol.contents import SourceFile, artifact_id
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.orders import Order, OrderHead, number_of
 from triton_operator.protocol.siblings import ChecksumList, Siblings, list_digest
 from triton_operator.protocol.transfers import Authorization
+from triton_operator.proxy import grpc
+from triton_operator.proxy.router import Call
 from triton_operator.revisions.revision import Revision, StoredRevision, checks_id, intent, revision_id
 from triton_operator.rollout.decide import decide
 from triton_operator.rollout.observed import ObservedState
+from triton_operator.workloads.activation import answers_in
 from triton_operator.workloads.defaults import PodDefaults
 from triton_operator.workloads.template import shape_of
 
@@ -48,9 +55,21 @@ def test_nothing_is_lost_in_reading(stored):
     records = [(AgentStatus, stored["page"]), (AgentState, stored["state"])]
     records += [(Revision, each) for each in stored["revisions"]]
     records += [(ScalingState, each) for each in stored["autoscaling"]]
+    records += [(SleepState, each) for each in stored["sleep"]["states"]]
+    records += [(Update, stored["sleep"]["update"]), (Report, stored["sleep"]["report"])]
     records += [(ArtifactIndex, each) for each in stored["ledgers"].values()]
     for kind, body in records:
         assert covers(kind.model_validate(body).dump(), body), kind
+
+
+def test_a_resource_that_sleeps_through_an_upgrade_keeps_its_answers(stored):
+    answers = unpack(answers_in({"data": stored["sleep"]["answers"]}).packed)
+    assert json.loads(answers[Call("http", "/config", "m")].body)["max_batch_size"] == 8
+    assert grpc.is_ready(answers[Call("grpc", grpc.MODEL_READY, "m", "1")])
+
+
+def test_the_request_to_close_connections_is_signed_as_an_older_agent_expects():
+    assert close_url("key", "boot") == "/v1/close-idle/138ba457e66b501138b64e8f5f40d119a1d962690f5cb4ddc02450b1e8ba8af3"
 
 
 def test_a_profiles_results_and_checkpoint_open_whole(stored, tmp_path):
