@@ -28,6 +28,9 @@ class Server(ExitStack):
     def calls(self):
         return self.ask(connections.open_calls).open
 
+    def streamed_ago(self):
+        return self.ask(connections.open_calls).streamed_ago
+
 
 @pytest.fixture(params=[socket.AF_INET, socket.AF_INET6], ids=["IPv4", "dual stack"])
 def server(request):
@@ -62,20 +65,31 @@ def test_an_http_connection_counts_only_during_a_request(server):
     assert seen[1] != seen[3]
 
 
-def test_a_streamed_answer_counts_as_the_same_request(server, monkeypatch):
-    monkeypatch.setattr(connections, "RECENT_MS", 1500)
+def test_an_answer_that_goes_on_long_after_its_request_is_reported_with_its_age(server, monkeypatch):
     client, accepted = server.connect(server.http)
     say(client, accepted)
-    request = server.calls()
-    time.sleep(1.6)
     say(accepted, client)
-    assert server.calls() == request != []
+    monkeypatch.setattr(connections, "STREAM_MS", 60_000)
+    assert server.streamed_ago() is None
+    monkeypatch.setattr(connections, "STREAM_MS", 100)
+    time.sleep(0.2)
+    began = time.monotonic()
+    say(accepted, client)
+    time.sleep(0.2)
+    assert 0.2 - TICK < server.streamed_ago() < time.monotonic() - began
 
 
-def test_triton_may_be_ended_only_for_an_idle_http_connection(server):
-    seen = [server.ask(connections.has_only_idle_http)]
+def test_triton_may_be_ended_only_for_an_http_connection_that_has_been_idle_for_a_while(server, monkeypatch):
+    def may_end(idle_ms=10):
+        time.sleep(TICK)
+        monkeypatch.setattr(connections, "STREAM_MS", idle_ms)
+        return server.ask(connections.has_only_idle_http)
+
+    assert not may_end()
     client, accepted = server.connect(server.http)
-    for step in (lambda: say(client, accepted), lambda: say(accepted, client), lambda: server.connect(server.grpc)):
-        step()
-        seen.append(server.ask(connections.has_only_idle_http))
-    assert seen == [False, False, True, False]
+    say(client, accepted)
+    assert not may_end()
+    say(accepted, client)
+    assert (may_end(), may_end(60_000)) == (True, False)
+    server.connect(server.grpc)
+    assert not may_end()

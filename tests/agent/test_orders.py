@@ -230,7 +230,7 @@ def test_a_damaged_order_file_is_replaced_by_the_next_order(ordered, pod):
 
 
 @pytest.mark.parametrize("is_fixed", [True, False], ids=["fixed", "still wrong"])
-@pytest.mark.parametrize("reason", ["SourceForbidden", "SourceNotFound"])
+@pytest.mark.parametrize("reason", ["SourceForbidden", "SourceNotFound", "SourceUnreadable"])
 def test_a_secret_is_not_blamed_before_the_kubelet_has_refreshed_it(
     ordered, pod, minio, bucket, monkeypatch, reason, is_fixed
 ):
@@ -238,7 +238,7 @@ def test_a_secret_is_not_blamed_before_the_kubelet_has_refreshed_it(
     monkeypatch.setattr(fetcher, "MAX_BACKOFF", 0.01)
     monkeypatch.setattr(fetcher, "_next_backoff", recording(fetcher._next_backoff, tries))
     bucket.put({"1/model.py": "code"})
-    with FakeWeb(lambda _: (404, {}, b"")) as other_store:
+    with FakeWeb(lambda _: (404 if reason == "SourceNotFound" else 400, {}, b"")) as other_store:
         old = {"AWS_SECRET_ACCESS_KEY": "revoked"} if reason == "SourceForbidden" else minio.keys(other_store.url)
         source = {"uri": f"{bucket.uri}/m"} | pod.mount_secret(minio.keys() | old)
         order = ordered.order(2, listing_request=listing_request_of(resource({"m": {"source": source}}).spec, "new"))

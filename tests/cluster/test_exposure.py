@@ -11,6 +11,7 @@ from tritonclient.grpc import service_pb2
 
 from tests.cluster.harness import ROOT, eventually
 from tests.cluster.models import CONTROL_CALLS, NEXT_IMAGE, check, config, manifest, model, warmup
+from tests.cluster.sleeping import sleep_of
 from tests.cluster.stand_ins import installed
 from tests.cluster.test_security import key_in
 from tests.cluster.traefik import CLASSES, GATEWAY_API_STAND_INS, GRPC_HOST, SERVICE, certificate, repeated, traefik
@@ -127,6 +128,17 @@ def test_the_routes_keep_control_private_and_lose_no_request_in_a_rollout(ns, pr
         eventually(lambda: len(ns.get("pods")["items"]) == 2, "the old pods to end", every=1)
         assert not before.keys() & vision.restart_counts().keys()
     assert [set(answers) for answers in results] == [{2, 3, 4}] * len(calls)
+
+
+def test_a_request_through_a_route_wakes_a_resource(ns, proxies):
+    """The Ingress has a Service of its own for gRPC."""
+    policy, (gateway, ingress) = {"scaleToZero": {"idleAfter": "1s"}}, proxies
+    vision = ns.serve(manifest({MODEL: model(2)}, name="vision", autoscaling=policy, rollout={"drain": "3s"}))
+    for wakes, infer in enumerate((gateway.infer_over_http, ingress.infer_over_grpc)):
+        vision.wait_until(lambda s, n=wakes: sleep_of(s).get("freedAt") and sleep_of(s)["wakes"] == n, "sleep")
+        for client in proxies:
+            eventually(lambda client=client: client.http(f"GET /v2/models/{MODEL}/ready")[0] == 200, "the route")
+        assert infer(MODEL) == 2
 
 
 INFER_WITH_EACH_KEY = """

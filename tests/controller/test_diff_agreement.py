@@ -203,7 +203,7 @@ def test_a_sleeping_resource_gets_the_forecast_for_when_it_has_woken(edit, metho
         web.update(edit(web.spec))
         env.run_until(lambda: web.attempt and web.attempt.resolved)
         assert (forecast.rollout.revision, forecast.rollout.method) == (web.attempt.revision, method)
-        assert (web.attempt.in_place, web.status.ready_replicas > 0) == (method == "InPlace", True)
+        assert web.attempt.in_place == (web.status.ready_replicas > 0) == (method == "InPlace")
     assert (forecast.rollout.replicas, "asleep" in " ".join(forecast.notes)) == (pods, pods == 1)
 
 

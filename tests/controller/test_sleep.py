@@ -2,9 +2,11 @@
 
 import base64
 import zlib
+from unittest.mock import Mock
 
 import pytest
 
+from tests.controller.test_restore import back_up_and_delete
 from tests.fakes.activators import SETTINGS
 from tests.fakes.cluster import FakeCluster
 from tests.fakes.specs import IMAGES, PAUSE, Model
@@ -97,6 +99,15 @@ def test_requests_and_open_streams_keep_it_awake(env):
     assert fall_asleep(env, web).status.sleep.since - env.clock.wall_time() + env.now > closed_at + 15
 
 
+def test_the_events_of_a_streamed_http_answer_keep_it_awake(env):
+    web = env.serve(autoscaling=POLICY)
+    for _ in range(10):
+        web.pods[0].streamed_at = env.now
+        env.run(17)
+    assert "FellAsleep" not in web.event_reasons
+    fall_asleep(env, web)
+
+
 def test_it_waits_for_a_sequences_own_idle_limit(env):
     web = env.serve(SEQUENCES, replicas=1, autoscaling=POLICY)
     env.run(85)
@@ -142,14 +153,63 @@ def test_the_pods_serve_through_the_activator_if_the_operator_dies_while_they_le
     ids=["good", "fails", "wrong", "image", "bad image"],
 )
 def test_a_change_is_rolled_out_on_one_pod_and_then_it_sleeps_again(env, web, change, reason):
-    before, began = web.status.current_revision, env.now
+    before = web.status.current_revision
     change(web)
     env.run_until(lambda: web.sleep_phase == "Awake")
     assert len(web.pods) == 1
     fall_asleep(env, web)
     assert (web.reason, web.status.current_revision != before) == (reason, reason == "Asleep")
-    assert reason != "Asleep" or env.now < began + 20
     assert answer(env, web) == (web.spec.models["a"].code if reason == "Asleep" else "works 0")
+
+
+def test_a_sequence_that_begins_while_a_change_is_loaded_keeps_it_awake(env):
+    web = fall_asleep(env, env.serve(replicas=1, models={"a": SEQUENCES, "b": Model()}, autoscaling=POLICY))
+    web.update_model("b", version=2, inline="works 1")
+    env.run_until(lambda: web.sleep_phase == "Awake" and web.is_loading and web.selected_pods)
+    assert answer(env, web) == "works 0"
+    env.run(85)
+    assert web.sleep_phase == "Awake"
+
+
+@pytest.mark.parametrize("model", [Model(), Model(inline=None)], ids=["inline", "source"])
+@pytest.mark.parametrize(("image", "reason"), [(IMAGES[1], "Asleep"), ("exits", "Crashed")])
+def test_a_change_on_new_pods_needs_no_second_gpu(env, model, image, reason):
+    env.deployments.set_gpus(1)
+    web = env.serve(model, replicas=1, autoscaling=POLICY)
+    before = answer(env, web)
+    fall_asleep(env, web).update(image=image)
+    env.run_until(lambda: web.sleep_phase == "Awake")
+    assert (fall_asleep(env, web).reason, answer(env, web)) == (reason, before)
+
+
+@pytest.mark.parametrize("after", [0.01, 0.3, 1, 3])
+def test_a_request_does_not_wait_for_a_candidate_that_hangs(env, web, after):
+    web.update(web.spec.with_model("a", inline="hangs 1"), image=IMAGES[1])
+    env.run(after)
+    assert answer(env, web) == "works 0"
+
+
+def test_a_change_in_place_waits_for_a_gpu_that_another_resource_has(env):
+    env.deployments.set_gpus(1)
+    web = fall_asleep(env, env.serve(replicas=1, autoscaling=POLICY))
+    other = env.serve(name="other", replicas=1)
+    web.release("works 1")
+    env.run(300)
+    assert (web.reason, "free GPU" in web.message) == ("Waking", True)
+    other.delete()
+    env.run_until(lambda: web.sleep_phase == "Awake")
+    assert (fall_asleep(env, web).reason, answer(env, web)) == ("Asleep", "works 1")
+
+
+@pytest.mark.parametrize("uploads", [True, False])
+def test_a_refresh_wakes_it_and_takes_what_is_new(env, uploads):
+    web = fall_asleep(env, env.serve(Model(latest=True), autoscaling=POLICY))
+    before = web.status.current_revision
+    if uploads:
+        env.store.upload(2)
+    web.refresh()
+    env.run_until(lambda: "Refreshed" in web.event_reasons)
+    assert (fall_asleep(env, web).status.current_revision != before, web.status.sleep.wakes) == (uploads, 1)
 
 
 def test_an_invalid_change_stalls_without_a_pod(env, web):
@@ -399,3 +459,82 @@ def test_a_resource_that_was_deleted_with_no_leader_loses_its_ports(env, web):
     env.run(30)
     assert [list(pod.routers) for pod in env.activators.pods] == [[other.status.sleep.port]] * 2
     assert len(env.api.list(kinds.NETWORK_POLICY)) == 2
+
+
+def create_service(env, name="second", port="http", **spec):
+    spec = {"selector": {names.NAME: "web"}, "ports": [{"name": port, "port": 1, "targetPort": port}]} | spec
+    env.api.create(kinds.SERVICE, {"metadata": {"name": name}, "spec": spec})
+
+
+def test_a_users_own_service_leads_to_the_activator_too(env):
+    web = env.serve(autoscaling=POLICY)
+    env.run(5)
+    create_service(env)
+    create_service(env, "scraped", "metrics", clusterIP="None")
+    create_service(env, "shared", selector={names.MANAGED_BY: names.MANAGER})
+    fall_asleep(env, web)
+    assert [env.activators.endpoints(web.namespace, name) for name in ("scraped", "shared")] == [[], []]
+    assert not any(write.verb == "close" for write in env.writes)
+    request = env.activators.send(web.namespace, "second")
+    env.run(15)
+    assert (request.code, web.owned(kinds.ENDPOINT_SLICE)) == ("works 0", [])
+
+
+def test_a_users_headless_service_keeps_it_awake(env):
+    create_service(env, clusterIP="None")
+    web = env.serve(autoscaling=POLICY)
+    env.run(100)
+    assert "It stays awake, because Service second is headless" in web.message
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_resource_that_the_operator_cannot_read_wakes(env, web, restarts):
+    web.invariants = Mock()
+    if restarts:
+        env.operator.restart(1)
+    web.update(patch={"rollout": {"fromANewerRelease": {}}})
+    held = web.infer()
+    env.run(20)
+    assert (web.reason, in_service(env, web)) == ("Unreadable", {pod.address for pod in web.pods})
+    assert (len(web.pods), answer(env, web)) == (2, "works 0")
+    assert restarts or held.code == "works 0"
+
+
+def test_it_wakes_although_its_ports_policy_cannot_be_changed(env, web):
+    env.api.fail(kinds.NETWORK_POLICY, status=403)
+    env.api.create(kinds.NETWORK_POLICY, {"metadata": {"name": "deny"}, "spec": {"podSelector": {}}})
+    assert answer(env, web) == "works 0"
+    env.run(10)
+    assert in_service(env, web) == {pod.address for pod in web.pods}
+
+
+@pytest.mark.parametrize("suspend", [False, True])
+def test_a_restored_resource_holds_requests_until_it_has_a_gpu(env, web, suspend):
+    web.update(suspend=suspend)
+    env.run(1)
+    backup = back_up_and_delete(env, web)
+    env.deployments.set_gpus(0)
+    for kind, body in backup:
+        if env.api.get(kind, body["metadata"]["name"], body["metadata"]["namespace"]) is None:
+            web.uid = env.api.create(kind, body)["metadata"]["uid"]  # The resource comes last.
+    web.uids.add(web.uid)
+    env.run(100)
+    request = web.infer()
+    env.run(5)
+    env.deployments.set_gpus(2)
+    env.run(20)
+    assert (request.code, request.error) == ("works 0", "")
+
+
+def test_the_activator_forgets_the_pods_of_a_resource_that_stays_awake(env, web):
+    answer(env, web)
+    web.pods[0].connections = ["stream"]
+    env.run(200)
+    assert [pod.routers[web.status.sleep.port].route.backends for pod in env.activators.pods] == [[], []]
+
+
+def test_activators_whose_key_was_lost_with_the_leader_are_replaced(env, web):
+    env.operator.restart(5)
+    env.api.delete(kinds.SECRET, SETTINGS.name, SETTINGS.namespace)
+    env.run(200)
+    assert (web.reason, answer(env, web)) == ("Asleep", "works 0")

@@ -225,7 +225,9 @@ class FakeActivators:
 
     def _on_change(self, kind, old, new):
         if (new or old)["metadata"]["namespace"] == SETTINGS.namespace:
-            if kind is DEPLOYMENT or (kind is POD and new is None):
+            if kind is DEPLOYMENT and old and new and old["spec"].get("template") != new["spec"].get("template"):
+                self._clock.call_later(START_DELAY, self.upgrade)
+            elif kind is DEPLOYMENT or (kind is POD and new is None):
                 self._clock.call_later(START_DELAY, self._sync_pods)
         elif kind in (POD, SERVICE):
             self._clock.call_later(self._clock.choose(ENDPOINT_DELAYS), self._sync_endpoints)

@@ -245,7 +245,8 @@ class FakeApiServer:
 
 def _is_selected(body, selector):
     labels, terms = body["metadata"].get("labels", {}), re.findall("([^,!=]+)(!?=)([^,]*)", selector)
-    return all((labels.get(key) == value) == (operator == "=") for key, operator, value in terms)
+    has_none = labels.keys().isdisjoint(re.findall("(?:^|,)!([^,]+)", selector))
+    return has_none and all((labels.get(key) == value) == (operator == "=") for key, operator, value in terms)
 
 
 def _with_defaults(kind, body):

@@ -60,7 +60,7 @@ class FakeDeploymentController:
     def _sync_all(self):
         self._is_queued = False
         for deployment in self._api.list(DEPLOYMENT):
-            if "template" in deployment["spec"] and not self._is_paused:
+            if "strategy" in deployment["spec"] and not self._is_paused:
                 self._sync(deployment)
         for pod in self.pods:
             if pod.is_active and not pod.is_scheduled:

@@ -247,7 +247,8 @@ class _Process:
         body = None
         with self._reporting_errors():
             if pod and pod.agent and seconds > 0 and parts.path == CONNECTIONS_PATH:
-                body = Connections(open=pod.connections).model_dump_json().encode()
+                ago = pod.streamed_at and self._operator.clock.now - pod.streamed_at
+                body = Connections(open=pod.connections, streamed_ago=ago).model_dump_json().encode()
             elif pod and seconds > 0 and parts.port == names.AGENT_PORT:
                 body = pod.agent and pod.agent.get(parts.path, pod.triton)
             elif pod and seconds > 0 and parts.port == names.METRICS_PORT:

@@ -52,7 +52,7 @@ class FakePod:
         self.healthy = False  # whether a readiness probe would pass now
         self.ready = False  # whether the pod takes traffic
         self.silent_until = {}  # by port
-        self.connections = []  # A test sets these: those that have an open call.
+        self.connections, self.streamed_at = [], None  # A test sets the open calls, and the time of a stream's event.
         self._timers, self._annotations, self._volume_held_until = {}, metadata.get("annotations"), 0
         self._stale_syncs, self._inputs, self._orders_lost_until = 0, None, 0
         self.pull_errors = []  # A test sets these: the reasons for which Triton's container waits, and for how long.

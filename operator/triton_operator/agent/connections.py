@@ -12,7 +12,7 @@ from typing import NamedTuple
 from triton_operator.api import names
 from triton_operator.protocol.connections import MAX_CONNECTIONS, Connections
 
-RECENT_MS = 5000
+STREAM_MS = 1000  # An answer that goes on for this long after its request is no health or metadata call.
 
 # From linux/netlink.h, linux/inet_diag.h and linux/tcp.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, _ESTABLISHED, _INET_DIAG_INFO = 4, 20, 0x301, 1, 2
@@ -38,25 +38,21 @@ def open_calls(controller: str, http_port: int = names.HTTP_PORT, grpc_port: int
 
     The connections of the controller and of the agent itself are left out.
     """
-    found = []
+    found, streamed = [], []
     for each in _established():
         if each.port == grpc_port and each.peer not in (_plain(ip_address(controller)), ip_address("127.0.0.1")):
             found.append(each.cookie.hex())
-        elif each.port == http_port and _has_request(each):
+        elif each.port == http_port and each.bytes_received and each.received_ms_ago < each.sent_ms_ago:
             found.append(f"{each.cookie.hex()}-{each.bytes_received}")
-    return Connections(open=found[:MAX_CONNECTIONS])
+        elif each.port == http_port and each.received_ms_ago - each.sent_ms_ago > STREAM_MS:
+            streamed.append(each.sent_ms_ago / 1000)
+    return Connections(open=found[:MAX_CONNECTIONS], streamed_ago=min(streamed, default=None))
 
 
 def has_only_idle_http(controller: str, http_port: int = names.HTTP_PORT, grpc_port: int = names.GRPC_PORT) -> bool:
-    """Whether a client keeps an HTTP connection, and no call is open."""
-    is_kept = any(each.port == http_port for each in _established())
-    return is_kept and not open_calls(controller, http_port, grpc_port).open
-
-
-def _has_request(http: _Socket) -> bool:
-    """Either the last request has no answer yet, or its answer is still being streamed."""
-    is_streaming = http.sent_ms_ago < RECENT_MS < http.received_ms_ago - http.sent_ms_ago
-    return http.bytes_received > 0 and (http.received_ms_ago < http.sent_ms_ago or is_streaming)
+    """Whether a client keeps an HTTP connection, and no call is open. A recent answer may be a stream's beginning."""
+    ages = [each.sent_ms_ago for each in _established() if each.port == http_port]
+    return min(ages, default=0) > STREAM_MS and not open_calls(controller, http_port, grpc_port).open
 
 
 def _plain(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:

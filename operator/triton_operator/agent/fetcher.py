@@ -16,6 +16,7 @@ from triton_operator.agent.errors import (
     SourceError,
     SourceForbiddenError,
     SourceNotFoundError,
+    SourceUnreadableError,
     disk_errors,
 )
 from triton_operator.agent.lister import SourceLister
@@ -250,6 +251,6 @@ def _is_permanent(error: SourceError, job: _FetchJob, last: _Backoff | None) -> 
     """A Secret that changed together with the spec can reach the pod later than the manifest, or in mid-download."""
     if isinstance(error, SourceForbiddenError):
         return last is not None and last.failure.reason == error.reason and not last.secrets_may_be_old
-    if isinstance(error, SourceNotFoundError):  # The Secret has the store's endpoint.
+    if isinstance(error, SourceNotFoundError | SourceUnreadableError):  # The Secret has the endpoint and the region.
         return not job.secrets_may_be_old
     return error.permanent

@@ -49,11 +49,13 @@ class ActivatorDeployment:
             if not pod_status.is_on_lost_node(pod)
         }
 
-    async def admit(self, port: int, rules: list[Json]) -> bool:
-        """Returns False if that has to wait for `scale`."""
+    async def admit(self, port: int, rules: list[Json]) -> None:
+        """This does nothing before `scale` has succeeded."""
         if self.key:
             await self._apply_policy(f"{self._name}-{port}", rules)
-        return bool(self.key)
+
+    def has_policy(self, port: int) -> bool:
+        return bool(self.key) and f"{self._name}-{port}" in self._policies
 
     async def keep_only(self, ports: set[int]) -> None:
         for name in self._policies.keys() - {self._name, *(f"{self._name}-{port}" for port in ports)}:
@@ -61,8 +63,12 @@ class ActivatorDeployment:
             self._policies.pop(name, None)
 
     async def _ensure_key(self) -> None:
-        """A deleted key is restored from memory, since the running activators keep theirs."""
+        """Running activators keep their key. So a deleted one is restored from memory, or else they are replaced."""
         if (secret := await self._client.get(SECRET, self._namespace, self._name)) is None:
+            if not self.key and await self.pods():
+                template = {"metadata": {"annotations": {names.KEY_ID: secrets.token_hex(5)}}}
+                metadata = {"namespace": self._namespace, "name": self._name}
+                await self._client.patch(DEPLOYMENT, {"metadata": metadata, "spec": {"template": template}})
             wanted = objects.seed(self._namespace, self.key or secrets.token_hex(32))
             secret = await self._client.create(SECRET, merge(wanted, {"metadata": self._metadata(self._name)}))
         self.key = objects.key_in(secret)

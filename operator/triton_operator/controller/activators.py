@@ -69,9 +69,20 @@ class Activators:
         return [Activator(k.endpoint, k.states.get(str(owner)), k.stopping) for k in links if k.states is not None]
 
     async def set_route(self, route: Route, ingress: list[Json]) -> None:
-        """A port opens only after its NetworkPolicy was written."""
-        is_admitted = self._deployment and await self._deployment.admit(route.port, ingress)
-        if is_admitted and self._routes.get(route.resource) != route:
+        """A port opens only once it has a NetworkPolicy. If that cannot be changed later, the route still goes on."""
+        if self._deployment:
+            try:
+                await self._deployment.admit(route.port, ingress)
+            finally:
+                if self._deployment.has_policy(route.port):
+                    self._set(route)
+
+    def set_backends(self, owner: Owner, addresses: list[str]) -> None:
+        if route := self._routes.get(str(owner)):
+            self._set(route.replace(backends=addresses).with_id())
+
+    def _set(self, route: Route) -> None:
+        if self._routes.get(route.resource) != route:
             self._routes[route.resource] = route
             self._update(route.resource)
 

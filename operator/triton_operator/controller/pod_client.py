@@ -71,9 +71,9 @@ class PodClient:
         except (UnreachableError, ValueError):
             return None
 
-    async def connections(self) -> list[str] | None:
+    async def connections(self) -> Connections | None:
         try:
-            return Connections.model_validate_json(await self._get(CONNECTIONS_PATH, STATUS_TIMEOUT, 2**16)).open
+            return Connections.model_validate_json(await self._get(CONNECTIONS_PATH, STATUS_TIMEOUT, 2**16))
         except (UnreachableError, ValueError):
             return None
 

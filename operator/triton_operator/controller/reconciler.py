@@ -31,7 +31,7 @@ from triton_operator.kube.client import ApiError
 from triton_operator.protocol.siblings import Siblings
 from triton_operator.rollout import pod_status, siblings
 from triton_operator.rollout.activity import Activity
-from triton_operator.rollout.decide import POLL_IDLE, Plan, decide
+from triton_operator.rollout.decide import POLL_ACTIVE, POLL_IDLE, Plan, decide
 from triton_operator.rollout.observed import Blocks, ObservedService, ObservedSleep, ObservedState, WriteError
 from triton_operator.rollout.state import Event
 from triton_operator.rollout.status import PartlyReadStatus, unreadable_status
@@ -75,7 +75,7 @@ class ModelReconciler:
             observed = await self._observe(_read(body))
         except (ValidationError, NewerFormatError) as error:
             await self.reporter.report_status(body, _unreadable(body, error, self._context.clock()))
-            return None
+            return None if await self._sleep.wake_unreadable(body) else POLL_ACTIVE
 
         plan = await self._context.compute(partial(decide, observed))
         plan = await with_failure_logs(self._context, observed, plan)
@@ -125,7 +125,9 @@ class ModelReconciler:
         pods, evictions = await self._pods.observe(resource, deployment, self._keys)
         sleep = ObservedSleep()
         if not awaits_restore and (deployment or not any(error.blocks is Blocks.EVERYTHING for error in errors)):
-            sleep = await self._sleep.observe(resource, service, has_ready_pod=any(pod.ready for pod in pods))
+            sleep = await self._sleep.observe(
+                resource, deployment, service, has_ready_pod=any(pod.ready for pod in pods)
+            )
         return ObservedState(
             resource=resource,
             now=self._context.clock(),

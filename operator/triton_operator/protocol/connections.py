@@ -11,12 +11,12 @@ MAX_CONNECTIONS = 256
 
 
 class Connections(Record):
-    """Those that may have a call which Triton's counters do not show yet.
+    """The use of a server that Triton's counters do not show."""
 
-    Each has an id that gives away no address, and that stays the same for as long as its call may be open.
-    """
-
+    # Each id gives away no address, and stays the same for as long as its connection may have an open call.
     open: list[str] = Field(max_length=MAX_CONNECTIONS)
+    # The seconds since an HTTP answer was last continued. Whether a stream of events has ended cannot be seen.
+    streamed_ago: float | None = Field(default=None, ge=0)
 
 
 def close_url(key: str, boot: str) -> str:

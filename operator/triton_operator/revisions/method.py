@@ -51,6 +51,13 @@ def choose(
     return Method(False, reasons[0]) if reasons else Method(True, "the running pods can take the change")
 
 
+def surely_needs_new_pods(spec: Spec, last_good: Revision) -> bool:
+    """What can be told before the sources are listed. Hardly any change to a language model can be made in place."""
+    strategy = spec.rollout.strategy
+    fills_gpu = strategy == "Auto" and any(model.is_llm for model in last_good.models)
+    return strategy == "RollingUpdate" or fills_gpu or any(_requires_new_pods(spec, (), last_good, serving=True))
+
+
 def same_interface(one: ResolvedModel, other: ResolvedModel) -> bool:
     """Whether the two take and give the same tensors, as far as their configs say."""
     fields = ("input", "output", "model_transaction_policy")

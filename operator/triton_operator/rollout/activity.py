@@ -27,14 +27,16 @@ class Activity:
             for model, versions in (pod.server.models.items() if pod.server else ())
             for number, version in versions.items()
         }
-        seen = ((pod.name, each) for pod in pods for each in pod.connections or ())
+        reports = {pod.name: pod.connections for pod in pods if pod.connections}
+        seen = ((pod, each) for pod, report in reports.items() for each in report.open)
         connections = {key: self.connections.get(key, now) for key in seen}
         is_calling = any(pod.calls.loading or pod.calls.checking for pod in pods)
         calls = None if is_calling else [(pod.calls.last_load, pod.calls.last_check) for pod in pods]
         is_used = any(count not in (0, self.requests.get(key)) for key, count in requests.items())
         is_used = is_used or any(now - since >= drain for since in connections.values())
+        streamed_at = [now - each.streamed_ago for each in reports.values() if each.streamed_ago is not None]
         return Activity(
-            at=now if is_used or self.at is None else self.at,
+            at=now if is_used or self.at is None else max([self.at, *streamed_at]),
             by_clients_at=now if is_used and calls is not None and calls == self.calls else self.by_clients_at,
             requests=requests,
             connections=connections,

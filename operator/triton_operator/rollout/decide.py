@@ -7,23 +7,20 @@ from triton_operator.api.base import digest, seconds
 from triton_operator.api.sleep import SleepPhase, SleepState
 from triton_operator.api.status import Status
 from triton_operator.autoscaling.meter import INTERVAL, Meter
-from triton_operator.protocol.activator import Route
 from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import MANIFEST_KEY
 from triton_operator.revisions.layouts import config_map_data
 from triton_operator.revisions.revision import StoredRevision
-from triton_operator.rollout import actions, config_map, history, progress, replacement, siblings, sleep
+from triton_operator.rollout import actions, config_map, history, progress, replacement, siblings, sleep, sleep_plan
 from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.phases import advance
-from triton_operator.rollout.pods import Pod
 from triton_operator.rollout.recovery import recover
 from triton_operator.rollout.resolving import affinity_events
 from triton_operator.rollout.scaling import autoscale
 from triton_operator.rollout.state import Event, Rollout
 from triton_operator.rollout.status import build_status, condition_events
-from triton_operator.workloads.activation import Endpoint, StoredAnswers
 from triton_operator.workloads.objects import DeploymentParams
 
 # Agents and servers cannot be watched, so they are polled. These are the intervals, in seconds.
@@ -33,19 +30,6 @@ POLL_ACTIVE = 1.0
 POLL_BLOCKED = 5.0  # an object that has taken a name, and a user's own pods, are not watched either
 POLL_IDLE = 30.0
 POLL_WITHOUT_PODS = 600.0
-
-
-@dataclass(frozen=True)
-class SleepPlan:
-    """The activator's part in a resource."""
-
-    route: Route | None
-    labels: Mapping[str, str]  # of the pods, whose NetworkPolicies then apply to the route
-    answers: StoredAnswers
-    endpoints: Sequence[Endpoint] | None  # the activators in the Service; None leaves them as they are
-    is_diverted: bool  # whether the Service leaves out the pods
-    min_replicas: int
-    stopping: Sequence[Pod]  # those that this plan scales away
 
 
 @dataclass(frozen=True)
@@ -62,7 +46,7 @@ class Plan:
     status: Status
     events: Sequence[Event]
     meter: Meter  # the autoscaler's recent readings, for the next decision
-    sleep: SleepPlan
+    sleep: sleep_plan.SleepPlan
     activity: Activity
     requeue_after: float
 
@@ -94,15 +78,7 @@ def decide(observed: ObservedState) -> Plan:
             *condition_events(observed.resource.status, status),
         ],
         meter=rollout.meter,
-        sleep=SleepPlan(
-            route=sleep.route_of(desired),
-            labels=sleep.pod_labels(rollout),
-            answers=sleep.answers_of(rollout),
-            endpoints=sleep.endpoints_of(rollout),
-            is_diverted=sleep.is_diverted(rollout),
-            min_replicas=rollout.min_replicas,
-            stopping=sleep.stopping_pods(rollout),
-        ),
+        sleep=sleep_plan.plan_of(desired),
         activity=rollout.activity,
         requeue_after=_requeue_after(desired, status, manifest),
     )
@@ -142,7 +118,7 @@ def _poll_interval(rollout: Rollout, status: Status) -> float:
 
 def _sleep_interval(rollout: Rollout, status: Status, state: SleepState) -> float:
     """An activator's report brings a reconcile at once, so a sleeping resource is not polled."""
-    observed, policy, ready = rollout.observed, sleep.policy_of(rollout), status.condition("Ready")
+    observed, policy, ready = rollout.observed, sleep_plan.policy_of(rollout), status.condition("Ready")
     if state != observed.resource.status.sleep:
         return 0
     if state.phase is SleepPhase.ASLEEP:

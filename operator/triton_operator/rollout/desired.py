@@ -242,7 +242,7 @@ class DesiredState:
             if failure and failure.reason == REJECTED:
                 return None
             return rollout.candidate.template if rollout.candidate else self.provisional_template
-        if rollout.phase is Phase.RESOLVING and not rollout.is_on_hold and spec.uris():
+        if rollout.phase is Phase.RESOLVING and not rollout.is_on_hold and (spec.uris() or rollout.wakes_on_candidate):
             running = any(pod.agent or pod.ready for pod in self.observed.pods_of(last_good))
             if not (running and last_good.template.can_read(spec)):
                 return self.provisional_template

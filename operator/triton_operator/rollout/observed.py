@@ -61,6 +61,7 @@ class ObservedSleep:
     answers: StoredAnswers = field(default_factory=StoredAnswers)
     is_in_service: bool = False  # whether the Service leads to an activator
     has_pod_in_service: bool = False  # read only during a wake
+    has_other_services: bool = False  # whether a user's own Service selects the pods too
     unsupported: str = ""  # why the Service rules out sleep
 
 

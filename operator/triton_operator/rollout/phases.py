@@ -65,9 +65,9 @@ def _transition(desired: DesiredState) -> Rollout | None:
     if attempt.phase is Phase.ROLLING_BACK:
         return _rolling_back(desired, attempt)
     if attempt.revision != wanted or (attempt.resolved and rollout.candidate is None):
-        return _supersede(rollout, f"The rollout of revision {attempt.revision} stops, and {wanted} starts instead.")
+        return supersede(rollout, f"The rollout of revision {attempt.revision} stops, and {wanted} starts instead.")
     if attempt.checks != desired.observed.checks_id:
-        return _supersede(rollout, f"The rollout of revision {attempt.revision} starts over, since its checks changed.")
+        return supersede(rollout, f"The rollout of revision {attempt.revision} starts over, since its checks changed.")
     if attempt.intent != desired.observed.intent:
         return rollout.with_attempt(intent=desired.observed.intent)
     if rollout.is_on_hold and attempt.phase is not Phase.RESOLVING:
@@ -79,7 +79,7 @@ def _transition(desired: DesiredState) -> Rollout | None:
         and not any(pod.ready or rollout.has_assigned(pod) for pod in desired.observed.pods)
         and failures.is_overdue(desired)
     ):
-        return _supersede(rollout, f"The rollout of revision {wanted} starts over on new pods, since none is serving.")
+        return supersede(rollout, f"The rollout of revision {wanted} starts over on new pods, since none is serving.")
     if not rollout.is_on_hold and (failure := next(failures.of_attempt(desired, attempt), None)):
         return _fail(rollout, failure)
     in_phase = {Phase.RESOLVING: _resolving, Phase.TRYING: _trying, Phase.ROLLING: _rolling}[attempt.phase]
@@ -217,7 +217,7 @@ def _fail(rollout: Rollout, failure: Failure) -> Rollout:
     return _roll_back(rollout, failure).with_event(failure.reason, failure.message, warning=True, ends_attempt=True)
 
 
-def _supersede(rollout: Rollout, message: str) -> Rollout:
+def supersede(rollout: Rollout, message: str) -> Rollout:
     return _roll_back(rollout, None).with_event("Superseded", message, ends_attempt=True)
 
 

@@ -1,6 +1,6 @@
 """One pod, as Kubernetes, its agent and its server describe it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from triton_operator.api import names
@@ -12,6 +12,7 @@ from triton_operator.protocol.agent_status import (
     ServerFault,
     SharingStatus,
 )
+from triton_operator.protocol.connections import Connections
 from triton_operator.protocol.manifest import Assignment, Layout, ModelFolder
 from triton_operator.protocol.server_state import ServerState, difference
 
@@ -72,7 +73,7 @@ class Pod:
     listing_result: ListingResult | None = None
     server: ServerState | None = None  # None if Triton did not answer, or is still starting
     calls: LoadState = field(default_factory=LoadState)
-    connections: Sequence[str] | None = None  # those that may have an open call; read only under scaleToZero
+    connections: Connections | None = None  # read only under scaleToZero
 
     @property
     def responsive(self) -> bool:

@@ -31,7 +31,8 @@ def conclude(desired: DesiredState) -> Rollout | None:
 def _outcome(desired: DesiredState) -> Mapping[str, Listing] | Failure | None:
     rollout, pod = desired.rollout, desired.asked_pod
     if pod is None:
-        if rollout.is_refresh_requested and not desired.listing_pods:
+        will_have_pod = desired.listing_request and rollout.awaits_wake
+        if rollout.is_refresh_requested and not (desired.listing_pods or will_have_pod):
             cause = "no pod can list them" if desired.listing_request else "the spec has errors, or no sources"
             return Failure(reason="RefreshFailed", message=f"{cause}.")
         return None

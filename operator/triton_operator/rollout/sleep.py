@@ -10,36 +10,32 @@ pods leave it, their clients get the drain to reconnect, and the activator stops
 then only ends the attempt.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from triton_operator.api import names
-from triton_operator.api.base import seconds, shorten, timestamp
-from triton_operator.api.sleep import ScaleToZero, SleepPhase, SleepState
-from triton_operator.protocol.activator import Route, RouteState
+from triton_operator.api.base import seconds
+from triton_operator.api.sleep import SleepPhase, SleepState
 from triton_operator.revisions.validation import max_pods, sleep_errors
-from triton_operator.rollout import failures, pod_status
 from triton_operator.rollout.desired import DesiredState
-from triton_operator.rollout.pods import Pod
+from triton_operator.rollout.phases import supersede
+from triton_operator.rollout.sleep_plan import policy_of, route_of, route_states, serving_activators, why_not_awake
 from triton_operator.rollout.state import Event, Rollout
-from triton_operator.workloads import flags, gpus
-from triton_operator.workloads.activation import Endpoint, StoredAnswers
+from triton_operator.workloads import gpus
 
 FALL_ASLEEP_WITHIN = 60.0  # on top of the drain
 DEFAULT_SEQUENCE_IDLE = 1.0
-MAX_CAUSE_LENGTH = 600
 NO_ACTIVATOR = "no activator is ready. See the activator's Deployment, in the operator's namespace"
 
 
 def resume(rollout: Rollout) -> Rollout:
-    """If the status was lost while the activator is in the Service, the resource wakes."""
+    """A resource that has lost its status wakes, if it may have been asleep."""
     observed, state = rollout.observed, rollout.status.sleep
     if observed.read_only and not observed.sleep.port:
         return rollout
     if not (observed.sleep.port and observed.spec.replicas and rollout.last_good):
         return rollout.with_status(sleep=None)
     if state is None:
-        phase = SleepPhase.WAKING if observed.sleep.is_in_service else SleepPhase.AWAKE
+        may_have_slept = observed.sleep.answers.packed and not any(pod.ready for pod in observed.pods)
+        phase = SleepPhase.WAKING if observed.sleep.is_in_service or may_have_slept else SleepPhase.AWAKE
         state = SleepState(phase=phase, since=observed.now, watched_since=observed.now, port=observed.sleep.port)
     if observed.spec.scale_to_zero is None and state.phase is SleepPhase.AWAKE:
         return rollout.with_status(sleep=None)
@@ -77,7 +73,7 @@ def _awake(desired: DesiredState, state: SleepState) -> Rollout | None:
 
 def _falling_asleep(desired: DesiredState, state: SleepState) -> Rollout | None:
     rollout, observed = desired.rollout, desired.observed
-    states, drain = _route_states(rollout), seconds(observed.spec.rollout.drain)
+    states, drain = route_states(rollout), seconds(observed.spec.rollout.drain)
     is_used = (rollout.activity.at or 0) > state.since or any(each.requested for each in states)
     if is_used or not _may_sleep(rollout) or not _has_activator(rollout) or _why_unsupported(rollout):
         return _give_up(rollout)
@@ -121,19 +117,19 @@ def _asleep(desired: DesiredState, state: SleepState) -> Rollout | None:
 def _waking(desired: DesiredState, state: SleepState) -> Rollout | None:
     rollout, observed, policy = desired.rollout, desired.observed, policy_of(desired.rollout)
     if state.for_change and (_is_requested(rollout) or observed.spec.scale_to_zero is None):
-        return _changed(rollout, for_change=False)
+        return _changed(_on_last_good(rollout), for_change=False)
     if observed.sleep.has_pod_in_service and any(pod.ready for pod in observed.pods):
         return _woken(rollout, state)
     if observed.now <= state.since + seconds(policy.wake_timeout):
         return None
     if not state.failure:
-        message = f"No pod has become ready within {policy.wake_timeout}: {_cause(desired)}"
+        message = f"No pod has become ready within {policy.wake_timeout}: {why_not_awake(desired)}"
         return _changed(rollout, failure=message).with_event("WakeFailed", message, warning=True)
     if observed.now < state.watched_since + seconds(policy.idle_after):
         return None
     if _is_requested(rollout):
         return _changed(rollout, watched_since=observed.now)
-    is_heard = len(_route_states(rollout)) == len(observed.sleep.activators or ()) > 0
+    is_heard = len(route_states(rollout)) == len(observed.sleep.activators or ()) > 0
     if not (is_heard and _may_sleep(rollout) and _has_activator(rollout, serving=True)) or _why_unsupported(rollout):
         return None
     if any(pod.ready for pod in observed.pods):
@@ -142,11 +138,20 @@ def _waking(desired: DesiredState, state: SleepState) -> Rollout | None:
     return _enter(rollout, SleepPhase.ASLEEP, for_change=False).with_event("FellAsleep", message)
 
 
+def _on_last_good(rollout: Rollout) -> Rollout:
+    """No client waits for a candidate, which may never start."""
+    has_pod = any(pod.ready for pod in rollout.observed.pods)
+    if has_pod or not (rollout.attempt and rollout.advancing and rollout.wakes_on_candidate):
+        return rollout
+    return supersede(rollout, f"The rollout of revision {rollout.attempt.revision} starts over after the wake.")
+
+
 def _wake(rollout: Rollout, why: str, *, for_change: bool = False) -> Rollout:
     assert rollout.status.sleep is not None
     saved = rollout.status.sleep.gpu_seconds_saved(rollout.observed.now)
     rollout = _enter(rollout, SleepPhase.WAKING, was_asleep=True, for_change=for_change, gpu_seconds=saved)
-    return rollout.with_event("Waking", f"Starting on revision {rollout.status.current_revision}, because {why}.")
+    revision = rollout.update_revision if rollout.wakes_on_candidate else rollout.status.current_revision
+    return rollout.with_event("Waking", f"Starting on revision {revision}, because {why}.")
 
 
 def _woken(rollout: Rollout, state: SleepState) -> Rollout:
@@ -177,15 +182,8 @@ def _changed(rollout: Rollout, **changes: object) -> Rollout:
     return rollout.with_status(sleep=rollout.status.sleep.replace(**changes))
 
 
-def policy_of(rollout: Rollout) -> ScaleToZero:
-    """A resource whose policy was removed still has to wake."""
-    return rollout.spec.scale_to_zero or ScaleToZero()
-
-
 def idle_until(rollout: Rollout, state: SleepState) -> float:
     """A sequence is open until Triton's own limit on its idle time has passed."""
-    if state.for_change:
-        return state.since
     configs = [model.parsed for model in rollout.last_good.models] if rollout.last_good else []
     batchers = [config.sequence_batching for config in configs if config.HasField("sequence_batching")]
     sequences = [each.max_sequence_idle_microseconds / 1e6 or DEFAULT_SEQUENCE_IDLE for each in batchers]
@@ -232,118 +230,9 @@ def _has_activator(rollout: Rollout, *, serving: bool = False) -> bool:
     if (activators := rollout.observed.sleep.activators) is None:
         return True
     if serving:
-        return bool(_serving(rollout)) or any(each.state is None and not each.stopping for each in activators)
+        return bool(serving_activators(rollout)) or any(each.state is None and not each.stopping for each in activators)
     return any(not each.stopping for each in activators)
 
 
-def _serving(rollout: Rollout, *, stopping: bool = False) -> list[Endpoint]:
-    activators, port = rollout.observed.sleep.activators or (), rollout.observed.sleep.port
-    return [
-        each.endpoint for each in activators if each.state and each.state.port == port and each.stopping == stopping
-    ]
-
-
-def _period(state: SleepState) -> str:
-    return timestamp(state.watched_since)
-
-
-def _route_states(rollout: Rollout) -> list[RouteState]:
-    """What the activators have reported about the present period."""
-    assert rollout.status.sleep is not None
-    states = (each.state for each in rollout.observed.sleep.activators or ())
-    return [state for state in states if state and state.period == _period(rollout.status.sleep)]
-
-
 def _is_requested(rollout: Rollout) -> bool:
-    return any(state.requested for state in _route_states(rollout))
-
-
-def _cause(desired: DesiredState) -> str:
-    waiting = failures.waiting_on(desired)
-    cause = (
-        waiting.message if waiting else pod_status.progress_of(desired.observed.pods) or "its pod is still starting."
-    )
-    return shorten(cause, MAX_CAUSE_LENGTH)
-
-
-def answers_of(rollout: Rollout) -> StoredAnswers:
-    """They are stored once every activator has recorded them, which shows that each can reach the pods."""
-    state, observed = rollout.status.sleep, rollout.observed.sleep
-    if state is None or state.phase is not SleepPhase.FALLING_ASLEEP or observed.answers.period == _period(state):
-        return observed.answers
-    recorded = [each.recorded for each in _route_states(rollout) if each.recorded]
-    is_complete = len(recorded) == len(observed.activators or ()) > 0
-    return StoredAnswers(recorded[0], _period(state)) if is_complete else observed.answers
-
-
-def _awaits_answers(rollout: Rollout, state: SleepState) -> bool:
-    return state.phase is SleepPhase.FALLING_ASLEEP and answers_of(rollout).period != _period(state)
-
-
-def route_of(desired: DesiredState) -> Route | None:
-    """An awake resource keeps its route, for connections that reach the activator just as it leaves the Service."""
-    rollout, observed, state, last_good = (
-        desired.rollout,
-        desired.observed,
-        desired.rollout.status.sleep,
-        desired.rollout.last_good,
-    )
-    if state is None or last_good is None:
-        return None
-    is_drained = state.diverted_at is not None and observed.now >= state.diverted_at + seconds(
-        observed.spec.rollout.drain
-    )
-    pods = [] if is_drained or state.phase is SleepPhase.ASLEEP else [pod for pod in observed.pods if pod.address]
-    # A pod that a rollout has been given may have a candidate under the real names, while it is unready for its trial.
-    starting = [
-        pod for pod in pods if pod.template == last_good.template.id and not (pod.ready or pod.assignment.attempt)
-    ]
-    is_waking, triton = state.phase is SleepPhase.WAKING, gpus.triton_of(last_good.template.body)
-    return Route(
-        resource=f"{observed.resource.metadata.namespace}/{observed.resource.metadata.name}",
-        port=state.port,
-        period=_period(state),
-        models={model.name: model.versions for model in last_good.models},
-        backends=[pod.address for pod in pods if pod.ready],
-        starting=[pod.address for pod in starting if is_waking],
-        serves_http=flags.serves_http(triton["args"]),
-        retires_connections=flags.KEEP_CONNECTIONS not in triton["args"],
-        wake_timeout=seconds(policy_of(rollout).wake_timeout),
-        cause=_cause(desired) if is_waking else "",
-        record=_awaits_answers(rollout, state),
-        answers=answers_of(rollout).packed,
-    ).with_id()
-
-
-def endpoints_of(rollout: Rollout) -> list[Endpoint] | None:
-    """The activators that the Service should lead to. None leaves that as it is.
-
-    One that is stopping stays while it is the only one, since it still holds requests.
-    """
-    state = rollout.status.sleep
-    if state is None or state.phase is SleepPhase.AWAKE or _awaits_answers(rollout, state):
-        return []
-    if rollout.observed.sleep.activators is None:
-        return None
-    return _serving(rollout) or _serving(rollout, stopping=True)
-
-
-def is_diverted(rollout: Rollout) -> bool:
-    """Once the pods are terminating, the Service gets its usual selector back."""
-    state = rollout.status.sleep
-    has_pods_left = state is not None and state.phase is SleepPhase.ASLEEP and bool(rollout.observed.pods)
-    return has_pods_left or (state is not None and state.diverted_at is not None)
-
-
-def stopping_pods(rollout: Rollout) -> Sequence[Pod]:
-    """The pods, in the one decision in which the resource falls asleep."""
-    phases = [state and state.phase for state in (rollout.observed.resource.status.sleep, rollout.status.sleep)]
-    return rollout.observed.pods if phases == [SleepPhase.FALLING_ASLEEP, SleepPhase.ASLEEP] else ()
-
-
-def pod_labels(rollout: Rollout) -> dict[str, str]:
-    """Those by which a NetworkPolicy may select the pods."""
-    if rollout.last_good is None:
-        return {}
-    added = {names.OWNER: rollout.observed.resource.original_uid, names.REVISION: rollout.last_good.id}
-    return {**rollout.last_good.template.body["metadata"]["labels"], **added}
+    return any(state.requested for state in route_states(rollout))

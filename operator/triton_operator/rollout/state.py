@@ -9,6 +9,7 @@ from triton_operator.api.resource import Spec
 from triton_operator.api.sleep import SleepPhase
 from triton_operator.api.status import Attempt, Phase, Status, WantedRevision
 from triton_operator.autoscaling.meter import Meter
+from triton_operator.revisions.method import surely_needs_new_pods
 from triton_operator.revisions.revision import Revision, without_restarts
 from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.observed import ObservedState
@@ -136,6 +137,22 @@ class Rollout:
         return self.status.sleep.phase if self.status.sleep else SleepPhase.AWAKE
 
     @property
+    def awaits_wake(self) -> bool:
+        """Whether it has no pod because it slept, and has not yet failed to get one."""
+        sleep = self.status.sleep
+        return sleep is not None and sleep.phase in (SleepPhase.ASLEEP, SleepPhase.WAKING) and not sleep.failure
+
+    @property
+    def wakes_on_candidate(self) -> bool:
+        """A change that is sure to need new pods gets the only one, so it needs no second GPU."""
+        sleep = self.status.sleep
+        return bool(sleep and sleep.phase is SleepPhase.WAKING and sleep.for_change and self._needs_new_pods)
+
+    @property
+    def _needs_new_pods(self) -> bool:
+        return self.last_good is not None and surely_needs_new_pods(self.spec, self.last_good)
+
+    @property
     def min_replicas(self) -> int:
         """The spec's replicas, unless the resource is asleep, or has woken only for a change."""
         if self.sleep_phase is SleepPhase.ASLEEP:
@@ -153,10 +170,12 @@ class Rollout:
         """An attempt needs pods. A resource wakes on its last good revision first, unless that cannot start."""
         if self.sleep_phase is not SleepPhase.WAKING or self.phase is not Phase.RESOLVING:
             return self.min_replicas == 0
-        pods, is_late = self.observed.pods, self.status.sleep is not None and bool(self.status.sleep.failure)
+        pods = self.observed.pods
+        is_unscheduled = any(pod.failure and pod.failure.reason in NOT_SCHEDULED for pod in pods)
+        is_late = not self.awaits_wake and (self._needs_new_pods or not is_unscheduled)  # or it waits for a GPU
         is_failing = any(pod.failure and pod.failure.reason not in NOT_SCHEDULED for pod in pods)
         lacks_files = any(each.permanent for pod in pods if pod.agent for each in pod.agent.failures.values())
-        return not (is_late or is_failing or lacks_files)
+        return not (self.wakes_on_candidate or is_late or is_failing or lacks_files)
 
     def instance_counts(self, pod: str = "") -> dict[str, int]:
         """The counts that the autoscaler has raised, by model. One pod gets new instances before the others."""

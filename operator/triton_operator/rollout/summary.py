@@ -56,7 +56,9 @@ def _with_sleep(rollout: Rollout, sleep: SleepState, summary: Summary) -> Summar
     """Sleeping and waking are how the spec asks to be served, so a resource stays Ready through them."""
     observed, revision = rollout.observed, f"revision {rollout.status.current_revision}"
     if rollout.attempt or rollout.update_revision != rollout.status.current_revision:
-        first = Summary("Reconciling", "Waking", f"Starting {revision}, before the change is rolled out.")
+        first = Summary(
+            "Reconciling", "Waking", f"Starting {revision}, before the change is rolled out. {sleep.failure}".strip()
+        )
         return first if rollout.is_on_hold else summary
     if sleep.phase is SleepPhase.ASLEEP:
         return Summary("Ready", "Asleep", f"It has no pods while it is idle. A request wakes it, on {revision}.")

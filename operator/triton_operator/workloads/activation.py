@@ -1,7 +1,7 @@
 """The objects that put the activator in a resource's Service."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from triton_operator.api import names
@@ -43,6 +43,13 @@ def why_unsupported(service: Json) -> str:
     return ""
 
 
+def leads_to_inference(service: Json, labels: Mapping[str, str]) -> bool:
+    """Whether a user's Service takes requests to the pods with these labels, and to no others."""
+    selector, ports = service["spec"].get("selector") or {}, service["spec"].get("ports", [])
+    served = {target_ports.served_by_ours(target_ports.target_of(each)) for each in ports}
+    return names.NAME in selector and selector.items() <= labels.items() and bool(served & {"http", "grpc"})
+
+
 def endpoint_slices(resource: InferenceModel, service: Json, port: int, pods: Iterable[Endpoint]) -> Iterator[Json]:
     """One for each of the Service's IP families. Kubernetes' own controller leaves them alone."""
     numbers = {"http": port, "grpc": port + 1, "metrics": METRICS_PORT}
@@ -75,10 +82,11 @@ def port_of(endpoint_slice: Json) -> int:
     return int(label) if label.isdecimal() else 0
 
 
-def has_ready_pod(endpoint_slice: Json) -> bool:
-    """Whether a slice that is not the activator's has an endpoint that takes traffic."""
-    is_ours = names.ACTIVATOR in endpoint_slice["metadata"].get("labels", {})
-    return not is_ours and any(each["conditions"].get("ready") for each in endpoint_slice.get("endpoints") or ())
+def ready_pods(endpoint_slice: Json) -> list[str]:
+    """The addresses that take traffic, unless the slice is the activator's."""
+    if names.ACTIVATOR in endpoint_slice["metadata"].get("labels", {}):
+        return []
+    return [each["addresses"][0] for each in endpoint_slice.get("endpoints") or () if each["conditions"].get("ready")]
 
 
 def diverted(service: Json, is_diverted: bool) -> Json:

@@ -8,6 +8,7 @@ from triton_operator.api.sleep import SleepPhase
 from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.cli.diff.sources import AssumedSources, assume
 from triton_operator.cli.diff.stored_listings import restated
+from triton_operator.revisions.method import surely_needs_new_pods
 from triton_operator.revisions.review import describe
 from triton_operator.revisions.revision import StoredRevision
 from triton_operator.rollout.observed import ObservedState
@@ -55,12 +56,14 @@ def forecast(
 def _woken(
     resource: InferenceModel, revisions: Mapping[str, StoredRevision], pods: Sequence[Pod]
 ) -> tuple[InferenceModel, Sequence[Pod]]:
-    """A sleeping resource starts its last good revision before it takes a change."""
+    """A sleeping resource starts its last good revision first, unless the change is sure to need new pods."""
     sleep, last_good = resource.status.sleep, revisions.get(resource.status.current_revision or "")
     if sleep is None or last_good is None or sleep.phase not in (SleepPhase.ASLEEP, SleepPhase.WAKING):
         return resource, pods
     for_change = (sleep.phase is SleepPhase.ASLEEP or sleep.for_change) and resource.spec.scale_to_zero is not None
     status = resource.status.replace(sleep=sleep.replace(phase=SleepPhase.AWAKE, for_change=for_change))
+    if for_change and surely_needs_new_pods(resource.spec, last_good.revision):
+        return resource.replace(status=status), []
     return resource.replace(status=status), [Pod("", last_good.revision.template.id, ready=True)]
 
 
