@@ -176,7 +176,7 @@ def test_a_sequence_that_begins_while_a_change_is_loaded_keeps_it_awake(env):
 def test_a_change_on_new_pods_needs_no_second_gpu(env, model, image, reason):
     env.deployments.set_gpus(1)
     web = env.serve(model, replicas=1, autoscaling=POLICY)
-    before = answer(env, web)
+    before = web.pods[0].triton.code_of("a")
     fall_asleep(env, web).update(image=image)
     env.run_until(lambda: web.sleep_phase == "Awake")
     assert (fall_asleep(env, web).reason, answer(env, web)) == (reason, before)
