@@ -20,7 +20,7 @@ from tests.stores.servers import loopback
 TRAEFIK = "traefik==3.7.1"
 HTTP_HOST, GRPC_HOST = "vision.example.com", "vision-grpc.example.com"
 SERVICE = "/inference.GRPCInferenceService"
-SECONDS = 20
+SECONDS = 120  # A request may have to wait for a wake.
 
 GATEWAY_API = "gateway.networking.k8s.io"
 ROUTING_KINDS = ("Gateway", "HTTPRoute", "GRPCRoute", "TLSRoute")
