@@ -44,7 +44,7 @@ harness.TIMEOUT = 900
 REQUESTS = """
 import json, socket, sys, time, urllib.request, numpy as np, tritonclient.grpc as grpc
 from concurrent.futures import ThreadPoolExecutor
-host, count, retry = socket.gethostbyname(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "retry"
+host, port, count, retry = socket.gethostbyname(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4] == "retry"
 body = json.dumps({"inputs": [{"name": "IN", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}]}).encode()
 tensor = grpc.InferInput("IN", [1, 4], "FP32")
 tensor.set_data_from_numpy(np.ones((1, 4), np.float32))
@@ -52,10 +52,10 @@ def send(number):
     for _ in range(3000 if retry else 1):
         try:
             if number % 2:
-                return bool(grpc.InferenceServerClient(f"{host}:8001").infer("m", [tensor], client_timeout=120))
-            return bool(urllib.request.urlopen(f"http://{host}:8000/v2/models/m/infer", body, 0.2 if retry else 120))
-        except Exception:
-            time.sleep(0.02)
+                return bool(grpc.InferenceServerClient(f"{host}:{port + 1}").infer("m", [tensor], client_timeout=120))
+            return bool(urllib.request.urlopen(f"http://{host}:{port}/v2/models/m/infer", body, 0.2 if retry else 120))
+        except Exception as error:
+            time.sleep(0.02) if retry else print(error, file=sys.stderr)
     return False
 print(flush=True)
 sys.stdin.readline()
@@ -77,9 +77,10 @@ def wait_asleep(web):
     return web.from_now_on().wait_until(lambda state: sleep_of(state).get("freedAt"), "sleep")
 
 
-def timed_requests(ns, name, count=1, before=None):
+def timed_requests(ns, name, count=1, before=None, address=None):
     """Returns the seconds from `before`, or from the first request, to the last answer, and the number of answers."""
-    command = ns.client.python(REQUESTS, f"{name}.{ns.name}.svc", str(count), "retry" if before else "once")
+    host, port = address or (f"{name}.{ns.name}.svc", names.HTTP_PORT)
+    command = ns.client.python(REQUESTS, host, str(port), str(count), "retry" if before else "once")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=ns.cluster.env, text=True, bufsize=1, **pipes) as client:
         client.stdout.readline()
@@ -203,7 +204,9 @@ def measure_many(ns, api, _):
         print(f"{MANY} asleep: the {name} takes {share:.2%} of a core and {after.peak:.0f} MB: {verdict(is_met)}")
     states = api.send("GET", INFERENCE_MODEL.path(ns.name))["items"]
     assert {(sleep_of(each)["phase"], sleep_of(each)["wakes"]) for each in states} == {("Asleep", 0)}
-    seconds, answered = timed_requests(ns, f"web-{MANY // 2}")
+    # In a user namespace, kube-proxy cannot send the kernel the rules of this many Services.
+    activator = api.send("GET", slices)["items"][0]["endpoints"][0]["addresses"][0]
+    seconds, answered = timed_requests(ns, None, address=(activator, ports[MANY // 2]))
     assert answered == 1
     print(f"One of them answered after {seconds:.1f} s.")
 
