@@ -257,7 +257,7 @@ def test_a_secret_is_not_blamed_before_the_kubelet_has_refreshed_it(
 
 
 @pytest.mark.parametrize(
-    ("key", "is_this_run", "is_idle", "status", "ends"),
+    ("key", "is_this_pod", "is_idle", "status", "ends"),
     [
         (KEY, True, True, HTTPStatus.OK, True),
         (KEY, True, False, HTTPStatus.OK, False),
@@ -265,12 +265,12 @@ def test_a_secret_is_not_blamed_before_the_kubelet_has_refreshed_it(
         (TRITONS_KEY, True, True, HTTPStatus.FORBIDDEN, False),
     ],
 )
-def test_only_the_controller_can_have_this_run_of_triton_ended(
-    ordered, pod, monkeypatch, key, is_this_run, is_idle, status, ends
+def test_only_the_controller_can_have_this_pods_triton_ended(
+    ordered, pod, monkeypatch, key, is_this_pod, is_idle, status, ends
 ):
     monkeypatch.setattr(web, "has_only_idle_http", lambda _: is_idle)  # Triton's real ports are not free here.
     boot = pod.agent.status.boot
-    assert ordered.post(close_url(key, boot if is_this_run else "earlier"), b"") == status
+    assert ordered.post(close_url(key, UID if is_this_pod else "other"), b"") == status
     assert pod.agent.script.is_ending(boot) == ends
 
 

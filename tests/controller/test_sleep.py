@@ -14,6 +14,7 @@ from triton_operator.api import names
 from triton_operator.kube import kinds
 
 POLICY = {"scaleToZero": {"idleAfter": "20s", "wakeTimeout": "30s"}}
+PATIENT = {"loadTimeout": "10m", "progressDeadline": "10m"}
 SEQUENCES = Model(config={"sequence_batching": {"max_sequence_idle_microseconds": 90_000_000}})
 
 
@@ -59,14 +60,11 @@ def test_it_sleeps_while_ready_and_a_request_wakes_it(env, web):
     assert web.event_reasons[-4:] == ["Ready", "FellAsleep", "Waking", "Woke"]
 
 
-def test_idle_connections_are_closed_once_and_only_after_the_scale_down(env):
+def test_the_pods_that_stop_are_asked_to_close_their_idle_connections(env):
     web = env.serve(autoscaling=POLICY)
-    pods = [pod.name for pod in web.pods]
+    pods = {pod.name for pod in web.pods}
     fall_asleep(env, web)
-    writes = [each for each in env.writes if each.verb == "close" or each[1:4:2] == ("Deployment", web.name)]
-    assert writes[-3].body["spec"]["replicas"] == 0
-    assert sorted(each.name for each in writes if each.verb == "close") == sorted(each.name for each in writes[-2:])
-    assert sorted(each.name for each in writes[-2:]) == sorted(pods)
+    assert {write.name for write in env.writes if write.verb == "close"} == pods
 
 
 def test_many_requests_make_one_wake(env, web):
@@ -182,10 +180,18 @@ def test_a_change_on_new_pods_needs_no_second_gpu(env, model, image, reason):
     assert (fall_asleep(env, web).reason, answer(env, web)) == (reason, before)
 
 
-@pytest.mark.parametrize("after", [0.01, 0.3, 1, 3])
+@pytest.mark.parametrize("after", [0.01, 0.3, 1, 3, 29, 35])
 def test_a_request_does_not_wait_for_a_candidate_that_hangs(env, web, after):
-    web.update(web.spec.with_model("a", inline="hangs 1"), image=IMAGES[1])
+    web.update(web.spec.with_model("a", inline="hangs 1"), image=IMAGES[1], rollout=PATIENT)
     env.run(after)
+    assert answer(env, web) == "works 0"
+
+
+def test_it_wakes_on_the_last_good_revision_after_it_was_suspended_on_a_candidate(env, web):
+    web.update(web.spec.with_model("a", inline="hangs 1"), image=IMAGES[1], rollout=PATIENT)
+    env.run(1)
+    web.update(suspend=True)
+    env.run(5)
     assert answer(env, web) == "works 0"
 
 
@@ -193,11 +199,12 @@ def test_a_change_in_place_waits_for_a_gpu_that_another_resource_has(env):
     env.deployments.set_gpus(1)
     web = fall_asleep(env, env.serve(replicas=1, autoscaling=POLICY))
     other = env.serve(name="other", replicas=1)
-    web.release("works 1")
+    web.update(web.spec.with_model("a", inline="works 1"), rollout=PAUSE)
     env.run(300)
     assert (web.reason, "free GPU" in web.message) == ("Waking", True)
     other.delete()
-    env.run_until(lambda: web.sleep_phase == "Awake")
+    env.run_until(lambda: web.reason == "AwaitingPromotion")
+    web.promote()
     assert (fall_asleep(env, web).reason, answer(env, web)) == ("Asleep", "works 1")
 
 
@@ -461,15 +468,16 @@ def test_a_resource_that_was_deleted_with_no_leader_loses_its_ports(env, web):
     assert len(env.api.list(kinds.NETWORK_POLICY)) == 2
 
 
-def create_service(env, name="second", port="http", **spec):
+def create_service(env, name="second", port="http", labels=None, **spec):
     spec = {"selector": {names.NAME: "web"}, "ports": [{"name": port, "port": 1, "targetPort": port}]} | spec
-    env.api.create(kinds.SERVICE, {"metadata": {"name": name}, "spec": spec})
+    env.api.create(kinds.SERVICE, {"metadata": {"name": name, "labels": labels or {}}, "spec": spec})
 
 
-def test_a_users_own_service_leads_to_the_activator_too(env):
+@pytest.mark.parametrize("labels", [{}, {names.NAME: "web", names.MANAGED_BY: names.MANAGER}])
+def test_a_users_own_service_leads_to_the_activator_too(env, labels):
     web = env.serve(autoscaling=POLICY)
     env.run(5)
-    create_service(env)
+    create_service(env, labels=labels)
     create_service(env, "scraped", "metrics", clusterIP="None")
     create_service(env, "shared", selector={names.MANAGED_BY: names.MANAGER})
     fall_asleep(env, web)
@@ -500,9 +508,13 @@ def test_a_resource_that_the_operator_cannot_read_wakes(env, web, restarts):
     assert restarts or held.code == "works 0"
 
 
-def test_it_wakes_although_its_ports_policy_cannot_be_changed(env, web):
+@pytest.mark.parametrize("suspend", [False, True])
+def test_it_wakes_although_its_ports_policy_cannot_be_changed(env, web, suspend):
+    web.update(suspend=suspend)
     env.api.fail(kinds.NETWORK_POLICY, status=403)
     env.api.create(kinds.NETWORK_POLICY, {"metadata": {"name": "deny"}, "spec": {"podSelector": {}}})
+    env.activators.upgrade()
+    env.run(60)
     assert answer(env, web) == "works 0"
     env.run(10)
     assert in_service(env, web) == {pod.address for pod in web.pods}

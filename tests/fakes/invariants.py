@@ -127,8 +127,7 @@ class Invariants:
                 if resource.status.sleep:  # It may have woken on one pod, or have yet to get the others.
                     self._min_ready = min(self._min_ready, _min_ready(replace(resource.spec, replicas=1)))
             case "Agent", "close":
-                is_ours = any(pod.name == write.name for pod in resource.all_pods)
-                assert resource.sleep_phase == "Asleep" or not is_ours, "an awake resource's Triton was ended"
+                assert all(pod.name != write.name for pod in resource.pods), "a pod that stays lost its Triton"
             case "Agent", _:
                 saved = [pod.assignment.number for pod in resource.all_pods if pod.name == write.name]
                 assert all(number >= write.body.number for number in saved), "an order was sent before it was saved"

@@ -51,6 +51,10 @@ class ConfigReader:
         self.secret_digest: str | None = None  # The operator cannot read its Secret, so it detects edits by this.
         self.control_key = self.agent_key = ""
 
+    @property
+    def pod_uid(self) -> str:
+        return self._files.get(protocol.POD_UID_KEY, "")
+
     def read(self) -> AgentConfig:
         try:
             if (target := (self._volume / "..data").readlink()) != self._last_target:
@@ -77,7 +81,7 @@ class ConfigReader:
 
     def take_order(self, url: str, read: Callable[[int], bytes]) -> Assignment:
         """Make the order of a request part of the config, or raise OrderRefusedError. Any thread may call this."""
-        order = verified(self.agent_key, self._files.get(protocol.POD_UID_KEY, ""), self._order_file.order, url, read)
+        order = verified(self.agent_key, self.pod_uid, self._order_file.order, url, read)
         with self._lock:
             require_newer(order.number, self._order_file.order)
             try:

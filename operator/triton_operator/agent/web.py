@@ -109,10 +109,10 @@ class _StatusHandler(BaseHTTPRequestHandler):
     def _close_idle_connections(self) -> HTTPStatus:
         """Triton would answer on them until its exit timeout, and then cut whatever request was open."""
         agent = self.server.agent
-        key, boot = agent.reader.agent_key, agent.script.boot_id()
-        if not (key and boot and hmac.compare_digest(self.path.encode(), close_url(key, boot).encode())):
+        key, uid = agent.reader.agent_key, agent.reader.pod_uid
+        if not (key and hmac.compare_digest(self.path.encode(), close_url(key, uid).encode())):
             return HTTPStatus.FORBIDDEN
-        if has_only_idle_http(self.client_address[0]):
+        if (boot := agent.script.boot_id()) and has_only_idle_http(self.client_address[0]):
             agent.script.end_triton(boot, "The agent ended Triton, because its resource fell asleep.")
         return HTTPStatus.OK
 

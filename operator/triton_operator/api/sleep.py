@@ -40,6 +40,8 @@ class SleepState(SchemaRecord):
     """Since when the Service has led only to the activator, although the pods still run."""
     freed_at: Timestamp | None = None
     """When the last pod had gone."""
+    starting_since: Timestamp | None = None
+    """Since when a change has waited for a pod that is starting on the last good revision."""
     was_asleep: bool = False
     """Whether the pods are starting. If not, a request arrived before they were removed."""
     for_change: bool = False

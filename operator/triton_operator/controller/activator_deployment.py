@@ -24,6 +24,7 @@ class ActivatorDeployment:
         self._client, (self._namespace, self._name, self._replicas) = client, settings
         self._selector = Selector(f"{names.ACTIVATOR}={self._name}")
         self._uid = self.key = ""
+        self._new_key = secrets.token_hex(32)  # for when there is none
         self._policies: dict[str, Json] = {}  # their metadata, by their names
 
     async def scale(self, *, is_needed: bool) -> None:
@@ -66,10 +67,10 @@ class ActivatorDeployment:
         """Running activators keep their key. So a deleted one is restored from memory, or else they are replaced."""
         if (secret := await self._client.get(SECRET, self._namespace, self._name)) is None:
             if not self.key and await self.pods():
-                template = {"metadata": {"annotations": {names.KEY_ID: secrets.token_hex(5)}}}
+                template = {"metadata": {"annotations": {names.KEY_ID: digest(self._new_key)}}}
                 metadata = {"namespace": self._namespace, "name": self._name}
                 await self._client.patch(DEPLOYMENT, {"metadata": metadata, "spec": {"template": template}})
-            wanted = objects.seed(self._namespace, self.key or secrets.token_hex(32))
+            wanted = objects.seed(self._namespace, self.key or self._new_key)
             secret = await self._client.create(SECRET, merge(wanted, {"metadata": self._metadata(self._name)}))
         self.key = objects.key_in(secret)
 

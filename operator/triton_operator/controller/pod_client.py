@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 
 STATUS_TIMEOUT = 5.0
 METRICS_TIMEOUT = 2.0
+CLOSE_TIMEOUT = 0.5  # A wake may be waiting for the next reconcile.
 FILE_TIMEOUT = 60.0
 LOG_LINES = 500
 MAX_BYTES = 16 * 2**20  # of an agent's status
@@ -48,7 +49,7 @@ class PodClient:
     """The controller's connections to one pod. A read returns None if the pod does not answer."""
 
     def __init__(self, context: ControllerContext, pod: Key, uid: str, address: str, keys: Keys) -> None:
-        self._context, self._pod, self._host = context, pod, f"[{address}]" if ":" in address else address
+        self._context, self._pod, self._host = context, pod, _host(address)
         self._skip_metrics_until = 0.0
         self._models: set[str] | None = None  # those that Triton had in its memory when it was last asked
         self.name, self.compute, self._uid, self._keys = pod.name, context.compute, uid, keys
@@ -76,13 +77,6 @@ class PodClient:
             return Connections.model_validate_json(await self._get(CONNECTIONS_PATH, STATUS_TIMEOUT, 2**16))
         except (UnreachableError, ValueError):
             return None
-
-    async def close_idle_connections(self, boot: str) -> None:
-        """If this fails, they stay until the pod has stopped."""
-        url = f"http://{self._host}:{names.AGENT_PORT}{close_url(self._keys.agent, boot)}"
-        await self._context.fence()
-        with suppress(UnreachableError):
-            await self._context.http_post(url, b"", STATUS_TIMEOUT)
 
     async def send_order(self, order: Order) -> bool:
         """Return whether the agent has taken it. It answers when it has carried it out, or else after a while."""
@@ -154,3 +148,15 @@ class PodClient:
         except ApiError as error:
             log.warning("Cannot read the log of pod %s: %s", self.name, error)
             return ""
+
+
+async def close_idle_connections(context: ControllerContext, uid: str, address: str, keys: Keys) -> None:
+    """This is for a terminating pod, which has no PodClient. If it fails, they stay until the pod has stopped."""
+    await context.fence()
+    with suppress(UnreachableError):
+        url = f"http://{_host(address)}:{names.AGENT_PORT}{close_url(keys.agent, uid)}"
+        await context.http_post(url, b"", CLOSE_TIMEOUT)
+
+
+def _host(address: str) -> str:
+    return f"[{address}]" if ":" in address else address

@@ -17,7 +17,7 @@ from triton_operator.controller.context import ControllerContext
 from triton_operator.controller.control_keys import Keys
 from triton_operator.controller.loader import ModelLoader
 from triton_operator.controller.orders import deliver
-from triton_operator.controller.pod_client import PodClient
+from triton_operator.controller.pod_client import PodClient, close_idle_connections
 from triton_operator.controller.queue_watch import watch_queues
 from triton_operator.kube.cache import Owner, key_of
 from triton_operator.kube.client import ApiError
@@ -236,9 +236,9 @@ class PodControl:
         if deliveries := [connection.delivery for connection in assigned if connection.delivery]:
             await self._gather([asyncio.wait(deliveries, timeout=PROMPT_ANSWER)])
 
-    async def close_idle_connections(self, pods: Iterable[Pod]) -> None:
-        boots = {pod.name: pod.agent.boot for pod in pods if pod.agent}
-        await self._gather(self._connections[name].client.close_idle_connections(boot) for name, boot in boots.items())
+    async def close_idle_connections(self, pods: Iterable[Pod], keys: Keys) -> None:
+        targets = [(self._bodies[pod.name]["metadata"]["uid"], pod.address) for pod in pods]
+        await self._gather(close_idle_connections(self._context, *each, keys) for each in targets)
 
     def watch_queues(self, autoscaling: Autoscaling | None) -> None:
         """Reconcile as soon as a queue time may be over its target. None ends the watch."""

@@ -12,7 +12,7 @@ from triton_operator.api import names
 from triton_operator.api.base import Json, epoch
 from triton_operator.api.resource import InferenceModel, Metadata
 from triton_operator.api.sleep import SleepPhase
-from triton_operator.api.status import FORMAT, Failure
+from triton_operator.api.status import FORMAT, Failure, Phase
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.controller.activators import Activators
 from triton_operator.controller.context import ControllerContext
@@ -93,7 +93,7 @@ class ModelReconciler:
         self._pods.start_calls(plan.actions, observed.spec)
         # The status is saved before a pod is annotated or deleted, so that the next leader knows why.
         await self.reporter.save_status(body, plan.status)
-        await self._pods.close_idle_connections(plan.sleep.stopping)
+        await self._pods.close_idle_connections(plan.sleep.stopping, self._keys)
         self._meter, self._write_errors = plan.meter, {generation: errors}
         self._pods.watch_queues(observed.spec.autoscaler if plan.meter.paused else None)
         self._revisions.release(plan.status, idle=plan.requeue_after >= POLL_IDLE)
@@ -161,10 +161,18 @@ class ModelReconciler:
 
     async def _write_for_sleep(self, observed: ObservedState, plan: Plan) -> list[WriteError]:
         """A resource that is suspended, or stalled by a name that is taken, goes on serving. So it must still wake."""
-        if observed.sleep.port:
-            if plan.status.sleep and plan.status.sleep.phase is SleepPhase.WAKING:
+        try:
+            if observed.sleep.port and plan.status.sleep and plan.status.sleep.phase is SleepPhase.WAKING:
+                attempt = plan.status.rollout.attempt
+                if observed.spec.suspend and plan.deployment and attempt and attempt.phase is Phase.ROLLING_BACK:
+                    # It was suspended while it woke on a candidate, which would now never start.
+                    deployment = objects.deployment(observed.resource, plan.deployment, self._keys.control)
+                    await self._owned.apply(kinds.DEPLOYMENT, deployment)
                 await self._sleep.start_pods(plan.sleep.min_replicas)
-            await self._sleep.apply(observed.resource, plan.sleep)
+            if observed.sleep.port:
+                await self._sleep.apply(observed.resource, plan.sleep)
+        except ApiError as error:
+            return [_as_write_error(error, Blocks.NOTHING)]
         return []
 
     async def _write_objects(self, observed: ObservedState, plan: Plan) -> list[WriteError]:

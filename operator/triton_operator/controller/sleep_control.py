@@ -26,7 +26,8 @@ class SleepControl:
         self._context, self._owner, self._owned, self._activators = context, owner, owned, activators
         self._answers_key = Key(owner.key.namespace, names.activator(owner.key.name))
         self._others: list[Json] = []  # the user's own Services that lead to the pods
-        self._others_listed_at = -math.inf
+        self._unlabelled: list[Json] = []
+        self._listed_at = -math.inf
 
     async def observe(
         self, resource: InferenceModel, deployment: Json | None, service: ObservedService, *, has_ready_pod: bool
@@ -37,7 +38,7 @@ class SleepControl:
         earlier = state.port if state else next(map(activation.port_of, slices), 0)
         is_waking = state is not None and state.phase is SleepPhase.WAKING
         if state and deployment:
-            await self._list_other_services(state, deployment["spec"]["template"]["metadata"]["labels"])
+            await self._find_other_services(state, deployment["spec"]["template"]["metadata"]["labels"])
         unsupported = next(filter(None, map(activation.why_unsupported, [*self._services(), *self._others])), "")
         name = resource.status.service_name or resource.service_name
         if service.awaits_adoption or service.to_give_back:
@@ -57,13 +58,16 @@ class SleepControl:
         labelled = self._context.cache.owned_by(SERVICE, self._owner)
         return [each for each in labelled if self._owned.is_ours(each) or adoption.adoption_of(each)]
 
-    async def _list_other_services(self, state: SleepState, labels: dict[str, str]) -> None:
+    async def _find_other_services(self, state: SleepState, labels: dict[str, str]) -> None:
         """Only labelled Services are watched. The others are listed now and then, and before each sleep."""
         now, is_new_sleep = self._context.clock(), state.phase is SleepPhase.FALLING_ASLEEP
-        if self._others_listed_at < (state.since if is_new_sleep else now - LIST_SERVICES_EVERY):
+        if self._listed_at < (state.since if is_new_sleep else now - LIST_SERVICES_EVERY):
             pages = self._context.client.list_pages(SERVICE, self._owner.key.namespace, Selector(f"!{names.NAME}"))
-            self._others = [s async for page, _ in pages for s in page if activation.leads_to_inference(s, labels)]
-            self._others_listed_at = now
+            self._unlabelled = [s async for page, _ in pages for s in page if activation.leads_to_inference(s, labels)]
+            self._listed_at = now
+        ours = self._services()
+        labelled = (each for each in self._context.cache.owned_by(SERVICE, self._owner) if each not in ours)
+        self._others = [*self._unlabelled, *(each for each in labelled if activation.leads_to_inference(each, labels))]
 
     def _stored_answers(self) -> Json | None:
         stored = self._context.cache.get(CONFIG_MAP, self._answers_key)
@@ -76,19 +80,20 @@ class SleepControl:
         return [pod async for page, _ in pages for each in page for pod in activation.ready_pods(each)]
 
     async def apply(self, resource: InferenceModel, plan: SleepPlan) -> None:
-        stored = self._stored_answers()
+        """A NetworkPolicy that cannot be written is reported last, or the Service would keep dead endpoints."""
+        stored, namespace, refusal = self._stored_answers(), self._owner.key.namespace, None
         if plan.route:
-            policies = self._context.of_namespace(NETWORK_POLICY, self._owner.key.namespace)
-            ingress = network_policies.ingress_rules(policies, self._owner.key.namespace, plan.labels, plan.route.port)
+            policies = self._context.of_namespace(NETWORK_POLICY, namespace)
+            ingress = network_policies.ingress_rules(policies, namespace, plan.labels, plan.route.port)
             try:
                 await self._activators.set_route(plan.route, ingress)
-            except ApiError:  # A policy that cannot be changed must not keep the activator in the Service.
-                if plan.endpoints == []:
-                    await self._apply_slices(resource, plan)
-                raise
+            except ApiError as error:
+                refusal = error
             if plan.answers.packed:
                 await self._owned.apply(CONFIG_MAP, activation.answers_config_map(resource, plan.answers))
         await self._apply_slices(resource, plan)
+        if refusal:
+            raise refusal
         if plan.route is None and not _may_sleep(resource):
             self._activators.remove(self._owner)
             if stored:
@@ -123,9 +128,9 @@ class SleepControl:
 
     async def wake_unreadable(self, body: Json) -> bool:
         """A resource that this operator cannot read must go on serving. Returns whether it does."""
-        if slices := self._owned.all(ENDPOINT_SLICE):
+        if (slices := self._owned.all(ENDPOINT_SLICE)) and (services := self._services()):
             await self.start_pods(body["spec"].get("replicas", 1))
-            if not (pods := await self._pods_in(slices[0]["metadata"]["labels"][activation.SERVICE_NAME])):
+            if not (pods := await self._pods_in(key_of(services[0]).name)):
                 return False
             self._activators.set_backends(self._owner, pods)
             for each in slices:

@@ -19,6 +19,6 @@ class Connections(Record):
     streamed_ago: float | None = Field(default=None, ge=0)
 
 
-def close_url(key: str, boot: str) -> str:
-    """A POST to this asks the agent to close the idle HTTP connections, which takes ending that run of Triton."""
-    return CLOSE_PATH + signature_of(key, CLOSE_PATH, boot)
+def close_url(key: str, pod_uid: str) -> str:
+    """A POST to this asks the agent to close the idle HTTP connections, which takes ending Triton."""
+    return CLOSE_PATH + signature_of(key, CLOSE_PATH, pod_uid)

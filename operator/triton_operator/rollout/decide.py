@@ -122,7 +122,7 @@ def _sleep_interval(rollout: Rollout, status: Status, state: SleepState) -> floa
     if state != observed.resource.status.sleep:
         return 0
     if state.phase is SleepPhase.ASLEEP:
-        return POLL_WITHOUT_PODS
+        return POLL_ACTIVE if sleep_plan.stopping_pods(rollout) else POLL_WITHOUT_PODS
     if state.phase is SleepPhase.FALLING_ASLEEP or (state.phase is SleepPhase.WAKING and status.ready_replicas):
         left = (state.diverted_at or 0) + seconds(observed.spec.rollout.drain) - observed.now
         return max(left, POLL_ENDPOINTS if observed.now < state.since + POLL_IDLE else POLL_ACTIVE)

@@ -120,6 +120,9 @@ def _waking(desired: DesiredState, state: SleepState) -> Rollout | None:
         return _changed(_on_last_good(rollout), for_change=False)
     if observed.sleep.has_pod_in_service and any(pod.ready for pod in observed.pods):
         return _woken(rollout, state)
+    is_starting = any(pod.agent_started_at for pod in observed.pods_of(rollout.last_good))
+    if is_starting and rollout.is_on_hold and state.starting_since is None:
+        return _changed(rollout, starting_since=observed.now)
     if observed.now <= state.since + seconds(policy.wake_timeout):
         return None
     if not state.failure:
@@ -143,7 +146,8 @@ def _on_last_good(rollout: Rollout) -> Rollout:
     has_pod = any(pod.ready for pod in rollout.observed.pods)
     if has_pod or not (rollout.attempt and rollout.advancing and rollout.wakes_on_candidate):
         return rollout
-    return supersede(rollout, f"The rollout of revision {rollout.attempt.revision} starts over after the wake.")
+    message = f"The rollout of revision {rollout.attempt.revision} starts over after the wake."
+    return _changed(supersede(rollout, message), since=rollout.observed.now, failure="")
 
 
 def _wake(rollout: Rollout, why: str, *, for_change: bool = False) -> Rollout:
@@ -173,7 +177,7 @@ def _stay_awake(rollout: Rollout, why: str) -> Rollout:
 
 def _enter(rollout: Rollout, phase: SleepPhase, **changes: object) -> Rollout:
     now = rollout.observed.now
-    fresh = {"diverted_at": None, "freed_at": None, "was_asleep": False, "failure": ""}
+    fresh = {"diverted_at": None, "freed_at": None, "starting_since": None, "was_asleep": False, "failure": ""}
     return _changed(rollout, phase=phase, since=now, watched_since=now, **fresh | changes)
 
 

@@ -28,7 +28,7 @@ class SleepPlan:
     endpoints: Sequence[Endpoint] | None  # the activators in the Service; None leaves them as they are
     is_diverted: bool  # whether the Service leaves out the pods
     min_replicas: int
-    stopping: Sequence[Pod]  # those that this plan scales away
+    stopping: Sequence[Pod]  # whose clients' idle connections are to be closed
 
 
 def plan_of(desired: DesiredState) -> SleepPlan:
@@ -40,7 +40,7 @@ def plan_of(desired: DesiredState) -> SleepPlan:
         endpoints=_endpoints_of(rollout),
         is_diverted=_is_diverted(rollout),
         min_replicas=rollout.min_replicas,
-        stopping=_stopping_pods(rollout),
+        stopping=stopping_pods(rollout),
     )
 
 
@@ -150,12 +150,13 @@ def _is_diverted(rollout: Rollout) -> bool:
     return has_pods_left or (state is not None and state.diverted_at is not None)
 
 
-def _stopping_pods(rollout: Rollout) -> Sequence[Pod]:
-    """The pods, in the one decision in which the resource falls asleep, unless a user's Service still leads to them."""
-    if rollout.observed.sleep.has_other_services:
+def stopping_pods(rollout: Rollout) -> Sequence[Pod]:
+    """Those that are in their drain because it fell asleep, unless a user's Service may still lead to them."""
+    state, observed = rollout.status.sleep, rollout.observed
+    if state is None or not (state.phase is SleepPhase.ASLEEP or state.was_asleep) or observed.sleep.has_other_services:
         return ()
-    phases = [state and state.phase for state in (rollout.observed.resource.status.sleep, rollout.status.sleep)]
-    return rollout.observed.pods if phases == [SleepPhase.FALLING_ASLEEP, SleepPhase.ASLEEP] else ()
+    began = observed.now - seconds(observed.spec.rollout.drain) - 1  # A deletion's time is in whole seconds.
+    return [pod for pod in observed.all_pods if pod.address and (pod.terminating_since or 0) > began]
 
 
 def _pod_labels(rollout: Rollout) -> dict[str, str]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from triton_operator.api import names
+from triton_operator.api.base import seconds
 from triton_operator.api.resource import Spec
-from triton_operator.api.sleep import SleepPhase
+from triton_operator.api.sleep import ScaleToZero, SleepPhase
 from triton_operator.api.status import Attempt, Phase, Status, WantedRevision
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.revisions.method import surely_needs_new_pods
@@ -170,9 +171,11 @@ class Rollout:
         """An attempt needs pods. A resource wakes on its last good revision first, unless that cannot start."""
         if self.sleep_phase is not SleepPhase.WAKING or self.phase is not Phase.RESOLVING:
             return self.min_replicas == 0
-        pods = self.observed.pods
-        is_unscheduled = any(pod.failure and pod.failure.reason in NOT_SCHEDULED for pod in pods)
-        is_late = not self.awaits_wake and (self._needs_new_pods or not is_unscheduled)  # or it waits for a GPU
+        assert self.status.sleep is not None
+        pods, since = self.observed.pods_of(self.last_good), self.status.sleep.starting_since
+        timeout = seconds((self.spec.scale_to_zero or ScaleToZero()).wake_timeout)
+        is_slow = since is not None and self.observed.now > since + timeout
+        is_late = is_slow or (self._needs_new_pods and not self.awaits_wake)  # Any other change waits for a GPU.
         is_failing = any(pod.failure and pod.failure.reason not in NOT_SCHEDULED for pod in pods)
         lacks_files = any(each.permanent for pod in pods if pod.agent for each in pod.agent.failures.values())
         return not (self.wakes_on_candidate or is_late or is_failing or lacks_files)

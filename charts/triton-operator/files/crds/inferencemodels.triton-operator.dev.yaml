@@ -1959,6 +1959,10 @@ spec:
                     format: date-time
                     type: string
                     description: When the last pod had gone.
+                  startingSince:
+                    format: date-time
+                    type: string
+                    description: Since when a change has waited for a pod that is starting on the last good revision.
                   wasAsleep:
                     description: Whether the pods are starting. If not, a request arrived before they were removed.
                     type: boolean
