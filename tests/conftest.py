@@ -60,6 +60,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.download)
         if item.get_closest_marker("alone"):
             item.add_marker(pytest.mark.xdist_group("alone"))
+        elif "proxies" in item.fixturenames:  # Each installs, and then deletes, the same CRDs.
+            item.add_marker(pytest.mark.xdist_group("proxies"))
     items.sort(key=_turn)
 
 
