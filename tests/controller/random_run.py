@@ -392,19 +392,24 @@ def fails(seed):
     return False
 
 
-def main(first, last, steps=STEPS_PER_RUN):
+def run_seeds(run_seed, first, last):
+    """Returns whether any failed. A single seed also prints its steps and the operator's log."""
     logging.basicConfig(
         level=logging.INFO if first == last else logging.ERROR, stream=sys.stdout, format="    %(message)s"
     )
     failed = 0
     for seed in range(first, last + 1):
         try:
-            run(seed, steps, print if first == last else lambda _: None)
+            run_seed(seed, log=print if first == last else lambda _: None)
         except AssertionError as error:
             failed += 1
             print(f"seed {seed}: {error!s:.400}", flush=True)
     print(f"{failed} of {last - first + 1} runs failed")
     return bool(failed)
+
+
+def main(first, last, steps=STEPS_PER_RUN):
+    return run_seeds(lambda seed, log: run(seed, steps, log), first, last)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,10 @@ An even seed does only what may cost no request, and sends requests at random mo
 and fault of `random_run`, which then checks the promises and the way back.
 """
 
-import logging
 import sys
 from dataclasses import replace
 
-from tests.controller.random_run import FALSE_ALARMS, RandomRun
+from tests.controller.random_run import FALSE_ALARMS, RandomRun, run_seeds
 from tests.fakes.cluster import FakeCluster
 from tests.fakes.specs import IMAGES
 
@@ -92,20 +91,5 @@ def run(seed, log=print):
             run_harmless(env, log)
 
 
-def main(first, last):
-    logging.basicConfig(
-        level=logging.INFO if first == last else logging.ERROR, stream=sys.stdout, format="  %(message)s"
-    )
-    failed = 0
-    for seed in range(first, last + 1):
-        try:
-            run(seed, print if first == last else lambda _: None)
-        except AssertionError as error:
-            failed += 1
-            print(f"seed {seed}: {error!s:.400}", flush=True)
-    print(f"{failed} of {last - first + 1} runs failed")
-    return bool(failed)
-
-
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(run_seeds(run, *map(int, sys.argv[1:])))
