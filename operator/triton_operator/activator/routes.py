@@ -7,6 +7,7 @@ from typing import Protocol
 
 from triton_operator.activator.answers import Models, RecordingError, unpack
 from triton_operator.activator.holding import Amount, HeldRequests
+from triton_operator.api.base import url_host
 from triton_operator.protocol.activator import Route, RouteState
 from triton_operator.proxy.router import Answer, Call, Inference, Router
 
@@ -127,7 +128,7 @@ class ActiveRoute:
     async def _record(self) -> None:
         try:
             self._answers = self._recorded = await self._shared.network.record(
-                _host(self.route.backends[0]), self.route
+                url_host(self.route.backends[0]), self.route
             )
         except RecordingError as error:
             self._error = str(error)
@@ -150,15 +151,11 @@ class ActiveRoute:
         now = asyncio.get_running_loop().time
         began = now()
         while True:
-            if await self._shared.network.has_ready_models(_host(address), self.route.models):
+            if await self._shared.network.has_ready_models(url_host(address), self.route.models):
                 break
             await asyncio.sleep(min(max(PROBE_EVERY, (now() - began) / 100), SLOWEST_PROBE))
         self._started.add(address)
         self._update_backends()
 
     def _update_backends(self) -> None:
-        self._requests.set_backends([_host(address) for address in (*self.route.backends, *sorted(self._started))])
-
-
-def _host(address: str) -> str:
-    return f"[{address}]" if ":" in address else address
+        self._requests.set_backends([url_host(address) for address in (*self.route.backends, *sorted(self._started))])

@@ -121,3 +121,8 @@ Timestamp = Annotated[
 def true_conditions(body: Json) -> dict[str, Json]:
     """The conditions of any Kubernetes object that are true, by their type."""
     return {each["type"]: each for each in body.get("status", {}).get("conditions", []) if each["status"] == "True"}
+
+
+def url_host(address: str) -> str:
+    """An IP address, as it is written before a port."""
+    return f"[{address}]" if ":" in address else address

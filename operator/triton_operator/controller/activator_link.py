@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
+from triton_operator.api.base import url_host
 from triton_operator.controller.context import ControllerContext, Socket
 from triton_operator.protocol.activator import PORT, ROUTES_PATH, Report, Route, RouteState, Update
 from triton_operator.triton.client import UnreachableError
@@ -40,7 +41,7 @@ class ActivatorLink:
 
     async def run(self, key: str) -> None:
         address, last_error = self.endpoint.addresses[0], ""
-        url = f"http://{f'[{address}]' if ':' in address else address}:{PORT}{ROUTES_PATH}"
+        url = f"http://{url_host(address)}:{PORT}{ROUTES_PATH}"
         while True:
             await self._context.fence()
             try:

@@ -8,7 +8,7 @@ from functools import partial
 from urllib.parse import quote
 
 from triton_operator.api import names
-from triton_operator.api.base import readable_size
+from triton_operator.api.base import readable_size, url_host
 from triton_operator.api.checks import MAX_ANSWER_BYTES
 from triton_operator.controller.context import ControllerContext, NotFoundError
 from triton_operator.controller.control_keys import Keys
@@ -49,7 +49,7 @@ class PodClient:
     """The controller's connections to one pod. A read returns None if the pod does not answer."""
 
     def __init__(self, context: ControllerContext, pod: Key, uid: str, address: str, keys: Keys) -> None:
-        self._context, self._pod, self._host = context, pod, _host(address)
+        self._context, self._pod, self._host = context, pod, url_host(address)
         self._skip_metrics_until = 0.0
         self._models: set[str] | None = None  # those that Triton had in its memory when it was last asked
         self.name, self.compute, self._uid, self._keys = pod.name, context.compute, uid, keys
@@ -154,9 +154,5 @@ async def close_idle_connections(context: ControllerContext, uid: str, address: 
     """This is for a terminating pod, which has no PodClient. If it fails, they stay until the pod has stopped."""
     await context.fence()
     with suppress(UnreachableError):
-        url = f"http://{_host(address)}:{names.AGENT_PORT}{close_url(keys.agent, uid)}"
+        url = f"http://{url_host(address)}:{names.AGENT_PORT}{close_url(keys.agent, uid)}"
         await context.http_post(url, b"", CLOSE_TIMEOUT)
-
-
-def _host(address: str) -> str:
-    return f"[{address}]" if ":" in address else address

@@ -161,16 +161,17 @@ class ModelReconciler:
 
     async def _write_for_sleep(self, observed: ObservedState, plan: Plan) -> list[WriteError]:
         """A resource that is suspended, or stalled by a name that is taken, goes on serving. So it must still wake."""
+        if not observed.sleep.port:
+            return []
         try:
-            if observed.sleep.port and plan.status.sleep and plan.status.sleep.phase is SleepPhase.WAKING:
+            if plan.status.sleep and plan.status.sleep.phase is SleepPhase.WAKING:
                 attempt = plan.status.rollout.attempt
                 if observed.spec.suspend and plan.deployment and attempt and attempt.phase is Phase.ROLLING_BACK:
                     # It was suspended while it woke on a candidate, which would now never start.
                     deployment = objects.deployment(observed.resource, plan.deployment, self._keys.control)
                     await self._owned.apply(kinds.DEPLOYMENT, deployment)
                 await self._sleep.start_pods(plan.sleep.min_replicas)
-            if observed.sleep.port:
-                await self._sleep.apply(observed.resource, plan.sleep)
+            await self._sleep.apply(observed.resource, plan.sleep)
         except ApiError as error:
             return [_as_write_error(error, Blocks.NOTHING)]
         return []

@@ -118,7 +118,7 @@ def _poll_interval(rollout: Rollout, status: Status) -> float:
 
 def _sleep_interval(rollout: Rollout, status: Status, state: SleepState) -> float:
     """An activator's report brings a reconcile at once, so a sleeping resource is not polled."""
-    observed, policy, ready = rollout.observed, sleep_plan.policy_of(rollout), status.condition("Ready")
+    observed, policy, ready = rollout.observed, rollout.sleep_policy, status.condition("Ready")
     if state != observed.resource.status.sleep:
         return 0
     if state.phase is SleepPhase.ASLEEP:

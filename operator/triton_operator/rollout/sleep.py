@@ -17,7 +17,7 @@ from triton_operator.api.sleep import SleepPhase, SleepState
 from triton_operator.revisions.validation import max_pods, sleep_errors
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.phases import supersede
-from triton_operator.rollout.sleep_plan import policy_of, route_of, route_states, serving_activators, why_not_awake
+from triton_operator.rollout.sleep_plan import route_of, route_states, serving_activators, why_not_awake
 from triton_operator.rollout.state import Event, Rollout
 from triton_operator.workloads import gpus
 
@@ -89,7 +89,7 @@ def _falling_asleep(desired: DesiredState, state: SleepState) -> Rollout | None:
     are_holding = not route.backends and all(each.state and each.state.route == route.id for each in activators)
     if not (activators and are_holding and _is_observed(rollout)) or rollout.activity.connections:
         return None
-    message = f"It has been idle for {policy_of(rollout).idle_after}, so its pods stop. The next request wakes it."
+    message = f"It has been idle for {rollout.sleep_policy.idle_after}, so its pods stop. The next request wakes it."
     count = gpus.count(rollout.last_good.template.body) * observed.spec.replicas
     return _enter(rollout, SleepPhase.ASLEEP, blocked="", gpus=count).with_event("FellAsleep", message)
 
@@ -115,7 +115,7 @@ def _asleep(desired: DesiredState, state: SleepState) -> Rollout | None:
 
 
 def _waking(desired: DesiredState, state: SleepState) -> Rollout | None:
-    rollout, observed, policy = desired.rollout, desired.observed, policy_of(desired.rollout)
+    rollout, observed, policy = desired.rollout, desired.observed, desired.rollout.sleep_policy
     if state.for_change and (_is_requested(rollout) or observed.spec.scale_to_zero is None):
         return _changed(_on_last_good(rollout), for_change=False)
     if observed.sleep.has_pod_in_service and any(pod.ready for pod in observed.pods):
@@ -191,7 +191,7 @@ def idle_until(rollout: Rollout, state: SleepState) -> float:
     configs = [model.parsed for model in rollout.last_good.models] if rollout.last_good else []
     batchers = [config.sequence_batching for config in configs if config.HasField("sequence_batching")]
     sequences = [each.max_sequence_idle_microseconds / 1e6 or DEFAULT_SEQUENCE_IDLE for each in batchers]
-    return max(state.since, rollout.activity.at or 0) + max([seconds(policy_of(rollout).idle_after), *sequences])
+    return max(state.since, rollout.activity.at or 0) + max([seconds(rollout.sleep_policy.idle_after), *sequences])
 
 
 def _has_change(rollout: Rollout) -> bool:

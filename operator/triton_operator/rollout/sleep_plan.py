@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from triton_operator.api import names
 from triton_operator.api.base import seconds, shorten, timestamp
-from triton_operator.api.sleep import ScaleToZero, SleepPhase, SleepState
+from triton_operator.api.sleep import SleepPhase, SleepState
 from triton_operator.protocol.activator import Route, RouteState
 from triton_operator.rollout import failures, pod_status
 from triton_operator.rollout.desired import DesiredState
@@ -42,11 +42,6 @@ def plan_of(desired: DesiredState) -> SleepPlan:
         min_replicas=rollout.min_replicas,
         stopping=stopping_pods(rollout),
     )
-
-
-def policy_of(rollout: Rollout) -> ScaleToZero:
-    """A resource whose policy was removed still has to wake."""
-    return rollout.spec.scale_to_zero or ScaleToZero()
 
 
 def serving_activators(rollout: Rollout, *, stopping: bool = False) -> list[Endpoint]:
@@ -116,7 +111,7 @@ def route_of(desired: DesiredState) -> Route | None:
         starting=[pod.address for pod in starting if is_waking],
         serves_http=flags.serves_http(triton["args"]),
         retires_connections=retires_connections,
-        wake_timeout=seconds(policy_of(rollout).wake_timeout),
+        wake_timeout=seconds(rollout.sleep_policy.wake_timeout),
         cause=why_not_awake(desired) if is_waking else "",
         record=_awaits_answers(rollout, state),
         answers=_answers_of(rollout).packed,

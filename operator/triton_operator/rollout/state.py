@@ -134,6 +134,11 @@ class Rollout:
         return "in place" if self.in_place else f"on new pods, since {self.candidate.why}"
 
     @property
+    def sleep_policy(self) -> ScaleToZero:
+        """A resource whose policy was removed still has to wake."""
+        return self.spec.scale_to_zero or ScaleToZero()
+
+    @property
     def sleep_phase(self) -> SleepPhase:
         return self.status.sleep.phase if self.status.sleep else SleepPhase.AWAKE
 
@@ -173,8 +178,7 @@ class Rollout:
             return self.min_replicas == 0
         assert self.status.sleep is not None
         pods, since = self.observed.pods_of(self.last_good), self.status.sleep.starting_since
-        timeout = seconds((self.spec.scale_to_zero or ScaleToZero()).wake_timeout)
-        is_slow = since is not None and self.observed.now > since + timeout
+        is_slow = since is not None and self.observed.now > since + seconds(self.sleep_policy.wake_timeout)
         is_late = is_slow or (self._needs_new_pods and not self.awaits_wake)  # Any other change waits for a GPU.
         is_failing = any(pod.failure and pod.failure.reason not in NOT_SCHEDULED for pod in pods)
         lacks_files = any(each.permanent for pod in pods if pod.agent for each in pod.agent.failures.values())
