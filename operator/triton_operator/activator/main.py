@@ -22,9 +22,8 @@ from triton_operator.api.base import size_in_bytes
 from triton_operator.protocol import activator as protocol
 from triton_operator.protocol.activator import Route
 from triton_operator.proxy import http
-from triton_operator.proxy.grpc import GrpcProxy
-from triton_operator.proxy.http import HttpProxy
-from triton_operator.proxy.router import Router
+from triton_operator.proxy.answering import AnsweringGrpcProxy, AnsweringHttpProxy
+from triton_operator.proxy.router import AnsweringRouter
 
 GRACE = 3600.0  # for the open requests of a port that closes; when the pod stops, the kubelet's limit comes first
 
@@ -34,11 +33,11 @@ class RealNetwork:
 
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
-        self._proxies: dict[int, tuple[HttpProxy, GrpcProxy]] = {}
+        self._proxies: dict[int, tuple[AnsweringHttpProxy, AnsweringGrpcProxy]] = {}
 
-    async def listen(self, route: Route, router: Router) -> None:
+    async def listen(self, route: Route, router: AnsweringRouter) -> None:
         session, http_port, grpc_port = self._servers
-        proxies = HttpProxy(router, session, http_port), GrpcProxy(router, grpc_port)
+        proxies = AnsweringHttpProxy(router, session, http_port), AnsweringGrpcProxy(router, grpc_port)
         try:
             await proxies[0].start(route.port)
             await proxies[1].start(route.port + 1, retires_connections=route.retires_connections)

@@ -9,7 +9,7 @@ from triton_operator.activator.answers import Models, RecordingError, unpack
 from triton_operator.activator.holding import Amount, HeldRequests
 from triton_operator.api.base import url_host
 from triton_operator.protocol.activator import Route, RouteState
-from triton_operator.proxy.router import Answer, Call, Inference, Router
+from triton_operator.proxy.router import Answer, AnsweringRouter, Call, Inference
 
 PROBE_EVERY = 0.05
 SLOWEST_PROBE = 1.0
@@ -21,7 +21,7 @@ NO_OPERATOR = "the operator is not running, or cannot reach the activator. Only 
 class Network(Protocol):
     """Every way out of the activator, but for its connection to the controller."""
 
-    async def listen(self, route: Route, router: Router) -> None:
+    async def listen(self, route: Route, router: AnsweringRouter) -> None:
         """Opens the route's ports, or raises OSError."""
 
     async def close(self, port: int) -> None:
@@ -40,12 +40,12 @@ class Shared:
 
 
 class ActiveRoute:
-    """The Router of one resource. It calls `on_change` when its `state` may have changed."""
+    """The AnsweringRouter of one resource. It calls `on_change` when its `state` may have changed."""
 
     def __init__(self, route: Route, shared: Shared, on_change: Callable[[], None]) -> None:
         self.route, self._shared, self._on_change = route, shared, on_change
         self._requests = HeldRequests(shared.limit, shared.held, self._note_request, self._why_not_awake)
-        self._answers = self._recorded = self._error = ""
+        self._answers = self._recorded = self._listen_error = self._record_error = ""
         self._is_listening = self._is_requested = False
         self.has_started = False  # whether it has tried to listen, so that its state means something
         self._started: set[str] = set()
@@ -63,7 +63,7 @@ class ActiveRoute:
             port=self.route.port if self._is_listening and self._answers else 0,
             requested=self._is_requested,
             recorded=self._recorded if self.route.record else "",
-            error=self._error,
+            error=self._listen_error or self._record_error,
         )
 
     def follow(self, route: Route) -> None:
@@ -118,9 +118,9 @@ class ActiveRoute:
         while not self._is_listening:
             try:
                 await self._shared.network.listen(self.route, self)
-                self._is_listening, self._error = True, ""
+                self._is_listening, self._listen_error = True, ""
             except OSError as error:
-                self._error = f"the activator cannot listen on port {self.route.port}: {error}"
+                self._listen_error = f"the activator cannot listen on port {self.route.port}: {error}"
             self.has_started = True
             self._on_change()
             await asyncio.sleep(0 if self._is_listening else LISTEN_AGAIN_AFTER)
@@ -131,13 +131,13 @@ class ActiveRoute:
                 url_host(self.route.backends[0]), self.route
             )
         except RecordingError as error:
-            self._error = str(error)
+            self._record_error = str(error)
         self._on_change()
 
     def _forget_recording(self) -> None:
         if self._recording:
             self._recording.cancel()
-            self._recording, self._recorded, self._error = None, "", ""
+            self._recording, self._recorded, self._record_error = None, "", ""
 
     def _probe(self, addresses: list[str]) -> None:
         """A pod that has its models takes requests at once, a second or two before its readiness probe says so."""

@@ -1,5 +1,4 @@
-"""A proxy for Triton's HTTP and gRPC protocols. It passes inference on without decoding it.
+"""A proxy for Triton's HTTP and gRPC protocols. It passes calls on without decoding them, to where a `Router` says.
 
-A `Router` decides where each inference goes, and answers all other calls. Nothing else ever reaches a server, so the
-proxy is no way to control one.
+The shadow proxy passes on every call, and records some. The activator uses the subclasses in `answering`.
 """

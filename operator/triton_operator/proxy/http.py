@@ -1,9 +1,12 @@
 """The proxy's HTTP side. A body stays with its client until a server takes it, and is then streamed as it is."""
 
 import asyncio
+import logging
 import re
+from collections.abc import AsyncIterator
+from contextlib import closing
 from http import HTTPStatus
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import unquote
 
 import aiohttp
@@ -12,23 +15,46 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from triton_operator.api import names
-from triton_operator.proxy.router import RETRY_AFTER, Call, Inference, Router, UnavailableError, unknown_model
+from triton_operator.proxy.router import (
+    RETRY_AFTER,
+    Call,
+    Inference,
+    Recorder,
+    RecorderFactory,
+    Router,
+    UnavailableError,
+    record_nothing,
+)
 
 SERVER_PATHS = ("/v2", "/v2/health/live", "/v2/health/ready", "/v2/models/stats")
 MODEL_PATHS = ("", "/ready", "/config", "/stats")
+INFER = "/infer"
+INFERENCE_PATHS = (INFER, "/generate", "/generate_stream")
 RECONNECT_AFTER = 0.05
 CHUNKED_BYTES = 2**18  # about what the proxy and the kernel take in of a body whose length is not given
 
 _MODEL_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([0-9]+))?(/[a-z_/]+)?")
-_INFERENCE_PATHS = ("/infer", "/generate", "/generate_stream")
-_CONTROL_PATH = re.compile(r"/v2/(repository|logging|trace|(system|cuda)sharedmemory|models/.+/trace)(/.*)?")
 _HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade", "expect"}
 
 
-def session() -> aiohttp.ClientSession:
+class _WithoutRequests(logging.Filter):
+    """aiohttp's error about a malformed request quotes it."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        error = record.exc_info[0] if record.exc_info else None
+        record.msg, record.args, record.exc_info = "An HTTP request ended with %s", (error and error.__name__,), None
+        return True
+
+
+log = logging.getLogger(__name__)
+log.addFilter(_WithoutRequests())
+
+
+def session(keep_alive: float = 0) -> aiohttp.ClientSession:
     """It adds, unpacks and remembers nothing, and leaves deadlines to the client."""
+    reuse: dict[str, Any] = {"keepalive_timeout": keep_alive} if keep_alive else {"force_close": True}
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        connector=aiohttp.TCPConnector(limit=0, **reuse),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT),
@@ -41,17 +67,43 @@ def path_of(call: Call) -> str:
     return model + (f"/versions/{call.version}" if call.version else "") + call.name
 
 
-class HttpProxy:
-    """One port. Each response closes its connection, so no client stays with the proxy, or finds it gone."""
+def call_of(request: web.BaseRequest) -> Call:
+    path = request.rel_url.raw_path
+    found = None if path in SERVER_PATHS else _MODEL_PATH.fullmatch(path)
+    return Call("http", found[3] or "", unquote(found[1]), found[2] or "") if found else Call("http", path)
 
-    def __init__(self, router: Router, http: aiohttp.ClientSession, backend_port: int = names.HTTP_PORT) -> None:
-        self._router, self._http, self._backend_port = router, http, backend_port
+
+class HttpProxy:
+    """One port. Unless `keeps_connections` is set, each response closes its connection, so that no client stays with
+    the proxy, or finds it gone."""
+
+    _server_options: ClassVar[dict[str, Any]] = {"read_bufsize": 2**19}
+
+    def __init__(
+        self,
+        router: Router,
+        http: aiohttp.ClientSession,
+        backend_port: int = names.HTTP_PORT,
+        record: RecorderFactory = record_nothing,
+    ) -> None:
+        self._router, self._http, self._backend_port, self._record = router, http, backend_port, record
         self._runner: web.ServerRunner | None = None
         self._open: set[asyncio.Task[Any]] = set()
+        self.keeps_connections = False
+
+    @property
+    def has_connections(self) -> bool:
+        return bool(self._runner and self._runner.server and self._runner.server.connections)
+
+    def close_connections(self) -> None:
+        """One that has a request is closed after its response."""
+        for connection in self._runner.server.connections if self._runner and self._runner.server else ():
+            connection.close()
 
     async def start(self, port: int) -> None:
         """Raises OSError."""
-        server = web.Server(self._handle, handler_cancellation=True, auto_decompress=False, access_log=None)
+        options = {"auto_decompress": False, "access_log": None, "logger": log, **self._server_options}
+        server = web.Server(self._handle, handler_cancellation=True, **options)
         self._runner = web.ServerRunner(server, shutdown_timeout=1)
         await self._runner.setup()
         await web.TCPSite(self._runner, port=port, backlog=1024).start()
@@ -66,69 +118,77 @@ class HttpProxy:
             await self._runner.cleanup()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        path = request.rel_url.raw_path
-        found = None if path in SERVER_PATHS else _MODEL_PATH.fullmatch(path)
-        call = Call("http", found[3] or "", unquote(found[1]), found[2] or "") if found else Call("http", path)
-        if _CONTROL_PATH.fullmatch(path):
-            return _error(HTTPStatus.FORBIDDEN, f"This API is restricted, expecting header '{names.CONTROL_HEADER}'")
-        if call.name not in ((*MODEL_PATHS, *_INFERENCE_PATHS) if found else SERVER_PATHS):
-            return _error(HTTPStatus.NOT_FOUND, "Not Found")
-        if request.method != (hdrs.METH_POST if call.name in _INFERENCE_PATHS else hdrs.METH_GET):
-            return _error(HTTPStatus.METHOD_NOT_ALLOWED, "Method Not Allowed")
-        if call.name in _INFERENCE_PATHS and self._router.has_model(call.model):
-            return await self._infer(request)
-        if answer := self._router.answer(call):
-            return _closing(web.Response(status=answer.status, body=answer.body, content_type="application/json"))
-        return _error(HTTPStatus.NOT_FOUND, unknown_model(call.model, call.version))
-
-    async def _infer(self, request: web.BaseRequest) -> web.StreamResponse:
         if task := asyncio.current_task():
             self._open.add(task)
             task.add_done_callback(self._open.discard)
+        headers = _end_to_end(request.headers)
+        record = self._record if request.method == hdrs.METH_POST else record_nothing
         try:
-            with self._router.inference() as inference:
+            with self._router.inference() as inference, closing(record(call_of(request), headers.items())) as recorder:
                 inference.add_bytes(CHUNKED_BYTES if request.content_length is None else request.content_length)
-                async with await self._send(request, inference) as upstream:
-                    return await _relay(upstream, request)
+                async with await self._send(request, headers, inference, recorder) as upstream:
+                    return await self._relay(upstream, request, recorder)
         except UnavailableError as error:
-            response = _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+            response = error_response(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
             response.headers[hdrs.RETRY_AFTER] = str(RETRY_AFTER)
             return response
 
-    async def _send(self, request: web.BaseRequest, inference: Inference) -> aiohttp.ClientResponse:
+    async def _send(
+        self, request: web.BaseRequest, headers: CIMultiDict[str], inference: Inference, recorder: Recorder
+    ) -> aiohttp.ClientResponse:
         if request.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        headers, body = _end_to_end(request.headers), request.content if request.body_exists else None
+        body = _body_of(request, recorder) if request.body_exists else None
         while True:
             url = URL(f"http://{await inference.backend()}:{self._backend_port}{request.rel_url}", encoded=True)
             try:
-                return await self._http.post(url, headers=headers, data=body, allow_redirects=False)
+                return await self._http.request(request.method, url, headers=headers, data=body, allow_redirects=False)
             except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):  # Nothing was sent yet.
                 await asyncio.sleep(RECONNECT_AFTER)
             except aiohttp.ClientError:
                 raise UnavailableError("The server closed the connection without an answer.") from None
 
+    async def _relay(
+        self, upstream: aiohttp.ClientResponse, request: web.BaseRequest, recorder: Recorder
+    ) -> web.StreamResponse:
+        """An answer that has arrived whole goes out in one write."""
+        headers, is_whole = _end_to_end(upstream.headers), upstream.content.is_eof()
+        response = (web.Response if is_whole else web.StreamResponse)(status=upstream.status, headers=headers)
+        if not self.keeps_connections:
+            response.force_close()
+        try:
+            if isinstance(response, web.Response):
+                recorder.add_response(body := await upstream.read())
+                response.body = body
+            else:
+                await response.prepare(request)
+                async for chunk in upstream.content.iter_any():
+                    recorder.add_response(chunk)
+                    await response.write(chunk)
+            recorder.set_status(upstream.status, headers.items())
+        except (aiohttp.ClientError, ConnectionError):
+            if request.transport:
+                request.transport.abort()  # The client must not take a part of the answer for all of it.
+        return response
 
-async def _relay(upstream: aiohttp.ClientResponse, request: web.BaseRequest) -> web.StreamResponse:
-    response = _closing(web.StreamResponse(status=upstream.status, headers=_end_to_end(upstream.headers)))
-    try:
-        await response.prepare(request)
-        async for chunk in upstream.content.iter_any():
-            await response.write(chunk)
-    except (aiohttp.ClientError, ConnectionError):
-        if request.transport:
-            request.transport.abort()  # The client must not take a part of the answer for all of it.
-    return response
+
+def _body_of(request: web.BaseRequest, recorder: Recorder) -> bytes | AsyncIterator[bytes]:
+    async def chunks() -> AsyncIterator[bytes]:
+        async for chunk in request.content.iter_any():
+            recorder.add_request(chunk)
+            yield chunk
+
+    if request.content.is_eof() and (request.content_length or CHUNKED_BYTES) < CHUNKED_BYTES:
+        recorder.add_request(body := request.content.read_nowait())
+        return body
+    return chunks()
 
 
 def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP)
 
 
-def _error(status: HTTPStatus, message: str) -> web.StreamResponse:
-    return _closing(web.json_response({"error": message}, status=status))
-
-
-def _closing(response: web.StreamResponse) -> web.StreamResponse:
+def error_response(status: HTTPStatus, message: str) -> web.StreamResponse:
+    response = web.json_response({"error": message}, status=status)
     response.force_close()
     return response

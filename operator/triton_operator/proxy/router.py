@@ -1,13 +1,16 @@
 """What the proxy asks of the program that uses it."""
 
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
 RETRY_AFTER = 10
 
+Headers = Iterable[tuple[str, str | bytes]]
+
 
 class Call(NamedTuple):
-    """A call that is not passed on. `name` is a gRPC method, or an HTTP path without its model and version."""
+    """What a client asks for. `name` is a gRPC method, or an HTTP path without its model and version."""
 
     protocol: Literal["http", "grpc"]
     name: str
@@ -36,15 +39,43 @@ class Inference(Protocol):
 
 
 class Router(Protocol):
-    """Decides about the calls for one resource."""
+    """Decides where the calls for one resource go."""
+
+    def inference(self) -> AbstractContextManager[Inference]:
+        """Raises UnavailableError."""
+
+
+class AnsweringRouter(Router, Protocol):
+    """Also answers all calls other than inference."""
 
     def has_model(self, name: str) -> bool: ...
 
     def answer(self, call: Call) -> Answer | None:
         """None if there is no such model or version."""
 
-    def inference(self) -> AbstractContextManager[Inference]:
-        """Raises UnavailableError."""
+
+class Recorder:
+    """Gets what passes through in one call: the chunks of an HTTP body, or gRPC messages. This one keeps nothing."""
+
+    def add_request(self, data: bytes) -> None:
+        return
+
+    def add_response(self, data: bytes) -> None:
+        return
+
+    def set_status(self, status: int, headers: Headers = ()) -> None:
+        """The server has finished its answer, with this HTTP status or gRPC code."""
+        return
+
+    def close(self) -> None:
+        return
+
+
+RecorderFactory = Callable[[Call, Headers], Recorder]
+
+
+def record_nothing(_call: Call, _headers: Headers) -> Recorder:
+    return Recorder()
 
 
 def unknown_model(model: str, version: str = "") -> str:
