@@ -54,6 +54,8 @@ agent:
   resources: {}  # requests: {cpu: 10m, memory: 96Mi}, limits: {cpu: 1, memory: 512Mi}
 profiler:
   resources: {}  # requests: {cpu: 250m, memory: 256Mi}, limits: {cpu: 2, memory: 2Gi}
+shadow:  # the proxy of a shadow trial
+  resources: {}  # requests: {cpu: 100m, memory: 256Mi}, limits: {cpu: 2, memory: 2Gi}
 
 # The proxy that holds requests for sleeping resources. The operator runs it only while some resource has scaleToZero.
 activator:

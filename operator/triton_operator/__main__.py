@@ -1,5 +1,5 @@
 """`triton-operator` is the controller, `agent` the sidecar in each server pod, `activator` the proxy for sleeping
-resources, and `profile` a profile's Job.
+resources, `shadow` the proxy of a shadow trial, and `profile` a profile's Job.
 
 This uses argparse and imports late, because every server pod's start waits for it.
 """
@@ -16,7 +16,7 @@ def _parser() -> argparse.ArgumentParser:
     option = parser.add_argument
     option("--agent-image", help="the image of the sidecar in new pods: the operator's own (required)")
     option("--agent-pull-policy", default="IfNotPresent", choices=["Always", "IfNotPresent", "Never"])
-    for container in ("agent", "profiler"):
+    for container in ("agent", "profiler", "shadow"):
         about = f"requests and limits of the {container}'s container in new pods, over its defaults"
         option(f"--{container}-resources", type=json.loads, default={}, metavar="JSON", help=about)
     option("--openshift", default="auto", choices=["auto", "true", "false"], help="if so, new pods ask for no uid")
@@ -37,6 +37,11 @@ def _parser() -> argparse.ArgumentParser:
     activator.add_argument("--max-held-requests", type=int, default=1000, help="for each resource")
     activator.add_argument("--max-held-size", default="256Mi", help="of those requests together")
     activator.add_argument("--drain", type=float, default=15, help="seconds for which it goes on after SIGTERM")
+    shadow = commands.add_parser("shadow", help="run as the proxy that copies requests to a candidate")
+    shadow.add_argument("--token-digest", required=True, help="the SHA-256 of the token that the controller sends")
+    shadow.add_argument("--linger", type=float, default=12, help="seconds for clients to leave before it ends")
+    shadow.add_argument("--no-http", action="store_true", help="the servers take only gRPC")
+    shadow.add_argument("--keep-connections", action="store_true", help="the servers retire no gRPC connection")
     agent = commands.add_parser("agent", help="run as a server pod's sidecar")
     agent.add_argument("--template", required=True, help="the pod template that this pod was made from")
     agent.add_argument("--drain", type=float, default=0, help="seconds for clients to leave before Triton is ended")
@@ -70,6 +75,11 @@ def main() -> None:
         from triton_operator.activator import main as activator
 
         activator.run(options)
+        return
+    if options.command == "shadow":
+        from triton_operator.shadow import main as shadow
+
+        shadow.run(options)
         return
     if not options.agent_image:
         parser.error("--agent-image is required: give the operator's own image")

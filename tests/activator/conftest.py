@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import replace
 
 import pytest
@@ -69,7 +69,7 @@ def marks(tmp_path_factory):
 @pytest.fixture(scope="session")
 def triton(tmp_path_factory, marks):
     """Its HTTP port, with gRPC on the next one. It has a server pod's flags."""
-    folder, port = tmp_path_factory.mktemp("triton"), free_port_pair()
+    folder = tmp_path_factory.mktemp("triton")
     write_model(
         folder / "models",
         "m",
@@ -78,6 +78,14 @@ def triton(tmp_path_factory, marks):
     )
     decoupled = config(output=[tensor("OUT")], model_transaction_policy={"decoupled": True})
     write_model(folder / "models", "streams", STREAMING.format(how="start"), decoupled)
+    with running_triton(folder, marks) as port:
+        yield port
+
+
+@contextmanager
+def running_triton(folder, marks):
+    """Serves the folder's `models`, which must have one named m."""
+    port = free_port_pair()
     command = [
         write_tritonserver(folder),
         *flags.command_line(8, [], [])[1:],

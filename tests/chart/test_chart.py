@@ -293,9 +293,10 @@ def test_network_policies_open_the_agents_port_to_the_operator_alone() -> None:
         return allowed
 
     assert (policies["ops"]["podSelector"], peers("ops")) == (selector, {8080: scrapers})
+    shadow = {"podSelector": {"matchExpressions": [{"key": "triton-operator.dev/shadow", "operator": "Exists"}]}}
     to_servers = {
-        8000: [*clients, activator],
-        8001: [*clients, operator, activator],
+        8000: [*clients, activator, shadow],
+        8001: [*clients, operator, activator, shadow],
         8002: [*scrapers, operator],
         8010: [operator],
     }

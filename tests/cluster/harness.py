@@ -244,7 +244,7 @@ class ModelHandle:
 
     def pods(self):
         """The server pods that are not terminating."""
-        pods = self.ns.get("pods", "-l", f"triton-operator.dev/name={self.name}")["items"]
+        pods = self.ns.get("pods", "-l", f"triton-operator.dev/name={self.name},!triton-operator.dev/shadow")["items"]
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     def restart_counts(self):

@@ -41,6 +41,7 @@ STEPS = [
 ]
 PACES = [{"maxSurge": surge, "maxUnavailable": missing} for surge, missing in [(1, 0), (2, 0), (1, 1), (0, 1), (1, 4)]]
 DOWNTIMES = [0, 0, 3, 60]
+SHADOW = {"requests": 10, "timeout": "6s"}  # for two seeds in five
 REMOTE_SOURCES = {1: BUCKET_URI, 6: ARCHIVE_URI}  # by seed, modulo 8. Their pods get files from each other.
 
 # After each step, the cluster runs for some seconds, or up to a delicate moment at which the next step then happens.
@@ -106,7 +107,7 @@ class RandomRun:
     def __init__(self, env, seed, log):
         self.env, self.choose, self.log = env, Random(seed).choice, log
         self.edits, self.has_hung = 0, False
-        self.has_hung_in_a_request = False
+        self.has_hung_in_a_request, self.shadow = False, {"shadow": SHADOW} if seed % 5 in (2, 4) else {}
         choose, self.theme = self.choose, self.choose(THEMES)
         self.has_retried = "refreshInterval" in self.theme.policy  # or has otherwise had its sources listed again
         env.deployments.set_gpus(choose([9, 4, 3]))
@@ -169,6 +170,7 @@ class RandomRun:
             "progressDeadline": "25s",
             **self.choose(PACES[:1] * 3 + PACES),
             **self.theme.policy,
+            **self.shadow,
         }
 
     def new_code(self):
@@ -273,6 +275,9 @@ class RandomRun:
 
     @fault
     def kill_triton(self):
+        if self.web.proxy and self.choose([False, True]):
+            self.web.proxy.kill()
+            return
         self.any_pod(lambda pod: pod.kill_triton())
 
     @fault

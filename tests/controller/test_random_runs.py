@@ -9,7 +9,7 @@ from triton_operator.controller.loader import ModelLoader
 from triton_operator.controller.pod_client import PodClient
 from triton_operator.protocol.agent_status import ServerHealth
 from triton_operator.revisions import method
-from triton_operator.rollout import actions, config_map, decide, phases, replacement, resolving, steps
+from triton_operator.rollout import actions, config_map, decide, phases, replacement, resolving, shadow_evidence, steps
 from triton_operator.rollout.state import Rollout
 
 RUNS = 200
@@ -52,6 +52,7 @@ MUTANTS = {
     "silent pod": (replacement, "_is_silent", lambda *_: None, 45),
     "endless unload": (replacement, "_never_unloads", lambda *_: None, 286),
     "no progress in a retry": (ModelLoader, "start_load", start_load_as_progress, 173),
+    "shadow trial": (shadow_evidence.Evidence, "flaws", [], 2),
     "kept streams": (actions, "with_streams_kept", lambda layout, *_: layout, 94),
 }
 

@@ -198,7 +198,8 @@ class FakeApiServer:
             case "get", "":
                 return self._require(kind, name, namespace)
             case "list", "":
-                items = [b for b in self.list(kind, namespace) if _is_selected(b, call.query["labelSelector"])]
+                selector = call.query.get("labelSelector", "")
+                items = [body for body in self.list(kind, namespace) if _is_selected(body, selector)]
                 return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
             case "get", "log":
                 self._require(kind, name, namespace)

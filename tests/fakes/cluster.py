@@ -6,6 +6,7 @@ from tests.fakes.clock import FakeClock
 from tests.fakes.deployment_controller import FakeDeploymentController
 from tests.fakes.operator import InProcessOperator
 from tests.fakes.resource import Resource
+from tests.fakes.shadow_proxies import FakeShadowProxies
 from tests.fakes.specs import MODEL, FakeStore, Model, Spec
 
 QUIET_TIME = 35  # longer than any of the operator's own timers
@@ -21,7 +22,8 @@ class FakeCluster:
         self.api, self.store = FakeApiServer(self.clock), FakeStore()
         self.deployments = FakeDeploymentController(self.api, self.clock, self.store, gpus, self._on_rolling_update)
         self.activators = FakeActivators(self) if has_activator else None
-        self.operator = InProcessOperator(self.clock, self.api, self.find_pod, self.activators)
+        self.shadow_proxies = FakeShadowProxies(self)
+        self.operator = InProcessOperator(self.clock, self.api, self.find_pod, self.activators, self.shadow_proxies)
         self.operator.write_listeners.append(self._on_write)
         self.resources = []
 
@@ -33,6 +35,7 @@ class FakeCluster:
 
     def close(self):
         self.operator.stop()
+        self.shadow_proxies.close()
         if self.activators:
             self.activators.close()
 
@@ -62,7 +65,8 @@ class FakeCluster:
 
     def run_until(self, condition, timeout=TIMEOUT, *, must=True):
         """Stops at the first moment at which the condition is true, which may be before the operator has reacted."""
-        deadline, processes = self.now + timeout, list(filter(None, [self.operator, self.activators]))
+        deadline = self.now + timeout
+        processes = list(filter(None, [self.operator, self.activators, self.shadow_proxies]))
         self._check()
         while not condition():
             for process in processes:

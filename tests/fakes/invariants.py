@@ -79,6 +79,7 @@ class Invariants:
         self._specs = {}  # by revision
         self._last_good, self._start_revisions, self._min_ready = "", {""}, 0
         self._unchecked_code, self._next_status_check, self._lost_status = set(), None, False
+        self._shadow, self._code_before = None, set()
         self.good = []  # Each Spec that has succeeded, with the code that its models then had.
 
     def stop(self):
@@ -219,6 +220,24 @@ class Invariants:
         if not (self._resource.spec.suspend or self._cluster.api.has_faults):
             self._start_revisions = {self._last_good}
         _check_status(status, self._resource.spec, self._recent())
+        self._check_shadow_trial(status)
+
+    def _check_shadow_trial(self, status):
+        """No step begins before it has ended, and a candidate passes only on its own answers to enough copies."""
+        (before, self._shadow), attempt = (self._shadow, status.rollout.shadow), status.rollout.attempt
+        state, policy = self._shadow, self._resource.spec.rollout.get("shadow")
+        if attempt and attempt.phase == "Shadowing" and attempt.in_place:
+            pods, good = self._recent()[-1].ready, self.good[-1][1] if self.good else {}
+            served = {(name, pod.models[name].code) for pod in pods for name in good if name in pod.models}
+            assert served <= {*good.items(), *self._code_before}, "clients get the candidate during its shadow trial"
+        else:
+            pods = self._recent()[-1].pods.values()
+            self._code_before = {(name, model.code) for pod in pods for name, model in pod.models.items()}
+        assert not (state and state.outcome == "Running" and attempt.phase == "Rolling"), "a step has begun too early"
+        if state and state.outcome == "Passed" and state != before:
+            answers = self._cluster.shadow_proxies.answers[state.id]
+            assert len(answers) >= policy["requests"], "it has passed on too few requests"
+            assert not {"errs", "raises", "stuck"} & {new for old, new in answers if old == "works"}, "it was bad"
 
     def _check_conditions(self, status):
         """kstatus takes a resource with neither Reconciling nor Stalled for finished."""
@@ -276,6 +295,8 @@ class Invariants:
         self._check_stored_status(self._recent())
         self._check_ownership()
         self._check_siblings()
+        if not status.is_true("Paused"):
+            assert not (resource.proxy and resource.proxy.is_ready), "a proxy stays in the Service"
         attempt, lacks_gpus = resource.attempt, not all(pod.is_scheduled for pod in resource.pods)
         if attempt and attempt.failure and status.current_revision and not (resource.spec.suspend or lacks_gpus):
             pods, good = self._history[-1][1].pods.values(), self._specs[status.current_revision]

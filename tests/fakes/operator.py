@@ -44,8 +44,9 @@ class Write(NamedTuple):
 class InProcessOperator:
     """The operator's successive processes. Each starts with nothing in memory, as a new leader does."""
 
-    def __init__(self, clock, api, find_pod, activators=None):
+    def __init__(self, clock, api, find_pod, activators, shadow_proxies):
         self.clock, self.api, self.find_pod, self.activators = clock, api, find_pod, activators
+        self.shadow_proxies = shadow_proxies
         self.agent_image = "agent:1"  # A change takes effect at the next start.
         self.compute_time = lambda _result: 0  # how long a thread takes for a pure function
         self.writes, self.write_listeners = [], []
@@ -244,6 +245,8 @@ class _Process:
     async def _http_get(self, url, seconds, max_bytes):
         parts = urlsplit(url)
         pod, seconds = await self._connect(parts.hostname, parts.port, seconds)
+        if proxy := self._operator.shadow_proxies.at(parts.hostname):
+            return proxy.report(url)[:max_bytes]
         body = None
         with self._reporting_errors():
             if pod and pod.agent and seconds > 0 and parts.path == CONNECTIONS_PATH:
@@ -262,6 +265,9 @@ class _Process:
     async def _http_post(self, url, body, seconds):
         parts = urlsplit(url)
         pod, seconds = await self._connect(parts.hostname, parts.port, seconds)
+        if proxy := self._operator.shadow_proxies.at(parts.hostname):
+            proxy.order(url, body)
+            return
         if pod and parts.path.startswith(CLOSE_PATH):
             self._operator.record("close", "Agent", pod.namespace, pod.name, None)
             return

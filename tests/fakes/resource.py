@@ -90,6 +90,15 @@ class Resource:
         return self.status.rollout.attempt
 
     @property
+    def shadow(self):
+        return self.status.rollout.shadow
+
+    @property
+    def proxy(self):
+        """Its running FakeShadowProxy, or None."""
+        return next((each for each in self._cluster.shadow_proxies.running if each.resource is self), None)
+
+    @property
     def sleep_phase(self):
         return self.status.sleep.phase if self.status.sleep else "Awake"
 

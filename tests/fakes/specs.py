@@ -7,6 +7,7 @@ A model's code is a word that says how it behaves in the fake Triton, and a numb
     wrong          gives answers that a check rejects
     raises         passes its checks, and fails every client's request
     errs           answers every client with an error, which is fast and which Triton counts as a success
+    nans           answers one client in ten with NaN, which no counter shows
     stuck          loads, and never answers a request
     resets         loads, and drops the connection of every request that the operator sends it
     fails          does not load

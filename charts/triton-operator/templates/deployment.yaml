@@ -34,7 +34,7 @@ spec:
           args:
             - --agent-image={{ include "triton-operator.image" . }}
             - --agent-pull-policy={{ .Values.image.pullPolicy }}
-            {{- range $container := list "agent" "profiler" }}
+            {{- range $container := list "agent" "profiler" "shadow" }}
             {{- with dig $container "resources" dict $.Values.AsMap }}
             - {{ printf "--%s-resources=%s" $container (toJson .) | quote }}
             {{- end }}

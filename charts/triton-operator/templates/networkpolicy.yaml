@@ -43,6 +43,11 @@ spec:
           podSelector:
             matchLabels: {{- include "triton-operator.activatorSelector" $ | nindent 14 }}
       ports: [{port: 8000}, {port: 8001}]
+    # A shadow proxy has a server pod's labels, so this policy admits only the same clients to it.
+    - from:
+        - podSelector:
+            matchExpressions: [{key: triton-operator.dev/shadow, operator: Exists}]
+      ports: [{port: 8000}, {port: 8001}]
     {{- if $policy.siblings }}
     - from:
         - podSelector:

@@ -22,7 +22,9 @@ from pathlib import Path
 
 from pydantic import Field
 
+from triton_operator.agent import redirects
 from triton_operator.agent.store import TRIAL_COPY, ArtifactStore, remove_atomically, write_durably
+from triton_operator.api import names
 from triton_operator.api.base import Record
 from triton_operator.protocol import FORMAT
 from triton_operator.protocol.agent_status import ServerFault
@@ -98,12 +100,20 @@ class ModelsDirectory:
                     copy = artifact + TRIAL_COPY
                     self._link(folder, version, artifact, copy if folder.hidden and copy in copies else artifact)
                     self._record(folder.name, version, artifact)
+            if folder.own_script:
+                self._write_redirects(folder, folder.own_script)
             config, text = self.root / folder.name / CONFIG, texts[folder.config].encode()
             if not config.exists() or config.read_bytes() != text:
                 (self._scratch / CONFIG).write_bytes(text)
                 (self._scratch / CONFIG).rename(config)
         placed = {artifact for artifacts in self._placed.values() for artifact in artifacts.values()}
         self._state_file.save(drifted=sorted(placed & (drifted | repaired - set(layout.artifacts()))))
+
+    def _write_redirects(self, folder: ModelFolder, own_script: str) -> None:
+        for version in folder.versions:
+            if not (script := self.root / folder.name / str(version) / names.REDIRECT_SCRIPT).exists():
+                (self._scratch / script.name).write_text(redirects.script_for(folder.name, folder.trial_of, own_script))
+                (self._scratch / script.name).rename(script)
 
     def prune(self, layouts: Iterable[Layout]) -> None:
         keep = {(f.name, artifact) for layout in layouts for f in layout.folders for artifact in f.artifacts.values()}

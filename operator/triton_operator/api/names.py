@@ -1,5 +1,7 @@
 """Every name that outlives a release: labels, annotations, ports and paths."""
 
+import zlib
+
 GROUP = "triton-operator.dev"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
@@ -16,6 +18,7 @@ TEMPLATE = f"{GROUP}/template"  # on pods: the pod template that they were made 
 REVISION = f"{GROUP}/revision"  # on pods: what Triton serves; also an annotation of a profile's Job: what it measures
 ACTIVATOR = f"{GROUP}/activator"  # on the activator's objects: its name; on its EndpointSlices: the resource's port
 DIVERTED = f"{GROUP}/diverted"  # in a Service's selector, and on no pod, while the resource falls asleep
+SHADOW = f"{GROUP}/shadow"  # on the pod of a shadow proxy, which otherwise has a server pod's labels
 MANAGED_BY = "app.kubernetes.io/managed-by"
 PROFILE_PREFIX = "profile."  # starts a profile's NAME, so that no InferenceModel's Service can select its pod
 
@@ -43,6 +46,7 @@ CAUSE = f"{GROUP}/cause"  # on ControllerRevisions: why it failed
 REASON = f"{GROUP}/reason"  # on ControllerRevisions: the same, in one word
 LOGS = f"{GROUP}/logs"  # on the ControllerRevision of the last failed rollout: the ends of one pod's logs
 SUCCEEDED_AS = f"{GROUP}/succeeded-as"  # on ControllerRevisions that were rolled out again: their number when good
+ATTEMPT = f"{GROUP}/attempt"  # on the Job of a shadow proxy: the rollout that started it
 SPEC_ID = f"{GROUP}/spec-id"  # on a profile's ConfigMap: a digest of the spec that it is for
 
 # The one Secret that the operator reads in a namespace, and the type of all that it writes.
@@ -59,6 +63,7 @@ NEVER_READY = f"{GROUP}/serving"
 MARKER = f"{GROUP}/marker"
 ON_TRIAL = "-trial"  # the suffix of the marker of a model that was loaded without its warm-up
 RELOADED = "-reloaded"  # the suffix of the marker of a model that was reloaded, to take away instances safely
+REDIRECT_SCRIPT = "triton_operator_redirect.py"  # from which a hidden BLS model starts
 
 HTTP_PORT = 8000
 GRPC_PORT = 8001
@@ -102,6 +107,11 @@ def control_secret(name: str) -> str:
 def activator(name: str) -> str:
     """The ConfigMap with a sleeping resource's answers. An EndpointSlice has its Service's name, and its family."""
     return f"{name}-activator"
+
+
+def shadow_job(name: str) -> str:
+    """A Job's name is also the value of a label, and so has at most 63 characters."""
+    return f"{name}-shadow" if len(name) <= 56 else f"{name[:47]}-{zlib.crc32(name.encode()):08x}-shadow"
 
 
 def controller_revision(name: str, revision: str) -> str:

@@ -89,6 +89,11 @@ class InferenceModel(Record):
         return self.spec.service.name or self.metadata.name
 
     @property
+    def may_have_shadow_proxy(self) -> bool:
+        """Such a pod has the servers' labels, and must not be counted as one."""
+        return bool(self.spec.rollout.shadow or self.status.rollout.shadow)
+
+    @property
     def original_uid(self) -> str:
         """The uid with which its pods are labelled, and from which their control key is derived."""
         return self.status.original_uid or self.metadata.uid

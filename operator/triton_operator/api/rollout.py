@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from triton_operator.api.base import Duration, PodCount, SpecRecord, rule
+from triton_operator.api.shadow import ShadowSpec
 
 MAX_ROLLBACK_WINDOW = 10
 
@@ -47,6 +48,8 @@ class RolloutSpec(SpecRecord):
     """How many extra pods may run while pods are replaced."""
     max_unavailable: PodCount = 0
     """How many pods may be missing while pods are replaced. A bad change can cost that many."""
+    shadow: ShadowSpec | None = None
+    """Before the first step, try the candidate on copies of real requests, whose answers no client gets."""
     steps: list[Step] = Field(default_factory=list, max_length=20)
     """The stages of a change in place; the remaining pods follow the last. Without steps: one pod, then
     the rest."""
@@ -54,7 +57,7 @@ class RolloutSpec(SpecRecord):
     """Compare the candidate with the last good revision in every step, on real traffic."""
     rollback_window: int = Field(0, ge=0, le=MAX_ROLLBACK_WINDOW)
     """Going back to one of this many earlier good revisions skips holds and pauses. Going back to any good revision
-    skips the analysis."""
+    skips the shadow trial and the analysis."""
     refresh_interval: Duration = "0s"
     """How often to list the sources again, and to roll out what has changed there, such as a new version under a
     `latest` policy. `0s` is never."""

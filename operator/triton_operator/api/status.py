@@ -7,6 +7,7 @@ from pydantic import Field
 
 from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import SchemaRecord, Timestamp, timestamp
+from triton_operator.api.shadow import ShadowState
 from triton_operator.api.sleep import SleepState
 
 FORMAT = 1  # of `status.rollout`, `status.autoscaling` and `status.sleep`
@@ -34,6 +35,7 @@ class Phase(StrEnum):
 
     RESOLVING = "Resolving"
     TRYING = "Trying"
+    SHADOWING = "Shadowing"
     ROLLING = "Rolling"
     ROLLING_BACK = "RollingBack"
     FAILED = "Failed"
@@ -83,7 +85,7 @@ class Attempt(SchemaRecord):
     step: int = 0
     """The current step, from 0."""
     holding_since: Timestamp | None = None
-    """Since when all of the step's pods have served the candidate."""
+    """Since when all of the step's pods have served the candidate, or its shadow trial has run."""
     started_at: Timestamp | None = None
     """When the operator first saw the change."""
     progressed_at: Timestamp
@@ -103,7 +105,7 @@ class Attempt(SchemaRecord):
     before: list[Counters] = Field(default_factory=list)
     """Some pods' counters before the rollout, for when no pod is left to compare with."""
     baseline: list[Counters] = Field(default_factory=list)
-    """Some pods' counters when the step's hold began."""
+    """Some pods' counters when the step's hold, or the shadow trial, began."""
     failure: Failure | None = None
     """What went wrong."""
 
@@ -150,6 +152,8 @@ class RolloutState(SchemaRecord):
     """The rollout that is under way, or that failed."""
     last_failure: FailedRollout | None = None
     """The last rollout that failed, even if others have succeeded since."""
+    shadow: ShadowState | None = None
+    """The shadow trial of the latest rollout."""
     keeping: list[KeptRevision] = Field(default_factory=list)
     """Old versions that stay loaded because of `keepOldVersion`."""
     recovered: bool = False

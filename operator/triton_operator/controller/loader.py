@@ -137,6 +137,8 @@ class ModelLoader:
     async def _load_all(self, action: LoadModels, limit: str) -> None:
         failure = None
         try:
+            for model in action.unload_first:
+                await self._unload(model, limit, needs_memory=True)
             for folder in action.folders:
                 with metrics.timing_a_load():
                     await self._load(folder, limit, action.allowed_cpu_groups.get(folder.real_name))

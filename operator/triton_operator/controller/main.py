@@ -25,7 +25,7 @@ from triton_operator.kube.client import HttpTransport, KubeClient, configuration
 from triton_operator.kube.lease import Election
 from triton_operator.kube.watches import Resync, watch
 from triton_operator.triton.client import dial_grpc
-from triton_operator.workloads.defaults import AGENT_RESOURCES, PROFILER_RESOURCES, PodDefaults
+from triton_operator.workloads.defaults import AGENT_RESOURCES, PROFILER_RESOURCES, SHADOW_RESOURCES, PodDefaults
 from triton_operator.workloads.merge import merge
 
 OPENSHIFT_API = "security.openshift.io"
@@ -100,6 +100,7 @@ async def _pod_defaults(options: Namespace, client: KubeClient) -> PodDefaults:
         options.agent_pull_policy,
         agent_resources=merge(AGENT_RESOURCES, options.agent_resources),
         profiler_resources=merge(PROFILER_RESOURCES, options.profiler_resources),
+        shadow_resources=merge(SHADOW_RESOURCES, options.shadow_resources),
         openshift=is_openshift,
     )
 

@@ -24,6 +24,7 @@ from triton_operator.controller.pod_control import PodControl
 from triton_operator.controller.reporter import Reporter
 from triton_operator.controller.revision_store import NewerFormatError, RevisionStore
 from triton_operator.controller.service_control import ServiceControl
+from triton_operator.controller.shadow_control import ShadowControl
 from triton_operator.controller.sleep_control import SleepControl
 from triton_operator.kube import kinds
 from triton_operator.kube.cache import Owner
@@ -60,6 +61,7 @@ class ModelReconciler:
         self._revisions = RevisionStore(self._owned)
         self._service = ServiceControl(context, owner, self._owned)
         self._sleep = SleepControl(context, owner, self._owned, activators)
+        self._shadow = ShadowControl(context, owner, self._owned)
         self._secret = ControlSecret(context, owner)
         self._config_map = NumberedConfigMap(context, owner.key)
         self._pods = PodControl(context, owner, requeue)
@@ -102,6 +104,8 @@ class ModelReconciler:
 
         repairs = [Event("Mended", message, warning=True) for message in self._owned.take_repairs()]
         await self.reporter.post_events(body, [*plan.events, *self._service.take_events(), *repairs, *applied])
+        if not observed.read_only:
+            await self._shadow.apply(observed.resource, plan.shadow)
         await self._pods.await_prompt_agents(plan.actions)
         return plan.requeue_after
 
@@ -122,6 +126,9 @@ class ModelReconciler:
             await self._owned.check_name(kinds.DISRUPTION_BUDGET, name)
         except (NameTakenError, ApiError) as error:
             errors = [_as_write_error(error, Blocks.EVERYTHING)]
+        last_good = revisions.get(resource.status.current_revision)
+        # Before the pods, so that Triton's counters include every copy that the proxy has counted.
+        shadow = await self._shadow.observe(resource, last_good.revision if last_good else None, self._keys)
         pods, evictions = await self._pods.observe(resource, deployment, self._keys)
         sleep = ObservedSleep()
         if not awaits_restore and (deployment or not any(error.blocks is Blocks.EVERYTHING for error in errors)):
@@ -142,6 +149,7 @@ class ModelReconciler:
             service=service,
             meter=self._meter,
             sleep=sleep,
+            shadow=shadow,
             activity=self._activity,
             siblings=self._siblings or Siblings(),
         )

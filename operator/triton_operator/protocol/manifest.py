@@ -42,6 +42,7 @@ class ModelFolder(Record):
     instances: list[int] = Field(default_factory=list)  # each group's count; 0 leaves it to Triton
     trial_of: str = Field("", alias="standsFor")  # the real name of a model that is loaded under a hidden name
     warmup_files: list[str] | None = None  # during a trial: what its warm-up reads, relative to warmup/
+    own_script: str | None = None  # of a hidden BLS model, which starts from a script that redirects its calls
 
     @property
     def hidden(self) -> bool:

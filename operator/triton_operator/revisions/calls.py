@@ -89,9 +89,18 @@ def with_callers(names: Collection[str], models: Iterable[ResolvedModel]) -> set
     for model in models:
         for callee in model.calls:
             callers[callee].append(model.name)
+    return _reached(names, callers)
+
+
+def with_callees(names: Collection[str], models: Iterable[ResolvedModel]) -> set[str]:
+    """The named models, and those that they call, directly or through others."""
+    return _reached(names, {model.name: model.calls for model in models})
+
+
+def _reached(names: Collection[str], edges: Mapping[str, Iterable[str]]) -> set[str]:
     found, pending = set(names), list(names)
     while pending:
-        new = set(callers[pending.pop()]) - found
+        new = set(edges.get(pending.pop(), ())) - found
         found |= new
         pending += new
     return found

@@ -6,7 +6,7 @@ A new pod has no traffic to hide from: it is kept unready and the real names are
 the candidate's own callees, and a model without a warm-up need not be loaded twice.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -61,21 +61,31 @@ def on_new_pod(spec: Spec, candidate: Revision, *, always: bool = False) -> Tria
     return Trial(render(folders, unready=True), targets, warmed[::-1])
 
 
-def on_serving_pod(spec: Spec, candidate: Revision, last_good: Revision, serving: RenderedLayout) -> Trial | None:
-    """Ensembles are always tried: loading a wrongly mapped one unloads the one that serves."""
+def hidden_name(revision: str, model: str) -> str:
+    return f"trial-{revision}-{model}"
+
+
+def on_serving_pod(
+    spec: Spec, candidate: Revision, last_good: Revision, serving: RenderedLayout, shadowed: Collection[str] = ()
+) -> Trial | None:
+    """Ensembles are always tried: loading a wrongly mapped one unloads the one that serves.
+
+    The `shadowed` models are loaded too, and then all stay loaded for the shadow trial.
+    """
     affected: dict[str, ResolvedModel] = {}
     for model in candidate.models:
         if not model.loads_like(last_good.model(model.name)) or affected.keys() & set(model.members):
             affected[model.name] = model
     tried = [model for model in affected.values() if model.members or _has_requests(spec, model)]
-    if not tried:
+    if not (tried or shadowed):
         return None
 
     needed = {name for model in tried for name in (model.name, *model.members)}
-    hidden = {name: f"trial-{candidate.id}-{name}" for name in affected if name in needed}
-    folders = [*layouts.folders_of(serving), *(_hidden(affected[name], hidden) for name in hidden)]
+    loaded = [each for each in candidate.models if each.name in {*shadowed, *(needed & affected.keys())}]
+    hidden = {model.name: hidden_name(candidate.id, model.name) for model in loaded}
+    folders = [*layouts.folders_of(serving), *(_hidden(model, hidden, shadowed) for model in loaded)]
     targets = [target_of(spec, model, hidden[model.name]) for model in tried]
-    return Trial(render(folders), targets, list(hidden.values())[::-1])
+    return Trial(render(folders), targets, [] if shadowed else list(hidden.values())[::-1])
 
 
 def _without_warmup(model: ResolvedModel) -> ModelConfig:
@@ -86,16 +96,22 @@ def _without_warmup(model: ResolvedModel) -> ModelConfig:
     return config
 
 
-def _hidden(model: ResolvedModel, hidden: Mapping[str, str]) -> RenderedFolder:
+def _hidden(model: ResolvedModel, hidden: Mapping[str, str], shadowed: Collection[str]) -> RenderedFolder:
     config = _without_warmup(model)
     config.ClearField("name")
     for group in config.instance_group:
         group.count = 1
+        group.ClearField("rate_limiter")  # it must not hold a resource that the serving instances wait for
     for output in config.output:
         output.ClearField("label_filename")  # a hidden model's files are links, and labels may not be
     for step in config.ensemble_scheduling.step:
         step.model_name = hidden.get(step.model_name, step.model_name)
-    return _on_trial(model, hidden[model.name], config)
+    own_script = None
+    if model.is_bls and model.name in shadowed:
+        own_script = config.default_model_filename or "model.py"
+        config.backend, config.default_model_filename = "python", names.REDIRECT_SCRIPT
+    folder, text = _on_trial(model, hidden[model.name], config)
+    return folder.replace(own_script=own_script), text
 
 
 def _warmup_files(config: ModelConfig) -> list[str]:

@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from triton_operator.api import names, uris
 from triton_operator.api.base import Json, pod_count, seconds
+from triton_operator.api.checks import K_RULE
 from triton_operator.api.models import MAX_INLINE_BYTES, MODEL_NAME, PLAIN_HTTP_RULE, File, ModelSpec, Source
 from triton_operator.api.resource import HEADLESS_RULE, MODEL_NAME_RULE, Spec
+from triton_operator.api.shadow import THRESHOLD_RULE
 from triton_operator.api.uris import Uri
 from triton_operator.modelconfig import FieldPath, Finding, ModelConfig, Severity
 from triton_operator.protocol.contents import CONFIG, Listing
@@ -40,7 +42,7 @@ _MODEL_BELOW = re.compile(r"(.+?)/(?:config\.pbtxt$|[0-9]+/)")
 def spec_findings(spec: Spec) -> list[Finding]:
     """These name no model: their fields are paths into the spec."""
     errors = [*_size(spec), *_server(spec), *_pod_template(spec.server.pod_template), *_policy(spec)]
-    errors += [*service_errors(spec.service), *_autoscaling(spec), *sleep_errors(spec), *_calls(spec)]
+    errors += [*service_errors(spec.service), *_autoscaling(spec), *sleep_errors(spec), *_calls(spec), *_shadow(spec)]
     for name, model in spec.models.items():
         errors += [(rule, ("models", name, *path), f"{name}: {text}") for rule, path, text in _model(name, model)]
     return [Finding("", Severity.ERROR, rule, message, path) for rule, path, message in errors]
@@ -220,6 +222,27 @@ def _policy(spec: Spec) -> Iterator[_Error]:
     for field, value in (("loadTimeout", rollout.load_timeout), ("progressDeadline", rollout.progress_deadline)):
         if not seconds(value):
             yield ("rollout-time", ("rollout", field), f"rollout.{field} is 0, which no rollout can meet; raise it")
+
+
+def _shadow(spec: Spec) -> Iterator[_Error]:
+    def error(message: str, *path: str | int) -> _Error:
+        return "shadow", ("rollout", "shadow", *path), f"rollout.shadow.{message}"
+
+    if (policy := spec.rollout.shadow) is None:
+        return
+    fix = f"use one of: {', '.join(spec.models)}"
+    for index, name in enumerate(policy.exclude):
+        if name not in spec.models:
+            yield error(f"exclude has {name!r}, which is not a model; {fix}", "exclude", index)
+    for name, compare in policy.compare.items():
+        causes = {
+            f"which is not a model; {fix}": name not in spec.models,
+            "which is also in exclude; remove it from one of them": name in policy.exclude,
+            f"but {K_RULE}": (compare.k is None) == (compare.metric == "topK"),
+            f"but {THRESHOLD_RULE}": compare.threshold is not None and compare.metric is None,
+        }
+        for cause in filter(causes.get, causes):
+            yield error(f"compare has {name!r}, {cause}", "compare", name)
 
 
 def _autoscaling(spec: Spec) -> Iterator[_Error]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from triton_operator.api.status import Phase
 from triton_operator.protocol.agent_status import AgentStatus
 from triton_operator.protocol.manifest import Assignment, ModelFolder
 from triton_operator.protocol.orders import next_number
@@ -37,7 +38,7 @@ class AssignLayout:
 
 @dataclass(frozen=True)
 class LoadModels:
-    """Load the folders in order, send the trial's requests, and then unload."""
+    """Unload what a shadow trial has left, load the folders in order, send the trial's requests, and then unload."""
 
     pod: Pod
     folders: list[ModelFolder]
@@ -45,6 +46,7 @@ class LoadModels:
     targets: tuple[TrialTarget, ...] = ()
     is_repeat: bool = False  # a repeat only waits out an earlier load, and says nothing about the assignment
     allowed_cpu_groups: Mapping[str, int] = field(default_factory=dict)  # A load that leaves more has failed.
+    unload_first: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -180,16 +182,18 @@ def _for_server(desired: DesiredState, pod: Pod, rendered: RenderedLayout | None
         return LoadModels(pod, pod.disk.folders, [], is_repeat=True, allowed_cpu_groups=cpu_groups)
     if rendered is None or not pod.acknowledged or pod.disk.id != rendered.layout.id:
         return None
+    too_soon = result and desired.observed.now < result.at + (RETRY_AFTER if result.failure else RELOAD_AFTER)
     if trial and desired.is_selected(pod) and rendered.layout.id == trial.rendered.layout.id:
         unload = [*trial.unload, *pod.to_unload()]
-        return (
-            None
-            if result
-            else LoadModels(pod, pod.to_load(), unload, tuple(trial.targets), allowed_cpu_groups=cpu_groups)
-        )
+        is_done = result and (too_soon or not (desired.shadow.copied and pod.to_load()))
+        load = LoadModels(pod, pod.to_load(), unload, tuple(trial.targets), allowed_cpu_groups=cpu_groups)
+        return None if is_done else load
     if not pod.serves(rendered.layout):
-        too_soon = result and desired.observed.now < result.at + (RETRY_AFTER if result.failure else RELOAD_AFTER)
-        return None if too_soon else LoadModels(pod, pod.to_load(), pod.to_unload(), allowed_cpu_groups=cpu_groups)
+        # A rollback does not wait for a hidden model, which may hang. A step needs its memory.
+        first = tuple(pod.left_on_trial()) if rollout.phase is Phase.ROLLING else ()
+        unload = [name for name in pod.to_unload() if name not in first]
+        load = LoadModels(pod, pod.to_load(), unload, allowed_cpu_groups=cpu_groups, unload_first=first)
+        return None if too_soon else load
     if rollout.candidate and not pod.calls.checking and checks_are_due(desired, pod):
         return RunChecks(pod, tuple(target_of(rollout.spec, model) for model in rollout.candidate.models))
     return None

@@ -11,7 +11,17 @@ from triton_operator.protocol.locations import queries_of
 from triton_operator.protocol.manifest import MANIFEST_KEY
 from triton_operator.revisions.layouts import config_map_data
 from triton_operator.revisions.revision import StoredRevision
-from triton_operator.rollout import actions, config_map, history, progress, replacement, siblings, sleep, sleep_plan
+from triton_operator.rollout import (
+    actions,
+    config_map,
+    history,
+    progress,
+    replacement,
+    shadow,
+    siblings,
+    sleep,
+    sleep_plan,
+)
 from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
@@ -47,6 +57,7 @@ class Plan:
     events: Sequence[Event]
     meter: Meter  # the autoscaler's recent readings, for the next decision
     sleep: sleep_plan.SleepPlan
+    shadow: shadow.ProxyPlan
     activity: Activity
     requeue_after: float
 
@@ -79,6 +90,7 @@ def decide(observed: ObservedState) -> Plan:
         ],
         meter=rollout.meter,
         sleep=sleep_plan.plan_of(desired),
+        shadow=shadow.plan_of(desired),
         activity=rollout.activity,
         requeue_after=_requeue_after(desired, status, manifest),
     )

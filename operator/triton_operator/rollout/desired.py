@@ -13,6 +13,7 @@ from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import RenderedLayout, layout_of, with_counts, without_warmups
 from triton_operator.revisions.resolve import new_template
 from triton_operator.revisions.revision import Revision
+from triton_operator.revisions.shadow import ShadowPlan, plan_shadow
 from triton_operator.revisions.validation import spec_findings
 from triton_operator.rollout.pod_status import REJECTED
 from triton_operator.rollout.pods import Pod
@@ -87,18 +88,53 @@ class DesiredState:
         }
 
     @cached_property
+    def decoupled_models(self) -> set[str]:
+        return {name for pod in self.observed.pods for name in pod.calls.decoupled}
+
+    @cached_property
+    def shadow(self) -> ShadowPlan:
+        """A return to a good revision, or of one model to its good files, is never held up by a shadow trial."""
+        rollout, candidate, last_good = self.rollout, self.rollout.candidate, self.rollout.last_good
+        if not (rollout.spec.rollout.shadow and candidate and last_good) or rollout.goes_back_by:
+            return ShadowPlan()
+        changed = [
+            model.name
+            for model in candidate.models
+            if (old := last_good.model(model.name)) and not model.loads_like(old) and rollout.is_new(model)
+        ]
+        return plan_shadow(rollout.spec, candidate, last_good, changed, self.decoupled_models)
+
+    @property
+    def _is_on_trial(self) -> bool:
+        """Whether one pod should have the candidate out of clients' sight."""
+        return self.rollout.phase is Phase.TRYING or (
+            self.rollout.phase is Phase.SHADOWING and bool(self.shadow.copied)
+        )
+
+    @cached_property
     def trial(self) -> trial.Trial | None:
         rollout = self.rollout
-        if rollout.phase is not Phase.TRYING or rollout.candidate is None:
+        if not self._is_on_trial or rollout.candidate is None:
             return None
         if rollout.in_place and rollout.last_good and self.last_good:
-            return trial.on_serving_pod(rollout.spec, rollout.candidate, rollout.last_good, self.last_good)
+            hidden = self.shadow.hidden
+            return trial.on_serving_pod(rollout.spec, rollout.candidate, rollout.last_good, self.last_good, hidden)
         planned = trial.on_new_pod(rollout.spec, rollout.candidate, always=bool(self.allowed_cpu_groups))
         candidate = self.candidate
         if planned and candidate and any(pod.ready and pod.disk.id == candidate.layout.id for pod in self.selected):
             # An earlier attempt left this pod serving the same revision. It has clients, so it stays ready.
             return replace(planned, rendered=candidate, unload=[])
         return planned
+
+    @property
+    def tried_pod(self) -> Pod | None:
+        """The pod on which the candidate has passed its trial, and is still loaded if a shadow trial needs that."""
+        for pod in filter(self.rollout.has_assigned, self.selected):
+            has_passed = pod.load_result is not None and pod.load_result.failure is None
+            is_missing = self.shadow.copied and (pod.restarted or pod.to_load())
+            if self.trial and pod.disk.id == self.trial.rendered.layout.id and has_passed and not is_missing:
+                return pod
+        return None
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -119,13 +155,13 @@ class DesiredState:
     def selected(self) -> list[Pod]:
         """The pods that should have the candidate by now. A pod that has been given it stays selected."""
         rollout, assigned = self.rollout, self.rollout.has_assigned
-        if rollout.phase not in (Phase.TRYING, Phase.ROLLING):
+        if not (self._is_on_trial or rollout.phase is Phase.ROLLING):
             return []
         pods = [pod for pod in self.observed.pods_of(rollout.candidate) if pod.started or assigned(pod)]
         pods = [pod for pod in pods if not pod.hung or rollout.answers_for(pod)]  # the others are being replaced
         pods.sort(key=lambda pod: not (pod.sharing and rollout.was_listed_by(pod)))  # It gets the files first.
         pods.sort(key=lambda pod: (not assigned(pod), not pod.responsive, not pod.ready, pod.busy))
-        if rollout.phase is Phase.TRYING:
+        if self._is_on_trial:
             return pods[:1]
         if self.step is None:
             return pods
@@ -235,7 +271,7 @@ class DesiredState:
     def template(self) -> PodTemplate | None:
         """The Deployment's pod template. None leaves the Deployment as it is."""
         rollout, spec, last_good = self.rollout, self.rollout.spec, self.rollout.last_good
-        if rollout.advancing and rollout.candidate:
+        if rollout.advancing and rollout.candidate and rollout.phase is not Phase.SHADOWING:
             return rollout.candidate.template
         if last_good is None:
             failure = rollout.attempt.failure if rollout.attempt else None
@@ -258,6 +294,6 @@ class DesiredState:
 
     @property
     def is_holding(self) -> bool:
-        """Whether a step is in its hold or pause, with all of its pods answering."""
+        """Whether a step is in its hold or pause, or a shadow trial runs, with all of its pods answering."""
         attempt = self.rollout.attempt
         return bool(attempt and attempt.holding_since is not None and all(pod.responsive for pod in self.selected))

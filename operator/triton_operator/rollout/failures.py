@@ -192,7 +192,7 @@ def waiting_on(desired: DesiredState) -> Failure | None:
             pod.listing_result and pod.listing_result.failure,
         ]
         causes += [Failure(reason=each.reason, message=f"pod {pod.name}: {each.message}") for each in fetches if each]
-        if pod.load_result and desired.rollout.phase not in (Phase.TRYING, Phase.ROLLING):
+        if pod.load_result and desired.rollout.phase not in (Phase.TRYING, Phase.SHADOWING, Phase.ROLLING):
             causes += [pod.load_result.failure] if pod.to_load() and not pod.serves(pod.disk) else []
         causes += [fault_of(pod), _undelivered(pod)]
     if desired.candidate:

@@ -9,6 +9,7 @@ from triton_operator.api.resource import InferenceModel, Spec
 from triton_operator.api.status import Failure
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.protocol.activator import RouteState
+from triton_operator.protocol.shadow import ProxyReport
 from triton_operator.protocol.siblings import Siblings
 from triton_operator.revisions.review import Review, review
 from triton_operator.revisions.revision import Revision, SpecIds, StoredRevision, checks_id, intent, revision_id
@@ -66,6 +67,16 @@ class ObservedSleep:
 
 
 @dataclass(frozen=True)
+class ObservedShadow:
+    """The resource's shadow proxy."""
+
+    is_ready: bool = False  # as the API server has it
+    report: ProxyReport | None = None  # read only while a rollout may need it
+    why_silent: str = ""  # if there is no report
+    unsupported: str | None = None  # why no proxy may join the Services; None until that has been looked at
+
+
+@dataclass(frozen=True)
 class ObservedState:
     """Everything that one decision may depend on. The decision never changes it."""
 
@@ -82,6 +93,7 @@ class ObservedState:
     service: ObservedService = ObservedService()
     meter: Meter = field(default_factory=Meter)
     sleep: ObservedSleep = ObservedSleep()
+    shadow: ObservedShadow = ObservedShadow()
     activity: Activity = field(default_factory=Activity)
     siblings: Siblings = field(default_factory=Siblings)  # as they were last written to the ConfigMap
 

@@ -1,8 +1,8 @@
 """The rollout's state machine.
 
-    (none) -> Resolving -> Trying -> Rolling -> (none: the candidate is now the last good revision)
-                  |          |         |
-                  +----------+---------+-> RollingBack -> Failed, or (none) if the spec has changed
+    (none) -> Resolving -> Trying -> Shadowing -> Rolling -> (none: the candidate is now the last good revision)
+                  |          |          |           |
+                  +----------+----------+-----------+-> RollingBack -> Failed, or (none) if the spec has changed
 
 Every attempt starts from the last good revision, also one that supersedes another. So each decision about what is
 safe compares just two revisions, and analysis has a clean reference.
@@ -12,9 +12,10 @@ Each transition returns the changed rollout, or None if there is nothing to do b
 
 from triton_operator.api import names
 from triton_operator.api.base import digest, seconds, shorten
+from triton_operator.api.shadow import ShadowOutcome
 from triton_operator.api.status import Attempt, Failure, KeptRevision, Phase
 from triton_operator.revisions.layouts import keepable_versions
-from triton_operator.rollout import failures, progress, refresh, replacement, steps
+from triton_operator.rollout import failures, progress, refresh, replacement, shadow, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks
 from triton_operator.rollout.pod_status import CLUSTER_FAILURES, NOT_READY, NOT_STARTED, SOURCE_OUTAGES
@@ -59,7 +60,7 @@ def _transition(desired: DesiredState) -> Rollout | None:
     if attempt is None:
         return None if rollout.last_good and rollout.last_good.id == wanted else _begin(rollout)
     if attempt.phase is Phase.FAILED:
-        if attempt.revision == wanted and _is_requested(rollout, names.RETRY, rollout.status.rollout.retried, attempt):
+        if attempt.revision == wanted and rollout.is_retried:
             return _begin(rollout).with_attempt(restores=False)
         return rollout.with_state(attempt=None) if _may_retry(desired, attempt) else None
     if attempt.phase is Phase.ROLLING_BACK:
@@ -81,9 +82,19 @@ def _transition(desired: DesiredState) -> Rollout | None:
     ):
         return supersede(rollout, f"The rollout of revision {wanted} starts over on new pods, since none is serving.")
     if not rollout.is_on_hold and (failure := next(failures.of_attempt(desired, attempt), None)):
-        return _fail(rollout, failure)
-    in_phase = {Phase.RESOLVING: _resolving, Phase.TRYING: _trying, Phase.ROLLING: _rolling}[attempt.phase]
-    return in_phase(desired, attempt)
+        return _fail(rollout, shadow.explained(desired, failure))
+    return _in_phase(desired, attempt)
+
+
+def _in_phase(desired: DesiredState, attempt: Attempt) -> Rollout | None:
+    transition = {
+        Phase.RESOLVING: resolve_candidate,
+        Phase.TRYING: _trying,
+        Phase.SHADOWING: shadow.advance,
+        Phase.ROLLING: _rolling,
+    }[attempt.phase]
+    result = transition(desired, attempt)
+    return _fail(desired.rollout, result) if isinstance(result, Failure) else result
 
 
 def _fail_on_write_error(rollout: Rollout) -> Rollout | None:
@@ -106,12 +117,7 @@ def _begin(rollout: Rollout) -> Rollout:
     # Annotations from before the attempt are not about it, so they count as handled.
     promoted, fully, retried = map(observed.annotation, (names.PROMOTE, names.PROMOTE_FULL, names.RETRY))
     handled = rollout.with_state(promoted=promoted, promoted_fully=fully, retried=retried)
-    return handled.with_state(attempt=attempt, refresh_failure=None)
-
-
-def _is_requested(rollout: Rollout, annotation: str, handled: str, attempt: Attempt) -> bool:
-    request = rollout.observed.annotation(annotation)
-    return request != handled and names.names_revision(request, attempt.revision)
+    return handled.with_state(attempt=attempt, refresh_failure=None, shadow=None)
 
 
 def _may_retry(desired: DesiredState, attempt: Attempt) -> bool:
@@ -129,21 +135,15 @@ def _may_retry(desired: DesiredState, attempt: Attempt) -> bool:
     return reason in CLUSTER_FAILURES and rollout.last_good is None and pods_can_run
 
 
-def _resolving(desired: DesiredState, attempt: Attempt) -> Rollout | None:
-    result = resolve_candidate(desired, attempt)
-    return _fail(desired.rollout, result) if isinstance(result, Failure) else result
-
-
 def _trying(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     """Wait for one pod to load the candidate out of clients' sight, and to pass its warm-up samples and checks."""
     rollout = desired.rollout
-    if desired.trial is None:
-        return rollout.with_attempt(phase=Phase.ROLLING)
-    for pod in desired.selected:
-        has_passed = pod.load_result is not None and pod.load_result.failure is None
-        if rollout.has_assigned(pod) and pod.disk.id == desired.trial.rendered.layout.id and has_passed:
-            message = f"Revision {attempt.revision} passed its trial on pod {pod.name}."
-            return rollout.with_attempt(phase=Phase.ROLLING).with_event("TrialPassed", message)
+    following = Phase.SHADOWING if shadow.is_due(rollout) else Phase.ROLLING
+    if desired.trial is None or (following is Phase.SHADOWING and not rollout.in_place):
+        return rollout.with_attempt(phase=following)
+    if pod := desired.tried_pod:
+        message = f"Revision {attempt.revision} passed its trial on pod {pod.name}."
+        return rollout.with_attempt(phase=following).with_event("TrialPassed", message)
     return None
 
 
@@ -151,7 +151,7 @@ def _rolling(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     """Wait for the selected pods to serve the candidate, and then for `steps.verdict` to let the step pass."""
     rollout, observed, selected = desired.rollout, desired.observed, desired.selected
     assert desired.candidate is not None
-    if desired.step and _is_requested(rollout, names.PROMOTE_FULL, rollout.status.rollout.promoted_fully, attempt):
+    if desired.step and rollout.is_fully_promoted:
         rollout = rollout.with_state(promoted_fully=observed.annotation(names.PROMOTE_FULL))
         rollout = rollout.with_attempt(step=len(desired.steps), holding_since=None, baseline=[])
         return rollout.with_event("StepPassed", f"Step {attempt.step + 1} and all later ones were promoted.")
@@ -170,7 +170,7 @@ def _rolling(desired: DesiredState, attempt: Attempt) -> Rollout | None:
     if isinstance(verdict, Failure):
         return _fail(rollout, verdict)
     if verdict is not None:
-        if not (verdict.promotable and _is_requested(rollout, names.PROMOTE, rollout.status.rollout.promoted, attempt)):
+        if not (verdict.promotable and rollout.is_promoted):
             return None
         rollout = rollout.with_state(promoted=observed.annotation(names.PROMOTE))
     message = f"Step {attempt.step + 1} of {len(desired.steps)} {'was promoted' if verdict else 'passed'}."
@@ -222,6 +222,8 @@ def supersede(rollout: Rollout, message: str) -> Rollout:
 
 
 def _roll_back(rollout: Rollout, failure: Failure | None) -> Rollout:
+    if (state := rollout.status.rollout.shadow) and state.outcome is ShadowOutcome.RUNNING:
+        rollout = rollout.with_state(shadow=state.replace(outcome=ShadowOutcome.FAILED) if failure else None)
     return rollout.with_attempt(phase=Phase.ROLLING_BACK, failure=failure, holding_since=None, before=[], baseline=[])
 
 

@@ -168,6 +168,11 @@ class Pod:
     def to_unload(self) -> list[str]:
         return [name for name in (self.server.models if self.server else ()) if not self.disk.folder(name)]
 
+    def left_on_trial(self) -> list[str]:
+        """The hidden models that are still loaded after their trial."""
+        served = self.server.models if self.server else {}
+        return [n for n in self.to_unload() if any(each.marker.endswith(names.ON_TRIAL) for each in served[n].values())]
+
     def serves_ignoring_counts(self, layout: Layout) -> bool:
         def is_served(folder: ModelFolder) -> bool:
             markers, versions = (folder.marker, folder.marker + names.RELOADED), served.get(folder.name, {})

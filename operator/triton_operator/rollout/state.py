@@ -11,7 +11,7 @@ from triton_operator.api.sleep import ScaleToZero, SleepPhase
 from triton_operator.api.status import Attempt, Phase, Status, WantedRevision
 from triton_operator.autoscaling.meter import Meter
 from triton_operator.revisions.method import surely_needs_new_pods
-from triton_operator.revisions.revision import Revision, without_restarts
+from triton_operator.revisions.revision import ResolvedModel, Revision, without_restarts
 from triton_operator.rollout.activity import Activity
 from triton_operator.rollout.observed import ObservedState
 from triton_operator.rollout.pod_status import NOT_SCHEDULED
@@ -60,7 +60,7 @@ class Rollout:
 
     @property
     def advancing(self) -> bool:
-        return self.phase in (Phase.RESOLVING, Phase.TRYING, Phase.ROLLING)
+        return self.phase in (Phase.RESOLVING, Phase.TRYING, Phase.SHADOWING, Phase.ROLLING)
 
     @property
     def idle(self) -> bool:
@@ -122,6 +122,31 @@ class Rollout:
             for each in earlier
         )
         return next((number for number, is_alike in enumerate(alike, 1) if is_alike), 0)
+
+    def is_new(self, model: ResolvedModel) -> bool:
+        """A revert of one commit among several takes a model back to its earlier files, in a new revision."""
+        old = self.last_good.model(model.name) if self.last_good else None
+        if old and (old.basis, old.artifacts) == (model.basis, model.artifacts):
+            return old.config != model.config
+        earlier = filter(None, (revision.model(model.name) for revision in self.observed.good_revisions))
+        return not any((each.basis, each.artifacts) == (model.basis, model.artifacts) for each in earlier)
+
+    @property
+    def is_promoted(self) -> bool:
+        return self._is_requested(names.PROMOTE, self.status.rollout.promoted)
+
+    @property
+    def is_fully_promoted(self) -> bool:
+        return self._is_requested(names.PROMOTE_FULL, self.status.rollout.promoted_fully)
+
+    @property
+    def is_retried(self) -> bool:
+        return self._is_requested(names.RETRY, self.status.rollout.retried)
+
+    def _is_requested(self, annotation: str, handled: str) -> bool:
+        """Whether the annotation names the attempt's revision, and has not been acted on."""
+        request = self.observed.annotation(annotation)
+        return request != handled and self.attempt is not None and names.names_revision(request, self.attempt.revision)
 
     @property
     def in_place(self) -> bool:

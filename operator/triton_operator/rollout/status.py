@@ -39,7 +39,7 @@ def build_status(desired: DesiredState, manifest: str) -> Status:
         replicas=len(observed.pods),
         ready_replicas=len(ready),
         updated_replicas=len(updated_pods(desired)),
-        selector=f"{names.NAME}={metadata.name}",
+        selector=f"{names.NAME}={metadata.name}" + f",!{names.SHADOW}" * observed.resource.may_have_shadow_proxy,
         update_revision=rollout.update_revision,
         models=models,
         summary=api.PrinterColumns(models=truncate(listed, MAX_COLUMN_WIDTH), pods=f"{len(ready)}/{rollout.replicas}"),

@@ -9,7 +9,6 @@ from triton_operator.api.base import seconds
 from triton_operator.api.resource import Spec
 from triton_operator.api.rollout import Step
 from triton_operator.api.status import Attempt, Counters, Failure
-from triton_operator.revisions.revision import ResolvedModel
 from triton_operator.rollout import analysis
 from triton_operator.rollout.analysis import TooFewRequests
 from triton_operator.rollout.desired import DesiredState
@@ -69,17 +68,7 @@ def analysed_models(rollout: Rollout) -> list[str]:
     last_good, candidate = rollout.last_good, rollout.candidate
     if not (rollout.spec.rollout.analysis and rollout.in_place and last_good and candidate) or rollout.goes_back_by:
         return []
-    good = rollout.observed.good_revisions
-
-    def is_new(model: ResolvedModel) -> bool:
-        """A revert of one commit among several takes a model back to its earlier files, in a new revision."""
-        old = last_good.model(model.name)
-        if old and (old.basis, old.artifacts) == (model.basis, model.artifacts):
-            return old.config != model.config
-        earlier = filter(None, (revision.model(model.name) for revision in good))
-        return not any((each.basis, each.artifacts) == (model.basis, model.artifacts) for each in earlier)
-
-    return [model.name for model in candidate.models if is_new(model)]
+    return [model.name for model in candidate.models if rollout.is_new(model)]
 
 
 def counters_by_side(desired: DesiredState, models: list[str]) -> tuple[list[Counters], list[Counters]]:

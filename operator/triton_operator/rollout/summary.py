@@ -6,7 +6,7 @@ from triton_operator.api.base import epoch, seconds
 from triton_operator.api.sleep import SleepPhase, SleepState
 from triton_operator.api.status import Attempt, Failure, Phase
 from triton_operator.revisions.validation import spec_findings
-from triton_operator.rollout import failures, pod_status, progress, steps
+from triton_operator.rollout import failures, pod_status, progress, shadow, steps
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.observed import Blocks, ObservedState
 from triton_operator.rollout.pod_status import CLUSTER_FAILURES, SOURCE_OUTAGES
@@ -136,7 +136,7 @@ def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
     if not rollout.advancing:
         why = attempt.failure.message if attempt.failure else "the spec has changed."
         return Summary("Reconciling", "RollingBack", f"Rolling back from {revision}: {why}")
-    if not (desired.step and desired.is_holding):
+    if not desired.is_holding:
         if cause := failures.waiting_on(desired):
             return Summary("Reconciling", cause.reason, f"The rollout of {revision} is waiting: {cause.message}")
         if fetching := pod_status.progress_of(desired.observed.pods):
@@ -147,18 +147,28 @@ def _during_attempt(desired: DesiredState, attempt: Attempt) -> Summary:
             )
     if rollout.candidate is None:
         return Summary("Reconciling", "Resolving", f"Listing the sources of {revision}.")
+    return _in_phase(desired, attempt)
 
-    how = f"Rolling out {revision} {rollout.method}"
+
+def _in_phase(desired: DesiredState, attempt: Attempt) -> Summary:
+    rollout = desired.rollout
+    how = f"Rolling out revision {attempt.revision} {rollout.method}"
     if attempt.phase is Phase.TRYING:
         return Summary("Reconciling", "Trying", f"{how}: testing it on one pod before it takes traffic.")
+    if attempt.phase is Phase.SHADOWING and (wait := shadow.wait_of(desired)):
+        return _waiting(f"{how}: ", wait)
     where = f"{how}: {len(updated_pods(desired))} of {rollout.replicas} pods updated"
     if desired.step:
         where += f", step {attempt.step + 1} of {len(desired.steps)}"
         if attempt.holding_since is not None:
-            wait = steps.verdict(desired, attempt, desired.step, attempt.holding_since)
-            if isinstance(wait, steps.Wait):
-                return Summary("Paused" if wait.needs_user else "Reconciling", wait.reason, f"{where}; {wait.message}.")
+            verdict = steps.verdict(desired, attempt, desired.step, attempt.holding_since)
+            if isinstance(verdict, steps.Wait):
+                return _waiting(f"{where}; ", verdict)
     return Summary("Reconciling", "RollingOut", f"{where}.")
+
+
+def _waiting(start: str, wait: steps.Wait) -> Summary:
+    return Summary("Paused" if wait.needs_user else "Reconciling", wait.reason, f"{start}{wait.message}.")
 
 
 def _has_pulled_for_long(observed: ObservedState, pod: Pod) -> bool:

@@ -110,8 +110,9 @@ def key_in(secret: Json | None) -> str:
 
 def disruption_budget(resource: InferenceModel) -> Json:
     """One pod at a time, which never blocks a node's drain, even with a single replica or a broken pod."""
+    only_servers = {"matchExpressions": [{"key": names.SHADOW, "operator": "DoesNotExist"}]}
     spec = {
-        "selector": {"matchLabels": selector(resource)},
+        "selector": {"matchLabels": selector(resource)} | (only_servers if resource.may_have_shadow_proxy else {}),
         "maxUnavailable": 1,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }

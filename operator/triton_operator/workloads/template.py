@@ -78,6 +78,7 @@ class PodTemplate(Record):
     has_watchdog: bool | None = None  # An agent without one does not load models in order at a start either.
     reads_registries: bool | None = None  # An agent without this does not know oci://.
     reports_connections: bool | None = None  # Without this, an open stream cannot be seen, so the pods never sleep.
+    redirects_calls: bool | None = None  # Without this, a hidden BLS model calls the serving models.
 
     @property
     def agent_image(self) -> str:
@@ -133,6 +134,7 @@ def build(name: str, spec: Spec, defaults: PodDefaults, needed_flags: Sequence[s
         has_watchdog=True,
         reads_registries=True,
         reports_connections=True,
+        redirects_calls=True,
     )
 
 

@@ -38,7 +38,8 @@ OPERATOR_LAUNCHER = f"""\
 #!/{VENV}/bin/python3
 import sys
 from triton_operator.__main__ import main
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())
 """
 
 

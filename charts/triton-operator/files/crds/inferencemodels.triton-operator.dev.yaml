@@ -1562,6 +1562,82 @@ spec:
                     minimum: 0
                     pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
+                  shadow:
+                    description: Before the first step, try the candidate on copies of real requests, whose answers
+                      no client gets.
+                    properties:
+                      requests:
+                        description: 'How many requests are compared for each changed model. Default: 200.'
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                      timeout:
+                        description: 'How long that may take. Then the rollout pauses, until enough requests have
+                          come or it is promoted. Default: "10m".'
+                        maxLength: 32
+                        pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                      compare:
+                        description: Also compare values, by model. Without this, a candidate that only gives other
+                          values passes.
+                        maxProperties: 64
+                        type: object
+                        additionalProperties:
+                          description: How the values of one model's answers are compared with the serving revision's.
+                          properties:
+                            outputs:
+                              description: The outputs to compare. The default is all of them.
+                              items:
+                                maxLength: 128
+                                minLength: 1
+                                type: string
+                              maxItems: 32
+                              type: array
+                            metric:
+                              enum:
+                              - cosine
+                              - topK
+                              type: string
+                              description: 'How each row is compared: by cosine similarity, or by where its `k`
+                                highest values are. Without this, every value must be within the tolerance.'
+                            k:
+                              minimum: 1
+                              type: integer
+                              description: 'For topK: how many of a row''s highest values are compared, in any order.'
+                            threshold:
+                              exclusiveMinimum: true
+                              maximum: 1
+                              type: number
+                              description: The lowest cosine similarity that agrees, by default 0.99, or the lowest
+                                share of the top k that must be the same, by default 1.
+                              minimum: 0
+                            tolerance:
+                              description: 'Without a metric, how far a floating-point value may be off: absolutely
+                                up to 1, in proportion above it. Default: 1e-05.'
+                              minimum: 0
+                              type: number
+                            minAgreement:
+                              description: 'The share of the answers in which each output must agree. Default: 1.'
+                              exclusiveMinimum: true
+                              maximum: 1
+                              type: number
+                              minimum: 0
+                          type: object
+                          x-kubernetes-validations:
+                          - message: k goes with metric topK; give both or neither
+                            rule: has(self.k) == (has(self.metric) && self.metric == 'topK')
+                          - message: threshold needs a metric; add one, or set tolerance instead
+                            rule: '!has(self.threshold) || has(self.metric)'
+                      exclude:
+                        description: Models that must get no copies, such as those with side effects. The models
+                          that call them get none either.
+                        items:
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                    type: object
                   steps:
                     description: 'The stages of a change in place; the remaining pods follow the last. Without steps:
                       one pod, then the rest.'
@@ -1612,7 +1688,7 @@ spec:
                     type: object
                   rollbackWindow:
                     description: 'Going back to one of this many earlier good revisions skips holds and pauses.
-                      Going back to any good revision skips the analysis. Default: 0.'
+                      Going back to any good revision skips the shadow trial and the analysis. Default: 0.'
                     maximum: 10
                     minimum: 0
                     type: integer
@@ -2019,6 +2095,7 @@ spec:
                         enum:
                         - Resolving
                         - Trying
+                        - Shadowing
                         - Rolling
                         - RollingBack
                         - Failed
@@ -2035,7 +2112,8 @@ spec:
                       holdingSince:
                         format: date-time
                         type: string
-                        description: Since when all of the step's pods have served the candidate.
+                        description: Since when all of the step's pods have served the candidate, or its shadow
+                          trial has run.
                       startedAt:
                         format: date-time
                         type: string
@@ -2095,7 +2173,7 @@ spec:
                           type: object
                         type: array
                       baseline:
-                        description: Some pods' counters when the step's hold began.
+                        description: Some pods' counters when the step's hold, or the shadow trial, began.
                         items:
                           description: Triton's request counters for one model on one pod.
                           properties:
@@ -2167,6 +2245,116 @@ spec:
                     required:
                     - reason
                     - message
+                    - revision
+                    type: object
+                  shadow:
+                    description: The shadow trial of the latest rollout.
+                    properties:
+                      revision:
+                        description: The candidate.
+                        type: string
+                      outcome:
+                        description: How the trial has ended.
+                        enum:
+                        - Running
+                        - Passed
+                        - Failed
+                        - Promoted
+                        - Skipped
+                        type: string
+                      message:
+                        description: The evidence in words, and what was not compared.
+                        type: string
+                      id:
+                        description: A digest of the pod and the settings that the counts are for.
+                        type: string
+                      models:
+                        description: The counts, by the model that the clients asked for.
+                        type: object
+                        additionalProperties:
+                          description: What became of the requests for one model.
+                          properties:
+                            seen:
+                              description: The requests that passed through the proxy.
+                              maximum: 9007199254740992
+                              minimum: 0
+                              type: integer
+                            compared:
+                              description: Those that the candidate was judged on.
+                              maximum: 9007199254740992
+                              minimum: 0
+                              type: integer
+                            answered:
+                              description: Of those, the ones that both revisions answered without an error.
+                              maximum: 9007199254740992
+                              minimum: 0
+                              type: integer
+                            differed:
+                              description: Of the compared ones, those with any difference.
+                              maximum: 9007199254740992
+                              minimum: 0
+                              type: integer
+                            differences:
+                              description: How they differed.
+                              items:
+                                description: One way in which the candidate's answers differed from the serving
+                                  revision's.
+                                properties:
+                                  kind:
+                                    description: How they differed.
+                                    enum:
+                                    - error
+                                    - timeout
+                                    - missing
+                                    - extra
+                                    - type
+                                    - rank
+                                    - shape
+                                    - nan
+                                    - infinity
+                                    - values
+                                    type: string
+                                  output:
+                                    description: In which output. An error and a timeout have none.
+                                    maxLength: 128
+                                    type: string
+                                  answers:
+                                    description: How many did.
+                                    maximum: 9007199254740992
+                                    minimum: 0
+                                    type: integer
+                                required:
+                                - kind
+                                - answers
+                                type: object
+                              maxItems: 64
+                              type: array
+                            valuesCompared:
+                              description: Under `compare`, in how many answers each output's values were compared.
+                              maxProperties: 32
+                              type: object
+                              additionalProperties:
+                                maximum: 9007199254740992
+                                minimum: 0
+                                type: integer
+                            skipped:
+                              description: The requests that could not be compared, by cause.
+                              maxProperties: 32
+                              type: object
+                              additionalProperties:
+                                maximum: 9007199254740992
+                                minimum: 0
+                                type: integer
+                            servingMilliseconds:
+                              description: The serving revision's mean latency, on the requests that both answered.
+                              minimum: 0
+                              type: number
+                            candidateMilliseconds:
+                              description: The candidate's, on the same requests.
+                              minimum: 0
+                              type: number
+                          type: object
+                    required:
                     - revision
                     type: object
                   keeping:

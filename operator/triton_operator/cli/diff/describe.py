@@ -11,7 +11,7 @@ from triton_operator.api.status import Phase
 from triton_operator.cli.diff.forecast import Forecast
 from triton_operator.cli.diff.models import model_changes
 from triton_operator.cli.diff.redaction import redacted
-from triton_operator.cli.diff.report import FieldChange, PlannedRollout, PlannedStep, TrialModel
+from triton_operator.cli.diff.report import FieldChange, PlannedRollout, PlannedShadow, PlannedStep, TrialModel
 from triton_operator.modelconfig import FieldPath
 from triton_operator.revisions.changes import Change, changes
 from triton_operator.revisions.layouts import keepable_versions
@@ -103,12 +103,22 @@ def planned_rollout(result: Forecast, replicas: int) -> PlannedRollout | None:
         returns_by=rollout.goes_back_by,
         models=model_changes(rollout.last_good, candidate, result.assumed.unknown_versions if result.assumed else ()),
         trial=trial,
+        shadow=_planned_shadow(desired),
         steps=steps,
         analysed_models=analysed_models(rollout),
         replicas=pods,
         max_surge=policy.max_surge if replaces_pods else None,
         max_unavailable=policy.max_unavailable if replaces_pods else None,
     )
+
+
+def _planned_shadow(desired: DesiredState) -> PlannedShadow | None:
+    policy, plan = desired.rollout.spec.rollout.shadow, desired.shadow
+    if policy is None:
+        return None
+    is_serving = any(pod.ready for pod in desired.observed.pods)
+    unsupported = {name: plan.not_copied[name] for name in plan.unsupported if is_serving}
+    return PlannedShadow(requests=policy.requests, models=plan.changed, unsupported=unsupported, excluded=plan.excluded)
 
 
 def rollout_notes(result: Forecast, spec: Spec) -> Iterator[str]:

@@ -8,7 +8,7 @@ import typer
 
 from triton_operator.api.base import seconds, shorten
 from triton_operator.cli import output
-from triton_operator.cli.diff.report import FieldChange, ModelChange, PlannedRollout, ResourceDiff
+from triton_operator.cli.diff.report import FieldChange, ModelChange, PlannedRollout, PlannedShadow, ResourceDiff
 from triton_operator.documents.diagnostics import printable
 
 MAX_VALUE_LENGTH = 200
@@ -100,6 +100,7 @@ def _stages(plan: PlannedRollout) -> Iterator[str]:
             f"{each.name} ({_count(each.checks, 'check')}, {_count(each.warmups, 'warm-up')})" for each in plan.trial
         )
         yield f"Trial on one pod: {', '.join(tried) or 'it only loads the models'}."
+    yield from _shadow(plan.shadow) if plan.shadow else ()
     for number, step in enumerate(plan.steps, 1):
         waits = f", hold for {step.hold}" * bool(seconds(step.hold)) + ", pause until promoted" * step.pause
         yield f"Step {number}: {step.pods} of {plan.replicas} pods{waits}."
@@ -112,6 +113,17 @@ def _stages(plan: PlannedRollout) -> Iterator[str]:
         yield f"Replace {pods}, with maxSurge {plan.max_surge} and maxUnavailable {plan.max_unavailable}."
     elif plan.method == "NewPods":
         yield f"Start {pods}."
+
+
+def _shadow(shadow: PlannedShadow) -> Iterator[str]:
+    if shadow.models:
+        yield f"Shadow trial of {', '.join(shadow.models)}, on copies of {shadow.requests} requests."
+    for name, cause in shadow.unsupported.items():
+        yield f"Pause until promoted: {name} cannot be shadowed, because {cause}."
+    if shadow.excluded:
+        yield f"No copies for {', '.join(shadow.excluded)}, because of rollout.shadow.exclude."
+    elif not (shadow.models or shadow.unsupported):
+        yield "No shadow trial, since there is no new model to compare with a serving one."
 
 
 def _count(items: Sequence[object], noun: str) -> str:

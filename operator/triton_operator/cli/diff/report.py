@@ -45,6 +45,15 @@ class TrialModel(Record):
     warmups: list[str]
 
 
+class PlannedShadow(Record):
+    """The shadow trial. The rollout pauses for the models that cannot be shadowed."""
+
+    requests: int
+    models: list[str]  # the changed ones that are compared
+    unsupported: dict[str, str]  # with the causes
+    excluded: list[str]
+
+
 class PlannedStep(Record):
     """A step, as the rollout takes it."""
 
@@ -64,6 +73,7 @@ class PlannedRollout(Record):
     returns_by: int  # 1 for a return to the good revision before the last, and 0 for no return
     models: list[ModelChange]
     trial: list[TrialModel] | None  # A trial without models only loads them.
+    shadow: PlannedShadow | None = None
     steps: list[PlannedStep]
     analysed_models: list[str]
     replicas: int

@@ -28,13 +28,15 @@ def history(
 @app.command()
 def promote(
     name: Name,
-    full: Annotated[bool, typer.Option("--full", help="Skip all remaining steps, and the analysis.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Skip the shadow trial, all remaining steps, and the analysis.")
+    ] = False,
     namespace: Namespace = None,
     context: KubeContext = None,
     kubeconfig: Kubeconfig = None,
     output_format: OutputFormat = Format.TEXT,
 ) -> None:
-    """Let a paused rollout go on past its current step.
+    """Let a paused rollout go on past its current step, or past its shadow trial.
 
     This also ends the step's hold, or its wait for enough requests. The model's checks must still pass;
     with --full, only those of the trial.

@@ -19,6 +19,8 @@ async def request_promotion(connection: Connection, resource: Snapshot, *, full:
     attempt = attempt_to_promote(resource, await read_history(connection, resource))
     body = await annotate(connection, resource, names.PROMOTE_FULL if full else names.PROMOTE, _new_value(attempt))
     past = "all remaining steps" if full else f"step {attempt.step + 1}"
+    if _awaits_shadow_trial(resource, attempt):
+        past = "its shadow trial" + " and all steps" * full
     return body, f"{resource.name}: promoting revision {attempt.revision} past {past}."
 
 
@@ -26,6 +28,11 @@ async def request_retry(connection: Connection, resource: Snapshot) -> tuple[Jso
     attempt = attempt_to_retry(resource)
     body = await annotate(connection, resource, names.RETRY, _new_value(attempt))
     return body, f"{resource.name}: retrying revision {attempt.revision}."
+
+
+def _awaits_shadow_trial(resource: Snapshot, attempt: Attempt) -> bool:
+    is_before = attempt.phase is Phase.TRYING and attempt.in_place and "shadow" in resource.spec.get("rollout", {})
+    return attempt.phase is Phase.SHADOWING or is_before
 
 
 def _new_value(attempt: Attempt) -> str:
@@ -53,6 +60,8 @@ def attempt_to_promote(resource: Snapshot, history: Sequence[HistoryEntry]) -> A
             f"{nothing}: revision {attempt.revision} failed. See why with `tritonctl status {name}`, "
             f"then change the spec or run `tritonctl rollout retry {name}`."
         )
+    if attempt.phase is Phase.SHADOWING:
+        return attempt
     candidate = find_revision(history, attempt.revision)
     last_good = find_revision(history, resource.status.current_revision)
     if candidate is None or not attempt.resolved:

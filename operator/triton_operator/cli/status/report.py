@@ -89,6 +89,7 @@ def _resource_report(resource: Snapshot) -> Json:
             "steps": steps,
             "updatedPods": status.updated_replicas,
         },
+        "shadow": status.rollout.shadow and status.rollout.shadow.dump(),
         "autoscaling": status.autoscaling and status.autoscaling.dump(),
         "sleep": status.sleep and _sleep_report(status.sleep),
     }
@@ -176,6 +177,8 @@ def _summary(report: Json) -> Iterator[str]:
     if rollout := report["rollout"]:
         step = f", step {rollout['step']} of {rollout['steps']}" if rollout["step"] else ""
         yield f"Rollout of revision {rollout['revision']}: {rollout['phase']}{step}"
+    if shadow := report["shadow"]:
+        yield f"Shadow trial of revision {shadow['revision']} ({shadow['outcome']}): {shadow['message']}"
     if (scaling := report["autoscaling"]) is not None:
         yield f"Autoscaling: {scaling['limited'] or scaling['message'] or 'no scaling has been needed yet.'}"
     if sleep := report["sleep"]:
