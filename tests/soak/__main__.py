@@ -23,6 +23,7 @@ from triton_sandbox.traffic import Traffic
 
 WARM_UP = 0.2  # In this first share of the run any process may be killed, and nothing is measured.
 AFTER_A_KILL = ("Crashed", "BackendDied", "Unresponsive", "ModelStuck", "LoadFailed", "CheckFailed", "WarmupFailed")
+AFTER_A_KILL += ("ShadowFailed",)
 MAX_MINUTES = 150  # The traffic client ends by itself soon after that.
 
 
@@ -48,7 +49,8 @@ def set_up(cleanup, seed):
         "streams": streaming_model(),
     }
     server = {"watchdog": {"unresponsiveAfter": "20s", "stuckAfter": "20s"}}
-    web = ns.serve(manifest(models, 2, server=server, rollout={"loadTimeout": "1m"}))
+    rollout = {"loadTimeout": "1m", "shadow": {"requests": 80, "exclude": ["callee"]}}  # Its changes need new pods.
+    web = ns.serve(manifest(models, 2, server=server, rollout=rollout))
     return SoakState(web, bucket, operator, Faults(sandbox), Random(seed))
 
 
@@ -61,7 +63,7 @@ def shuffled_rounds(random, choices):
 def converge(state, stalls_with, fault):
     """Wait for the expected end. A rollout fails if a process with the candidate is killed, so that one is retried."""
     reason = state.wait_converged()
-    if fault in faults.FAIL_REQUESTS and reason in AFTER_A_KILL:
+    if fault in faults.KILL_TRITON and reason in AFTER_A_KILL:
         state.web.annotate("retry", f"{state.web.status()['updateRevision']}@{secrets.token_hex(3)}")
         reason = state.wait_converged()
     assert reason == (stalls_with or "Serving"), reason

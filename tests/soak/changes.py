@@ -1,7 +1,8 @@
 """The spec changes that the soak makes. A bad one returns the reason that it must stall with."""
 
-from tests.cluster.harness import eventually
+from tests.cluster.harness import eventually, is_true
 from tests.cluster.models import IMAGE, NEXT_IMAGE, check, code, instances, manifest, model
+from tests.cluster.shadowing import proxy_pods, shadow_of
 from tests.cluster.sleeping import Client, sleep_of
 
 
@@ -17,6 +18,23 @@ def new_version(state):
     state.version = state.publish()
     state.good.append(state.version)
     _set_version(state, state.version, checked=state.random.random() < 0.5)
+
+
+def new_version_in_mid_trial(state):
+    new_version(state)
+    _await_shadow_trial(state)
+
+
+def version_with_nan_in_mid_trial(state):
+    _set_version(state, state.publish(factor="np.nan"), checked=False)
+    _await_shadow_trial(state)
+    return "ShadowFailed"
+
+
+def _await_shadow_trial(state):
+    """So that the fault comes while the proxy is in the Service."""
+    state.web.wait_until(lambda each: shadow_of(each).get("outcome") == "Running", "a shadow trial")
+    eventually(lambda: any(is_true(pod, "Ready") for pod in proxy_pods(state.web)), "the proxy")
 
 
 def old_version(state):
@@ -91,8 +109,9 @@ def fix_spec(state):
 
 
 IN_PLACE = (
-    *(nothing, new_version, new_version, old_version, change_instances, change_streaming_instances),
+    *(nothing, new_version, old_version, change_instances, change_streaming_instances),
     *(version_that_fails_to_load, version_that_answers_wrongly, create_and_delete_another, sleep_and_wake_another),
+    *(new_version_in_mid_trial, new_version_in_mid_trial, version_with_nan_in_mid_trial, version_with_nan_in_mid_trial),
 )
 REPLACE_ANY_POD = (version_that_exits, change_callee, change_image)
 WITH_NEW_PODS = (change_replicas, *REPLACE_ANY_POD)

@@ -4,8 +4,9 @@ import signal
 import time
 from contextlib import suppress
 
-from tests.cluster.harness import eventually
+from tests.cluster.harness import eventually, is_true
 from tests.cluster.models import FREEZE_TRITON, KILL_AGENT, KILL_BACKEND
+from tests.cluster.shadowing import proxy_pods
 from tests.soak.state import HANG_FILE
 
 
@@ -58,6 +59,12 @@ def triton_killed(state):
     eventually(lambda: state.web.restart_counts() != restarts, "a restart")
 
 
+def proxy_killed(state):
+    for pod in proxy_pods(state.web):
+        if is_true(pod, "Ready"):
+            state.injector.signal(pod, "shadow", signal.SIGKILL)
+
+
 def backend_killed(state):
     pod, restarts = state.pick_pod(), state.web.restart_counts()
     state.web.shell(pod, f"{KILL_BACKEND}; true")
@@ -98,8 +105,9 @@ def _false_if_container_ends(probe):
 
 
 SAFE_WITH_NEW_PODS = (none, leader_frozen, leader_killed, owned_object_deleted, status_lost)
-FAIL_REQUESTS = (triton_killed, backend_killed, triton_frozen, model_stuck)
-RESTART_PODS = (*FAIL_REQUESTS, pod_deleted)
+KILL_TRITON = (triton_killed, backend_killed, triton_frozen, model_stuck)
+FAIL_REQUESTS = (*KILL_TRITON, proxy_killed)
+RESTART_PODS = (*KILL_TRITON, pod_deleted)
 # While pods are replaced, these could pick a pod that is gone, and without the API server no Service drops an old pod.
-IN_PLACE_ONLY = (api_server_restarted, operator_cut_off, agent_killed, *RESTART_PODS)
+IN_PLACE_ONLY = (api_server_restarted, operator_cut_off, agent_killed, proxy_killed, *RESTART_PODS)
 SPARE_STREAMS = (*SAFE_WITH_NEW_PODS, operator_cut_off, agent_killed)

@@ -56,7 +56,7 @@ class SoakState:
         def final_reason():
             ns = self.web.ns
             resource = ns.get("im", self.web.name)
-            pods = ns.get("pods", "-l", f"triton-operator.dev/name={self.web.name}")["items"]
+            pods = ns.get("pods", "-l", resource["status"]["selector"])["items"]
             current = resource["status"]["observedGeneration"] == resource["metadata"]["generation"]
             all_ready = len(pods) == sum(is_true(pod, "Ready") for pod in pods) == self.replicas
             ended = is_true(resource, "Ready") or is_true(resource, "Stalled")
