@@ -13,6 +13,8 @@ CHANNEL_OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.max_receive_message_length", 256 * 2**20),
+    # gRPC sends a request again if its connection was retired just before, but by default only up to 256 KiB.
+    ("grpc.per_rpc_retry_buffer_size", 2**31 - 1),
     ("grpc.max_metadata_size", MAX_ERROR_BYTES),
     ("grpc.absolute_max_metadata_size", MAX_ERROR_BYTES),
 )
