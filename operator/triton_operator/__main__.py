@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     shadow.add_argument("--token-digest", required=True, help="the SHA-256 of the token that the controller sends")
     shadow.add_argument("--linger", type=float, default=12, help="seconds for clients to leave before it ends")
     shadow.add_argument("--no-http", action="store_true", help="the servers take only gRPC")
-    shadow.add_argument("--keep-connections", action="store_true", help="the servers retire no gRPC connection")
+    shadow.add_argument("--connection-age-ms", type=int, default=3000, help="of gRPC connections; 0 retires none")
     agent = commands.add_parser("agent", help="run as a server pod's sidecar")
     agent.add_argument("--template", required=True, help="the pod template that this pod was made from")
     agent.add_argument("--drain", type=float, default=0, help="seconds for clients to leave before Triton is ended")

@@ -31,7 +31,9 @@ def test_every_field_has_a_description(number, least):
     assert [path for path, field in every_field.items() if not field.get("description")] == [".metadata"]
 
 
-@pytest.mark.parametrize(("number", "names"), list(enumerate([["inferencemodel", "checks"], ["inferenceprofile"]])))
+@pytest.mark.parametrize(
+    ("number", "names"), list(enumerate([["inferencemodel", "checks", "shadow"], ["inferenceprofile"]]))
+)
 def test_the_reference_pages_name_every_field_of_the_spec(number, names):
     page = "".join((ROOT / f"docs/reference/{name}.md").read_text() for name in names)
     ours = [path for path in fields_of(number) if path.startswith(".spec.") and ".config." not in path]

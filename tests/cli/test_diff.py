@@ -66,6 +66,20 @@ def test_the_text_of_a_change_in_place(diff):
     ]
 
 
+@pytest.mark.parametrize(
+    ("rollout", "new", "line"),
+    [
+        ({}, model(3), "Shadow trial of m, on copies of 200 requests."),
+        ({"strategy": "RollingUpdate"}, model(3), "Pause until promoted: m cannot be shadowed, because the change"),
+        ({"shadow": {"exclude": ["m"]}}, model(3), "No copies for m, because of rollout.shadow.exclude."),
+        ({}, model(2, config=config(instance_group=[{"count": 2}])), "No shadow trial, since there is no new model"),
+    ],
+)
+def test_it_says_what_a_shadow_trial_would_do(diff, rollout, new, line):
+    rollout = {"shadow": {}} | rollout
+    assert line in diff(web(rollout=rollout), manifest({"m": new}, rollout=rollout)).stdout
+
+
 def test_a_change_of_the_pod_template_names_the_field(report):
     item = report(web(), web(server={"image": "triton:next"}, rollout={"steps": [{"pods": 1}]}))
     assert (item["changes"][0]["field"], item["changes"][0]["effect"]) == ("server.image", "podTemplate")

@@ -68,6 +68,26 @@ def test_a_kept_connection_is_named_as_the_cause_and_the_pause_can_be_promoted(n
         assert (client("http"), web.status()["rollout"]["shadow"]["outcome"]) == (3, "Promoted")
 
 
+@pytest.mark.parametrize(
+    ("fault", "reasons"), [("time.sleep(9999)", ["ShadowFailed"]), ("os._exit(1)", ["LoadFailed", "ShadowFailed"])]
+)
+def test_a_candidate_that_hangs_or_exits_in_a_request_fails_no_client(ns, fault, reasons):
+    web = ns.serve(shadowed({"m": model(2, code(2, on_request=fault), 3, version=1)}))
+    with web.traffic() as traffic:
+        assert web.patch(models={"m": {"version": 2}}).wait_stalled()["reason"] in reasons
+        web.patch(models={"m": {"version": 3}}).wait_ready()
+        assert traffic.answers() == {3}
+    assert (traffic.failures, {count for each in web.restart_counts().values() for count in each}) == ([], {0})
+
+
+@pytest.mark.parametrize(
+    ("compare", "error"), [({"metric": "topK"}, "k goes with metric topK"), ({"threshold": 0.9}, "needs a metric")]
+)
+def test_apply_refuses_half_a_metric(cluster, compare, error):
+    body = json.dumps(shadowed({"m": model(2)}, compare={"m": compare}))
+    assert error in cluster.run("kubectl", "create", "--dry-run=server", "-f", "-", stdin=body, check=False).stderr
+
+
 @pytest.mark.alone
 def test_neither_a_dead_proxy_nor_a_dead_operator_leaves_a_dead_endpoint(ns, operator, faults):
     web = ns.serve(shadowed({"m": model(2, code(3), version=1)}, 2, requests=100_000))

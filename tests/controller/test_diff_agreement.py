@@ -72,6 +72,10 @@ def finish(env, web):
         env.run_until(lambda: not web.is_progressing, 60, must=False)
         if "Paused" not in web.conditions:
             return paused
+        if web.attempt.phase == "Shadowing":
+            web.promote()
+            env.run_until(lambda: not web.attempt or web.attempt.phase != "Shadowing")
+            continue
         paused.append((web.attempt.step, len(web.selected_pods)))
         web.promote()
         env.run_until(lambda: not web.attempt or web.attempt.failure or web.attempt.step > paused[-1][0])
@@ -105,6 +109,9 @@ def check_agreement(env, web, forecast):
     paused = finish(env, web)
     if "RolloutSucceeded" in events() and "Superseded" not in events()[events().index("RolloutStarted") :]:
         assert ("TrialPassed" in events()) == (plan.trial is not None)
+        is_shadowed = bool(plan.shadow and (plan.shadow.models or plan.shadow.unsupported))
+        if not (web.shadow and "no pod is serving" in web.shadow.message):  # The last may have gone since the diff.
+            assert is_shadowed == bool(web.shadow and web.shadow.outcome != "Skipped")
         assert events().count("StepPassed") == len(plan.steps)
         assert {number for number, step in enumerate(plan.steps) if step.pause} <= dict(paused).keys()
         assert all(plan.steps[number].pause or plan.analysed_models for number, _ in paused)

@@ -99,7 +99,7 @@ def test_kept_versions_give_way_to_a_change(env, size, releases, kept):
 
 @pytest.mark.parametrize(
     "newer",
-    [{"rollout": {"format": 2}}, {"rollout": {"attempt": {"phase": "Shadowing"}}}, {"autoscaling": {"format": 2}}],
+    [{"rollout": {"format": 2}}, {"rollout": {"attempt": {"phase": "Later"}}}, {"autoscaling": {"format": 2}}],
     ids=["format", "phase", "autoscaling"],
 )
 def test_a_newer_status_stalls_and_is_kept_for_the_operator_that_can_read_it(env, newer):

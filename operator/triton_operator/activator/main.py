@@ -25,6 +25,7 @@ from triton_operator.proxy import http
 from triton_operator.proxy.answering import AnsweringGrpcProxy, AnsweringHttpProxy
 from triton_operator.proxy.router import AnsweringRouter
 
+CONNECTION_AGE_MS = 3000
 GRACE = 3600.0  # for the open requests of a port that closes; when the pod stops, the kubelet's limit comes first
 
 
@@ -40,7 +41,7 @@ class RealNetwork:
         proxies = AnsweringHttpProxy(router, session, http_port), AnsweringGrpcProxy(router, grpc_port)
         try:
             await proxies[0].start(route.port)
-            await proxies[1].start(route.port + 1, retires_connections=route.retires_connections)
+            await proxies[1].start(route.port + 1, CONNECTION_AGE_MS if route.retires_connections else 0)
         except BaseException:
             await proxies[0].stop(0)
             raise

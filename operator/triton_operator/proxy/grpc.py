@@ -32,7 +32,8 @@ SERVER_METHODS = (SERVER_LIVE, SERVICE + "ServerReady", SERVICE + "ServerMetadat
 MODEL_METHODS = (MODEL_READY, STATISTICS, SERVICE + "ModelMetadata", MODEL_CONFIG)
 
 CANCELLED, DEADLINE_EXCEEDED, UNAVAILABLE = 1, 4, 14
-CONNECTION_AGE_MS = 3000
+# Inside a cluster, a fixed window is as fast as one that gRPC measures, with a ping after most calls.
+_QUICK = {"grpc.http2.bdp_probe": 0, "grpc.http2.lookahead_bytes": 2**20, "grpc.enable_channelz": 0}
 _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Two resources must never share a port.
     ("grpc.http2.max_ping_strikes", 0),  # Clients may ping for as long as they wait.
@@ -41,13 +42,13 @@ _SERVER_OPTIONS = (
 
 
 def channel_options(max_bytes: int = -1) -> list[tuple[str, int]]:
-    return list((dict(CHANNEL_OPTIONS) | {"grpc.max_receive_message_length": max_bytes}).items())
+    return list((dict(CHANNEL_OPTIONS) | _QUICK | {"grpc.max_receive_message_length": max_bytes}).items())
 
 
 class GrpcProxy(grpc.GenericRpcHandler):
     """One port, and a channel to each server that it has calls for."""
 
-    _server_options: ClassVar[dict[str, int]] = {"grpc.max_receive_message_length": -1}
+    _server_options: ClassVar[dict[str, int]] = _QUICK | {"grpc.max_receive_message_length": -1}
     _idle_channels: ClassVar[int] = 16  # that it keeps for the next call
 
     def __init__(
@@ -58,9 +59,9 @@ class GrpcProxy(grpc.GenericRpcHandler):
         self._calls: Counter[str] = Counter()
         self._server: Any = None
 
-    async def start(self, port: int, *, retires_connections: bool) -> None:
-        """Raises OSError. A connection is retired gracefully, as Triton does it: its open calls go on."""
-        age = [("grpc.max_connection_age_ms", CONNECTION_AGE_MS)] if retires_connections else []
+    async def start(self, port: int, connection_age_ms: int) -> None:
+        """Raises OSError. A connection is retired gracefully, as Triton does it: its open calls go on. 0 is never."""
+        age = [("grpc.max_connection_age_ms", connection_age_ms)] if connection_age_ms else []
         server = grpc.aio.server(handlers=[self], options=[*_SERVER_OPTIONS, *self._server_options.items(), *age])
         try:
             server.add_insecure_port(f"[::]:{port}")

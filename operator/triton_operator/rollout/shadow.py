@@ -44,7 +44,7 @@ def advance(desired: DesiredState, attempt: Attempt) -> Rollout | Failure | None
     rollout, state = desired.rollout, desired.rollout.status.rollout.shadow
     if skipped := _why_skipped(desired):
         message = f"Revision {attempt.revision} gets no shadow trial: {skipped}."
-        return _end(rollout, ShadowOutcome.SKIPPED, message, warning=not (rollout.in_place or rollout.goes_back_by))
+        return _end(rollout, message, ShadowOutcome.SKIPPED, warning=not (rollout.in_place or rollout.goes_back_by))
     if state is None or state.id != _trial_id(desired, attempt) or attempt.holding_since is None:
         earlier = Evidence(desired, state.models if state else {})
         return _failure(earlier) if earlier.has_faults else _start(desired, attempt)
@@ -56,11 +56,11 @@ def advance(desired: DesiredState, attempt: Attempt) -> Rollout | Failure | None
     if evidence.flaws and (is_promoted or is_fully_promoted or _has_gathered(evidence, attempt.holding_since)):
         return _failure(evidence)
     if wait_of(desired) is None:
-        return _end(rollout, ShadowOutcome.PASSED, f"Revision {attempt.revision} passed. {evidence.text}")
+        return _end(rollout, f"Revision {attempt.revision} passed. {evidence.text}", ShadowOutcome.PASSED)
     if not (is_promoted or is_fully_promoted):
         return None
     message = f"Revision {attempt.revision} was promoted without a full comparison. {evidence.text}"
-    return _end(rollout, ShadowOutcome.PROMOTED, message, warning=True)
+    return _end(rollout, message, ShadowOutcome.PROMOTED, warning=True)
 
 
 def _failure(evidence: Evidence) -> Failure:
@@ -92,9 +92,8 @@ def _why_skipped(desired: DesiredState) -> str | None:
         return None
     if plan.excluded:
         return f"rollout.shadow.exclude keeps copies from {', '.join(plan.excluded)}"
-    return "no serving model gets new files or a new config" + ", and new pods cannot be compared" * (
-        not rollout.in_place
-    )
+    unchanged = "no serving model gets new files or a new config"
+    return unchanged if rollout.in_place else f"{unchanged}, and new pods cannot be compared"
 
 
 def _trial_id(desired: DesiredState, attempt: Attempt) -> str:
@@ -116,15 +115,15 @@ def _start(desired: DesiredState, attempt: Attempt) -> Rollout:
     return rollout.with_attempt(holding_since=desired.observed.now, baseline=baseline)
 
 
-def _end(rollout: Rollout, outcome: ShadowOutcome, message: str, *, warning: bool = False) -> Rollout:
+def _end(rollout: Rollout, message: str, outcome: ShadowOutcome, *, warning: bool = False) -> Rollout:
     assert rollout.attempt is not None
     state = rollout.status.rollout.shadow or ShadowState(revision=rollout.attempt.revision)
     rollout = rollout.with_state(shadow=state.replace(outcome=outcome, message=message))
     rollout = rollout.with_state(promoted=rollout.observed.annotation(names.PROMOTE))  # It was not meant for a step.
     following = Phase.ROLLING if rollout.in_place else Phase.TRYING
     rollout = rollout.with_attempt(phase=following, holding_since=None, baseline=[])
-    reason = "ShadowPassed" if outcome is ShadowOutcome.PASSED else "ShadowSkipped"
-    return rollout.with_event(reason, message, warning=warning)
+    has_passed = outcome is ShadowOutcome.PASSED
+    return rollout.with_event("ShadowPassed" if has_passed else "ShadowSkipped", message, warning=warning)
 
 
 def _has_gathered(evidence: Evidence, since: float) -> bool:

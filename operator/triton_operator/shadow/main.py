@@ -51,7 +51,7 @@ class Settings(NamedTuple):
     token_digest: str
     linger: float
     serves_http: bool = True
-    retires_connections: bool = True
+    connection_age_ms: int = 0
     ports: Ports = Ports()
     server_ports: Ports = Ports()
 
@@ -139,7 +139,7 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
         stack.push_async_callback(lambda: asyncio.gather(over_http.stop(GRACE), over_grpc.stop(GRACE)))
         if settings.serves_http:
             await over_http.start(ports.http)
-        await over_grpc.start(ports.grpc, retires_connections=settings.retires_connections)
+        await over_grpc.start(ports.grpc, settings.connection_age_ms)
         for port in (ports.metrics, ports.control):
             await web.TCPSite(runner, port=port).start()
 
@@ -160,7 +160,7 @@ def run(options: Namespace) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await serve(
-            Settings(options.token_digest, options.linger, not options.no_http, not options.keep_connections), stop
+            Settings(options.token_digest, options.linger, not options.no_http, options.connection_age_ms), stop
         )
 
     _, highest = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -74,13 +74,14 @@ def job(
 
 def _container(server: Json, defaults: PodDefaults, token_digest: str, linger: int) -> Json:
     arguments = next(each["args"] for each in server["containers"] if each["name"] == names.TRITON)
-    options = {"--no-http": not flags.serves_http(arguments), "--keep-connections": flags.KEEP_CONNECTIONS in arguments}
+    age = flags.value_of("grpc-max-connection-age", arguments)
+    as_the_servers = [f"--connection-age-ms={age}"] * bool(age) + ["--no-http"] * (not flags.serves_http(arguments))
     return {
         "name": "shadow",
         "image": defaults.agent_image,
         "imagePullPolicy": defaults.pull_policy,
         "command": ["triton-operator", "shadow"],
-        "args": [f"--token-digest={token_digest}", f"--linger={linger}", *filter(options.get, options)],
+        "args": [f"--token-digest={token_digest}", f"--linger={linger}", *as_the_servers],
         "env": [{"name": "OPENBLAS_NUM_THREADS", "value": "1"}],  # numpy would start one for each of the node's cores
         "ports": [{"name": name, "containerPort": PORTS[name]} for name in ("http", "grpc")],
         "readinessProbe": {

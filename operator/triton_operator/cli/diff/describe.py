@@ -116,7 +116,7 @@ def _planned_shadow(desired: DesiredState) -> PlannedShadow | None:
     policy, plan = desired.rollout.spec.rollout.shadow, desired.shadow
     if policy is None:
         return None
-    is_serving = any(pod.ready for pod in desired.observed.pods)
+    is_serving = any(pod.ready for pod in desired.observed.pods_of(desired.rollout.last_good))
     unsupported = {name: plan.not_copied[name] for name in plan.unsupported if is_serving}
     return PlannedShadow(requests=policy.requests, models=plan.changed, unsupported=unsupported, excluded=plan.excluded)
 
