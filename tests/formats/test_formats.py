@@ -1,7 +1,7 @@
 """What a release stored must open whole in every later one.
 
 Each folder was taken from a real cluster (a paused rollout, a scaling, a sleep and a profile), and is never edited.
-A new format gets a new folder.
+Only `shadow.json` was written by the real code in the fake cluster. A new format gets a new folder.
 """
 
 import json
@@ -21,6 +21,7 @@ from triton_operator.api.autoscaling import ScalingState
 from triton_operator.api.base import digest
 from triton_operator.api.profile import InferenceProfile
 from triton_operator.api.resource import InferenceModel
+from triton_operator.api.shadow import ShadowState
 from triton_operator.api.sleep import SleepState
 from triton_operator.controller.owned import covers
 from triton_operator.profiler.checkpoint import Checkpoint
@@ -32,6 +33,7 @@ from triton_operator.protocol.connections import close_url
 from triton_operator.protocol.contents import SourceFile, artifact_id
 from triton_operator.protocol.locations import SourceLocation
 from triton_operator.protocol.orders import Order, OrderHead, number_of
+from triton_operator.protocol.shadow import ProxyOrder, ProxyReport
 from triton_operator.protocol.siblings import ChecksumList, Siblings, list_digest
 from triton_operator.protocol.transfers import Authorization
 from triton_operator.proxy import grpc
@@ -57,6 +59,8 @@ def test_nothing_is_lost_in_reading(stored):
     records += [(ScalingState, each) for each in stored["autoscaling"]]
     records += [(SleepState, each) for each in stored["sleep"]["states"]]
     records += [(Update, stored["sleep"]["update"]), (Report, stored["sleep"]["report"])]
+    shadow = {"state": ShadowState, "order": ProxyOrder, "report": ProxyReport}
+    records += [(kind, stored["shadow"][key]) for key, kind in shadow.items()]
     records += [(ArtifactIndex, each) for each in stored["ledgers"].values()]
     for kind, body in records:
         assert covers(kind.model_validate(body).dump(), body), kind
