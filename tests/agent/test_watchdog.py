@@ -148,6 +148,15 @@ def test_instances_that_are_being_added_to_a_stuck_model_do_not_prevent_the_rest
     assert watched.run(80) == ("ModelStuck", True)
 
 
+def test_a_stuck_hidden_model_restarts_nothing(pod):
+    watched = WatchedPod(pod, stuck_after="1m")
+    pod.lay_out(layout := watched.trial.rendered.layout)
+    hidden = layout.folders[-1]
+    watched.triton.versions[hidden.name, hidden.versions[0]] = ServedVersion(hidden.marker, (1,))
+    watched.triton.counters = {(hidden.name, str(hidden.versions[0])): QueueCounters(3, 50)}
+    assert watched.run(200) == HEALTHY
+
+
 def test_a_request_that_ends_during_the_drain_calls_the_restart_off(pod):
     watched = WatchedPod(pod, stuck_after="1m")
     watched.triton.counters = {("m", "1"): QueueCounters(3, 50)}

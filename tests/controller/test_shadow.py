@@ -250,6 +250,37 @@ def test_requests_that_never_call_the_changed_model_do_not_count_for_it(env):
     web.update_model(CALLEE, inline="errs 1")
     env.run_until(lambda: web.reason == "TooFewRequests")
     assert "b has had 0 of the 40 requests" in web.message
+    assert "Not all of those requests call a changed version of it" in web.message
+
+
+def test_an_ensemble_that_pins_an_unchanged_version_does_not_count_for_a_new_one(env):
+    step = {"model_name": MODEL, "model_version": 1, "input_map": {"IN": "IN"}, "output_map": {"OUT": "OUT"}}
+    pinned = {"models": {ENSEMBLE: {"config": {"ensemble_scheduling": {"step": [step]}}}}}
+    web = serve(env, Model(latest=True, config={"version_policy": {"all": {}}}), ensemble="floating", patch=pinned)
+    env.shadow_proxies.asked_for = [ENSEMBLE]
+    env.store.upload(2, "nans 1")
+    web.refresh()
+    env.run_until(lambda: web.reason == "TooFewRequests")
+    assert (web.shadow.models[ENSEMBLE].compared >= 40, "a has had 0 of" in web.message) == (True, True)
+
+
+def test_a_model_that_only_names_another_keeps_its_backend(env):
+    onnx = {"backend": None, "platform": "onnxruntime_onnx"}
+    files = {"models": {MODEL: {"files": {"1/model.onnx": {"inline": "works 0"}}}}}
+    web = serve(env, traffic=0, models={MODEL: Model(calls=True, config=onnx), CALLEE: Model()}, patch=files)
+    web.update_model(CALLEE, inline="works 1")
+    assert web.settle() == "TooFewRequests"
+    hidden = web.selected_pods[0].triton.ready_models()[f"trial-{web.attempt.revision}-a"][1].config
+    assert (hidden.backend, hidden.default_model_filename) == ("", "")
+
+
+def test_the_autoscaler_adds_pods_while_a_change_on_new_pods_is_paused(env):
+    fields = {"replicas": 1, "autoscaling": {"maxReplicas": 2}, "rollout": {"strategy": "RollingUpdate"}}
+    web = serve(env, Model(inline="heavy 0"), traffic=0, **fields)
+    web.release("heavy 1")
+    assert web.settle() == "CannotShadow"
+    web.traffic = 15
+    env.run_until(lambda: len(web.pods_serving("heavy 0")) == 2)
 
 
 def test_an_older_agent_cannot_redirect_a_callers_requests(env):
@@ -395,6 +426,8 @@ def test_a_refused_job_pauses_the_rollout_until_it_is_accepted(env):
     web.release("works 1")
     env.run(20)
     assert (web.reason, "exceeded quota" in web.message) == ("CannotShadow", True)
+    env.run(100)
+    assert web.event_reasons.count("Paused") == 1
     fault.remove()
     env.run_until(lambda: web.reason == "Serving")
 

@@ -119,14 +119,14 @@ class FakeShadowProxy:
             return [Result(differences=[("timeout", "")])]
         return [judge(_outputs(old, number), _outputs(new, number), (0.001, 0.002), Criteria(compare=model.compare))]
 
-    def _call(self, triton, name):
+    def _call(self, triton, name, version=-1):
         """How a request fares, which Triton counts for each model on its way."""
         if not (versions := triton.ready_models().get(name)):
             return "raises"
-        loaded = versions[max(versions)]
+        loaded = versions[max(versions) if version < 0 else version]
         loaded.statistics.successes += loaded.hidden
         if steps := loaded.config.ensemble_scheduling.step:
-            return self._call(triton, steps[0].model_name)
+            return self._call(triton, steps[0].model_name, steps[0].model_version)
         callee, own = callee_of(loaded.code), behavior_of(loaded.code)
         if callee is None or not self._env.shadow_proxies.makes_bls_calls or name.endswith(callee):
             return own

@@ -14,7 +14,7 @@ import tritonclient.http as http
 from tritonclient.utils import InferenceServerException
 
 from tests.activator.conftest import HOST
-from tests.cluster.harness import eventually
+from tests.cluster.harness import TIMEOUT, eventually
 from triton_operator.api.shadow import Compare
 from triton_operator.protocol.shadow import ORDER_PATH, READY_PATH, REPORT_PATH
 from triton_operator.shadow.copier import MAX_COPIES, MAX_COPY_BYTES
@@ -206,6 +206,12 @@ def test_bad_requests_get_the_servers_answer_and_are_not_logged(proxy, triton, c
 def test_only_the_controller_gives_orders_and_reads_reports(proxy):
     order = json.dumps({"backends": ["127.0.0.2"]}).encode()
     assert (proxy.status_of(ORDER_PATH, order, "wrong"), proxy.status_of(REPORT_PATH, None, "")) == (401, 401)
+
+
+def test_a_kept_connection_is_closed_when_no_server_is_left(proxy):
+    with socket.create_connection((HOST, proxy.port), TIMEOUT) as kept:
+        proxy.send(backends=["127.0.0.2"])  # Triton does not listen there.
+        assert kept.recv(1) == b""
 
 
 def test_after_its_trial_it_leaves_the_service_and_ends_with_its_last_client(proxy):

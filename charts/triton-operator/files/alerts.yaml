@@ -68,4 +68,4 @@ groups:
           summary: Over 5% of the requests for {{ $labels.model }} of {{ $labels.resource }} fail.
           description: >-
             Triton counts only some kinds of failure, so there may be more. See
-            `kubectl logs -l triton-operator.dev/name={{ $labels.resource }} -c triton -n {{ $labels.resource_namespace }}`.
+            `tritonctl logs {{ $labels.resource }} -c triton -n {{ $labels.resource_namespace }}`.

@@ -104,7 +104,7 @@ panels:
       - refId: A
         legendFormat: "{{resource}} {{revision}}"
         expr: >-
-          sum by (resource, revision) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+          sum by (resource, revision) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource", model!~"trial-[0-9a-f]{10}-.*"}[$__rate_interval]))
   - title: Latency by revision
     type: timeseries
     datasource: *source
@@ -114,8 +114,8 @@ panels:
       - refId: A
         legendFormat: "{{resource}} {{revision}}"
         expr: >-
-          sum by (resource, revision) (rate(nv_inference_request_duration_us{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
-          / sum by (resource, revision) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource"}[$__rate_interval]))
+          sum by (resource, revision) (rate(nv_inference_request_duration_us{resource_namespace=~"$namespace", resource=~"$resource", model!~"trial-[0-9a-f]{10}-.*"}[$__rate_interval]))
+          / sum by (resource, revision) (rate(nv_inference_request_success{resource_namespace=~"$namespace", resource=~"$resource", model!~"trial-[0-9a-f]{10}-.*"}[$__rate_interval]))
   - {type: row, title: Resources, gridPos: {x: 0, "y": 26, w: 24, h: 1}}
   - title: Ready pods
     type: timeseries

@@ -149,7 +149,8 @@ class Watchdog:
 
         Nor is a load interrupted, unless it only changes instances: that never ends for a model that is stuck.
         """
-        for (model, version), age in stuck.items():
+        hidden = {folder.name for folder in layout.folders if folder.hidden}  # No client waits for these.
+        for (model, version), age in (each for each in stuck.items() if each[0][0] not in hidden):
             served = self._triton.served(model, int(version)) if 0 < seconds(settings.stuck_after) <= age else None
             if served and not served.decoupled and self._is_loaded(f.replace(instances=[]) for f in layout.folders):
                 cause = f"requests waited for {model}, and none finished for {settings.stuck_after}"

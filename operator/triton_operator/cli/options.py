@@ -56,7 +56,7 @@ def _listed(ctx: typer.Context, *, pods_of: str = "") -> list[dict[str, Any]]:
     kubeconfig = Path(path) if (path := ctx.params.get("kubeconfig")) else None
     connection = Connection("", ctx.params.get("namespace"), ctx.params.get("context"), kubeconfig)
     if pods_of:
-        return connection.list_for_completion(POD, f"{names.NAME}={pods_of}")
+        return connection.list_for_completion(POD, f"{names.NAME}={pods_of},!{names.SHADOW}")
     return connection.list_for_completion(INFERENCE_MODEL)
 
 

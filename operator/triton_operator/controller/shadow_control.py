@@ -37,7 +37,8 @@ class ShadowControl:
         self._context, self._owner, self._owned = context, owner, owned
         self._job: Json | None = None
         self._address = self._token = ""
-        self._unsupported: str | None = None
+        self._in_services = self._refusal = ""  # why no proxy may join them, and why its Job was refused
+        self._may_create = True
         self._checked_at, self._silent_since = -math.inf, math.inf
 
     async def observe(self, resource: InferenceModel, last_good: Revision | None, keys: Keys) -> ObservedShadow:
@@ -49,15 +50,17 @@ class ShadowControl:
             self._silent_since = math.inf
         is_near = attempt and attempt.in_place and attempt.phase in (Phase.TRYING, Phase.SHADOWING)
         if not (attempt and is_near and resource.spec.rollout.shadow and last_good):
-            self._unsupported, self._checked_at = None, -math.inf
+            self._refusal, self._checked_at = "", -math.inf
             return ObservedShadow(is_ready)
         if self._context.clock() > self._checked_at + CHECK_EVERY:
-            self._unsupported, self._checked_at = await self._check_services(last_good), self._context.clock()
-        unsupported = self._unsupported
+            self._in_services, self._checked_at = await self._check_services(last_good), self._context.clock()
+            self._may_create = True
+        unsupported = self._in_services or self._refusal
         if self._job and self._has_failed(self._job, attempt.id):
             name = key_of(self._job).name
             unsupported = f"the proxy has died too often. See `kubectl describe job {name}`, and delete it to try again"
-        return ObservedShadow(is_ready, await self._report(), self._why_silent(pod), unsupported)
+        report, why_silent = await self._report(), self._why_silent(pod)
+        return ObservedShadow(is_ready, report, why_silent, not self._in_services, unsupported)
 
     def _pod(self) -> Json | None:
         """A pod that is being deleted leaves the Service by itself."""
@@ -107,7 +110,7 @@ class ShadowControl:
         if plan.template:
             defaults = self._context.defaults_in(self._owner.key.namespace)
             wanted = shadow_job.job(resource, plan.template, defaults, protocol.digest_of(self._token), plan.attempt)
-        if job is None and wanted:
+        if job is None and wanted and self._may_create:
             await self._create(wanted)
         elif job and self._is_of_no_use(job, wanted, resource.status.rollout.attempt):
             await self._owned.delete(JOB, job)
@@ -142,4 +145,6 @@ class ShadowControl:
         except (NameTakenError, ApiError) as error:
             if error.is_temporary if isinstance(error, NameTakenError) else not error.is_permanent:
                 raise
-            self._unsupported = f"the proxy's Job cannot be created: {error}".rstrip(".")
+            self._refusal, self._may_create = f"the proxy's Job cannot be created: {error}".rstrip("."), False
+        else:
+            self._refusal = ""

@@ -88,7 +88,7 @@ class HttpProxy:
     ) -> None:
         self._router, self._http, self._backend_port, self._record = router, http, backend_port, record
         self._runner: web.ServerRunner | None = None
-        self._open: set[asyncio.Task[Any]] = set()
+        self._open: dict[asyncio.Task[Any], web.RequestHandler] = {}  # requests, with their connections
         self.keeps_connections = False
 
     @property
@@ -96,9 +96,10 @@ class HttpProxy:
         return bool(self._runner and self._runner.server and self._runner.server.connections)
 
     def close_connections(self) -> None:
-        """One that has a request is closed after its response."""
+        """Those that have no request."""
         for connection in self._runner.server.connections if self._runner and self._runner.server else ():
-            connection.close()
+            if connection not in self._open.values():
+                connection.force_close()
 
     async def start(self, port: int) -> None:
         """Raises OSError."""
@@ -119,8 +120,8 @@ class HttpProxy:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if task := asyncio.current_task():
-            self._open.add(task)
-            task.add_done_callback(self._open.discard)
+            self._open[task] = request.protocol
+            task.add_done_callback(lambda done: self._open.pop(done, None))
         headers = _end_to_end(request.headers)
         record = self._record if request.method == hdrs.METH_POST else record_nothing
         try:

@@ -14,6 +14,7 @@ from triton_operator.api import names
 from triton_operator.api.base import Json, Record, digest
 from triton_operator.api.models import ModelSpec
 from triton_operator.api.resource import Spec
+from triton_operator.modelconfig.rules.view import FILE_BACKENDS, PLATFORM_BACKENDS
 from triton_operator.protocol.contents import ArtifactSpec
 from triton_operator.protocol.engines import VLLM
 from triton_operator.protocol.locations import queries_of
@@ -55,6 +56,20 @@ class ResolvedModel(Record):
     @property
     def is_bls(self) -> bool:
         return bool(self.calls and not self.members)
+
+    @property
+    def backend(self) -> str:
+        """As the config names it, or as Triton would guess it from the files that are known."""
+        config, paths = self.parsed, [*(self.files or ()), *self.artifact_spec.files]
+        files = [config.default_model_filename] if config.default_model_filename else {*"/".join(paths).split("/")}
+        by_file = next((backend for file, backend in FILE_BACKENDS.items() if file in files), "python")
+        return str(config.backend or PLATFORM_BACKENDS.get(config.platform, by_file))
+
+    @property
+    def can_call(self) -> bool:
+        """A script that lies beside an ONNX model may name other models too, but never runs."""
+        runs_code = self.backend == "python" or self.parsed.runtime or self.backend not in FILE_BACKENDS.values()
+        return bool(self.is_bls and runs_code)
 
     @cached_property
     def engine(self) -> str | None:

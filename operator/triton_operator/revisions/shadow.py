@@ -8,7 +8,7 @@ from triton_operator.api.shadow import ShadowSpec
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.revisions.calls import with_callees, with_callers
 from triton_operator.revisions.revision import ResolvedModel, Revision
-from triton_operator.revisions.validation import max_pods
+from triton_operator.revisions.validation import keeps_sequences, max_pods
 
 EXCLUDED = "it, or a model that it calls, is in rollout.shadow.exclude"
 
@@ -70,7 +70,7 @@ def _resource_causes(spec: Spec, candidate: Revision, last_good: Revision) -> It
     if candidate.template.id != last_good.template.id:
         yield f"the change needs new pods, since {candidate.why}"
     for model in last_good.models if max_pods(spec) > 1 else ():
-        if model.parsed.HasField("sequence_batching") and not model.parsed.sequence_batching.iterative_sequence:
+        if keeps_sequences(model.parsed):
             yield f"the proxy would move clients between pods, which breaks the sequences of {model.name}"
 
 
@@ -80,8 +80,8 @@ def _load_causes(loaded: list[ResolvedModel], candidate: Revision) -> Iterator[s
             yield f"the GPU has no room for a second copy of {model.name}"
         if model.unloads:
             yield f"a second copy of {model.name} could unload models that serve"
-        if model.is_bls:
-            if model.parsed.backend not in ("", "python") or model.parsed.runtime:
+        if model.can_call:
+            if model.backend != "python" or model.parsed.runtime:
                 yield f"the calls of {model.name} would reach the serving models, since it is not a Python model"
             elif not candidate.template.redirects_calls:
                 yield f"the pods' agents are too old to redirect the calls of {model.name} to the candidate"

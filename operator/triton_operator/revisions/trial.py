@@ -15,6 +15,7 @@ from triton_operator.api.checks import Check
 from triton_operator.api.resource import Spec
 from triton_operator.modelconfig import ModelConfig
 from triton_operator.revisions import layouts
+from triton_operator.revisions.calls import with_callees
 from triton_operator.revisions.layouts import RenderedFolder, RenderedLayout, folder_of, render, render_folder
 from triton_operator.revisions.revision import ResolvedModel, Revision
 
@@ -83,7 +84,7 @@ def on_serving_pod(
     needed = {name for model in tried for name in (model.name, *model.members)}
     loaded = [each for each in candidate.models if each.name in {*shadowed, *(needed & affected.keys())}]
     hidden = {model.name: hidden_name(candidate.id, model.name) for model in loaded}
-    folders = [*layouts.folders_of(serving), *(_hidden(model, hidden, shadowed) for model in loaded)]
+    folders = [*layouts.folders_of(serving), *(_hidden(model, hidden, candidate, shadowed) for model in loaded)]
     targets = [target_of(spec, model, hidden[model.name]) for model in tried]
     return Trial(render(folders), targets, [] if shadowed else list(hidden.values())[::-1])
 
@@ -96,18 +97,22 @@ def _without_warmup(model: ResolvedModel) -> ModelConfig:
     return config
 
 
-def _hidden(model: ResolvedModel, hidden: Mapping[str, str], shadowed: Collection[str]) -> RenderedFolder:
+def _hidden(
+    model: ResolvedModel, hidden: Mapping[str, str], candidate: Revision, shadowed: Collection[str]
+) -> RenderedFolder:
     config = _without_warmup(model)
     config.ClearField("name")
+    is_redirected = model.can_call and model.name in shadowed
+    calls_itself = is_redirected and model.name in with_callees(model.calls, candidate.models)
     for group in config.instance_group:
-        group.count = 1
+        group.count = group.count if calls_itself else 1
         group.ClearField("rate_limiter")  # it must not hold a resource that the serving instances wait for
     for output in config.output:
         output.ClearField("label_filename")  # a hidden model's files are links, and labels may not be
     for step in config.ensemble_scheduling.step:
         step.model_name = hidden.get(step.model_name, step.model_name)
     own_script = None
-    if model.is_bls and model.name in shadowed:
+    if is_redirected:
         own_script = config.default_model_filename or "model.py"
         config.backend, config.default_model_filename = "python", names.REDIRECT_SCRIPT
     folder, text = _on_trial(model, hidden[model.name], config)

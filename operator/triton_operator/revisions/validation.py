@@ -52,6 +52,11 @@ def max_pods(spec: Spec) -> int:
     return max(spec.replicas, (spec.autoscaling and spec.autoscaling.max_replicas) or 0)
 
 
+def keeps_sequences(config: ModelConfig) -> bool:
+    """Whether a client's requests must all reach one pod. An iterative sequence is a single request."""
+    return config.HasField("sequence_batching") and not config.sequence_batching.iterative_sequence
+
+
 def sequence_findings(spec: Spec, configs: Mapping[str, ModelConfig]) -> list[Finding]:
     """A headless Service is left alone, since its clients choose their pods themselves."""
     pods = max_pods(spec)
@@ -65,8 +70,7 @@ def sequence_findings(spec: Spec, configs: Mapping[str, ModelConfig]) -> list[Fi
     return [
         Finding(name, Severity.WARNING, "sequence-affinity", message, ("sequence_batching",))
         for name, config in configs.items()
-        # An iterative sequence is a single request.
-        if config.HasField("sequence_batching") and not config.sequence_batching.iterative_sequence
+        if keeps_sequences(config)
     ]
 
 

@@ -73,7 +73,8 @@ class ObservedShadow:
     is_ready: bool = False  # as the API server has it
     report: ProxyReport | None = None  # read only while a rollout may need it
     why_silent: str = ""  # if there is no report
-    unsupported: str | None = None  # why no proxy may join the Services; None until that has been looked at
+    may_join: bool = False  # whether the Services have been looked at, and allow a proxy
+    unsupported: str = ""  # why there can be none
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from triton_operator.api.autoscaling import ScalingState
+from triton_operator.api.status import Phase
 from triton_operator.autoscaling import policy
 from triton_operator.autoscaling.decision import PodReadings, RolloutMethod, ScalingInput
 from triton_operator.autoscaling.meter import Meter, Reading
@@ -61,7 +62,8 @@ def _is_fixed(model: ResolvedModel, pods: Iterable[Pod]) -> bool:
 def _method(rollout: Rollout) -> RolloutMethod:
     if rollout.idle:
         return ""
-    return "on new pods" if rollout.candidate and not rollout.in_place else "in place"
+    has_new_pods = rollout.candidate and not rollout.in_place and rollout.phase is not Phase.SHADOWING
+    return "on new pods" if has_new_pods else "in place"
 
 
 def _readings(pod: Pod, last_good: Revision, rendered: RenderedLayout | None) -> PodReadings:

@@ -17,7 +17,7 @@ from triton_operator.revisions.trial import hidden_name
 from triton_operator.rollout import analysis
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.pod_status import OUT_OF_MEMORY
-from triton_operator.rollout.shadow_evidence import Evidence
+from triton_operator.rollout.shadow_evidence import Evidence, hidden_counters
 from triton_operator.rollout.state import Rollout
 from triton_operator.rollout.steps import Wait
 from triton_operator.workloads.template import PodTemplate
@@ -108,9 +108,8 @@ def _start(desired: DesiredState, attempt: Attempt) -> Rollout:
     rollout, plan = desired.rollout, desired.shadow
     if plan.copied and desired.tried_pod is None:
         return rollout.with_state(shadow=None).with_attempt(phase=Phase.TRYING, holding_since=None, baseline=[])
-    hidden = [hidden_name(attempt.revision, name) for name in plan.changed]
     baseline = analysis.counters(analysis.measured(desired.observed.pods, plan.changed), plan.changed)
-    baseline += analysis.counters(desired.selected, hidden)
+    baseline += hidden_counters(desired)
     rollout = rollout.with_state(shadow=ShadowState(revision=attempt.revision, id=_trial_id(desired, attempt)))
     return rollout.with_attempt(holding_since=desired.observed.now, baseline=baseline)
 
@@ -178,7 +177,7 @@ def _trial(desired: DesiredState) -> ShadowTrial | None:
     rollout, attempt, state = desired.rollout, desired.rollout.attempt, desired.rollout.status.rollout.shadow
     if not (attempt and attempt.phase is Phase.SHADOWING and state and rollout.last_good and rollout.candidate):
         return None
-    if not (desired.selected and state.id == _trial_id(desired, attempt) and desired.observed.shadow.unsupported == ""):
+    if not (desired.selected and state.id == _trial_id(desired, attempt) and desired.observed.shadow.may_join):
         return None
     evidence, models = Evidence(desired, state.models), rollout.candidate.models
     if evidence.unsupported and not evidence.lacking:

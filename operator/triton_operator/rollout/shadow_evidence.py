@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import product
 
 from triton_operator.api.base import seconds, shorten
 from triton_operator.api.shadow import Compare, Difference, ShadowCounts, ShadowSpec
+from triton_operator.api.status import Counters
 from triton_operator.revisions.comparison import DEFAULT_THRESHOLD
+from triton_operator.revisions.shadow import changed_versions
 from triton_operator.revisions.trial import hidden_name
 from triton_operator.rollout import analysis
 from triton_operator.rollout.desired import DesiredState
-from triton_operator.rollout.pods import Pod
 
 MAX_LENGTH = 3000
 EXPLAIN_AFTER = 10.0  # The proxy takes a few seconds to start, and to join the Service.
@@ -43,6 +45,17 @@ _BYPASS = (
 )
 
 
+def hidden_counters(desired: DesiredState) -> list[Counters]:
+    """How often the changed versions of each changed model have run under its hidden name."""
+    candidate, last_good, found = desired.rollout.candidate, desired.rollout.last_good, []
+    for pod, name in product(desired.selected, desired.shadow.changed):
+        if candidate and last_good and pod.server and (new := candidate.model(name)) and (old := last_good.model(name)):
+            served = pod.server.models.get(hidden := hidden_name(candidate.id, name), {})
+            calls = sum(served[n].successes + served[n].failures for n in changed_versions(new, old) if n in served)
+            found.append(Counters(pod=pod.name, model=hidden, successes=calls))
+    return found
+
+
 class Evidence:
     """The counts, by the models whose requests are copied."""
 
@@ -54,17 +67,19 @@ class Evidence:
     def _callers(self, changed: str) -> list[str]:
         return [name for name, reached in self._plan.copied.items() if changed in reached]
 
-    def _requests_since_start(self, model: str, pods: list[Pod]) -> int:
-        baseline = self._attempt.baseline if self._attempt else []
-        return analysis.sample(model, analysis.counters(pods, [model]), baseline).requests
+    def _since_start(self, model: str, counters: list[Counters]) -> int:
+        return analysis.sample(model, counters, self._attempt.baseline if self._attempt else []).requests
 
     def _compared(self, changed: str) -> int:
-        """A BLS model may call it for only some requests, so Triton's count of the hidden model's calls is a limit."""
-        candidate, total = self.desired.rollout.candidate, sum(self.counts[n].compared for n in self._callers(changed))
-        if candidate is None or not any(m.is_bls and m.name in self._plan.hidden for m in candidate.models):
-            return total
-        calls = self._requests_since_start(hidden_name(candidate.id, changed), self.desired.selected)
+        """A caller may call it for only some requests, or pin an unchanged version, so Triton's count is a limit."""
+        assert self._attempt is not None
+        calls = self._since_start(hidden_name(self._attempt.revision, changed), self._hidden_counters)
+        total = sum(self.counts[name].compared for name in self._callers(changed))
         return max(self.counts.get(changed, ShadowCounts()).compared, min(total, calls))
+
+    @cached_property
+    def _hidden_counters(self) -> list[Counters]:
+        return hidden_counters(self.desired)
 
     def _values_compared(self, name: str) -> int:
         counts, outputs = self.counts[name].values_compared, self.policy.compare[name].outputs
@@ -184,17 +199,17 @@ class Evidence:
             yield "The proxy cannot reach the candidate's pod. A NetworkPolicy must admit it to ports 8000 and 8001"
         elif report.is_overloaded:
             yield "The proxy has left the Service for a moment, because it was overloaded"
+        elif causes := list(self._traffic_causes(name, callers, seen)):
+            yield from causes
         elif report.pending:
             yield "Copies are waiting for the candidate"
-        else:
-            yield from self._traffic_causes(name, callers, seen)
         skipped = {cause for each in callers for cause in self.counts[each].skipped}
         yield from (f"Some were not compared, because {text}" for cause, text in _SKIPPED.items() if cause in skipped)
 
     def _traffic_causes(self, name: str, callers: list[str], seen: int) -> Iterator[str]:
         pods = self.desired.observed.pods
-        served = self._requests_since_start(name, list(analysis.measured(pods, self._plan.changed)))
-        if not self._lacking_requests:
+        served = self._since_start(name, analysis.counters(analysis.measured(pods, self._plan.changed), [name]))
+        if not self._lacking_requests and (not seen or self.counts[name].compared > self._values_compared(name)):
             yield (
                 "Values are compared only on requests for the model itself that both revisions answer, "
                 "and only in outputs that the client asks for as numbers which suit the metric"
@@ -203,8 +218,10 @@ class Evidence:
             yield _BYPASS
             if others := [each for each in self._plan.not_copied if each not in callers]:
                 yield f"The requests for {', '.join(others)} are not copied"
-        elif not served:
-            yield "None of those requests has called it" if seen else "The servers have had no request for it either"
+        elif not (seen or served):
+            yield "The servers have had no request for it either"
+        elif self._lacking_requests and sum(self.counts[each].compared for each in callers) > self._compared(name):
+            yield "Not all of those requests call a changed version of it"
 
 
 def _count_of(counts: ShadowCounts, *kinds: str) -> int:

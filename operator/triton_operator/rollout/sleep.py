@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from triton_operator.api.base import seconds
 from triton_operator.api.sleep import SleepPhase, SleepState
-from triton_operator.revisions.validation import max_pods, sleep_errors
+from triton_operator.revisions.validation import keeps_sequences, max_pods, sleep_errors
 from triton_operator.rollout.desired import DesiredState
 from triton_operator.rollout.phases import supersede
 from triton_operator.rollout.sleep_plan import route_of, route_states, serving_activators, why_not_awake
@@ -214,7 +214,7 @@ def _why_unsupported(rollout: Rollout) -> str:
     if error := next(sleep_errors(rollout.spec), None):
         return error[2]
     for model in rollout.last_good.models if rollout.last_good and max_pods(rollout.spec) > 1 else ():
-        if model.parsed.HasField("sequence_batching") and not model.parsed.sequence_batching.iterative_sequence:
+        if keeps_sequences(model.parsed):
             cause = f"a sequence of {model.name} that begins at the activator could go on at another pod"
             return f"{cause}. Allow only one pod, in replicas and maxReplicas"
     return rollout.observed.sleep.unsupported
