@@ -40,7 +40,7 @@ demo: install ## Change a model under live traffic, on a real cluster
 soak: install ## Mix changes and faults under load for 20 minutes; SOAK="--seed=2 --minutes=60" for others
 	$(BIN)/python -m tests.soak $(SOAK)
 
-bench: install ## Measure rollouts, downloads, memory, scaling, sleep, fail-over, 1,000 resources, lint and tuning
+bench: install ## Measure rollouts, downloads, memory, scaling, sleep, shadowing, fail-over, 1,000 resources, lint and tuning
 	$(BIN)/python -m benchmarks.capacity
 	$(BIN)/python -m benchmarks.rollout
 	$(BIN)/python -m benchmarks.slowest_change
@@ -49,6 +49,7 @@ bench: install ## Measure rollouts, downloads, memory, scaling, sleep, fail-over
 	$(BIN)/python -m benchmarks.agent_memory
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.sleep
+	$(BIN)/python -m benchmarks.shadow
 	$(BIN)/python -m benchmarks.failover
 	$(BIN)/python -m benchmarks.lint
 	$(BIN)/python -m benchmarks.tuning

@@ -1,6 +1,6 @@
 # The example of docs/guides/canaries.md. Change `version` to 2 and apply it again. The new version first answers
-# its check, then serves on one pod while it is compared with the others, and then on two. Where the rollout
-# pauses, go on with `tritonctl rollout promote canary`.
+# its check and copies of real requests, then serves on one pod while it is compared with the others, and then on
+# two. Where the rollout pauses, go on with `tritonctl rollout promote canary`.
 apiVersion: triton-operator.dev/v1alpha1
 kind: InferenceModel
 metadata:
@@ -10,6 +10,7 @@ spec:
   server:
     image: localhost/tritonserver:sandbox # on a real cluster: NVIDIA's tritonserver image
   rollout:
+    shadow: {requests: 200}
     steps:
       - {pods: 1, hold: 30s}
       - {pods: 50%, pause: true}
