@@ -52,7 +52,7 @@ MUTANTS = {
     "silent pod": (replacement, "_is_silent", lambda *_: None, 45),
     "endless unload": (replacement, "_never_unloads", lambda *_: None, 286),
     "no progress in a retry": (ModelLoader, "start_load", start_load_as_progress, 173),
-    "shadow trial": (shadow_evidence.Evidence, "flaws", [], 2),
+    "shadow trial": (shadow_evidence.Evidence, "failures", [], 39),
     "kept streams": (actions, "with_streams_kept", lambda layout, *_: layout, 94),
 }
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fakes.cluster import FakeCluster
 from tests.fakes.pod import OLDER_AGENT
 from tests.fakes.specs import CALLEE, ENSEMBLE, IMAGES, MODEL, PAUSE, Model
 from triton_operator.api import names
@@ -67,6 +68,13 @@ def test_a_bad_version_reaches_no_client(env, code, shadow, evidence):
     assert all(evidence in text for text in (web.message, web.shadow.message, message_of(web, "ShadowFailed")))
     assert names.LOGS not in web.revisions[-1]["metadata"]["annotations"]
     assert (web.settle(), len(web.pods_serving("works 0")), web.proxy) == ("ShadowFailed", 2, None)
+
+
+@pytest.mark.parametrize("config", [{"max_batch_size": 16}, {"instance_group": [{"kind": "KIND_MODEL", "count": 1}]}])
+def test_another_batch_size_or_device_is_a_change(env, config):
+    web = serve(env)
+    web.update_model(config=config)
+    assert (web.settle(), web.shadow.outcome) == ("Serving", "Passed")
 
 
 def test_other_values_pass_unless_they_are_compared(env):
@@ -163,6 +171,7 @@ def test_a_return_is_not_held_up(env):
     ("change", "message"),
     [
         ({"models": {MODEL: Model(instances=2)}}, "no serving model gets new files or a new config."),
+        ({"models": {MODEL: Model(config={"instance_group": [{"count": 1}]})}}, "new files or a new config."),
         ({"models": {MODEL: Model(), CALLEE: Model()}}, "no serving model gets new files or a new config."),
         ({"image": IMAGES[1]}, "and new pods cannot be compared."),
         (
@@ -430,6 +439,19 @@ def test_a_refused_job_pauses_the_rollout_until_it_is_accepted(env):
     assert web.event_reasons.count("Paused") == 1
     fault.remove()
     env.run_until(lambda: web.reason == "Serving")
+
+
+def test_a_sleeping_resource_keeps_one_pod_until_its_change_is_promoted():
+    with FakeCluster(has_activator=True) as env:
+        web = serve(env, traffic=0, autoscaling={"scaleToZero": {"idleAfter": "10s"}})
+        env.run_until(lambda: web.reason == "Asleep")
+        web.release("works 1")
+        assert (web.settle(), len(web.pods_serving("works 0"))) == ("TooFewRequests", 1)
+        web.promote()
+        env.run_until(lambda: web.reason == "Asleep" and not web.owned(JOB))
+        request = web.infer()
+        env.run_until(lambda: request.has_ended)
+        assert request.code == "works 1"
 
 
 def test_the_budget_and_an_autoscaler_do_not_count_the_proxy(env):

@@ -1,6 +1,7 @@
 """Which models get copies of their requests in a shadow trial, and why the others cannot."""
 
 from collections.abc import Collection, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from triton_operator.api.resource import Spec
@@ -109,6 +110,15 @@ def _tensors(config: ModelConfig, kind: str) -> dict[str, tuple[int, list[int]]]
         for each in getattr(config, kind)
         if not getattr(each, "optional", False)
     }
+
+
+def may_answer_differently(model: ResolvedModel, old: ResolvedModel) -> bool:
+    """Other instance groups can reload a model, but change its answers only if they move it to another device."""
+    configs = [deepcopy(each.plain_config) for each in (model, old)]
+    kinds = [{group.kind for group in config.instance_group if group.kind != group.KIND_AUTO} for config in configs]
+    for config in configs:
+        config.ClearField("instance_group")
+    return model.artifacts != old.artifacts or configs[0] != configs[1] or (all(kinds) and kinds[0] != kinds[1])
 
 
 def changed_versions(model: ResolvedModel, old: ResolvedModel) -> list[int]:

@@ -13,7 +13,7 @@ from triton_operator.revisions import trial
 from triton_operator.revisions.layouts import RenderedLayout, layout_of, with_counts, without_warmups
 from triton_operator.revisions.resolve import new_template
 from triton_operator.revisions.revision import Revision
-from triton_operator.revisions.shadow import ShadowPlan, plan_shadow
+from triton_operator.revisions.shadow import ShadowPlan, may_answer_differently, plan_shadow
 from triton_operator.revisions.validation import spec_findings
 from triton_operator.rollout.pod_status import REJECTED
 from triton_operator.rollout.pods import Pod
@@ -100,7 +100,7 @@ class DesiredState:
         changed = [
             model.name
             for model in candidate.models
-            if (old := last_good.model(model.name)) and not model.loads_like(old) and rollout.is_new(model)
+            if (old := last_good.model(model.name)) and may_answer_differently(model, old) and rollout.is_new(model)
         ]
         return plan_shadow(rollout.spec, candidate, last_good, changed, self.decoupled_models)
 

@@ -47,13 +47,13 @@ def advance(desired: DesiredState, attempt: Attempt) -> Rollout | Failure | None
         return _end(rollout, message, ShadowOutcome.SKIPPED, warning=not (rollout.in_place or rollout.goes_back_by))
     if state is None or state.id != _trial_id(desired, attempt) or attempt.holding_since is None:
         earlier = Evidence(desired, state.models if state else {})
-        return _failure(earlier) if earlier.has_faults else _start(desired, attempt)
+        return _failure(earlier) if earlier.differs_beyond_values else _start(desired, attempt)
     evidence = Evidence(desired, _latest_counts(state, desired.observed.shadow.report))
     if (latest := state.replace(models=evidence.counts, message=evidence.text)) != state:
         return rollout.with_state(shadow=latest)
 
     is_promoted, is_fully_promoted = rollout.is_promoted, rollout.is_fully_promoted
-    if evidence.flaws and (is_promoted or is_fully_promoted or _has_gathered(evidence, attempt.holding_since)):
+    if evidence.failures and (is_promoted or is_fully_promoted or _has_gathered(evidence, attempt.holding_since)):
         return _failure(evidence)
     if wait_of(desired) is None:
         return _end(rollout, f"Revision {attempt.revision} passed. {evidence.text}", ShadowOutcome.PASSED)
@@ -64,7 +64,9 @@ def advance(desired: DesiredState, attempt: Attempt) -> Rollout | Failure | None
 
 
 def _failure(evidence: Evidence) -> Failure:
-    fix = "add the model to rollout.shadow.exclude" if evidence.has_faults else "loosen rollout.shadow.compare"
+    fix = (
+        "add the model to rollout.shadow.exclude" if evidence.differs_beyond_values else "loosen rollout.shadow.compare"
+    )
     return Failure(reason="ShadowFailed", message=f"{evidence.text} If its answers are right, {fix}.")
 
 

@@ -112,13 +112,12 @@ class Evidence:
         return any(each.kind == "timeout" for counts in self.counts.values() for each in counts.differences)
 
     @property
-    def has_faults(self) -> bool:
-        """Whether any answer differed in more than its values."""
+    def differs_beyond_values(self) -> bool:
         return any(each.kind != "values" for counts in self.counts.values() for each in counts.differences)
 
     @cached_property
-    def flaws(self) -> list[str]:
-        """Each fails the candidate."""
+    def failures(self) -> list[str]:
+        """A sentence for each difference that fails the candidate."""
         return [
             f"{name}: {self._describe(name, each)}."
             for name, counts in self.counts.items()
@@ -154,7 +153,7 @@ class Evidence:
 
     @cached_property
     def text(self) -> str:
-        sentences = [*self.flaws, *(each for name in self.counts for each in self._sentences(name))]
+        sentences = [*self.failures, *(each for name in self.counts for each in self._sentences(name))]
         sentences += [f"{self.unsupported}."] if self.unsupported else []
         for name in (name for name in self._plan.not_copied if name not in self._plan.unsupported):
             sentences.append(f"The requests for {name} are not copied, because {self._plan.not_copied[name]}.")
