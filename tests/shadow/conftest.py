@@ -44,8 +44,9 @@ def write_models(models):
     flexible = config(input=[tensor("IN", dims=[-1])], output=[tensor("OUT", dims=[-1]), config()["output"][1]])
     write_model(models, "m", code(2, on_request=SERVING), flexible)
     write_model(models, "hidden-m", code(2, on_request=CANDIDATE), flexible)
+    sequences = {"oldest": {}, "max_sequence_idle_microseconds": 10**9}  # By default, Triton waits for 1 s.
     for name in ("sums", "hidden-sums"):
-        write_model(models, name, code(1, on_request=ADDS_UP), config(sequence_batching={"oldest": {}}))
+        write_model(models, name, code(1, on_request=ADDS_UP), config(sequence_batching=sequences))
     decoupled = config(output=[tensor("OUT")], model_transaction_policy={"decoupled": True})
     write_model(models, "streams", STREAMING.format(how="start"), decoupled)
     caller = calls("m", 1).replace("self.calls += 1", "assert isinstance(request, pb.InferenceRequest)")
