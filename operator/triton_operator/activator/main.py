@@ -1,11 +1,8 @@
 """The activator's process: its real network, the controller's WebSocket, its probes and its shutdown."""
 
 import asyncio
-import gc
 import hmac
 import os
-import resource
-import signal
 from argparse import Namespace
 from contextlib import suppress
 from functools import partial
@@ -23,10 +20,10 @@ from triton_operator.protocol import activator as protocol
 from triton_operator.protocol.activator import Route
 from triton_operator.proxy import http
 from triton_operator.proxy.answering import AnsweringGrpcProxy, AnsweringHttpProxy
+from triton_operator.proxy.process import GRACE, empty_page, run_until_signalled
 from triton_operator.proxy.router import AnsweringRouter
 
 CONNECTION_AGE_MS = 3000
-GRACE = 3600.0  # for the open requests of a port that closes; when the pod stops, the kubelet's limit comes first
 
 
 class RealNetwork:
@@ -68,18 +65,13 @@ def application(table: RouteTable, key: str) -> web.Application:
         await table.serve(partial(_receive, socket), partial(_send, socket))
         return socket
 
-    async def empty(_: web.Request) -> web.Response:
-        response = web.Response(text="")
-        response.force_close()  # A scraper that stayed connected would never see the pods' metrics.
-        return response
-
     async def ready(_: web.Request) -> web.Response:
         """An upgrade must not stop the old activators while no operator is there to give the new ones their routes."""
         return web.Response(status=HTTPStatus.OK if table.has_had_controller else HTTPStatus.SERVICE_UNAVAILABLE)
 
     app = web.Application()
-    app.add_routes([web.get("/readyz", ready)])
-    app.add_routes([web.get(protocol.ROUTES_PATH, routes), web.get("/healthz", empty), web.get("/metrics", empty)])
+    app.add_routes([web.get("/readyz", ready), web.get(protocol.ROUTES_PATH, routes)])
+    app.add_routes([web.get("/healthz", empty_page), web.get("/metrics", empty_page)])
     return app
 
 
@@ -95,16 +87,11 @@ async def _send(socket: web.WebSocketResponse, text: str) -> None:
 
 def run(options: Namespace) -> None:
     """`options` are the flags that `__main__` has parsed."""
-    _, highest = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (highest, highest))
-    gc.freeze()
-    asyncio.run(_run(Amount(options.max_held_requests, size_in_bytes(options.max_held_size)), options.drain))
+    limit = Amount(options.max_held_requests, size_in_bytes(options.max_held_size))
+    run_until_signalled(partial(_run, limit, options.drain))
 
 
-async def _run(limit: Amount, drain: float) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+async def _run(limit: Amount, drain: float, stop: asyncio.Event) -> None:
     async with http.session() as session:
         table = RouteTable(Shared(RealNetwork(Servers(session)), limit))
         runner = web.AppRunner(

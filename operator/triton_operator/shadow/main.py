@@ -1,10 +1,7 @@
 """The shadow proxy's process: its ports, its probes of the servers, and its shutdown."""
 
 import asyncio
-import gc
 import hmac
-import resource
-import signal
 import time
 from argparse import Namespace
 from contextlib import AsyncExitStack, suppress
@@ -21,6 +18,7 @@ from triton_operator.protocol.shadow import ProxyOrder
 from triton_operator.proxy import grpc, http
 from triton_operator.proxy.grpc import GrpcProxy
 from triton_operator.proxy.http import HttpProxy
+from triton_operator.proxy.process import GRACE, empty_page, run_until_signalled
 from triton_operator.proxy.router import Call
 from triton_operator.shadow.backends import Backends, Reach
 from triton_operator.shadow.copier import Copier
@@ -31,7 +29,6 @@ from triton_operator.shadow.worker import Worker
 INTERVAL = 0.5
 PROBE_TIMEOUT = 2.0
 KEEP_ALIVE = 2.0  # A Triton that stops waits for idle HTTP connections.
-GRACE = 3600.0  # for open calls; when the pod stops, the kubelet's limit comes first
 BUSY_SHARE = 0.7  # of a core, above which requests begin to queue for the event loop
 LATE_BY = 0.25
 
@@ -88,15 +85,9 @@ def _application(proxy: ShadowProxy, token_digest: str) -> web.Application:
     async def ready(_: web.Request) -> web.Response:
         return web.Response(status=HTTPStatus.OK if proxy.is_ready else HTTPStatus.SERVICE_UNAVAILABLE)
 
-    async def no_metrics(_: web.Request) -> web.Response:
-        """A Service may name the metrics port by its number. A server's metrics would be counted twice."""
-        response = web.Response(text="")
-        response.force_close()
-        return response
-
     app = web.Application(client_max_size=2 * protocol.MAX_MESSAGE_BYTES)
     app.add_routes([web.post(protocol.ORDER_PATH, order), web.get(protocol.REPORT_PATH, report)])
-    app.add_routes([web.get(protocol.READY_PATH, ready), web.get("/metrics", no_metrics)])
+    app.add_routes([web.get(protocol.READY_PATH, ready), web.get("/metrics", empty_page)])
     return app
 
 
@@ -154,16 +145,5 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
 
 def run(options: Namespace) -> None:
     """`options` are the flags that `__main__` has parsed."""
-
-    async def until_signalled() -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve(
-            Settings(options.token_digest, options.linger, not options.no_http, options.connection_age_ms), stop
-        )
-
-    _, highest = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (highest, highest))
-    gc.freeze()
-    asyncio.run(until_signalled())
+    settings = Settings(options.token_digest, options.linger, not options.no_http, options.connection_age_ms)
+    run_until_signalled(partial(serve, settings))
