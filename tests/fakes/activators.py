@@ -81,11 +81,7 @@ class FakeActivator:
 
     def kill(self):
         self._env.activators.pods.remove(self)
-        while tasks := asyncio.all_tasks(self.loop):
-            for task in tasks:
-                task.cancel()
-            self.loop.run_until_idle()
-        self.loop.close()
+        self.loop.kill()
         self._env.api.delete(POD, self.name, SETTINGS.namespace, force=True)
 
     def stop(self):

@@ -72,6 +72,14 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         self._iterations = 0
         self.run_forever()
 
+    def kill(self):
+        """Cancels every task, also those that a cancelled one starts, and closes the loop."""
+        while tasks := asyncio.all_tasks(self):
+            for task in tasks:
+                task.cancel()
+            self.run_until_idle()
+        self.close()
+
     def _select(self, timeout):
         self._iterations += 1
         assert self._iterations < MAX_ITERATIONS, "the operator is in a busy loop"

@@ -64,11 +64,7 @@ class FakeShadowProxy:
 
     def kill(self, phase="Failed"):
         self._env.shadow_proxies.running.remove(self)
-        while tasks := asyncio.all_tasks(self.loop):
-            for task in tasks:
-                task.cancel()
-            self.loop.run_until_idle()
-        self.loop.close()
+        self.loop.kill()
         if pod := self._env.api.get(POD, self.name, self._namespace):
             self._env.api.update(POD, pod | {"status": {"phase": phase}})
         self._env.shadow_proxies.note_end(self._job, phase)
