@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import yaml
 
 from benchmarks.tuning import peers, truth
@@ -148,12 +149,14 @@ def main():
         write_model(scratch / "reference", "steady", Curve(10, 0).code(), four)
         with running(server, scratch / "reference", "--disable-auto-complete-config", "--load-model=steady") as address:
             references = {model: Reference(scratch, address, model, curve) for model, curve in CURVES.items()}
+            psutil.cpu_times_percent()  # Each call reports on the time since the one before.
             for model, _, budget in (case.partition(":") for case in options.cases):
                 if model == "generator":
                     compare_generators(scratch, address)
                 else:
                     case = references[model], model, float(budget or math.inf), not options.no_analyzer
                     outcomes.append(compare_searches(scratch, *case))
+                print(f"  CPU steal was {psutil.cpu_times_percent().steal:.1f}% meanwhile")
     for target in dict.fromkeys(target for outcome in outcomes for target in outcome):
         judged = [outcome[target] for outcome in outcomes if target in outcome]
         print(f"{target} in {sum(judged)} of {len(judged)} cases: {verdict(all(judged))}")
