@@ -21,7 +21,7 @@ check: install ## Check style, types and the layering of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-unit: install ## Run the tests that need no cluster, no Triton and no download, in under two minutes
+unit: install ## Run the tests that need no cluster, no Triton and no download
 	$(BIN)/pytest -m "not cluster and not triton and not download and not slow" --numprocesses=2
 
 test: install ## Run every test but those on Argo CD, on a real cluster where one is needed
