@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.harness import eventually
-from tests.cluster.models import NEXT_IMAGE, code, random_bytes
+from tests.cluster.models import NEXT_IMAGE, code, manifest, model, random_bytes
 from tests.cluster.test_faults import serve_from_bucket, wait_for_pods
 from tests.stores.packing import sha256
 
@@ -27,6 +27,19 @@ def test_three_pods_read_each_version_from_the_source_once(ns, minio, bucket, mi
     assert_read_once(2)
     web.patch(models={"m": {"version": 3}}, server={"image": NEXT_IMAGE}, rollout={"maxSurge": 3}).wait_ready()
     assert_read_once(3)
+
+
+def test_a_model_that_moves_from_a_pvc_to_a_bucket_waits_for_no_old_pod(ns, pvc, minio, bucket, minio_proxy):
+    """Neither place has files outside the versions, so the old pods have that artifact, but without checksums."""
+    pvc.write({"m/1/model.py": code(1)})
+    bucket.put(versions(2))
+    ns.set_secret("keys", minio.keys(minio_proxy.url))
+    in_bucket = model(source={"uri": f"{bucket.uri}/m", "secretRef": {"name": "keys"}}, version=2)
+    on_pvc = model(source={"uri": "pvc://models/m"}, version=1)
+    web = ns.serve(manifest({"m": on_pvc, "other": in_bucket}, 2))  # With its Secret, an old pod lists the bucket.
+    web.patch(models={"m": in_bucket}).wait_ready()
+    logs = "".join(ns.kubectl("logs", pod["metadata"]["name"], "-c", "agent") for pod in web.pods())
+    assert (web.answers(), "No sibling can give" in logs) == ([2, 2], False)
 
 
 def test_pods_copy_a_large_file_while_the_download_of_its_version_is_still_running(ns, minio, bucket, minio_proxy):

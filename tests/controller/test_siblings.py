@@ -146,6 +146,22 @@ def test_checksums_are_passed_on_without_waiting_for_the_next_usual_poll(env):
     env.run_until(lambda: artifact in published(web).checksums, 0.5)
 
 
+@pytest.mark.parametrize("image", IMAGES, ids=["the same image", "another image"])
+@pytest.mark.parametrize("old", [Model(), Model(inline=None)], ids=["from inline files", "from a PVC"])
+def test_no_pod_waits_for_one_that_has_the_same_files_from_no_remote_source(env, old, image):
+    web = env.serve(old, replicas=2, rollout={"progressDeadline": "20s"})
+    web.update(web.spec.with_model("a", inline=None, uri=BUCKET_URI, version=2), image=image)
+    assert (web.settle(), published(web).first, env.store.downloads) == ("Serving", {}, [ON_PVC[2]])
+
+
+def test_files_that_cannot_be_shared_are_read_by_the_other_pods_at_once(env):
+    web = env.serve(REMOTE, replicas=4, rollout={"progressDeadline": "20s"})
+    env.store.can_be_shared = False
+    web.release(None)
+    env.run_until(lambda: sum(bool(pod.agent.sharing.progress) for pod in web.pods) == 3, 15)
+    assert (web.settle(), published(web).first) == ("Serving", {})
+
+
 def test_a_stuck_download_misses_the_deadline(env):
     web = env.serve(REMOTE, replicas=3)
     web.release(None)

@@ -73,5 +73,6 @@ class FakeSharing:
             if done < total:
                 self.fetched, self.progress = done, FetchProgress(activity="fetching it", done=done, total=total)
                 return False
-        self.checksums[key] = digest([key, code], 64)
+        if self._source.can_be_shared:
+            self.checksums[key] = digest([key, code], 64)
         return True

@@ -73,6 +73,7 @@ class FakeStore:
         self.download_time = 0
         self.outage = None  # A test sets this to a FetchFailure, which a remote source then gives for its files.
         self.is_stuck = False  # Downloads get no further, and do not fail.
+        self.can_be_shared = True  # It cannot if there are too many files for a list of checksums.
         self.commits = {}
         self.upload(1)
 

@@ -61,6 +61,17 @@ def digest_to_send(pod: Pod, data: Mapping[str, str]) -> str:
     return latest if (latest := digest(data[SIBLINGS_KEY])) != pod.sharing.siblings else ""
 
 
+def _cannot_share(pod: Pod, artifact: str) -> bool:
+    """Whether it has the artifact and will never report a checksum for it.
+
+    The source may have other files by now, the pod may have built it from a PVC or texts, or the list may be too long.
+    """
+    if not (pod.agent and pod.sharing):
+        return False
+    is_reported = artifact in pod.sharing.checksums or artifact in pod.sharing.missing
+    return artifact in pod.agent.drifted or (artifact in pod.disk.artifacts() and not is_reported)
+
+
 class _SharingPods:
     """The pods whose agents share, or did so when they last answered."""
 
@@ -121,8 +132,8 @@ class _SharingPods:
         After a failure the choice only moves on to later pods, so an outage ends with one pod that keeps trying.
         """
         pods = list(self._pods.values())
-        if any(pod.agent and artifact in pod.agent.drifted for pod in pods):
-            return None  # The source has other files now, which pods do not share.
+        if any(_cannot_share(pod, artifact) for pod in pods):
+            return None
         if chosen := self._pods.get(self._stored.first.get(artifact, NOT_CHOSEN)):
             if not self._has_failed(chosen, artifact):
                 return chosen.address
