@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing, nullcontext
+from itertools import chain, repeat
 from pathlib import Path
 from random import Random
 
@@ -100,7 +101,7 @@ def run_pair(state, traffic, change, fault):
         if streams:
             streams.wait_until_open()
         stalls_with = change(state)
-        time.sleep(state.random.uniform(0, 3))
+        time.sleep(0 if change in changes.IN_MID_TRIAL else state.random.uniform(0, 3))
         began = time.monotonic()
         fault(state)
         converge(state, stalls_with, fault)
@@ -118,19 +119,27 @@ def run_pair(state, traffic, change, fault):
     return len(failed), took
 
 
+def faults_by_change(random):
+    """Every other fault in mid-trial kills the proxy, which runs at no other time."""
+    in_place = shuffled_rounds(random, faults.SAFE_WITH_NEW_PODS + faults.IN_PLACE_ONLY)
+    return (
+        dict.fromkeys(changes.IN_PLACE, in_place)
+        | dict.fromkeys(changes.WITH_NEW_PODS, shuffled_rounds(random, faults.SAFE_WITH_NEW_PODS))
+        | {each: chain.from_iterable(zip(repeat(faults.proxy_killed), in_place)) for each in changes.IN_MID_TRIAL}
+    )
+
+
 def soak(state, traffic, seconds):
     began, protected, readings = time.monotonic(), None, []
     all_changes = shuffled_rounds(state.random, changes.IN_PLACE + changes.WITH_NEW_PODS)
-    all_faults = shuffled_rounds(state.random, faults.SAFE_WITH_NEW_PODS + faults.IN_PLACE_ONLY)
+    all_faults = faults_by_change(state.random)
     first_changes = list(changes.REPLACE_ANY_POD)
     change = first_changes.pop()
     while (at := time.monotonic() - began) < seconds:
         if protected is None and at > WARM_UP * seconds and change not in changes.REPLACE_ANY_POD:
             protected = state.protect_pods()
         if not (protected and change in changes.REPLACE_ANY_POD):
-            fault = (
-                state.random.choice(faults.SAFE_WITH_NEW_PODS) if change in changes.WITH_NEW_PODS else next(all_faults)
-            )
+            fault = next(all_faults[change])
             print(f"{at:5.0f} s  {change.__name__:29} {fault.__name__:21}", end=" ", flush=True)
             print("{:4} failed, converged after {:.0f} s".format(*run_pair(state, traffic, change, fault)))
             readings += [leaks.read(state, *protected)] if protected else []

@@ -108,10 +108,11 @@ def fix_spec(state):
     _set_version(state, state.version, checked=False)
 
 
+IN_MID_TRIAL = (new_version_in_mid_trial, version_with_nan_in_mid_trial)
 IN_PLACE = (
     *(nothing, new_version, old_version, change_instances, change_streaming_instances),
     *(version_that_fails_to_load, version_that_answers_wrongly, create_and_delete_another, sleep_and_wake_another),
-    *(new_version_in_mid_trial, new_version_in_mid_trial, version_with_nan_in_mid_trial, version_with_nan_in_mid_trial),
+    *IN_MID_TRIAL * 2,
 )
 REPLACE_ANY_POD = (version_that_exits, change_callee, change_image)
 WITH_NEW_PODS = (change_replicas, *REPLACE_ANY_POD)

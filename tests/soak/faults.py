@@ -60,9 +60,8 @@ def triton_killed(state):
 
 
 def proxy_killed(state):
-    for pod in proxy_pods(state.web):
-        if is_true(pod, "Ready"):
-            state.injector.signal(pod, "shadow", signal.SIGKILL)
+    (pod,) = (pod for pod in proxy_pods(state.web) if is_true(pod, "Ready"))
+    state.injector.signal(pod, "shadow", signal.SIGKILL)
 
 
 def backend_killed(state):
@@ -109,5 +108,5 @@ KILL_TRITON = (triton_killed, backend_killed, triton_frozen, model_stuck)
 FAIL_REQUESTS = (*KILL_TRITON, proxy_killed)
 RESTART_PODS = (*KILL_TRITON, pod_deleted)
 # While pods are replaced, these could pick a pod that is gone, and without the API server no Service drops an old pod.
-IN_PLACE_ONLY = (api_server_restarted, operator_cut_off, agent_killed, proxy_killed, *RESTART_PODS)
+IN_PLACE_ONLY = (api_server_restarted, operator_cut_off, agent_killed, *RESTART_PODS)
 SPARE_STREAMS = (*SAFE_WITH_NEW_PODS, operator_cut_off, agent_killed)

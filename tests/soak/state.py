@@ -56,10 +56,11 @@ class SoakState:
         def final_reason():
             ns = self.web.ns
             resource = ns.get("im", self.web.name)
+            if resource["status"]["observedGeneration"] != resource["metadata"]["generation"]:
+                return None  # A status that was lost has no selector yet.
             pods = ns.get("pods", "-l", resource["status"]["selector"])["items"]
-            current = resource["status"]["observedGeneration"] == resource["metadata"]["generation"]
             all_ready = len(pods) == sum(is_true(pod, "Ready") for pod in pods) == self.replicas
             ended = is_true(resource, "Ready") or is_true(resource, "Stalled")
-            return current and all_ready and ended and condition(resource, "Ready")["reason"]
+            return all_ready and ended and condition(resource, "Ready")["reason"]
 
         return eventually(final_reason, "it to converge", every=0.5)
